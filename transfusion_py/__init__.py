@@ -1,0 +1,31 @@
+"""Finds road users in lidar clouds with TransFusion-L.
+
+The names exported here, and the classes of `transfusion_py.errors`, are the public Python API.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from transfusion_py.config import Config
+    from transfusion_py.detector import Detector
+    from transfusion_py.preprocess.densify import Stream, Sweep
+    from transfusion_py.preprocess.preprocessor import Preprocessor
+
+__version__ = "0.1.0"
+__all__ = ["Config", "Detector", "Preprocessor", "Stream", "Sweep"]
+
+# Imported on first use: numba and ONNX Runtime take a second that `--help` should not pay.
+_HOMES = {
+    "Config": "config",
+    "Detector": "detector",
+    "Preprocessor": "preprocess.preprocessor",
+    "Stream": "preprocess.densify",
+    "Sweep": "preprocess.densify",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

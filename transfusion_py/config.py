@@ -1,0 +1,277 @@
+"""Every parameter, with its type, limits and default. The node and the command line share it."""
+
+import difflib
+import logging
+import math
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from transfusion_py.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+MODEL_PATH_VARIABLE = "$(var model_path)"
+MAX_GRID_CELLS = 8192 * 8192
+
+_RETIRED = {
+    "iou_nms_target_class_names": "since Autoware 0.40 the IoU NMS looks at all classes",
+}
+
+# Autoware's remapping by footprint, as index 8 * from + to: (least, greatest area in m²).
+_REMAPS = {10: (12.1, 36.0), 12: (36.0, 999.999), 20: (36.0, 999.999), 28: (36.0, 999.999)}
+
+Positive = Annotated[float, Field(gt=0)]
+AreaBound = Annotated[float, Field(allow_inf_nan=True)]
+
+
+def _parameter(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class Config(BaseModel):
+    """All parameters. `Config()` holds Autoware's shipped values; a keyword sets any by name."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        strict=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        populate_by_name=True,
+        protected_namespaces=(),
+    )
+
+    # transfusion.param.yaml
+    trt_precision: Literal["fp32", "fp16", "int8"] = _parameter(
+        "fp16", "Precision of the TensorRT provider."
+    )
+    cloud_capacity: int = _parameter(
+        2_000_000, "A densified cloud holds fewer points than this.", ge=1, le=50_000_000
+    )
+    onnx_path: str = _parameter(f"{MODEL_PATH_VARIABLE}/transfusion.onnx", "The network's file.")
+    engine_path: str = _parameter(
+        f"{MODEL_PATH_VARIABLE}/transfusion.engine",
+        "TensorRT engines are kept in a folder beside this file, which is never written.",
+    )
+    densification_num_past_frames: int = _parameter(
+        1, "Past sweeps added to each cloud. 0 needs no poses.", ge=0, le=100
+    )
+    densification_world_frame_id: str = _parameter(
+        "map", "The fixed frame through which past sweeps are moved.", min_length=1
+    )
+    circle_nms_dist_threshold: float = _parameter(
+        0.5, "A box closer than this (m) to a better one is removed.", ge=0
+    )
+    iou_nms_search_distance_2d: float = _parameter(
+        10.0, "Boxes within this distance (m) are compared by IoU.", ge=0
+    )
+    iou_nms_threshold: float = _parameter(
+        0.1, "A box that overlaps a better one by more than this is removed.", ge=0, le=1
+    )
+    yaw_norm_thresholds: tuple[Annotated[float, Field(ge=0, lt=1)], ...] = _parameter(
+        (0.3, 0.3, 0.3, 0.3, 0.0), "By class: a box with a shorter heading vector is removed."
+    )
+    score_threshold: float = _parameter(0.1, "Boxes must score more than this.", ge=0, le=1)
+
+    # transfusion_ml_package.param.yaml
+    class_names: tuple[str, ...] = _parameter(
+        ("CAR", "TRUCK", "BUS", "BICYCLE", "PEDESTRIAN"), "The network's classes.", min_length=1
+    )
+    voxels_num: tuple[Annotated[int, Field(ge=0)], ...] = _parameter(
+        (5000, 30000, 60000),
+        "Least, usual and greatest pillar count of Autoware's TensorRT profile.",
+        min_length=3,
+        max_length=3,
+    )
+    point_cloud_range: tuple[Annotated[float, Field(ge=-1e6, le=1e6)], ...] = _parameter(
+        (-92.16, -92.16, -3.0, 92.16, 92.16, 7.0),
+        "Least x, y, z, then greatest x, y, z (m) that the network sees.",
+        min_length=6,
+        max_length=6,
+    )
+    voxel_size: tuple[Annotated[float, Field(ge=1e-3)], ...] = _parameter(
+        (0.24, 0.24, 10.0), "A pillar's size in x, y, z (m).", min_length=3, max_length=3
+    )
+    num_proposals: int = _parameter(500, "Boxes that the network proposes.", ge=1)
+
+    # detection_class_remapper.param.yaml
+    allow_remapping_by_area_matrix: tuple[int, ...] = _parameter(
+        tuple(int(i in _REMAPS) for i in range(64)),
+        "Square matrix, a row for each label: non-zero lets it become the column's label.",
+    )
+    min_area_matrix: tuple[AreaBound, ...] = _parameter(
+        tuple(_REMAPS.get(i, (0.0, 0.0))[0] for i in range(64)),
+        "Least footprint (m²) for each remapping.",
+    )
+    max_area_matrix: tuple[AreaBound, ...] = _parameter(
+        tuple(_REMAPS.get(i, (0.0, 0.0))[1] for i in range(64)),
+        "Greatest footprint (m²) for each remapping.",
+    )
+
+    # transfusion_common.param.yaml, and the launch file
+    max_allowed_processing_time_ms: Positive = _parameter(
+        200.0,
+        "A slower frame turns the diagnostic status to WARN.",
+        alias="diagnostics.max_allowed_processing_time_ms",
+    )
+    max_acceptable_consecutive_delay_ms: float = _parameter(
+        1000.0,
+        "Staying too slow for longer turns it to ERROR.",
+        alias="diagnostics.max_acceptable_consecutive_delay_ms",
+        ge=0,
+    )
+    validation_callback_interval_ms: Positive = _parameter(
+        100.0,
+        "Time between two diagnostic messages.",
+        alias="diagnostics.validation_callback_interval_ms",
+    )
+    build_only: bool = _parameter(False, "The node loads the model, builds its engine and ends.")
+
+    # transfusion_py.param.yaml
+    sampling_mode: Literal["clean", "autoware_compat"] = _parameter(
+        "clean", "`clean` uses every point; `autoware_compat` copies the C++ node's defects."
+    )
+    sampling_offset: int = _parameter(
+        0, "Where `autoware_compat` enters its shuffle table. Below `cloud_capacity`.", ge=0
+    )
+    execution_provider: Literal["auto", "tensorrt", "cuda", "cpu"] = _parameter(
+        "auto", "`auto` takes the best that loads. A named one that fails is an error."
+    )
+    preprocess_device: Literal["cpu"] = _parameter("cpu", "Where pillars are built.")
+    message_package: Literal[
+        "auto", "autoware_perception_msgs", "autoware_auto_perception_msgs"
+    ] = _parameter(
+        "auto", "`auto` is autoware_auto_perception_msgs if installed, else the other family."
+    )
+    model_frame_id: str = _parameter(
+        "", "Move clouds into this frame through tf, and publish in it. Empty: the cloud's frame."
+    )
+    mount: tuple[float, ...] = _parameter(
+        (), "x, y, z (m), roll, pitch, yaw (degrees) in `base_link` of a sensor that has no tf."
+    )
+    intensity_field: str = _parameter("", "The field to read as intensity. Empty: found by name.")
+    intensity_scale: Positive = _parameter(1.0, "The factor that brings intensity to 0 to 255.")
+    drop_zero_points: bool = _parameter(True, "Drop rows with x = y = z = 0.")
+    densification_max_age_s: float = _parameter(
+        0.0, "Older sweeps are left out. 0: no limit.", ge=0
+    )
+    input_reliability: Literal["best_effort", "reliable"] = _parameter(
+        "best_effort", "Reliability of the cloud subscription."
+    )
+    input_depth: int = _parameter(5, "Queue depth of the cloud subscription.", ge=1, le=1000)
+
+    def __init__(self, /, **parameters: Any) -> None:
+        self._fill(parameters)
+        self._check_together()
+
+    def _fill(self, parameters: Mapping[str, Any]) -> None:
+        try:
+            super().__init__(**dict(_normalised(parameters)))
+        except ValidationError as error:
+            raise ConfigError(_explain(error, parameters)) from None
+
+    @classmethod
+    def check_alone(cls, name: str, value: Any) -> None:
+        """Refuse a name or a value that no choice of the other parameters could make right."""
+        if name not in _RETIRED:
+            cls.__new__(cls)._fill({name: value})
+
+    @classmethod
+    def names(cls) -> dict[str, str]:
+        """Each parameter's ROS name, with the attribute that holds it."""
+        return {field.alias or name: name for name, field in cls.model_fields.items()}
+
+    def as_dict(self, *, only_given: bool = False) -> dict[str, Any]:
+        """The parameters by their ROS names: all, or those that were set on purpose."""
+        return self.model_dump(by_alias=True, exclude_unset=only_given)
+
+    def replace(self, **parameters: Any) -> "Config":
+        """A checked copy with some parameters changed."""
+        return Config(**{**self.as_dict(only_given=True), **parameters})
+
+    @property
+    def autoware_compat(self) -> bool:
+        """Whether the C++ node's defects are copied."""
+        return self.sampling_mode == "autoware_compat"
+
+    @property
+    def grid_size(self) -> tuple[int, int]:
+        """Pillars along x and y. Rounded: truncating makes 399 of ±60 m at 0.3 m."""
+        low, high, size = self.point_cloud_range[:2], self.point_cloud_range[3:5], self.voxel_size
+        x, y = (round((high[i] - low[i]) / size[i]) for i in range(2))
+        return x, y
+
+    def _check_together(self) -> None:
+        def refuse(name: str, rule: str) -> ConfigError:
+            return ConfigError(f"Parameter {name} is {_show(getattr(self, name))}: {rule}.")
+
+        bounds = self.point_cloud_range
+        if any(low >= high for low, high in zip(bounds[:3], bounds[3:], strict=True)):
+            raise refuse("point_cloud_range", "each of the first three must be below its maximum")
+        if not 1 <= math.prod(self.grid_size) <= MAX_GRID_CELLS:
+            grid = "{} x {}".format(*self.grid_size)
+            raise refuse("voxel_size", f"it gives {grid} cells; 1 to {MAX_GRID_CELLS} are allowed")
+        if self.voxels_num[0] > self.voxels_num[2]:
+            raise refuse("voxels_num", "the first (least) must not exceed the last (greatest)")
+        entries = len(self.allow_remapping_by_area_matrix)
+        if math.isqrt(entries) ** 2 != entries or entries > 255**2:
+            raise refuse("allow_remapping_by_area_matrix", "it must be a square matrix, row by row")
+        for name in ("min_area_matrix", "max_area_matrix"):
+            if len(getattr(self, name)) != entries:
+                raise refuse(name, f"it needs {entries} entries, as allow_remapping_by_area_matrix")
+        if len(self.mount) not in (0, 6):
+            raise refuse("mount", "it needs six numbers: x, y, z (m), roll, pitch, yaw (degrees)")
+        if self.mount and self.model_frame_id:
+            raise refuse("model_frame_id", "leave it empty with mount, which is for a lack of tf")
+        self.check_sampling_offset(self.sampling_offset)
+
+    def check_sampling_offset(self, offset: int) -> None:
+        """Refuse an offset that this sampling mode and capacity do not allow."""
+        if offset and not self.autoware_compat:
+            rule = "only sampling_mode autoware_compat shuffles, so set that or use 0"
+        elif not 0 <= offset < self.cloud_capacity:
+            rule = f"it must be from 0 to {self.cloud_capacity - 1}, below cloud_capacity"
+        else:
+            return
+        raise ConfigError(f"Parameter sampling_offset is {offset}: {rule}.")
+
+
+def _normalised(parameters: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Give known parameters their ROS names and plain values; refuse unknown ones."""
+    ros_names = {attribute: name for name, attribute in Config.names().items()}
+    for name, value in parameters.items():
+        if name in _RETIRED:
+            log.warning("Parameter %s is retired and ignored: %s.", name, _RETIRED[name])
+        elif name in ros_names or name in ros_names.values():
+            yield (
+                ros_names.get(name, name),
+                () if name == "mount" and value is None else _plain(value),
+            )
+        else:
+            near = difflib.get_close_matches(name, ros_names.values(), n=1)
+            cure = f"Did you mean {near[0]}?" if near else "docs/parameters.md lists them all."
+            raise ConfigError(f"There is no parameter {name}. {cure}")
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if hasattr(value, "__fspath__"):
+        return str(value)
+    return tuple(_plain(item) for item in value) if isinstance(value, list | tuple) else value
+
+
+def _explain(error: ValidationError, parameters: Mapping[str, Any]) -> str:
+    first = error.errors()[0]
+    name, *index = first["loc"]
+    rule = first["msg"].replace("valid tuple", "list").replace(" after validation", "")
+    subject = f"entry {index[0]}" if index else "it"
+    for word in ("Input", "Tuple", "String"):
+        rule = rule.replace(word, subject, 1)
+    return f"Parameter {name} is {_show(parameters.get(str(name), first['input']))}: {rule}."
+
+
+def _show(value: Any) -> str:
+    text = repr(list(value) if isinstance(value, tuple) else value)
+    return text if len(text) <= 120 else f"{text[:117]}..."

@@ -1,0 +1,78 @@
+"""How every numba kernel is compiled, and the few machine operations that numba lacks."""
+
+import logging
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import numba
+from numba import types
+from numba.extending import intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def reads(dtype: Any, ndim: int = 1) -> Any:
+    """The type of an array that a kernel only reads. Writable arrays fit it too."""
+    return types.Array(dtype, ndim, "C", readonly=True)
+
+
+def writes(dtype: Any, ndim: int = 1) -> Any:
+    """The type of an array that a kernel fills."""
+    return types.Array(dtype, ndim, "C")
+
+
+def kernel(*argument_types: Any) -> Callable[[F], F]:
+    """Compile at import and for these types alone, so that no frame can trigger a compile."""
+
+    def compile_now(function: F) -> F:
+        options = {"nogil": True, "error_model": "numpy"}
+        try:
+            return cast(F, numba.njit([argument_types], cache=True, **options)(function))
+        except RuntimeError as error:
+            if "no locator available" not in str(error):
+                raise
+            _note_missing_cache()
+            return cast(F, numba.njit([argument_types], **options)(function))
+
+    return compile_now
+
+
+def helper(function: F) -> F:
+    """Mark a function that only kernels call."""
+    return cast(F, numba.njit(error_model="numpy")(function))
+
+
+@cache
+def _note_missing_cache() -> None:
+    logging.getLogger(__name__).warning(
+        "numba has nowhere to keep compiled kernels, so every start compiles them. "
+        "Set NUMBA_CACHE_DIR to a writable folder to start faster."
+    )
+
+
+@intrinsic
+def _fma(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fma(*arguments)
+
+    return types.float32(types.float32, types.float32, types.float32), emit
+
+
+@intrinsic
+def _load(typing_context: Any, data: Any, offset: Any, kind: Any) -> Any:
+    scalar = kind.instance_type
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.gep(start, [arguments[1]])
+        pointer = builder.bitcast(address, context.get_value_type(scalar).as_pointer())
+        return builder.load(pointer, align=1)
+
+    return scalar(data, types.intp, kind), emit
+
+
+# a * b + c in float32, rounded once, as CUDA computes it.
+fma: Callable[[Any, Any, Any], Any] = cast(Any, _fma)
+# load(bytes, offset, np.float32): the value at any offset, aligned or not. No bounds check.
+load: Callable[[Any, Any, Any], Any] = cast(Any, _load)

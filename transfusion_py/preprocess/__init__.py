@@ -1,0 +1,1 @@
+"""From points to the network's three input tensors."""

@@ -1,0 +1,147 @@
+"""Remembers past sweeps, and lays them behind the current one in its frame."""
+
+from collections import OrderedDict, deque
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import float32
+from numpy.typing import ArrayLike, NDArray
+
+from transfusion_py import poses
+from transfusion_py.config import Config
+from transfusion_py.errors import PoseError
+from transfusion_py.jit import fma, kernel, reads, writes
+from transfusion_py.poses import Transform
+from transfusion_py.preprocess import autoware_compat
+from transfusion_py.preprocess.decode import Decoded, Rows
+
+MAX_STREAMS = 16
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A past cloud that the caller brings, with its age and its way into the current frame."""
+
+    points: Any
+    time_lag_s: float
+    current_from_sweep: ArrayLike | None = None
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Says that a cloud continues a sequence, whose past sweeps the preprocessor remembers."""
+
+    id: Hashable
+    stamp_ns: int
+    world_from_cloud: ArrayLike | None = None
+    reset: bool = False
+
+
+class Placed(NamedTuple):
+    """A sweep, ready to be gathered. Without a transform its rows stay as they are."""
+
+    cloud: Decoded
+    lag_s: float
+    transform: Transform | None
+
+
+class _Remembered(NamedTuple):
+    cloud: Decoded
+    stamp_ns: int
+    world_from_cloud: Transform
+
+
+class SweepCache:
+    """Autoware's densification state, once for each stream."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._streams: OrderedDict[Hashable, deque[_Remembered]] = OrderedDict()
+
+    def forget(self, stream_id: Hashable) -> None:
+        """Empty one stream's cache."""
+        self._streams.pop(stream_id, None)
+
+    def advance(self, cloud: Decoded, stream: Stream) -> list[Placed]:
+        """Remember this cloud. Return it and its past sweeps, newest first."""
+        config = self._config
+        if config.densification_num_past_frames == 0:
+            return [Placed(cloud, 0.0, None)]
+        if stream.world_from_cloud is None:
+            raise PoseError(
+                f"The stream {stream.id!r} has no pose for this cloud. Pass world_from_cloud, "
+                "or set densification_num_past_frames to 0."
+            )
+        pose = poses.checked(stream.world_from_cloud, "world_from_cloud")
+        now = _Remembered(cloud, int(stream.stamp_ns), pose)
+        past = self._past_of(stream.id)
+        if config.autoware_compat:
+            sweeps = [now, *past]
+            moves = [autoware_compat.relative_pose(pose, old.world_from_cloud) for old in sweeps]
+            placed = [Placed(s.cloud, _lag(now, s), m) for s, m in zip(sweeps, moves, strict=True)]
+        else:
+            if past and (
+                now.stamp_ns < past[0].stamp_ns or cloud.frame_id != past[0].cloud.frame_id
+            ):
+                past.clear()
+            from_world = np.linalg.inv(pose)
+            placed = [Placed(cloud, 0.0, None)]
+            placed += [Placed(s.cloud, _lag(now, s), from_world @ s.world_from_cloud) for s in past]
+        past.appendleft(now)
+        return placed
+
+    def _past_of(self, stream_id: Hashable) -> deque[_Remembered]:
+        if stream_id not in self._streams:
+            self._streams[stream_id] = deque(maxlen=self._config.densification_num_past_frames)
+        self._streams.move_to_end(stream_id)
+        if len(self._streams) > MAX_STREAMS:
+            self._streams.popitem(last=False)
+        return self._streams[stream_id]
+
+
+def _lag(now: _Remembered, then: _Remembered) -> float:
+    """Each stamp becomes seconds before they are subtracted, as in the C++ node."""
+    return float(now.stamp_ns) / 1e9 - float(then.stamp_ns) / 1e9
+
+
+def choose(sweeps: Sequence[Placed], config: Config) -> list[Placed]:
+    """The sweeps that are young enough and fit the capacity."""
+    # Stamps near 1.7e9 s make lags 0.2 µs coarse: a sweep just at the limit must not flicker.
+    oldest = config.densification_max_age_s + 1e-6 if config.densification_max_age_s else np.inf
+    chosen, count = [], 0
+    for sweep in sweeps:
+        if sweep.lag_s > oldest:
+            continue
+        count += len(sweep.cloud.rows)
+        if count >= config.cloud_capacity:
+            break
+        chosen.append(sweep)
+    return chosen
+
+
+def gather(sweeps: Sequence[Placed], out: Rows) -> None:
+    """Fill `out` with the sweeps' rows, moved, and with their lags."""
+    start = 0
+    for cloud, lag_s, transform in sweeps:
+        part = out[start : start + len(cloud.rows)]
+        start += len(part)
+        if transform is None:
+            part[:] = cloud.rows
+            if lag_s:
+                part[:, 4] = lag_s
+        else:
+            with np.errstate(over="ignore"):
+                _move(cloud.rows, transform.astype(np.float32), np.float32(lag_s), part)
+
+
+@kernel(reads(float32, 2), reads(float32, 2), float32, writes(float32, 2))
+def _move(rows: Rows, m: NDArray[np.float32], lag: np.float32, out: Rows) -> None:
+    """The products are fused in the order of the C++ node's CUDA kernel."""
+    for i in range(len(rows)):
+        x, y, z = rows[i, 0], rows[i, 1], rows[i, 2]
+        for r in range(3):
+            out[i, r] = fma(m[r, 2], z, fma(m[r, 0], x, m[r, 1] * y)) + m[r, 3]
+        out[i, 3] = rows[i, 3]
+        out[i, 4] = rows[i, 4] + lag

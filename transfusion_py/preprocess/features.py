@@ -1,0 +1,52 @@
+"""What the network's first layers compute from pillars, for those who run its parts themselves."""
+
+import numpy as np
+from numba import float32, int32
+from numpy.typing import NDArray
+
+from transfusion_py.config import Config
+from transfusion_py.jit import kernel, reads, writes
+from transfusion_py.preprocess.pillars import MAX_PILLARS, POINTS_PER_PILLAR, Pillars
+
+
+def decorated_slots(pillars: Pillars, config: Config) -> NDArray[np.float32]:
+    """Per slot: offset from the pillar's centre, intensity, lag, from its mean, from its centre."""
+    size = np.array(config.voxel_size)
+    first_centre = np.array(config.point_cloud_range[:3]) + size / 2
+    features = np.zeros((MAX_PILLARS, POINTS_PER_PILLAR, 11), np.float32)
+    grid = np.array([size, first_centre], np.float32)
+    _decorate(pillars.voxels, pillars.num_points, pillars.coors, grid, features)
+    return features
+
+
+def canvas_index(pillars: Pillars, config: Config) -> NDArray[np.uint32]:
+    """Each cell's pillar row, y major, or MAX_PILLARS for an empty cell."""
+    width, height = config.grid_size
+    index = np.full(width * height, MAX_PILLARS, np.uint32)
+    index[pillars.coors[:, 2] * width + pillars.coors[:, 3]] = np.arange(len(pillars.coors))
+    return index
+
+
+@kernel(reads(float32, 3), reads(int32), reads(int32, 2), reads(float32, 2), writes(float32, 3))
+def _decorate(
+    voxels: NDArray[np.float32],
+    num_points: NDArray[np.int32],
+    coors: NDArray[np.int32],
+    grid: NDArray[np.float32],
+    features: NDArray[np.float32],
+) -> None:
+    for p in range(len(voxels)):
+        count = min(num_points[p], POINTS_PER_PILLAR)
+        for axis in range(3):
+            centre = np.float32(coors[p, 3 - axis]) * grid[0, axis] + grid[1, axis]
+            total = np.float32(0)
+            for slot in range(count):
+                total += voxels[p, slot, axis]
+            mean = total / np.float32(count)
+            for slot in range(count):
+                value = voxels[p, slot, axis]
+                features[p, slot, axis] = features[p, slot, 8 + axis] = value - centre
+                features[p, slot, 5 + axis] = value - mean
+        for slot in range(count):
+            features[p, slot, 3] = voxels[p, slot, 3]
+            features[p, slot, 4] = voxels[p, slot, 4]

@@ -1,0 +1,162 @@
+"""Finds where a cloud keeps its values, and proves that all of them lie inside its bytes."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transfusion_py.errors import CloudError
+from transfusion_py.poses import BASE_FRAME
+
+# PointField's datatype codes.
+INT8, UINT8, INT16, UINT16, INT32, UINT32, FLOAT32, FLOAT64, INT64, UINT64 = range(1, 11)
+ABSENT = 0
+CODES = {
+    name: code
+    for code, name in enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8"), 1)
+}
+_SIZES = {code: int(name[1]) for name, code in CODES.items()}
+
+COLUMNS = ("x", "y", "z", "intensity", "time_lag")
+_INTENSITY_NAMES = (
+    "intensity",
+    "i",
+    "intensities",
+    "scalar_intensity",
+    "reflectivity",
+    "reflectance",
+)
+
+
+class _Field(NamedTuple):
+    name: str
+    offset: int
+    datatype: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A cloud's bytes, not copied, and how to read the five columns from them."""
+
+    data: NDArray[np.uint8]
+    height: int
+    width: int
+    row_step: int
+    point_step: int
+    columns: NDArray[np.int64]  # 5 x (offset, datatype), in the order of COLUMNS
+    big_endian: bool
+    field_names: tuple[str, ...]
+    frame_id: str
+
+    @property
+    def size(self) -> int:
+        """The number of points, usable or not."""
+        return self.height * self.width
+
+    def has(self, column: str) -> bool:
+        """Whether the cloud brings this one of COLUMNS."""
+        return bool(self.columns[COLUMNS.index(column), 1] != ABSENT)
+
+
+def layout_of(points: Any, intensity_field: str = "") -> Layout:
+    """The layout of a PointCloud2 (rclpy's or rosbags'), a structured array or a plain one."""
+    if hasattr(points, "point_step"):
+        return _of_message(points, intensity_field)
+    try:
+        table = np.asarray(points)
+    except (TypeError, ValueError) as error:
+        raise CloudError(f"The points are no array ({error}). Pass N rows of 3, 4 or 5.") from None
+    if table.dtype.names is None:
+        table, fields = _plain_fields(table)
+        intensity_field = ""
+    else:
+        table, fields = _structured_fields(table)
+    step = table.itemsize * int(np.prod(table.shape[1:]))
+    columns = _columns(fields, step, intensity_field, len(table))
+    names = tuple(field.name for field in fields)
+    data = np.frombuffer(table.reshape(-1).view(np.uint8).data, np.uint8)
+    return Layout(data, 1, len(table), 0, step, columns, False, names, BASE_FRAME)
+
+
+def _plain_fields(table: NDArray[Any]) -> tuple[NDArray[Any], list[_Field]]:
+    if table.ndim != 2 or table.shape[1] not in (3, 4, 5) or table.dtype.kind not in "fiu":
+        raise CloudError(
+            f"The points have the shape {table.shape} and the type {table.dtype}. "
+            "Pass numbers in N rows of x, y, z, then perhaps intensity and time_lag."
+        )
+    with np.errstate(over="ignore"):
+        table = np.ascontiguousarray(table, np.float32)
+    return table, [_Field(COLUMNS[i], 4 * i, FLOAT32) for i in range(table.shape[1])]
+
+
+def _structured_fields(table: NDArray[Any]) -> tuple[NDArray[Any], list[_Field]]:
+    kinds = {name: table.dtype[name] for name in table.dtype.names or ()}
+    numeric = {name: kind for name, kind in kinds.items() if kind.base.kind in "fiu"}
+    table = table.reshape(-1)
+    readable = all(k.base.isnative and k.base.str[1:] in CODES for k in numeric.values())
+    if table.dtype.hasobject or not readable:
+        source = table
+        table = np.empty(len(source), [(name, "f8", kind.shape) for name, kind in numeric.items()])
+        for name in numeric:
+            table[name] = source[name]
+    places = table.dtype.fields or {}
+    fields = [
+        _Field(name, places[name][1], CODES[places[name][0].base.str[1:]]) for name in numeric
+    ]
+    return np.ascontiguousarray(table), fields
+
+
+def _of_message(message: Any, intensity_field: str) -> Layout:
+    height, width, step = int(message.height), int(message.width), int(message.point_step)
+    row_step = int(message.row_step) if height > 1 else 0
+    try:
+        data = np.frombuffer(message.data, np.uint8)
+    except (TypeError, ValueError, BufferError):
+        data = np.array(message.data, np.uint8)
+    fields = [_Field(f.name, int(f.offset), int(f.datatype)) for f in message.fields]
+    if min(height, width) <= 0:
+        height = width = 0
+    columns = _columns(fields, step, intensity_field, height * width)
+    if height > 1 and row_step < width * step:
+        raise CloudError(
+            f"The cloud's row_step is {row_step}, but {width} points of {step} bytes "
+            f"need {width * step}. Fix its publisher."
+        )
+    needed = (height - 1) * row_step + width * step if height else 0
+    if len(data) < needed:
+        raise CloudError(
+            f"The cloud has {len(data)} bytes, but {height} x {width} points of {step} bytes "
+            f"need {needed}. It was cut short; check its publisher or recorder."
+        )
+    names = tuple(field.name for field in fields)
+    big_endian, frame_id = bool(message.is_bigendian), str(message.header.frame_id)
+    return Layout(data, height, width, row_step, step, columns, big_endian, names, frame_id)
+
+
+def _columns(fields: list[_Field], step: int, intensity_field: str, size: int) -> NDArray[np.int64]:
+    """Pick the five columns by name, in any letter case. An empty cloud needs no fields."""
+    by_name = {field.name.lower(): field for field in reversed(fields)}
+    by_name.update({field.name: field for field in reversed(fields)})
+    intensity = intensity_field or next((n for n in _INTENSITY_NAMES if n in by_name), None)
+    columns = np.zeros((len(COLUMNS), 2), np.int64)
+    for i, name in enumerate(("x", "y", "z", intensity, "time_lag")):
+        field = by_name.get(name, by_name.get(name.lower())) if name else None
+        if field is None:
+            if size and name and name != "time_lag":
+                found = ", ".join(field.name for field in fields) or "none"
+                cure = "Set intensity_field to one of them" if i == 3 else "It needs x, y and z"
+                raise CloudError(f"The cloud has no field '{name}' (its fields: {found}). {cure}.")
+        elif field.datatype not in _SIZES:
+            raise CloudError(
+                f"The cloud's field '{field.name}' has the datatype {field.datatype}, "
+                "which is no number type of PointField. Fix its publisher."
+            )
+        elif size and not 0 <= field.offset <= step - _SIZES[field.datatype]:
+            raise CloudError(
+                f"The cloud's field '{field.name}' takes {_SIZES[field.datatype]} bytes at offset "
+                f"{field.offset}, but point_step is {step}. Fix its publisher."
+            )
+        else:
+            columns[i] = field.offset, field.datatype
+    return columns

@@ -1,0 +1,51 @@
+"""What pre-processing makes of one frame."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transfusion_py.config import Config
+from transfusion_py.preprocess.decode import Rows
+from transfusion_py.preprocess.features import canvas_index, decorated_slots
+from transfusion_py.preprocess.pillars import Pillars
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """The network's inputs for one frame, unless `skipped` gives a reason not to run it."""
+
+    points: Rows = field(repr=False)
+    frame_id: str  # of the points
+    cloud_frame_id: str  # another only with `mount` or `model_frame_id`
+    skipped: str | None
+    autoware_would_skip: str | None
+    _pillars: Pillars = field(repr=False)
+    _stats: dict[str, Any]
+    _config: Config = field(repr=False)
+
+    @property
+    def num_pillars(self) -> int:
+        """The number of pillars in the tensors."""
+        return len(self._pillars.coors)
+
+    def onnx_inputs(self) -> dict[str, NDArray[Any]]:
+        """The three input tensors by name."""
+        pillars = self._pillars
+        return {"voxels": pillars.voxels, "num_points": pillars.num_points, "coors": pillars.coors}
+
+    def stats(self) -> dict[str, Any]:
+        """Where the points, pillars and sweeps went."""
+        return dict(self._stats)
+
+    @cached_property
+    def features(self) -> NDArray[np.float32]:
+        """The decorated slots, 65,536 x 20 x 11. Unused slots and rows are 0."""
+        return decorated_slots(self._pillars, self._config)
+
+    @cached_property
+    def canvas_index(self) -> NDArray[np.uint32]:
+        """Each cell's pillar row, flat and y major, or 65,536 for an empty cell."""
+        return canvas_index(self._pillars, self._config)
