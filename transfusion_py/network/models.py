@@ -1,0 +1,119 @@
+"""Decides which model a user means, and joins its parameters with theirs."""
+
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from transfusion_py.config import MODEL_PATH_VARIABLE, Config
+from transfusion_py.errors import ConfigError, ModelError
+from transfusion_py.network import published
+from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE, REMAPPER_FILE
+from transfusion_py.param_files import read_parameters
+
+log = logging.getLogger(__name__)
+
+BUILTIN_FOLDER = Path(__file__).parent / "builtin"
+_GRID = ("point_cloud_range", "voxel_size")
+
+ModelName = str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class Model:
+    """A network's file, and the name under which it is reported."""
+
+    name: str
+    onnx_path: Path
+
+    @cached_property
+    def sha256(self) -> str:
+        """The hash of the network's file."""
+        try:
+            return published.sha256_of(self.onnx_path)
+        except OSError as error:
+            raise ModelError(f"Cannot read {self.onnx_path}: {error.strerror}.") from None
+
+    @property
+    def is_builtin(self) -> bool:
+        """Whether this is the small model that ships in the package."""
+        return self.onnx_path.resolve() == (BUILTIN_FOLDER / ONNX_FILE).resolve()
+
+    def configure(self, given: Mapping[str, Any]) -> Config:
+        """The defaults, then the parameters in the model's folder, then those given."""
+        folder, own = self.onnx_path.parent, {}
+        for name in (ML_PACKAGE_FILE, REMAPPER_FILE):
+            if (folder / name).exists():
+                own.update(read_parameters(folder / name))
+        config = Config(**{**own, **given})
+        for name in _GRID:
+            if name in own and not np.allclose(own[name], getattr(config, name), 1e-6, 0):
+                raise ConfigError(
+                    f"Parameter {name} is {list(getattr(config, name))}, but the model in {folder} "
+                    f"was trained with {own[name]}. Leave it out, or name the model that it is for."
+                )
+        if not all(name in own or name in given for name in _GRID):
+            log.warning(
+                "No %s gives the grid of %s, so Autoware's is used.", ML_PACKAGE_FILE, self.name
+            )
+        engine_path = config.engine_path.replace(MODEL_PATH_VARIABLE, str(folder))
+        return config.replace(onnx_path=str(self.onnx_path), engine_path=engine_path)
+
+
+def find_model(model: ModelName = None, onnx_path: str = "") -> Model:
+    """The model of this name or path. One that was asked for never gives way to another.
+
+    `onnx_path` is the parameter: a path of its own, or one under `$(var model_path)`.
+    """
+    inside_model = onnx_path.startswith(MODEL_PATH_VARIABLE)
+    if "$(" in onnx_path.removeprefix(MODEL_PATH_VARIABLE):
+        raise ConfigError(
+            f"Parameter onnx_path is '{onnx_path}', which holds an unresolved substitution. "
+            f"Outside a launch file only {MODEL_PATH_VARIABLE} is known; write the path out."
+        )
+    if onnx_path and not inside_model:
+        by_parameter = _at(Path(onnx_path))
+        if model is not None and not _named(model).onnx_path.samefile(by_parameter.onnx_path):
+            raise ConfigError(
+                f"The model is '{model}', but onnx_path is {onnx_path}. Give only one."
+            )
+        return by_parameter if model is None else _named(model)
+    return _named(model, onnx_path.removeprefix(MODEL_PATH_VARIABLE).lstrip("/") or ONNX_FILE)
+
+
+def _named(model: ModelName, file: str = ONNX_FILE) -> Model:
+    if model is None and published.folder_on_disk() is None:
+        log.warning(
+            "Autoware's model is not on this machine, so the small built-in one is used, which is "
+            "not for driving. Get Autoware's with `transfusion model download`."
+        )
+        model = "builtin"
+    if model == "builtin":
+        return Model("builtin", _at(BUILTIN_FOLDER, file).onnx_path)
+    if model is not None and model != "autoware":
+        return _at(Path(model), file)
+    if (folder := published.folder_on_disk()) is None:
+        folder = published.usual_folders()[0]
+        log.warning("Downloading Autoware's model (172 MB) to %s.", folder)
+        published.download(folder)
+    found = Model("autoware", _at(folder, file).onnx_path)
+    if (release := published.RELEASES.get(found.sha256)) != published.TAG:
+        what = f"Autoware's {release}" if release else "no file that Autoware published"
+        log.warning("%s is %s, not %s.", found.onnx_path, what, published.TAG)
+    return found
+
+
+def _at(path: Path, file: str = ONNX_FILE) -> Model:
+    path = Path(os.path.expanduser(path))
+    onnx_path = path / file if os.path.isdir(path) else path
+    if not os.path.isfile(onnx_path):
+        raise ModelError(
+            f"There is no model at {onnx_path}. Name a model folder, an .onnx file, 'builtin' or "
+            "'autoware'; `transfusion model download` fetches Autoware's."
+        )
+    return Model(str(path), onnx_path.absolute())

@@ -1,0 +1,84 @@
+"""Autoware's published model: where it lies, how to know it, and how to fetch it."""
+
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+from transfusion_py.errors import ModelError
+
+ONNX_FILE = "transfusion.onnx"
+ML_PACKAGE_FILE = "transfusion_ml_package.param.yaml"
+REMAPPER_FILE = "detection_class_remapper.param.yaml"
+
+REPOSITORY, TAG = "AutowareFoundation/lidar_transfusion", "v2.1"
+# The network comes last: a folder that has it is complete.
+SHA256 = {
+    ML_PACKAGE_FILE: "476f7727adc17a823962f2e09ba23d40f3116c50be48361d98179d054cd131b6",
+    REMAPPER_FILE: "c711f8875ece9b527dfe31ffc75f8c0de2e77945ef67860a959a4e04c36772d5",
+    ONNX_FILE: "1d8f0ee6d59ccc3cca914f9892f6ac8f0a9e35082abb91da183c00e3e2c2718a",
+}
+RELEASES = {
+    SHA256[ONNX_FILE]: TAG,
+    "ad66a061d61449af671bd0d14c2c407f0d749753f17f3165287857f686c4fd1a": "v2",
+    "8938999cf03770ffd3301027300ea2cbcf471c180450e0434121d7294c42aa0b": "v1",
+}
+
+
+def sha256_of(path: Path) -> str:
+    """A file's hash in hexadecimal."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def usual_folders() -> list[Path]:
+    """Where Autoware keeps the model, and where it did before May 2026."""
+    data = Path(os.path.expanduser("~/autoware_data"))
+    return [data / "ml_models" / "lidar_transfusion", data / "lidar_transfusion"]
+
+
+def folder_on_disk() -> Path | None:
+    """The first usual folder that holds a network."""
+    return next((folder for folder in usual_folders() if os.path.isfile(folder / ONNX_FILE)), None)
+
+
+def download(folder: Path) -> None:
+    """Fetch the files that the folder lacks. None appears there before all have their hashes."""
+    missing = [name for name in SHA256 if not (folder / name).exists()]
+    try:
+        for name in SHA256:
+            if name not in missing and sha256_of(folder / name) != SHA256[name]:
+                raise ModelError(
+                    f"{folder / name} is not the file of {TAG}, and is left as it is. "
+                    "Move it away, or download into another folder."
+                )
+        if not missing:
+            return
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as staging:
+            for name, path in [(name, _fetch(name, staging, folder)) for name in missing]:
+                path.replace(folder / name)
+    except OSError as error:
+        raise ModelError(
+            f"Cannot write to {folder}: {error.strerror}. Choose another folder."
+        ) from None
+
+
+def _fetch(name: str, staging: str, folder: Path) -> Path:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import hf_hub_download
+
+    cure = f"Try again, or copy the three files of {REPOSITORY} {TAG} into {folder}."
+    try:
+        path = Path(hf_hub_download(REPOSITORY, name, revision=TAG, local_dir=staging))
+    except Exception as error:  # the hub passes on those of whichever HTTP library it uses
+        cause = " ".join(str(error.__cause__ or error).split())[:200] or type(error).__name__
+        raise ModelError(f"Cannot download {name} from Hugging Face ({cause}). {cure}") from None
+    if (found := sha256_of(path)) != SHA256[name]:
+        raise ModelError(
+            f"The downloaded {name} has the SHA-256 {found}, not {SHA256[name]}. {cure}"
+        )
+    return path

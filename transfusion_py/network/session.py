@@ -1,0 +1,58 @@
+"""One loaded network, bound by tensor name and tried once before the first cloud."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transfusion_py.config import Config
+from transfusion_py.errors import InferenceError, ModelError
+from transfusion_py.network import providers, tensors
+from transfusion_py.network.models import Model
+
+Tensors = dict[str, NDArray[Any]]
+
+
+class Network:
+    """Runs a model that has been checked against the parameters."""
+
+    def __init__(self, model: Model, config: Config, threads: int | None = None) -> None:
+        self.session, self.provider = providers.open_session(model, config, threads)
+        try:
+            self._types = tensors.input_types(self.session.get_inputs(), self.session.get_outputs())
+            outputs = self(_trial_pillars(config))
+            self.output_shapes = {name: value.shape for name, value in outputs.items()}
+            tensors.check_outputs(self.output_shapes, config)
+        except InferenceError as error:
+            grid = "{} x {}".format(*config.grid_size)
+            raise ModelError(
+                f"{model.onnx_path} does not run on a grid of {grid} pillars. Are point_cloud_range "
+                f"and voxel_size the model's own? {error}"
+            ) from None
+        except ModelError as error:
+            raise ModelError(f"{model.onnx_path} does not fit: {error}.") from None
+
+    def __call__(self, inputs: Mapping[str, NDArray[Any]]) -> Tensors:
+        feed = {name: inputs[name].astype(kind, copy=False) for name, kind in self._types.items()}
+        try:
+            values = self.session.run(list(tensors.OUTPUTS), feed)
+        except Exception as error:  # ONNX Runtime's exceptions share no base class
+            raise InferenceError(
+                f"The network failed: {' '.join(str(error).split())[:300]}"
+            ) from None
+        return dict(zip(tensors.OUTPUTS, values, strict=True))
+
+
+def _trial_pillars(config: Config) -> Tensors:
+    """Pillars from the grid's first cell to its last: a model with a smaller canvas fails on them."""
+    width, height = config.grid_size
+    count = min(max(providers.pillar_profile(config)[0], 2), width * height)
+    cells = np.linspace(0, width * height - 1, count).round().astype(np.int32)
+    coors = np.zeros((count, 4), np.int32)
+    coors[:, 2], coors[:, 3] = np.divmod(cells, width)
+    voxels = np.zeros((count, 20, 5), np.float32)
+    voxels[:, 0, :2] = (coors[:, :1:-1] + 0.5) * config.voxel_size[:2] + config.point_cloud_range[
+        :2
+    ]
+    return {"voxels": voxels, "num_points": np.ones(count, np.int32), "coors": coors}

@@ -1,0 +1,47 @@
+"""Autoware's two ways of removing duplicates. Both take boxes best first."""
+
+import numpy as np
+from numba import float32, float64, uint8
+from numpy.typing import NDArray
+
+from transfusion_py.boxes import Label
+from transfusion_py.jit import kernel, reads
+from transfusion_py.postprocess.overlap import Geometry, iou_2d
+
+_PEDESTRIAN = int(Label.PEDESTRIAN)
+
+
+@kernel(reads(float64, 2), float32)
+def circle_nms(geometry: Geometry, distance: np.float32) -> NDArray[np.bool_]:
+    """Which boxes have no better, kept box of any class within the distance. In float32."""
+    keep = np.ones(len(geometry), np.bool_)
+    x, y = geometry[:, 0].astype(np.float32), geometry[:, 1].astype(np.float32)
+    for i in range(len(geometry)):
+        if keep[i]:
+            for j in range(i + 1, len(geometry)):
+                dx, dy = x[j] - x[i], y[j] - y[i]
+                keep[j] &= not dx * dx + dy * dy < distance * distance
+    return keep
+
+
+@kernel(reads(float64, 2), reads(uint8), float64, float64)
+def iou_nms(
+    geometry: Geometry, labels: NDArray[np.uint8], search_distance: float, threshold: float
+) -> NDArray[np.bool_]:
+    """Which boxes overlap no better box.
+
+    This is not greedy: a box that was removed still removes others. A pedestrian is compared
+    with pedestrians only.
+    """
+    keep = np.ones(len(geometry), np.bool_)
+    for i in range(len(geometry)):
+        for j in range(i):
+            dx, dy = geometry[j, 0] - geometry[i, 0], geometry[j, 1] - geometry[i, 1]
+            if (
+                dx * dx + dy * dy <= search_distance * search_distance
+                and (labels[i] == _PEDESTRIAN) == (labels[j] == _PEDESTRIAN)
+                and iou_2d(geometry[i], geometry[j]) > threshold
+            ):
+                keep[i] = False
+                break
+    return keep

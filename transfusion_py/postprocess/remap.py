@@ -1,0 +1,34 @@
+"""Changes labels by footprint: a very large car is a truck."""
+
+import math
+
+import numpy as np
+from numba import float64, uint8
+from numpy.typing import NDArray
+
+from transfusion_py.config import Config
+from transfusion_py.jit import kernel, reads
+
+
+def remapping_rules(config: Config) -> NDArray[np.float64]:
+    """The three matrices as one array: allowed, least area, greatest area; from; to."""
+    side = math.isqrt(len(config.allow_remapping_by_area_matrix))
+    matrices = config.allow_remapping_by_area_matrix, config.min_area_matrix, config.max_area_matrix
+    rules = np.array(matrices, np.float64).reshape(3, side, side)
+    return np.where(np.isfinite(rules), rules, np.finfo(np.float64).max)
+
+
+@kernel(reads(float64, 2), reads(uint8), reads(float64, 3))
+def remap(
+    geometry: NDArray[np.float64], labels: NDArray[np.uint8], rules: NDArray[np.float64]
+) -> NDArray[np.uint8]:
+    """The first label that a rule allows for each box, in one step; else its own."""
+    allowed, least, most = rules
+    remapped = labels.copy()
+    for i, old in enumerate(labels):
+        area = np.float32(geometry[i, 3] * geometry[i, 4])
+        for new in range(len(allowed) if old < len(allowed) else 0):
+            if allowed[old, new] != 0 and least[old, new] <= area <= most[old, new]:
+                remapped[i] = new
+                break
+    return remapped
