@@ -1,0 +1,1 @@
+"""Random streets, and the lidars that see them."""

@@ -1,0 +1,1 @@
+"""The built-in network in PyTorch: its examples, its training and its export."""
