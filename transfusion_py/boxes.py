@@ -24,6 +24,17 @@ class Label(IntEnum):
 
 GEOMETRY = ("x", "y", "z", "length", "width", "height", "yaw")
 UNCOUNTED = -1
+# Red, green and blue of each label, wherever boxes are drawn.
+COLOURS = {
+    "UNKNOWN": (170, 170, 170),
+    "CAR": (60, 170, 255),
+    "TRUCK": (255, 150, 40),
+    "BUS": (250, 220, 60),
+    "TRAILER": (200, 120, 70),
+    "MOTORCYCLE": (170, 130, 255),
+    "BICYCLE": (70, 220, 140),
+    "PEDESTRIAN": (255, 90, 150),
+}
 
 
 def label_name(label: int) -> str:
@@ -105,6 +116,16 @@ class Boxes:
     def ranges(self) -> NDArray[np.float64]:
         """Each centre's distance from the origin, seen from above."""
         return np.hypot(self.geometry[:, 0], self.geometry[:, 1])
+
+    def outlines(self) -> NDArray[np.float64]:
+        """N x 7 x 2: a line from each centre to its front, and once around the footprint."""
+        unit = np.array([(0, 0), (1, 0), (1, 1), (-1, 1), (-1, -1), (1, -1), (1, 0)]) / 2
+        ahead, left = (unit * self.geometry[:, None, 3:5]).transpose(2, 0, 1)
+        cos, sin = np.cos(self.geometry[:, 6:]), np.sin(self.geometry[:, 6:])
+        return (
+            np.stack([ahead * cos - left * sin, ahead * sin + left * cos], 2)
+            + self.geometry[:, None, :2]
+        )
 
     def moved(self, transform: NDArray[np.float64]) -> "Boxes":
         """The boxes under a 4 x 4 transform, which may mirror and scale. They stay upright."""

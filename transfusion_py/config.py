@@ -4,6 +4,7 @@ import difflib
 import logging
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -14,6 +15,7 @@ log = logging.getLogger(__name__)
 
 MODEL_PATH_VARIABLE = "$(var model_path)"
 MAX_GRID_CELLS = 8192 * 8192
+MAX_POINTS = 50_000_000  # in one cloud
 
 _RETIRED = {
     "iou_nms_target_class_names": "since Autoware 0.40 the IoU NMS looks at all classes",
@@ -47,7 +49,7 @@ class Config(BaseModel):
         "fp16", "Precision of the TensorRT provider."
     )
     cloud_capacity: int = _parameter(
-        2_000_000, "A densified cloud holds fewer points than this.", ge=1, le=50_000_000
+        2_000_000, "A densified cloud holds fewer points than this.", ge=1, le=MAX_POINTS
     )
     onnx_path: str = _parameter(f"{MODEL_PATH_VARIABLE}/transfusion.onnx", "The network's file.")
     engine_path: str = _parameter(
@@ -182,6 +184,11 @@ class Config(BaseModel):
         """Each parameter's ROS name, with the attribute that holds it."""
         return {field.alias or name: name for name, field in cls.model_fields.items()}
 
+    @classmethod
+    def knows(cls, name: str) -> bool:
+        """Whether this is a parameter's ROS name, or once was."""
+        return name in cls.names() or name in _RETIRED
+
     def as_dict(self, *, only_given: bool = False) -> dict[str, Any]:
         """The parameters by their ROS names: all, or those that were set on purpose."""
         return self.model_dump(by_alias=True, exclude_unset=only_given)
@@ -244,14 +251,19 @@ def _normalised(parameters: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         if name in _RETIRED:
             log.warning("Parameter %s is retired and ignored: %s.", name, _RETIRED[name])
         elif name in ros_names or name in ros_names.values():
-            yield (
-                ros_names.get(name, name),
-                () if name == "mount" and value is None else _plain(value),
-            )
+            yield ros_names.get(name, name), _plain(_mount(value) if name == "mount" else value)
         else:
             near = difflib.get_close_matches(name, ros_names.values(), n=1)
             cure = f"Did you mean {near[0]}?" if near else "docs/parameters.md lists them all."
             raise ConfigError(f"There is no parameter {name}. {cure}")
+
+
+def _mount(value: Any) -> Any:
+    """A mount may be None, or text as on a command line: numbers between commas."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return [float(part) for part in value.strip("[] ").split(",") if part.strip()]
+    return () if value is None else value
 
 
 def _plain(value: Any) -> Any:

@@ -119,8 +119,8 @@ class Detector:
         }
         return Result(boxes, frame_id, prepared.skipped, prepared.stats(), timings, prepared)
 
-    def tuned_config(self, **thresholds: Any) -> Config:
-        """The parameters as `tune` would leave them, or the reason why it would refuse."""
+    def tune(self, **thresholds: Any) -> None:
+        """Change the score, yaw and NMS thresholds, from the next frame on."""
         if fixed := [name for name in thresholds if name not in TUNABLE]:
             raise ConfigError(f"Parameter {fixed[0]} is fixed at load. Load the detector again.")
         config = self.config.replace(**thresholds)
@@ -129,12 +129,7 @@ class Detector:
                 f"Parameter yaw_norm_thresholds is {list(config.yaw_norm_thresholds)}: "
                 f"it needs one entry for each of the {len(config.class_names)} classes."
             )
-        return config
-
-    def tune(self, **thresholds: Any) -> None:
-        """Change the score, yaw and NMS thresholds, from the next frame on."""
-        self.config = self.tuned_config(**thresholds)
-        self._postprocess = Postprocessor(self.config)
+        self.config, self._postprocess = config, Postprocessor(config)
 
     def _check_ground(self, points: NDArray[np.float32]) -> None:
         if self._ground_tries:
@@ -158,11 +153,14 @@ def needs_tf(config: Config) -> bool:
 
 
 def locate(
-    config: Config, frame_id: str, stamp_ns: int, lookup: PoseLookup
+    config: Config, frame_id: str, stamp_ns: int, lookup: PoseLookup, *, alone: bool = False
 ) -> tuple[Transform | None, Transform | None]:
-    """Look up what a cloud needs: world_from_cloud and model_from_cloud, each None if needless."""
+    """Look up what a cloud needs: world_from_cloud and model_from_cloud, each None if needless.
+
+    A cloud that stands `alone` has no past sweeps, and so needs no place in the world.
+    """
     world_from_cloud = model_from_cloud = None
-    if config.densification_num_past_frames:
+    if config.densification_num_past_frames and not alone:
         world, source = (
             config.densification_world_frame_id,
             poses.BASE_FRAME if config.mount else frame_id,

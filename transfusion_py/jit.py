@@ -43,6 +43,11 @@ def helper(function: F) -> F:
     return cast(F, numba.njit(error_model="numpy")(function))
 
 
+def cache_folder(compiled: Any) -> str | None:
+    """Where a kernel's machine code is kept, if anywhere."""
+    return cast(str | None, compiled.stats.cache_path)
+
+
 @cache
 def _note_missing_cache() -> None:
     logging.getLogger(__name__).warning(

@@ -3,10 +3,10 @@
 import math
 import threading
 from array import array
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -83,6 +83,16 @@ def clock_hint(gap_s: float) -> str:
     return " The lidar and tf seem to use different clocks: set the driver to stamp with ROS time."
 
 
+class Sample(NamedTuple):
+    """One pose of a frame in its parent: x, y, z and a quaternion x, y, z, w."""
+
+    parent: str
+    child: str
+    stamp_ns: int
+    pose: Sequence[float]
+    static: bool = False
+
+
 @dataclass
 class _Edge:
     """One frame's poses in its parent, in time order."""
@@ -102,10 +112,12 @@ class _Edge:
             stale = bisect_left(self.stamps, self.stamps[-1] - keep_ns)
             del self.stamps[:stale], self.poses[: _POSE_SIZE * stale]
 
-    def at(self, stamp: int, child: str) -> Transform:
+    def at(self, stamp: int, child: str, clamp: bool) -> Transform:
+        if clamp:
+            stamp = min(max(stamp, self.stamps[0]), self.stamps[-1])
         i = 0 if self.static else bisect_left(self.stamps, stamp)
         if self.static or (i < len(self.stamps) and self.stamps[i] == stamp):
-            return from_quaternion(self._pose(i))
+            return from_quaternion(self.pose(i))
         if i in (0, len(self.stamps)):
             gap = abs(stamp - self.stamps[-1 if i else 0]) / NS_PER_S
             raise PoseError(
@@ -114,9 +126,9 @@ class _Edge:
                 f"in '{self.parent}'.{clock_hint(gap)}"
             )
         share = (stamp - self.stamps[i - 1]) / (self.stamps[i] - self.stamps[i - 1])
-        return from_quaternion(_between(self._pose(i - 1), self._pose(i), share))
+        return from_quaternion(_between(self.pose(i - 1), self.pose(i), share))
 
-    def _pose(self, i: int) -> Sequence[float]:
+    def pose(self, i: int) -> Sequence[float]:
         return self.poses[_POSE_SIZE * i : _POSE_SIZE * (i + 1)]
 
 
@@ -161,8 +173,11 @@ class PoseBuffer:
             header.frame_id, transform.child_frame_id, stamp_ns(header.stamp), pose, static=static
         )
 
-    def lookup(self, target: str, source: str, stamp: int) -> Transform:
-        """The transform that takes points from `source` into `target` at that time."""
+    def lookup(self, target: str, source: str, stamp: int, *, clamp: bool = False) -> Transform:
+        """The transform that takes points from `source` into `target` at that time.
+
+        With `clamp`, the first and the last pose stand for all times before and after.
+        """
         with self._lock:
             up, down = self._lineage(source.lstrip("/")), self._lineage(target.lstrip("/"))
             common = next((frame for frame in up if frame in down), None)
@@ -172,9 +187,21 @@ class PoseBuffer:
                     f"No transform links '{source}' to '{target}' "
                     f"(frames in tf: {', '.join(known) or 'none'})."
                 )
-            from_source = self._chain(up[: up.index(common)], stamp)
-            from_target = self._chain(down[: down.index(common)], stamp)
+            from_source = self._chain(up[: up.index(common)], stamp, clamp)
+            from_target = self._chain(down[: down.index(common)], stamp, clamp)
         return np.linalg.inv(from_target) @ from_source
+
+    def samples_around(self, stamp: int) -> list[Sample]:
+        """All that a lookup at this time can need: each frame's poses just before and after it."""
+        with self._lock:
+            return [
+                Sample(edge.parent, child, edge.stamps[i], tuple(edge.pose(i)), edge.static)
+                for child, edge in self._edges.items()
+                for i in range(
+                    max(bisect_right(edge.stamps, stamp) - 1, 0),
+                    min(bisect_left(edge.stamps, stamp) + 1, len(edge.stamps)),
+                )
+            ]
 
     def _lineage(self, frame: str) -> list[str]:
         frames = [frame]
@@ -182,8 +209,8 @@ class PoseBuffer:
             frames.append(edge.parent)
         return frames
 
-    def _chain(self, children: list[str], stamp: int) -> Transform:
+    def _chain(self, children: list[str], stamp: int, clamp: bool) -> Transform:
         transform = np.eye(4)
         for child in children:
-            transform = self._edges[child].at(stamp, child) @ transform
+            transform = self._edges[child].at(stamp, child, clamp) @ transform
         return transform

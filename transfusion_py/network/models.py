@@ -44,12 +44,14 @@ class Model:
         """Whether this is the small model that ships in the package."""
         return self.onnx_path.resolve() == (BUILTIN_FOLDER / ONNX_FILE).resolve()
 
+    def own_parameters(self) -> dict[str, Any]:
+        """Those in the files beside the network."""
+        files = [self.onnx_path.with_name(name) for name in (ML_PACKAGE_FILE, REMAPPER_FILE)]
+        return {k: v for file in files if file.exists() for k, v in read_parameters(file).items()}
+
     def configure(self, given: Mapping[str, Any]) -> Config:
         """The defaults, then the parameters in the model's folder, then those given."""
-        folder, own = self.onnx_path.parent, {}
-        for name in (ML_PACKAGE_FILE, REMAPPER_FILE):
-            if (folder / name).exists():
-                own.update(read_parameters(folder / name))
+        folder, own = self.onnx_path.parent, self.own_parameters()
         config = Config(**{**own, **given})
         for name in _GRID:
             if name in own and not np.allclose(own[name], getattr(config, name), 1e-6, 0):

@@ -61,7 +61,8 @@ def _open_on(provider: str, model: Model, config: Config, threads: int | None) -
             raise ProviderError("there is no NVIDIA GPU with a driver")
         _preload_cuda()
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
+    # On the CPU every error comes as an exception too. A GPU provider's cause is only in the log.
+    options.log_severity_level = 4 if provider == "cpu" else 3
     options.intra_op_num_threads = threads or usable_cores()
     # Spinning between frames would take the cores from pre-processing, the bag reader and DDS.
     options.add_session_config_entry("session.force_spinning_stop", "1")

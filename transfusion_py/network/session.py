@@ -48,7 +48,12 @@ def _trial_pillars(config: Config) -> Tensors:
     """Pillars from the grid's first cell to its last: a model with a smaller canvas fails on them."""
     width, height = config.grid_size
     count = min(max(providers.pillar_profile(config)[0], 2), width * height)
-    cells = np.linspace(0, width * height - 1, count).round().astype(np.int32)
+    return pillars_at(np.linspace(0, width * height - 1, count).round().astype(np.int32), config)
+
+
+def pillars_at(cells: NDArray[Any], config: Config) -> Tensors:
+    """The inputs for one point in the middle of each of these cells."""
+    count, width = len(cells), config.grid_size[0]
     coors = np.zeros((count, 4), np.int32)
     coors[:, 2], coors[:, 3] = np.divmod(cells, width)
     voxels = np.zeros((count, 20, 5), np.float32)

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 Rows = NDArray[np.float32]
 
-_ENOUGH_TO_JUDGE = 1000  # points, before their intensities say anything about the sensor
+_ENOUGH_TO_JUDGE = 100  # points, before their intensities say anything about the sensor
 
 
 @dataclass(frozen=True)
@@ -42,19 +42,7 @@ class Decoder:
     def __call__(self, points: Any) -> Decoded:
         config = self._config
         layout = layout_of(points, config.intensity_field)
-        rows = np.empty((layout.size, len(pf.COLUMNS)), np.float32)
-        count = _read_rows(
-            layout.data,
-            layout.height,
-            layout.width,
-            layout.row_step,
-            layout.point_step,
-            layout.columns,
-            layout.big_endian,
-            config.drop_zero_points,
-            rows,
-        )
-        rows = rows[:count]
+        rows = _rows_of(layout, config)
         if layout.has("time_lag") and not np.isfinite(rows[:, 4]).all():
             raise CloudError("The time_lag column holds NaN or infinity. Give seconds, 0 for now.")
         self._check_intensity(layout, rows)
@@ -73,21 +61,54 @@ class Decoder:
                 )
         elif len(rows) >= _ENOUGH_TO_JUDGE and "range" not in self._advised:
             self._advised.add("range")
-            if advice := _range_advice(layout, rows[:, 3], self._config.intensity_scale):
-                log.warning(advice)
+            peak, scale = intensity_peak(rows[:, 3]), self._config.intensity_scale
+            if better := better_intensity(layout, peak, scale):
+                log.warning(
+                    "The field '%s' reaches %.4g, but models expect 0 to 255. Set %s to %s "
+                    "(intensity_field and intensity_scale say what is read, and how).",
+                    *(layout.intensity_name, peak * scale, *better),
+                )
 
 
-def _range_advice(layout: Layout, values: NDArray[np.float32], scale: float) -> str | None:
-    peak = float(values[np.isfinite(values)].max(initial=0))
+def raw_rows(points: Any, config: Config) -> Rows:
+    """The rows that may enter, with only the columns that the cloud has, and intensity as it is."""
+    layout = layout_of(points, config.intensity_field)
+    columns = 5 if layout.has("time_lag") else 4 if layout.has("intensity") else 3
+    return np.ascontiguousarray(_rows_of(layout, config)[:, :columns])
+
+
+def _rows_of(layout: Layout, config: Config) -> Rows:
+    rows = np.empty((layout.size, len(pf.COLUMNS)), np.float32)
+    count = _read_rows(
+        layout.data,
+        layout.height,
+        layout.width,
+        layout.row_step,
+        layout.point_step,
+        layout.columns,
+        layout.big_endian,
+        config.drop_zero_points,
+        rows,
+    )
+    return rows[:count]
+
+
+def intensity_peak(values: NDArray[np.float32]) -> float:
+    """The greatest finite intensity."""
+    return float(values[np.isfinite(values)].max(initial=0))
+
+
+def better_intensity(layout: Layout, peak: float, scale: float) -> tuple[str, str] | None:
+    """The parameter to set, and its value, if the scaled intensity is far from 0 to 255."""
     if peak == 0 or 1 < peak * scale <= 256:
         return None
-    if peak > 256 and "reflectivity" in layout.field_names:
-        cure = "For an Ouster, set intensity_field to reflectivity"
-    else:
-        cure = (
-            f"Set intensity_scale to {255 if peak <= 1 else 1 if peak <= 256 else 255 / peak:.3g}"
-        )
-    return f"Intensity reaches {peak * scale:.4g}, but models expect 0 to 255. {cure}."
+    if (
+        peak > 256
+        and "reflectivity" in layout.field_names
+        and layout.intensity_name != "reflectivity"
+    ):
+        return "intensity_field", "reflectivity"  # an Ouster's intensity counts photons
+    return "intensity_scale", f"{255 if peak <= 1 else 1 if peak <= 256 else 255 / peak:.3g}"
 
 
 @helper

@@ -1,8 +1,10 @@
 """Remembers past sweeps, and lays them behind the current one in its frame."""
 
+from bisect import bisect_left
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,19 +108,16 @@ def _lag(now: _Remembered, then: _Remembered) -> float:
     return float(now.stamp_ns) / 1e9 - float(then.stamp_ns) / 1e9
 
 
-def choose(sweeps: Sequence[Placed], config: Config) -> list[Placed]:
-    """The sweeps that are young enough and fit the capacity."""
+def young_enough(sweeps: Sequence[Placed], max_age_s: float) -> list[Placed]:
+    """The sweeps within the age limit; 0 is no limit."""
     # Stamps near 1.7e9 s make lags 0.2 µs coarse: a sweep just at the limit must not flicker.
-    oldest = config.densification_max_age_s + 1e-6 if config.densification_max_age_s else np.inf
-    chosen, count = [], 0
-    for sweep in sweeps:
-        if sweep.lag_s > oldest:
-            continue
-        count += len(sweep.cloud.rows)
-        if count >= config.cloud_capacity:
-            break
-        chosen.append(sweep)
-    return chosen
+    return [sweep for sweep in sweeps if not max_age_s or sweep.lag_s <= max_age_s + 1e-6]
+
+
+def fitting(sweeps: Sequence[Placed], capacity: int) -> Sequence[Placed]:
+    """The sweeps before the first that would bring the count of rows to the capacity."""
+    totals = list(accumulate(len(sweep.cloud.rows) for sweep in sweeps))
+    return sweeps[: bisect_left(totals, capacity)]
 
 
 def gather(sweeps: Sequence[Placed], out: Rows) -> None:

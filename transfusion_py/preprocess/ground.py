@@ -8,7 +8,7 @@ from transfusion_py.config import Config
 _SQUARE_M = 2
 _REACH_M = 24
 _LEAST_SQUARES = 30
-_TOLERANCE_M = 0.9
+TOLERANCE_M = 0.9
 
 
 def ground_height(points: NDArray[np.float32]) -> float | None:
@@ -24,7 +24,7 @@ def ground_height(points: NDArray[np.float32]) -> float | None:
 
 def ground_advice(height: float, config: Config) -> str | None:
     """What to do if the ground is not near z = 0, where models expect it."""
-    if abs(height) <= _TOLERANCE_M:
+    if abs(height) <= TOLERANCE_M:
         return None
     x, y, z, *angles = config.mount or (0.0,) * 6
     mount = ",".join(f"{value:g}" for value in (x, y, round(z - height, 1), *angles))

@@ -46,13 +46,24 @@ class Layout:
     point_step: int
     columns: NDArray[np.int64]  # 5 x (offset, datatype), in the order of COLUMNS
     big_endian: bool
-    field_names: tuple[str, ...]
+    fields: list[_Field]
     frame_id: str
 
     @property
     def size(self) -> int:
         """The number of points, usable or not."""
         return self.height * self.width
+
+    @property
+    def intensity_name(self) -> str | None:
+        """The field that is read as intensity."""
+        place = tuple(self.columns[COLUMNS.index("intensity")])
+        return next((field.name for field in self.fields if field[1:] == place), None)
+
+    @property
+    def field_names(self) -> list[str]:
+        """The names of all fields, used or not."""
+        return [field.name for field in self.fields]
 
     def has(self, column: str) -> bool:
         """Whether the cloud brings this one of COLUMNS."""
@@ -74,9 +85,8 @@ def layout_of(points: Any, intensity_field: str = "") -> Layout:
         table, fields = _structured_fields(table)
     step = table.itemsize * int(np.prod(table.shape[1:]))
     columns = _columns(fields, step, intensity_field, len(table))
-    names = tuple(field.name for field in fields)
     data = np.frombuffer(table.reshape(-1).view(np.uint8).data, np.uint8)
-    return Layout(data, 1, len(table), 0, step, columns, False, names, BASE_FRAME)
+    return Layout(data, 1, len(table), 0, step, columns, False, fields, BASE_FRAME)
 
 
 def _plain_fields(table: NDArray[Any]) -> tuple[NDArray[Any], list[_Field]]:
@@ -129,9 +139,8 @@ def _of_message(message: Any, intensity_field: str) -> Layout:
             f"The cloud has {len(data)} bytes, but {height} x {width} points of {step} bytes "
             f"need {needed}. It was cut short; check its publisher or recorder."
         )
-    names = tuple(field.name for field in fields)
     big_endian, frame_id = bool(message.is_bigendian), str(message.header.frame_id)
-    return Layout(data, height, width, row_step, step, columns, big_endian, names, frame_id)
+    return Layout(data, height, width, row_step, step, columns, big_endian, fields, frame_id)
 
 
 def _columns(fields: list[_Field], step: int, intensity_field: str, size: int) -> NDArray[np.int64]:

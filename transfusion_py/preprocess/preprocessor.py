@@ -1,7 +1,7 @@
 """Runs one frame from points to pillars."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from numbers import Real
 from typing import Any
 
@@ -55,7 +55,8 @@ class Preprocessor:
 
         way_in, offered = self._place(points, list(sweeps or ()), stream)
         own = offered[0].cloud
-        used = [_moved(sweep, move) for sweep in densify.choose(offered, config)]
+        young = densify.young_enough(offered, config.densification_max_age_s)
+        used = [_moved(sweep, move) for sweep in densify.fitting(young, config.cloud_capacity)]
         rows = self._buffers.take("rows", (sum(len(s.cloud.rows) for s in used), 5), np.float32)
         densify.gather(used, rows)
         sampled, sampled_count = rows, len(rows)
@@ -85,6 +86,7 @@ class Preprocessor:
             "pillars_kept": len(pillars.coors),
             "sweeps_used": len(used),
             "sweeps_left_out": len(offered) - len(used),
+            "sweeps_over_capacity": len(young) - len(used),
         }
         frame_id = own.frame_id if move is None else config.model_frame_id or poses.BASE_FRAME
         return Prepared(rows, frame_id, own.frame_id, skipped, would_skip, pillars, stats, config)
@@ -92,6 +94,10 @@ class Preprocessor:
     def remember(self, points: Any, stream: Stream) -> None:
         """Make a cloud the stream's newest past sweep, without building its pillars."""
         self._place(points, [], stream)
+
+    def forget(self, stream_id: Hashable) -> None:
+        """Empty a stream's cache."""
+        self._cache.forget(stream_id)
 
     def _place(
         self, points: Any, sweeps: list[Sweep], stream: Stream | None

@@ -1,0 +1,6 @@
+"""`python -m transfusion_py`."""
+
+from transfusion_py.cli.main import main
+
+if __name__ == "__main__":
+    main()

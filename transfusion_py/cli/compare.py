@@ -1,0 +1,57 @@
+"""`transfusion compare`."""
+
+from typing import Annotated
+
+import typer
+
+from transfusion_py.cli import options, terminal
+from transfusion_py.evaluation import tables
+
+_STATUS = {"agree": 0, "differ": terminal.CHECK_FAILED, "inconclusive": terminal.BAD_INPUT}
+
+
+def compare(
+    a: Annotated[str, typer.Argument(help="JSON Lines, BAG, BAG:/topic, or a folder of them.")],
+    b: Annotated[str, typer.Argument(help="The same, from the other detector.")],
+    baseline: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A2", help="A second run of A. B may differ from A as much as it does."
+        ),
+    ] = None,
+    tolerance: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CHECK=VALUE", help="Change a tolerance, as in position_m_p95=0.5."),
+    ] = None,
+    score_threshold: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            max=1,
+            callback=options.finite,
+            help="The detectors' threshold. [default: from the run records, else 0.1]",
+        ),
+    ] = None,
+    as_json: options.Json = False,
+    report: options.Report = None,
+    clouds: options.Clouds = None,
+) -> None:
+    """Tell whether two detectors agree on the same frames. Needs no labels."""
+    options.check_suffix(report, ".html")
+    from transfusion_py.evaluation import comparison, tolerances
+
+    result = comparison.compare(a, b, baseline, tolerances.parse(tolerance or ()), score_threshold)
+    figures = result.figures
+    if report:
+        from transfusion_py.evaluation.report.of_comparison import write_report
+
+        write_report(
+            report, result, {"A": a, "B": b, **({"Baseline": baseline} if baseline else {})}, clouds
+        )
+    if as_json:
+        terminal.show_json(figures)
+        if figures["verdict"] == "inconclusive":
+            terminal.note(f"Inconclusive: {figures['reason']}")
+    else:
+        terminal.show(tables.comparison_tables(figures), tables.comparison_lines(figures))
+    raise typer.Exit(_STATUS[figures["verdict"]])

@@ -1,0 +1,110 @@
+"""`transfusion detect`."""
+
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from transfusion_py.cli import options, terminal
+from transfusion_py.errors import OutputError
+
+if TYPE_CHECKING:
+    from transfusion_py.replay.job import Job
+
+
+def detect(
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="INPUT...", help="Bags, cloud files or their folder, or a data set."
+        ),
+    ],
+    out: Annotated[
+        Path,
+        typer.Option("-o", "--output", help="X.jsonl, or a bag to write. For many bags, a folder."),
+    ],
+    model: options.Model = None,
+    params: options.ParamFiles = None,
+    assignments: options.Assignments = None,
+    mount: options.Mount = None,
+    topic: options.Topic = None,
+    start: Annotated[
+        float, typer.Option(min=0, callback=options.finite, help="Seconds after the first cloud.")
+    ] = 0.0,
+    duration: Annotated[
+        float | None, typer.Option(min=0, callback=options.finite, help="Seconds to go on for.")
+    ] = None,
+    stride: Annotated[int, typer.Option(min=1, help="Detect in every Nth cloud.")] = 1,
+    perturb: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME:VALUES", help="Make the sensor worse, as in dropout:0.3. Repeatable."
+        ),
+    ] = None,
+    seed: Annotated[int, typer.Option(help="For --perturb.")] = 0,
+    storage: Annotated[
+        options.Storage | None, typer.Option(help="A written bag's format. [default: mcap]")
+    ] = None,
+    with_input: Annotated[
+        bool, typer.Option("--with-input", help="Add clouds, tf and markers to a written bag.")
+    ] = False,
+    force: options.Force = False,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Work on this many bags at once, into the folder -o.")
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Give the bags to this Ray cluster.")
+    ] = None,
+) -> None:
+    """Detect in recorded clouds, without ROS."""
+    from transfusion_py.io.inputs import is_one_input
+    from transfusion_py.io.outputs import Output
+    from transfusion_py.replay.frames import Selection
+    from transfusion_py.replay.job import Job, run
+
+    job = Job(
+        tuple(inputs),
+        Output(out, (storage or options.Storage.mcap).value, with_input, force),
+        model,
+        options.parameters(params, assignments, mount),
+        topic,
+        Selection(start, duration, stride),
+        tuple(perturb or ()),
+        seed,
+    )
+    if is_one_input(inputs) and (job.output.is_jsonl or not (jobs or ray)):
+        with terminal.progress_bar("Detecting") as progress:
+            record = run(job, progress)
+        terminal.show_run(str(out), record)
+    elif job.output.is_jsonl:
+        raise OutputError(
+            f"These inputs are separate recordings, so -o must be a folder, not {out}."
+        )
+    else:
+        _detect_many(job, bool(storage or with_input), jobs or 1, ray)
+
+
+def _detect_many(template: "Job", as_bags: bool, workers: int, address: str | None) -> None:
+    from transfusion_py.replay import fleet
+
+    todo, settled = fleet.plan(template, as_bags)
+    running = fleet.on_ray(todo, address) if address and todo else fleet.on_processes(todo, workers)
+    failures, total = [], len(todo) + len(settled)
+    with terminal.progress_bar("Bags") as progress:
+        for done, outcome in enumerate(chain(settled, running), 1):
+            (source,), target = outcome.job.inputs, outcome.job.output.path
+            for warning in outcome.warnings:
+                terminal.note(f"Warning: {source}: {warning}")
+            if outcome.was_finished:
+                print(f"{target}: finished earlier")
+            elif outcome.record:
+                terminal.show_run(str(target), {**outcome.record, "timings": {}})
+            else:
+                failures.append(f"  {source}: {outcome.error}")
+            progress(done, total)
+    if failures:
+        terminal.note(
+            "\n".join([f"Error: {len(failures)} of {total} inputs failed.", *sorted(failures)])
+        )
+        raise typer.Exit(terminal.BAD_INPUT)

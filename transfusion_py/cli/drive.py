@@ -1,0 +1,71 @@
+"""`transfusion drive`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from transfusion_py.cli import options, terminal
+
+
+def drive(
+    bag: Annotated[Path, typer.Argument(help="The recording to play.")],
+    out: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "-o",
+            "--output",
+            help="X.jsonl or a bag: one for each output topic, or one bag for all.",
+        ),
+    ] = None,
+    topic: options.Topic = None,
+    input_topic: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Where the node listens. Repeatable. [default: /sensing/lidar/pointcloud]"
+        ),
+    ] = None,
+    output_topic: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Where a node answers. Repeat it to record two nodes. [default: /objects]"
+        ),
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(min=0, callback=options.finite, help="Seconds to wait for each answer.")
+    ] = 10.0,
+    wait: Annotated[
+        float,
+        typer.Option(
+            min=0, callback=options.finite, help="Seconds to wait for the nodes to appear."
+        ),
+    ] = 60.0,
+    resend: Annotated[
+        int, typer.Option(min=0, help="Send an unanswered cloud again this often.")
+    ] = 0,
+    rate: Annotated[
+        float | None,
+        typer.Option(
+            min=0, callback=options.finite, help="Go no faster than this times the recording."
+        ),
+    ] = None,
+    storage: Annotated[
+        options.Storage, typer.Option(help="A written bag's format.")
+    ] = options.Storage.mcap,
+    force: options.Force = False,
+) -> None:
+    """Feed a running node, ours or the C++ one, in lock step and record its answers."""
+    from transfusion_py.io.outputs import CLOUD_TOPIC, OBJECTS_TOPIC, Output
+    from transfusion_py.ros.installed import require_ros
+
+    require_ros()
+    from transfusion_py.ros import drive as ros
+
+    outputs = [Output(path, storage.value, force=force) for path in out or ()]
+    topics = input_topic or [CLOUD_TOPIC], output_topic or [OBJECTS_TOPIC]
+    with terminal.progress_bar("Driving") as progress:
+        results = ros.drive(
+            ros.Drive([bag], topic, *topics, outputs, timeout, wait, resend, rate), progress
+        )
+    for name, result in results.items():
+        terminal.show_run(name, result)

@@ -1,0 +1,77 @@
+"""Puts the commands together, and turns errors into one line and an exit status."""
+
+import logging
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from transfusion_py import __version__
+from transfusion_py.cli import (
+    compare,
+    detect,
+    doctor,
+    drive,
+    evaluate,
+    model,
+    simulate,
+    train,
+    view,
+)
+from transfusion_py.cli.terminal import BAD_INPUT, WarningHandler
+from transfusion_py.errors import TransfusionError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    detect.detect,
+    evaluate.evaluate,
+    compare.compare,
+    view.view,
+    drive.drive,
+    doctor.doctor,
+    simulate.simulate,
+    train.train,
+):
+    app.command()(command)
+app.add_typer(model.app, name="model")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"transfusion_py {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _transfusion(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Finds road users in lidar clouds with TransFusion-L.
+
+    Exit status: 0 fine, 1 a check failed, 2 bad input or usage.
+    """
+
+
+def main() -> None:
+    """The entry point."""
+    logging.getLogger("transfusion_py").handlers = [WarningHandler()]
+    logging.getLogger("transfusion_py").propagate = False
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial outputs are removed
+    if hasattr(sys.stdout, "reconfigure"):  # a file's name may be in any script
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="transfusion")
+    except (TransfusionError, OSError, MemoryError) as error:
+        cause = str(error) or "There is not enough memory. Use a smaller input."
+        print(f"Error: {' '.join(cause.splitlines())}", file=sys.stderr)
+        sys.exit(BAD_INPUT)

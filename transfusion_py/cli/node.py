@@ -1,0 +1,44 @@
+"""The entry point of `lidar_transfusion_node`."""
+
+import os
+import signal
+import sys
+import threading
+
+from transfusion_py.errors import TransfusionError
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_FAILED_TO_START = 2
+
+
+def main() -> None:
+    """Run the node until a signal comes, and then end with status 0."""
+    for number in _SIGNALS:  # while it starts there is nothing to save, and much to interrupt
+        signal.signal(number, lambda *_: os._exit(0))
+    try:
+        from transfusion_py.ros.installed import require_ros
+
+        require_ros()
+        from transfusion_py.ros import node
+
+        running = node.start(sys.argv)
+    except TransfusionError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(_FAILED_TO_START)
+    except ImportError as error:
+        print(
+            f"Error: {sys.executable} cannot import what the node needs ({error}). Activate the "
+            "environment in which you ran `pip install`, then rebuild with `python -m colcon build`.",
+            file=sys.stderr,
+        )
+        sys.exit(_FAILED_TO_START)
+    stopping = threading.Event()
+    for number in _SIGNALS:
+        signal.signal(number, lambda *_: stopping.set())
+    node.serve(running, stopping)
+    for number in _SIGNALS:  # launch sends a second one, which must not change the status
+        signal.signal(number, signal.SIG_IGN)
+
+
+if __name__ == "__main__":
+    main()

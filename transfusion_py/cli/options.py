@@ -1,0 +1,78 @@
+"""The options that several commands share."""
+
+import math
+from collections.abc import Sequence
+from enum import Enum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+class Storage(str, Enum):
+    """A bag's file format."""
+
+    mcap = "mcap"
+    sqlite3 = "sqlite3"
+
+
+def finite(value: float | None) -> float | None:
+    """NaN passes every range check, so options of real numbers take this as their callback."""
+    if value is not None and not (math.isfinite(value) and abs(value) < 1e12):
+        raise typer.BadParameter(f"{value} is not a usable number.")
+    return value
+
+
+Model = Annotated[
+    str | None,
+    typer.Option(
+        help="autoware, builtin, a model folder or an .onnx file. "
+        "[default: autoware if it is on disk, else builtin]"
+    ),
+]
+ParamFiles = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--params", metavar="FILE", help="A ROS parameter file. Repeatable; the later wins."
+    ),
+]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("-p", "--param", metavar="NAME:=VALUE", help="One parameter. Wins over --params."),
+]
+Mount = Annotated[
+    str | None,
+    typer.Option(
+        metavar="X,Y,Z,ROLL,PITCH,YAW",
+        help="Where a sensor without tf sits in base_link, in metres and degrees.",
+    ),
+]
+Topic = Annotated[str | None, typer.Option(help="The bag's cloud topic, if it has several.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace an existing output.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON for a program to read.")]
+Report = Annotated[
+    Path | None, typer.Option(metavar="F.html", help="Write a page that opens offline.")
+]
+Clouds = Annotated[
+    str | None,
+    typer.Option(
+        metavar="INPUT[:/topic]", help="The report's points. [default: the run record's input]"
+    ),
+]
+
+
+def parameters(
+    files: Sequence[Path] | None, assignments: Sequence[str] | None, mount: str | None = None
+) -> dict[str, Any]:
+    """The parameters that the user gave, the later winning."""
+    from transfusion_py.param_files import parse_assignment, read_parameters
+
+    given = {name: value for file in files or () for name, value in read_parameters(file).items()}
+    given.update(map(parse_assignment, assignments or ()))
+    return given if mount is None else {**given, "mount": mount}
+
+
+def check_suffix(path: Path | None, suffix: str) -> None:
+    """A picture or a report replaces an older one unasked, so it must not take another file's name."""
+    if path and path.suffix.lower() != suffix:
+        raise typer.BadParameter(f"{path} must end in {suffix}.")

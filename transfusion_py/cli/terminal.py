@@ -1,0 +1,101 @@
+"""Results go to standard output; progress and warnings to standard error."""
+
+import json
+import logging
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from transfusion_py.checks.result import FAIL, Check
+from transfusion_py.evaluation.tables import Table, timing_table
+
+CHECK_FAILED, BAD_INPUT = 1, 2
+
+
+class WarningHandler(logging.Handler):
+    """Prints the package's warnings, each only once."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (text := record.getMessage()) not in self._said:
+            self._said.add(text)
+            note(f"Warning: {text}")
+
+
+def note(text: str) -> None:
+    """Tell the user something that is no result."""
+    print(text, file=sys.stderr)
+
+
+def show_json(figures: Mapping[str, Any]) -> None:
+    """Print figures for a program to read."""
+    print(json.dumps(figures, indent=1, allow_nan=False))
+
+
+def show(tables: Iterable[Table], lines: Iterable[str] = ()) -> None:
+    """Print tables, then the lines that sum them up."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table as RichTable
+
+    # In a pipe no width may cut a figure off.
+    console = Console(
+        markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200
+    )
+    for title, columns, rows in tables:
+        table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for i, column in enumerate(columns):
+            table.add_column(column, justify="right" if i else "left", overflow="fold")
+        for row in rows:
+            table.add_row(*row)
+        console.print(title, style="bold")
+        console.print(table, "")
+    for line in lines:
+        print(line)
+
+
+def show_run(name: str, results: Mapping[str, Any]) -> None:
+    """Sum a run up: time by stage, frames, skips by reason, objects by class."""
+
+    def listed(counts: Mapping[str, int]) -> str:
+        return f" ({', '.join(f'{n} {what}' for what, n in counts.items())})" if counts else ""
+
+    skipped, objects = results["skipped"], results["objects"]
+    summary = (
+        f"{name}: {results['frames']} frames, {sum(skipped.values())} skipped{listed(skipped)}, "
+        f"{sum(objects.values())} objects{listed(objects)}"
+    )
+    show(
+        [timing_table(results["timings"])] if results["timings"] and sys.stdout.isatty() else [],
+        [summary],
+    )
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int | None], None]]:
+    """A function to call with the steps done and their total. Only a terminal shows the bar."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def show_checks(checks: Iterable[Check]) -> bool:
+    """Print each check as it is made. Return whether none failed."""
+    passed = True
+    for level, subject, text in checks:
+        print(f"  {level:<4}  {subject:<14} {text}", flush=True)
+        passed &= level != FAIL
+    return passed

@@ -1,0 +1,1 @@
+"""Scores detections against truth, and compares two detectors."""

@@ -1,0 +1,68 @@
+"""The message types that are not part of ROS 2 itself, in .msg form.
+
+Bags need not carry definitions, and the tests build ROS packages from these.
+"""
+
+AUTOWARE, AUTOWARE_AUTO = "autoware_perception_msgs", "autoware_auto_perception_msgs"
+FAMILIES = (AUTOWARE, AUTOWARE_AUTO)
+DEBUG_PACKAGES = ("autoware_internal_debug_msgs", "tier4_debug_msgs")
+
+_LABELS = ("UNKNOWN", "CAR", "TRUCK", "BUS", "TRAILER", "MOTORCYCLE", "BICYCLE", "PEDESTRIAN")
+_POSE = "geometry_msgs/PoseWithCovariance pose_with_covariance"
+_TWIST = "geometry_msgs/TwistWithCovariance twist_with_covariance"
+_ACCELERATION = "geometry_msgs/AccelWithCovariance acceleration_with_covariance"
+_ORIENTATION = "uint8 orientation_availability"
+
+
+def _constants(*names: str) -> list[str]:
+    return [f"uint8 {name}={value}" for value, name in enumerate(names)]
+
+
+def _family(package: str) -> dict[str, list[str]]:
+    availability = _constants("UNAVAILABLE", "SIGN_UNKNOWN", "AVAILABLE")
+    # The one difference on the wire between the families.
+    tracked = [_TWIST, _ACCELERATION]
+    tracked = [*tracked, _ORIENTATION] if package == AUTOWARE else [_ORIENTATION, *tracked]
+    messages = {
+        "ObjectClassification": [*_constants(*_LABELS), "uint8 label", "float32 probability"],
+        "Shape": [
+            *_constants("BOUNDING_BOX", "CYLINDER", "POLYGON"),
+            "uint8 type",
+            "geometry_msgs/Polygon footprint",
+            "geometry_msgs/Vector3 dimensions",
+        ],
+        "DetectedObjectKinematics": [
+            *availability,
+            _POSE,
+            "bool has_position_covariance",
+            _ORIENTATION,
+            _TWIST,
+            "bool has_twist",
+            "bool has_twist_covariance",
+        ],
+        "TrackedObjectKinematics": [*availability, _POSE, *tracked, "bool is_stationary"],
+    }
+    for kind in ("Detected", "Tracked"):
+        messages[f"{kind}Object"] = [
+            *(["unique_identifier_msgs/UUID object_id"] if kind == "Tracked" else []),
+            "float32 existence_probability",
+            f"{package}/ObjectClassification[] classification",
+            f"{package}/{kind}ObjectKinematics kinematics",
+            f"{package}/Shape shape",
+        ]
+        messages[f"{kind}Objects"] = ["std_msgs/Header header", f"{package}/{kind}Object[] objects"]
+    return messages
+
+
+# package -> message -> lines
+PACKAGES = {
+    **{package: _family(package) for package in FAMILIES},
+    **{
+        package: {"Float64Stamped": ["builtin_interfaces/Time stamp", "float64 data"]}
+        for package in DEBUG_PACKAGES
+    },
+    "autoware_internal_msgs": {
+        "PublishedTime": ["std_msgs/Header header", "builtin_interfaces/Time published_stamp"]
+    },
+    "tf2_msgs": {"TFMessage": ["geometry_msgs/TransformStamped[] transforms"]},
+}

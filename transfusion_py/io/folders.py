@@ -1,0 +1,27 @@
+"""Lists a folder as people expect it."""
+
+import re
+from pathlib import Path
+
+from transfusion_py.errors import InputError
+
+
+def natural_key(path: Path) -> list[tuple[str, int]]:
+    """Sorts `_2` before `_10`."""
+    return [
+        (text.lower(), int(digits or -1))
+        for text, digits in re.findall(r"(\D*)(\d{0,40})", path.name)
+    ]
+
+
+def entries_in(folder: Path) -> list[Path]:
+    """Files and folders in natural order, without hidden ones such as macOS's `._` twins."""
+    try:
+        return sorted((path for path in folder.iterdir() if path.name[0] != "."), key=natural_key)
+    except OSError as error:
+        raise InputError(f"Cannot list {folder}: {error.strerror}.") from None
+
+
+def files_in(folder: Path) -> list[Path]:
+    """The files among `entries_in`."""
+    return [path for path in entries_in(folder) if path.is_file()]

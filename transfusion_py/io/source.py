@@ -1,0 +1,69 @@
+"""What every input looks like to the replay: clouds in order, and poses to look up."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from transfusion_py.boxes import Boxes, Frame
+from transfusion_py.io import cdr
+from transfusion_py.io.bags.storage import Record
+from transfusion_py.io.object_messages import LabelOf
+from transfusion_py.poses import PoseBuffer
+
+FILE_PERIOD_NS = 100_000_000  # between clouds that have no stamp
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """One sweep. `load` gives a PointCloud2 or an array, or raises CloudError."""
+
+    stamp_ns: int
+    frame_id: str
+    load: Callable[[], Any]
+    sequence: str | None = None  # the drive or scene in which it has past sweeps
+    file: str | None = None
+    record: Record | None = None  # if it comes from a bag
+
+    def as_cdr(self) -> bytes:
+        """The cloud as a PointCloud2: a bag's very bytes, broken or not."""
+        if self.record:
+            return bytes(self.record.data)
+        return cdr.serialize(cdr.cloud_message(self.stamp_ns, self.frame_id, self.load()))
+
+
+class Source(ABC):
+    """An input. Use it in a `with` block."""
+
+    count: int | None = None  # of its clouds, if known
+    topic: str | None = None
+    parameters: Mapping[str, Any] = {}  # that this input needs; the user's own win
+
+    def __enter__(self) -> "Source":
+        return self
+
+    def __exit__(self, *_: object) -> None:  # noqa: B027 - most have nothing to close
+        pass
+
+    @abstractmethod
+    def clouds(self) -> Iterator[Cloud]:
+        """The clouds in the order of recording."""
+
+    @property
+    def poses(self) -> PoseBuffer:
+        """The input's tf."""
+        return PoseBuffer()
+
+
+class DataSet(Source):
+    """An input with labels. Its detections and its truth are both in `base_link`."""
+
+    parameters: Mapping[str, Any] = {"model_frame_id": "base_link"}
+
+    @abstractmethod
+    def truth(self, label_of: LabelOf) -> Iterator[Frame]:
+        """The labelled frames."""
+
+    def labelled_part(self, boxes: Boxes) -> Boxes:
+        """The boxes that lie where this data set has labels."""
+        return boxes

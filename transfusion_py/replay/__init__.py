@@ -1,0 +1,1 @@
+"""Runs the detector over recorded clouds, without ROS."""

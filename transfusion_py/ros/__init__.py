@@ -1,0 +1,1 @@
+"""The node, `drive`, and all else that imports rclpy."""

@@ -1,0 +1,57 @@
+"""Finds the ROS packages that may or may not be installed. Importing this needs none of them."""
+
+import sys
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
+
+from transfusion_py.errors import SetupError
+from transfusion_py.io.definitions import AUTOWARE, AUTOWARE_AUTO
+
+
+def optional(module: str) -> Any:
+    """The module, or None if it cannot be imported."""
+    try:
+        return import_module(module)
+    except ImportError:
+        return None
+
+
+def require_ros() -> None:
+    """Say what to do if this Python has no rclpy."""
+    if optional("rclpy") is None:
+        raise SetupError(
+            f"{sys.executable} cannot import rclpy. Source ROS 2 (/opt/ros/*/setup.bash) and use "
+            "its Python version. `transfusion detect` needs no ROS."
+        )
+
+
+def message_class(packages: Iterable[str], name: str) -> Any:
+    """The message of this name from the first of the packages that has it, or None."""
+    found = (getattr(optional(f"{package}.msg"), name, None) for package in packages)
+    return next((kind for kind in found if kind is not None), None)
+
+
+def required_class(package: str, name: str) -> Any:
+    """A message without which the work cannot go on."""
+    if (kind := message_class([package], name)) is None:
+        apt = f"ros-$ROS_DISTRO-{package.replace('_', '-')}"
+        raise SetupError(
+            f"{package} is not installed. Install {apt}, or source a workspace with it."
+        )
+    return kind
+
+
+def objects_package(message_package: str) -> str:
+    """The message family that the parameter of that name stands for on this machine."""
+    if message_package != "auto":
+        return message_package
+    installed = (
+        name for name in (AUTOWARE_AUTO, AUTOWARE) if message_class([name], "DetectedObjects")
+    )
+    if (package := next(installed, None)) is None:
+        raise SetupError(
+            f"Neither {AUTOWARE} nor {AUTOWARE_AUTO} is installed. Install "
+            "ros-$ROS_DISTRO-autoware-perception-msgs, or source an Autoware workspace."
+        )
+    return package

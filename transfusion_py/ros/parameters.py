@@ -1,0 +1,65 @@
+"""Joins the node's ROS parameters to `Config`."""
+
+import difflib
+import logging
+from typing import Any
+
+from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
+from rclpy.node import Node
+
+from transfusion_py.config import Config
+from transfusion_py.detector import TUNABLE, Detector
+from transfusion_py.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+MODEL = "model"
+_ANY_MODEL = "auto"
+_MODEL_DESCRIPTION = "autoware, builtin, a folder or an .onnx file. auto: Autoware's if on disk."
+
+
+def take_overrides(node: Node) -> tuple[str | None, dict[str, Any]]:
+    """The model and the parameters that the node was started with. `declare` must follow."""
+    given = {}
+    for name, parameter in node.get_parameters_by_prefix("").items():
+        if name == MODEL or Config.knows(name):
+            node.undeclare_parameter(name)
+            if parameter.value is not None:
+                given[name] = parameter.value
+        elif near := difflib.get_close_matches(name, Config.names(), n=1, cutoff=0.85):
+            # No error: Autoware hands every node the vehicle's parameters too.
+            log.warning(
+                "There is no parameter %s, so it is ignored. Did you mean %s?", name, near[0]
+            )
+    model = given.pop(MODEL, None)
+    if not model and "$(" in str(given.get("onnx_path")):
+        raise ConfigError(
+            f"Parameter onnx_path is '{given['onnx_path']}': that substitution is unresolved, since "
+            "only a launch file expands it. Use transfusion.launch.py, or add -p model:=FOLDER."
+        )
+    return None if model in (None, "", _ANY_MODEL) else str(model), given
+
+
+def declare(node: Node, detector: Detector) -> None:
+    """Declare every parameter with the value in use, and let the thresholds be tuned."""
+    descriptions = {
+        name: Config.model_fields[field].description for name, field in Config.names().items()
+    }
+    descriptions[MODEL] = _MODEL_DESCRIPTION
+    for name, value in {MODEL: detector.model.name, **detector.config.as_dict()}.items():
+        tunable = name in TUNABLE
+        # Dynamic typing lets `ros2 param set` give 1 for 1.0.
+        descriptor = ParameterDescriptor(
+            description=descriptions[name], read_only=not tunable, dynamic_typing=tunable
+        )
+        plain = list(value) if isinstance(value, tuple) else value
+        node.declare_parameter(name, plain, descriptor, ignore_override=True)
+
+    def on_set(parameters: list[Any]) -> Any:
+        try:
+            detector.tune(**{p.name: p.value for p in parameters if p.name in TUNABLE})
+        except ConfigError as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        return SetParametersResult(successful=True)
+
+    node.add_on_set_parameters_callback(on_set)

@@ -1,0 +1,142 @@
+"""Everything that the node publishes."""
+
+import logging
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rclpy.node import Node
+from sensor_msgs.msg import PointCloud2
+
+from transfusion_py import poses
+from transfusion_py.config import Config
+from transfusion_py.detector import Result
+from transfusion_py.io import cdr
+from transfusion_py.io.definitions import DEBUG_PACKAGES
+from transfusion_py.io.markers import encode_markers
+from transfusion_py.io.object_messages import detected_objects_type, encode_objects
+from transfusion_py.ros import installed
+from transfusion_py.ros.health import Status
+
+log = logging.getLogger(__name__)
+
+DEBUG_TIMES = (
+    "cyclic_time_ms",
+    "pipeline_latency_ms",
+    "processing_time/total_ms",
+    "processing_time/preprocess_ms",
+    "processing_time/inference_ms",
+    "processing_time/postprocess_ms",
+)
+_DEPTH = 1  # reliable and volatile, as in the C++ node
+
+
+def _heard(publisher: Any) -> bool:
+    return publisher is not None and publisher.get_subscription_count() > 0
+
+
+class Publishers:
+    """Debug messages are built only for a subscriber."""
+
+    def __init__(self, node: Node, config: Config) -> None:
+        self._node = node
+        self._base_from_cloud = poses.from_euler(*config.mount) if config.mount else None
+        package = installed.objects_package(config.message_package)
+        self.objects_type = detected_objects_type(package)
+        kind = installed.required_class(package, "DetectedObjects")
+        self._objects = node.create_publisher(kind, "~/output/objects", _DEPTH)
+        self.objects_topic: str = self._objects.topic_name
+        self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", _DEPTH)
+        self._densified = node.create_publisher(PointCloud2, "~/debug/densified", _DEPTH)
+        (self._markers,) = self._optional(
+            ["visualization_msgs"], "MarkerArray", ["~/debug/markers"]
+        )
+        (self._published_time,) = self._optional(
+            ["autoware_internal_msgs"],
+            "PublishedTime",
+            [f"{self.objects_topic}/debug/published_time"],
+        )
+        topics = [f"~/debug/{name}" for name in DEBUG_TIMES]
+        self._times = dict(
+            zip(
+                DEBUG_TIMES,
+                self._optional(list(DEBUG_PACKAGES), "Float64Stamped", topics),
+                strict=True,
+            )
+        )
+        self._last_published_s = time.monotonic()
+
+    def _optional(self, packages: list[str], name: str, topics: list[str]) -> list[Any]:
+        if (kind := installed.message_class(packages, name)) is None:
+            what = topics[0] if len(topics) == 1 else "the debug times"
+            log.info("Without %s, there is no topic for %s.", " or ".join(packages), what)
+        return [kind and self._node.create_publisher(kind, topic, _DEPTH) for topic in topics]
+
+    @property
+    def anyone_listens(self) -> bool:
+        """Whether a result would reach anybody."""
+        return any(map(_heard, (self._objects, self._markers, self._densified)))
+
+    def publish(self, result: Result, stamp_ns: int, started_s: float, waited_ms: float) -> float:
+        """Publish one frame's objects, then all that tells of it. Return its total time in ms.
+
+        As in the C++ node, that counts the wait for the pose, but not the time in the queue.
+        """
+        self._objects.publish(encode_objects(stamp_ns, result.frame_id, result.boxes))
+        now_s, now = time.monotonic(), self._node.get_clock().now()
+        if _heard(self._published_time):
+            message = self._published_time.msg_type()
+            _set(message.header.stamp, stamp_ns)
+            _set(message.published_stamp, time.time_ns())  # the system's clock, even in simulation
+            self._published_time.publish(message)
+        total_ms = waited_ms + 1e3 * (now_s - started_s)
+        times = (
+            1e3 * (now_s - self._last_published_s),
+            (now.nanoseconds - stamp_ns) / 1e6,
+            total_ms,
+            waited_ms + result.timings["preprocess_ms"],
+            result.timings["inference_ms"],
+            result.timings["postprocess_ms"],
+        )
+        self._last_published_s = now_s
+        for publisher, value in zip(self._times.values(), times, strict=True):
+            if _heard(publisher):
+                publisher.publish(publisher.msg_type(stamp=now.to_msg(), data=value))
+        self._show(result, stamp_ns)
+        return total_ms
+
+    def _show(self, result: Result, stamp_ns: int) -> None:
+        """Both are in the frame in which the network ran, so RViz needs no tf for a mount."""
+        frame_id = result.prepared.frame_id
+        if _heard(self._markers):
+            boxes = (
+                result.boxes
+                if self._base_from_cloud is None
+                else result.boxes.moved(self._base_from_cloud)
+            )
+            self._markers.publish(encode_markers(stamp_ns, frame_id, boxes))
+        if _heard(self._densified):
+            self._densified.publish(
+                cdr.serialize(cdr.cloud_message(stamp_ns, frame_id, result.prepared.points))
+            )
+
+    def diagnose(self, statuses: Mapping[str, Status]) -> None:
+        """Publish statuses by their tasks' names, in the form of diagnostic_updater."""
+        message, name = DiagnosticArray(), self._node.get_name()
+        message.header.stamp = self._node.get_clock().now().to_msg()
+        message.status = [
+            DiagnosticStatus(
+                level=bytes([status.level]),
+                name=f"{name}: {task}",
+                message=status.message,
+                hardware_id=name,
+                values=[KeyValue(key=key, value=value) for key, value in status.values.items()],
+            )
+            for task, status in statuses.items()
+        ]
+        self._diagnostics.publish(message)
+
+
+def _set(stamp: Any, nanoseconds: int) -> None:
+    stamp.sec, stamp.nanosec = divmod(nanoseconds, poses.NS_PER_S)
