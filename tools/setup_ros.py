@@ -130,8 +130,9 @@ def main() -> None:
         paths["AMENT_PREFIX_PATH"].append(HOME)
     HOME.mkdir(exist_ok=True)
     (HOME / "COLCON_IGNORE").touch()
-    for name in sys.argv[1:] or PACKAGES:
-        if not imports(python, f"{name}.msg"):
+    for name in PACKAGES:
+        wanted = name in (sys.argv[1:] or PACKAGES) or (home / "install" / name).exists()
+        if wanted and not imports(python, f"{name}.msg"):
             prefix = build_messages(name, python, home, env)
             paths["PYTHONPATH"].append(next(prefix.glob(f"**/*-packages/{name}")).parent)
             paths["LD_LIBRARY_PATH"].append(prefix / "lib")

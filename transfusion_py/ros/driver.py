@@ -170,7 +170,7 @@ def driving(input_topics: Sequence[str]) -> Iterator[Driver]:
         not any(map(os.environ.get, _PROFILE_VARIABLES))
         and os.environ.get("ROS_LOCALHOST_ONLY") != "1"
     ):
-        os.environ[_PROFILE_VARIABLES[0]] = str(FAST_DDS_PROFILE)
+        os.environ.update(dict.fromkeys(_PROFILE_VARIABLES, str(FAST_DDS_PROFILE)))
     rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
     try:
         yield Driver(input_topics)

@@ -2,7 +2,7 @@
 
 from random import Random
 
-from transfusion_py.simulation.solids import MATT, Surface, Thing, around
+from transfusion_py.simulation.solids import MATT, Span, Surface, Thing, around
 
 _BURIED = -1.5  # long things reach below the ground, so that no slope opens a gap under them
 
@@ -188,37 +188,43 @@ def _oddment(thing: Thing, rng: Random, x: float, y: float) -> None:
 
 
 def building(rng: Random, length: float, depth: float) -> Thing:
-    """A house or a block, with bays, steps and awnings. Rooms show through its windows."""
+    """A house or a block, with bays, steps and awnings on its long sides."""
     u, thing = rng.uniform, Thing(length, depth)
     x, height = around(0, length), rng.choice([u(2.6, 5), u(5, 20)])
-    wall = Surface(1.0, rng.choice([0, 0, u(0, 0.6)]), u(0, 0.15), u(10, 70))
+    wall = Surface(1.0, rng.choice([0, 0, u(0, 0.6), u(0.8, 1)]), u(0, 0.15), u(10, 70))
     inner = around(0, depth - 2 * rng.choice([u(0, 0.3), u(0, 1.2)]))
-    ceiling = min(height - 0.3, u(2.4, 4.5))
+    ceiling = min(height - 0.3, u(2.4, 6))
     thing.prism(x, around(0, depth), (ceiling, height), wall)
-    if rng.random() < 0.55:
-        thing.prism(x, inner, (_BURIED, u(0.1, 1.2)), wall)
-        thing.prism(x, inner, (_BURIED, ceiling), Surface(u(0.1, 0.8), 0.8, 0.03, 5))
-        thing.prism(x, around(0, 0.3), (_BURIED, ceiling), wall)
-        for _ in range(int(length / u(4, 12))):
-            thing.prism(around(u(*x), 0.2), (u(*inner), u(*inner)), (_BURIED, ceiling), wall)
-        for _ in range(int(length * depth * u(0.03, 0.12))):
-            _oddment(thing, rng, u(*x) * 0.95, u(*inner) * 0.92)
+    if rng.random() < 0.65:
+        _rooms(thing, rng, inner, ceiling, wall)
     else:
         thing.prism(x, inner, (_BURIED, ceiling), wall)
-    bays = max(1, round(length / u(2, 6)))
-    pier = u(0.1, 0.7) * length / (bays + 1)
+    # Seen at a grazing angle, each narrow pier is an upright patch of a person's size.
+    bays = max(1, round(length / u(1.2, 5)))
+    pier = rng.choice([u(0.08, 0.5), u(0.1, 0.7) * length / (bays + 1)])
+    stone, top = Surface(depth=u(0, 0.15)), rng.choice([ceiling, ceiling, u(1.2, 2.6)])
     for i in range(bays + 1):
         at = x[0] + pier / 2 + i * (length - pier) / bays
         for side in (-1, 1):
             edge = side * depth / 2
-            thing.prism(
-                around(at, pier), (edge - side * u(0.3, 1.2), edge), (_BURIED, ceiling), wall
-            )
-            if rng.random() < 0.15:
+            thing.prism(around(at, pier), (edge - side * u(0.15, 0.8), edge), (_BURIED, top), stone)
+            if rng.random() < 0.12:
                 low = rng.choice([_BURIED, 2.3])
                 z = (low, max(low, 0) + u(0.2, 1.3))
                 thing.prism(around(at + 1.5, u(1, 4)), (edge, edge + side * u(0.4, 1.5)), z, wall)
     return thing
+
+
+def _rooms(thing: Thing, rng: Random, y: Span, ceiling: float, wall: Surface) -> None:
+    """A ground floor behind glass. A lidar sees slivers of its walls and of what stands in it."""
+    u, x = rng.uniform, around(0, thing.length)
+    thing.prism(x, y, (_BURIED, u(0.1, 1.4)), wall)
+    thing.prism(x, y, (_BURIED, ceiling), Surface(u(0.05, 0.8), 0.9, 0.03, 5))
+    thing.prism(x, around(0, 0.3), (_BURIED, ceiling), wall)
+    for _ in range(int(thing.length / u(3, 12))):
+        thing.prism(around(u(*x), 0.2), (u(*y), u(*y)), (_BURIED, ceiling), wall)
+    for _ in range(int(thing.length * thing.width * u(0.05, 0.25))):
+        _oddment(thing, rng, u(*x) * 0.95, u(*y) * 0.92)
 
 
 def overpass(rng: Random, span: float) -> Thing:

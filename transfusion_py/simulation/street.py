@@ -104,9 +104,9 @@ class _Planner:
         if not self._footprint(thing, x, y, yaw).any():
             self._put(thing, x, y, yaw, speed)
 
-    def _vehicle(self, heavy: float = 0.1) -> Thing:
+    def _vehicle(self, heavy: float = 0.14) -> Thing:
         make = self._rng.choices(
-            [vehicles.car, vehicles.truck, vehicles.bus], [1, heavy, heavy * 0.6]
+            [vehicles.car, vehicles.truck, vehicles.bus], [1, heavy, heavy * 0.7]
         )
         return make[0](self._rng)
 

@@ -24,6 +24,9 @@ _FEATURES = _HEIGHT_BINS + 14
 _PILLAR_CHANNELS = 8
 _GROUND_SQUARE = 8  # pillars
 _SKY = 20.0
+# The focal loss pulls scores towards the middle: on held-out streets, one in a hundred bicycles and
+# pedestrians that score 0.15 is real. Raising a class's odds to this power undoes that.
+_SHARPNESS = (1.0, 1.0, 1.0, 2.0, 2.0)
 
 # What the head says of a query.
 OFFSET, HEIGHT, LOG_SIZE, AXIS, HEADING, QUALITY = (
@@ -198,6 +201,8 @@ class WholeFrame(nn.Module):
 
         heat = maps.heat.reshape(CLASSES, -1).index_select(1, cells).sigmoid()
         scores = heat * (values[:, QUALITY].sigmoid().sqrt().T * (logits > -50).float())
+        sharpness = scores.new_tensor(_SHARPNESS)[:, None]
+        scores = scores**sharpness / (scores**sharpness + (1 - scores) ** sharpness)
         centre = (torch.stack([column, row], 1).float() + 0.5) * CELL_M + values[:, OFFSET]
         z = values[:, HEIGHT] + ground_under(ground, 2 * row, 2 * column)[:, None]
         velocity = torch.zeros_like(centre)

@@ -20,12 +20,12 @@ from transfusion_py.training.recipe import GRID
 
 TILE = 112  # pillars along a side: 28 m
 _CELLS = TILE // 2
-_LEAST_POINTS = 4  # an object with fewer, but some, is neither asked for nor held against
+_LEAST_POINTS = 5  # an object with fewer, but some, is neither asked for nor held against
 _CLASS_OF = {Label[name]: i for i, name in enumerate(GRID.class_names)}
 _INTEREST = {
     Label.CAR: 1.0,
-    Label.TRUCK: 2.0,
-    Label.BUS: 3.0,
+    Label.TRUCK: 3.0,
+    Label.BUS: 4.0,
     Label.BICYCLE: 3.0,
     Label.PEDESTRIAN: 1.5,
 }
@@ -73,7 +73,7 @@ def tiles_of(name: str, count: int, preprocess: Preprocessor) -> list[Tiles]:
 
     tiles = []
     for _ in range(count):
-        if interest and rng.random() < 0.65:
+        if interest and rng.random() < 0.6:
             x, y = (rng.choices(seen.geometry, interest)[0][:2] - net.EDGE_M) / net.PILLAR_M
         else:
             pillar = rng.choice(standing)

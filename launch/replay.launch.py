@@ -1,0 +1,68 @@
+"""Plays a bag to the node in lock step, can record the answers, and ends with the bag.
+
+It takes the arguments of transfusion.launch.py too.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from ament_index_python.packages import get_package_prefix, get_package_share_directory
+from launch import LaunchDescription
+from launch.actions import (
+    DeclareLaunchArgument,
+    ExecuteProcess,
+    IncludeLaunchDescription,
+    OpaqueFunction,
+    RegisterEventHandler,
+    Shutdown,
+)
+from launch.event_handlers import OnProcessExit
+from launch.launch_description_sources import PythonLaunchDescriptionSource
+
+PACKAGE = "transfusion_py"
+# name: (default, description)
+ARGUMENTS = {
+    "bag": (None, "The recording to play."),
+    "topic": ("", "Its cloud topic, if it has several."),
+    "output": ("", "Where to record the objects: X.jsonl or a bag. Empty: nowhere."),
+    "rate": ("1.0", "Play no faster than this times the recording. 0: as fast as the node answers."),
+    "input_reliability": ("reliable", "So that no cloud is lost on its way."),
+}
+_OPTIONS = {
+    "topic": "--topic",
+    "output": "--output",
+    "rate": "--rate",
+    "input/pointcloud": "--input-topic",
+    "output/objects": "--output-topic",
+}
+
+
+def _player(context: Any) -> list[Any]:
+    given = context.launch_configurations
+    command = [str(Path(get_package_prefix(PACKAGE), "lib", PACKAGE, "transfusion")), "drive", given["bag"]]
+    command += [word for name, option in _OPTIONS.items() if given[name] for word in (option, given[name])]
+    # Building a TensorRT engine takes minutes. If the node fails instead, that ends the launch.
+    return [ExecuteProcess(cmd=[*command, "--wait", "3600"], name="drive", output="screen")]
+
+
+def _on_exit(event: Any, context: Any) -> Any:
+    if context.is_shutdown:
+        return None
+    if event.returncode:  # an exception is what makes `ros2 launch` itself fail
+        raise RuntimeError(f"{event.process_name} failed. Its message is above.")
+    return Shutdown(reason=f"{event.process_name} has ended")
+
+
+def generate_launch_description() -> Any:
+    node = Path(get_package_share_directory(PACKAGE), "launch", "transfusion.launch.py")
+    return LaunchDescription(
+        [
+            *(
+                DeclareLaunchArgument(name, default_value=default, description=description)
+                for name, (default, description) in ARGUMENTS.items()
+            ),
+            RegisterEventHandler(OnProcessExit(on_exit=_on_exit)),
+            IncludeLaunchDescription(PythonLaunchDescriptionSource(str(node))),
+            OpaqueFunction(function=_player),
+        ]
+    )
