@@ -127,7 +127,7 @@ class Boxes:
             + self.geometry[:, None, :2]
         )
 
-    def moved(self, transform: NDArray[np.float64]) -> "Boxes":
+    def moved(self, transform: NDArray[Any]) -> "Boxes":
         """The boxes under a 4 x 4 transform, which may mirror and scale. They stay upright."""
         linear, yaw = transform[:3, :3], self.geometry[:, 6]
         heading = np.column_stack([np.cos(yaw), np.sin(yaw)]) @ linear[:2, :2].T

@@ -30,7 +30,7 @@ class _Loader(yaml.SafeLoader):
     depth = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        event = self.peek_event()  # type: ignore[no-untyped-call]
+        event = self.peek_event()
         if isinstance(event, yaml.AliasEvent) or self.depth >= MAX_NESTING:
             problem = f"aliases, and more than {MAX_NESTING} levels of nesting, are not allowed"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
@@ -64,7 +64,7 @@ def read_parameters(path: Path) -> dict[str, Any]:
             f"{path} has no parameters for this node.{found} "
             f"Put them under '/**:' or '{NODE_NAME}:', then '{_SECTION}:'."
         )
-    parameters = {}
+    parameters: dict[str, Any] = {}
     for node in ours:  # a section with the node's name wins over a wildcard
         parameters.update(_flattened(sections[node], ""))
     parameters = {name: value for name, value in parameters.items() if not name.startswith(_OF_ROS)}

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from transfusion_py.errors import PoseError
 
-Transform = NDArray[np.float64]
+Transform = NDArray[Any]  # 4 x 4, float64
 # (target frame, source frame, stamp in ns) -> target_from_source, or PoseError.
 PoseLookup = Callable[[str, str, int], Transform]
 

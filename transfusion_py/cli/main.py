@@ -65,7 +65,6 @@ def _transfusion(
 def main() -> None:
     """The entry point."""
     logging.getLogger("transfusion_py").handlers = [WarningHandler()]
-    logging.getLogger("transfusion_py").propagate = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial outputs are removed
     if hasattr(sys.stdout, "reconfigure"):  # a file's name may be in any script
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -51,15 +51,15 @@ def decode(
         norm = np.sqrt(fma(sin, sin, cos * cos))
         if not (score_threshold < score < np.inf and yaw_norm_thresholds[best] <= norm < np.inf):
             continue
-        sane = True
+        sane = np.True_
         for axis in range(3):
             centre = regressions[axis, p]
             if axis < 2:
                 centre = fma(centre * np.float32(OUTPUT_STRIDE), grid[2 + axis], grid[axis])
             size = np.float32(np.exp(np.float64(regressions[3 + axis, p])))
             geometry[count, axis], geometry[count, 3 + axis] = centre, size
-            sane = sane and abs(centre) <= MAX_DISTANCE_M and 0 < size <= MAX_SIZE_M
+            sane &= (abs(centre) <= MAX_DISTANCE_M) & (size > 0) & (size <= MAX_SIZE_M)
         geometry[count, 6] = np.float32(np.arctan2(np.float64(sin), np.float64(cos)))
         classes[count], scores[count] = best, score
-        count += sane
+        count += int(sane)
     return count

@@ -110,7 +110,7 @@ def _structured_fields(table: NDArray[Any]) -> tuple[NDArray[Any], list[_Field]]
         table = np.empty(len(source), [(name, "f8", kind.shape) for name, kind in numeric.items()])
         for name in numeric:
             table[name] = source[name]
-    places = table.dtype.fields or {}
+    places: Any = table.dtype.fields or {}
     fields = [
         _Field(name, places[name][1], CODES[places[name][0].base.str[1:]]) for name in numeric
     ]

@@ -60,6 +60,22 @@ def bush(rng: Random) -> Thing:
     return thing
 
 
+def thicket(rng: Random, length: float, width: float) -> Thing:
+    """A bed or a belt of plants, through which rays reach far and unevenly."""
+    u, thing = rng.uniform, Thing(length, width)
+    x, y, height = around(0, length), around(0, width), u(0.5, 3.2)
+    if rng.random() < 0.5:
+        haze = Surface(u(0.3, 1), 0.05, u(0.8, 5), 20)
+        thing.prism(x, y, (_BURIED, height * u(0.3, 1)), haze, taper=(1, 1, width * u(0, 0.3)))
+    size = min(width, rng.choice([u(0.4, 0.9), u(0.8, 3)]))
+    leaves = Surface(u(0.3, 1), 0.05, size * u(0.3, 1.5), 20)
+    for _ in range(min(int(length * width / size**2 * u(0.15, 0.7)), 90)):
+        across = size * u(0.7, 1.4)
+        z = (-0.4, height * u(0.5, 1.1))
+        thing.ellipsoid(around(u(*x), across), around(u(*y) * 0.8, across), z, leaves)
+    return thing
+
+
 def furniture(rng: Random) -> Thing:
     """A bin, hydrant, bollard, cone, cabinet, bench, planter or sandwich board."""
     u, kind = rng.uniform, rng.randrange(8)

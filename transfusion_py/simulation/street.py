@@ -118,7 +118,8 @@ class _Planner:
         self, make: Maker, span: Span, gap: Span, fill: float = 1.0
     ) -> list[tuple[Thing, float]]:
         """Things nose to tail, each with the place of its centre."""
-        rng, at, line = self._rng, span[0], []
+        rng, at = self._rng, span[0]
+        line: list[tuple[Thing, float]] = []
         while True:
             at += rng.uniform(*gap)
             if rng.random() > fill:
@@ -193,6 +194,10 @@ class _Planner:
             for thing, x in self._line(lambda: self._vehicle(0.05), span, (0.4, 2.2), fill):
                 y = side * (kerb - thing.width / 2 - u(-0.1, 0.4))
                 self._put(thing, x, y, yaw + rng.gauss(0, 0.025))
+        if rng.random() < 0.25:
+            bed = partial(scenery.thicket, rng, u(4, 30), self._pavement * u(0.3, 0.7))
+            for thing, x in self._line(bed, block, (1, 15)):
+                self._put(thing, x, side * (kerb + 0.3 + thing.width / 2), 0)
         for make in (scenery.pole, scenery.tree):
             if rng.random() < 0.7:
                 for thing, x in self._line(partial(make, rng), block, (4, u(8, 30))):
@@ -251,6 +256,9 @@ class _Planner:
 
     def _garden(self, span: Span, y: float, side: int) -> float:
         rng, depth = self._rng, self._rng.uniform(8, 25)
+        if rng.random() < 0.6:
+            plants = scenery.thicket(rng, span[1] - span[0], depth * rng.uniform(0.1, 0.7))
+            self._put(plants, sum(span) / 2, side * (y + plants.width / 2), 0)
         for _ in range(rng.randint(0, 3)):
             place = (
                 rng.uniform(*span),

@@ -80,7 +80,7 @@ class Trainer:
         rate = self._recipe.learning_rate * min(done / 0.01, 1.0, (1 - done) / 0.7)
         total = loss(self._network.train(), batch.to(self.device)).sum()
         self._network.zero_grad()
-        total.backward()  # type: ignore[no-untyped-call]
+        total.backward()
         torch.nn.utils.clip_grad_norm_(self._network.parameters(), 10.0)
         for optimiser in self._optimisers:
             optimiser.param_groups[0]["lr"] = rate

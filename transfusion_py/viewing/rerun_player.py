@@ -39,7 +39,8 @@ def play(scenes: Iterable[Scene], save: Path | None, progress: Callable[[int], N
             recording.spawn()
         stack.callback(recording.disconnect)
         recording.log("/", rerun.ViewCoordinates.FLU, static=True)
-        first_ns, names = None, set()
+        first_ns = None
+        names: set[str] = set()
         for done, scene in enumerate(scenes):
             first_ns = scene.stamp_ns if first_ns is None else first_ns
             recording.set_time("frame", sequence=done)

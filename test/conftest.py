@@ -1,0 +1,103 @@
+import json
+import logging
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import models
+
+from transfusion_py.cli.main import main
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """No test sees the user's ~/autoware_data."""
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real recordings are not beside the checkout")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def probe(tmp_path_factory):
+    """A quick model on Autoware's grid, whose one box changes with any of its inputs."""
+    return models.probe(tmp_path_factory.mktemp("probe"))
+
+
+class Run(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def error(self):
+        """The one line of a refusal."""
+        assert self.status == 2, self
+        (line,) = [line for line in self.err.splitlines() if not line.startswith("Warning:")]
+        return line
+
+
+@pytest.fixture
+def cli(capfd, monkeypatch, tmp_path):
+    """Runs `transfusion` in this process, in the test's folder. It must succeed unless check=False."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, check=True):
+        monkeypatch.setattr(sys, "argv", ["transfusion", *map(str, arguments)])
+        capfd.readouterr()
+        on_sigterm = signal.getsignal(signal.SIGTERM)
+        try:
+            with pytest.raises(SystemExit) as ended:
+                main()
+        finally:
+            signal.signal(signal.SIGTERM, on_sigterm)
+            logging.getLogger("transfusion_py").handlers = []
+        result = Run(ended.value.code or 0, *capfd.readouterr())
+        assert not (check and result.status), result.err
+        return result
+
+    return run
+
+
+@pytest.fixture
+def refusal(cli):
+    """Runs a command that must be refused, and gives its one line."""
+    return lambda *arguments: cli(*arguments, check=False).error
+
+
+@pytest.fixture
+def detect(cli, probe, tmp_path):
+    """Runs `detect` with the probe model, and gives the lines."""
+
+    def run(*arguments, model=probe):
+        cli("detect", *arguments, "--model", model, "-o", "out.jsonl", "--force")
+        return [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def private_network():
+    if not os.environ.get("TRANSFUSION_PRIVATE_NETWORK"):
+        pytest.skip("this needs a private network namespace: run it through tools/isolated")

@@ -1,0 +1,1 @@
+"""What the tests share: oracles, and builders of clouds, bags and models."""

@@ -1,0 +1,94 @@
+"""The package's shape: who may import whom, and what an import may cost."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from support.clouds import message, scatter
+
+import transfusion_py
+
+ROOT = Path(__file__).parents[1]
+# A module imports from its own line and from those below it.
+LAYERS = [
+    {"__main__", "cli"},
+    {"checks"},
+    {"ros", "training", "viewing"},
+    {"replay", "evaluation", "simulation"},
+    {"io", "perturb", "detector"},
+    {"preprocess", "network", "postprocess"},
+    {"config", "param_files", "boxes", "poses", "errors", "jit"},
+]
+OWNERS = {"torch": "training", "typer": "cli", "rich": "cli", "onnxruntime": "network", "rclpy": "ros", "tf2_ros": "ros"}
+
+
+def modules():
+    for path in sorted((ROOT / "transfusion_py").rglob("*.py")):
+        part = path.relative_to(ROOT).parts[1].removesuffix(".py")
+        if part != "__init__":
+            yield path, part, ast.parse(path.read_text())
+
+
+def imported(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_imports_point_one_way():
+    depth = {name: i for i, layer in enumerate(LAYERS) for name in layer}
+    for path, part, tree in modules():
+        for top, *rest in imported(tree):
+            if top == "transfusion_py" and rest[0] != "__version__":
+                assert depth[rest[0]] >= depth[part], f"{path} imports {rest[0]}"
+            owner = "ros" if top.endswith(("_msgs", "_interfaces")) else OWNERS.get(top, part)
+            assert owner == part, f"{path} imports {top}"
+
+
+def test_only_the_command_line_prints_or_exits():
+    for path, part, tree in modules():
+        calls = {ast.unparse(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
+        assert part == "cli" or not calls & {"print", "exit", "sys.exit", "os._exit"}, path
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "transfusion_py", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=ROOT)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "detect" in done.stdout
+    assert "typer" in loaded
+    assert not loaded & {"numpy", "numba", "onnxruntime", "torch", "rclpy", "bokeh", "pydantic"}
+
+
+def test_no_frame_triggers_a_compile(probe):
+    from numba.core import event
+
+    detector = transfusion_py.Detector.load(probe)
+    frozen = scatter()
+    frozen.flags.writeable = False
+    with event.install_recorder("numba:compile") as compiles:
+        for i, points in enumerate([scatter(), frozen, scatter().astype(">f8"), message(scatter(), order=">")]):
+            result = detector(points, stream=transfusion_py.Stream("a", i, np.eye(4)))
+            assert len(result.boxes) == result.prepared.features[0, 0].any() == 1
+    assert not compiles.buffer
+
+
+def test_the_manifest_agrees_with_the_code():
+    manifest = ElementTree.parse(ROOT / "package.xml").getroot()
+    assert manifest.findtext("version") == transfusion_py.__version__
+    assert f'version="{transfusion_py.__version__}"' in (ROOT / "setup.py").read_text()
+    used = {top for _, _, tree in modules() for top, *_ in imported(tree) if top.endswith(("_msgs", "_interfaces"))}
+    assert used | {"rclpy", "tf2_ros_py", "launch_ros"} <= {tag.text for tag in manifest.findall("exec_depend")}
+
+
+def test_the_public_names():
+    assert [getattr(transfusion_py, name).__name__ for name in transfusion_py.__all__] == ["Config", "Detector", "Preprocessor", "Stream", "Sweep"]
+    with pytest.raises(AttributeError):
+        transfusion_py.Network  # noqa: B018
