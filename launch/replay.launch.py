@@ -25,7 +25,10 @@ ARGUMENTS = {
     "bag": (None, "The recording to play."),
     "topic": ("", "Its cloud topic, if it has several."),
     "output": ("", "Where to record the objects: X.jsonl or a bag. Empty: nowhere."),
-    "rate": ("1.0", "Play no faster than this times the recording. 0: as fast as the node answers."),
+    "rate": (
+        "1.0",
+        "Play no faster than this times the recording. 0: as fast as the node answers.",
+    ),
     "input_reliability": ("reliable", "So that no cloud is lost on its way."),
 }
 _OPTIONS = {
@@ -39,8 +42,14 @@ _OPTIONS = {
 
 def _player(context: Any) -> list[Any]:
     given = context.launch_configurations
-    command = [str(Path(get_package_prefix(PACKAGE), "lib", PACKAGE, "transfusion")), "drive", given["bag"]]
-    command += [word for name, option in _OPTIONS.items() if given[name] for word in (option, given[name])]
+    command = [
+        str(Path(get_package_prefix(PACKAGE), "lib", PACKAGE, "transfusion")),
+        "drive",
+        given["bag"],
+    ]
+    command += [
+        word for name, option in _OPTIONS.items() if given[name] for word in (option, given[name])
+    ]
     # Building a TensorRT engine takes minutes. If the node fails instead, that ends the launch.
     return [ExecuteProcess(cmd=[*command, "--wait", "3600"], name="drive", output="screen")]
 

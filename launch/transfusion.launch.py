@@ -78,7 +78,9 @@ def _actions(context: Any) -> list[Any]:
     in_data = given["data_path"] and os.path.join(given["data_path"], "lidar_transfusion")
     model_path = os.path.expanduser(given["model_path"] or in_data)
     named = Path(given["model"]).expanduser()
-    folder = model_path or (str(named if named.is_dir() else named.parent) if given["model"] and named.exists() else "")
+    folder = model_path or (
+        str(named if named.is_dir() else named.parent) if given["model"] and named.exists() else ""
+    )
     context.launch_configurations["model_path"] = model_path or UNRESOLVED
     values = {"model": ParameterValue(given["model"] or "auto", value_type=str)}
     for name, kind in PARAMETER_TYPES.items():
@@ -92,16 +94,22 @@ def _actions(context: Any) -> list[Any]:
             name="lidar_transfusion",
             output="screen",
             parameters=[*_parameter_files(given, config, folder), values],
-            remappings=[(f"~/{topic}", given[topic]) for topic in ("input/pointcloud", "output/objects")],
+            remappings=[
+                (f"~/{topic}", given[topic]) for topic in ("input/pointcloud", "output/objects")
+            ],
             ros_arguments=["--log-level", given["log_level"]],
         )
     ]
     if _is_true(given["use_pointcloud_container"]):
-        actions.append(LogInfo(msg="A Python node cannot join a container, so it gets its own process."))
+        actions.append(
+            LogInfo(msg="A Python node cannot join a container, so it gets its own process.")
+        )
     if _is_true(given["rviz"]):
         clock = [{"use_sim_time": _is_true(given["use_sim_time"])}]
         layout = ["-d", str(config / "transfusion.rviz")]
-        actions.append(Node(package="rviz2", executable="rviz2", arguments=layout, parameters=clock))
+        actions.append(
+            Node(package="rviz2", executable="rviz2", arguments=layout, parameters=clock)
+        )
     return actions
 
 

@@ -19,16 +19,25 @@ def read(tmp_path, content):
 
 
 def test_the_shipped_files_hold_every_default():
-    shipped = {name: value for file in CONFIG.glob("*.param.yaml") for name, value in read_parameters(file).items()}
+    shipped = {
+        name: value
+        for file in CONFIG.glob("*.param.yaml")
+        for name, value in read_parameters(file).items()
+    }
     assert Config(**shipped).as_dict() == Config().as_dict()
     assert set(Config.names()) - set(shipped) == {"build_only", "mount"}
 
 
 def test_keywords_take_ros_names_and_numpy_values():
-    config = Config(**{"diagnostics.max_allowed_processing_time_ms": 50}, voxel_size=np.array([0.32, 0.32, 10]))
+    config = Config(
+        **{"diagnostics.max_allowed_processing_time_ms": 50}, voxel_size=np.array([0.32, 0.32, 10])
+    )
     assert (config.max_allowed_processing_time_ms, config.grid_size) == (50.0, (576, 576))
     assert config.replace(score_threshold=np.float64(0.5)).as_dict(only_given=True).keys() == {
-        "diagnostics.max_allowed_processing_time_ms", "voxel_size", "score_threshold"}
+        "diagnostics.max_allowed_processing_time_ms",
+        "voxel_size",
+        "score_threshold",
+    }
 
 
 @pytest.mark.parametrize(
@@ -61,7 +70,10 @@ def test_a_wrong_value_is_refused_with_its_name_and_what_is_allowed(name, value,
 
 
 def test_a_file_of_june_2024_loads_with_a_notice(tmp_path, caplog):
-    old = PLAIN + '    iou_nms_target_class_names: ["CAR"]\n    onnx_path: "$(var model_path)/transfusion.onnx"\n'
+    old = (
+        PLAIN
+        + '    iou_nms_target_class_names: ["CAR"]\n    onnx_path: "$(var model_path)/transfusion.onnx"\n'
+    )
     assert Config(**read(tmp_path, old)).score_threshold == 0.25
     (notice,) = caplog.messages
     assert "iou_nms_target_class_names is retired" in notice
@@ -87,7 +99,12 @@ def test_files_as_people_save_them(tmp_path, content):
 def test_integers_serve_as_doubles(tmp_path):
     text = "/**: {ros__parameters: {score_threshold: 0, yaw_norm_thresholds: [0, 0, 0, 0, 0], voxel_size: [0.3, 0.3, 10], iou_nms_threshold: 1e-1}}"
     config = Config(**read(tmp_path, text))
-    values = config.score_threshold, config.yaw_norm_thresholds[0], config.voxel_size[2], config.iou_nms_threshold
+    values = (
+        config.score_threshold,
+        config.yaw_norm_thresholds[0],
+        config.voxel_size[2],
+        config.iou_nms_threshold,
+    )
     assert repr(values) == "(0.0, 0.0, 10.0, 0.1)"
 
 
@@ -114,7 +131,12 @@ def test_a_bad_file_is_refused_by_name(tmp_path, content, words):
 
 
 def test_assignments():
-    texts = ["score_threshold:=1e-1", "mount:=[0,0,2,0,0,0]", "intensity_field:=1", "drop_zero_points:=false"]
+    texts = [
+        "score_threshold:=1e-1",
+        "mount:=[0,0,2,0,0,0]",
+        "intensity_field:=1",
+        "drop_zero_points:=false",
+    ]
     assert [parse_assignment(text)[1] for text in texts] == [0.1, [0, 0, 2, 0, 0, 0], "1", False]
     with pytest.raises(ConfigError, match="name:=value"):
         parse_assignment("score_threshold=0.3")

@@ -23,7 +23,14 @@ LAYERS = [
     {"preprocess", "network", "postprocess"},
     {"config", "param_files", "boxes", "poses", "errors", "jit"},
 ]
-OWNERS = {"torch": "training", "typer": "cli", "rich": "cli", "onnxruntime": "network", "rclpy": "ros", "tf2_ros": "ros"}
+OWNERS = {
+    "torch": "training",
+    "typer": "cli",
+    "rich": "cli",
+    "onnxruntime": "network",
+    "rclpy": "ros",
+    "tf2_ros": "ros",
+}
 
 
 def modules():
@@ -74,7 +81,9 @@ def test_no_frame_triggers_a_compile(probe):
     frozen = scatter()
     frozen.flags.writeable = False
     with event.install_recorder("numba:compile") as compiles:
-        for i, points in enumerate([scatter(), frozen, scatter().astype(">f8"), message(scatter(), order=">")]):
+        for i, points in enumerate(
+            [scatter(), frozen, scatter().astype(">f8"), message(scatter(), order=">")]
+        ):
             result = detector(points, stream=transfusion_py.Stream("a", i, np.eye(4)))
             assert len(result.boxes) == result.prepared.features[0, 0].any() == 1
     assert not compiles.buffer
@@ -84,11 +93,24 @@ def test_the_manifest_agrees_with_the_code():
     manifest = ElementTree.parse(ROOT / "package.xml").getroot()
     assert manifest.findtext("version") == transfusion_py.__version__
     assert f'version="{transfusion_py.__version__}"' in (ROOT / "setup.py").read_text()
-    used = {top for _, _, tree in modules() for top, *_ in imported(tree) if top.endswith(("_msgs", "_interfaces"))}
-    assert used | {"rclpy", "tf2_ros_py", "launch_ros"} <= {tag.text for tag in manifest.findall("exec_depend")}
+    used = {
+        top
+        for _, _, tree in modules()
+        for top, *_ in imported(tree)
+        if top.endswith(("_msgs", "_interfaces"))
+    }
+    assert used | {"rclpy", "tf2_ros_py", "launch_ros"} <= {
+        tag.text for tag in manifest.findall("exec_depend")
+    }
 
 
 def test_the_public_names():
-    assert [getattr(transfusion_py, name).__name__ for name in transfusion_py.__all__] == ["Config", "Detector", "Preprocessor", "Stream", "Sweep"]
+    assert [getattr(transfusion_py, name).__name__ for name in transfusion_py.__all__] == [
+        "Config",
+        "Detector",
+        "Preprocessor",
+        "Stream",
+        "Sweep",
+    ]
     with pytest.raises(AttributeError):
         transfusion_py.Network  # noqa: B018

@@ -10,7 +10,9 @@ STILL = (0, 0, 0, 1)
 
 def test_euler_angles_are_those_of_ros():
     expected = Rotation.from_euler("xyz", [10, -20, 130], degrees=True).as_matrix()
-    assert np.allclose(from_euler(1, 2, 3, 10, -20, 130)[:3], np.column_stack([expected, [1, 2, 3]]))
+    assert np.allclose(
+        from_euler(1, 2, 3, 10, -20, 130)[:3], np.column_stack([expected, [1, 2, 3]])
+    )
 
 
 @pytest.mark.parametrize("seed", range(8))

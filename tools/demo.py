@@ -42,7 +42,12 @@ def has_poses(bag: Path) -> bool:
 def detect_live(bag: Path, detections: Path, parameters: list[str]) -> None:
     """Start the node, drive it, and stop it."""
     print("\nStarting the node lidar_transfusion.", flush=True)
-    remaps = ["-r", f"~/input/pointcloud:={CLOUD_TOPIC}", "-r", f"~/output/objects:={OBJECTS_TOPIC}"]
+    remaps = [
+        "-r",
+        f"~/input/pointcloud:={CLOUD_TOPIC}",
+        "-r",
+        f"~/output/objects:={OBJECTS_TOPIC}",
+    ]
     arguments = ["--ros-args", *remaps, "-p", "input_reliability:=reliable", *parameters]
     with subprocess.Popen([sys.executable, "-m", "transfusion_py.cli.node", *arguments]) as node:
         command = transfusion("drive", bag, "-o", detections, "--force", "--wait", "600")
@@ -64,7 +69,9 @@ def main() -> None:
     if not sys.argv[2:]:
         run(transfusion("simulate", "-o", bag, "--force"))
     parameters = [] if has_poses(bag) else ["-p", "densification_num_past_frames:=0"]
-    if all(map(installed.optional, ("rclpy", "tf2_msgs"))) and any(map(installed.optional, FAMILIES)):
+    if all(map(installed.optional, ("rclpy", "tf2_msgs"))) and any(
+        map(installed.optional, FAMILIES)
+    ):
         detect_live(bag, detections, parameters)
     else:
         print("\nROS 2 could not be set up here, so the drive is replayed without the node.")

@@ -42,7 +42,11 @@ def hub(probe, monkeypatch):
         server.files, server.requests, server.cut = files, [], None
         address = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr(constants, "ENDPOINT", address)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}")
+        monkeypatch.setattr(
+            constants,
+            "HUGGINGFACE_CO_URL_TEMPLATE",
+            address + "/{repo_id}/resolve/{revision}/{filename}",
+        )
         monkeypatch.setattr(file_download.time, "sleep", lambda _: None)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -63,10 +67,14 @@ def test_the_files_are_fetched_once(hub, cli, folder):
 
 
 def test_naming_the_model_fetches_it(hub, cli, folder):
-    assert cli("model", "info", "autoware", "--json").json["file"] == str(folder / "transfusion.onnx")
+    assert cli("model", "info", "autoware", "--json").json["file"] == str(
+        folder / "transfusion.onnx"
+    )
 
 
-@pytest.mark.parametrize(("fault", "words"), [("hash", "SHA-256"), ("cut", "Cannot download"), ("refused", "403")])
+@pytest.mark.parametrize(
+    ("fault", "words"), [("hash", "SHA-256"), ("cut", "Cannot download"), ("refused", "403")]
+)
 def test_a_failed_download_leaves_nothing_and_can_be_repeated(hub, cli, folder, fault, words):
     whole = hub.files["transfusion.onnx"]
     hub.files["transfusion.onnx"] = {"hash": whole[::-1], "cut": whole, "refused": None}[fault]

@@ -30,7 +30,11 @@ def test_autowares_model_is_found_in_either_folder(home, probe, folder, name, ca
 
 
 def test_a_model_that_was_asked_for_never_gives_way(tmp_path, probe):
-    for arguments in ({"model": tmp_path}, {"model": "bultin"}, {"onnx_path": tmp_path / "gone.onnx"}):
+    for arguments in (
+        {"model": tmp_path},
+        {"model": "bultin"},
+        {"onnx_path": tmp_path / "gone.onnx"},
+    ):
         with pytest.raises(ModelError, match="There is no model at"):
             Detector.load(**arguments)
     with pytest.raises(ConfigError, match="Give only one"):
@@ -41,7 +45,10 @@ def test_a_model_that_was_asked_for_never_gives_way(tmp_path, probe):
 
 def test_a_folder_a_file_and_the_parameter_name_the_same_model(probe):
     file = probe / "transfusion.onnx"
-    found = [d(scatter()).boxes for d in (Detector.load(probe), Detector.load(str(file)), Detector.load(onnx_path=file))]
+    found = [
+        d(scatter()).boxes
+        for d in (Detector.load(probe), Detector.load(str(file)), Detector.load(onnx_path=file))
+    ]
     assert found[0] == found[1] == found[2]
     assert [box.label for box in found[0]] == ["CAR"]
 
@@ -50,20 +57,30 @@ def test_the_later_source_of_a_parameter_wins(cli, tmp_path):
     folder = models.probe(tmp_path / "m", class_names=["BUS", "CAR", "CAR", "CAR", "CAR"])
     file = models.write_parameters(tmp_path / "p.yaml", class_names=["TRUCK"] * 5)
     steps = [[], ["--params", file], ["-p", "class_names:=[A,B,C,D,E]", "--params", file]]
-    assert [cli("model", "info", folder, "--json", *step).json["class_names"][0] for step in steps] == ["BUS", "TRUCK", "A"]
+    assert [
+        cli("model", "info", folder, "--json", *step).json["class_names"][0] for step in steps
+    ] == ["BUS", "TRUCK", "A"]
     assert Detector.load(folder, Config(score_threshold=0.5)).config.class_names[0] == "BUS"
 
 
 def test_autowares_files_load_unchanged_and_a_foreign_grid_is_refused(cli, refusal, probe):
     files = [word for file in sorted(CONFIG.glob("*.yaml")) for word in ("--params", file)]
     facts = cli("model", "info", probe, "--json", *files).json
-    assert (facts["file"], facts["grid"], facts["bbox_pred0"]) == (str(probe / "transfusion.onnx"), [768, 768], [1, 8, 500])
+    assert (facts["file"], facts["grid"], facts["bbox_pred0"]) == (
+        str(probe / "transfusion.onnx"),
+        [768, 768],
+        [1, 8, 500],
+    )
     assert "was trained with [-64.0" in refusal("model", "info", "builtin", *files)
 
 
 def test_the_folders_own_remapping_applies(tmp_path):
     folder = models.probe(tmp_path)
-    matrices = {"allow_remapping_by_area_matrix": [0, 0, 1, 0], "min_area_matrix": [0.0] * 4, "max_area_matrix": [99.0] * 4}
+    matrices = {
+        "allow_remapping_by_area_matrix": [0, 0, 1, 0],
+        "min_area_matrix": [0.0] * 4,
+        "max_area_matrix": [99.0] * 4,
+    }
     models.write_parameters(folder / "detection_class_remapper.param.yaml", **matrices)
     assert Detector.load(folder)(scatter()).boxes[0].label == "UNKNOWN"
 
@@ -77,7 +94,10 @@ def test_tensor_types_are_read_from_the_file(tmp_path, probe):
     ("options", "words"),
     [
         ({"names": ("cls_score0", "dir_cls_pred0", "bbox_pred0")}, "exchanged.* v2"),
-        ({"names": ("scores", "bbox_pred0", "dir_cls_pred0")}, "gives .*scores.* Export it with these names"),
+        (
+            {"names": ("scores", "bbox_pred0", "dir_cls_pred0")},
+            "gives .*scores.* Export it with these names",
+        ),
         ({"classes": 3}, "3 classes, but class_names has 5"),
         ({"classes": 3, "class_names": ["CAR"] * 3}, "yaw_norm_thresholds has 5"),
         ({"num_proposals": 200}, "500 proposals, but num_proposals is 200"),
@@ -113,7 +133,9 @@ def test_no_fallback_is_silent(cli, probe, monkeypatch, pretend_driver):
 
 def tensorrt_options(folder, **parameters):
     model = find_model(folder)
-    (_, options), (_, cuda), _ = providers.provider_list("tensorrt", model, model.configure(parameters))
+    (_, options), (_, cuda), _ = providers.provider_list(
+        "tensorrt", model, model.configure(parameters)
+    )
     assert cuda == {"cudnn_conv_algo_search": "HEURISTIC"}
     return options
 
@@ -123,7 +145,11 @@ def test_the_tensorrt_profile_covers_what_the_mode_can_send(tmp_path):
     compat = tensorrt_options(tmp_path, sampling_mode="autoware_compat", trt_precision="fp32")
     assert clean["trt_profile_min_shapes"] == "voxels:1x20x5,num_points:1,coors:1x4"
     assert clean["trt_profile_max_shapes"].startswith("voxels:65536x")
-    assert [compat[f"trt_profile_{b}_shapes"].split("x")[1] for b in ("min", "opt", "max")] == ["els:5000", "els:30000", "els:60000"]
+    assert [compat[f"trt_profile_{b}_shapes"].split("x")[1] for b in ("min", "opt", "max")] == [
+        "els:5000",
+        "els:30000",
+        "els:60000",
+    ]
     assert (clean["trt_fp16_enable"], compat["trt_fp16_enable"]) == (True, False)
 
 
@@ -142,7 +168,11 @@ def test_onnx_runtime_knows_the_provider_options(tmp_path):
     if not (library := folder / "libonnxruntime_providers_tensorrt.so").exists():
         pytest.skip("this build has no TensorRT provider")
     content = library.read_bytes()
-    assert [name for name in tensorrt_options(models.probe(tmp_path)) if f"{name}\0".encode() not in content] == []
+    assert [
+        name
+        for name in tensorrt_options(models.probe(tmp_path))
+        if f"{name}\0".encode() not in content
+    ] == []
 
 
 def test_with_a_mount_boxes_come_back_in_the_clouds_frame(probe):
@@ -152,7 +182,9 @@ def test_with_a_mount_boxes_come_back_in_the_clouds_frame(probe):
     result = Detector.load(probe, mount=[1, 0, 2, 0, 0, 90])(message(lowered, frame_id="lidar"))
     (box,) = result.boxes
     assert result.frame_id == "lidar"
-    assert (box.x, box.y, box.z, box.yaw) == pytest.approx((upright.y, 1 - upright.x, upright.z - 2, upright.yaw - np.pi / 2), abs=1e-2)
+    assert (box.x, box.y, box.z, box.yaw) == pytest.approx(
+        (upright.y, 1 - upright.x, upright.z - 2, upright.yaw - np.pi / 2), abs=1e-2
+    )
 
 
 def test_a_cloud_in_the_sensors_frame_draws_one_warning(probe, caplog):

@@ -12,10 +12,17 @@ from transfusion_py.postprocess.overlap import iou_2d
 from transfusion_py.postprocess.postprocessor import Postprocessor
 from transfusion_py.postprocess.remap import remap, remapping_rules
 
-V1 = Config(point_cloud_range=[-76.8, -76.8, -3, 76.8, 76.8, 5], voxel_size=[0.3, 0.3, 8], score_threshold=0.2, yaw_norm_thresholds=[0.5] * 5)
+V1 = Config(
+    point_cloud_range=[-76.8, -76.8, -3, 76.8, 76.8, 5],
+    voxel_size=[0.3, 0.3, 8],
+    score_threshold=0.2,
+    yaw_norm_thresholds=[0.5] * 5,
+)
 
 
-def tensors(proposals=(42,), kind=2, score=1.0, direction=(0.5**0.5,) * 2, size=(3.2, 9.3, 1.7), classes=5):
+def tensors(
+    proposals=(42,), kind=2, score=1.0, direction=(0.5**0.5,) * 2, size=(3.2, 9.3, 1.7), classes=5
+):
     scores, boxes, directions = (np.zeros((1, rows, 500), np.float32) for rows in (classes, 8, 2))
     for p in proposals:
         scores[0, kind, p], directions[0, :, p] = score, direction
@@ -57,7 +64,10 @@ def test_the_score_must_exceed_its_threshold_and_zero_has_two_meanings():
         return len(Postprocessor(V1.replace(**parameters))(*tensors(score=score)))
 
     assert [found(0.2), found(0.2000001), found(0.01, score_threshold=0)] == [0, 1, 1]
-    assert [found(s, score_threshold=0, sampling_mode="autoware_compat") for s in (0.19, 0.21)] == [0, 1]
+    assert [found(s, score_threshold=0, sampling_mode="autoware_compat") for s in (0.19, 0.21)] == [
+        0,
+        1,
+    ]
     twice, off = tensors((1, 2)), V1.replace(circle_nms_dist_threshold=0, iou_nms_threshold=1)
     assert len(Postprocessor(off)(*twice)) == 2
     assert len(Postprocessor(off.replace(sampling_mode="autoware_compat"))(*twice)) == 1
@@ -84,7 +94,13 @@ def test_circle_nms_is_greedy_and_strict():
 @pytest.mark.parametrize(
     ("boxes", "labels", "distance", "threshold", "kept"),
     [
-        (flat((0, 0, 4, 2), (0.5, 0.5, 4, 2), (5, 5, 4, 2), (0, 0, 0.5, 0.5)), [0, 0, 0, 1], 1.0, 0.2, [0, 2, 3]),
+        (
+            flat((0, 0, 4, 2), (0.5, 0.5, 4, 2), (5, 5, 4, 2), (0, 0, 0.5, 0.5)),
+            [0, 0, 0, 1],
+            1.0,
+            0.2,
+            [0, 2, 3],
+        ),
         (flat((0, 0, 2, 2), (1, 0, 2, 2), (2, 0, 2, 2)), [1, 1, 1], 10.0, 0.2, [0]),
         (flat((0, 0, 4, 2), (0.2, 0, 4, 2)), [1, 1], 10.0, 0.2, [0]),
         (flat((0, 0, 2, 2), (0, 0, 2, 2)), [1, 7], 10.0, 0.0, [0, 1]),
@@ -94,7 +110,10 @@ def test_circle_nms_is_greedy_and_strict():
     ids=["shared case", "chain", "no sort", "car and pedestrian", "pedestrians", "too far apart"],
 )
 def test_autowares_iou_nms_cases(boxes, labels, distance, threshold, kept):
-    assert np.flatnonzero(iou_nms(boxes, np.array(labels, np.uint8), distance, threshold)).tolist() == kept
+    assert (
+        np.flatnonzero(iou_nms(boxes, np.array(labels, np.uint8), distance, threshold)).tolist()
+        == kept
+    )
 
 
 def test_autowares_remapping_cases():
@@ -104,9 +123,19 @@ def test_autowares_remapping_cases():
         max_area_matrix=[0, 0, 0, 0, 0, 999, 0, 10, 0],
     )
     boxes = flat(*((0, 0, *size) for size in ((2, 2), (8, 2), (3, 3), (4, 3), (8, 2))))
-    assert remap(boxes, np.array([0, 1, 2, 2, 7], np.uint8), remapping_rules(config)).tolist() == [0, 2, 1, 2, 7]
+    assert remap(boxes, np.array([0, 1, 2, 2, 7], np.uint8), remapping_rules(config)).tolist() == [
+        0,
+        2,
+        1,
+        2,
+        7,
+    ]
     large = flat((0, 0, 12, 3), (0, 0, 12, 3.01), (0, 0, 12, 3))
-    assert remap(large, np.array([1, 1, 3], np.uint8), remapping_rules(Config())).tolist() == [2, 4, 4]
+    assert remap(large, np.array([1, 1, 3], np.uint8), remapping_rules(Config())).tolist() == [
+        2,
+        4,
+        4,
+    ]
 
 
 _SIZE = st.sampled_from([0, 1e-4, 0.05, 1, 2, 4]) | st.floats(0.01, 12)
@@ -119,11 +148,15 @@ _BOX = st.tuples(_PLACE, _PLACE, st.just(0), _SIZE, _SIZE, st.just(1), _YAW)
 def test_iou_agrees_with_shapely_on_degenerate_boxes(a, b):
     for first, second in ((a, b), (b, a), (a, a)):
         expected = twins.iou(twins.footprint(first), twins.footprint(second))
-        assert iou_2d(np.array(first, float), np.array(second, float)) == pytest.approx(expected, abs=1e-7)
+        assert iou_2d(np.array(first, float), np.array(second, float)) == pytest.approx(
+            expected, abs=1e-7
+        )
 
 
 def test_iou_agrees_with_shapely_on_random_boxes():
-    pairs = np.random.default_rng(0).uniform((-2, -2, 0, 0.2, 0.2, 1, -4), (2, 2, 0, 8, 3, 1, 4), (1500, 2, 7))
+    pairs = np.random.default_rng(0).uniform(
+        (-2, -2, 0, 0.2, 0.2, 1, -4), (2, 2, 0, 8, 3, 1, 4), (1500, 2, 7)
+    )
     expected = [twins.iou(*map(twins.footprint, pair)) for pair in pairs]
     assert [iou_2d(*pair) for pair in pairs] == pytest.approx(expected, abs=1e-12)
 
@@ -132,8 +165,14 @@ def test_iou_agrees_with_shapely_on_random_boxes():
 def test_the_whole_stage_equals_its_twin(seed):
     rng = np.random.default_rng(seed)
     scores = (rng.random((1, 5, 500)) ** 12).round(2).astype(np.float32)  # with ties
-    boxes = rng.uniform((60, 60, -1, -0.5, -0.7, 0, 0, 0), (130, 130, 2, 2.7, 1.2, 1, 1, 1), (500, 8))
-    outputs = scores, boxes.T[None].astype(np.float32), rng.normal(0, 0.5, (1, 2, 500)).astype(np.float32)
+    boxes = rng.uniform(
+        (60, 60, -1, -0.5, -0.7, 0, 0, 0), (130, 130, 2, 2.7, 1.2, 1, 1, 1), (500, 8)
+    )
+    outputs = (
+        scores,
+        boxes.T[None].astype(np.float32),
+        rng.normal(0, 0.5, (1, 2, 500)).astype(np.float32),
+    )
     expected = twins.postprocess(*outputs, Config())
     assert len(expected) > 100
     assert list(Postprocessor(Config())(*outputs)) == expected

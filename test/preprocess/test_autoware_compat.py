@@ -17,15 +17,24 @@ def test_the_shuffle_equals_the_literal_one(count, spare, offset):
     points, config = scatter(count, count), COMPAT.replace(cloud_capacity=count + spare)
     points[::7, :2] = 0.1  # real points share the origin's pillar with the zero rows
     offset %= config.cloud_capacity
-    expected = twins.pillars(twins.shuffled(twins.rows(points), config.cloud_capacity, offset), config)
-    twins.assert_same_bits(Preprocessor(config)(points, sampling_offset=offset).onnx_inputs(), expected)
-    twins.assert_same_bits(Preprocessor(config.replace(sampling_offset=offset))(points).onnx_inputs(), expected)
+    expected = twins.pillars(
+        twins.shuffled(twins.rows(points), config.cloud_capacity, offset), config
+    )
+    twins.assert_same_bits(
+        Preprocessor(config)(points, sampling_offset=offset).onnx_inputs(), expected
+    )
+    twins.assert_same_bits(
+        Preprocessor(config.replace(sampling_offset=offset))(points).onnx_inputs(), expected
+    )
 
 
 def test_at_the_shipped_capacity_a_tenth_of_200000_points_is_kept():
     points = scatter(count=200_000)
     result = Preprocessor(COMPAT)(points)
-    twins.assert_same_bits(result.onnx_inputs(), twins.pillars(twins.shuffled(twins.rows(points), 2_000_000, 0), COMPAT))
+    twins.assert_same_bits(
+        result.onnx_inputs(),
+        twins.pillars(twins.shuffled(twins.rows(points), 2_000_000, 0), COMPAT),
+    )
     assert result.stats()["points_lost_in_shuffle"] == pytest.approx(180_000, abs=600)
     assert result.onnx_inputs()["num_points"][result.canvas_index[384 * 768 + 384]] == 20
 
@@ -45,7 +54,9 @@ def test_poses_go_through_float32_the_current_sweep_too(distance):
         twins.assert_same_bits(result.points, np.concatenate(expected))
 
 
-@pytest.mark.parametrize(("limits", "reason"), [([5000, 30000, 60000], "too_few_voxels"), ([1, 2, 3], "too_many_voxels")])
+@pytest.mark.parametrize(
+    ("limits", "reason"), [([5000, 30000, 60000], "too_few_voxels"), ([1, 2, 3], "too_many_voxels")]
+)
 def test_only_this_mode_skips_by_pillar_count(limits, reason):
     config = COMPAT.replace(voxels_num=limits, cloud_capacity=2001)
     assert Preprocessor(config)(scatter()).skipped == reason

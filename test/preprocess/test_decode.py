@@ -16,15 +16,27 @@ POINTS = np.array([[10, 2, 0.5, 100], [-3, 4, 1, 7], [20, -5, 0, 255]], np.float
 DRIVERS = {
     "velodyne": ("intensity f4 12, ring u2 16, time f4 18", 22),
     "velodyne padded": ("intensity f4 16, ring u2 20", 32),
-    "ouster": ("intensity f4 16, t u4 20, reflectivity u2 24, ring u2 26, ambient u2 28, range u4 32", 48),
+    "ouster": (
+        "intensity f4 16, t u4 20, reflectivity u2 24, ring u2 26, ambient u2 28, range u4 32",
+        48,
+    ),
     "hesai, robosense XYZIRT": ("intensity f4 12, ring u2 16, timestamp f8 18", 26),
     "livox": ("intensity f4 12, tag u1 16, line u1 17, timestamp f8 18", 26),
     "robosense F": ("intensity f4 12, feature u1 16", 17),
     "XYZI, carla": ("intensity f4 12", 16),
     "XYZIRC": ("intensity u1 12, return_type u1 13, channel u2 14", 16),
-    "XYZIRCAEDT": ("intensity u1 12, return_type u1 13, channel u2 14, azimuth f4 16, elevation f4 20, distance f4 24, time_stamp u4 28", 32),
-    "XYZIRADRT": ("intensity f4 12, ring u2 16, azimuth f4 20, distance f4 24, return_type u1 28, time_stamp f8 32", 40),
-    "Pcl48": ("intensity f4 16, ring u2 20, azimuth f4 24, distance f4 28, return_type u1 32, time_stamp f8 40", 48),
+    "XYZIRCAEDT": (
+        "intensity u1 12, return_type u1 13, channel u2 14, azimuth f4 16, elevation f4 20, distance f4 24, time_stamp u4 28",
+        32,
+    ),
+    "XYZIRADRT": (
+        "intensity f4 12, ring u2 16, azimuth f4 20, distance f4 24, return_type u1 28, time_stamp f8 32",
+        40,
+    ),
+    "Pcl48": (
+        "intensity f4 16, ring u2 20, azimuth f4 24, distance f4 28, return_type u1 32, time_stamp f8 40",
+        48,
+    ),
     "Pcl24": ("intensity f4 16, ring u2 20", 24),
     "gazebo": ("intensity f4 16, ring u2 24", 32),
     "kitti2bag": ("i f4 12", 16),
@@ -49,7 +61,9 @@ def test_every_driver_gives_the_same_rows(name):
 
 @given(st.data())
 def test_any_layout_that_pointcloud2_allows(data):
-    names = [data.draw(st.sampled_from([n, n.upper(), n.title()])) for n in ("x", "y", "z", "intensity")]
+    names = [
+        data.draw(st.sampled_from([n, n.upper(), n.title()])) for n in ("x", "y", "z", "intensity")
+    ]
     kinds = [data.draw(st.sampled_from(list(CODES))) for _ in range(5)]
     offsets, step = [0] * 5, 0
     for i in data.draw(st.permutations(range(5))):
@@ -73,7 +87,9 @@ def test_any_layout_that_pointcloud2_allows(data):
 @pytest.mark.parametrize("kind", ["<f4", ">f4", "<f8", "<f2", "<i8", "<u2"])
 def test_arrays_of_any_type_and_order(kind):
     points = abs(POINTS).round()
-    structured = np.zeros((3, 2), [("name", "S3"), *((n, kind) for n in ("x", "y", "z", "intensity"))])
+    structured = np.zeros(
+        (3, 2), [("name", "S3"), *((n, kind) for n in ("x", "y", "z", "intensity"))]
+    )
     for name, column in zip(structured.dtype.names[1:], points.T, strict=True):
         structured[name] = column[:, None]
     for given_points in (np.asfortranarray(points.astype(kind)), structured[:, 0], points.tolist()):
@@ -81,7 +97,14 @@ def test_arrays_of_any_type_and_order(kind):
 
 
 def test_rows_that_are_not_finite_or_zero_never_enter():
-    points = [[1, 2, 3, 4], [np.nan, 1, 1, 1], [1, np.inf, 1, 1], [5, 6, 1, np.nan], [0, -0.0, 0, 9], [0, 0, 1, 1]]
+    points = [
+        [1, 2, 3, 4],
+        [np.nan, 1, 1, 1],
+        [1, np.inf, 1, 1],
+        [5, 6, 1, np.nan],
+        [0, -0.0, 0, 9],
+        [0, 0, 1, 1],
+    ]
     result = Preprocessor()(message(points, height=2))
     assert result.points[:, :4].tolist() == [[1, 2, 3, 4], [5, 6, 1, 0], [0, 0, 1, 1]]
     assert (result.stats()["points_given"], result.stats()["points_dropped"]) == (6, 3)
@@ -149,13 +172,17 @@ def test_row_step_of_a_single_row_is_ignored():
     assert len(rows_of(cloud)) == 3
 
 
-@pytest.mark.parametrize("points", [np.zeros((4, 2)), np.zeros((4, 6)), np.zeros(4), "points", None, [[1], [1, 2]]])
+@pytest.mark.parametrize(
+    "points", [np.zeros((4, 2)), np.zeros((4, 6)), np.zeros(4), "points", None, [[1], [1, 2]]]
+)
 def test_what_is_no_cloud_is_refused(points):
     with pytest.raises(CloudError):
         rows_of(points)
 
 
-@pytest.mark.parametrize("cloud", [message([], [], 0), message([], XYZI), np.zeros((0, 4)), POINTS + 500])
+@pytest.mark.parametrize(
+    "cloud", [message([], [], 0), message([], XYZI), np.zeros((0, 4)), POINTS + 500]
+)
 def test_a_cloud_without_a_usable_point_is_skipped(cloud):
     result = Preprocessor()(cloud)
     assert (result.skipped, result.num_pillars) == ("no_points", 0)
@@ -175,4 +202,6 @@ def test_against_sensor_msgs_py():
 
     cloud = deserialize_message(cdr.serialize(driver_cloud("ouster", scatter())), PointCloud2)
     theirs = reader.read_points(cloud)
-    twins.assert_same_bits(rows_of(cloud), twins.rows(np.column_stack([theirs[n] for n, *_ in XYZI])))
+    twins.assert_same_bits(
+        rows_of(cloud), twins.rows(np.column_stack([theirs[n] for n, *_ in XYZI]))
+    )

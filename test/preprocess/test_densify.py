@@ -22,7 +22,9 @@ def test_autowares_three_cases(mode):
     points = np.column_stack([i, i, i, i % 256])
     cloud = message(points, [*XYZ, ("intensity", "u1", 12)], 32, frame_id="lidar")
     config = Config(sampling_mode=mode, drop_zero_points=False)
-    alone = Preprocessor(config.replace(densification_num_past_frames=0))(cloud, stream=Stream("a", 1))
+    alone = Preprocessor(config.replace(densification_num_past_frames=0))(
+        cloud, stream=Stream("a", 1)
+    )
     assert np.array_equal(alone.points, np.column_stack([points, 0 * i]))
 
     preprocess = Preprocessor(config)
@@ -40,9 +42,14 @@ def test_a_stream_equals_its_twin_far_from_the_origin():
     for i in range(5):
         points, pose = scatter(i, 500 + 300 * i), from_euler(4.5e6 + i, 5e5, 30, 1, -2, 40 + i)
         stamp = 1_700_000_000_100_000_000 + i * 100_000_000
-        past = [twins.moved(r, np.linalg.inv(pose) @ p, stamp / 1e9 - s / 1e9) for r, p, s in seen[:2]]
+        past = [
+            twins.moved(r, np.linalg.inv(pose) @ p, stamp / 1e9 - s / 1e9) for r, p, s in seen[:2]
+        ]
         seen.insert(0, (twins.rows(points), pose, stamp))
-        result, rows = preprocess(points, stream=Stream("a", stamp, pose)), np.concatenate([seen[0][0], *past])
+        result, rows = (
+            preprocess(points, stream=Stream("a", stamp, pose)),
+            np.concatenate([seen[0][0], *past]),
+        )
         twins.assert_same_bits(result.points, rows)
         twins.assert_same_bits(result.onnx_inputs(), twins.pillars(rows, Config()))
         if i == 1:
@@ -62,7 +69,12 @@ def test_the_callers_sweeps_go_in_as_given():
     preprocess = Preprocessor()
     result = preprocess(scatter(0), sweeps=sweeps)
     rows = [twins.rows(scatter(i)) for i in range(3)]
-    assert np.array_equal(result.points, np.concatenate([rows[0], twins.moved(rows[1], move, 0.3), twins.moved(rows[2], HERE, -0.1)]))
+    assert np.array_equal(
+        result.points,
+        np.concatenate(
+            [rows[0], twins.moved(rows[1], move, 0.3), twins.moved(rows[2], HERE, -0.1)]
+        ),
+    )
     assert (result.stats()["way_in"], result.stats()["sweeps_used"]) == ("sweeps", 3)
     assert preprocess(ONE).stats()["way_in"] == "single"
     again = preprocess(result.points)
@@ -106,7 +118,9 @@ def test_streams_are_apart_and_the_least_recently_used_goes():
     assert lags(preprocess, 1.2, 0, reset=True) == [0]
 
 
-@pytest.mark.parametrize(("mode", "back", "other_frame"), [("clean", [0], [0]), ("autoware_compat", [-1, 0], [0, 0.1])])
+@pytest.mark.parametrize(
+    ("mode", "back", "other_frame"), [("clean", [0], [0]), ("autoware_compat", [-1, 0], [0, 0.1])]
+)
 def test_a_stamp_that_goes_back_and_a_change_of_frame(mode, back, other_frame):
     preprocess = Preprocessor(Config(sampling_mode=mode))
     lags(preprocess, 2.0)
@@ -116,10 +130,17 @@ def test_a_stamp_that_goes_back_and_a_change_of_frame(mode, back, other_frame):
 
 def test_old_sweeps_are_left_out():
     preprocess = Preprocessor(Config(densification_num_past_frames=3, densification_max_age_s=0.2))
-    assert [lags(preprocess, t) for t in (1.0, 1.1, 1.2, 1.3, 9.0)][2:] == [[0, 0.1, 0.2], [0, 0.1, 0.2], [0]]
+    assert [lags(preprocess, t) for t in (1.0, 1.1, 1.2, 1.3, 9.0)][2:] == [
+        [0, 0.1, 0.2],
+        [0, 0.1, 0.2],
+        [0],
+    ]
 
 
-@pytest.mark.parametrize(("capacity", "used", "skipped"), [(17, 3, None), (16, 2, None), (15, 1, None), (10, 0, "over_capacity")])
+@pytest.mark.parametrize(
+    ("capacity", "used", "skipped"),
+    [(17, 3, None), (16, 2, None), (15, 1, None), (10, 0, "over_capacity")],
+)
 def test_the_first_sweep_that_reaches_the_capacity_goes_with_all_older(capacity, used, skipped):
     with_zeros = np.concatenate([ONE.repeat(5, 0), np.zeros((50, 4))])
     sweeps = [Sweep(with_zeros, 0.1), Sweep(ONE, 0.2)]

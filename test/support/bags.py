@@ -17,7 +17,9 @@ MS = 1_000_000
 def ego(stamp_ns, parent="map", child="base_link"):
     """On a bend, far from the map's origin."""
     t = (stamp_ns - START_NS) / 1e9
-    return Sample(parent, child, stamp_ns, (8e4 + 9 * t, 4e4 + t * t, 3.0, 0.0, 0.0, sin(t / 8), cos(t / 8)))
+    return Sample(
+        parent, child, stamp_ns, (8e4 + 9 * t, 4e4 + t * t, 3.0, 0.0, 0.0, sin(t / 8), cos(t / 8))
+    )
 
 
 def drive(frames=6, frame_id="base_link", poses=True):
@@ -25,31 +27,47 @@ def drive(frames=6, frame_id="base_link", poses=True):
     messages = []
     for i in range(frames):
         stamp = START_NS + i * PERIOD_NS
-        messages.append(("/points", cdr.CLOUD_TYPE, stamp + 80 * MS, cloud_bytes(stamp, frame_id=frame_id)))
+        messages.append(
+            ("/points", cdr.CLOUD_TYPE, stamp + 80 * MS, cloud_bytes(stamp, frame_id=frame_id))
+        )
         for at in (stamp - 30 * MS, stamp + 20 * MS) if poses else ():
             messages.append(("/tf", cdr.TF_TYPE, at + 70 * MS, cdr.tf_bytes([ego(at)])))
     return sorted(messages, key=lambda message: message[2])
 
 
 def mounting(child="lidar", pose=(1.0, 0.0, 2.0, 0.0, 0.0, 0.0, 1.0)):
-    return "/tf_static", cdr.TF_TYPE, START_NS - 50 * MS, cdr.tf_bytes([Sample("base_link", child, 0, pose)])
+    return (
+        "/tf_static",
+        cdr.TF_TYPE,
+        START_NS - 50 * MS,
+        cdr.tf_bytes([Sample("base_link", child, 0, pose)]),
+    )
 
 
 def messages_of(path):
     with Bag(path) as bag:
-        return [(r.topic, bag.topics[r.topic].type, r.recorded_ns, bytes(r.data)) for r in bag.read(bag.topics)]
+        return [
+            (r.topic, bag.topics[r.topic].type, r.recorded_ns, bytes(r.data))
+            for r in bag.read(bag.topics)
+        ]
 
 
 def write(path, messages, storage="mcap", compression=None):
     writer = rosbag2.Writer(path, version=8, storage_plugin=rosbag2.StoragePlugin[storage.upper()])
     if compression:
-        writer.set_compression(rosbag2.CompressionMode[compression.upper()], rosbag2.CompressionFormat.ZSTD)
+        writer.set_compression(
+            rosbag2.CompressionMode[compression.upper()], rosbag2.CompressionFormat.ZSTD
+        )
     with writer:
         connections = {}
         for topic, kind, time, data in messages:
             if topic not in connections:
                 known = kind in cdr.store_for(kind).types
-                definition = {"typestore": cdr.store_for(kind)} if known else {"msgdef": "uint8 a", "rihs01": "x"}
+                definition = (
+                    {"typestore": cdr.store_for(kind)}
+                    if known
+                    else {"msgdef": "uint8 a", "rihs01": "x"}
+                )
                 connections[topic] = writer.add_connection(topic, kind, **definition)
             writer.write(connections[topic], time, data)
     return path

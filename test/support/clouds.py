@@ -18,7 +18,9 @@ def scatter(seed=0, count=2000, reach=40.0):
     return points.astype(np.float32)
 
 
-def message(points, fields=XYZI, step=16, *, stamp_ns=0, frame_id="base_link", height=1, gap=0, order="<"):
+def message(
+    points, fields=XYZI, step=16, *, stamp_ns=0, frame_id="base_link", height=1, gap=0, order="<"
+):
     """The first fields take the columns of `points`. Every other byte is 0xFF."""
     width = len(points) // height
     row_step = width * step + gap
@@ -32,7 +34,9 @@ def message(points, fields=XYZI, step=16, *, stamp_ns=0, frame_id="base_link", h
         header=cdr.header(stamp_ns, frame_id),
         height=height,
         width=width,
-        fields=[cdr.make("sensor_msgs/PointField", n, at, CODES[kind], 1) for n, kind, at in fields],
+        fields=[
+            cdr.make("sensor_msgs/PointField", n, at, CODES[kind], 1) for n, kind, at in fields
+        ],
         is_bigendian=order == ">",
         point_step=step,
         row_step=row_step,
@@ -42,5 +46,5 @@ def message(points, fields=XYZI, step=16, *, stamp_ns=0, frame_id="base_link", h
 
 
 def cloud_bytes(stamp_ns, points=None, frame_id="base_link"):
-    points = scatter(stamp_ns // 10**6 % 1000) if points is None else points
+    points = scatter(stamp_ns // 10**6) if points is None else points
     return cdr.serialize(message(points, stamp_ns=stamp_ns, frame_id=frame_id))

@@ -29,17 +29,42 @@ probe (float[N,20,5] voxels, {integer}[N] num_points, {integer}[N,4] coors)
 """
 
 
-def probe(folder, *, integer="int32", classes=5, names=("cls_score0", "bbox_pred0", "dir_cls_pred0"), **parameters):
-    text = _PROBE.format(integer=integer, p=PROPOSALS, classes=classes, scores=names[0], boxes=names[1], directions=names[2])
+def probe(
+    folder,
+    *,
+    integer="int32",
+    classes=5,
+    names=("cls_score0", "bbox_pred0", "dir_cls_pred0"),
+    **parameters,
+):
+    text = _PROBE.format(
+        integer=integer,
+        p=PROPOSALS,
+        classes=classes,
+        scores=names[0],
+        boxes=names[1],
+        directions=names[2],
+    )
     model = onnx.parser.parse_model(text)
     mixing = np.zeros((10, 8), "f4")
-    mixing[[0, 1, 4, 2, 3, 5, 8, 9], [0, 1, 2, 3, 4, 5, 0, 1]] = 1, 1, 100, 0.01, 1e-3, 0.01, 1e-3, 1e-3
+    mixing[[0, 1, 4, 2, 3, 5, 8, 9], [0, 1, 2, 3, 4, 5, 0, 1]] = (
+        1,
+        1,
+        100,
+        0.01,
+        1e-3,
+        0.01,
+        1e-3,
+        1e-3,
+    )
     scores = np.zeros((1, classes, PROPOSALS), "f4")
     scores[0, 0, 0] = 0.75
     constants = {
         "mixing": mixing,
         "axes": np.array([0, 2], "i8"),
-        "base": np.tile(np.array([100, 96, 0, 1.4, 0.6, 0.4, 0, 0], "f4")[None, :, None], PROPOSALS),
+        "base": np.tile(
+            np.array([100, 96, 0, 1.4, 0.6, 0.4, 0, 0], "f4")[None, :, None], PROPOSALS
+        ),
         "fixed_scores": scores,
         "fixed_directions": np.tile(np.array([0.6, 0.8], "f4")[None, :, None], PROPOSALS),
     }

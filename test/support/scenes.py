@@ -5,12 +5,27 @@ import json
 
 import numpy as np
 
-SIZES = {"CAR": (4.4, 1.9, 1.6), "TRUCK": (8, 2.5, 3), "BICYCLE": (1.8, 0.6, 1.5), "PEDESTRIAN": (0.7, 0.6, 1.7)}
+SIZES = {
+    "CAR": (4.4, 1.9, 1.6),
+    "TRUCK": (8, 2.5, 3),
+    "BICYCLE": (1.8, 0.6, 1.5),
+    "PEDESTRIAN": (0.7, 0.6, 1.7),
+}
 
 
 def box(x=10.0, y=0.0, label="CAR", **rest):
     length, width, height = SIZES.get(label, SIZES["CAR"])
-    return {"label": label, "x": x, "y": y, "z": 1.0, "length": length, "width": width, "height": height, "yaw": 0.0, **rest}
+    return {
+        "label": label,
+        "x": x,
+        "y": y,
+        "z": 1.0,
+        "length": length,
+        "width": width,
+        "height": height,
+        "yaw": 0.0,
+        **rest,
+    }
 
 
 def frame(objects, i=0, **rest):

@@ -40,7 +40,11 @@ def pillars(points, config):
     voxels = np.zeros((len(cells), 20, 5), f32)
     voxels[row[slot < 20], slot[slot < 20]] = points[order][slot < 20]
     coors = np.column_stack([0 * cells, 0 * cells, cells // width, cells % width])
-    tensors = {"voxels": voxels, "num_points": counts.clip(0, 20).astype("i4"), "coors": coors.astype("i4")}
+    tensors = {
+        "voxels": voxels,
+        "num_points": counts.clip(0, 20).astype("i4"),
+        "coors": coors.astype("i4"),
+    }
     return {name: tensor[:65536] for name, tensor in tensors.items()}
 
 
@@ -53,7 +57,9 @@ def features(tensors, config):
     xyz = voxels[:, :, :3]
     parts = [xyz - centre[:, None], voxels[:, :, 3:], xyz - mean[:, None], xyz - centre[:, None]]
     out = np.zeros((65536, 20, 11), f32)
-    out[: len(voxels)] = np.where((np.arange(20) < count[:, None])[..., None], np.concatenate(parts, 2), 0)
+    out[: len(voxels)] = np.where(
+        (np.arange(20) < count[:, None])[..., None], np.concatenate(parts, 2), 0
+    )
     return out
 
 
@@ -108,13 +114,19 @@ def postprocess(cls_score0, bbox_pred0, dir_cls_pred0, config):
     b, (s, c), k = bbox_pred0[0], dir_cls_pred0[0], cls_score0[0].argmax(0)
     long_enough = np.sqrt(fma(s, s, c * c)) >= np.array(config.yaw_norm_thresholds, f32)[k]
     score = np.where(long_enough, cls_score0[0].max(0), f32(0))
-    x, y = (fma(b[i] * f32(4), f32(config.voxel_size[i]), f32(config.point_cloud_range[i])) for i in (0, 1))
+    x, y = (
+        fma(b[i] * f32(4), f32(config.voxel_size[i]), f32(config.point_cloud_range[i]))
+        for i in (0, 1)
+    )
     rest = [*np.exp(b[3:6].astype(float)), np.arctan2(s.astype(float), c.astype(float))]
     boxes = np.array([x, y, b[2], *rest], f32).T.astype(float)
 
     circle = []
     for i in np.argsort(-score, kind="stable")[: (score > f32(config.score_threshold)).sum()]:
-        if not ((x[circle] - x[i]) ** 2 + (y[circle] - y[i]) ** 2 < f32(config.circle_nms_dist_threshold) ** 2).any():
+        if not (
+            (x[circle] - x[i]) ** 2 + (y[circle] - y[i]) ** 2
+            < f32(config.circle_nms_dist_threshold) ** 2
+        ).any():
             circle.append(i)
     boxes, score, labels = boxes[circle], score[circle], [config.class_names[i] for i in k[circle]]
     shapes, walks, result = list(map(footprint, boxes)), np.array(labels) == "PEDESTRIAN", []
@@ -140,4 +152,6 @@ def assert_same_bits(actual, expected):
             assert_same_bits(actual[name], expected[name])
     else:
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-        assert np.array_equal(np.ascontiguousarray(actual).view("u1"), np.ascontiguousarray(expected).view("u1"))
+        assert np.array_equal(
+            np.ascontiguousarray(actual).view("u1"), np.ascontiguousarray(expected).view("u1")
+        )

@@ -17,7 +17,6 @@ from transfusion_py.io.inputs import BagSource
 from transfusion_py.io.jsonl import format_frame
 from transfusion_py.io.markers import MARKERS_TYPE, encode_markers
 from transfusion_py.io.object_messages import detected_objects_type, encode_objects
-from transfusion_py.io.run_record import record_path
 from transfusion_py.io.source import Cloud, Source
 from transfusion_py.poses import NS_PER_S
 
@@ -80,14 +79,12 @@ def open_output(output: Output, source: Source, message_package: str = "auto") -
                 file.write(format_frame(frame))
 
             yield write_line
-            record_path(output.path).unlink(missing_ok=True)  # it describes the old output
     else:
         with writing_bag(output.path, output.storage) as writer:
             package = AUTOWARE if message_package == "auto" else message_package
             sink = _BagSink(writer, package, source if output.with_input else None)
             yield sink
             sink.finish()
-            record_path(output.path).unlink(missing_ok=True)
 
 
 class _BagSink:

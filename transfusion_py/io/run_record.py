@@ -4,7 +4,8 @@ import json
 import logging
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -68,17 +69,31 @@ def spread(values: NDArray[np.float64], digits: int = 6) -> dict[str, float]:
     return dict(zip(_SPREAD, figures, strict=False))
 
 
+def input_of(paths: Iterable[Path], topic: str | None) -> RunRecord:
+    """The record's part that tells where the clouds are."""
+    return {"paths": [str(path.absolute()) for path in paths], "topic": topic}
+
+
 def record_path(output: Path) -> Path:
     """Where an output's record lies."""
     return Path(f"{output.absolute()}{SUFFIX}")
 
 
-def write_record(output: Path, content: RunRecord) -> RunRecord:
-    """Write and return the record. It comes last, so it also marks the output as finished."""
-    record = {"format_version": FORMAT_VERSION, "transfusion_py": __version__, **content}
+@contextmanager
+def writing_record(output: Path) -> Iterator[Callable[[RunRecord], RunRecord]]:
+    """A function that writes the record, which appears when the block ends well.
+
+    Write the output in a block inside this one. Both are then on disk before either appears, and
+    the record appears last, which marks the output as finished.
+    """
     with replacing(record_path(output)) as partial:
-        partial.write_text(json.dumps(record, indent=1) + "\n")
-    return record
+
+        def write(content: RunRecord) -> RunRecord:
+            record = {"format_version": FORMAT_VERSION, "transfusion_py": __version__, **content}
+            partial.write_text(json.dumps(record, indent=1) + "\n")
+            return record
+
+        yield write
 
 
 def read_record(output: Path, topic: str | None = None) -> RunRecord:

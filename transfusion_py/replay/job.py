@@ -13,7 +13,7 @@ from transfusion_py.errors import InputError
 from transfusion_py.io.folders import files_in
 from transfusion_py.io.inputs import open_source
 from transfusion_py.io.outputs import Output, open_output
-from transfusion_py.io.run_record import RunRecord, Tally, write_record
+from transfusion_py.io.run_record import RunRecord, Tally, input_of, writing_record
 from transfusion_py.network.models import Model
 from transfusion_py.perturb import Chain
 from transfusion_py.replay.frames import Replay, Selection
@@ -64,11 +64,14 @@ def run(job: Job, progress: Progress | None = None) -> RunRecord:
     perturbation = Chain(job.perturb, job.seed) if job.perturb else None
     with open_source(job.inputs, job.topic) as source:
         detector = detector_for(source.parameters, job.model, job.parameters, job.threads)
-        config, tally = detector.config, Tally()
-        refused, first_refusal = 0, ""
+        steps = Replay(detector, source, perturbation).steps(job.selection)
         total = source.count if job.selection == Selection() else None
-        with open_output(job.output, source, config.message_package) as write:
-            for step in Replay(detector, source, perturbation).steps(job.selection):
+        tally, refused, first_refusal = Tally(), 0, ""
+        with (
+            writing_record(job.output.path) as write_record,
+            open_output(job.output, source, detector.config.message_package) as write,
+        ):
+            for step in steps:
                 write(step.frame, step.cloud)
                 tally.add(step.frame, step.result.timings if step.result else {})
                 if step.error and step.frame.status != "dropped":
@@ -77,14 +80,14 @@ def run(job: Job, progress: Progress | None = None) -> RunRecord:
                     progress(tally.frames, total)
             if refused == tally.frames:
                 raise InputError("Every frame was refused. " * (refused > 1) + first_refusal)
-    content = {
-        "input": {"paths": [str(path.absolute()) for path in job.inputs], "topic": source.topic},
-        "model": {"name": detector.model.name, "sha256": detector.model.sha256},
-        "provider": detector.network.provider,
-        "parameters": config.as_dict(),
-        "settings": job.settings(detector.model),
-    }
-    return write_record(job.output.path, {**content, **tally.results()})
+            origin = {
+                "input": input_of(job.inputs, source.topic),
+                "model": {"name": detector.model.name, "sha256": detector.model.sha256},
+                "provider": detector.network.provider,
+                "parameters": detector.config.as_dict(),
+                "settings": job.settings(detector.model),
+            }
+            return write_record({**origin, **tally.results()})
 
 
 def detector_for(

@@ -13,7 +13,7 @@ from transfusion_py.io.bags.writer import writing_bag
 from transfusion_py.io.inputs import open_source
 from transfusion_py.io.object_messages import decode_objects
 from transfusion_py.io.outputs import Output, open_output
-from transfusion_py.io.run_record import RunRecord, Tally, write_record
+from transfusion_py.io.run_record import RunRecord, Tally, input_of, writing_record
 from transfusion_py.io.source import Cloud, Source
 from transfusion_py.poses import NS_PER_S
 from transfusion_py.replay.job import Progress
@@ -52,6 +52,7 @@ def drive(plan: Drive, progress: Progress) -> dict[str, RunRecord]:
         driver.connect(
             list(tallies), plan.wait_s, lambda t, name, ms: tallies[t].add_timings({name: ms})
         )
+        records = {out: files.enter_context(writing_record(out.path)) for out in plan.outputs}
         recorders = _recorders(targets, driver, source, files)
         last: tuple[float, int] | None = None
         for done, cloud in enumerate(source.clouds(), 1):
@@ -77,11 +78,11 @@ def drive(plan: Drive, progress: Progress) -> dict[str, RunRecord]:
         results = {topic: tally.results() for topic, tally in tallies.items()}
         if all(sum(result["skipped"].values()) == result["frames"] for result in results.values()):
             raise SetupError("No cloud was answered. Read the node's log, or raise --timeout.")
-    origin = {"paths": [str(path.absolute()) for path in plan.inputs], "topic": source.topic}
-    for output in plan.outputs:
-        own = {topic: results[topic] for topic in results if targets[topic] == output}
-        content = next(iter(own.values())) if len(own) == 1 else {"by_topic": own}
-        write_record(output.path, {"input": origin, "output_topics": list(own), **content})
+        for output, write_record in records.items():
+            own = {topic: results[topic] for topic in results if targets[topic] == output}
+            content = next(iter(own.values())) if len(own) == 1 else {"by_topic": own}
+            origin = {"input": input_of(plan.inputs, source.topic), "output_topics": list(own)}
+            write_record({**origin, **content})
     return results
 
 

@@ -1,5 +1,5 @@
 // Shows one frame. Bokeh passes in the arguments that viewer.py names.
-const step = cb_obj === next ? 1 : cb_obj === previous ? -1 : 0
+const step = cb_obj.origin === next ? 1 : cb_obj.origin === previous ? -1 : 0
 if (step !== 0) {
   slider.value = Math.min(Math.max(slider.value + step, 1), captions.length)
   return

@@ -1,0 +1,106 @@
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+
+import pytest
+from support import bags, scenes
+
+PERTURB = "--perturb", "jitter:0.1"
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    """Two of the bags share a name."""
+    paths = [tmp_path / name for name in ("monday/drive", "friday/drive", "other")]
+    return [bags.write(path, bags.drive(3 + i)) for i, path in enumerate(paths)]
+
+
+def test_processes_give_the_serial_bytes_and_a_broken_bag_fails_alone(fleet, cli, probe, tmp_path):
+    (tmp_path / "broken.mcap").write_text("junk")
+    command = "detect", *fleet, "broken.mcap", "--model", probe, *PERTURB, "-o", "all", "--jobs", 2
+    first = cli(*command, check=False)
+    assert first.status == 2
+    assert "1 of 4 inputs failed" in first.err
+    assert "broken.mcap is no bag file" in first.err.splitlines()[-1]
+    for bag, name in zip(fleet, ["monday_drive", "friday_drive", "other"], strict=True):
+        cli("detect", bag, "--model", probe, *PERTURB, "-o", f"{name}.jsonl")
+        assert (tmp_path / f"all/{name}.jsonl").read_bytes() == (
+            tmp_path / f"{name}.jsonl"
+        ).read_bytes()
+
+    (tmp_path / "all/other.jsonl").unlink()
+    second = cli(*command, check=False)
+    assert (second.out.count("finished earlier"), second.out.count("5 frames")) == (2, 1)
+    changed = cli("detect", *fleet, "--model", probe, "-o", "all", check=False)
+    assert (changed.out, changed.err.count("--force")) == ("", 3)
+
+
+def test_several_bags_need_a_folder(fleet, refusal):
+    assert "must be a folder" in refusal("detect", *fleet, "-o", "x.jsonl")
+
+
+def when_writing(folder, action):
+    def watch():
+        deadline = time.monotonic() + 120
+        while time.monotonic() < deadline and not list(folder.glob(".partial*/*")):
+            time.sleep(0.01)
+        action()
+
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    return thread
+
+
+def test_a_killed_workers_bag_is_tried_again(cli, tmp_path):
+    bag = bags.write(tmp_path / "long", bags.drive(15))
+    killer = when_writing(
+        tmp_path / "all", lambda: os.kill(multiprocessing.active_children()[0].pid, signal.SIGKILL)
+    )
+    cli("detect", bag, "--model", "builtin", "-o", "all", "--jobs", 1)
+    killer.join()
+    assert len(list((tmp_path / "all").glob(".partial*"))) == 1  # of the killed try
+    cli("detect", bag, "--model", "builtin", "-o", "serial.jsonl")
+    assert (tmp_path / "all/long.jsonl").read_bytes() == (tmp_path / "serial.jsonl").read_bytes()
+
+
+def test_ray_with_two_nodes_of_which_one_is_killed(private_network, cli, tmp_path, monkeypatch):
+    cluster_utils = pytest.importorskip("ray.cluster_utils")
+    paths = [bags.write(tmp_path / name, bags.drive(25)) for name in "ab"]
+    small = {"num_cpus": 1, "object_store_memory": 100 * 2**20}
+    with tempfile.TemporaryDirectory() as short_path:  # Ray's sockets lie in it
+        monkeypatch.setenv("RAY_TMPDIR", short_path)
+        head = {**small, "include_dashboard": False}
+        cluster = cluster_utils.Cluster(initialize_head=True, head_node_args=head)
+        try:
+            second = cluster.add_node(**small)
+            command = [
+                "detect",
+                *paths,
+                "--model",
+                "builtin",
+                "-o",
+                tmp_path / "all",
+                "--ray",
+                cluster.address,
+            ]
+            with subprocess.Popen([sys.executable, "-m", "transfusion_py", *command]) as client:
+                while (
+                    client.poll() is None and len(list(tmp_path.glob("all/.partial*/*.jsonl"))) < 2
+                ):
+                    time.sleep(0.01)
+                assert client.poll() is None, "both nodes should be at work"
+                cluster.remove_node(second, allow_graceful=False)
+                assert client.wait(240) == 0
+        finally:
+            cluster.shutdown()
+    cli("detect", paths[0], "--model", "builtin", "-o", "serial.jsonl")
+    assert len(scenes.read(tmp_path / "serial.jsonl")) == 25
+    for name in "ab":
+        assert (tmp_path / f"all/{name}.jsonl").read_bytes() == (
+            tmp_path / "serial.jsonl"
+        ).read_bytes()
