@@ -25,6 +25,8 @@ setup(
     install_requires=[
         "numpy>=1.24",
         "numba>=0.60",
+        # numba imports any coverage that it finds, and fails on the one of Ubuntu 22.04.
+        "coverage>=7.6.1",
         "scipy",
         # The two builds overwrite each other. A Jetson needs NVIDIA's own.
         f"onnxruntime-gpu>=1.17; {X86_LINUX}",
@@ -49,7 +51,7 @@ setup(
         "train": ["torch>=2.5"],
         "ray": ["ray"],
         "view": ["rerun-sdk"],
-        "cuda": ["numba-cuda", "numpy<2.5"],
+        "cuda": ["numba-cuda[cu12]", "numpy<2.5"],  # its compiler crashes on numpy 2.5
         "test": ["pytest"],
     },
     zip_safe=False,

@@ -21,7 +21,7 @@ LAYERS = [
     {"replay", "evaluation", "simulation"},
     {"io", "perturb", "detector"},
     {"preprocess", "network", "postprocess"},
-    {"config", "param_files", "boxes", "poses", "errors", "jit"},
+    {"config", "param_files", "boxes", "poses", "errors", "jit", "simd"},
 ]
 OWNERS = {
     "torch": "training",

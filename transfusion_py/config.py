@@ -140,7 +140,9 @@ class Config(BaseModel):
     execution_provider: Literal["auto", "tensorrt", "cuda", "cpu"] = _parameter(
         "auto", "`auto` takes the best that loads. A named one that fails is an error."
     )
-    preprocess_device: Literal["cpu"] = _parameter("cpu", "Where pillars are built.")
+    preprocess_device: Literal["cpu", "cuda"] = _parameter(
+        "cpu", "Where pillars are built. `cuda` needs the extra of that name."
+    )
     message_package: Literal[
         "auto", "autoware_perception_msgs", "autoware_auto_perception_msgs"
     ] = _parameter(
@@ -153,7 +155,9 @@ class Config(BaseModel):
         (), "x, y, z (m), roll, pitch, yaw (degrees) in `base_link` of a sensor that has no tf."
     )
     intensity_field: str = _parameter("", "The field to read as intensity. Empty: found by name.")
-    intensity_scale: Positive = _parameter(1.0, "The factor that brings intensity to 0 to 255.")
+    intensity_scale: float = _parameter(
+        1.0, "The factor that brings intensity to 0 to 255.", ge=1e-12, le=1e12
+    )
     drop_zero_points: bool = _parameter(True, "Drop rows with x = y = z = 0.")
     densification_max_age_s: float = _parameter(
         0.0, "Older sweeps are left out. 0: no limit.", ge=0

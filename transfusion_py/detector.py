@@ -7,17 +7,18 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from transfusion_py import poses
 from transfusion_py.boxes import Boxes
 from transfusion_py.config import Config
-from transfusion_py.errors import ConfigError, PoseError
+from transfusion_py.errors import ConfigError, InferenceError, PoseError, SetupError
 from transfusion_py.network.models import Model, ModelName, find_model
-from transfusion_py.network.session import Network
+from transfusion_py.network.session import Network, Tensors
 from transfusion_py.poses import PoseLookup, Transform
 from transfusion_py.postprocess.postprocessor import Postprocessor
-from transfusion_py.preprocess.densify import Stream, Sweep
+from transfusion_py.preprocess.cuda.start import CURE, trial_sweeps
+from transfusion_py.preprocess.densify import Stream, Sweep, gather
 from transfusion_py.preprocess.ground import ground_advice, ground_height
 from transfusion_py.preprocess.prepared import Prepared
 from transfusion_py.preprocess.preprocessor import Preprocessor
@@ -64,6 +65,8 @@ class Detector:
         self._postprocess = Postprocessor(config)
         self._cloud_from_base = np.linalg.inv(poses.from_euler(*config.mount))
         self._ground_tries = _GROUND_TRIES
+        if config.preprocess_device == "cuda":
+            self._check_binding()
 
     @classmethod
     def load(
@@ -100,11 +103,11 @@ class Detector:
             sampling_offset=sampling_offset,
             model_from_cloud=model_from_cloud,
         )
-        self._check_ground(prepared.points)
+        self._check_ground(prepared)
         boxes, voxelized = Boxes.of(), perf_counter()
         inferred = voxelized
         if not prepared.skipped:
-            outputs = self.network(prepared.onnx_inputs())
+            outputs = self._infer(prepared)
             inferred = perf_counter()
             boxes = self._postprocess(**outputs)
         frame_id = prepared.frame_id
@@ -131,9 +134,35 @@ class Detector:
             )
         self.config, self._postprocess = config, Postprocessor(config)
 
-    def _check_ground(self, points: NDArray[np.float32]) -> None:
+    def _infer(self, prepared: Prepared) -> Tensors:
+        if prepared.device_inputs and self.network.provider != "cpu":
+            return self.network.run_bound(prepared.device_inputs)
+        return self.network(prepared.onnx_inputs())
+
+    def _check_binding(self) -> None:
+        """The network must answer the GPU's tensors as it answers the CPU's."""
+        config = self.config.replace(sampling_mode="clean", sampling_offset=0, mount=())
+        rows = gather(trial_sweeps(config), in_place=False)
+        prepared = Preprocessor(config)(rows)
+        try:
+            theirs = self._infer(prepared)
+        except InferenceError as error:
+            raise SetupError(
+                f"The network does not take tensors on the GPU. {error} {CURE}."
+            ) from None
+        ours = self.network(
+            Preprocessor(config.replace(preprocess_device="cpu"))(rows).onnx_inputs()
+        )
+        if wrong := [
+            name for name in ours if not np.allclose(ours[name], theirs[name], 1e-3, 1e-3)
+        ]:
+            raise SetupError(
+                f"With the CUDA kernels, {', '.join(wrong)} differ. {CURE}, and report it."
+            )
+
+    def _check_ground(self, prepared: Prepared) -> None:
         if self._ground_tries:
-            height = ground_height(points)
+            height = ground_height(prepared.points)
             self._ground_tries = self._ground_tries - 1 if height is None else 0
             if height is not None and (advice := ground_advice(height, self.config)):
                 log.warning(advice)

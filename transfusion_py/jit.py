@@ -1,4 +1,4 @@
-"""How every numba kernel is compiled, and the few machine operations that numba lacks."""
+"""How every numba kernel is compiled."""
 
 import logging
 from collections.abc import Callable
@@ -7,7 +7,6 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba import types
-from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,30 +53,3 @@ def _note_missing_cache() -> None:
         "numba has nowhere to keep compiled kernels, so every start compiles them. "
         "Set NUMBA_CACHE_DIR to a writable folder to start faster."
     )
-
-
-@intrinsic
-def _fma(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fma(*arguments)
-
-    return types.float32(types.float32, types.float32, types.float32), emit
-
-
-@intrinsic
-def _load(typing_context: Any, data: Any, offset: Any, kind: Any) -> Any:
-    scalar = kind.instance_type
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        start = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.gep(start, [arguments[1]])
-        pointer = builder.bitcast(address, context.get_value_type(scalar).as_pointer())
-        return builder.load(pointer, align=1)
-
-    return scalar(data, types.intp, kind), emit
-
-
-# a * b + c in float32, rounded once, as CUDA computes it.
-fma: Callable[[Any, Any, Any], Any] = cast(Any, _fma)
-# load(bytes, offset, np.float32): the value at any offset, aligned or not. No bounds check.
-load: Callable[[Any, Any, Any], Any] = cast(Any, _load)

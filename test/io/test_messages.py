@@ -38,7 +38,7 @@ def test_a_box_becomes_the_object_that_autoware_asserts():
     )
     q = pose.orientation
     assert (q.x, q.y, q.z, q.w) == (0, 0, 0.24740395925452294, 0.9689124217106447)
-    assert not (motion.has_position_covariance or motion.has_twist or motion.has_twist_covariance)
+    assert not any((motion.has_position_covariance, motion.has_twist, motion.has_twist_covariance))
     assert (motion.orientation_availability, walker.kinematics.orientation_availability) == (1, 0)
 
 

@@ -136,6 +136,9 @@ class Bench:
             self._executor.spin_once(timeout_sec=0.01)
         return result
 
+    def take_messages(self):
+        self._executor.spin_once(timeout_sec=0)
+
     def pass_time(self, seconds):
         end = time.monotonic() + seconds
         self.until(lambda: time.monotonic() > end)

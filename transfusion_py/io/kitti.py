@@ -12,7 +12,7 @@ from transfusion_py.errors import InputError
 from transfusion_py.io.cloud_files import is_cloud_file, read_cloud_file
 from transfusion_py.io.folders import files_in
 from transfusion_py.io.object_messages import LabelOf
-from transfusion_py.io.source import FILE_PERIOD_NS, Cloud, DataSet
+from transfusion_py.io.source import FILE_PERIOD_NS, Cloud, DataSet, true_boxes
 from transfusion_py.poses import BASE_FRAME, PoseBuffer, Transform
 
 _LIDAR = "velodyne"
@@ -90,4 +90,4 @@ def _read_boxes(path: Path, base_from_camera: Transform, label_of: LabelOf) -> B
                 [*centre[:3], length, width, height, np.arctan2(heading[1], heading[0])]
             )
             labels.append(label)
-    return Boxes.of(geometry, labels)
+    return true_boxes(geometry, labels)

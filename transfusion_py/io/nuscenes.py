@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from transfusion_py import poses
-from transfusion_py.boxes import UNCOUNTED, Boxes, Frame
+from transfusion_py.boxes import UNCOUNTED, Frame
 from transfusion_py.errors import InputError
 from transfusion_py.io.cloud_files import read_cloud_file
 from transfusion_py.io.folders import entries_in
 from transfusion_py.io.object_messages import LabelOf
-from transfusion_py.io.source import Cloud, DataSet
+from transfusion_py.io.source import Cloud, DataSet, true_boxes
 from transfusion_py.poses import BASE_FRAME, PoseBuffer
 
 log = logging.getLogger(__name__)
@@ -96,7 +96,7 @@ class NuScenes(DataSet):
                         poses.from_quaternion(self._ego[sweep["ego_pose_token"]])
                     )
                     labelled = by_sample[sweep["sample_token"]]
-                    boxes = Boxes.of(
+                    boxes = true_boxes(
                         [_box(row, base_from_world) for _, row in labelled],
                         [label for label, _ in labelled],
                         points=[row.get("num_lidar_pts", UNCOUNTED) for _, row in labelled],

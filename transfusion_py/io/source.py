@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from transfusion_py.boxes import Boxes, Frame
+from numpy.typing import ArrayLike
+
+from transfusion_py.boxes import UNCOUNTED, Boxes, Frame
 from transfusion_py.io import cdr
 from transfusion_py.io.bags.storage import Record
 from transfusion_py.io.object_messages import LabelOf
@@ -53,6 +55,14 @@ class Source(ABC):
     def poses(self) -> PoseBuffer:
         """The input's tf."""
         return PoseBuffer()
+
+
+def true_boxes(geometry: ArrayLike, labels: ArrayLike, points: ArrayLike = UNCOUNTED) -> Boxes:
+    """A data set's boxes. Raises ValueError if one is no box."""
+    boxes = Boxes.of(geometry, labels, points=points)
+    if not (abs(boxes.geometry) < 1e9).all() or len(boxes.geometry) != len(boxes):
+        raise ValueError("a box has a value that is no number")
+    return boxes
 
 
 class DataSet(Source):

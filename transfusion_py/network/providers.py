@@ -60,12 +60,9 @@ def _open_on(provider: str, model: Model, config: Config, threads: int | None) -
         if gpu_name() is None:
             raise ProviderError("there is no NVIDIA GPU with a driver")
         _preload_cuda()
-    options = onnxruntime.SessionOptions()
+    options = session_options(threads)
     # On the CPU every error comes as an exception too. A GPU provider's cause is only in the log.
     options.log_severity_level = 4 if provider == "cpu" else 3
-    options.intra_op_num_threads = threads or usable_cores()
-    # Spinning between frames would take the cores from pre-processing, the bag reader and DDS.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
     try:
         # ONNX Runtime's own notices go to standard output, where results are.
         with contextlib.redirect_stdout(sys.stderr):
@@ -83,6 +80,15 @@ def _open_on(provider: str, model: Model, config: Config, threads: int | None) -
     if session.get_providers()[0] != PROVIDERS[provider]:
         raise ProviderError("its libraries did not load (ONNX Runtime's log names them)")
     return session
+
+
+def session_options(threads: int | None) -> Any:
+    """The options for every provider."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads or usable_cores()
+    # Spinning between frames would take the cores from pre-processing, the bag reader and DDS.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
 
 
 def provider_list(provider: str, model: Model, config: Config) -> list[Any]:

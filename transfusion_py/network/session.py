@@ -1,6 +1,7 @@
 """One loaded network, bound by tensor name and tried once before the first cloud."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -35,13 +36,35 @@ class Network:
 
     def __call__(self, inputs: Mapping[str, NDArray[Any]]) -> Tensors:
         feed = {name: inputs[name].astype(kind, copy=False) for name, kind in self._types.items()}
-        try:
+        with _as_inference_error():
             values = self.session.run(list(tensors.OUTPUTS), feed)
-        except Exception as error:  # ONNX Runtime's exceptions share no base class
-            raise InferenceError(
-                f"The network failed: {' '.join(str(error).split())[:300]}"
-            ) from None
         return dict(zip(tensors.OUTPUTS, values, strict=True))
+
+    def run_bound(self, inputs: Mapping[str, Any], device: str = "cuda") -> Tensors:
+        """Run on tensors where they lie, through I/O binding. The outputs come to the host."""
+        with _as_inference_error():
+            binding = self.session.io_binding()
+            for name, tensor in inputs.items():
+                interface = (
+                    tensor.__cuda_array_interface__
+                    if device == "cuda"
+                    else tensor.__array_interface__
+                )
+                binding.bind_input(
+                    name, device, 0, tensor.dtype.type, tensor.shape, interface["data"][0]
+                )
+            for name in tensors.OUTPUTS:
+                binding.bind_output(name)
+            self.session.run_with_iobinding(binding)
+            return dict(zip(tensors.OUTPUTS, binding.copy_outputs_to_cpu(), strict=True))
+
+
+@contextmanager
+def _as_inference_error() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's exceptions share no base class
+        raise InferenceError(f"The network failed: {' '.join(str(error).split())[:300]}") from None
 
 
 def _trial_pillars(config: Config) -> Tensors:

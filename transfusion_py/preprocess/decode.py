@@ -8,28 +8,37 @@ import numpy as np
 from numba import boolean, float32, int64, uint8
 from numpy.typing import NDArray
 
+from transfusion_py import simd
 from transfusion_py.config import Config
 from transfusion_py.errors import CloudError
-from transfusion_py.jit import helper, kernel, load, reads, writes
+from transfusion_py.jit import helper, kernel, reads, writes
 from transfusion_py.preprocess import layout as pf
 from transfusion_py.preprocess.layout import Layout, layout_of
+from transfusion_py.simd import load
 
 log = logging.getLogger(__name__)
 
 Rows = NDArray[np.float32]
+ROW_BYTES = 20
 
 _ENOUGH_TO_JUDGE = 100  # points, before their intensities say anything about the sensor
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Decoded:
     """The rows of one cloud that may enter, and what reading them did."""
 
     rows: Rows
+    storage: Rows  # starts with the rows, and may have room for more
     given: int
     intensities_changed: int
     has_lag: bool
     frame_id: str
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Decoded":
+        """Rows that are ready as they are."""
+        return cls(rows, rows, len(rows), 0, has_lag=True, frame_id="")
 
 
 class Decoder:
@@ -39,17 +48,23 @@ class Decoder:
         self._config = config
         self._advised: set[str] = set()
 
-    def __call__(self, points: Any) -> Decoded:
-        config = self._config
-        layout = layout_of(points, config.intensity_field)
-        rows = _rows_of(layout, config)
-        if layout.has("time_lag") and not np.isfinite(rows[:, 4]).all():
+    def __call__(self, points: Any, room: int = 0, spare: Rows | None = None) -> Decoded:
+        """Decode a cloud, with room for so many rows behind its own: into `spare`, if it fits."""
+        layout = layout_of(points, self._config.intensity_field)
+        self._check_intensity(layout, points)
+        storage = spare
+        if storage is None or len(storage) < layout.size + room:
+            storage = np.empty((layout.size * 21 // 20 + room, len(pf.COLUMNS)), np.float32)
+        count, changed, bad_lags = _read(
+            layout, self._config, self._config.intensity_scale, storage
+        )
+        if bad_lags:
             raise CloudError("The time_lag column holds NaN or infinity. Give seconds, 0 for now.")
-        self._check_intensity(layout, rows)
-        changed = _quantise_intensity(rows, np.float32(config.intensity_scale))
-        return Decoded(rows, layout.size, changed, layout.has("time_lag"), layout.frame_id)
+        return Decoded(
+            storage[:count], storage, layout.size, changed, layout.has("time_lag"), layout.frame_id
+        )
 
-    def _check_intensity(self, layout: Layout, rows: Rows) -> None:
+    def _check_intensity(self, layout: Layout, points: Any) -> None:
         if layout.size and not layout.has("intensity"):
             text = f"The cloud has no intensity (its fields: {', '.join(layout.field_names)})"
             if self._config.autoware_compat:
@@ -59,9 +74,10 @@ class Decoder:
                 log.warning(
                     "%s, so 0 is used. If another field holds it, set intensity_field.", text
                 )
-        elif len(rows) >= _ENOUGH_TO_JUDGE and "range" not in self._advised:
+        elif layout.size >= _ENOUGH_TO_JUDGE and "range" not in self._advised:
             self._advised.add("range")
-            peak, scale = intensity_peak(rows[:, 3]), self._config.intensity_scale
+            peak = intensity_peak(raw_rows(points, self._config)[:, 3])
+            scale = self._config.intensity_scale
             if better := better_intensity(layout, peak, scale):
                 log.warning(
                     "The field '%s' reaches %.4g, but models expect 0 to 255. Set %s to %s "
@@ -74,23 +90,20 @@ def raw_rows(points: Any, config: Config) -> Rows:
     """The rows that may enter, with only the columns that the cloud has, and intensity as it is."""
     layout = layout_of(points, config.intensity_field)
     columns = 5 if layout.has("time_lag") else 4 if layout.has("intensity") else 3
-    return np.ascontiguousarray(_rows_of(layout, config)[:, :columns])
-
-
-def _rows_of(layout: Layout, config: Config) -> Rows:
     rows = np.empty((layout.size, len(pf.COLUMNS)), np.float32)
-    count = _read_rows(
+    return np.ascontiguousarray(rows[: _read(layout, config, 0, rows)[0], :columns])
+
+
+def _read(layout: Layout, config: Config, scale: float, rows: Rows) -> tuple[int, int, int]:
+    data, columns, options = (
         layout.data,
-        layout.height,
-        layout.width,
-        layout.row_step,
-        layout.point_step,
         layout.columns,
-        layout.big_endian,
-        config.drop_zero_points,
-        rows,
+        (config.drop_zero_points, np.float32(scale)),
     )
-    return rows[:count]
+    if scale and layout.is_usual:
+        return _read_usual_rows(data, layout.size, layout.point_step, columns, *options, rows)
+    shape = np.array([layout.height, layout.width, layout.row_step, layout.point_step])
+    return _read_rows(data, shape, columns, layout.big_endian, *options, rows)
 
 
 def intensity_peak(values: NDArray[np.float32]) -> float:
@@ -147,59 +160,77 @@ def _swapped_value(
 
 
 @helper
-def _enters(x: Any, y: Any, z: Any, drop_zero: bool) -> Any:
-    finite = np.isfinite(x) & np.isfinite(y) & np.isfinite(z)
-    return finite & ((x != 0) | (y != 0) | (z != 0) | (not drop_zero))
+def _as_byte(value: Any) -> Any:
+    """Intensity as the network was trained on it. NaN becomes 0."""
+    value = value if value > 0 else np.float32(0)
+    return np.trunc(value if value < 255 else np.float32(255))
 
 
-@kernel(
-    reads(uint8), int64, int64, int64, int64, reads(int64, 2), boolean, boolean, writes(float32, 2)
-)
+@kernel(reads(uint8), reads(int64), reads(int64, 2), boolean, boolean, float32, writes(float32, 2))
 def _read_rows(
     data: NDArray[np.uint8],
-    height: int,
-    width: int,
-    row_step: int,
-    point_step: int,
+    shape: NDArray[np.int64],
     columns: NDArray[np.int64],
     big_endian: bool,
     drop_zero: bool,
+    scale: np.float32,
     rows: Rows,
-) -> int:
-    """Write each point to the next free row, which is taken only if the point may enter."""
-    x_at, y_at, z_at, intensity_at, lag_at = columns[:, 0]
-    intensity_type, lag_type = columns[3:, 1]
-    usual = not big_endian and (columns[:3, 1] == pf.FLOAT32).all()
+) -> tuple[int, int, int]:
+    """Read any layout. With a scale of 0, intensity stays as it is.
+
+    Each point is written to the next free row, which is taken only if the point may enter. Return
+    the rows taken, the intensities changed, and the lags that are not finite.
+    """
+    height, width, row_step, point_step = shape
     scratch = np.empty(8, np.uint8)
-    count = np.uint64(0)
+    count = changed = bad_lags = 0
     for line in range(height):
         for i in range(width):
-            at = line * row_step + i * point_step
-            if usual:
-                rows[count, 0] = load(data, at + x_at, np.float32)
-                rows[count, 1] = load(data, at + y_at, np.float32)
-                rows[count, 2] = load(data, at + z_at, np.float32)
-                rows[count, 3] = _value(data, at + intensity_at, intensity_type)
-                rows[count, 4] = _value(data, at + lag_at, lag_type)
-            elif big_endian:
-                for c in range(5):
-                    rows[count, c] = _swapped_value(
-                        data, at + columns[c, 0], columns[c, 1], scratch
-                    )
-            else:
-                for c in range(5):
-                    rows[count, c] = _value(data, at + columns[c, 0], columns[c, 1])
-            count += np.uint64(_enters(rows[count, 0], rows[count, 1], rows[count, 2], drop_zero))
-    return int(count)
+            for c in range(5):
+                at, datatype = line * row_step + i * point_step + columns[c, 0], columns[c, 1]
+                rows[count, c] = (
+                    _swapped_value(data, at, datatype, scratch)
+                    if big_endian
+                    else _value(data, at, datatype)
+                )
+            finite, zero = simd.finite_and_zero(rows, count * ROW_BYTES)
+            if finite and not (zero and drop_zero):
+                if scale:
+                    scaled = rows[count, 3] * scale
+                    rows[count, 3] = _as_byte(scaled)
+                    changed += rows[count, 3] != scaled
+                bad_lags += not np.isfinite(rows[count, 4])
+                count += 1
+    return count, changed, bad_lags
 
 
-@kernel(writes(float32, 2), float32)
-def _quantise_intensity(rows: Rows, scale: np.float32) -> int:
-    """Make intensity the byte that the network was trained on; count what that changed."""
-    changed = 0
-    for i in range(len(rows)):
-        scaled = rows[i, 3] * scale
-        byte = np.trunc(min(scaled, np.float32(255))) if scaled > 0 else np.float32(0)
+@kernel(reads(uint8), int64, int64, reads(int64, 2), boolean, float32, writes(float32, 2))
+def _read_usual_rows(
+    data: NDArray[np.uint8],
+    size: int,
+    point_step: int,
+    columns: NDArray[np.int64],
+    drop_zero: bool,
+    scale: np.float32,
+    rows: Rows,
+) -> tuple[int, int, int]:
+    """The same for a layout that `is_usual`, several times faster."""
+    intensity_at, lag_at = columns[3, 0], columns[4, 0]
+    is_byte, has_lag = columns[3, 1] == pf.UINT8, columns[4, 1] != pf.ABSENT
+    count, changed, bad_lags = np.uint64(0), 0, 0
+    for at in range(0, size * point_step, point_step):
+        finite, zero = simd.finite_and_zero(data, at)
+        if not finite or (zero and drop_zero):
+            continue
+        simd.copy16(rows, np.int64(count) * ROW_BYTES, data, at)
+        if is_byte:
+            scaled = np.float32(load(data, at + intensity_at, np.uint8)) * scale
+        else:
+            scaled = load(data, at + intensity_at, np.float32) * scale
+        lag = load(data, at + lag_at, np.float32) if has_lag else np.float32(0)
+        byte = _as_byte(scaled)
+        rows[count, 3], rows[count, 4] = byte, lag
         changed += byte != scaled
-        rows[i, 3] = byte
-    return changed
+        bad_lags += lag - lag != 0
+        count += np.uint64(1)
+    return int(count), changed, bad_lags

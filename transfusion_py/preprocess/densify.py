@@ -11,13 +11,13 @@ import numpy as np
 from numba import float32
 from numpy.typing import ArrayLike, NDArray
 
-from transfusion_py import poses
+from transfusion_py import poses, simd
 from transfusion_py.config import Config
 from transfusion_py.errors import PoseError
-from transfusion_py.jit import fma, kernel, reads, writes
+from transfusion_py.jit import kernel, reads, writes
 from transfusion_py.poses import Transform
 from transfusion_py.preprocess import autoware_compat
-from transfusion_py.preprocess.decode import Decoded, Rows
+from transfusion_py.preprocess.decode import ROW_BYTES, Decoded, Rows
 
 MAX_STREAMS = 16
 
@@ -65,6 +65,10 @@ class SweepCache:
     def forget(self, stream_id: Hashable) -> None:
         """Empty one stream's cache."""
         self._streams.pop(stream_id, None)
+
+    def past(self, stream_id: Hashable) -> list[Decoded]:
+        """A stream's remembered clouds, newest first."""
+        return [sweep.cloud for sweep in self._streams.get(stream_id, ())]
 
     def advance(self, cloud: Decoded, stream: Stream) -> list[Placed]:
         """Remember this cloud. Return it and its past sweeps, newest first."""
@@ -120,9 +124,18 @@ def fitting(sweeps: Sequence[Placed], capacity: int) -> Sequence[Placed]:
     return sweeps[: bisect_left(totals, capacity)]
 
 
-def gather(sweeps: Sequence[Placed], out: Rows) -> None:
-    """Fill `out` with the sweeps' rows, moved, and with their lags."""
-    start = 0
+def gather(sweeps: Sequence[Placed], in_place: bool) -> Rows:
+    """The sweeps' rows, moved, and with their lags. `in_place` may use the first one's room."""
+    total, start = sum(len(sweep.cloud.rows) for sweep in sweeps), 0
+    if (
+        in_place
+        and sweeps
+        and sweeps[0].transform is None
+        and len(sweeps[0].cloud.storage) >= total
+    ):
+        out, start, sweeps = sweeps[0].cloud.storage[:total], len(sweeps[0].cloud.rows), sweeps[1:]
+    else:
+        out = np.empty((total, 5), np.float32)
     for cloud, lag_s, transform in sweeps:
         part = out[start : start + len(cloud.rows)]
         start += len(part)
@@ -132,15 +145,18 @@ def gather(sweeps: Sequence[Placed], out: Rows) -> None:
                 part[:, 4] = lag_s
         else:
             with np.errstate(over="ignore"):
-                _move(cloud.rows, transform.astype(np.float32), np.float32(lag_s), part)
+                _move(
+                    cloud.rows,
+                    np.ascontiguousarray(transform.T, np.float32),
+                    np.float32(lag_s),
+                    part,
+                )
+    return out
 
 
 @kernel(reads(float32, 2), reads(float32, 2), float32, writes(float32, 2))
-def _move(rows: Rows, m: NDArray[np.float32], lag: np.float32, out: Rows) -> None:
+def _move(rows: Rows, columns: NDArray[np.float32], lag: np.float32, out: Rows) -> None:
     """The products are fused in the order of the C++ node's CUDA kernel."""
     for i in range(len(rows)):
-        x, y, z = rows[i, 0], rows[i, 1], rows[i, 2]
-        for r in range(3):
-            out[i, r] = fma(m[r, 2], z, fma(m[r, 0], x, m[r, 1] * y)) + m[r, 3]
-        out[i, 3] = rows[i, 3]
+        simd.transform(out, rows, i * ROW_BYTES, columns)
         out[i, 4] = rows[i, 4] + lag

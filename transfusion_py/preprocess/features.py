@@ -15,7 +15,7 @@ def decorated_slots(pillars: Pillars, config: Config) -> NDArray[np.float32]:
     first_centre = np.array(config.point_cloud_range[:3]) + size / 2
     features = np.zeros((MAX_PILLARS, POINTS_PER_PILLAR, 11), np.float32)
     grid = np.array([size, first_centre], np.float32)
-    _decorate(pillars.voxels, pillars.num_points, pillars.coors, grid, features)
+    _decorate(**pillars.tensors, grid=grid, features=features)
     return features
 
 
@@ -23,7 +23,8 @@ def canvas_index(pillars: Pillars, config: Config) -> NDArray[np.uint32]:
     """Each cell's pillar row, y major, or MAX_PILLARS for an empty cell."""
     width, height = config.grid_size
     index = np.full(width * height, MAX_PILLARS, np.uint32)
-    index[pillars.coors[:, 2] * width + pillars.coors[:, 3]] = np.arange(len(pillars.coors))
+    coors = pillars.tensors["coors"]
+    index[coors[:, 2] * width + coors[:, 3]] = np.arange(len(coors))
     return index
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from transfusion_py.config import MAX_POINTS
 from transfusion_py.errors import CloudError
 from transfusion_py.poses import BASE_FRAME
 
@@ -64,6 +65,19 @@ class Layout:
     def field_names(self) -> list[str]:
         """The names of all fields, used or not."""
         return [field.name for field in self.fields]
+
+    @property
+    def is_usual(self) -> bool:
+        """Whether points follow each other, and start with x, y, z as float32 and four more bytes."""
+        x, y, z, (_, intensity), (_, lag) = self.columns.tolist()
+        return (
+            [x, y, z] == [[0, FLOAT32], [4, FLOAT32], [8, FLOAT32]]
+            and intensity in (UINT8, FLOAT32)
+            and lag in (ABSENT, FLOAT32)
+            and self.point_step >= 16
+            and (self.height == 1 or self.row_step == self.width * self.point_step)
+            and not self.big_endian
+        )
 
     def has(self, column: str) -> bool:
         """Whether the cloud brings this one of COLUMNS."""
@@ -134,6 +148,10 @@ def _of_message(message: Any, intensity_field: str) -> Layout:
             f"need {width * step}. Fix its publisher."
         )
     needed = (height - 1) * row_step + width * step if height else 0
+    if height * width > MAX_POINTS and len(data) >= needed:
+        raise CloudError(
+            f"The cloud has {height * width} points. Thin it to {MAX_POINTS} or fewer."
+        )
     if len(data) < needed:
         raise CloudError(
             f"The cloud has {len(data)} bytes, but {height} x {width} points of {step} bytes "

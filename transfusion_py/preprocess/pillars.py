@@ -1,162 +1,213 @@
-"""Sorts rows into pillars: vertical columns on a grid, numbered in raster order."""
+"""Sorts rows into pillars: vertical columns on a grid, numbered in raster order.
+
+The work is bound by memory, so each step touches as little as it can: points are counted in a
+grid of bytes, a cell's pillar is found by counting bits, and only kept points are copied.
+"""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import float32, int32, int64, uint8, uint32
+from numba import float32, int32, int64, uint8, uint32, uint64
 from numpy.typing import NDArray
 
+from transfusion_py import simd
 from transfusion_py.config import Config
-from transfusion_py.jit import helper, kernel, reads, writes
-from transfusion_py.preprocess.buffers import Buffers
-from transfusion_py.preprocess.decode import Rows
+from transfusion_py.jit import kernel, reads, writes
+from transfusion_py.preprocess.decode import ROW_BYTES, Rows
 
 POINTS_PER_PILLAR = 20
 MAX_PILLARS = 65_536
 
+_PILLAR_BYTES = POINTS_PER_PILLAR * ROW_BYTES
+_SLOT_BITS = 5  # a kept point's place is its cell, and its slot in the lowest bits
+_AHEAD = 24  # points between a prefetch and its write
 
-@dataclass(frozen=True)
+
+@dataclass
 class Pillars:
-    """The network's three inputs, and what did not get into them."""
+    """The network's three inputs by name, and what did not get into them."""
 
-    voxels: NDArray[np.float32]
-    num_points: NDArray[np.int32]
-    coors: NDArray[np.int32]
+    tensors: dict[str, NDArray[Any]]
     found: int
     out_of_range: int
     beyond_full: int
+    on_device: dict[str, Any] | None = None  # the same tensors on the GPU
+
+    @property
+    def kept(self) -> int:
+        """The pillars in the tensors."""
+        return min(self.found, MAX_PILLARS)
+
+
+def grid_table(config: Config) -> NDArray[np.float32]:
+    """Rows of the least and the greatest values, the cell's size and the last cell.
+
+    The last cell is a limit, because the largest float32 below a bound rounds to one cell more.
+    """
+    bounds, (width, height) = config.point_cloud_range, config.grid_size
+    rows = (
+        (*bounds[:3], -1),
+        (*bounds[3:], 256),
+        (*config.voxel_size, 1),
+        (width - 1, height - 1, 0, 0),
+    )
+    return np.array(rows, np.float32)
 
 
 class Voxelizer:
-    """Builds pillars on one grid. Not for two threads at once."""
+    """Builds pillars on one grid. With `reuse`, each result's voxels replace the last one's."""
 
-    def __init__(self, config: Config, outputs: Buffers) -> None:
-        self._bounds = np.array(config.point_cloud_range, np.float32)
-        self._size = np.array(config.voxel_size, np.float32)
-        self._width, self._height = config.grid_size
-        self._cells = self._width * self._height
-        # One more cell takes the points out of range; the rest pads to whole 8-byte words.
-        self._counts = np.zeros((self._cells + 8) // 8 * 8, np.uint8)
-        self._pillar_of_cell = np.empty(self._cells, np.uint32)
-        self._scratch = Buffers(reuse=True)
-        self._outputs = outputs
+    def __init__(self, config: Config, reuse: bool) -> None:
+        self._grid = grid_table(config)
+        self._width, self._cells = config.grid_size[0], config.grid_size[0] * config.grid_size[1]
+        words = self._cells // 64 + 1  # with one more cell, which takes the points out of range
+        self._counts = np.zeros(64 * words, np.uint8)
+        self._occupied = np.empty((words, 2), np.uint64)
+        self._kept = np.empty((0, 2), np.uint32)
+        self._voxels = _new_voxels(MAX_PILLARS) if reuse else None
+        self._dirty_slots = np.zeros(MAX_PILLARS, np.uint8)
 
     def sees_any(self, rows: Rows) -> bool:
         """Whether any row lies in range."""
-        return _any_inside(rows, self._bounds)
+        return _any_inside(rows, self._grid)
 
     def __call__(self, rows: Rows) -> Pillars:
-        cells = self._scratch.take("cells", (len(rows),), np.uint32)
-        kept = self._scratch.take("kept", (len(rows), 2), np.uint32)
-        outside = _find_cells(rows, self._bounds, self._size, self._width, self._height, cells)
+        if len(self._kept) < len(rows) + _AHEAD:
+            self._kept = np.zeros((len(rows) * 5 // 4 + _AHEAD, 2), np.uint32)
         self._counts.fill(0)
-        stored, found = _count(cells, self._cells, self._counts, kept)
+        stored, outside = _count(
+            rows, self._grid, self._width, self._cells, self._counts, self._kept
+        )
+        found = _scan(self._counts, self._occupied)
 
         count = min(found, MAX_PILLARS)
-        voxels = self._outputs.take("voxels", (count, POINTS_PER_PILLAR, 5), np.float32)
-        num_points = self._outputs.take("num_points", (count,), np.int32)
-        coors = self._outputs.take("coors", (count, 4), np.int32)
-        _number(self._counts, self._width, self._pillar_of_cell, num_points, coors)
-        voxels.fill(0)
-        _fill(rows, cells, kept[:stored], self._pillar_of_cell, voxels)
-        return Pillars(voxels, num_points, coors, found, outside, len(rows) - outside - stored)
+        num_points, coors = np.empty(count, np.int32), np.zeros((count, 4), np.int32)
+        _describe(self._counts, self._occupied, self._width, num_points, coors)
+        if self._voxels is None:
+            voxels = _new_voxels(count)
+        else:
+            voxels = self._voxels[:count]
+            _clear(voxels, num_points, self._dirty_slots)
+        _fill(rows, self._kept, stored, self._occupied, voxels)
+        voxels.flags.writeable = self._voxels is None  # `_clear` trusts that nobody else writes
+        tensors = {"voxels": voxels, "num_points": num_points, "coors": coors}
+        return Pillars(tensors, found, outside, len(rows) - outside - stored)
 
 
-@helper
-def _inside(x: Any, y: Any, z: Any, bounds: NDArray[np.float32]) -> Any:
-    """Both ends are open, and NaN is outside."""
-    above = (x > bounds[0]) & (y > bounds[1]) & (z > bounds[2])
-    return above & (x < bounds[3]) & (y < bounds[4]) & (z < bounds[5])
+def _new_voxels(count: int) -> NDArray[np.float32]:
+    return np.zeros((count, POINTS_PER_PILLAR, 5), np.float32)
 
 
-@kernel(reads(float32, 2), reads(float32))
-def _any_inside(rows: Rows, bounds: NDArray[np.float32]) -> bool:
+@kernel(reads(float32, 2), reads(float32, 2))
+def _any_inside(rows: Rows, grid: NDArray[np.float32]) -> bool:
     for i in range(len(rows)):  # noqa: SIM110 - numba has no generators
-        if _inside(rows[i, 0], rows[i, 1], rows[i, 2], bounds):
+        if simd.locate(rows, i * ROW_BYTES, grid)[0]:
             return True
     return False
 
 
-@kernel(reads(float32, 2), reads(float32), reads(float32), int64, int64, writes(uint32))
-def _find_cells(
-    rows: Rows,
-    bounds: NDArray[np.float32],
-    size: NDArray[np.float32],
-    width: int,
-    height: int,
-    cells: NDArray[np.uint32],
-) -> int:
-    """Give each row its cell, or the one past the last. Return how many got that one."""
-    outside = 0
-    for i in range(len(rows)):
-        x, y = rows[i, 0], rows[i, 1]
-        if _inside(x, y, rows[i, 2], bounds):
-            # The largest float32 below the bound rounds to one cell past the grid.
-            ix = min(int((x - bounds[0]) / size[0]), width - 1)
-            iy = min(int((y - bounds[1]) / size[1]), height - 1)
-            cells[i] = iy * width + ix
-        else:
-            cells[i] = width * height
-            outside += 1
-    return outside
-
-
-@kernel(reads(uint32), int64, writes(uint8), writes(uint32, 2))
+@kernel(reads(float32, 2), reads(float32, 2), uint32, uint32, writes(uint8), writes(uint32, 2))
 def _count(
-    cells: NDArray[np.uint32], nowhere: int, counts: NDArray[np.uint8], kept: NDArray[np.uint32]
-) -> tuple[int, int]:
-    """List the row and slot of each cell's first points. Return how many, and in how many cells."""
-    counts[nowhere] = POINTS_PER_PILLAR
-    stored, found = np.uint64(0), 0
-    for i in range(len(cells)):
-        slot = counts[cells[i]]
-        room = slot < POINTS_PER_PILLAR
-        kept[stored, 0] = i
-        kept[stored, 1] = slot
-        counts[cells[i]] = slot + room
-        stored += np.uint64(room)
-        found += slot == 0
-    counts[nowhere] = 0
-    return int(stored), found
-
-
-@kernel(reads(uint8), int64, writes(uint32), writes(int32), writes(int32, 2))
-def _number(
-    counts: NDArray[np.uint8],
+    rows: Rows,
+    grid: NDArray[np.float32],
     width: int,
-    pillar_of_cell: NDArray[np.uint32],
+    nowhere: int,
+    counts: NDArray[np.uint8],
+    kept: NDArray[np.uint32],
+) -> tuple[int, int]:
+    """List the row and the place of each cell's first points, without a branch.
+
+    Return how many those are, and how many points are out of range.
+    """
+    counts[nowhere] = POINTS_PER_PILLAR
+    stored, within = np.uint64(0), 0
+    for i in range(len(rows)):
+        inside, ix, iy = simd.locate(rows, i * ROW_BYTES, grid)
+        cell = np.uint32(iy * width + ix) if inside else np.uint32(nowhere)
+        slot = counts[cell]
+        room = np.uint8(slot < POINTS_PER_PILLAR)
+        kept[stored, 0] = i
+        kept[stored, 1] = cell << _SLOT_BITS | slot
+        counts[cell] = slot + room
+        stored += room
+        within += inside
+    counts[nowhere] = 0
+    return int(stored), len(rows) - within
+
+
+@kernel(reads(uint8), writes(uint64, 2))
+def _scan(counts: NDArray[np.uint8], occupied: NDArray[np.uint64]) -> int:
+    """For each 64 cells, a bit for those with points, and the pillars before them. Return all."""
+    pillars = 0
+    for word in range(len(occupied)):
+        bits = simd.nonzero_bytes(counts, 64 * word)
+        occupied[word, 0], occupied[word, 1] = bits, pillars
+        pillars += simd.count_ones(bits)
+    return pillars
+
+
+@kernel(reads(uint8), reads(uint64, 2), uint32, writes(int32), writes(int32, 2))
+def _describe(
+    counts: NDArray[np.uint8],
+    occupied: NDArray[np.uint64],
+    width: int,
     num_points: NDArray[np.int32],
     coors: NDArray[np.int32],
 ) -> None:
-    """Number the occupied cells in raster order, stepping over eight empty ones at a time."""
-    words = counts.view(np.uint64)
-    pillar = 0
-    for word in range(len(words)):
-        if words[word] == 0:
-            continue
-        for cell in range(8 * word, 8 * word + 8):
-            if counts[cell] == 0:
-                continue
-            pillar_of_cell[cell] = pillar
-            if pillar < len(coors):
-                num_points[pillar] = counts[cell]
-                coors[pillar, 0] = coors[pillar, 1] = 0
-                coors[pillar, 2], coors[pillar, 3] = divmod(cell, width)
+    pillar, row, row_start = 0, 0, 0
+    for word in range(len(occupied)):
+        bits = occupied[word, 0]
+        while bits and pillar < len(coors):
+            cell = 64 * word + simd.lowest_one(bits)
+            while cell - row_start >= width:
+                row, row_start = row + 1, row_start + width
+            num_points[pillar] = counts[np.uint32(cell)]
+            coors[pillar, 2], coors[pillar, 3] = row, cell - row_start
+            bits &= bits - np.uint64(1)
             pillar += 1
 
 
-@kernel(reads(float32, 2), reads(uint32), reads(uint32, 2), reads(uint32), writes(float32, 3))
+@kernel(writes(float32, 3), reads(int32), writes(uint8))
+def _clear(
+    voxels: NDArray[np.float32], num_points: NDArray[np.int32], dirty: NDArray[np.uint8]
+) -> None:
+    """Zero the slots that an earlier frame filled and this one will not."""
+    flat = voxels.reshape(-1)
+    for p in range(len(voxels)):
+        later = min(p + 12, len(voxels) - 1)
+        for slot in range(num_points[later], dirty[later] + 1, 3):
+            simd.prefetch(voxels, later * _PILLAR_BYTES + slot * ROW_BYTES)
+        first = p * POINTS_PER_PILLAR
+        for i in range(5 * (first + num_points[p]), 5 * (first + dirty[p])):
+            flat[np.uint32(i)] = 0
+        dirty[p] = num_points[p]
+
+
+@kernel(reads(float32, 2), writes(uint32, 2), int64, reads(uint64, 2), writes(float32, 3))
 def _fill(
     rows: Rows,
-    cells: NDArray[np.uint32],
     kept: NDArray[np.uint32],
-    pillar_of_cell: NDArray[np.uint32],
+    stored: int,
+    occupied: NDArray[np.uint64],
     voxels: NDArray[np.float32],
 ) -> None:
-    for k in range(len(kept)):
-        row, slot = kept[k, 0], kept[k, 1]
-        pillar = pillar_of_cell[cells[row]]
-        if pillar < len(voxels):
-            for c in range(5):
-                voxels[pillar, slot, c] = rows[row, c]
+    """Copy each kept point to its slot. Its place becomes an offset while the line is fetched."""
+    end = len(voxels) * _PILLAR_BYTES
+    for k in range(stored + _AHEAD):
+        if k < stored:
+            place = np.uint64(kept[k, 1])
+            cell, slot = place >> np.uint64(_SLOT_BITS), place & np.uint64(2**_SLOT_BITS - 1)
+            word, below = (
+                cell >> np.uint64(6),
+                (np.uint64(1) << (cell & np.uint64(63))) - np.uint64(1),
+            )
+            pillar = np.int64(occupied[word, 1]) + simd.count_ones(occupied[word, 0] & below)
+            offset = min(pillar * _PILLAR_BYTES + np.int64(slot) * ROW_BYTES, end)
+            kept[k, 1] = offset
+            simd.prefetch(voxels, offset + 16)
+        if k >= _AHEAD:
+            source, target = kept[np.uint32(k - _AHEAD), 0], kept[np.uint32(k - _AHEAD), 1]
+            if target < end:  # else its pillar is one too many
+                simd.copy16(voxels, target, rows, source * ROW_BYTES)
+                simd.copy16(voxels, target + 4, rows, source * ROW_BYTES + 4)

@@ -1,5 +1,6 @@
 """What pre-processing makes of one frame."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -17,24 +18,33 @@ from transfusion_py.preprocess.pillars import Pillars
 class Prepared:
     """The network's inputs for one frame, unless `skipped` gives a reason not to run it."""
 
-    points: Rows = field(repr=False)
     frame_id: str  # of the points
     cloud_frame_id: str  # another only with `mount` or `model_frame_id`
     skipped: str | None
     autoware_would_skip: str | None
+    _rows: Callable[[], Rows] = field(repr=False)
     _pillars: Pillars = field(repr=False)
     _stats: dict[str, Any]
     _config: Config = field(repr=False)
 
     @property
+    def points(self) -> Rows:
+        """The densified rows: x, y, z, intensity and time lag."""
+        return self._rows()
+
+    @property
     def num_pillars(self) -> int:
         """The number of pillars in the tensors."""
-        return len(self._pillars.coors)
+        return self._pillars.kept
+
+    @property
+    def device_inputs(self) -> dict[str, Any] | None:
+        """With `preprocess_device` cuda, the three input tensors on the GPU."""
+        return self._pillars.on_device
 
     def onnx_inputs(self) -> dict[str, NDArray[Any]]:
         """The three input tensors by name."""
-        pillars = self._pillars
-        return {"voxels": pillars.voxels, "num_points": pillars.num_points, "coors": pillars.coors}
+        return dict(self._pillars.tensors)
 
     def stats(self) -> dict[str, Any]:
         """Where the points, pillars and sweeps went."""

@@ -107,7 +107,7 @@ class Replay:
             frame,
             boxes=result.boxes if undo is None else result.boxes.moved(undo).rounded(),
             status=result.skipped or "ok",
-            points=len(result.prepared.points),
+            points=result.stats["points_densified"],
             pillars=result.prepared.num_pillars,
         )
         return Step(cloud, frame, result)

@@ -163,14 +163,19 @@ def _passing_data_to(take: Callable[[float], None]) -> Callable[[Any], None]:
     return lambda message: take(message.data)
 
 
-@contextmanager
-def driving(input_topics: Sequence[str]) -> Iterator[Driver]:
-    """A driver, with ROS up for as long as the block runs."""
+def use_large_cloud_profile() -> None:
+    """Let Fast DDS carry whole clouds, unless the user has configured it. Call it before ROS starts."""
     if (
         not any(map(os.environ.get, _PROFILE_VARIABLES))
         and os.environ.get("ROS_LOCALHOST_ONLY") != "1"
     ):
         os.environ.update(dict.fromkeys(_PROFILE_VARIABLES, str(FAST_DDS_PROFILE)))
+
+
+@contextmanager
+def driving(input_topics: Sequence[str]) -> Iterator[Driver]:
+    """A driver, with ROS up for as long as the block runs."""
+    use_large_cloud_profile()
     rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
     try:
         yield Driver(input_topics)

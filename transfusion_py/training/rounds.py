@@ -41,7 +41,7 @@ def _as_tiles(batches: _Arrays) -> list[Tiles]:
 
 def _make(recipe: Recipe, name: str, streets: int) -> _Arrays:
     torch.set_num_threads(1)
-    preprocess, tiles = Preprocessor(GRID, reuse_buffers=True), []
+    preprocess, tiles = Preprocessor(GRID), []
     for street in range(streets):
         tiles += tiles_of(f"{name} {street}", recipe.tiles_per_street, preprocess)
     Random(name).shuffle(tiles)

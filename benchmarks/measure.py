@@ -1,0 +1,104 @@
+"""Times pieces of work against each other, and prints the rows of a Markdown table."""
+
+import logging
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+
+from transfusion_py.network.providers import usable_cores
+
+DATA = Path(os.environ.get("BENCH_DATA") or Path(__file__).parents[2] / "shared" / "data")
+
+Work = Callable[[int], object]  # told the repetition, so that frames can change
+
+
+def medians_ms(*works: Work, rounds: int = 5, repeats: int = 20) -> list[float]:
+    """The works take turns, so that a busy spell hits all alike. A turn starts with a warm-up."""
+    times: list[list[float]] = [[] for _ in works]
+    for _ in range(rounds):
+        for work, taken in zip(works, times, strict=True):
+            for i in range(-2, repeats):
+                start = perf_counter()
+                work(i)
+                if i >= 0:
+                    taken.append(1e3 * (perf_counter() - start))
+    return [median(taken) for taken in times]
+
+
+def run_python(*arguments: str | Path) -> tuple[float, float]:
+    """A new Python's wall time in seconds, and its peak memory in MB."""
+    start = perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"python {' '.join(map(str, arguments))} failed")
+    return perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def memory_mb(pid: int, kind: str) -> float:
+    """A running process's memory: VmRSS now, or VmHWM at its peak."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(kind)) / 1024
+
+
+def start_table() -> None:
+    """Name the machine, and head the table."""
+    logging.getLogger("transfusion_py").setLevel(logging.ERROR)
+    info = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []
+    cpu = next(
+        (line.partition(": ")[2] for line in info if line.startswith("model name")),
+        platform.machine(),
+    )
+    print(f"{cpu}, {usable_cores()} cores, Python {platform.python_version()}\n")
+    print("| Work | Ours | Peer | Peer's | Ratio | Target | Met |\n|---|---|---|---|---|---|---|")
+
+
+def faster(
+    work: str, ours: float, peer: str, theirs: float, target: float, unit: str = "ms"
+) -> None:
+    """A row for work that should beat its peer so many times."""
+    _row(
+        work,
+        ours,
+        peer,
+        theirs,
+        unit,
+        f"{theirs / ours:.1f} times faster",
+        f"{target:g}",
+        theirs / ours >= target,
+    )
+
+
+def within(
+    work: str, ours: float, peer: str, theirs: float, target: float, unit: str = "ms"
+) -> None:
+    """A row for work that may cost at most so many times its peer."""
+    _row(
+        work,
+        ours,
+        peer,
+        theirs,
+        unit,
+        f"{ours / theirs:.2f} times",
+        f"at most {target:g}",
+        ours / theirs <= target,
+    )
+
+
+def _row(
+    work: str, ours: float, peer: str, theirs: float, unit: str, ratio: str, target: str, met: bool
+) -> None:
+    a, b = (
+        f"{value:.3g} {unit}" if value < 1000 else f"{value:.0f} {unit}" for value in (ours, theirs)
+    )
+    print(
+        f"| {work} | {a} | {peer} | {b} | {ratio} | {target} | {'yes' if met else 'no'} |",
+        flush=True,
+    )

@@ -1,0 +1,119 @@
+"""Replaying a bag: against the network alone, at start-up, and as the bag grows."""
+
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+from support import bags, models
+from support.clouds import cloud_bytes
+
+from benchmarks.measure import medians_ms, run_python, within
+from benchmarks.stages import two_sweeps
+from transfusion_py.detector import Detector
+from transfusion_py.io import cdr
+from transfusion_py.io.outputs import Output
+from transfusion_py.poses import Sample
+from transfusion_py.preprocess.densify import Stream
+from transfusion_py.replay.job import Job, run
+
+
+def long_bag(source: Path, path: Path, frames: int) -> Path:
+    """A zstd-compressed MCAP in which the source's two clouds take turns, with tf at 50 Hz."""
+    clouds, messages = [cloud for cloud, _ in two_sweeps(source)], []
+    for i in range(frames):
+        stamp, cloud = bags.START_NS + i * bags.PERIOD_NS, clouds[i % 2]
+        for at in range(stamp - 80 * bags.MS, stamp + 1, 20 * bags.MS):
+            messages.append(
+                (
+                    "/tf",
+                    cdr.TF_TYPE,
+                    at,
+                    cdr.tf_bytes([Sample("map", "base_link", at, (0, 0, 0, 0, 0, 0, 1))]),
+                )
+            )
+        cloud.header = cdr.header(stamp, "base_link")
+        messages.append(("/points", cdr.CLOUD_TYPE, stamp, cdr.serialize(cloud)))
+    return bags.write(path, messages, "mcap", "storage")
+
+
+def against_the_network(bag: Path, folder: Path) -> None:
+    """The whole job with the model loaded: reading tf and clouds, all stages, and writing."""
+    detector, frames = Detector.load("builtin"), []
+    for i, (cloud, _) in enumerate(two_sweeps(bag) * 2):
+        frames.append(
+            detector.preprocess(
+                cloud, stream=Stream(0, i * bags.PERIOD_NS, np.eye(4))
+            ).onnx_inputs()
+        )
+    job = Job((bag,), Output(folder / "replay.jsonl", force=True), "builtin")
+    count, ours, alone = run(job)["frames"], [], []
+    for _ in range(5):
+        start = perf_counter()
+        run(job)
+        middle = perf_counter()
+        for i in range(count):
+            detector.network(frames[2 + i % 2])
+        ours.append(1e3 * (middle - start) / count)
+        alone.append(1e3 * (perf_counter() - middle) / count)
+    within(
+        "Replay of a compressed bag, a frame",
+        float(np.median(ours)),
+        "the network alone",
+        float(np.median(alone)),
+        1.15,
+    )
+
+
+def start_up(bag: Path, folder: Path) -> None:
+    """From a new process to its first result."""
+    detect = (
+        "-m",
+        "transfusion_py",
+        "detect",
+        bag,
+        "--model",
+        "builtin",
+        "--duration",
+        "0.05",
+        "--force",
+    )
+    imports = "from transfusion_py.network import runtime; import numba"
+    ours, theirs = medians_ms(
+        lambda _: run_python(*detect, "-o", folder / "first.jsonl"),
+        lambda _: run_python("-c", imports),
+        rounds=1,
+        repeats=3,
+    )
+    within("Start to first result", ours, "importing numba and onnxruntime", theirs, 10)
+
+
+def growth(folder: Path) -> None:
+    """3,000 frames against 300, with tf at 200 Hz. A tiny model lets the replay's own cost show."""
+    model, results = models.probe(folder / "probe"), []
+    for frames in (300, 3000):
+        messages = []
+        for at in range(bags.START_NS, bags.START_NS + frames * bags.PERIOD_NS, 5 * bags.MS):
+            messages.append(("/tf", cdr.TF_TYPE, at, cdr.tf_bytes([bags.ego(at)])))
+            if at % bags.PERIOD_NS == 0:
+                messages.append(("/points", cdr.CLOUD_TYPE, at, cloud_bytes(at)))
+        bag = bags.write(folder / f"frames_{frames}", messages)
+        job, times = Job((bag,), Output(folder / "growth.jsonl", force=True), str(model)), []
+        for _ in range(3):
+            start = perf_counter()
+            run(job)
+            times.append(1e3 * (perf_counter() - start) / frames)
+        _, peak = run_python(
+            "-m",
+            "transfusion_py",
+            "detect",
+            bag,
+            "--model",
+            model,
+            "-o",
+            job.output.path,
+            "--force",
+        )
+        results.append((float(np.median(times)), peak))
+    (short_ms, short_mb), (long_ms, long_mb) = results
+    within("A frame of 3,000", long_ms, "a frame of 300", short_ms, 1.15)
+    within("Peak memory over 3,000 frames", long_mb, "over 300", short_mb, 1.2, "MB")

@@ -1,0 +1,52 @@
+"""Scoring against nuscenes-devkit, and as the run grows."""
+
+from pathlib import Path
+from time import perf_counter
+
+from support import devkit, scenes
+
+from benchmarks.measure import faster, medians_ms, within
+from transfusion_py.evaluation.labels import LabelTable
+from transfusion_py.evaluation.metrics import METRICS
+from transfusion_py.evaluation.pairing import Limits
+from transfusion_py.evaluation.scoring import evaluate, figures_of, scorer_of
+from transfusion_py.evaluation.sides import read_side
+
+
+def scoring(folder: Path) -> None:
+    """Both start from boxes in memory, as the devkit's functions do. Then ours from files."""
+    found, truth = scenes.scene(0, frames=600, objects=100)
+    files = {
+        times: [
+            str(
+                scenes.write(
+                    folder / f"{name}{times}.jsonl",
+                    [{**line, "stamp_ns": i * 10**8} for i, line in enumerate(side * times)],
+                )
+            )
+            for name, side in (("found", found), ("truth", truth))
+        ]
+        for times in (1, 10)
+    }
+    boxes = [[frame.boxes for frame in read_side(file, LabelTable()).frames] for file in files[1]]
+    metric, theirs = METRICS["nuscenes"], (devkit.eval_boxes(found), devkit.eval_boxes(truth))
+    start = perf_counter()
+    expected = [devkit.figures(*theirs, label)["AP"] for label in scenes.SIZES]
+    devkit_ms = 1e3 * (perf_counter() - start)
+    assert (
+        abs(
+            figures_of(scorer_of(boxes[0], boxes[1], metric))["mAP"] - sum(expected) / len(expected)
+        )
+        < 1e-9
+    )
+    (in_memory,) = medians_ms(
+        lambda _: figures_of(scorer_of(boxes[0], boxes[1], metric)), rounds=1, repeats=5
+    )
+    faster("Scoring 600 frames of 100 boxes", in_memory, "nuscenes-devkit", devkit_ms, 100)
+    short, long = medians_ms(
+        lambda _: evaluate(files[1][0], files[1][1], metric, Limits()),
+        lambda _: evaluate(files[10][0], files[10][1], metric, Limits()),
+        rounds=1,
+        repeats=1,
+    )
+    within("Reading and scoring 6,000 frames", long, "600 frames", short, 12)

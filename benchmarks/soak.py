@@ -1,0 +1,86 @@
+"""Ten minutes of clouds at 10 Hz and tf at 200 Hz, with one bad frame in twenty.
+
+Usage: tools/isolated python -m benchmarks.soak [SECONDS]
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+from random import Random
+from time import monotonic, sleep
+from typing import Any
+
+import numpy as np
+from support import bags, clouds
+from support.live import OBJECTS, Bench, stamp
+
+from benchmarks.measure import memory_mb
+from transfusion_py import poses
+from transfusion_py.io import cdr
+from transfusion_py.ros.driver import use_large_cloud_profile
+from transfusion_py.simulation.lidar import standard_rig
+from transfusion_py.simulation.scan import scan
+from transfusion_py.simulation.street import random_street
+
+_TICKS_PER_CLOUD, _TICK_S = 20, 0.005
+
+
+def _frame(i: int, sweeps: list[Any]) -> bytes:
+    points = sweeps[i % len(sweeps)]
+    fault = i // 20 % 5 if i % 20 == 19 else None
+    if fault == 3:  # another layout
+        return cdr.serialize(
+            clouds.message(points, [*clouds.XYZ, ("i", "u2", 17)], 26, stamp_ns=stamp(i))
+        )
+    points = points[:0] if fault == 0 else points * np.nan if fault == 2 else points
+    data = cdr.serialize(cdr.cloud_message(stamp(i - 5 if fault == 4 else i), "base_link", points))
+    return data[: len(data) // 2] if fault == 1 else data
+
+
+def soak(bench: Any, seconds: float) -> bool:
+    """Run it, print what happened, and say whether the node held."""
+    street = random_street(Random("soak"), moving=True)
+    sweeps = [
+        scan(street, standard_rig(), 0.1 * i, np.random.default_rng(i)).points for i in range(30)
+    ]
+    node, frames = bench.start(model="builtin"), round(seconds * 10)
+    start, sent_at, delays, memory = monotonic(), {}, [], []
+    for tick in range(frames * _TICKS_PER_CLOUD):
+        bench.take_messages()
+        sleep(max(0, start + tick * _TICK_S - monotonic()))
+        bench.tf.publish(cdr.tf_bytes([bags.ego(stamp(0) + tick * 5 * bags.MS)]))
+        if (i := tick / _TICKS_PER_CLOUD).is_integer():
+            bench.clouds.publish(_frame(int(i), sweeps))
+            sent_at[stamp(i)] = monotonic()
+            memory.append(memory_mb(node.popen.pid, "VmRSS"))
+        for answer in bench.heard[OBJECTS]:
+            if (sent := sent_at.pop(poses.stamp_ns(answer.header.stamp), None)) is not None:
+                delays.append(1e3 * (monotonic() - sent))
+        for messages in bench.heard.values():
+            messages.clear()
+    bench.pass_time(1)
+    counts = {key: int(n) for key, n in bench.status(frames_pending=0)[1].items() if n.isdigit()}
+    settled = min(600, frames // 2)
+    first, last = np.median(memory[settled - 50 : settled]), np.median(memory[-50:])
+    print(f"Sent {frames} clouds. The node counts {counts}.")
+    print(
+        f"Latency: median {np.median(delays):.0f} ms, 99 % under {np.percentile(delays, 99):.0f} ms."
+    )
+    print(
+        f"Memory: {first:.0f} MB after {settled / 10:.0f} s, {last:.0f} MB at the end ({last / first - 1:+.1%})."
+    )
+    accounted = (
+        frames == counts["frames_received"] == counts["frames_published"] + counts["frames_skipped"]
+    )
+    return bool(accounted and last < 1.05 * first and node.end() == 0)
+
+
+def main() -> None:
+    use_large_cloud_profile()
+    with tempfile.TemporaryDirectory() as scratch, Bench(Path(scratch), None) as bench:
+        held = soak(bench, float(sys.argv[1]) if sys.argv[1:] else 600)
+    sys.exit(0 if held else "The node did not hold.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,110 @@
+"""The stages around the network, each against a peer."""
+
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cumm import tensorview
+from spconv.utils import Point2VoxelCPU3d
+from support import twins
+
+from benchmarks.measure import DATA, faster, medians_ms, within
+from transfusion_py import poses
+from transfusion_py.config import Config
+from transfusion_py.io.inputs import open_source
+from transfusion_py.postprocess.postprocessor import Postprocessor
+from transfusion_py.preprocess.densify import Stream
+from transfusion_py.preprocess.preprocessor import Preprocessor
+
+TARGETS = {"street_av2": (4, 3.5), "street_pandaset": (3, 3)}
+
+
+def recordings(simulated: Path) -> Iterator[tuple[Path, tuple[float, float]]]:
+    """The real bags with their targets, or without them a simulated drive."""
+    real = {DATA / "bags" / name: targets for name, targets in TARGETS.items()}
+    yield from real.items() if all(map(Path.exists, real)) else [(simulated, (3, 3))]
+
+
+def two_sweeps(bag: Path) -> list[tuple[Any, poses.Transform]]:
+    """Two clouds with their poses. A lone cloud is used again, a metre on."""
+    with open_source([bag]) as source:
+        sweeps = [
+            (cloud.load(), source.poses.lookup("map", cloud.frame_id, cloud.stamp_ns))
+            for _, cloud in zip(range(2), source.clouds(), strict=False)
+        ]
+    return (
+        sweeps
+        if len(sweeps) == 2
+        else [sweeps[0], (sweeps[0][0], sweeps[0][1] @ poses.from_euler(1))]
+    )
+
+
+def preprocessing(bag: Path, targets: tuple[float, float]) -> None:
+    """The two clouds take turns at being the current one, so every frame differs from the last."""
+    config, sweeps, stamps = Config(), two_sweeps(bag), count(step=100_000_000)
+    preprocess = Preprocessor(config, reuse_buffers=True)
+
+    def from_message(i: int) -> Any:
+        cloud, pose = sweeps[i % 2]
+        return preprocess(cloud, stream=Stream(0, next(stamps), pose))
+
+    rows = [from_message(i).points.copy() for i in range(3)][1:]
+    peer = Point2VoxelCPU3d(config.voxel_size, config.point_cloud_range, 5, 65_536, 20)
+    dense, whole, theirs = medians_ms(
+        lambda i: preprocess(rows[i % 2]),
+        from_message,
+        lambda i: peer.point_to_voxel(tensorview.from_numpy(rows[i % 2])),
+    )
+    faster(
+        f"{bag.name}, {len(rows[0]):,} densified points to tensors",
+        dense,
+        "spconv",
+        theirs,
+        targets[0],
+    )
+    faster(f"{bag.name}, PointCloud2 and pose to tensors", whole, "spconv", theirs, targets[1])
+
+
+def growth() -> None:
+    """Time for each point, just under the capacity against a quarter of it."""
+    preprocess, rng = Preprocessor(reuse_buffers=True), np.random.default_rng(0)
+    for name, reach in (("spread", 25), ("all in one cell", 0.1)):
+        points = rng.uniform((0.01, 0.01, 0, 0), (reach, reach, 2, 255), (1_999_999, 4)).astype(
+            np.float32
+        )
+        few, many = medians_ms(
+            lambda _, p=points[:500_000]: preprocess(p),  # type: ignore[misc]
+            lambda _, p=points: preprocess(p),  # type: ignore[misc]
+            rounds=2,
+            repeats=5,
+        )
+        within(f"2,000,000 points, {name}", many, "4 times 500,000 points", 4 * few, 1.25)
+
+
+def postprocessing() -> None:
+    """500 proposals, of which 150 pass the threshold, three to an object."""
+    config, frames = Config(), []
+    for seed in range(2):
+        rng = np.random.default_rng(seed)
+        boxes = rng.uniform(
+            (50, 50, 0, 1.2, 0.5, 0.3, 0, 0), (140, 140, 1, 1.7, 0.7, 0.6, 1, 1), (500, 8)
+        )
+        boxes[50:150, :2] = np.tile(boxes[:50, :2], (2, 1)) + rng.normal(0, 0.7, (100, 2))
+        scores, yaws = rng.uniform(0, 0.05, (5, 500)), rng.uniform(-3, 3, 500)
+        scores[rng.integers(0, 5, 150), np.arange(150)] = rng.uniform(0.2, 1, 150)
+        frames.append(
+            [
+                np.ascontiguousarray([t], np.float32)
+                for t in (scores, boxes.T, [np.sin(yaws), np.cos(yaws)])
+            ]
+        )
+    postprocess = Postprocessor(config)
+    assert list(postprocess(*frames[0])) == twins.postprocess(*frames[0], config)
+    ours, theirs = medians_ms(
+        lambda i: postprocess(*frames[i % 2]),
+        lambda i: twins.postprocess(*frames[i % 2], config),
+        repeats=6,
+    )
+    faster("Network outputs to final boxes", ours, "numpy and shapely", theirs, 50)

@@ -1,0 +1,68 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from support import installs, twins
+from support.clouds import scatter
+
+from transfusion_py import Config, Detector, Preprocessor, Sweep
+from transfusion_py.errors import SetupError
+from transfusion_py.network.providers import gpu_name
+from transfusion_py.poses import from_euler
+
+pytest.importorskip("numba_cuda")
+
+
+def test_the_kernels_in_the_simulator():
+    file, environment = (
+        Path(__file__).with_name("in_cuda_simulator.py"),
+        {**os.environ, "NUMBA_ENABLE_CUDASIM": "1"},
+    )
+    assert (
+        "6 passed"
+        in installs.run(sys.executable, "-m", "pytest", "-q", file, env=environment).stdout
+    )
+
+
+def test_the_kernels_compile_to_exactly_rounded_ptx():
+    from numba import cuda
+
+    from transfusion_py.preprocess.cuda import kernels
+
+    code = {
+        f.__name__: cuda.compile_ptx(f, types, cc=(8, 0))[0]
+        for f, types in kernels.SIGNATURES.items()
+    }
+    assert all(".entry" in text for text in code.values())
+    place = code["place"]
+    assert all(step in place for step in ("mul.rn.f32", "add.rn.f32", "div.rn.f32"))
+    assert place.count("fma.rn.f32") == 2 * place.count("mul.rn.f32")
+    assert not any(step in place for step in (".ftz", "approx", "div.rn.f64"))
+    assert "atom.global.min.s32" in code["choose"]
+
+
+def test_io_binding_gives_the_same_outputs_on_host_memory(probe):
+    detector = Detector.load(probe)
+    inputs = detector.preprocess(scatter()).onnx_inputs()
+    twins.assert_same_bits(detector.network.run_bound(inputs, "cpu"), detector.network(inputs))
+
+
+@pytest.mark.skipif(gpu_name() is not None, reason="this machine has a GPU")
+def test_without_a_gpu_it_is_refused():
+    with pytest.raises(SetupError, match="NVIDIA GPU"):
+        Preprocessor(Config(preprocess_device="cuda"))
+
+
+@pytest.mark.skipif(gpu_name() is None, reason="this machine has no GPU")
+def test_on_a_real_gpu():
+    points, sweeps = (
+        scatter(0, 150_000, 95),
+        [Sweep(scatter(1, 150_000), 0.1, from_euler(1, 0, 0, 1, 1, 3))],
+    )
+    cpu, gpu = (
+        Preprocessor(Config(preprocess_device=device))(points, sweeps=sweeps)
+        for device in ("cpu", "cuda")
+    )
+    twins.assert_same_bits(gpu.onnx_inputs(), cpu.onnx_inputs())
+    assert gpu.stats() == cpu.stats()

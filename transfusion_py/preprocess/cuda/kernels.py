@@ -1,0 +1,140 @@
+"""CUDA kernels whose results equal the CPU kernels', whatever order their threads run in.
+
+They use only grid-stride loops and atomics whose outcome has no order: adding, and the minimum.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import config, cuda
+
+from transfusion_py.preprocess.pillars import MAX_PILLARS, POINTS_PER_PILLAR
+
+SIMULATED = bool(config.ENABLE_CUDASIM)
+NOTHING = 2**31 - 1  # a point without a cell, or a slot without a point
+CHUNK = 64  # cells that one thread numbers
+GROUP = 96  # chunks whose pillars are added up together
+
+if SIMULATED:  # it has no libdevice, and its fma rounds twice
+
+    def fma(a: Any, b: Any, c: Any) -> Any:
+        return np.float32(np.float64(a) * np.float64(b) + np.float64(c))
+
+    multiply, add = np.multiply, np.add
+else:  # the compiler would fuse a plain * and +
+    from numba.cuda import libdevice
+
+    fma, multiply, add = libdevice.fmaf, libdevice.fmul_rn, libdevice.fadd_rn
+
+
+def reset(counts: Any, groups: Any, totals: Any) -> None:
+    """Empty the grid."""
+    for i in range(cuda.grid(1), len(counts), cuda.gridsize(1)):
+        counts[i] = 0
+        if i < len(groups):
+            groups[i] = 0
+        if i < len(totals):
+            totals[i] = 0
+
+
+def place(
+    sweep: Any, matrix: Any, moves: Any, lag: Any, grid: Any, rows: Any, cells: Any, counts: Any
+) -> None:
+    """Move one sweep into its part of the rows, and count its points in their cells."""
+    for i in range(cuda.grid(1), len(sweep), cuda.gridsize(1)):
+        x, y, z = sweep[i, 0], sweep[i, 1], sweep[i, 2]
+        inside = True
+        for r in range(3):
+            value = sweep[i, r]
+            if moves:
+                turned = fma(
+                    matrix[4 * r + 2], z, fma(matrix[4 * r], x, multiply(matrix[4 * r + 1], y))
+                )
+                value = add(turned, matrix[4 * r + 3])
+            rows[i, r] = value
+            inside = inside and grid[0, r] < value < grid[1, r]
+        rows[i, 3] = sweep[i, 3]
+        rows[i, 4] = sweep[i, 4] + lag if moves or lag != 0 else sweep[i, 4]
+        cells[i] = NOTHING
+        if inside:
+            ix = min(int((rows[i, 0] - grid[0, 0]) / grid[2, 0]), int(grid[3, 0]))
+            iy = min(int((rows[i, 1] - grid[0, 1]) / grid[2, 1]), int(grid[3, 1]))
+            cells[i] = iy * (int(grid[3, 0]) + 1) + ix
+            cuda.atomic.add(counts, cells[i], 1)
+
+
+def total(counts: Any, chunks: Any, groups: Any, totals: Any) -> None:
+    """Count the pillars of each chunk and group; and all pillars, points, and points that fit."""
+    for chunk in range(cuda.grid(1), len(chunks), cuda.gridsize(1)):
+        pillars, points, fitting = 0, 0, 0
+        for cell in range(chunk * CHUNK, (chunk + 1) * CHUNK):
+            pillars += min(counts[cell], 1)
+            points += counts[cell]
+            fitting += min(counts[cell], POINTS_PER_PILLAR)
+        chunks[chunk] = pillars
+        if pillars:
+            cuda.atomic.add(groups, chunk // GROUP, pillars)
+            cuda.atomic.add(totals, 0, pillars)
+            cuda.atomic.add(totals, 1, points)
+            cuda.atomic.add(totals, 2, fitting)
+
+
+def number(
+    counts: Any, chunks: Any, groups: Any, width: Any, slots: Any, num_points: Any, coors: Any
+) -> None:
+    """Number the pillars in raster order. Each cell's count is replaced by its pillar."""
+    for chunk in range(cuda.grid(1), len(chunks), cuda.gridsize(1)):
+        if chunks[chunk] == 0:
+            continue
+        pillar = 0
+        for group in range(chunk // GROUP):
+            pillar += groups[group]
+        for earlier in range(chunk // GROUP * GROUP, chunk):
+            pillar += chunks[earlier]
+        for cell in range(chunk * CHUNK, (chunk + 1) * CHUNK):
+            if counts[cell] == 0:
+                continue
+            if pillar < MAX_PILLARS:
+                num_points[pillar] = min(counts[cell], POINTS_PER_PILLAR)
+                coors[pillar, 0] = coors[pillar, 1] = 0
+                coors[pillar, 2], coors[pillar, 3] = cell // width, cell % width
+                for slot in range(POINTS_PER_PILLAR):
+                    slots[pillar * POINTS_PER_PILLAR + slot] = NOTHING
+            counts[cell] = pillar
+            pillar += 1
+
+
+def choose(cells: Any, pillar_of_cell: Any, slots: Any) -> None:
+    """Leave each pillar's first rows in its slots, in order.
+
+    A slot keeps the least row that comes to it, and hands the other on to the next slot.
+    """
+    for i in range(cuda.grid(1), len(cells), cuda.gridsize(1)):
+        if cells[i] == NOTHING or pillar_of_cell[cells[i]] >= MAX_PILLARS:
+            continue
+        first, row = pillar_of_cell[cells[i]] * POINTS_PER_PILLAR, i
+        for slot in range(first, first + POINTS_PER_PILLAR):
+            if row == NOTHING or row > slots[first + POINTS_PER_PILLAR - 1]:
+                break
+            row = max(row, cuda.atomic.min(slots, slot, row))
+
+
+def fill(rows: Any, slots: Any, totals: Any, voxels: Any) -> None:
+    """Copy each slot's row, or zeros."""
+    for i in range(cuda.grid(1), min(totals[0], MAX_PILLARS) * POINTS_PER_PILLAR, cuda.gridsize(1)):
+        for c in range(5):
+            voxels[i // POINTS_PER_PILLAR, i % POINTS_PER_PILLAR, c] = (
+                0 if slots[i] == NOTHING else rows[slots[i], c]
+            )
+
+
+_ROWS, _INTS = "float32[:, ::1]", "int32[::1]"
+# With signatures, they compile before the first cloud.
+SIGNATURES = {
+    reset: f"void({_INTS}, {_INTS}, {_INTS})",
+    place: f"void({_ROWS}, UniTuple(float32, 12), boolean, float32, {_ROWS}, {_ROWS}, {_INTS}, {_INTS})",
+    total: f"void({_INTS}, {_INTS}, {_INTS}, {_INTS})",
+    number: f"void({_INTS}, {_INTS}, {_INTS}, int32, {_INTS}, {_INTS}, int32[:, ::1])",
+    choose: f"void({_INTS}, {_INTS}, {_INTS})",
+    fill: f"void({_ROWS}, {_INTS}, {_INTS}, float32[:, :, ::1])",
+}

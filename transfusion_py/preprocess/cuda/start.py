@@ -1,0 +1,50 @@
+"""Starts the GPU kernels, and refuses them unless they prove themselves on this very machine."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from transfusion_py import poses
+from transfusion_py.config import Config
+from transfusion_py.errors import SetupError
+from transfusion_py.preprocess.decode import Decoded
+from transfusion_py.preprocess.densify import Placed, gather
+from transfusion_py.preprocess.pillars import Voxelizer
+
+if TYPE_CHECKING:
+    from transfusion_py.preprocess.cuda.voxelizer import CudaVoxelizer
+
+CURE = "Set preprocess_device to cpu"
+_TRIAL_POINTS = 8000
+
+
+def start_voxelizer(config: Config, reuse: bool) -> "CudaVoxelizer":
+    """A voxelizer that has given the CPU kernels' very bits on one cloud."""
+    try:
+        from transfusion_py.preprocess.cuda.voxelizer import CudaVoxelizer
+
+        voxelize = CudaVoxelizer(config, reuse)
+        theirs = voxelize(sweeps := trial_sweeps(config)).tensors
+    except Exception as error:  # numba, its CUDA target and the driver each have their own
+        cause = " ".join(str(error).split())[:200]
+        raise SetupError(
+            f"The CUDA kernels do not start ({cause}). They need an NVIDIA GPU and "
+            f"pip install 'transfusion_py[cuda]'. Or: {CURE}."
+        ) from None
+    ours = Voxelizer(config, reuse=False)(gather(sweeps, in_place=False)).tensors
+    if wrong := [name for name in ours if ours[name].tobytes() != theirs[name].tobytes()]:
+        raise SetupError(
+            f"On this GPU, {', '.join(wrong)} differ from the CPU's. {CURE}, and report it."
+        )
+    return voxelize
+
+
+def trial_sweeps(config: Config) -> list[Placed]:
+    """Two sweeps with full pillars, sparse ones, and points out of range."""
+    low, high = np.reshape(config.point_cloud_range, (2, 3))
+    count, rng = min(_TRIAL_POINTS, config.cloud_capacity // 2), np.random.default_rng(0)
+    rows = np.zeros((count, 5), np.float32)
+    spread = rng.choice([0.002, 1.1], (count, 1), p=[0.2, 0.8]) * rng.uniform(-0.5, 0.5, (count, 3))
+    rows[:, :3], rows[:, 3] = (low + high) / 2 + spread * (high - low), rng.integers(0, 256, count)
+    cloud = Decoded.of(rows)
+    return [Placed(cloud, 0.0, None), Placed(cloud, 0.1, poses.from_euler(0.3, 0.1, 0, 0.5, 1, 2))]

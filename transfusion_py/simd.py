@@ -1,0 +1,176 @@
+"""The machine operations that numba lacks, for kernels to call.
+
+They are written in LLVM's own vector types, so they become SSE or AVX on x86 and NEON on Arm.
+Offsets are in bytes from an array's start, need no alignment, and are not checked.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_FLOATS = ir.VectorType(ir.FloatType(), 4)
+_INTEGERS = ir.VectorType(_I32, 4)
+
+
+class _Emitter:
+    """The builder, and an operation's arguments."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        self.context, self.builder = context, builder
+        self._types, self.arguments = signature.args, arguments
+
+    def pointer(self, argument: int, offset: Any, kind: Any) -> Any:
+        array = self.context.make_array(self._types[argument])
+        start = array(self.context, self.builder, self.arguments[argument]).data
+        offset = _I64(offset) if isinstance(offset, int) else offset
+        address = self.builder.gep(self.builder.bitcast(start, _I8.as_pointer()), [offset])
+        return self.builder.bitcast(address, kind.as_pointer())
+
+    def load(self, argument: int, offset: Any, kind: Any = _FLOATS) -> Any:
+        return self.builder.load(self.pointer(argument, offset, kind), align=1)
+
+    def store(self, argument: int, offset: Any, value: Any) -> None:
+        self.builder.store(value, self.pointer(argument, offset, value.type), align=1)
+
+    def call(self, name: str, result: Any, *values: Any) -> Any:
+        kind = ir.FunctionType(result, [value.type for value in values])
+        return self.builder.call(
+            cgutils.get_or_insert_function(self.builder.module, kind, name), values
+        )
+
+    def bits(self, flags: Any) -> Any:
+        """A vector of comparisons as one bit each."""
+        packed = self.builder.bitcast(flags, ir.IntType(flags.type.count))
+        return packed if flags.type.count == 64 else self.builder.zext(packed, _I64)
+
+
+def _operation(signature: Any, body: Callable[..., Any]) -> Any:
+    def emit(context: Any, builder: Any, resolved: Any, arguments: Any) -> Any:
+        result = body(_Emitter(context, builder, resolved, arguments), *arguments)
+        return context.get_dummy_value() if result is None else result
+
+    return signature, emit
+
+
+_operations: Callable[[Callable[..., Any]], Any] = intrinsic
+
+
+@_operations
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c in float32, rounded once, as CUDA computes it."""
+    return _operation(
+        types.float32(*[types.float32] * 3), lambda e, *values: e.builder.fma(*values)
+    )
+
+
+@_operations
+def load(_: Any, data: Any, offset: Any, kind: Any) -> Any:
+    """The value of a type such as np.float32."""
+    scalar = kind.instance_type
+    return _operation(
+        scalar(data, types.int64, kind),
+        lambda e, _, at, __: e.load(0, at, e.context.get_value_type(scalar)),
+    )
+
+
+@_operations
+def copy16(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
+    """Copy 16 bytes."""
+    return _operation(
+        types.void(target, types.int64, source, types.int64),
+        lambda e, _, to, __, start: e.store(0, to, e.load(2, start)),
+    )
+
+
+@_operations
+def prefetch(_: Any, data: Any, offset: Any) -> Any:
+    """Start to fetch a cache line that will be written. Any address is safe."""
+
+    def body(e: _Emitter, _: Any, at: Any) -> None:
+        e.call("llvm.prefetch.p0", ir.VoidType(), e.pointer(0, at, _I8), _I32(1), _I32(3), _I32(1))
+
+    return _operation(types.void(data, types.int64), body)
+
+
+@_operations
+def count_ones(_: Any, word: Any) -> Any:
+    """The number of set bits."""
+    return _operation(types.int64(types.uint64), lambda e, value: e.builder.ctpop(value))
+
+
+@_operations
+def lowest_one(_: Any, word: Any) -> Any:
+    """The place of the lowest set bit."""
+    return _operation(
+        types.int64(types.uint64), lambda e, value: e.builder.cttz(value, ir.IntType(1)(0))
+    )
+
+
+@_operations
+def nonzero_bytes(_: Any, data: Any, offset: Any) -> Any:
+    """A bit for each of 64 bytes, set where it is not zero."""
+
+    def body(e: _Emitter, _: Any, at: Any) -> Any:
+        block = ir.VectorType(_I8, 64)
+        return e.bits(e.builder.icmp_unsigned("!=", e.load(0, at, block), block(None)))
+
+    return _operation(types.uint64(data, types.int64), body)
+
+
+@_operations
+def finite_and_zero(_: Any, data: Any, offset: Any) -> Any:
+    """Of four floats: whether the first three are all finite, and whether they are all zero."""
+
+    def body(e: _Emitter, _: Any, at: Any) -> Any:
+        values, b = e.load(0, at), e.builder
+        finite = e.bits(b.fcmp_ordered("==", b.fsub(values, values), _FLOATS(None)))
+        zero = e.bits(b.fcmp_ordered("==", values, _FLOATS(None)))
+        return cgutils.pack_array(
+            b, [b.icmp_unsigned("==", b.and_(m, _I64(7)), _I64(7)) for m in (finite, zero)]
+        )
+
+    return _operation(types.UniTuple(types.boolean, 2)(data, types.int64), body)
+
+
+@_operations
+def transform(_: Any, target: Any, source: Any, offset: Any, columns: Any) -> Any:
+    """Write fma(c2, z, fma(c0, x, c1 * y)) + c3 of the source's floats. The fourth is copied."""
+
+    def body(e: _Emitter, _: Any, __: Any, at: Any, ___: Any) -> None:
+        point, b = e.load(1, at), e.builder
+        x, y, z = (b.shuffle_vector(point, point, _INTEGERS([i] * 4)) for i in range(3))
+        c0, c1, c2, c3 = (e.load(3, 16 * i) for i in range(4))
+        inner = e.call("llvm.fma.v4f32", _FLOATS, c0, x, b.fmul(c1, y))
+        moved = b.fadd(e.call("llvm.fma.v4f32", _FLOATS, c2, z, inner), c3)
+        e.store(0, at, b.shuffle_vector(moved, point, _INTEGERS([0, 1, 2, 7])))
+
+    return _operation(types.void(target, source, types.int64, columns), body)
+
+
+@_operations
+def locate(_: Any, data: Any, offset: Any, grid: Any) -> Any:
+    """Of four floats: whether all lie strictly between two bounds, and the first two's cells.
+
+    `grid` has four rows: the bounds, the cell's size and the last cell. NaN is outside.
+    """
+
+    def body(e: _Emitter, _: Any, at: Any, __: Any) -> Any:
+        point, b = e.load(0, at), e.builder
+        low, high, size, last = (e.load(2, 16 * i) for i in range(4))
+        between = b.and_(b.fcmp_ordered(">", point, low), b.fcmp_ordered("<", point, high))
+        cells = b.fdiv(b.fsub(point, low), size)
+        cells = b.select(b.fcmp_ordered("<", cells, last), cells, last)
+        cells = b.fptosi(
+            b.select(b.fcmp_ordered(">", cells, _FLOATS(None)), cells, _FLOATS(None)), _INTEGERS
+        )
+        inside = b.zext(b.icmp_unsigned("==", e.bits(between), _I64(15)), _I32)
+        return cgutils.pack_array(
+            b, [inside, *(b.extract_element(cells, _I32(i)) for i in range(2))]
+        )
+
+    return _operation(types.UniTuple(types.uint32, 3)(data, types.int64, grid), body)
