@@ -59,7 +59,8 @@ def scores(real: list[Path], folder: Path) -> None:
             f"{row['AP']:.2f} ({row['truth']})" if row["truth"] else "no truth" for row in rows
         ]
         print(
-            f"| {name} | {figures['frames']['paired']} | {' | '.join(cells)} | {rows[0]['median_axis_error_deg']:.1f}° |",
+            f"| {name} | {figures['frames']['paired']} | {' | '.join(cells)} | "
+            f"{rows[0]['median_axis_error_deg']:.1f}° |",
             flush=True,
         )
 

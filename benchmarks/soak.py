@@ -67,7 +67,8 @@ def soak(bench: Any, seconds: float) -> bool:
         f"Latency: median {np.median(delays):.0f} ms, 99 % under {np.percentile(delays, 99):.0f} ms."
     )
     print(
-        f"Memory: {first:.0f} MB after {settled / 10:.0f} s, {last:.0f} MB at the end ({last / first - 1:+.1%})."
+        f"Memory: {first:.0f} MB after {settled / 10:.0f} s, {last:.0f} "
+        f"MB at the end ({last / first - 1:+.1%})."
     )
     accounted = (
         frames == counts["frames_received"] == counts["frames_published"] + counts["frames_skipped"]

@@ -159,10 +159,8 @@ def recording(path, points, *extra, frame_id="lidar", poses=True):
 def test_doctor_ends_with_a_command_that_works(cli, tmp_path, make, options):
     make(tmp_path / "my bag")
     command = cli("doctor", "my bag", "--model", "builtin").out.splitlines()[-1].strip()
-    assert (
-        command
-        == f"transfusion detect 'my bag' -o detections.jsonl --topic /points --model builtin {options}".strip()
-    )
+    start = "transfusion detect 'my bag' -o detections.jsonl --topic /points --model builtin"
+    assert command == f"{start} {options}".strip()
     assert cli(*shlex.split(command)[1:], "-p", "execution_provider:=cpu").err == ""
     assert [line["status"] for line in scenes.read(tmp_path / "detections.jsonl")] == ["ok"] * 3
 

@@ -97,7 +97,10 @@ def test_files_as_people_save_them(tmp_path, content):
 
 
 def test_integers_serve_as_doubles(tmp_path):
-    text = "/**: {ros__parameters: {score_threshold: 0, yaw_norm_thresholds: [0, 0, 0, 0, 0], voxel_size: [0.3, 0.3, 10], iou_nms_threshold: 1e-1}}"
+    text = (
+        "/**: {ros__parameters: {score_threshold: 0, yaw_norm_thresholds: [0, 0, 0, 0, 0], "
+        "voxel_size: [0.3, 0.3, 10], iou_nms_threshold: 1e-1}}"
+    )
     config = Config(**read(tmp_path, text))
     values = (
         config.score_threshold,

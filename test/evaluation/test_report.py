@@ -74,7 +74,8 @@ def test_stepping_through_an_evaluation(cli, open_page, tmp_path):
 
     view = f"Bokeh.index.find_one({MODEL.format('viewer')})"
     x, y = page.evaluate(
-        f"(v => (r => [r.x + v.frame.x_scale.compute(0), r.y + v.frame.y_scale.compute(0)])(v.el.getBoundingClientRect()))({view})"
+        "(v => (r => [r.x + v.frame.x_scale.compute(0), r.y + "
+        f"v.frame.y_scale.compute(0)])(v.el.getBoundingClientRect()))({view})"
     )
     page.mouse.move(x, y)
     page.get_by_text("4.4 x 1.9 x 1.6 m").first.wait_for()

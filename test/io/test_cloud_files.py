@@ -10,7 +10,10 @@ from transfusion_py import Preprocessor
 from transfusion_py.io.cloud_files import read_cloud_file
 
 TWO = [[1.5, 2, 0.25, 10, 0], [-3, 4, 1, 200, 0]]
-HEAD = "# .PCD v0.7 - Point Cloud Data file format\nVERSION 0.7\n{}\nWIDTH 2\nHEIGHT 1\nVIEWPOINT 0 0 0 1 0 0 0\nPOINTS 2\nDATA {}\n"
+HEAD = (
+    "# .PCD v0.7 - Point Cloud Data file format\nVERSION 0.7\n{}\nWIDTH 2\nHEIGHT "
+    "1\nVIEWPOINT 0 0 0 1 0 0 0\nPOINTS 2\nDATA {}\n"
+)
 XYZI = "FIELDS x y z intensity\nSIZE 4 4 4 4\nTYPE F F F F\nCOUNT 1 1 1 1"
 PADDED = "FIELDS x y z _ intensity _\nSIZE 4 4 4 1 4 1\nTYPE F F F U F U\nCOUNT 1 1 1 4 1 12"
 ASCII = HEAD.format(XYZI, "ascii") + "1.5 2 0.25 10\n-3 4 1 200\n"
@@ -32,7 +35,10 @@ WRITTEN = {
         "FIELDS x y z rgb intensity\nSIZE 8 8 8 4 1\nTYPE F F F U U\nCOUNT 1 1 1 1 1", "ascii"
     )
     + "1.5 2 0.25 4278190335 10 \n-3 4 1 4.2108e+06 200 \n",
-    "labelling tool": "VERSION .7\nFIELDS x y z intensity label object\nSIZE 4 4 4 4 4 4\nTYPE F F F F I I\nWIDTH 2\nHEIGHT 1\nDATA ascii\n1.5\t2\t0.25\t10\t0\t-1\n\n-3  4  1  200.0  3  7",
+    "labelling tool": (
+        "VERSION .7\nFIELDS x y z intensity label object\nSIZE 4 4 4 4 4 4\nTYPE F F F F I "
+        "I\nWIDTH 2\nHEIGHT 1\nDATA ascii\n1.5\t2\t0.25\t10\t0\t-1\n\n-3  4  1  200.0  3  7"
+    ),
     "notepad": codecs.BOM_UTF8 + ASCII.replace("\n", "\r\n").encode() + b"\r\n",
     "powershell": ASCII.replace("\n", "\r\n").encode("utf-16"),
     "windows binary header": HEAD.format(XYZI, "binary").replace("\n", "\r\n").encode()

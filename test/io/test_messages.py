@@ -95,8 +95,10 @@ def test_markers_clear_the_last_frame_and_show_class_heading_and_score():
 def test_a_line_has_the_designed_form_and_keeps_float32():
     line = jsonl.format_frame(Frame(17, "base_link", BOXES[:1], points=9, pillars=4))
     assert line == (
-        '{"stamp_ns": 17, "frame_id": "base_link", "status": "ok", "points": 9, "pillars": 4, "objects": [{"label": "CAR", '
-        '"score": 0.8, "x": 1.0, "y": 2.0, "z": 3.0, "length": 4.0, "width": 2.0, "height": 1.5, "yaw": 0.5}]}\n'
+        '{"stamp_ns": 17, "frame_id": "base_link", "status": "ok", "points": 9, '
+        '"pillars": 4, "objects": [{"label": "CAR", '
+        '"score": 0.8, "x": 1.0, "y": 2.0, "z": 3.0, "length": 4.0, "width": 2.0, "height": 1.5, '
+        '"yaw": 0.5}]}\n'
     )
     values = (10 ** np.random.default_rng(0).uniform(-9, 4, (200, 7))).astype(np.float32)
     objects = json.loads(jsonl.format_frame(Frame(0, "", Boxes.of(values, [1] * 200))))["objects"]

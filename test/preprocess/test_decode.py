@@ -26,7 +26,8 @@ DRIVERS = {
     "XYZI, carla": ("intensity f4 12", 16),
     "XYZIRC": ("intensity u1 12, return_type u1 13, channel u2 14", 16),
     "XYZIRCAEDT": (
-        "intensity u1 12, return_type u1 13, channel u2 14, azimuth f4 16, elevation f4 20, distance f4 24, time_stamp u4 28",
+        "intensity u1 12, return_type u1 13, channel u2 14, azimuth f4 16, "
+        "elevation f4 20, distance f4 24, time_stamp u4 28",
         32,
     ),
     "XYZIRADRT": (

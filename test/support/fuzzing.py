@@ -77,7 +77,10 @@ def _files(folder, **contents):
 
 
 def pcd(folder):
-    head = "FIELDS x y z intensity\nSIZE 4 4 4 4\nTYPE F F F F\nCOUNT 1 1 1 1\nWIDTH 12\nHEIGHT 1\nPOINTS 12\nDATA {}\n"
+    head = (
+        "FIELDS x y z intensity\nSIZE 4 4 4 4\nTYPE F F F F\nCOUNT 1 1 1 1\n"
+        "WIDTH 12\nHEIGHT 1\nPOINTS 12\nDATA {}\n"
+    )
     packed = lzf.compress(_FEW.T.tobytes(), 999)
     files = _files(
         folder,

@@ -92,7 +92,8 @@ class Examination:
         yield Check(
             OK,
             "layout",
-            f"{len(rows)} usable points of {layout.size} in '{cloud.frame_id}', each {layout.point_step} bytes: {fields}",
+            f"{len(rows)} usable points of {layout.size} in '{cloud.frame_id}', "
+            f"each {layout.point_step} bytes: {fields}",
         )
         if layout.intensity_name is None:
             yield Check(

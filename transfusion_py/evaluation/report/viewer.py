@@ -55,7 +55,8 @@ def build_viewer(
     worst = np.argsort(-np.asarray(badness), kind="stable")[:MOST_FRAMES].tolist()
     shown, layers = [pairs[i] for i in worst], [layers_of(i) for i in worst]
     notes = [
-        f"The {len(worst)} worst of {len(pairs)} frames, worst first. Drag to pan, scroll to zoom, point at a box for its values."
+        f"The {len(worst)} worst of {len(pairs)} frames, worst first. Drag to pan, "
+        "scroll to zoom, point at a box for its values."
     ]
     if any(len(boxes) > MOST_BOXES for frame in layers for boxes in frame.values()):
         notes.append(f"Only the first {MOST_BOXES} boxes of each kind are drawn in a frame.")
