@@ -49,4 +49,5 @@ def scoring(folder: Path) -> None:
         rounds=1,
         repeats=1,
     )
+    faster("The same, reading both files too", short, "nuscenes-devkit", devkit_ms, 100)
     within("Reading and scoring 6,000 frames", long, "600 frames", short, 12)

@@ -9,6 +9,9 @@ import sys
 import time
 from pathlib import Path
 
+from transfusion_py.checks.recording import Examination
+from transfusion_py.checks.result import OK
+from transfusion_py.errors import TransfusionError
 from transfusion_py.io.definitions import FAMILIES
 from transfusion_py.io.outputs import CLOUD_TOPIC, OBJECTS_TOPIC
 from transfusion_py.ros import installed
@@ -27,19 +30,22 @@ def run(command: list[str]) -> None:
         sys.exit(status)
 
 
-def has_poses(bag: Path) -> bool:
-    """Whether the input has tf. Without any, each cloud is used alone."""
-    from transfusion_py.errors import TransfusionError
-    from transfusion_py.io.inputs import open_source
-
+def options_for(bag: Path) -> tuple[list[str], list[str]]:
+    """The topic and the parameters that the doctor finds for this input, as options."""
+    examination = Examination(bag)
     try:
-        with open_source([bag]) as source:
-            return any(not sample.static for sample in source.poses.samples_around(0))
+        for level, subject, text in examination.checks():
+            if level != OK:
+                print(f"{subject}: {text}")
     except TransfusionError as error:
         sys.exit(f"Error: {error}")
+    parameters = [
+        word for item in examination.parameters.items() for word in ("-p", ":=".join(item))
+    ]
+    return ["--topic", examination.topic] if examination.topic else [], parameters
 
 
-def detect_live(bag: Path, detections: Path, parameters: list[str]) -> None:
+def detect_live(bag: Path, detections: Path, topic: list[str], parameters: list[str]) -> None:
     """Start the node, drive it, and stop it."""
     print("\nStarting the node lidar_transfusion.", flush=True)
     remaps = [
@@ -50,7 +56,7 @@ def detect_live(bag: Path, detections: Path, parameters: list[str]) -> None:
     ]
     arguments = ["--ros-args", *remaps, "-p", "input_reliability:=reliable", *parameters]
     with subprocess.Popen([sys.executable, "-m", "transfusion_py.cli.node", *arguments]) as node:
-        command = transfusion("drive", bag, "-o", detections, "--force", "--wait", "600")
+        command = transfusion("drive", bag, "-o", detections, "--force", "--wait", "600", *topic)
         with subprocess.Popen(command) as driver:
             try:
                 while driver.poll() is None and node.poll() is None:
@@ -68,14 +74,16 @@ def main() -> None:
     detections, truth = out / "detections.jsonl", Path(f"{bag}.truth.jsonl")
     if not sys.argv[2:]:
         run(transfusion("simulate", "-o", bag, "--force"))
-    parameters = [] if has_poses(bag) else ["-p", "densification_num_past_frames:=0"]
+    topic, parameters = options_for(bag)
+    if parameters:
+        print(f"This input needs: {shlex.join(parameters)}")
     if all(map(installed.optional, ("rclpy", "tf2_msgs"))) and any(
         map(installed.optional, FAMILIES)
     ):
-        detect_live(bag, detections, parameters)
+        detect_live(bag, detections, topic, parameters)
     else:
         print("\nROS 2 could not be set up here, so the drive is replayed without the node.")
-        run(transfusion("detect", bag, "-o", detections, "--force", *parameters))
+        run(transfusion("detect", bag, "-o", detections, "--force", *topic, *parameters))
     if truth.is_file():
         report = out / "report.html"
         limits = "--max-range", "50", "--min-points", "5"
@@ -83,7 +91,7 @@ def main() -> None:
     else:
         print(f"\nThere is no {truth}, so there are no scores.")
         report = out / "report.png"
-        run(transfusion("view", bag, "--detections", detections, "-o", report))
+        run(transfusion("view", bag, "--detections", detections, "-o", report, *topic, *parameters))
     print(f"\nDetections: {detections}\nReport: {report}")
 
 

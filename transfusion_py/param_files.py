@@ -30,7 +30,7 @@ class _Loader(yaml.SafeLoader):
     depth = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        event = self.peek_event()
+        event = self.peek_event()  # type: ignore[no-untyped-call]
         if isinstance(event, yaml.AliasEvent) or self.depth >= MAX_NESTING:
             problem = f"aliases, and more than {MAX_NESTING} levels of nesting, are not allowed"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)

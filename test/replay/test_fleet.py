@@ -47,7 +47,7 @@ def test_several_bags_need_a_folder(fleet, refusal):
 def when_writing(folder, action):
     def watch():
         deadline = time.monotonic() + 120
-        while time.monotonic() < deadline and not list(folder.glob(".partial*/*")):
+        while time.monotonic() < deadline and not list(folder.glob(".partial*/*.jsonl")):
             time.sleep(0.01)
         action()
 
@@ -63,7 +63,7 @@ def test_a_killed_workers_bag_is_tried_again(cli, tmp_path):
     )
     cli("detect", bag, "--model", "builtin", "-o", "all", "--jobs", 1)
     killer.join()
-    assert len(list((tmp_path / "all").glob(".partial*"))) == 1  # of the killed try
+    assert len(list((tmp_path / "all").glob(".partial*/*.jsonl"))) == 1  # of the killed try
     cli("detect", bag, "--model", "builtin", "-o", "serial.jsonl")
     assert (tmp_path / "all/long.jsonl").read_bytes() == (tmp_path / "serial.jsonl").read_bytes()
 

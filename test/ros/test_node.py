@@ -12,6 +12,8 @@ pytest.importorskip("rclpy")
 from rcl_interfaces import srv
 from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy, qos_profile_sensor_data
+from rclpy.time import Time
+from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import PointCloud2
 from support import bags, models
 from support.clouds import XYZ, cloud_bytes, message, scatter
@@ -160,20 +162,31 @@ def test_another_clock_is_named_and_the_latest_pose_never_used(bench):
 
 @pytest.mark.parametrize("clock", ["false", "true"])
 def test_a_looping_bag_gives_the_same_again_and_keeps_static_tf(bench, clock):
-    from rosgraph_msgs.msg import Clock
-
     bench.tf_static.publish(bags.mounting()[3])
     ticks = bench.ros.create_publisher(Clock, "/clock", 1)
     bench.start(use_sim_time=clock)
 
     def one_pass():
         for i in (0, 1, 150, 300, 301):
-            ticks.publish(Clock(clock=type(Clock().clock)(sec=stamp(i) // 10**9)))
+            ticks.publish(Clock(clock=Time(nanoseconds=stamp(i)).to_msg()))
             yield position(bench.ask(i, cloud_bytes(stamp(i), frame_id="lidar")))
 
     first = list(one_pass())
     assert list(one_pass()) == first
     assert first[0][2] == 0 < first[1][2]
+
+
+def test_busy_tf_and_clock_topics_cost_no_cloud(bench):
+    ticks = bench.ros.create_publisher(Clock, "/clock", 1)
+    bench.start(use_sim_time="true")
+    for i in range(15):
+        for millisecond in range(-99, 1):
+            now = stamp(i) + millisecond * bags.MS
+            ticks.publish(Clock(clock=Time(nanoseconds=now).to_msg()))
+            if millisecond % 5 == 0:
+                bench.tf.publish(cdr.tf_bytes([bags.ego(now)]))
+        bench.ask(i, pose=False)
+    bench.status(frames_published=15, frames_skipped=0)
 
 
 def test_a_bare_lidar_needs_no_tf_and_rviz_sees_it(bench):

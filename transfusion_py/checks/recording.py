@@ -25,34 +25,27 @@ _CLOUDS = 30  # from the start
 
 
 class Examination:
-    """Run `checks` to its end, then ask for the `command`."""
+    """Run `checks` to its end. Then `topic` and `parameters` are what the input needs."""
 
-    def __init__(self, path: Path, topic: str | None, model: str | None) -> None:
-        self._path, self._topic, self._model = path, topic, model
-        self._options: list[str] = []
-        self._posed_frame: str | None = None  # the frame whose place in the world is needed
+    def __init__(self, path: Path, topic: str | None = None) -> None:
+        self._path, self.topic = path, topic
+        self.parameters: dict[str, str] = {}
+        self._posed_frame = BASE_FRAME  # the frame whose place in the world is needed
 
-    def command(self) -> str:
+    def command(self, model: str | None) -> str:
         """The command that will work."""
-        chosen = [("--topic", self._topic), ("--model", self._model)]
-        named = [word for option, value in chosen if value for word in (option, value)]
-        return shlex.join(
-            [
-                "transfusion",
-                "detect",
-                str(self._path),
-                "-o",
-                "detections.jsonl",
-                *named,
-                *self._options,
-            ]
-        )
+        words = ["transfusion", "detect", str(self._path), "-o", "detections.jsonl"]
+        for option, value in (("--topic", self.topic), ("--model", model)):
+            words += [option, value] if value else []
+        for name, value in self.parameters.items():
+            words += ["--mount", value] if name == "mount" else ["-p", f"{name}:={value}"]
+        return shlex.join(words)
 
     def checks(self) -> Iterator[Check]:
         """Each check as it is made."""
         if self._path.exists() and is_bag(self._path):
             yield self._topics()
-        with open_source([self._path], self._topic) as source:
+        with open_source([self._path], self.topic) as source:
             clouds = list(islice(source.clouds(), _CLOUDS))
             failure = "There are no clouds. Check the recording."
             for cloud in clouds:
@@ -77,8 +70,8 @@ class Examination:
         with Bag(self._path) as bag:
             topics = bag.topics
         clouds = {name: t.messages or 0 for name, t in topics.items() if t.type == cdr.CLOUD_TYPE}
-        if len(clouds) > 1 and not self._topic:
-            self._topic = max(clouds, key=lambda name: ("concatenated" in name, clouds[name]))
+        if len(clouds) > 1 and not self.topic:
+            self.topic = max(clouds, key=lambda name: ("concatenated" in name, clouds[name]))
         listing = (
             f"{name} ({t.type.rpartition('/')[2]}, {'?' if t.messages is None else t.messages})"
             for name, t in topics.items()
@@ -103,7 +96,7 @@ class Examination:
         peak = intensity_peak(rows[:, 3])
         text = f"The field '{layout.intensity_name}' reaches {peak:.4g}."
         if better := better_intensity(layout, peak, 1.0):
-            self._options += ["-p", ":=".join(better)]
+            self.parameters.update([better])
         yield (
             Check(NOTE, "intensity", f"{text} Models expect 0 to 255.")
             if better
@@ -123,18 +116,19 @@ class Examination:
         except PoseError:
             in_base = None
         if in_base is not None and abs(in_base) <= ground.TOLERANCE_M:
-            self._options += [] if source.parameters else ["-p", f"model_frame_id:={BASE_FRAME}"]
+            if not source.parameters:
+                self.parameters["model_frame_id"] = BASE_FRAME
             return Check(
                 NOTE, "ground", f"{text} In {BASE_FRAME}, through tf, it lies at {in_base:.1f} m."
             )
-        self._options += ["--mount", f"0,0,{-height:.1f},0,0,0"]
+        self.parameters["mount"] = f"0,0,{-height:.1f},0,0,0"
         self._posed_frame = BASE_FRAME
         return Check(
             NOTE, "ground", f"{text} The cloud is in the sensor's frame, and needs a mount."
         )
 
     def _poses(self, clouds: list[Cloud], source: Source) -> Check:
-        frame, failure = self._posed_frame or BASE_FRAME, ""
+        frame, failure = self._posed_frame, ""
         for world in WORLD_FRAMES:
             found = 0
             for cloud in clouds:
@@ -144,15 +138,14 @@ class Examination:
                 except PoseError as error:
                     failure = str(error) if not failure or "links" in failure else failure
             if 2 * found >= len(clouds):
-                self._options += (
-                    [] if world == "map" else ["-p", f"densification_world_frame_id:={world}"]
-                )
+                if world != "map":
+                    self.parameters["densification_world_frame_id"] = world
                 return Check(
                     OK,
                     "tf",
                     f"{found} of the first {len(clouds)} clouds have a pose of '{frame}' in '{world}'.",
                 )
-        self._options += ["-p", "densification_num_past_frames:=0"]
+        self.parameters["densification_num_past_frames"] = "0"
         return Check(NOTE, "tf", f"{failure} Without poses, each cloud is used alone.")
 
 

@@ -28,7 +28,7 @@ def doctor(
     from transfusion_py.checks.recording import Examination
 
     print(f"\n{path}")
-    examination = Examination(path, topic, model)
+    examination = Examination(path, topic)
     if not terminal.show_checks(examination.checks()):
         raise typer.Exit(terminal.CHECK_FAILED)
-    print(f"\nRun:\n  {examination.command()}")
+    print(f"\nRun:\n  {examination.command(model)}")

@@ -5,9 +5,10 @@ import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
+from pydantic_core import from_json
 
 from transfusion_py.boxes import GEOMETRY, UNCOUNTED, Boxes, Frame, label_name
 from transfusion_py.errors import InputError
@@ -16,6 +17,9 @@ from transfusion_py.io.object_messages import LabelOf
 MAX_LINE_LENGTH = 16 * 1024 * 1024
 
 _MAX_NUMBER = 1e9
+_NUMBERS = (float, int)
+_DEFAULTS = {**dict.fromkeys(GEOMETRY, math.nan), "score": 1.0, "points": float(UNCOUNTED)}
+_LEAST = [0 if name in ("length", "width", "height") else -_MAX_NUMBER for name in _DEFAULTS]
 _PLACES = ", ".join(f'"{name}": %s' for name in GEOMETRY)
 
 
@@ -57,7 +61,7 @@ def read_frames(path: Path, label_of: LabelOf) -> Iterator[Frame]:
                 if len(line) > MAX_LINE_LENGTH:
                     raise ValueError(f"it is longer than {MAX_LINE_LENGTH} characters")
                 if line := line.lstrip("\ufeff").strip():
-                    yield _frame(json.loads(line), label_of)
+                    yield _frame(_parsed(line), label_of)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeError:
@@ -72,32 +76,58 @@ def read_frames(path: Path, label_of: LabelOf) -> Iterator[Frame]:
         ) from None
 
 
+def _parsed(line: str) -> Any:
+    try:
+        return from_json(line)  # several times faster, but with poorer messages
+    except ValueError:
+        return json.loads(line)
+
+
 def _frame(line: Any, label_of: LabelOf) -> Frame:
-    if not isinstance(line, dict) or not isinstance(line.get("objects"), list):
+    if not isinstance(line, dict) or not isinstance(objects := line.get("objects"), list):
         raise ValueError("it has no list of 'objects'")
-    stamp = line.get("stamp_ns")
-    if type(stamp) not in (int, float) or not abs(stamp) < 2**62:  # type: ignore[arg-type]
+    stamp: Any = line.get("stamp_ns")
+    if type(stamp) not in _NUMBERS or not abs(stamp) < 2**62:
         raise ValueError(f"its 'stamp_ns' is {stamp!r:.40}, not a number of nanoseconds")
-    rows, labels = [], []
-    for i, item in enumerate(line["objects"], 1):
-        if not isinstance(item, dict) or not isinstance(item.get("label"), str):
-            raise ValueError(f"its object {i} has no 'label' in text")
-        row = [*map(item.get, GEOMETRY), item.get("score"), item.get("points")]
-        row[7:] = 1.0 if row[7] is None else row[7], UNCOUNTED if row[8] is None else row[8]
-        for name, value in zip((*GEOMETRY, "score", "points"), row, strict=True):
-            least = 0 if name in ("length", "width", "height") else -_MAX_NUMBER
-            if type(value) not in (float, int) or not least <= value <= _MAX_NUMBER:  # type: ignore[operator]
-                raise ValueError(f"the '{name}' of its object {i} is {value!r:.40}")
-        if (label := label_of(item["label"])) is not None:
-            rows.append(row)
-            labels.append(label)
-    table = np.array(rows, np.float64).reshape(-1, 9)
-    boxes = Boxes.of(table[:, :7], labels, table[:, 7], table[:, 8])
+    names = [item.get("label") if isinstance(item, dict) else None for item in objects]
+    labels = [label_of(name) if isinstance(name, str) else _no_label(names) for name in names]
+    table = np.array(
+        [_column(objects, name, default) for name, default in _DEFAULTS.items()], np.float64
+    ).T
+    wrong = ~((table >= _LEAST) & (table <= _MAX_NUMBER))
+    if wrong.any():
+        i, column = np.argwhere(wrong)[0]
+        name = list(_DEFAULTS)[column]
+        raise ValueError(f"the '{name}' of its object {i + 1} is {objects[i].get(name)!r:.40}")
+    if None in labels:
+        table = table[[label is not None for label in labels]]
+    boxes = Boxes.of(
+        table[:, :7].copy(),
+        [label for label in labels if label is not None],
+        table[:, 7],
+        table[:, 8],
+    )
     frame_id, status, file = (line.get(name) for name in ("frame_id", "status", "file"))
     return Frame(
-        math.floor(line["stamp_ns"]),
-        str(frame_id or ""),
-        boxes,
-        str(status or "ok"),
-        file=file and str(file),
+        math.floor(stamp), str(frame_id or ""), boxes, str(status or "ok"), file=file and str(file)
     )
+
+
+def _no_label(names: list[Any]) -> NoReturn:
+    i = next(i for i, name in enumerate(names, 1) if not isinstance(name, str))
+    raise ValueError(f"its object {i} has no 'label' in text")
+
+
+def _column(objects: list[dict[str, Any]], name: str, default: float) -> list[Any]:
+    """One value of every object: the default where it is missing, and NaN where it is no number."""
+    values = [item.get(name, default) for item in objects]
+    if set(map(type, values)) <= {float}:
+        return values
+    return [
+        default
+        if value is None
+        else value
+        if type(value) in _NUMBERS and abs(value) <= _MAX_NUMBER
+        else math.nan
+        for value in values
+    ]

@@ -175,7 +175,7 @@ def _one_sweep(cloud: Decoded) -> Decoded:
     if cloud.has_lag:
         raise CloudError(
             "Points with a time_lag column are densified already. "
-            "Pass them without sweeps or a stream, or leave that column out."
+            "Pass them without sweeps or a stream (densification_num_past_frames 0), or drop it."
         )
     return cloud
 

@@ -128,7 +128,7 @@ class Replay:
                 field.name = config.intensity_field or field.name
             world_from_cloud = None if world_from_cloud is None else sweep.pose(world_from_cloud)
             undo = _undoing(sweep, model_from_cloud)
-        if cloud.sequence is not None:
+        if cloud.sequence is not None and config.densification_num_past_frames:
             if cloud.sequence != self._sequence:
                 self._detector.preprocess.forget("replay")
             self._sequence = cloud.sequence

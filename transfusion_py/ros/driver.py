@@ -30,6 +30,8 @@ FAST_DDS_PROFILE = Path(__file__).with_name("large_clouds.xml")
 _PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 _SETTLE_S = 1.0  # we can see a node a moment before it sees us
 _DEPTH = 10
+# The other two tell of the recording's age and the driver's pace, not of the node.
+_FOLLOWED_TIMES = [name for name in DEBUG_TIMES if name.startswith("processing_time/")]
 
 
 class Answer(NamedTuple):
@@ -140,7 +142,7 @@ class Driver:
         """The C++ node makes these topics with its first result, so they may not be listed yet."""
         listed = dict(self._node.get_topic_names_and_types())
         for node in self._publishers_of(topic)[:1]:
-            for name in DEBUG_TIMES:
+            for name in _FOLLOWED_TIMES:
                 debug = f"{node.node_namespace.rstrip('/')}/{node.node_name}/debug/{name}"
                 packages = [kind.split("/")[0] for kind in listed.get(debug, [])] or DEBUG_PACKAGES
                 if kind := installed.message_class(packages, "Float64Stamped"):
@@ -164,12 +166,11 @@ def _passing_data_to(take: Callable[[float], None]) -> Callable[[Any], None]:
 
 
 def use_large_cloud_profile() -> None:
-    """Let Fast DDS carry whole clouds, unless the user has configured it. Call it before ROS starts."""
-    if (
-        not any(map(os.environ.get, _PROFILE_VARIABLES))
-        and os.environ.get("ROS_LOCALHOST_ONLY") != "1"
-    ):
-        os.environ.update(dict.fromkeys(_PROFILE_VARIABLES, str(FAST_DDS_PROFILE)))
+    """Let Fast DDS carry whole clouds, unless the user has set it up. Call it before ROS starts."""
+    if any(map(os.environ.get, _PROFILE_VARIABLES)) or os.environ.get("ROS_LOCALHOST_ONLY") == "1":
+        return
+    renamed = os.environ.get("ROS_DISTRO") not in ("humble", "iron", "jazzy")
+    os.environ[_PROFILE_VARIABLES[renamed]] = str(FAST_DDS_PROFILE)
 
 
 @contextmanager

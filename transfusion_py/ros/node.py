@@ -129,7 +129,8 @@ class TransfusionNode(Node):
                 self._throttle.warn("internal_error", "Skipping a frame:", with_traceback=True)
 
     def _remember(self, arrival: Arrival) -> None:
-        self._detector.preprocess.remember(cdr.read_cloud(arrival.data), _stream(arrival))
+        if stream := _stream(arrival):
+            self._detector.preprocess.remember(cdr.read_cloud(arrival.data), stream)
 
     def _detect(self, arrival: Arrival) -> None:
         started_s = monotonic()
@@ -181,7 +182,10 @@ class TransfusionNode(Node):
                 )
 
 
-def _stream(arrival: Arrival) -> Stream:
+def _stream(arrival: Arrival) -> Stream | None:
+    """Without past frames there is no pose, and a cloud may come densified already."""
+    if arrival.world_from_cloud is None:
+        return None
     return Stream("input", arrival.stamp_ns, arrival.world_from_cloud)
 
 

@@ -130,7 +130,7 @@ def confusion(title: str, axes: tuple[str, str], counts: Mapping[tuple[str, str]
 
 def time_by_stage(title: str, timings: Mapping[str, Mapping[str, float]]) -> Any:
     """A bar to each median, and a line on to the 95th percentile."""
-    stages = [stage for stage in timings if stage.isidentifier() and stage != "pipeline_latency_ms"]
+    stages = [stage for stage in timings if stage.isidentifier()]
     medians, slow = ([timings[stage][kind] for stage in stages] for kind in ("median", "p95"))
     chart = _chart(
         title, 560, 340, y_range=stages[::-1], x_axis_label="ms: median, and 95th percentile"

@@ -23,10 +23,10 @@ class DevicePillars(Pillars):
     def __init__(
         self, tensors: dict[str, Any], found: int, out_of_range: int, beyond_full: int
     ) -> None:
-        self.on_device = {
-            name: tensor[: min(found, MAX_PILLARS)] for name, tensor in tensors.items()
-        }
         self.found, self.out_of_range, self.beyond_full = found, out_of_range, beyond_full
+        self.on_device: dict[str, Any] = {
+            name: tensor[: self.kept] for name, tensor in tensors.items()
+        }
 
     @cached_property
     def tensors(self) -> dict[str, Any]:  # type: ignore[override]

@@ -1,0 +1,32 @@
+import os
+import sys
+
+import pytest
+from support import bags, installs, scenes
+from support.clouds import cloud_bytes, scatter
+
+DEMO = installs.ROOT / "tools/demo.py"
+
+
+@pytest.mark.parametrize("hidden", [(), ("rclpy",)], ids=["live", "without ROS"])
+def test_a_users_bag_gives_the_boxes_of_detect_and_a_report(bench, cli, detect, tmp_path, hidden):
+    cli("simulate", "-o", "my bag", "--frames", 3, "--beams", 32)
+    demo = bench.run(sys.executable, DEMO, "out", "my bag", hide=hidden)
+    assert demo.popen.wait(300) == 0
+    assert ("without the node" in demo.log) == bool(hidden)
+    assert "mAP 0." in demo.log
+    assert demo.log.endswith(f"Report: out{os.sep}report.html\n")
+    recorded = scenes.read(tmp_path / "out/detections.jsonl")
+    assert [line["objects"] for line in recorded] == [
+        line["objects"] for line in detect("my bag", model="builtin")
+    ]
+
+
+def test_a_bare_lidars_bag_without_truth(bench, cli, tmp_path):
+    points = scatter(count=20_000) * (1, 1, 0.05, 1) - (0, 0, 1.8, 0)
+    messages = [(*m[:3], cloud_bytes(m[2], points, "lidar")) for m in bags.drive(2, poses=False)]
+    demo = bench.run(sys.executable, DEMO, "out", bags.write(tmp_path / "bag", messages))
+    assert demo.popen.wait(300) == 0
+    assert [line["status"] for line in scenes.read(tmp_path / "out/detections.jsonl")] == ["ok"] * 2
+    assert "mount:=0,0,1.8,0,0,0" in demo.log
+    assert (tmp_path / "out/report.png").exists()
