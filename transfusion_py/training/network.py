@@ -193,7 +193,11 @@ class WholeFrame(nn.Module):
         maps = self.network(features, slots, 1, PILLARS)
 
         best = maps.heat.amax(1, keepdim=True)
-        peaks = torch.where(best == functional.max_pool2d(best, 3, 1, 1), best, best - 100)
+        # People stand in neighbouring cells, so theirs need be no peaks. The NMS takes duplicates.
+        person = best == maps.heat[:, GRID.class_names.index("PEDESTRIAN"), None]
+        peaks = torch.where(
+            person | (best == functional.max_pool2d(best, 3, 1, 1)), best, best - 100
+        )
         logits, cells = peaks.reshape(-1).topk(GRID.num_proposals)
         row = cells // (PILLARS // 2)
         column = cells - row * (PILLARS // 2)
