@@ -6,9 +6,10 @@ import platform
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
-from time import perf_counter
+from time import perf_counter, sleep
 
 from transfusion_py.network.providers import usable_cores
 
@@ -17,12 +18,12 @@ DATA = Path(os.environ.get("BENCH_DATA") or Path(__file__).parents[2] / "shared"
 Work = Callable[[int], object]  # told the repetition, so that frames can change
 
 
-def medians_ms(*works: Work, rounds: int = 5, repeats: int = 20) -> list[float]:
+def medians_ms(*works: Work, rounds: int = 5, repeats: int = 20, warm_ups: int = 2) -> list[float]:
     """The works take turns, so that a busy spell hits all alike. A turn starts with a warm-up."""
     times: list[list[float]] = [[] for _ in works]
     for _ in range(rounds):
         for work, taken in zip(works, times, strict=True):
-            for i in range(-2, repeats):
+            for i in range(-warm_ups, repeats):
                 start = perf_counter()
                 work(i)
                 if i >= 0:
@@ -30,16 +31,22 @@ def medians_ms(*works: Work, rounds: int = 5, repeats: int = 20) -> list[float]:
     return [median(taken) for taken in times]
 
 
-def run_python(*arguments: str | Path) -> tuple[float, float]:
-    """A new Python's wall time in seconds, and its peak memory in MB."""
-    start = perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
+def run_python(*arguments: str | Path) -> None:
+    """Run a new Python to its end."""
+    subprocess.run([sys.executable, *arguments], capture_output=True, check=True)
+
+
+def peak_mb(*arguments: str | Path) -> float:
+    """A new Python's peak memory. getrusage would count this process's too, from before the exec."""
+    peak, quiet = 0.0, subprocess.DEVNULL
+    with subprocess.Popen([sys.executable, *arguments], stdout=quiet, stderr=quiet) as process:
+        while process.poll() is None:
+            with suppress(OSError, StopIteration):  # it has just ended
+                peak = memory_mb(process.pid, "VmHWM")
+            sleep(0.02)
+    if process.returncode:
         raise RuntimeError(f"python {' '.join(map(str, arguments))} failed")
-    return perf_counter() - start, usage.ru_maxrss / 1024
+    return peak
 
 
 def memory_mb(pid: int, kind: str) -> float:

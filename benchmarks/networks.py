@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.live import NODE, running
-from benchmarks.measure import faster, medians_ms, memory_mb, run_python, within
+from benchmarks.measure import faster, medians_ms, memory_mb, peak_mb, run_python, within
 from benchmarks.stages import two_sweeps
 from transfusion_py.detector import Detector
 from transfusion_py.io.run_record import read_record
@@ -55,7 +55,7 @@ def _memory(model: Path, folder: Path) -> None:
         )
     files = [str(file) for file in sorted(CONFIG.glob("*.yaml"))]
     options = [word for file in files for word in ("--params", file)]
-    _, peak = run_python(
+    peak = peak_mb(
         "-m",
         "transfusion_py",
         "detect",

@@ -7,7 +7,7 @@ import numpy as np
 from support import bags, models
 from support.clouds import cloud_bytes
 
-from benchmarks.measure import medians_ms, run_python, within
+from benchmarks.measure import medians_ms, peak_mb, run_python, within
 from benchmarks.stages import two_sweeps
 from transfusion_py.detector import Detector
 from transfusion_py.io import cdr
@@ -89,31 +89,33 @@ def start_up(bag: Path, folder: Path) -> None:
 
 def growth(folder: Path) -> None:
     """3,000 frames against 300, with tf at 200 Hz. A tiny model lets the replay's own cost show."""
-    model, results = models.probe(folder / "probe"), []
-    for frames in (300, 3000):
+    model, sizes, jobs = models.probe(folder / "probe"), (300, 3000), []
+    for frames in sizes:
         messages = []
         for at in range(bags.START_NS, bags.START_NS + frames * bags.PERIOD_NS, 5 * bags.MS):
             messages.append(("/tf", cdr.TF_TYPE, at, cdr.tf_bytes([bags.ego(at)])))
             if at % bags.PERIOD_NS == 0:
                 messages.append(("/points", cdr.CLOUD_TYPE, at, cloud_bytes(at)))
         bag = bags.write(folder / f"frames_{frames}", messages)
-        job, times = Job((bag,), Output(folder / "growth.jsonl", force=True), str(model)), []
-        for _ in range(3):
-            start = perf_counter()
-            run(job)
-            times.append(1e3 * (perf_counter() - start) / frames)
-        _, peak = run_python(
-            "-m",
-            "transfusion_py",
-            "detect",
-            bag,
-            "--model",
-            model,
-            "-o",
-            job.output.path,
-            "--force",
-        )
-        results.append((float(np.median(times)), peak))
-    (short_ms, short_mb), (long_ms, long_mb) = results
-    within("A frame of 3,000", long_ms, "a frame of 300", short_ms, 1.15)
+        jobs.append(Job((bag,), Output(folder / "growth.jsonl", force=True), str(model)))
+    # The short bag ten times over, so that both are timed for as long.
+    short_ms, long_ms = medians_ms(
+        lambda _: [run(jobs[0]) for _ in range(10)],
+        lambda _: run(jobs[1]),
+        rounds=3,
+        repeats=1,
+        warm_ups=0,
+    )
+    within("A frame of 3,000", long_ms / 3000, "a frame of 300", short_ms / 3000, 1.15)
+    detect = (
+        "-m",
+        "transfusion_py",
+        "detect",
+        "--model",
+        model,
+        "-o",
+        folder / "growth.jsonl",
+        "--force",
+    )
+    short_mb, long_mb = (peak_mb(*detect, *job.inputs) for job in jobs)
     within("Peak memory over 3,000 frames", long_mb, "over 300", short_mb, 1.2, "MB")

@@ -46,8 +46,9 @@ def scoring(folder: Path) -> None:
     short, long = medians_ms(
         lambda _: evaluate(files[1][0], files[1][1], metric, Limits()),
         lambda _: evaluate(files[10][0], files[10][1], metric, Limits()),
-        rounds=1,
+        rounds=3,
         repeats=1,
+        warm_ups=0,
     )
     faster("The same, reading both files too", short, "nuscenes-devkit", devkit_ms, 100)
     within("Reading and scoring 6,000 frames", long, "600 frames", short, 12)

@@ -12,6 +12,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+# The processor's own prefetch stops at each page. Asking this far ahead keeps a stream flowing.
+AHEAD_BYTES = 4096
+
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _FLOATS = ir.VectorType(ir.FloatType(), 4)
 _INTEGERS = ir.VectorType(_I32, 4)
@@ -89,10 +92,10 @@ def copy16(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
 
 @_operations
 def prefetch(_: Any, data: Any, offset: Any) -> Any:
-    """Start to fetch a cache line that will be written. Any address is safe."""
+    """Start to fetch a cache line. Any address is safe."""
 
     def body(e: _Emitter, _: Any, at: Any) -> None:
-        e.call("llvm.prefetch.p0", ir.VoidType(), e.pointer(0, at, _I8), _I32(1), _I32(3), _I32(1))
+        e.call("llvm.prefetch.p0", ir.VoidType(), e.pointer(0, at, _I8), _I32(0), _I32(3), _I32(1))
 
     return _operation(types.void(data, types.int64), body)
 
@@ -153,24 +156,35 @@ def transform(_: Any, target: Any, source: Any, offset: Any, columns: Any) -> An
 
 
 @_operations
-def locate(_: Any, data: Any, offset: Any, grid: Any) -> Any:
-    """Of four floats: whether all lie strictly between two bounds, and the first two's cells.
+def locate8(_: Any, cells: Any, to: Any, rows: Any, start: Any, grid: Any, nowhere: Any) -> Any:
+    """Write the cells of eight rows of five floats; `nowhere` for those not strictly in range.
 
-    `grid` has four rows: the bounds, the cell's size and the last cell. NaN is outside.
+    `grid` has rows of three: the least and greatest values, the cell's size and the last cell.
     """
+    integers = ir.VectorType(_I32, 8)
 
-    def body(e: _Emitter, _: Any, at: Any, __: Any) -> Any:
-        point, b = e.load(0, at), e.builder
-        low, high, size, last = (e.load(2, 16 * i) for i in range(4))
-        between = b.and_(b.fcmp_ordered(">", point, low), b.fcmp_ordered("<", point, high))
-        cells = b.fdiv(b.fsub(point, low), size)
-        cells = b.select(b.fcmp_ordered("<", cells, last), cells, last)
-        cells = b.fptosi(
-            b.select(b.fcmp_ordered(">", cells, _FLOATS(None)), cells, _FLOATS(None)), _INTEGERS
-        )
-        inside = b.zext(b.icmp_unsigned("==", e.bits(between), _I64(15)), _I32)
-        return cgutils.pack_array(
-            b, [inside, *(b.extract_element(cells, _I32(i)) for i in range(2))]
-        )
+    def body(e: _Emitter, _: Any, to: Any, __: Any, start: Any, ___: Any, nowhere: Any) -> None:
+        b, block = e.builder, e.load(2, start, ir.VectorType(ir.FloatType(), 40))
 
-    return _operation(types.UniTuple(types.uint32, 3)(data, types.int64, grid), body)
+        def eight(value: Any) -> Any:
+            one = b.insert_element(ir.VectorType(value.type, 8)(None), value, _I32(0))
+            return b.shuffle_vector(one, one, integers(None))
+
+        inside, places, lasts = ir.VectorType(ir.IntType(1), 8)([1] * 8), [], []
+        for axis in range(3):
+            values = b.shuffle_vector(block, block, integers(list(range(axis, 40, 5))))
+            low, high, size, last = (
+                eight(e.load(4, 12 * i + 4 * axis, ir.FloatType())) for i in range(4)
+            )
+            inside = b.and_(
+                inside, b.and_(b.fcmp_ordered(">", values, low), b.fcmp_ordered("<", values, high))
+            )
+            place = b.fdiv(b.fsub(values, low), size)
+            places.append(
+                b.fptosi(b.select(b.fcmp_ordered("<", place, last), place, last), integers)
+            )
+            lasts.append(b.fptosi(last, integers))
+        cell = b.add(b.mul(places[1], b.add(lasts[0], integers([1] * 8))), places[0])
+        e.store(0, to, b.select(inside, cell, eight(nowhere)))
+
+    return _operation(types.void(cells, types.int64, rows, types.int64, grid, types.uint32), body)

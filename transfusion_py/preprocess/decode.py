@@ -219,6 +219,8 @@ def _read_usual_rows(
     is_byte, has_lag = columns[3, 1] == pf.UINT8, columns[4, 1] != pf.ABSENT
     count, changed, bad_lags = np.uint64(0), 0, 0
     for at in range(0, size * point_step, point_step):
+        simd.prefetch(data, at + simd.AHEAD_BYTES)
+        simd.prefetch(rows, np.int64(count) * ROW_BYTES + simd.AHEAD_BYTES)
         finite, zero = simd.finite_and_zero(data, at)
         if not finite or (zero and drop_zero):
             continue

@@ -158,5 +158,7 @@ def gather(sweeps: Sequence[Placed], in_place: bool) -> Rows:
 def _move(rows: Rows, columns: NDArray[np.float32], lag: np.float32, out: Rows) -> None:
     """The products are fused in the order of the C++ node's CUDA kernel."""
     for i in range(len(rows)):
+        simd.prefetch(rows, i * ROW_BYTES + simd.AHEAD_BYTES)
+        simd.prefetch(out, i * ROW_BYTES + simd.AHEAD_BYTES)
         simd.transform(out, rows, i * ROW_BYTES, columns)
         out[i, 4] = rows[i, 4] + lag

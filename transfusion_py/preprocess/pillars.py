@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from transfusion_py import simd
 from transfusion_py.config import Config
-from transfusion_py.jit import kernel, reads, writes
+from transfusion_py.jit import helper, kernel, reads, writes
 from transfusion_py.preprocess.decode import ROW_BYTES, Rows
 
 POINTS_PER_PILLAR = 20
@@ -21,7 +21,8 @@ MAX_PILLARS = 65_536
 
 _PILLAR_BYTES = POINTS_PER_PILLAR * ROW_BYTES
 _SLOT_BITS = 5  # a kept point's place is its cell, and its slot in the lowest bits
-_AHEAD = 24  # points between a prefetch and its write
+_BLOCK = 256  # points whose cells are found before any is counted
+_AHEAD = 40  # points between a prefetch and its write
 
 
 @dataclass
@@ -46,13 +47,9 @@ def grid_table(config: Config) -> NDArray[np.float32]:
     The last cell is a limit, because the largest float32 below a bound rounds to one cell more.
     """
     bounds, (width, height) = config.point_cloud_range, config.grid_size
-    rows = (
-        (*bounds[:3], -1),
-        (*bounds[3:], 256),
-        (*config.voxel_size, 1),
-        (width - 1, height - 1, 0, 0),
+    return np.array(
+        [bounds[:3], bounds[3:], config.voxel_size, (width - 1, height - 1, 0)], np.float32
     )
-    return np.array(rows, np.float32)
 
 
 class Voxelizer:
@@ -64,21 +61,19 @@ class Voxelizer:
         words = self._cells // 64 + 1  # with one more cell, which takes the points out of range
         self._counts = np.zeros(64 * words, np.uint8)
         self._occupied = np.empty((words, 2), np.uint64)
-        self._kept = np.empty((0, 2), np.uint32)
+        self._kept = np.empty(0, np.uint32)
         self._voxels = _new_voxels(MAX_PILLARS) if reuse else None
         self._dirty_slots = np.zeros(MAX_PILLARS, np.uint8)
 
     def sees_any(self, rows: Rows) -> bool:
         """Whether any row lies in range."""
-        return _any_inside(rows, self._grid)
+        return _any_inside(rows, self._grid, self._cells)
 
     def __call__(self, rows: Rows) -> Pillars:
-        if len(self._kept) < len(rows) + _AHEAD:
-            self._kept = np.zeros((len(rows) * 5 // 4 + _AHEAD, 2), np.uint32)
+        if len(self._kept) < 2 * len(rows) + 2:
+            self._kept = np.empty(len(rows) * 5 // 2 + 2, np.uint32)
         self._counts.fill(0)
-        stored, outside = _count(
-            rows, self._grid, self._width, self._cells, self._counts, self._kept
-        )
+        stored, outside = _count(rows, self._grid, self._cells, self._counts, self._kept)
         found = _scan(self._counts, self._occupied)
 
         count = min(found, MAX_PILLARS)
@@ -99,41 +94,60 @@ def _new_voxels(count: int) -> NDArray[np.float32]:
     return np.zeros((count, POINTS_PER_PILLAR, 5), np.float32)
 
 
-@kernel(reads(float32, 2), reads(float32, 2))
-def _any_inside(rows: Rows, grid: NDArray[np.float32]) -> bool:
-    for i in range(len(rows)):  # noqa: SIM110 - numba has no generators
-        if simd.locate(rows, i * ROW_BYTES, grid)[0]:
-            return True
+@helper
+def _find_cells(rows: Rows, start: int, grid: Rows, nowhere: int, cells: NDArray[np.uint32]) -> int:
+    """Fill `cells` for the rows from `start` on, and return how many that is."""
+    count = min(len(cells), len(rows) - start)
+    whole = count - count % 8
+    for i in range(0, whole, 8):
+        at = (start + i) * ROW_BYTES
+        for line in range(3):
+            simd.prefetch(rows, at + 64 * line + simd.AHEAD_BYTES)
+        simd.locate8(cells, 4 * i, rows, at, grid, nowhere)
+    if whole < count:
+        last = np.zeros((8, 5), np.float32)
+        for i in range(whole, count):
+            simd.copy16(last, (i - whole) * ROW_BYTES, rows, (start + i) * ROW_BYTES)
+        simd.locate8(cells, 4 * whole, last, 0, grid, nowhere)
+    return count
+
+
+@kernel(reads(float32, 2), reads(float32, 2), uint32)
+def _any_inside(rows: Rows, grid: NDArray[np.float32], nowhere: int) -> bool:
+    cells = np.empty(_BLOCK, np.uint32)
+    for start in range(0, len(rows), _BLOCK):
+        for i in range(_find_cells(rows, start, grid, nowhere, cells)):
+            if cells[i] != nowhere:
+                return True
     return False
 
 
-@kernel(reads(float32, 2), reads(float32, 2), uint32, uint32, writes(uint8), writes(uint32, 2))
+@kernel(reads(float32, 2), reads(float32, 2), uint32, writes(uint8), writes(uint32))
 def _count(
     rows: Rows,
     grid: NDArray[np.float32],
-    width: int,
     nowhere: int,
     counts: NDArray[np.uint8],
     kept: NDArray[np.uint32],
 ) -> tuple[int, int]:
-    """List the row and the place of each cell's first points, without a branch.
+    """List the row and the place of each cell's first points, in turns, without a branch.
 
-    Return how many those are, and how many points are out of range.
+    Return how many points those are, and how many are out of range.
     """
     counts[nowhere] = POINTS_PER_PILLAR
-    stored, within = np.uint64(0), 0
-    for i in range(len(rows)):
-        inside, ix, iy = simd.locate(rows, i * ROW_BYTES, grid)
-        cell = np.uint32(iy * width + ix) if inside else np.uint32(nowhere)
-        slot = counts[cell]
-        room = np.uint8(slot < POINTS_PER_PILLAR)
-        kept[stored, 0] = i
-        kept[stored, 1] = cell << _SLOT_BITS | slot
-        counts[cell] = slot + room
-        stored += room
-        within += inside
+    entry, outside, cells = np.uint64(0), 0, np.empty(_BLOCK, np.uint32)
+    for start in range(0, len(rows), _BLOCK):
+        for i in range(_find_cells(rows, start, grid, nowhere, cells)):
+            cell = cells[i]
+            slot = counts[cell]
+            room = np.uint8(slot < POINTS_PER_PILLAR)
+            kept[entry] = start + i
+            kept[entry + np.uint64(1)] = cell << _SLOT_BITS | slot
+            counts[cell] = slot + room
+            entry += np.uint64(2 * room)
+            outside += cell == nowhere
     counts[nowhere] = 0
-    return int(stored), len(rows) - within
+    return int(entry) // 2, outside
 
 
 @kernel(reads(uint8), writes(uint64, 2))
@@ -173,18 +187,18 @@ def _clear(
     voxels: NDArray[np.float32], num_points: NDArray[np.int32], dirty: NDArray[np.uint8]
 ) -> None:
     """Zero the slots that an earlier frame filled and this one will not."""
-    flat = voxels.reshape(-1)
+    zeros = np.zeros(4, np.float32)
     for p in range(len(voxels)):
-        later = min(p + 12, len(voxels) - 1)
-        for slot in range(num_points[later], dirty[later] + 1, 3):
-            simd.prefetch(voxels, later * _PILLAR_BYTES + slot * ROW_BYTES)
-        first = p * POINTS_PER_PILLAR
-        for i in range(5 * (first + num_points[p]), 5 * (first + dirty[p])):
-            flat[np.uint32(i)] = 0
+        later = np.uint32(min(p + 16, len(voxels) - 1))
+        simd.prefetch(voxels, later * _PILLAR_BYTES + num_points[later] * ROW_BYTES)
+        simd.prefetch(voxels, later * _PILLAR_BYTES + dirty[later] * ROW_BYTES - 1)
+        for slot in range(num_points[p], dirty[p]):
+            simd.copy16(voxels, p * _PILLAR_BYTES + slot * ROW_BYTES, zeros, 0)
+            simd.copy16(voxels, p * _PILLAR_BYTES + slot * ROW_BYTES + 4, zeros, 0)
         dirty[p] = num_points[p]
 
 
-@kernel(reads(float32, 2), writes(uint32, 2), int64, reads(uint64, 2), writes(float32, 3))
+@kernel(reads(float32, 2), writes(uint32), int64, reads(uint64, 2), writes(float32, 3))
 def _fill(
     rows: Rows,
     kept: NDArray[np.uint32],
@@ -192,22 +206,22 @@ def _fill(
     occupied: NDArray[np.uint64],
     voxels: NDArray[np.float32],
 ) -> None:
-    """Copy each kept point to its slot. Its place becomes an offset while the line is fetched."""
-    end = len(voxels) * _PILLAR_BYTES
+    """Copy each kept point to its slot. Its place becomes an offset while the lines are fetched."""
+    end, one = len(voxels) * _PILLAR_BYTES, np.uint64(1)
     for k in range(stored + _AHEAD):
         if k < stored:
-            place = np.uint64(kept[k, 1])
+            place = np.uint64(kept[np.uint32(2 * k + 1)])
             cell, slot = place >> np.uint64(_SLOT_BITS), place & np.uint64(2**_SLOT_BITS - 1)
-            word, below = (
-                cell >> np.uint64(6),
-                (np.uint64(1) << (cell & np.uint64(63))) - np.uint64(1),
-            )
-            pillar = np.int64(occupied[word, 1]) + simd.count_ones(occupied[word, 0] & below)
+            bits = simd.load(occupied, 16 * np.int64(cell >> np.uint64(6)), np.uint64)
+            before = simd.load(occupied, 16 * np.int64(cell >> np.uint64(6)) + 8, np.int64)
+            pillar = before + simd.count_ones(bits & ((one << (cell & np.uint64(63))) - one))
             offset = min(pillar * _PILLAR_BYTES + np.int64(slot) * ROW_BYTES, end)
-            kept[k, 1] = offset
+            kept[np.uint32(2 * k + 1)] = offset
             simd.prefetch(voxels, offset + 16)
+            simd.prefetch(rows, kept[np.uint32(2 * k)] * ROW_BYTES + 16)
         if k >= _AHEAD:
-            source, target = kept[np.uint32(k - _AHEAD), 0], kept[np.uint32(k - _AHEAD), 1]
+            source = kept[np.uint32(2 * (k - _AHEAD))] * ROW_BYTES
+            target = kept[np.uint32(2 * (k - _AHEAD) + 1)]
             if target < end:  # else its pillar is one too many
-                simd.copy16(voxels, target, rows, source * ROW_BYTES)
-                simd.copy16(voxels, target + 4, rows, source * ROW_BYTES + 4)
+                simd.copy16(voxels, target, rows, source)
+                simd.copy16(voxels, target + 4, rows, source + 4)
