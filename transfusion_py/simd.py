@@ -176,9 +176,8 @@ def locate8(_: Any, cells: Any, to: Any, rows: Any, start: Any, grid: Any, nowhe
             low, high, size, last = (
                 eight(e.load(4, 12 * i + 4 * axis, ir.FloatType())) for i in range(4)
             )
-            inside = b.and_(
-                inside, b.and_(b.fcmp_ordered(">", values, low), b.fcmp_ordered("<", values, high))
-            )
+            for sign, bound in ((">", low), ("<", high)):
+                inside = b.and_(inside, b.fcmp_ordered(sign, values, bound))
             place = b.fdiv(b.fsub(values, low), size)
             places.append(
                 b.fptosi(b.select(b.fcmp_ordered("<", place, last), place, last), integers)

@@ -69,13 +69,8 @@ def _plane_distance(found: Geometry, truth: Geometry) -> Any:
 
 
 @helper
-def _cost(a: Geometry, b: Geometry, measure: int, limit: float) -> Any:
+def _shape_cost(a: Geometry, b: Geometry, measure: int) -> Any:
     """Less is better, so overlaps are negative."""
-    flat = (a[0] - b[0]) ** 2 + (a[1] - b[1]) ** 2
-    if measure in (CENTRE_BEV, CENTRE_3D):
-        return np.sqrt(flat + (measure == CENTRE_3D) * (a[2] - b[2]) ** 2)
-    if flat > (max(limit, 0.0) + (a[3] + a[4] + b[3] + b[4]) / 2) ** 2:
-        return np.inf
     if measure == PLANE:
         return _plane_distance(a, b)
     shared, size_a, size_b = shared_area(a, b), a[3] * a[4], b[3] * b[4]
@@ -99,13 +94,21 @@ def _greedy(
     """Both sides are sorted by group."""
     matches = np.full((len(limits), len(found)), UNMATCHED)
     taken, costs = np.zeros((len(limits), len(truth)), np.bool_), np.empty(len(truth))
-    start, widest = 0, limits.max()
+    start, widest = 0, max(limits.max(), 0.0)
     for i in range(len(found)):
         while start < len(truth) and truth_groups[start] < found_groups[i]:
             start += 1
         end = start
         while end < len(truth) and truth_groups[end] == found_groups[i]:
-            costs[end] = _cost(found[i], truth[end], measure, widest)
+            squared = (found[i, 0] - truth[end, 0]) ** 2 + (found[i, 1] - truth[end, 1]) ** 2
+            reach = widest + (found[i, 3] + found[i, 4] + truth[end, 3] + truth[end, 4]) / 2
+            if squared > reach * reach:  # as most pairs are
+                costs[end] = np.inf
+            elif measure in (CENTRE_BEV, CENTRE_3D):
+                rise = found[i, 2] - truth[end, 2] if measure == CENTRE_3D else 0.0
+                costs[end] = np.sqrt(squared + rise * rise)
+            else:
+                costs[end] = _shape_cost(found[i], truth[end], measure)
             end += 1
         for t in range(len(limits)):
             least = limits[t]

@@ -4,6 +4,7 @@ import codecs
 import json
 import math
 from collections.abc import Iterator
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -120,7 +121,7 @@ def _no_label(names: list[Any]) -> NoReturn:
 
 def _column(objects: list[dict[str, Any]], name: str, default: float) -> list[Any]:
     """One value of every object: the default where it is missing, and NaN where it is no number."""
-    values = [item.get(name, default) for item in objects]
+    values = list(map(dict.get, objects, repeat(name), repeat(default)))
     if set(map(type, values)) <= {float}:
         return values
     return [

@@ -88,6 +88,8 @@ def session_options(threads: int | None) -> Any:
     options.intra_op_num_threads = threads or usable_cores()
     # Spinning between frames would take the cores from pre-processing, the bag reader and DDS.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Planned memory is one more block whenever a pillar count comes again, and is no faster.
+    options.enable_mem_pattern = False
     return options
 
 
