@@ -13,6 +13,8 @@ from support import models
 from transfusion_py.cli.main import main
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# A run in the background starts with SIGINT ignored, and the processes under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
     "seeded",
     derandomize=True,
