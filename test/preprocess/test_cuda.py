@@ -1,3 +1,4 @@
+import json
 import os
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ from transfusion_py.errors import SetupError
 from transfusion_py.network.providers import gpu_name
 from transfusion_py.poses import from_euler
 
-pytest.importorskip("numba_cuda")
+numba_cuda = pytest.importorskip("numba_cuda")
 
 
 def test_the_kernels_in_the_simulator():
@@ -25,15 +26,20 @@ def test_the_kernels_in_the_simulator():
     )
 
 
+COMPILE = """
+import json
+from numba import cuda
+from transfusion_py.preprocess.cuda.kernels import SIGNATURES
+print(json.dumps({f.__name__: cuda.compile_ptx(f, t, cc=(8, 0))[0] for f, t in SIGNATURES.items()}))
+"""
+
+
 def test_the_kernels_compile_to_exactly_rounded_ptx():
-    from numba import cuda
-
-    from transfusion_py.preprocess.cuda import kernels
-
-    code = {
-        f.__name__: cuda.compile_ptx(f, types, cc=(8, 0))[0]
-        for f, types in kernels.SIGNATURES.items()
-    }
+    # The compiler's libraries are found only from the environment that holds them, not from ROS's.
+    python = Path(numba_cuda.__file__).parents[4] / "bin/python"
+    code = json.loads(
+        installs.run(python if python.exists() else sys.executable, "-c", COMPILE).stdout
+    )
     assert all(".entry" in text for text in code.values())
     place = code["place"]
     assert all(step in place for step in ("mul.rn.f32", "add.rn.f32", "div.rn.f32"))
