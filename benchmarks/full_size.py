@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from transfusion_py.config import Config
-from transfusion_py.training.export import export
-from transfusion_py.training.recipe import MODEL_PARAMETERS
+from transfusion_py.offline.training.export import export
+from transfusion_py.offline.training.recipe import MODEL_PARAMETERS
 
 CONFIG = Config()
 GRID, HEAD, WIDTH, CLASSES, HEADS = 768, 192, 128, 5, 8

@@ -13,10 +13,10 @@ from autoware_perception_msgs.msg import DetectedObject, DetectedObjects, Object
 from rclpy.serialization import serialize_message
 
 from benchmarks.measure import faster, medians_ms, run_python, within
-from transfusion_py.boxes import Boxes, Label
-from transfusion_py.io.object_messages import encode_objects
-from transfusion_py.io.outputs import CLOUD_TOPIC
-from transfusion_py.io.run_record import read_record
+from transfusion_py.geometry.boxes import Boxes, Label
+from transfusion_py.messages.objects import encode_objects
+from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC
+from transfusion_py.offline.recordings.run_record import read_record
 
 NODE = ["-m", "transfusion_py.cli.node", "--ros-args", "-r", f"~/input/pointcloud:={CLOUD_TOPIC}"]
 NODE += [

@@ -12,9 +12,9 @@ from benchmarks.live import NODE, running
 from benchmarks.measure import faster, medians_ms, memory_mb, peak_mb, run_python, within
 from benchmarks.stages import two_sweeps
 from transfusion_py.detector import Detector
-from transfusion_py.io.run_record import read_record
 from transfusion_py.network.providers import session_options
 from transfusion_py.network.runtime import onnxruntime
+from transfusion_py.offline.recordings.run_record import read_record
 from transfusion_py.preprocess.densify import Stream
 
 CONFIG = Path(__file__).parents[1] / "config"

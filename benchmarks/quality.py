@@ -12,17 +12,17 @@ import numpy as np
 
 from benchmarks.measure import DATA
 from transfusion_py.config import Config
-from transfusion_py.evaluation.metrics import METRICS
-from transfusion_py.evaluation.pairing import Limits
-from transfusion_py.evaluation.scoring import evaluate
-from transfusion_py.evaluation.tables import number
-from transfusion_py.io.inputs import open_source
-from transfusion_py.io.outputs import Output
+from transfusion_py.offline.evaluation.metrics import METRICS
+from transfusion_py.offline.evaluation.pairing import Limits
+from transfusion_py.offline.evaluation.scoring import evaluate
+from transfusion_py.offline.recordings.inputs import open_source
+from transfusion_py.offline.recordings.outputs import Output
+from transfusion_py.offline.replay.job import Job, run
+from transfusion_py.offline.reports.tables import number
+from transfusion_py.offline.simulation.drive import record_drive, truth_path
+from transfusion_py.offline.simulation.lidar import standard_rig
 from transfusion_py.preprocess.densify import Stream
 from transfusion_py.preprocess.preprocessor import Preprocessor
-from transfusion_py.replay.job import Job, run
-from transfusion_py.simulation.drive import record_drive, truth_path
-from transfusion_py.simulation.lidar import standard_rig
 
 CLASSES = ("CAR", "TRUCK", "BUS", "BICYCLE", "PEDESTRIAN")
 _STREETS = 20

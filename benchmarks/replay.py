@@ -10,11 +10,11 @@ from support.clouds import cloud_bytes
 from benchmarks.measure import medians_ms, peak_mb, run_python, within
 from benchmarks.stages import two_sweeps
 from transfusion_py.detector import Detector
-from transfusion_py.io import cdr
-from transfusion_py.io.outputs import Output
-from transfusion_py.poses import Sample
+from transfusion_py.geometry.pose_history import Sample
+from transfusion_py.messages import cdr
+from transfusion_py.offline.recordings.outputs import Output
+from transfusion_py.offline.replay.job import Job, run
 from transfusion_py.preprocess.densify import Stream
-from transfusion_py.replay.job import Job, run
 
 
 def long_bag(source: Path, path: Path, frames: int) -> Path:

@@ -6,11 +6,11 @@ from time import perf_counter
 from support import devkit, scenes
 
 from benchmarks.measure import faster, medians_ms, within
-from transfusion_py.evaluation.labels import LabelTable
-from transfusion_py.evaluation.metrics import METRICS
-from transfusion_py.evaluation.pairing import Limits
-from transfusion_py.evaluation.scoring import evaluate, figures_of, scorer_of
-from transfusion_py.evaluation.sides import read_side
+from transfusion_py.offline.evaluation.labels import LabelTable
+from transfusion_py.offline.evaluation.metrics import METRICS
+from transfusion_py.offline.evaluation.pairing import Limits
+from transfusion_py.offline.evaluation.scoring import evaluate, figures_of, scorer_of
+from transfusion_py.offline.evaluation.sides import read_side
 
 
 def scoring(folder: Path) -> None:

@@ -15,12 +15,12 @@ from support import bags, clouds
 from support.live import OBJECTS, Bench, stamp
 
 from benchmarks.measure import memory_mb
-from transfusion_py import poses
-from transfusion_py.io import cdr
-from transfusion_py.ros.driver import use_large_cloud_profile
-from transfusion_py.simulation.lidar import standard_rig
-from transfusion_py.simulation.scan import scan
-from transfusion_py.simulation.street import random_street
+from transfusion_py.geometry import transforms
+from transfusion_py.messages import cdr
+from transfusion_py.offline.simulation.lidar import standard_rig
+from transfusion_py.offline.simulation.scan import scan
+from transfusion_py.offline.simulation.street import random_street
+from transfusion_py.ros.transport import use_large_cloud_profile
 
 _TICKS_PER_CLOUD, _TICK_S = 20, 0.005
 
@@ -54,7 +54,7 @@ def soak(bench: Any, seconds: float) -> bool:
             sent_at[stamp(i)] = monotonic()
             memory.append(memory_mb(node.popen.pid, "VmRSS"))
         for answer in bench.heard[OBJECTS]:
-            if (sent := sent_at.pop(poses.stamp_ns(answer.header.stamp), None)) is not None:
+            if (sent := sent_at.pop(transforms.stamp_ns(answer.header.stamp), None)) is not None:
                 delays.append(1e3 * (monotonic() - sent))
         for messages in bench.heard.values():
             messages.clear()

@@ -11,9 +11,9 @@ from spconv.utils import Point2VoxelCPU3d
 from support import twins
 
 from benchmarks.measure import DATA, faster, medians_ms, within
-from transfusion_py import poses
 from transfusion_py.config import Config
-from transfusion_py.io.inputs import open_source
+from transfusion_py.geometry import transforms
+from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.postprocess.postprocessor import Postprocessor
 from transfusion_py.preprocess.densify import Stream
 from transfusion_py.preprocess.preprocessor import Preprocessor
@@ -27,7 +27,7 @@ def recordings(simulated: Path) -> Iterator[tuple[Path, tuple[float, float]]]:
     yield from real.items() if all(map(Path.exists, real)) else [(simulated, (3, 3))]
 
 
-def two_sweeps(bag: Path) -> list[tuple[Any, poses.Transform]]:
+def two_sweeps(bag: Path) -> list[tuple[Any, transforms.Transform]]:
     """Two clouds with their poses. A lone cloud is used again, a metre on."""
     with open_source([bag]) as source:
         sweeps = [
@@ -37,7 +37,7 @@ def two_sweeps(bag: Path) -> list[tuple[Any, poses.Transform]]:
     return (
         sweeps
         if len(sweeps) == 2
-        else [sweeps[0], (sweeps[0][0], sweeps[0][1] @ poses.from_euler(1))]
+        else [sweeps[0], (sweeps[0][0], sweeps[0][1] @ transforms.from_euler(1))]
     )
 
 

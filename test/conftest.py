@@ -1,3 +1,4 @@
+import itertools
 import json
 import logging
 import os
@@ -107,3 +108,17 @@ def detect(cli, probe, tmp_path):
 def private_network():
     if not os.environ.get("TRANSFUSION_PRIVATE_NETWORK"):
         pytest.skip("this needs a private network namespace: run it through tools/isolated")
+
+
+_domains = itertools.count()
+
+
+@pytest.fixture
+def bench(private_network, tmp_path, probe, monkeypatch):
+    """A test's own DDS domain, with a node that plays the rest of the robot."""
+    pytest.importorskip("rclpy")
+    from support.live import Bench
+
+    monkeypatch.setenv("ROS_DOMAIN_ID", str(1 + next(_domains) % 100))
+    with Bench(tmp_path, probe) as running:
+        yield running

@@ -1,4 +1,4 @@
-"""The package's shape: who may import whom, and what an import may cost."""
+"""The package's shape: what it holds, and what an import may cost. Layers are import-linter's."""
 
 import ast
 import subprocess
@@ -13,24 +13,6 @@ from support.clouds import message, scatter
 import transfusion_py
 
 ROOT = Path(__file__).parents[1]
-# A module imports from its own line and from those below it.
-LAYERS = [
-    {"__main__", "cli"},
-    {"checks"},
-    {"ros", "training", "viewing"},
-    {"replay", "evaluation", "simulation"},
-    {"io", "perturb", "detector"},
-    {"preprocess", "network", "postprocess"},
-    {"config", "param_files", "boxes", "poses", "errors", "jit", "simd"},
-]
-OWNERS = {
-    "torch": "training",
-    "typer": "cli",
-    "rich": "cli",
-    "onnxruntime": "network",
-    "rclpy": "ros",
-    "tf2_ros": "ros",
-}
 
 
 def modules():
@@ -49,14 +31,8 @@ def imported(tree):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
-def test_imports_point_one_way():
-    depth = {name: i for i, layer in enumerate(LAYERS) for name in layer}
-    for path, part, tree in modules():
-        for top, *rest in imported(tree):
-            if top == "transfusion_py" and rest[0] != "__version__":
-                assert depth[rest[0]] >= depth[part], f"{path} imports {rest[0]}"
-            owner = "ros" if top.endswith(("_msgs", "_interfaces")) else OWNERS.get(top, part)
-            assert owner == part, f"{path} imports {top}"
+def test_the_top_of_the_package_stays_small():
+    assert len({part for _, part, _ in modules()} - {"__main__"}) <= 12
 
 
 def test_only_the_command_line_prints_or_exits():

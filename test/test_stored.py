@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from support import bags, scenes
 
-from transfusion_py.evaluation.labels import unfolded
-from transfusion_py.evaluation.sides import read_side
-from transfusion_py.io.run_record import FORMAT_VERSION
+from transfusion_py.offline.evaluation.labels import unfolded
+from transfusion_py.offline.evaluation.sides import read_side
+from transfusion_py.offline.recordings.run_record import FORMAT_VERSION
 
 STORED = Path(__file__).parent / "stored"
 VERSIONS = [STORED / f"format_{version}" for version in range(1, FORMAT_VERSION + 1)]

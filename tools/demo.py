@@ -9,11 +9,11 @@ import sys
 import time
 from pathlib import Path
 
-from transfusion_py.checks.recording import Examination
-from transfusion_py.checks.result import OK
 from transfusion_py.errors import TransfusionError
-from transfusion_py.io.definitions import FAMILIES
-from transfusion_py.io.outputs import CLOUD_TOPIC, OBJECTS_TOPIC
+from transfusion_py.messages.definitions import FAMILIES
+from transfusion_py.offline.checks.recording import Examination
+from transfusion_py.offline.checks.result import OK
+from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC, OBJECTS_TOPIC
 from transfusion_py.ros import installed
 
 

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy
 
-from transfusion_py.io.definitions import PACKAGES
+from transfusion_py.messages.definitions import PACKAGES
 
 ROOT = Path(__file__).resolve().parent.parent
 HOME = ROOT / ".venv-ros"

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from transfusion_py import poses
-from transfusion_py.boxes import Boxes
 from transfusion_py.config import Config
 from transfusion_py.errors import ConfigError, InferenceError, PoseError, SetupError
+from transfusion_py.geometry import transforms
+from transfusion_py.geometry.boxes import Boxes
+from transfusion_py.geometry.ground import ground_advice, ground_height
+from transfusion_py.geometry.pose_history import PoseLookup
+from transfusion_py.geometry.transforms import Transform
 from transfusion_py.network.models import Model, ModelName, find_model
 from transfusion_py.network.session import Network, Tensors
-from transfusion_py.poses import PoseLookup, Transform
 from transfusion_py.postprocess.postprocessor import Postprocessor
 from transfusion_py.preprocess.cuda.start import CURE, trial_sweeps
 from transfusion_py.preprocess.densify import Stream, Sweep, gather
-from transfusion_py.preprocess.ground import ground_advice, ground_height
 from transfusion_py.preprocess.prepared import Prepared
 from transfusion_py.preprocess.preprocessor import Preprocessor
 
@@ -63,7 +64,7 @@ class Detector:
         self.preprocess = Preprocessor(config, reuse_buffers=reuse_buffers)
         self.network = Network(model, config, threads)
         self._postprocess = Postprocessor(config)
-        self._cloud_from_base = np.linalg.inv(poses.from_euler(*config.mount))
+        self._cloud_from_base = np.linalg.inv(transforms.from_euler(*config.mount))
         self._ground_tries = _GROUND_TRIES
         if config.preprocess_device == "cuda":
             self._check_binding()
@@ -192,10 +193,12 @@ def locate(
     if config.densification_num_past_frames and not alone:
         world, source = (
             config.densification_world_frame_id,
-            poses.BASE_FRAME if config.mount else frame_id,
+            transforms.BASE_FRAME if config.mount else frame_id,
         )
         try:
-            world_from_cloud = lookup(world, source, stamp_ns) @ poses.from_euler(*config.mount)
+            world_from_cloud = lookup(world, source, stamp_ns) @ transforms.from_euler(
+                *config.mount
+            )
         except PoseError as error:
             raise PoseError(
                 f"There is no pose of '{source}' in '{world}'. {error} "

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from support import twins
 
 from transfusion_py import Config
+from transfusion_py.geometry.overlap import iou_2d
 from transfusion_py.postprocess.nms import circle_nms, iou_nms
-from transfusion_py.postprocess.overlap import iou_2d
 from transfusion_py.postprocess.postprocessor import Postprocessor
 from transfusion_py.postprocess.remap import remap, remapping_rules
 

@@ -8,7 +8,7 @@ from support.clouds import scatter
 
 from transfusion_py import Config, Detector, Preprocessor, Stream
 from transfusion_py.errors import SetupError
-from transfusion_py.poses import from_euler
+from transfusion_py.geometry.transforms import from_euler
 from transfusion_py.preprocess.cuda import kernels, start, voxelizer
 from transfusion_py.preprocess.pillars import Voxelizer
 

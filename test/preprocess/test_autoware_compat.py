@@ -7,7 +7,7 @@ from support.clouds import scatter
 
 from transfusion_py import Config, Preprocessor, Stream
 from transfusion_py.errors import ConfigError
-from transfusion_py.poses import from_euler
+from transfusion_py.geometry.transforms import from_euler
 
 COMPAT = Config(sampling_mode="autoware_compat", voxels_num=[1, 1, 60000])
 

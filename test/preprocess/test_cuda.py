@@ -9,8 +9,8 @@ from support.clouds import scatter
 
 from transfusion_py import Config, Detector, Preprocessor, Sweep
 from transfusion_py.errors import SetupError
+from transfusion_py.geometry.transforms import from_euler
 from transfusion_py.network.providers import gpu_name
-from transfusion_py.poses import from_euler
 
 numba_cuda = pytest.importorskip("numba_cuda")
 

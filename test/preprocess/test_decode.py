@@ -9,7 +9,7 @@ from support.clouds import CODES, XYZ, XYZI, message, scatter
 
 from transfusion_py import Config, Preprocessor
 from transfusion_py.errors import CloudError
-from transfusion_py.io import cdr
+from transfusion_py.messages import cdr
 
 POINTS = np.array([[10, 2, 0.5, 100], [-3, 4, 1, 7], [20, -5, 0, 255]], np.float32)
 # The fields after x, y and z, and point_step.

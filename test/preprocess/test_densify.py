@@ -5,7 +5,7 @@ from support.clouds import XYZ, message, scatter
 
 from transfusion_py import Config, Preprocessor, Stream, Sweep
 from transfusion_py.errors import CloudError, ConfigError, PoseError
-from transfusion_py.poses import from_euler
+from transfusion_py.geometry.transforms import from_euler
 
 HERE = np.eye(4)
 ONE = np.array([[1.0, 2.0, 0.5, 9.0]])

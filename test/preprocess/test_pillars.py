@@ -6,7 +6,7 @@ from support import twins
 from support.clouds import scatter
 
 from transfusion_py import Config, Preprocessor, Stream
-from transfusion_py.io.inputs import open_source
+from transfusion_py.offline.recordings.inputs import open_source
 
 V1 = Config(
     point_cloud_range=[-76.8, -76.8, -3, 76.8, 76.8, 5],

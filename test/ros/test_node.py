@@ -20,9 +20,10 @@ from support.clouds import XYZ, cloud_bytes, message, scatter
 from support.live import CLOUDS, OBJECTS, stamp
 from visualization_msgs.msg import MarkerArray
 
-from transfusion_py import Config, Detector, Stream, poses
-from transfusion_py.io import cdr
-from transfusion_py.io.definitions import AUTOWARE, AUTOWARE_AUTO, DEBUG_PACKAGES, FAMILIES
+from transfusion_py import Config, Detector, Stream
+from transfusion_py.geometry import transforms
+from transfusion_py.messages import cdr
+from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO, DEBUG_PACKAGES, FAMILIES
 from transfusion_py.ros.installed import required_class
 from transfusion_py.ros.publishers import DEBUG_TIMES
 
@@ -38,7 +39,7 @@ def position(objects):
 def expected(probe, *frames):
     detector = Detector.load(probe)
     for i in frames:
-        pose = poses.from_quaternion(bags.ego(stamp(i)).pose)
+        pose = transforms.from_quaternion(bags.ego(stamp(i)).pose)
         (box,) = detector(
             cdr.read_cloud(cloud_bytes(stamp(i))), stream=Stream(0, stamp(i), pose)
         ).boxes
@@ -79,8 +80,8 @@ def test_it_has_the_interface_of_the_cpp_node(bench, probe):
     assert latency == pytest.approx(-stamp(1) / 1e6)  # simulated time stands at 0
     assert total >= sum(stages) > 0
     notice = bench.heard[published][1]
-    assert (poses.stamp_ns(notice.header.stamp), notice.header.frame_id) == (stamp(1), "")
-    assert before < poses.stamp_ns(notice.published_stamp) < time.time_ns()
+    assert (transforms.stamp_ns(notice.header.stamp), notice.header.frame_id) == (stamp(1), "")
+    assert before < transforms.stamp_ns(notice.published_stamp) < time.time_ns()
     assert list(bench.status(TIMING, is_consecutive_processing_delay_in_range=True)[1]) == [
         "is_processing_time_ms_in_expected_range",
         "processing_time_ms",
@@ -235,7 +236,7 @@ def test_under_overload_the_newest_cloud_is_taken_with_the_one_before_it(bench):
         lambda: [
             c
             for c in bench.heard[f"{DEBUG}/densified"]
-            if poses.stamp_ns(c.header.stamp) == stamp(39)
+            if transforms.stamp_ns(c.header.stamp) == stamp(39)
         ]
     )
     lags = np.frombuffer(bench.heard[f"{DEBUG}/densified"][-1].data, "f4")[4::5]

@@ -6,9 +6,9 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from support.clouds import cloud_bytes
-from transfusion_py.io import cdr
-from transfusion_py.io.bags.reader import Bag
-from transfusion_py.poses import Sample
+from transfusion_py.geometry.pose_history import Sample
+from transfusion_py.messages import cdr
+from transfusion_py.offline.recordings.bags.reader import Bag
 
 START_NS, PERIOD_NS = 1_700_000_000 * 10**9, 100_000_000
 MS = 1_000_000

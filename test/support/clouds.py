@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from transfusion_py.io import cdr
+from transfusion_py.messages import cdr
 
 CODES = {"i1": 1, "u1": 2, "i2": 3, "u2": 4, "i4": 5, "u4": 6, "f4": 7, "f8": 8}
 XYZ = [("x", "f4", 0), ("y", "f4", 4), ("z", "f4", 8)]

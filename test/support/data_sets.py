@@ -5,8 +5,8 @@ import json
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from transfusion_py.boxes import Label
-from transfusion_py.poses import from_euler
+from transfusion_py.geometry.boxes import Label
+from transfusion_py.geometry.transforms import from_euler
 
 LIDAR = from_euler(0.94, 0, 1.84, 0, 0, -90)
 WORLD = from_euler(400, 1100, 0, 0, 0, 70)

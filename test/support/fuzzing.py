@@ -19,18 +19,18 @@ import numpy as np
 from support import bags, data_sets, scenes
 from support.clouds import XYZ, cloud_bytes, message, scatter
 from transfusion_py import Config, Preprocessor
-from transfusion_py.boxes import Boxes
+from transfusion_py.config.files import read_parameters
 from transfusion_py.errors import TransfusionError
-from transfusion_py.evaluation.labels import LabelTable
-from transfusion_py.evaluation.metrics import METRICS
-from transfusion_py.evaluation.pairing import Limits
-from transfusion_py.evaluation.scoring import evaluate
-from transfusion_py.evaluation.tables import evaluation_tables
-from transfusion_py.io import cdr
-from transfusion_py.io.cloud_files import read_cloud_file
-from transfusion_py.io.inputs import open_data_set, open_source
-from transfusion_py.param_files import read_parameters
-from transfusion_py.simulation.scan import Scan
+from transfusion_py.geometry.boxes import Boxes
+from transfusion_py.messages import cdr
+from transfusion_py.offline.evaluation.labels import LabelTable
+from transfusion_py.offline.evaluation.metrics import METRICS
+from transfusion_py.offline.evaluation.pairing import Limits
+from transfusion_py.offline.evaluation.scoring import evaluate
+from transfusion_py.offline.recordings.cloud_files import read_cloud_file
+from transfusion_py.offline.recordings.inputs import open_data_set, open_source
+from transfusion_py.offline.reports.tables import evaluation_tables
+from transfusion_py.offline.simulation.scan import Scan
 
 _NASTY = [
     b"",

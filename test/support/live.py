@@ -17,8 +17,8 @@ from tf2_msgs.msg import TFMessage
 
 from support import bags
 from support.clouds import cloud_bytes
-from transfusion_py import poses
-from transfusion_py.io import cdr
+from transfusion_py.geometry import transforms
+from transfusion_py.messages import cdr
 
 CLOUDS, OBJECTS = "/sensing/lidar/pointcloud", "/objects"
 PATIENCE_S = 90
@@ -156,7 +156,9 @@ class Bench:
 
     def answer(self, i):
         return self.until(
-            lambda: [m for m in self.heard[OBJECTS] if poses.stamp_ns(m.header.stamp) == stamp(i)]
+            lambda: [
+                m for m in self.heard[OBJECTS] if transforms.stamp_ns(m.header.stamp) == stamp(i)
+            ]
         )[0]
 
     def status(self, task="detector_status", level=None, **values):

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from transfusion_py.cli import options, terminal
-from transfusion_py.evaluation import tables
+from transfusion_py.offline.reports import tables
 
 _STATUS = {"agree": 0, "differ": terminal.CHECK_FAILED, "inconclusive": terminal.BAD_INPUT}
 
@@ -38,12 +38,12 @@ def compare(
 ) -> None:
     """Tell whether two detectors agree on the same frames. Needs no labels."""
     options.check_suffix(report, ".html")
-    from transfusion_py.evaluation import comparison, tolerances
+    from transfusion_py.offline.comparison import comparison, tolerances
 
     result = comparison.compare(a, b, baseline, tolerances.parse(tolerance or ()), score_threshold)
     figures = result.figures
     if report:
-        from transfusion_py.evaluation.report.of_comparison import write_report
+        from transfusion_py.offline.reports.of_comparison import write_report
 
         write_report(
             report, result, {"A": a, "B": b, **({"Baseline": baseline} if baseline else {})}, clouds

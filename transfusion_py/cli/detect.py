@@ -10,7 +10,7 @@ from transfusion_py.cli import options, terminal
 from transfusion_py.errors import OutputError
 
 if TYPE_CHECKING:
-    from transfusion_py.replay.job import Job
+    from transfusion_py.offline.replay.job import Job
 
 
 def detect(
@@ -58,10 +58,10 @@ def detect(
     ] = None,
 ) -> None:
     """Detect in recorded clouds, without ROS."""
-    from transfusion_py.io.inputs import is_one_input
-    from transfusion_py.io.outputs import Output
-    from transfusion_py.replay.frames import Selection
-    from transfusion_py.replay.job import Job, run
+    from transfusion_py.offline.recordings.inputs import is_one_input
+    from transfusion_py.offline.recordings.outputs import Output
+    from transfusion_py.offline.replay.frames import Selection
+    from transfusion_py.offline.replay.job import Job, run
 
     job = Job(
         tuple(inputs),
@@ -86,7 +86,7 @@ def detect(
 
 
 def _detect_many(template: "Job", as_bags: bool, workers: int, address: str | None) -> None:
-    from transfusion_py.replay import fleet
+    from transfusion_py.offline.replay import fleet
 
     todo, settled = fleet.plan(template, as_bags)
     running = fleet.on_ray(todo, address) if address and todo else fleet.on_processes(todo, workers)

@@ -16,7 +16,7 @@ def doctor(
     model: options.Model = None,
 ) -> None:
     """Check this machine, and an input. Ends with the command that will work."""
-    from transfusion_py.checks.machine import check_machine
+    from transfusion_py.offline.checks.machine import check_machine
 
     print("Machine")
     healthy = terminal.show_checks(check_machine(model))
@@ -25,7 +25,7 @@ def doctor(
     if path is None:
         print("\nTry:\n  transfusion simulate -o drive && transfusion detect drive -o drive.jsonl")
         return
-    from transfusion_py.checks.recording import Examination
+    from transfusion_py.offline.checks.recording import Examination
 
     print(f"\n{path}")
     examination = Examination(path, topic)

@@ -55,11 +55,11 @@ def drive(
     force: options.Force = False,
 ) -> None:
     """Feed a running node, ours or the C++ one, in lock step and record its answers."""
-    from transfusion_py.io.outputs import CLOUD_TOPIC, OBJECTS_TOPIC, Output
+    from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC, OBJECTS_TOPIC, Output
     from transfusion_py.ros.installed import require_ros
 
     require_ros()
-    from transfusion_py.ros import drive as ros
+    from transfusion_py.offline.lockstep import drive as ros
 
     outputs = [Output(path, storage.value, force=force) for path in out or ()]
     topics = input_topic or [CLOUD_TOPIC], output_topic or [OBJECTS_TOPIC]

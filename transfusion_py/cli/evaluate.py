@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from transfusion_py.cli import options, terminal
-from transfusion_py.evaluation import tables
+from transfusion_py.offline.reports import tables
 
 
 class MetricName(str, Enum):
@@ -45,15 +45,15 @@ def evaluate(
 ) -> None:
     """Score detections against truth."""
     options.check_suffix(report, ".html")
-    from transfusion_py.evaluation import scoring
-    from transfusion_py.evaluation.metrics import METRICS
-    from transfusion_py.evaluation.pairing import Limits
+    from transfusion_py.offline.evaluation import scoring
+    from transfusion_py.offline.evaluation.metrics import METRICS
+    from transfusion_py.offline.evaluation.pairing import Limits
 
     limits = Limits(max_range, min_points)
     result = scoring.evaluate(detections, truth, METRICS[metric.value], limits, labels or ())
     figures = result.figures
     if report:
-        from transfusion_py.evaluation.report.of_evaluation import write_report
+        from transfusion_py.offline.reports.of_evaluation import write_report
 
         write_report(report, result, {"Detections": detections, "Truth": truth}, clouds)
     if as_json:

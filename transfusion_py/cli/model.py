@@ -43,8 +43,8 @@ def info(
     as_json: options.Json = False,
 ) -> None:
     """Load a model and describe it."""
-    from transfusion_py.checks.model import describe
     from transfusion_py.detector import resolve
+    from transfusion_py.offline.checks.model import describe
 
     facts = describe(*resolve(name or model, options.parameters(params, assignments)))
     if as_json:
@@ -61,8 +61,8 @@ def check(
     assignments: options.Assignments = None,
 ) -> None:
     """Try a model on simulated streets, on every provider that loads, and name known traps."""
-    from transfusion_py.checks.model import check_model
     from transfusion_py.detector import resolve
+    from transfusion_py.offline.checks.model import check_model
 
     if not terminal.show_checks(
         check_model(*resolve(name or model, options.parameters(params, assignments)))

@@ -65,7 +65,7 @@ def parameters(
     files: Sequence[Path] | None, assignments: Sequence[str] | None, mount: str | None = None
 ) -> dict[str, Any]:
     """The parameters that the user gave, the later winning."""
-    from transfusion_py.param_files import parse_assignment, read_parameters
+    from transfusion_py.config.files import parse_assignment, read_parameters
 
     given = {name: value for file in files or () for name, value in read_parameters(file).items()}
     given.update(map(parse_assignment, assignments or ()))

@@ -26,9 +26,9 @@ def simulate(
     force: options.Force = False,
 ) -> None:
     """Record a drive down a simulated street: clouds, /tf and truth."""
-    from transfusion_py.io.outputs import Output
-    from transfusion_py.simulation.drive import record_drive, truth_path
-    from transfusion_py.simulation.lidar import standard_rig
+    from transfusion_py.offline.recordings.outputs import Output
+    from transfusion_py.offline.simulation.drive import record_drive, truth_path
+    from transfusion_py.offline.simulation.lidar import standard_rig
 
     if Output(out).is_jsonl:
         raise OutputError(f"A drive is a bag, so -o must name a folder, not {out}.")

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from transfusion_py.checks.result import FAIL, Check
-from transfusion_py.evaluation.tables import Table, timing_table
+from transfusion_py.offline.checks.result import FAIL, Check
+from transfusion_py.offline.reports.tables import Table, timing_table
 
 CHECK_FAILED, BAD_INPUT = 1, 2
 

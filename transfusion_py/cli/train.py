@@ -27,12 +27,12 @@ def train(
 ) -> None:
     """Train the small network on simulated lidar, and export a model folder."""
     from transfusion_py.network.published import ONNX_FILE
-    from transfusion_py.training.recipe import MODEL_PARAMETERS, Recipe
+    from transfusion_py.offline.training.recipe import MODEL_PARAMETERS, Recipe
 
     try:
-        from transfusion_py.training.export import export
-        from transfusion_py.training.network import WholeFrame
-        from transfusion_py.training.trainer import Trainer
+        from transfusion_py.offline.training.export import export
+        from transfusion_py.offline.training.network import WholeFrame
+        from transfusion_py.offline.training.trainer import Trainer
     except ImportError as error:
         raise SetupError(
             f"Training needs {error.name}. Install it with: pip install 'transfusion_py[train]'"

@@ -47,19 +47,19 @@ def view(
     """Play clouds and boxes in 3D in Rerun, or draw one frame as a picture."""
     options.check_suffix(save, ".rrd")
     options.check_suffix(out, ".png")
-    from transfusion_py.io.inputs import open_source
-    from transfusion_py.viewing.scenes import Scenes
+    from transfusion_py.offline.recordings.inputs import open_source
+    from transfusion_py.offline.viewing.scenes import Scenes
 
     given = options.parameters(params, assignments, mount)
     with open_source([path], topic) as source:
         scenes = Scenes(source, detections or [], truth, model, given, min_score)
         if out:
-            from transfusion_py.viewing.picture import draw
+            from transfusion_py.offline.viewing.picture import draw
 
             draw(scenes.one(frame), reach, out)
             print(f"Wrote {out}.")
         if save or not out:
-            from transfusion_py.viewing.rerun_player import play
+            from transfusion_py.offline.viewing.rerun_player import play
 
             with terminal.progress_bar("Playing") as progress:
                 play(scenes.all(), save, lambda done: progress(done, source.count))

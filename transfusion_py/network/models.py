@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from transfusion_py.config import MODEL_PATH_VARIABLE, Config
+from transfusion_py.config import Config
+from transfusion_py.config.files import read_parameters
+from transfusion_py.config.parameters import MODEL_PATH_VARIABLE
 from transfusion_py.errors import ConfigError, ModelError
 from transfusion_py.network import published
 from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE, REMAPPER_FILE
-from transfusion_py.param_files import read_parameters
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import numpy as np
 from numba import float32, float64, int64
 from numpy.typing import NDArray
 
-from transfusion_py.jit import kernel, reads, writes
-from transfusion_py.simd import fma
+from transfusion_py.kernels.jit import kernel, reads, writes
+from transfusion_py.kernels.simd import fma
 
 OUTPUT_STRIDE = 4  # pillars to a cell of bbox_pred0
 # Beyond these a proposal is a numerical accident, and is dropped with those that hold NaN.

@@ -4,9 +4,9 @@ import numpy as np
 from numba import float32, float64, uint8
 from numpy.typing import NDArray
 
-from transfusion_py.boxes import Label
-from transfusion_py.jit import kernel, reads
-from transfusion_py.postprocess.overlap import Geometry, iou_2d
+from transfusion_py.geometry.boxes import Label
+from transfusion_py.geometry.overlap import Geometry, iou_2d
+from transfusion_py.kernels.jit import kernel, reads
 
 _PEDESTRIAN = int(Label.PEDESTRIAN)
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from transfusion_py.boxes import Boxes, Label
 from transfusion_py.config import Config
+from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.postprocess.decode import Tensor, decode
 from transfusion_py.postprocess.nms import circle_nms, iou_nms
 from transfusion_py.postprocess.remap import remap, remapping_rules

@@ -7,7 +7,7 @@ from numba import float64, uint8
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
-from transfusion_py.jit import kernel, reads
+from transfusion_py.kernels.jit import kernel, reads
 
 
 def remapping_rules(config: Config) -> NDArray[np.float64]:

@@ -7,8 +7,8 @@ import numpy as np
 from numba import float32, int32, int64
 from numpy.typing import NDArray
 
-from transfusion_py.jit import kernel, reads, writes
-from transfusion_py.poses import Transform
+from transfusion_py.geometry.transforms import Transform
+from transfusion_py.kernels.jit import kernel, reads, writes
 from transfusion_py.preprocess.decode import Rows
 from transfusion_py.preprocess.pillars import POINTS_PER_PILLAR
 

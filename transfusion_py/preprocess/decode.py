@@ -8,13 +8,13 @@ import numpy as np
 from numba import boolean, float32, int64, uint8
 from numpy.typing import NDArray
 
-from transfusion_py import simd
 from transfusion_py.config import Config
 from transfusion_py.errors import CloudError
-from transfusion_py.jit import helper, kernel, reads, writes
+from transfusion_py.kernels import simd
+from transfusion_py.kernels.jit import helper, kernel, reads, writes
+from transfusion_py.kernels.simd import load
 from transfusion_py.preprocess import layout as pf
 from transfusion_py.preprocess.layout import Layout, layout_of
-from transfusion_py.simd import load
 
 log = logging.getLogger(__name__)
 

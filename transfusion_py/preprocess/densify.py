@@ -11,11 +11,12 @@ import numpy as np
 from numba import float32
 from numpy.typing import ArrayLike, NDArray
 
-from transfusion_py import poses, simd
 from transfusion_py.config import Config
 from transfusion_py.errors import PoseError
-from transfusion_py.jit import kernel, reads, writes
-from transfusion_py.poses import Transform
+from transfusion_py.geometry import transforms
+from transfusion_py.geometry.transforms import Transform
+from transfusion_py.kernels import simd
+from transfusion_py.kernels.jit import kernel, reads, writes
 from transfusion_py.preprocess import autoware_compat
 from transfusion_py.preprocess.decode import ROW_BYTES, Decoded, Rows
 
@@ -80,7 +81,7 @@ class SweepCache:
                 f"The stream {stream.id!r} has no pose for this cloud. Pass world_from_cloud, "
                 "or set densification_num_past_frames to 0."
             )
-        pose = poses.checked(stream.world_from_cloud, "world_from_cloud")
+        pose = transforms.checked(stream.world_from_cloud, "world_from_cloud")
         now = _Remembered(cloud, int(stream.stamp_ns), pose)
         past = self._past_of(stream.id)
         if config.autoware_compat:

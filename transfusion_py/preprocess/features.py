@@ -5,7 +5,7 @@ from numba import float32, int32
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
-from transfusion_py.jit import kernel, reads, writes
+from transfusion_py.kernels.jit import kernel, reads, writes
 from transfusion_py.preprocess.pillars import MAX_PILLARS, POINTS_PER_PILLAR, Pillars
 
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from transfusion_py.config import MAX_POINTS
+from transfusion_py.config.parameters import MAX_POINTS
 from transfusion_py.errors import CloudError
-from transfusion_py.poses import BASE_FRAME
+from transfusion_py.geometry.transforms import BASE_FRAME
 
 # PointField's datatype codes.
 INT8, UINT8, INT16, UINT16, INT32, UINT32, FLOAT32, FLOAT64, INT64, UINT64 = range(1, 11)

@@ -11,9 +11,9 @@ import numpy as np
 from numba import float32, int32, int64, uint8, uint32, uint64
 from numpy.typing import NDArray
 
-from transfusion_py import simd
 from transfusion_py.config import Config
-from transfusion_py.jit import helper, kernel, reads, writes
+from transfusion_py.kernels import simd
+from transfusion_py.kernels.jit import helper, kernel, reads, writes
 from transfusion_py.preprocess.decode import ROW_BYTES, Rows
 
 POINTS_PER_PILLAR = 20

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from transfusion_py import poses
 from transfusion_py.config import Config
 from transfusion_py.errors import CloudError
-from transfusion_py.poses import Transform
+from transfusion_py.geometry import transforms
+from transfusion_py.geometry.transforms import Transform
 from transfusion_py.preprocess import autoware_compat, densify
 from transfusion_py.preprocess.cuda.start import start_voxelizer
 from transfusion_py.preprocess.decode import Decoded, Decoder, Rows
@@ -36,7 +36,7 @@ class Preprocessor:
             start_voxelizer(config, reuse_buffers) if config.preprocess_device == "cuda" else None
         )
         self._spare: Rows | None = None  # storage that no cache needs any more
-        self._mount = poses.from_euler(*config.mount) if config.mount else None
+        self._mount = transforms.from_euler(*config.mount) if config.mount else None
         if config.autoware_compat:
             autoware_compat.shuffle_table(config.cloud_capacity)
 
@@ -55,7 +55,7 @@ class Preprocessor:
         config.check_sampling_offset(offset)
         move = self._mount
         if model_from_cloud is not None:
-            move = poses.checked(model_from_cloud, "model_from_cloud")
+            move = transforms.checked(model_from_cloud, "model_from_cloud")
 
         way_in, offered = self._place(points, list(sweeps or ()), stream)
         own = offered[0].cloud
@@ -89,7 +89,7 @@ class Preprocessor:
             "sweeps_left_out": len(offered) - len(used),
             "sweeps_over_capacity": len(young) - len(used),
         }
-        frame_id = own.frame_id if move is None else config.model_frame_id or poses.BASE_FRAME
+        frame_id = own.frame_id if move is None else config.model_frame_id or transforms.BASE_FRAME
         return Prepared(frame_id, own.frame_id, skipped, would_skip, rows, pillars, stats, config)
 
     def remember(self, points: Any, stream: Stream) -> None:
@@ -146,7 +146,7 @@ class Preprocessor:
         lag, transform = sweep.time_lag_s, sweep.current_from_sweep
         if not (isinstance(lag, Real) and math.fabs(lag) <= float(np.finfo(np.float32).max)):
             raise CloudError(f"A sweep's time_lag_s is {lag!r}. Give its age in seconds.")
-        move = None if transform is None else poses.checked(transform, "current_from_sweep")
+        move = None if transform is None else transforms.checked(transform, "current_from_sweep")
         return Placed(_one_sweep(self._decode(sweep.points)), float(lag), move)
 
     def _autoware_would_skip(self, pillars: int) -> str | None:

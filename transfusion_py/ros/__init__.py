@@ -1,1 +1,1 @@
-"""The node, `drive`, and all else that imports rclpy."""
+"""The ROS 2 node."""

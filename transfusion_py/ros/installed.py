@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from transfusion_py.errors import SetupError
-from transfusion_py.io.definitions import AUTOWARE, AUTOWARE_AUTO
+from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO
 
 
 def optional(module: str) -> Any:

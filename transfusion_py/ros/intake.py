@@ -9,7 +9,8 @@ from typing import NamedTuple
 from transfusion_py.config import Config
 from transfusion_py.detector import locate
 from transfusion_py.errors import PoseError
-from transfusion_py.poses import PoseLookup, Transform
+from transfusion_py.geometry.pose_history import PoseLookup
+from transfusion_py.geometry.transforms import Transform
 
 POSE_TIMEOUT_S = 0.5
 _MOST_WAITING = 64

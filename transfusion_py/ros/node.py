@@ -17,11 +17,11 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import PointCloud2
 
+from transfusion_py.config.files import NODE_NAME
 from transfusion_py.detector import Detector, needs_tf, resolve
 from transfusion_py.errors import CloudError, FrameError
-from transfusion_py.io import cdr
-from transfusion_py.param_files import NODE_NAME
-from transfusion_py.poses import PoseBuffer
+from transfusion_py.geometry.pose_history import PoseHistory
+from transfusion_py.messages import cdr
 from transfusion_py.preprocess.densify import Stream
 from transfusion_py.ros import parameters
 from transfusion_py.ros.health import Health, ProcessingTime
@@ -63,7 +63,7 @@ class TransfusionNode(Node):
         self._mailbox = Mailbox(
             self.config.densification_num_past_frames * self._keeps_all, self._skip
         )
-        poses = Transforms(self, self._retry_poses) if needs_tf(self.config) else PoseBuffer()
+        poses = Transforms(self, self._retry_poses) if needs_tf(self.config) else PoseHistory()
         self._pose_wait = PoseWait(self.config, poses.lookup, self._mailbox.put, self._skip)
         self._worker = threading.Thread(target=self._work, name="detect", daemon=True)
         self._worker.start()

@@ -9,13 +9,13 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 from sensor_msgs.msg import PointCloud2
 
-from transfusion_py import poses
 from transfusion_py.config import Config
 from transfusion_py.detector import Result
-from transfusion_py.io import cdr
-from transfusion_py.io.definitions import DEBUG_PACKAGES
-from transfusion_py.io.markers import encode_markers
-from transfusion_py.io.object_messages import detected_objects_type, encode_objects
+from transfusion_py.geometry import transforms
+from transfusion_py.messages import cdr
+from transfusion_py.messages.definitions import DEBUG_PACKAGES
+from transfusion_py.messages.markers import encode_markers
+from transfusion_py.messages.objects import detected_objects_type, encode_objects
 from transfusion_py.ros import installed
 from transfusion_py.ros.health import Status
 
@@ -41,7 +41,7 @@ class Publishers:
 
     def __init__(self, node: Node, config: Config) -> None:
         self._node = node
-        self._base_from_cloud = poses.from_euler(*config.mount) if config.mount else None
+        self._base_from_cloud = transforms.from_euler(*config.mount) if config.mount else None
         package = installed.objects_package(config.message_package)
         self.objects_type = detected_objects_type(package)
         kind = installed.required_class(package, "DetectedObjects")
@@ -139,4 +139,4 @@ class Publishers:
 
 
 def _set(stamp: Any, nanoseconds: int) -> None:
-    stamp.sec, stamp.nanosec = divmod(nanoseconds, poses.NS_PER_S)
+    stamp.sec, stamp.nanosec = divmod(nanoseconds, transforms.NS_PER_S)

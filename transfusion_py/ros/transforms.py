@@ -8,10 +8,11 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.time import Time
 
-from transfusion_py import poses
 from transfusion_py.errors import PoseError
-from transfusion_py.io.cdr import TF_STATIC_TOPIC, TF_TOPIC
-from transfusion_py.poses import NS_PER_S, PoseBuffer, Transform
+from transfusion_py.geometry import transforms
+from transfusion_py.geometry.pose_history import PoseHistory, clock_hint
+from transfusion_py.geometry.transforms import NS_PER_S, Transform
+from transfusion_py.messages.cdr import TF_STATIC_TOPIC, TF_TOPIC
 from transfusion_py.ros import installed
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ _JUMP_NS = 300_000_000  # a frame's stamps going back by more than this mean tha
 
 
 class _Tf2Buffer:
-    """tf2_ros' buffer, with the two methods of PoseBuffer that are used here."""
+    """tf2_ros' buffer, with the two methods of PoseHistory that are used here."""
 
     def __init__(self, tf2_ros: Any) -> None:
         self._buffer, self._failure = tf2_ros.Buffer(), tf2_ros.TransformException
@@ -35,7 +36,7 @@ class _Tf2Buffer:
             self._buffer.set_transform_static(transform, "tf_static")
         else:
             self._buffer.set_transform(transform, "tf")
-            self._latest_ns = poses.stamp_ns(transform.header.stamp)
+            self._latest_ns = transforms.stamp_ns(transform.header.stamp)
 
     def lookup(self, target: str, source: str, stamp: int) -> Transform:
         try:
@@ -44,10 +45,10 @@ class _Tf2Buffer:
             found = self._buffer.lookup_transform_core(target.lstrip("/"), source.lstrip("/"), time)
         except self._failure as error:
             gap_s = abs(stamp - (self._latest_ns or stamp)) / NS_PER_S
-            hint = poses.clock_hint(gap_s)
+            hint = clock_hint(gap_s)
             gap = f" The cloud's stamp is {gap_s:.0f} s from tf's." if hint else ""
             raise PoseError(f"{str(error).strip(' .')}.{gap}{hint}") from None
-        return poses.from_quaternion(poses.pose_of(found.transform))
+        return transforms.from_quaternion(transforms.pose_of(found.transform))
 
 
 class Transforms:
@@ -75,7 +76,7 @@ class Transforms:
 
     def set_transform(self, transform: Any, authority: str = "") -> None:
         """Take a moving frame's pose. tf2_ros' listener calls this."""
-        child, stamp = transform.child_frame_id, poses.stamp_ns(transform.header.stamp)
+        child, stamp = transform.child_frame_id, transforms.stamp_ns(transform.header.stamp)
         if stamp < self._latest_ns.get(child, stamp) - _JUMP_NS:
             log.info("The stamps of tf went back, as in a looping bag. Older poses are forgotten.")
             self._buffer = self._new_buffer()
@@ -90,8 +91,8 @@ class Transforms:
         self._buffer.add_message(transform, static=True)
         self._on_news()
 
-    def _new_buffer(self) -> _Tf2Buffer | PoseBuffer:
-        buffer = _Tf2Buffer(self._tf2_ros) if self._tf2_ros else PoseBuffer(_KEEP_S)
+    def _new_buffer(self) -> _Tf2Buffer | PoseHistory:
+        buffer = _Tf2Buffer(self._tf2_ros) if self._tf2_ros else PoseHistory(_KEEP_S)
         for transform in self._static.values():
             buffer.add_message(transform, static=True)
         return buffer

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from transfusion_py import poses
 from transfusion_py.config import Config
 from transfusion_py.errors import SetupError
+from transfusion_py.geometry import transforms
 from transfusion_py.preprocess.decode import Decoded
 from transfusion_py.preprocess.densify import Placed, gather
 from transfusion_py.preprocess.pillars import Voxelizer
@@ -47,4 +47,7 @@ def trial_sweeps(config: Config) -> list[Placed]:
     spread = rng.choice([0.002, 1.1], (count, 1), p=[0.2, 0.8]) * rng.uniform(-0.5, 0.5, (count, 3))
     rows[:, :3], rows[:, 3] = (low + high) / 2 + spread * (high - low), rng.integers(0, 256, count)
     cloud = Decoded.of(rows)
-    return [Placed(cloud, 0.0, None), Placed(cloud, 0.1, poses.from_euler(0.3, 0.1, 0, 0.5, 1, 2))]
+    return [
+        Placed(cloud, 0.0, None),
+        Placed(cloud, 0.1, transforms.from_euler(0.3, 0.1, 0, 0.5, 1, 2)),
+    ]

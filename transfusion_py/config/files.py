@@ -1,0 +1,125 @@
+"""Reads parameters as ROS 2 writes them: YAML files, and `name:=value` on a command line."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from transfusion_py.config.parameters import Config
+from transfusion_py.errors import ConfigError
+
+NODE_NAME = "lidar_transfusion"
+MAX_BYTES = 256 * 1024
+MAX_NESTING = 32
+
+_SECTION = "ros__parameters"
+# Parameters of ROS itself, which files for the node may hold.
+_OF_ROS = (
+    "use_sim_time",
+    "diagnostic_updater.",
+    "qos_overrides.",
+    "start_type_description_service",
+)
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML as rcl reads it: `1e-1` is a number, and there are no aliases."""
+
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if isinstance(event, yaml.AliasEvent) or self.depth >= MAX_NESTING:
+            problem = f"aliases, and more than {MAX_NESTING} levels of nesting, are not allowed"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        self.depth += 1
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float",
+    re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"),
+    list("-+.0123456789"),
+)
+
+
+def read_parameters(path: Path) -> dict[str, Any]:
+    """The parameters that a file gives this node, by their dotted names."""
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Cannot read the parameter file {path}: {error.strerror}.") from None
+    if len(text) > MAX_BYTES:
+        raise ConfigError(f"{path} is larger than {MAX_BYTES} bytes. Is it a parameter file?")
+    sections = dict(_sections(_parse(text, str(path)), ""))
+    ours = sorted((node for node in sections if _is_ours(node)), key=lambda node: "*" not in node)
+    if not ours:
+        found = f" It has sections for {', '.join(sections)}." if sections else ""
+        raise ConfigError(
+            f"{path} has no parameters for this node.{found} "
+            f"Put them under '/**:' or '{NODE_NAME}:', then '{_SECTION}:'."
+        )
+    parameters: dict[str, Any] = {}
+    for node in ours:  # a section with the node's name wins over a wildcard
+        parameters.update(_flattened(sections[node], ""))
+    parameters = {name: value for name, value in parameters.items() if not name.startswith(_OF_ROS)}
+    for name, value in parameters.items():
+        try:
+            Config.check_alone(name, value)
+        except ConfigError as error:
+            raise ConfigError(f"{path}{_line_of(name, text)}: {error}") from None
+    return parameters
+
+
+def parse_assignment(text: str) -> tuple[str, Any]:
+    """Split `name:=value`. The value is YAML, unless the parameter takes text."""
+    name, sign, value = text.partition(":=")
+    if not (name and sign):
+        raise ConfigError(
+            f"'{text}' sets no parameter. Write name:=value, as in score_threshold:=0.3."
+        )
+    takes_text = isinstance(Config().as_dict().get(name), str)
+    if takes_text and not value.startswith(("'", '"')):
+        return name, value
+    return name, _parse(value.encode(errors="replace"), f"-p {name}")
+
+
+def _parse(text: bytes, source: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(f"{source}{line}: {error.problem}. Correct the YAML.") from None
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError):
+        raise ConfigError(f"{source} is not readable as YAML. Save it as UTF-8 text.") from None
+
+
+def _sections(tree: Any, node: str) -> Iterator[tuple[str, Any]]:
+    for key, below in tree.items() if isinstance(tree, dict) else ():
+        if key == _SECTION:
+            yield node, below
+        else:
+            yield from _sections(below, f"{node}/{str(key).strip('/')}")
+
+
+def _is_ours(node: str) -> bool:
+    return node.rpartition("/")[2] in ("**", "*", NODE_NAME)
+
+
+def _flattened(tree: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items() if isinstance(tree, dict) else ():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _line_of(name: str, text: bytes) -> str:
+    key = re.compile(rf"^[^#]*\b{re.escape(name.rpartition('.')[2])}[\"']?\s*:")
+    lines = enumerate(text.decode(errors="replace").splitlines(), 1)
+    return next((f", line {number}" for number, line in lines if key.match(line)), "")

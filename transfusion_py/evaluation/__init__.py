@@ -1,1 +1,0 @@
-"""Scores detections against truth, and compares two detectors."""

@@ -1,1 +1,0 @@
-"""Reports: one HTML file each, drawn by Bokeh, that open offline."""

@@ -1,0 +1,1 @@
+"""Boxes, transforms, poses over time, overlap, and the sensor's mount."""

@@ -1,0 +1,68 @@
+"""How much the footprints of two rotated boxes overlap."""
+
+from typing import Any
+
+import numpy as np
+from numba import float64
+from numpy.typing import NDArray
+
+from transfusion_py.kernels.jit import helper, kernel, reads
+
+Geometry = NDArray[np.float64]  # x, y, z, length, width, height, yaw
+
+# Autoware calls anything below these no overlap.
+_LEAST_AREA = 1e-6
+_LEAST_UNION = 0.01
+
+
+@helper
+def _clip(polygon: Any, corners: int, axis: int, sign: float, limit: float, out: Any) -> int:
+    """Keep the part of a polygon where sign * coordinate <= limit (Sutherland and Hodgman)."""
+    kept = 0
+    for i in range(corners):
+        j = i + 1 if i + 1 < corners else 0
+        here, there = limit - sign * polygon[i, axis], limit - sign * polygon[j, axis]
+        if here >= 0:
+            out[kept, 0], out[kept, 1] = polygon[i, 0], polygon[i, 1]
+            kept += 1
+        if (here > 0 > there) or (here < 0 < there):
+            share = here / (here - there)
+            for c in range(2):
+                out[kept, c] = polygon[i, c] + share * (polygon[j, c] - polygon[i, c])
+            kept += 1
+    return kept
+
+
+@kernel(reads(float64), reads(float64))
+def shared_area(a: Geometry, b: Geometry) -> float:
+    """The area that both footprints cover. It works in `a`'s frame, so distance costs no digits."""
+    dx, dy = b[0] - a[0], b[1] - a[1]
+    reach = (np.sqrt(a[3] ** 2 + a[4] ** 2) + np.sqrt(b[3] ** 2 + b[4] ** 2)) / 2
+    if not dx * dx + dy * dy < reach * reach:
+        return 0.0
+    x, y = dx * np.cos(a[6]) + dy * np.sin(a[6]), dy * np.cos(a[6]) - dx * np.sin(a[6])
+    cos, sin = np.cos(b[6] - a[6]), np.sin(b[6] - a[6])
+    # A clip adds half as many corners at the very worst: 4, 6, 9, 13, 19.
+    first, second = np.empty((2, 20, 2))
+    for i, (ahead, left) in enumerate(((0.5, 0.5), (-0.5, 0.5), (-0.5, -0.5), (0.5, -0.5))):
+        first[i, 0] = x + ahead * b[3] * cos - left * b[4] * sin
+        first[i, 1] = y + ahead * b[3] * sin + left * b[4] * cos
+    corners = 4
+    for axis in range(2):
+        corners = _clip(first, corners, axis, 1.0, a[3 + axis] / 2, second)
+        corners = _clip(second, corners, axis, -1.0, a[3 + axis] / 2, first)
+    twice = 0.0
+    for i in range(corners):
+        j = i + 1 if i + 1 < corners else 0
+        twice += first[i, 0] * first[j, 1] - first[j, 0] * first[i, 1]
+    return abs(twice) / 2
+
+
+@kernel(reads(float64), reads(float64))
+def iou_2d(a: Geometry, b: Geometry) -> float:
+    """Intersection over union of the footprints."""
+    area_a, area_b, shared = a[3] * a[4], b[3] * b[4], shared_area(a, b)
+    union = area_a + area_b - shared
+    if min(area_a, area_b, shared) < _LEAST_AREA or union < _LEAST_UNION:
+        return 0.0
+    return float(min(1.0, shared / union))

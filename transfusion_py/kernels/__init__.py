@@ -1,0 +1,1 @@
+"""How numba compiles the kernels, and the vector operations that they call."""

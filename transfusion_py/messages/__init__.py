@@ -1,0 +1,1 @@
+"""ROS messages as bytes. Nothing here needs ROS."""

@@ -1,0 +1,143 @@
+"""ROS 2 messages as bytes, through rosbags: the type store, headers, clouds and transforms."""
+
+import struct
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+
+from transfusion_py.errors import CloudError, InputError
+from transfusion_py.geometry.pose_history import Sample
+from transfusion_py.geometry.transforms import NS_PER_S
+from transfusion_py.messages.definitions import PACKAGES
+
+CLOUD_TYPE = "sensor_msgs/msg/PointCloud2"
+TF_TYPE = "tf2_msgs/msg/TFMessage"
+TF_TOPIC, TF_STATIC_TOPIC = "/tf", "/tf_static"
+
+_LITTLE_ENDIAN = b"\x00\x01\x00\x00"
+_DATATYPES = {"i1": 1, "u1": 2, "i2": 3, "u2": 4, "i4": 5, "u4": 6, "f4": 7, "f8": 8}
+_COLUMNS = ("x", "y", "z", "intensity", "time_lag")
+
+Bytes = bytes | memoryview
+
+
+@cache
+def typestore(package: str = "") -> Any:
+    """Humble's types, whose layouts Jazzy and Kilted share, and those of one of PACKAGES."""
+    store = get_typestore(Stores.ROS2_HUMBLE)
+    for name, lines in PACKAGES.get(package, {}).items():
+        store.register(get_types_from_msg("\n".join(lines), f"{package}/msg/{name}"))
+    return store
+
+
+def store_for(message_type: str) -> Any:
+    """The type store that knows this type. Parsing definitions is slow, so it waits for a need."""
+    return (
+        typestore() if message_type in typestore().types else typestore(message_type.split("/")[0])
+    )
+
+
+def make(message_type: str, *values: Any, **fields: Any) -> Any:
+    """A message of a standard type, such as "geometry_msgs/Point"."""
+    return typestore().types[message_type.replace("/", "/msg/")](*values, **fields)
+
+
+def serialize(message: Any) -> bytes:
+    """A message from `make` as CDR."""
+    return bytes(typestore().serialize_cdr(message, message.__msgtype__))
+
+
+def deserialize(data: Bytes, message_type: str) -> Any:
+    """The message in these bytes. Arrays of numbers are views of them."""
+    try:
+        return store_for(message_type).deserialize_cdr(data, message_type)
+    except Exception:  # rosbags' generated code fails in as many ways as the bytes can be wrong
+        raise InputError(f"A message of {len(data)} bytes is no whole {message_type}.") from None
+
+
+def read_cloud(data: Bytes) -> Any:
+    """The PointCloud2 in these bytes."""
+    try:
+        return deserialize(data, CLOUD_TYPE)
+    except InputError as error:
+        raise CloudError(f"{error} Check its publisher or recorder.") from None
+
+
+def prepare_cloud_decoder() -> None:
+    """rosbags generates a type's decoder at its first use, which should not be the first frame."""
+    typestore().get_msgdef(CLOUD_TYPE)
+
+
+def read_header(data: Bytes) -> tuple[int, str] | None:
+    """The stamp and frame id at a message's start, if that much of it is there."""
+    if len(data) < 16:
+        return None
+    seconds, nanoseconds, length = struct.unpack_from("<iII" if data[1] & 1 else ">iII", data, 4)
+    if 16 + length > len(data):
+        return None
+    frame_id = bytes(data[16 : 16 + length]).rstrip(b"\0").decode(errors="replace")
+    return seconds * NS_PER_S + nanoseconds, frame_id
+
+
+def header_bytes(stamp_ns: int, frame_id: str) -> bytes:
+    """How a message with this header starts, padded to a multiple of four."""
+    name = frame_id.encode() + b"\0"
+    fixed = struct.pack("<iII", *divmod(stamp_ns, NS_PER_S), len(name))
+    return _LITTLE_ENDIAN + fixed + name + bytes(-len(name) % 4)
+
+
+def header(stamp_ns: int, frame_id: str) -> Any:
+    """A std_msgs/Header."""
+    return make(
+        "std_msgs/Header", make("builtin_interfaces/Time", *divmod(stamp_ns, NS_PER_S)), frame_id
+    )
+
+
+def cloud_message(stamp_ns: int, frame_id: str, points: NDArray[Any]) -> Any:
+    """A PointCloud2 of a structured array, or of rows of x, y, z, intensity and time lag."""
+    if points.dtype.names is None:
+        columns = [(name, "<f4") for name in _COLUMNS[: points.shape[1]]]
+        points = np.ascontiguousarray(points, "<f4").view(columns)
+    points = np.ascontiguousarray(points.reshape(-1))
+    fields = [
+        make(
+            "sensor_msgs/PointField",
+            name,
+            offset,
+            _DATATYPES[kind.base.str[1:]],
+            kind.itemsize // kind.base.itemsize,
+        )
+        for name, (kind, offset, *_) in (points.dtype.fields or {}).items()
+        if kind.base.str[1:] in _DATATYPES
+    ]
+    return make(
+        "sensor_msgs/PointCloud2",
+        header=header(stamp_ns, frame_id),
+        height=1,
+        width=len(points),
+        fields=fields,
+        is_bigendian=points.dtype[0].base.str[0] == ">",
+        point_step=points.itemsize,
+        row_step=points.nbytes,
+        data=points.view(np.uint8),
+        is_dense=False,
+    )
+
+
+def tf_bytes(samples: Iterable[Sample]) -> bytes:
+    """A TFMessage as CDR."""
+    transforms = []
+    for parent, child, stamp_ns, pose, _ in samples:
+        parts = (
+            make("geometry_msgs/Vector3", *pose[:3]),
+            make("geometry_msgs/Quaternion", *pose[3:]),
+        )
+        transform = make("geometry_msgs/Transform", *parts)
+        transforms.append(
+            make("geometry_msgs/TransformStamped", header(stamp_ns, parent), child, transform)
+        )
+    return serialize(make("tf2_msgs/TFMessage", transforms))

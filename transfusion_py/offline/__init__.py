@@ -1,0 +1,1 @@
+"""All that never runs on a vehicle. The node imports nothing from here."""

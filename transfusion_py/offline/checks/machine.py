@@ -1,0 +1,140 @@
+"""Checks this machine. It imports nothing at its top that could be the very thing that is broken."""
+
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from importlib import import_module, metadata
+from pathlib import Path
+
+from transfusion_py.errors import TransfusionError
+from transfusion_py.messages.definitions import DEBUG_PACKAGES, FAMILIES
+from transfusion_py.offline.checks.result import FAIL, NOTE, OK, Check
+from transfusion_py.ros import installed
+
+_LIBRARIES = ("numpy", "numba", "onnxruntime", "pydantic", "rosbags", "mcap", "scipy", "bokeh")
+_RUNTIMES = ("onnxruntime", "onnxruntime-gpu")
+_RECEIVE_BUFFER = Path("/proc/sys/net/core/rmem_max")
+_CLOUD_BYTES = 10_000_000
+
+
+def check_machine(model: str | None) -> Iterator[Check]:
+    """Each check as it is made."""
+    yield Check(
+        OK, "python", f"{platform.python_version()} at {sys.executable}, on {platform.machine()}"
+    )
+    libraries = list(_libraries())
+    yield from libraries
+    if all(check.level != FAIL for check in libraries):
+        yield _kernel_cache()
+        yield from _model(model)
+    yield from _ros()
+    yield _socket_buffers()
+
+
+def _version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _libraries() -> Iterator[Check]:
+    if all(map(_version, _RUNTIMES)):
+        yield Check(
+            FAIL,
+            "onnxruntime",
+            "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other. "
+            "Run `pip uninstall -y onnxruntime onnxruntime-gpu`, then install one of them.",
+        )
+    versions = []
+    for name in _LIBRARIES:
+        try:
+            if name == "onnxruntime":
+                module = import_module("transfusion_py.network.runtime").onnxruntime
+            else:
+                module = import_module(name)
+            versions.append(f"{name} {getattr(module, '__version__', None) or _version(name)}")
+        except Exception as error:  # a clash of versions can raise anything
+            cure = "coverage>=7.6" if "coverage" in str(error) else name
+            yield Check(
+                FAIL,
+                name,
+                f"It cannot be imported ({error}). Run: pip install --force-reinstall '{cure}'",
+            )
+    yield Check(OK, "libraries", ", ".join(versions))
+
+
+def _kernel_cache() -> Check:
+    from transfusion_py.kernels.jit import cache_folder
+    from transfusion_py.postprocess.remap import remap
+
+    if folder := cache_folder(remap):
+        return Check(OK, "kernel cache", folder)
+    return Check(
+        NOTE,
+        "kernel cache",
+        "None, so every start compiles. Set NUMBA_CACHE_DIR to a writable folder.",
+    )
+
+
+def _model(name: str | None) -> Iterator[Check]:
+    from transfusion_py.detector import resolve
+    from transfusion_py.network import published
+    from transfusion_py.network.providers import PROVIDERS, ProviderError
+    from transfusion_py.network.session import Network
+
+    try:
+        fallback = name is None and published.folder_on_disk() is None
+        model, config = resolve("builtin" if fallback else name, {})
+        if fallback:
+            yield Check(
+                NOTE,
+                "model",
+                "The built-in one, not for driving. For Autoware's: transfusion model download",
+            )
+        else:
+            yield Check(OK, "model", f"{model.name} at {model.onnx_path}")
+        for provider in reversed(PROVIDERS):
+            try:
+                Network(model, config.replace(execution_provider=provider))
+                yield Check(OK, provider, "It loads the model, and runs it.")
+            except ProviderError as error:
+                yield Check(NOTE, provider, str(error).partition(". Install")[0] + ".")
+    except TransfusionError as error:
+        yield Check(FAIL, "model", str(error))
+
+
+def _ros() -> Iterator[Check]:
+    if installed.optional("rclpy") is None:
+        yield Check(NOTE, "ros", "There is no rclpy. The node and `drive` need it: source ROS 2.")
+        return
+    yield Check(OK, "ros", f"rclpy, of {os.environ.get('ROS_DISTRO', 'an unnamed distribution')}")
+    wanted = {
+        "objects": (FAMILIES, "the node cannot start"),
+        "tf": (("tf2_ros",), "the node keeps poses itself"),
+        "launch": (("launch_ros",), "there is no `ros2 launch`"),
+        "debug times": (DEBUG_PACKAGES, "they are not published"),
+        "published time": (("autoware_internal_msgs",), "it is not published"),
+    }
+    for subject, (packages, loss) in wanted.items():
+        if found := [package for package in packages if installed.optional(package)]:
+            yield Check(OK, subject, ", ".join(found))
+        else:
+            yield Check(NOTE, subject, f"Without {' or '.join(packages)}, {loss}.")
+
+
+def _socket_buffers() -> Check:
+    try:
+        size = int(_RECEIVE_BUFFER.read_text())
+    except (OSError, ValueError):
+        return Check(NOTE, "socket buffer", "Its size cannot be read here.")
+    if size >= _CLOUD_BYTES:
+        return Check(OK, "socket buffer", f"net.core.rmem_max is {size}.")
+    return Check(
+        NOTE,
+        "socket buffer",
+        f"net.core.rmem_max is {size}, less than a cloud, so a live best-effort topic may lose frames. "
+        "Run: sudo sysctl -w net.core.rmem_max=2147483647 net.ipv4.ipfrag_time=3 "
+        "net.ipv4.ipfrag_high_thresh=134217728",
+    )

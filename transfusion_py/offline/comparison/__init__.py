@@ -1,0 +1,1 @@
+"""Tells whether two detectors agree on the same frames."""

@@ -1,0 +1,120 @@
+"""Matches detections to truth greedily, by falling score, under five measures."""
+
+from typing import Any
+
+import numpy as np
+from numba import float64, int64
+from numpy.typing import NDArray
+
+from transfusion_py.geometry.overlap import Geometry, shared_area
+from transfusion_py.kernels.jit import helper, kernel, reads
+
+CENTRE_BEV, CENTRE_3D, PLANE, IOU_2D, IOU_3D = range(5)
+UNMATCHED = -1
+
+Indices = NDArray[np.int64]
+
+
+def match(
+    found: Geometry,
+    found_groups: Indices,
+    truth: Geometry,
+    truth_groups: Indices,
+    measure: int,
+    thresholds: tuple[float, ...],
+) -> Indices:
+    """For each threshold and detection, the index of its truth, or UNMATCHED.
+
+    Detections come best first. Only boxes of one group, such as a class in a frame, can match.
+    """
+    order, truth_order = (
+        np.argsort(groups, kind="stable") for groups in (found_groups, truth_groups)
+    )
+    limits = np.array(thresholds, np.float64) * (-1 if measure in (IOU_2D, IOU_3D) else 1)
+    grouped = _greedy(
+        found[order],
+        found_groups[order],
+        truth[truth_order],
+        truth_groups[truth_order],
+        measure,
+        limits,
+    )
+    matches = np.empty_like(grouped)
+    matches[:, order] = np.append(truth_order, UNMATCHED)[grouped]
+    return matches
+
+
+@helper
+def _corner(box: Geometry, i: int) -> tuple[Any, Any]:
+    """Anticlockwise from the front left."""
+    ahead, left = (0.5, -0.5, -0.5, 0.5)[i % 4] * box[3], (0.5, 0.5, -0.5, -0.5)[i % 4] * box[4]
+    cos, sin = np.cos(box[6]), np.sin(box[6])
+    return box[0] + ahead * cos - left * sin, box[1] + ahead * sin + left * cos
+
+
+@helper
+def _plane_distance(found: Geometry, truth: Geometry) -> Any:
+    """The RMS error at the truth's two corners nearest the origin, with the corners best aligned."""
+    gaps, ranges = np.empty((4, 4)), np.empty(4)
+    for i in range(4):
+        x, y = _corner(truth, i)
+        ranges[i] = np.hypot(x, y)
+        for turn in range(4):
+            other_x, other_y = _corner(found, i + turn)
+            gaps[turn, i] = np.hypot(other_x - x, other_y - y)
+    best = gaps[gaps.sum(axis=1).argmin()]
+    first = ranges.argmin()
+    ranges[first] = np.inf
+    return np.sqrt((best[first] ** 2 + best[ranges.argmin()] ** 2) / 2)
+
+
+@helper
+def _shape_cost(a: Geometry, b: Geometry, measure: int) -> Any:
+    """Less is better, so overlaps are negative."""
+    if measure == PLANE:
+        return _plane_distance(a, b)
+    shared, size_a, size_b = shared_area(a, b), a[3] * a[4], b[3] * b[4]
+    if measure == IOU_3D:
+        shared *= max(
+            0.0, min(a[2] + a[5] / 2, b[2] + b[5] / 2) - max(a[2] - a[5] / 2, b[2] - b[5] / 2)
+        )
+        size_a, size_b = size_a * a[5], size_b * b[5]
+    return -shared / (size_a + size_b - shared) if shared > 0 else 0.0
+
+
+@kernel(reads(float64, 2), reads(int64), reads(float64, 2), reads(int64), int64, reads(float64))
+def _greedy(
+    found: Geometry,
+    found_groups: Indices,
+    truth: Geometry,
+    truth_groups: Indices,
+    measure: int,
+    limits: NDArray[np.float64],
+) -> Indices:
+    """Both sides are sorted by group."""
+    matches = np.full((len(limits), len(found)), UNMATCHED)
+    taken, costs = np.zeros((len(limits), len(truth)), np.bool_), np.empty(len(truth))
+    start, widest = 0, max(limits.max(), 0.0)
+    for i in range(len(found)):
+        while start < len(truth) and truth_groups[start] < found_groups[i]:
+            start += 1
+        end = start
+        while end < len(truth) and truth_groups[end] == found_groups[i]:
+            squared = (found[i, 0] - truth[end, 0]) ** 2 + (found[i, 1] - truth[end, 1]) ** 2
+            reach = widest + (found[i, 3] + found[i, 4] + truth[end, 3] + truth[end, 4]) / 2
+            if squared > reach * reach:  # as most pairs are
+                costs[end] = np.inf
+            elif measure in (CENTRE_BEV, CENTRE_3D):
+                rise = found[i, 2] - truth[end, 2] if measure == CENTRE_3D else 0.0
+                costs[end] = np.sqrt(squared + rise * rise)
+            else:
+                costs[end] = _shape_cost(found[i], truth[end], measure)
+            end += 1
+        for t in range(len(limits)):
+            least = limits[t]
+            for j in range(start, end):
+                if costs[j] < least and not taken[t, j]:
+                    least, matches[t, i] = costs[j], j
+            if matches[t, i] != UNMATCHED:
+                taken[t, matches[t, i]] = True
+    return matches

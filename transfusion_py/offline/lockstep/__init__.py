@@ -1,0 +1,1 @@
+"""Feeds a recording to running nodes, one cloud at a time."""

@@ -1,0 +1,126 @@
+"""Plays an input to running nodes in lock step, and records what they answer."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from time import monotonic
+
+from transfusion_py.errors import ConfigError, SetupError
+from transfusion_py.geometry.boxes import Boxes, Frame
+from transfusion_py.geometry.transforms import NS_PER_S
+from transfusion_py.messages.objects import decode_objects
+from transfusion_py.offline.evaluation.labels import unfolded
+from transfusion_py.offline.lockstep.driver import Answer, Driver, driving
+from transfusion_py.offline.recordings.bags.writer import writing_bag
+from transfusion_py.offline.recordings.inputs import open_source
+from transfusion_py.offline.recordings.outputs import Output, open_output
+from transfusion_py.offline.recordings.run_record import RunRecord, Tally, input_of, writing_record
+from transfusion_py.offline.recordings.source import Cloud, Source
+from transfusion_py.offline.replay.job import Progress
+
+_LONGEST_PAUSE_S = 2.0
+
+_Recorder = Callable[[Frame, Cloud, Answer | None], None]
+
+
+@dataclass(frozen=True)
+class Drive:
+    """What to play to whom. `outputs` is empty, one for each output topic, or one bag for all."""
+
+    inputs: Sequence[Path]
+    topic: str | None
+    input_topics: Sequence[str]
+    output_topics: Sequence[str]
+    outputs: Sequence[Output]
+    timeout_s: float
+    wait_s: float
+    resends: int
+    rate: float | None
+
+
+def drive(plan: Drive, progress: Progress) -> dict[str, RunRecord]:
+    """Run the plan. Return each output topic's results."""
+    tallies = {f"/{topic.lstrip('/')}": Tally() for topic in plan.output_topics}
+    targets = _targets(plan, list(tallies))
+    with (
+        open_source(plan.inputs, plan.topic) as source,
+        driving(plan.input_topics) as driver,
+        ExitStack() as files,
+    ):
+        poses = source.poses
+        driver.connect(
+            list(tallies), plan.wait_s, lambda t, name, ms: tallies[t].add_timings({name: ms})
+        )
+        records = {out: files.enter_context(writing_record(out.path)) for out in plan.outputs}
+        recorders = _recorders(targets, driver, source, files)
+        last: tuple[float, int] | None = None
+        for done, cloud in enumerate(source.clouds(), 1):
+            if plan.rate and last:
+                period = min((cloud.stamp_ns - last[1]) / NS_PER_S, _LONGEST_PAUSE_S) / plan.rate
+                driver.idle(last[0] + period - monotonic())
+            last = monotonic(), cloud.stamp_ns
+            driver.send_poses(poses.samples_around(cloud.stamp_ns))
+            answers = driver.ask(cloud.as_cdr(), cloud.stamp_ns, plan.timeout_s, plan.resends)
+            for topic, tally in tallies.items():
+                frame = Frame(
+                    cloud.stamp_ns, cloud.frame_id, Boxes.of(), "no_answer", file=cloud.file
+                )
+                if answer := answers.get(topic):
+                    frame = replace(
+                        decode_objects(answer.data, driver.types[topic], unfolded), file=cloud.file
+                    )
+                tally.add(frame, {"round_trip_ms": answer.round_trip_ms} if answer else {})
+                if topic in recorders:
+                    recorders[topic](frame, cloud, answer)
+            progress(done, source.count)
+        driver.idle(0.2)  # the last debug times follow the last objects
+        results = {topic: tally.results() for topic, tally in tallies.items()}
+        if all(sum(result["skipped"].values()) == result["frames"] for result in results.values()):
+            raise SetupError("No cloud was answered. Read the node's log, or raise --timeout.")
+        for output, write_record in records.items():
+            own = {topic: results[topic] for topic in results if targets[topic] == output}
+            content = next(iter(own.values())) if len(own) == 1 else {"by_topic": own}
+            origin = {"input": input_of(plan.inputs, source.topic), "output_topics": list(own)}
+            write_record({**origin, **content})
+    return results
+
+
+def _targets(plan: Drive, topics: list[str]) -> dict[str, Output]:
+    outputs = list(plan.outputs)
+    for output in outputs:
+        output.check(plan.inputs)
+    if len(outputs) == 1 and not outputs[0].is_jsonl:
+        return dict.fromkeys(topics, outputs[0])
+    if outputs and not len(topics) == len(outputs) == len(
+        {output.path.resolve() for output in outputs}
+    ):
+        raise ConfigError(
+            f"There are {len(topics)} output topics. Give each an -o of its own, or one bag for all."
+        )
+    return dict(zip(topics, outputs, strict=False))
+
+
+def _recorders(
+    targets: dict[str, Output], driver: Driver, source: Source, files: ExitStack
+) -> dict[str, _Recorder]:
+    """A bag gets each node's own bytes under its own topic."""
+    bags = {
+        output: files.enter_context(writing_bag(output.path, output.storage))
+        for output in set(targets.values())
+        if not output.is_jsonl
+    }
+
+    def recorder(topic: str, output: Output) -> _Recorder:
+        if output.is_jsonl:
+            write = files.enter_context(open_output(output, source))
+            return lambda frame, cloud, _: write(frame, cloud)
+        bags[output].declare(topic, driver.types[topic])
+
+        def to_bag(frame: Frame, cloud: Cloud, answer: Answer | None) -> None:
+            if answer:
+                bags[output].write(topic, driver.types[topic], cloud.stamp_ns, answer.data)
+
+        return to_bag
+
+    return {topic: recorder(topic, output) for topic, output in targets.items()}

@@ -1,0 +1,176 @@
+"""Feeds running detector nodes, ours or the C++ one, one cloud at a time."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from time import monotonic
+from typing import Any, NamedTuple
+
+import rclpy
+from rclpy.exceptions import InvalidTopicNameException
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.signals import SignalHandlerOptions
+from sensor_msgs.msg import PointCloud2
+
+from transfusion_py.errors import SetupError
+from transfusion_py.geometry.pose_history import Sample
+from transfusion_py.messages import cdr
+from transfusion_py.messages.definitions import DEBUG_PACKAGES
+from transfusion_py.messages.objects import OBJECT_TYPES
+from transfusion_py.ros import installed
+from transfusion_py.ros.publishers import DEBUG_TIMES
+from transfusion_py.ros.transforms import TF_QOS, TF_STATIC_QOS
+from transfusion_py.ros.transport import use_large_cloud_profile
+
+log = logging.getLogger(__name__)
+
+_SETTLE_S = 1.0  # we can see a node a moment before it sees us
+_DEPTH = 10
+# The other two tell of the recording's age and the driver's pace, not of the node.
+_FOLLOWED_TIMES = [name for name in DEBUG_TIMES if name.startswith("processing_time/")]
+
+
+class Answer(NamedTuple):
+    """A node's objects for one cloud."""
+
+    data: bytes
+    round_trip_ms: float
+
+
+class Driver:
+    """One ROS node that sends tf and clouds, and listens on the output topics."""
+
+    def __init__(self, input_topics: Sequence[str]) -> None:
+        self._node = rclpy.create_node(
+            f"transfusion_drive_{os.getpid()}", start_parameter_services=False
+        )
+        self._executor = SingleThreadedExecutor()
+        self._executor.add_node(self._node)
+        self._clouds = [
+            self._node.create_publisher(PointCloud2, topic, _DEPTH) for topic in input_topics
+        ]
+        kind = installed.required_class("tf2_msgs", "TFMessage")
+        self._tf = self._node.create_publisher(kind, cdr.TF_TOPIC, TF_QOS)
+        self._tf_static = self._node.create_publisher(kind, cdr.TF_STATIC_TOPIC, TF_STATIC_QOS)
+        self._sent_samples: set[Sample] = set()
+        self._awaited_ns, self._sent_s = 0, 0.0
+        self._answers: dict[str, Answer] = {}
+        self.types: dict[str, str] = {}  # of the output topics
+
+    def connect(
+        self, topics: Sequence[str], wait_s: float, on_time: Callable[[str, str, float], None]
+    ) -> None:
+        """Wait for the nodes. `on_time` is told their debug times: output topic, name, ms."""
+        deadline = monotonic() + wait_s
+        for topic in topics:
+            self._require(
+                partial(self._publishers_of, topic),
+                deadline,
+                f"publishes objects on {topic}",
+                "--output-topic",
+            )
+            publisher = self._publishers_of(topic)[0]
+            self.types[topic] = publisher.topic_type
+            package, _, name = publisher.topic_type.split("/")
+            kind = installed.required_class(package, name)
+            self._node.create_subscription(
+                kind, topic, partial(self._on_objects, topic), _DEPTH, raw=True
+            )
+        for clouds in self._clouds:
+            self._require(
+                clouds.get_subscription_count,
+                deadline,
+                f"subscribes to {clouds.topic_name}",
+                "--input-topic",
+            )
+        self.idle(_SETTLE_S / 2)  # for the nodes' names
+        for topic in topics:
+            self._follow_times(topic, on_time)
+        self.idle(_SETTLE_S / 2)
+
+    def send_poses(self, samples: Sequence[Sample]) -> None:
+        """Send those that did not go with the cloud before."""
+        new = [sample for sample in samples if sample not in self._sent_samples]
+        self._sent_samples = set(samples)
+        for publisher, static in ((self._tf_static, True), (self._tf, False)):
+            if part := [sample for sample in new if sample.static == static]:
+                publisher.publish(cdr.tf_bytes(part))
+
+    def ask(self, cloud: bytes, stamp_ns: int, timeout_s: float, resends: int) -> dict[str, Answer]:
+        """Send a cloud. Return the answers with its stamp that came in time, by output topic."""
+        self._awaited_ns, self._answers = stamp_ns, {}
+        for _ in range(1 + resends):
+            self._sent_s = monotonic()
+            for publisher in self._clouds:
+                publisher.publish(cloud)
+            if self._spin_until(
+                lambda: len(self._answers) == len(self.types), self._sent_s + timeout_s
+            ):
+                break
+        return dict(self._answers)
+
+    def idle(self, seconds: float) -> None:
+        """Take messages for a while."""
+        self._spin_until(lambda: False, monotonic() + seconds)
+
+    def _publishers_of(self, topic: str) -> list[Any]:
+        return [
+            p
+            for p in self._node.get_publishers_info_by_topic(topic)
+            if p.topic_type in OBJECT_TYPES
+        ]
+
+    def _require(
+        self, condition: Callable[[], Any], deadline: float, what: str, option: str
+    ) -> None:
+        if not self._spin_until(condition, deadline):
+            seen = [
+                name
+                for name, types in self._node.get_topic_names_and_types()
+                if {*types} & {*OBJECT_TYPES, cdr.CLOUD_TYPE}
+            ]
+            raise SetupError(
+                f"No node {what}. Start the detector with the same ROS_DOMAIN_ID, or name its topic "
+                f"with {option} (topics of clouds and objects: {', '.join(seen)})."
+            )
+
+    def _follow_times(self, topic: str, on_time: Callable[[str, str, float], None]) -> None:
+        """The C++ node makes these topics with its first result, so they may not be listed yet."""
+        listed = dict(self._node.get_topic_names_and_types())
+        for node in self._publishers_of(topic)[:1]:
+            for name in _FOLLOWED_TIMES:
+                debug = f"{node.node_namespace.rstrip('/')}/{node.node_name}/debug/{name}"
+                packages = [kind.split("/")[0] for kind in listed.get(debug, [])] or DEBUG_PACKAGES
+                if kind := installed.message_class(packages, "Float64Stamped"):
+                    take = partial(on_time, topic, name.rpartition("/")[2])
+                    self._node.create_subscription(kind, debug, _passing_data_to(take), _DEPTH)
+
+    def _on_objects(self, topic: str, data: bytes) -> None:
+        if (header := cdr.read_header(data)) and header[0] == self._awaited_ns:
+            self._answers.setdefault(topic, Answer(data, 1e3 * (monotonic() - self._sent_s)))
+
+    def _spin_until(self, condition: Callable[[], Any], deadline: float) -> bool:
+        while not condition():
+            if (left := deadline - monotonic()) <= 0:
+                return False
+            self._executor.spin_once(timeout_sec=min(left, 0.05))
+        return True
+
+
+def _passing_data_to(take: Callable[[float], None]) -> Callable[[Any], None]:
+    return lambda message: take(message.data)
+
+
+@contextmanager
+def driving(input_topics: Sequence[str]) -> Iterator[Driver]:
+    """A driver, with ROS up for as long as the block runs."""
+    use_large_cloud_profile()
+    rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        yield Driver(input_topics)
+    except InvalidTopicNameException as error:
+        raise SetupError(" ".join(str(error).replace("^", "").split())) from None
+    finally:
+        rclpy.shutdown()

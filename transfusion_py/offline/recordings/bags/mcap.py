@@ -1,0 +1,92 @@
+"""MCAP files."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mcap.reader import SeekingReader
+from mcap.records import Channel, Chunk, Message, Schema
+from mcap.stream_reader import StreamReader, breakup_chunk
+
+from transfusion_py.errors import InputError
+from transfusion_py.offline.recordings.bags.storage import (
+    MAX_UNPACKED_BYTES,
+    Record,
+    Storage,
+    Topic,
+    too_large,
+)
+
+
+class McapStorage(Storage):
+    """Reads by the file's index, or from its start if that is missing.
+
+    On wrong bytes the mcap package raises whatever its parsers and decompressors do.
+    """
+
+    def __init__(self, path: Path, name: Path) -> None:
+        super().__init__(path, name)
+        summary = None
+        with path.open("rb") as file, suppress(Exception):
+            summary = SeekingReader(file, record_size_limit=MAX_UNPACKED_BYTES).get_summary()
+        self._indexed = bool(summary and summary.chunk_indexes and summary.channels)
+        counts = None
+        if summary and self._indexed:
+            if any(chunk.uncompressed_size > MAX_UNPACKED_BYTES for chunk in summary.chunk_indexes):
+                raise too_large(name)
+            schemas, self._channels = summary.schemas, summary.channels
+            counts = summary.statistics.channel_message_counts if summary.statistics else None
+        else:
+            declared = [r for r in self._from_start() if isinstance(r, Schema | Channel)]
+            schemas = {r.id: r for r in declared if isinstance(r, Schema)}
+            self._channels = {r.id: r for r in declared if isinstance(r, Channel)}
+        for number, channel in self._channels.items():
+            kind = schemas[channel.schema_id].name if channel.schema_id in schemas else "no type"
+            if channel.message_encoding != "cdr":
+                kind = f"{kind} as {channel.message_encoding}"
+            earlier = self.topics.get(channel.topic, Topic(kind, 0)).messages or 0
+            self.topics[channel.topic] = Topic(
+                kind, None if counts is None else earlier + counts.get(number, 0)
+            )
+
+    def read(self, topics: Collection[str]) -> Iterator[Record]:
+        latest = -1
+        if self._indexed:
+            with self.path.open("rb") as file, suppress(Exception):
+                reader = SeekingReader(
+                    file, validate_crcs=True, record_size_limit=MAX_UNPACKED_BYTES
+                )
+                for _, channel, message in reader.iter_messages(list(topics)):
+                    latest = message.log_time
+                    yield Record(channel.topic, latest, message.data)
+                return
+        wanted = {number: c.topic for number, c in self._channels.items() if c.topic in topics}
+        for record in self._from_start():
+            if (
+                isinstance(record, Message)
+                and record.channel_id in wanted
+                and record.log_time > latest
+            ):
+                yield Record(wanted[record.channel_id], record.log_time, record.data)
+
+    def _from_start(self) -> Iterator[Any]:
+        """Every record outside chunks and in the intact ones, up to where the file breaks off."""
+        with self.path.open("rb") as file:
+            try:
+                reader = StreamReader(file, emit_chunks=True, record_size_limit=MAX_UNPACKED_BYTES)
+                for record in reader.records:
+                    yield from self._opened(record) if isinstance(record, Chunk) else [record]
+            except InputError:
+                raise
+            except Exception:
+                self.report_damage()
+
+    def _opened(self, chunk: Chunk) -> list[Any]:
+        if chunk.uncompressed_size > MAX_UNPACKED_BYTES:
+            raise too_large(self.name)
+        try:
+            return breakup_chunk(chunk, validate_crc=True)
+        except Exception:
+            self.report_damage()
+            return []

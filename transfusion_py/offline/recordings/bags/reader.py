@@ -1,0 +1,219 @@
+"""A bag as one sequence of messages, however it is split, packed or broken. It is never written."""
+
+import logging
+import re
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import yaml
+import zstandard
+
+from transfusion_py.errors import InputError
+from transfusion_py.geometry.pose_history import PoseHistory
+from transfusion_py.messages import cdr
+from transfusion_py.offline.recordings.bags import ros1
+from transfusion_py.offline.recordings.bags.mcap import McapStorage
+from transfusion_py.offline.recordings.bags.sqlite import SqliteStorage
+from transfusion_py.offline.recordings.bags.storage import (
+    MAX_UNPACKED_BYTES,
+    Record,
+    Storage,
+    Topic,
+    too_large,
+)
+from transfusion_py.offline.recordings.folders import files_in
+
+log = logging.getLogger(__name__)
+
+METADATA_FILE = "metadata.yaml"
+MAX_PACKING_RATIO = 200  # of a whole file, beyond its first MAX_UNPACKED_BYTES
+
+_BAG_SUFFIX = re.compile(r"\.((db3|mcap)(\.zstd?)?|bag(\.active)?)$", re.IGNORECASE)
+_ZSTD = b"\x28\xb5\x2f\xfd"
+_BLOCK = 1 << 22
+
+
+def is_bag(path: Path) -> bool:
+    """Whether this is a bag's folder or one of its files."""
+    if path.is_dir():
+        return (path / METADATA_FILE).is_file() or any(map(is_bag, files_in(path)))
+    return bool(_BAG_SUFFIX.search(path.name))
+
+
+def bag_name(path: Path) -> str:
+    """A bag's folder or file name without its suffixes."""
+    return _BAG_SUFFIX.sub("", path.resolve().name)
+
+
+class Bag:
+    """Open it with `with`: packed files are unpacked into a temporary folder."""
+
+    def __init__(self, *paths: Path) -> None:
+        self.path = paths[0]
+        self._temporary: tempfile.TemporaryDirectory[str] | None = None
+        try:
+            self._files = self._open_all([file for path in paths for file in _files_of(path)])
+        except BaseException:
+            self.__exit__()
+            raise
+        self.topics: dict[str, Topic] = {}
+        for file in self._files:
+            for name, topic in file.topics.items():
+                counts = self.topics.get(name, Topic("", 0)).messages, topic.messages
+                total = None if counts[0] is None or counts[1] is None else counts[0] + counts[1]
+                self.topics[name] = Topic(topic.type, total)
+
+    def __enter__(self) -> "Bag":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._temporary:
+            self._temporary.cleanup()
+
+    def read(self, topics: Collection[str]) -> Iterator[Record]:
+        """The messages of these topics, in the order of recording."""
+        for file in self._files:
+            try:
+                for record in file.read(topics) if file.topics.keys() & set(topics) else ():
+                    packed = record.data[:4] == _ZSTD  # CDR never starts so
+                    yield (
+                        record._replace(data=_unpacked(record.data, file.name))
+                        if packed
+                        else record
+                    )
+            except OSError as error:
+                raise InputError(f"Cannot read {file.name}: {error.strerror}.") from None
+
+    def pick(self, types: Collection[str], wanted: str | None, what: str, how: str) -> str:
+        """The wanted topic, or the only one of these types. `how` tells the user how to name one."""
+        fitting = [name for name, topic in self.topics.items() if topic.type in types]
+        if wanted:
+            if found := next(
+                (name for name in fitting if name.strip("/") == wanted.strip("/")), None
+            ):
+                return found
+        elif (
+            len(used := [name for name in fitting if self.topics[name].messages != 0] or fitting)
+            == 1
+        ):
+            return used[0]
+        if fitting:
+            problem = (
+                f"has no topic {wanted} of {what}" if wanted else f"has several topics of {what}"
+            )
+            raise InputError(f"{self.path} {problem}. Name one with {how}: {', '.join(fitting)}.")
+        listing = ", ".join(f"{name} ({topic.type})" for name, topic in self.topics.items())
+        raw = re.search("Scan|Packet|CustomMsg|foxglove", listing) and cdr.CLOUD_TYPE in types
+        cure = "Play it through the lidar's driver and record PointCloud2" if raw else "Record one"
+        raise InputError(f"{self.path} has no topic of {what}. It has {listing or 'none'}. {cure}.")
+
+    @property
+    def tf_topics(self) -> list[str]:
+        """Those of /tf and /tf_static that the bag has."""
+        names = (cdr.TF_TOPIC, cdr.TF_STATIC_TOPIC)
+        return [
+            name for name in names if name in self.topics and self.topics[name].type == cdr.TF_TYPE
+        ]
+
+    @cached_property
+    def poses(self) -> PoseHistory:
+        """All of the bag's tf, so that a pose counts wherever it was recorded."""
+        buffer, damaged = PoseHistory(), 0
+        for record in self.read(self.tf_topics):
+            try:
+                for transform in cdr.deserialize(record.data, cdr.TF_TYPE).transforms:
+                    buffer.add_message(transform, static=record.topic == cdr.TF_STATIC_TOPIC)
+            except InputError:
+                damaged += 1
+        if damaged:
+            log.warning("%d tf messages of %s are damaged and left out.", damaged, self.path)
+        return buffer
+
+    def _open_all(self, files: Sequence[Path]) -> list[Storage]:
+        opened, errors = [], []
+        for file in files:
+            try:
+                opened.append(self._open(file, file))
+            except OSError as error:
+                errors.append(InputError(f"Cannot read {file}: {error.strerror}."))
+            except InputError as error:
+                errors.append(error)
+        if not opened:
+            raise errors[0]
+        for failure in errors:
+            log.warning("%s That part of the bag is left out.", failure)
+        return opened
+
+    def _open(self, path: Path, name: Path) -> Storage:
+        with path.open("rb") as file:
+            start = file.read(16)
+        if start.startswith(_ZSTD) and path == name:
+            return self._open(self._unpack(path), name)
+        if start.startswith(b"SQLite format 3"):
+            return SqliteStorage(path, name, self._scratch)
+        if start.startswith(b"\x89MCAP"):
+            return McapStorage(path, name)
+        if start.startswith(ros1.MAGIC):
+            return ros1.Ros1Storage(path, name)
+        what = "is a Git LFS pointer" if start.startswith(b"version https") else "is no bag file"
+        raise InputError(f"{name} {what if start else 'is empty'}. Copy or download it again.")
+
+    def _scratch(self) -> Path:
+        self._temporary = self._temporary or tempfile.TemporaryDirectory(prefix="transfusion-")
+        return Path(tempfile.mkdtemp(dir=self._temporary.name)) / "bag"
+
+    def _unpack(self, path: Path) -> Path:
+        """As much as the file holds. Its format's reader reports a missing end."""
+        target, limit = (
+            self._scratch(),
+            MAX_UNPACKED_BYTES + MAX_PACKING_RATIO * path.stat().st_size,
+        )
+        with path.open("rb") as packed, suppress(zstandard.ZstdError):
+            stream = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
+            try:
+                with target.open("wb") as plain:
+                    while block := stream.read1(_BLOCK):
+                        plain.write(block)
+                        if plain.tell() > limit:
+                            raise InputError(
+                                f"{path} unpacks to more than {MAX_PACKING_RATIO} times its size. "
+                                "If it is a real recording, unpack it with `zstd -d`."
+                            )
+            except OSError as error:
+                raise InputError(
+                    f"Cannot unpack {path} to {target.parent}: {error.strerror}. "
+                    "Set TMPDIR to a folder with more room."
+                ) from None
+        return target
+
+
+def _unpacked(data: cdr.Bytes, name: Path) -> bytes:
+    blocks, size = [], 0
+    with suppress(zstandard.ZstdError):  # what is missing then, the message's reader reports
+        stream = zstandard.ZstdDecompressor().stream_reader(data)
+        while block := stream.read1(_BLOCK):
+            blocks.append(block)
+            if (size := size + len(block)) > MAX_UNPACKED_BYTES:
+                raise too_large(name)
+    return b"".join(blocks)
+
+
+def _files_of(path: Path) -> list[Path]:
+    """A folder's files in numeric order. The metadata is not needed, and may be wrong."""
+    if not path.is_dir():
+        return [path]
+    files = {file.name: file for file in files_in(path) if is_bag(file)}
+    listed = set()
+    with suppress(Exception):
+        metadata = yaml.safe_load((path / METADATA_FILE).read_bytes())
+        names = metadata["rosbag2_bagfile_information"]["relative_file_paths"]
+        listed = {bag_name(Path(name)) for name in names}
+    if missing := sorted(listed - {bag_name(Path(name)) for name in files}):
+        log.warning("%s lacks %s, which its %s lists.", path, ", ".join(missing), METADATA_FILE)
+    if not files:
+        raise InputError(f"{path} holds no .db3, .mcap or .bag file. Copy the whole bag.")
+    # `ros2 bag play` leaves an unpacked copy beside a packed file, whole or not.
+    return [file for name, file in files.items() if f"{name}.zstd" not in files]

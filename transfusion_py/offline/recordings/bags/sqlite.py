@@ -1,0 +1,92 @@
+"""rosbag2's sqlite3 files."""
+
+import os
+import shutil
+import sqlite3
+import struct
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, suppress
+from itertools import count
+from pathlib import Path
+
+from transfusion_py.errors import InputError
+from transfusion_py.offline.recordings.bags.storage import Record, Storage, Topic
+
+_GIVE_UP_AFTER = 5000  # unreadable rows in a row
+
+
+class SqliteStorage(Storage):
+    """Opens the file as immutable, so not even a journal appears beside it."""
+
+    def __init__(self, path: Path, name: Path, scratch: Callable[[], Path]) -> None:
+        super().__init__(path, name)
+        self._cut = False
+        try:
+            self._mend(scratch)
+            with closing(self._connect()) as db:
+                rows = db.execute("SELECT id, name, type FROM topics").fetchall()
+                counts = None
+                with suppress(sqlite3.DatabaseError):
+                    query = "SELECT topic_id, count(*) FROM messages GROUP BY topic_id"
+                    counts = None if self._cut else dict(db.execute(query))
+        except (sqlite3.Error, struct.error, UnicodeError) as error:
+            raise InputError(
+                f"{name} is no readable rosbag2 database ({error}). Copy it again."
+            ) from None
+        self._names = {number: str(topic) for number, topic, _ in rows}
+        for number, topic, kind in rows:
+            self.topics[str(topic)] = Topic(
+                str(kind), None if counts is None else counts.get(number, 0)
+            )
+
+    def _mend(self, scratch: Callable[[], Path]) -> None:
+        """Work on a copy if a recorder left messages in its log, or the file ends inside a page."""
+        write_ahead_log = Path(f"{self.path}-wal")
+        if write_ahead_log.is_file() and write_ahead_log.stat().st_size:
+            self.path = shutil.copyfile(self.path, scratch())
+            shutil.copyfile(write_ahead_log, f"{self.path}-wal")
+            with closing(sqlite3.connect(self.path)) as db:
+                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        with self.path.open("rb") as file:
+            page_size, pages = struct.unpack(">16xH10xI", file.read(32))
+        page_size, size = 65536 if page_size <= 1 else page_size, self.path.stat().st_size
+        self._cut = size < pages * page_size or size % page_size > 0
+        if size % page_size:  # sqlite would fill the page up with zeros, and say nothing
+            self.path = shutil.copyfile(self.path, scratch())
+            os.truncate(self.path, size - size % page_size)
+
+    def _connect(self) -> sqlite3.Connection:
+        uri = f"{self.path.absolute().as_uri()}?immutable=1"
+        db = sqlite3.connect(uri, uri=True, check_same_thread=False)
+        db.execute("PRAGMA writable_schema=ON")  # tolerates missing pages
+        return db
+
+    def read(self, topics: Collection[str]) -> Iterator[Record]:
+        numbers = [number for number, name in self._names.items() if name in topics]
+        query = (
+            "SELECT id, topic_id, timestamp, data FROM messages WHERE typeof(data) = 'blob' "
+            f"AND typeof(timestamp) = 'integer' AND topic_id IN ({','.join('?' * len(numbers))})"
+        )
+        last = 0
+        with closing(self._connect()) as db:
+            if not self._cut:
+                with suppress(sqlite3.DatabaseError, UnicodeError):
+                    for row, number, time, data in db.execute(
+                        f"{query} ORDER BY timestamp", numbers
+                    ):
+                        last = max(last, row)
+                        yield Record(self._names[number], time, data)
+                    return
+            self.report_damage()
+            for row in count(last + 1):
+                try:
+                    found = db.execute(f"{query} AND id = ?", [*numbers, row]).fetchall()
+                    if found or db.execute("SELECT 1 FROM messages WHERE id = ?", [row]).fetchall():
+                        last = row
+                except (sqlite3.DatabaseError, UnicodeError):
+                    found = []
+                yield from (
+                    Record(self._names[number], time, data) for _, number, time, data in found
+                )
+                if row - last > _GIVE_UP_AFTER:
+                    return

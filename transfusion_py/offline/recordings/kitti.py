@@ -1,0 +1,94 @@
+"""The KITTI object data set."""
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from transfusion_py.errors import InputError
+from transfusion_py.geometry import transforms
+from transfusion_py.geometry.boxes import Boxes, Frame
+from transfusion_py.geometry.pose_history import PoseHistory
+from transfusion_py.geometry.transforms import BASE_FRAME, Transform
+from transfusion_py.messages.objects import LabelOf
+from transfusion_py.offline.recordings.cloud_files import is_cloud_file, read_cloud_file
+from transfusion_py.offline.recordings.folders import files_in
+from transfusion_py.offline.recordings.source import FILE_PERIOD_NS, Cloud, DataSet, true_boxes
+
+_LIDAR = "velodyne"
+_MOUNT = (0.0, 0.0, 1.73, 0.0, 0.0, 0.0, 1.0)
+_HALF_VIEW = np.radians(41)  # of the camera, outside which nothing is labelled
+
+
+def find_split(path: Path) -> Path | None:
+    """The folder that holds `velodyne/`: `path`, or its `training` or `testing` folder."""
+    return next(
+        (p for p in (path, path / "training", path / "testing") if (p / _LIDAR).is_dir()), None
+    )
+
+
+class Kitti(DataSet):
+    """Unrelated frames without stamps, so each is one sweep, stamped like a loose file."""
+
+    def __init__(self, split: Path) -> None:
+        self._split = split
+        self._files = [file for file in files_in(split / _LIDAR) if is_cloud_file(file)]
+        self.count = len(self._files)
+
+    def clouds(self) -> Iterator[Cloud]:
+        for i, file in enumerate(self._files):
+            yield Cloud(i * FILE_PERIOD_NS, _LIDAR, partial(read_cloud_file, file), file=file.name)
+
+    @cached_property
+    def poses(self) -> PoseHistory:
+        buffer = PoseHistory()
+        buffer.add(BASE_FRAME, _LIDAR, 0, _MOUNT, static=True)
+        return buffer
+
+    def truth(self, label_of: LabelOf) -> Iterator[Frame]:
+        for i, file in enumerate(self._files):
+            labels, calibration = (
+                self._split / part / f"{file.stem}.txt" for part in ("label_2", "calib")
+            )
+            try:
+                boxes = _read_boxes(labels, _base_from_camera(calibration), label_of)
+            except OSError as error:
+                raise InputError(
+                    f"Cannot read {error.filename}: {error.strerror}. KITTI's truth needs "
+                    "label_2/ and calib/, which only its training split has."
+                ) from None
+            except (ValueError, LookupError) as error:
+                raise InputError(
+                    f"{labels} or {calibration} is not in KITTI's format ({error}). Copy them again."
+                ) from None
+            yield Frame(i * FILE_PERIOD_NS, BASE_FRAME, boxes, file=file.name)
+
+    def labelled_part(self, boxes: Boxes) -> Boxes:
+        return boxes[abs(np.arctan2(boxes.geometry[:, 1], boxes.geometry[:, 0])) < _HALF_VIEW]
+
+
+def _lines(path: Path) -> list[list[str]]:
+    return [words for line in path.read_text("utf-8-sig").splitlines() if (words := line.split())]
+
+
+def _base_from_camera(path: Path) -> Transform:
+    values = {name.rstrip(":"): numbers for name, *numbers in _lines(path)}
+    rectified, camera = np.eye(4), np.eye(4)
+    rectified[:3, :3] = np.array(values["R0_rect"], float).reshape(3, 3)
+    camera[:3] = np.array(values["Tr_velo_to_cam"], float).reshape(3, 4)
+    return transforms.from_quaternion(_MOUNT) @ np.linalg.inv(rectified @ camera)
+
+
+def _read_boxes(path: Path, base_from_camera: Transform, label_of: LabelOf) -> Boxes:
+    geometry, labels = [], []
+    for name, *numbers in _lines(path):
+        if name != "DontCare" and (label := label_of(name)) is not None:
+            height, width, length, x, y, z, turn = map(float, numbers[7:14])
+            centre = base_from_camera @ (x, y - height / 2, z, 1)  # y points down, from the bottom
+            heading = base_from_camera @ (np.cos(turn), 0, -np.sin(turn), 0)
+            geometry.append(
+                [*centre[:3], length, width, height, np.arctan2(heading[1], heading[0])]
+            )
+            labels.append(label)
+    return true_boxes(geometry, labels)

@@ -1,0 +1,161 @@
+"""The data sets nuScenes and T4, which is TIER IV's variant of it."""
+
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from transfusion_py.errors import InputError
+from transfusion_py.geometry import transforms
+from transfusion_py.geometry.boxes import UNCOUNTED, Frame
+from transfusion_py.geometry.pose_history import PoseHistory
+from transfusion_py.geometry.transforms import BASE_FRAME
+from transfusion_py.messages.objects import LabelOf
+from transfusion_py.offline.recordings.cloud_files import read_cloud_file
+from transfusion_py.offline.recordings.folders import entries_in
+from transfusion_py.offline.recordings.source import Cloud, DataSet, true_boxes
+
+log = logging.getLogger(__name__)
+
+_T4_TABLES = "annotation"
+_CHANNELS = ("LIDAR_CONCAT", "LIDAR_TOP")
+
+Row = dict[str, Any]
+
+
+def find_tables(path: Path) -> Path | None:
+    """The folder of JSON tables, if `path` is one or a data set's root."""
+    if not path.is_dir():
+        return None
+    folders = [p for p in (path, *entries_in(path)) if (p / "sample_data.json").is_file()]
+    if len(folders) > 1:
+        raise InputError(
+            f"{path} holds several versions. Name one: {', '.join(map(str, folders))}."
+        )
+    return folders[0] if folders else None
+
+
+class NuScenes(DataSet):
+    """Every lidar sweep, scene by scene. Key frames have truth."""
+
+    def __init__(self, tables: Path) -> None:
+        self._tables, self._root = tables, tables.resolve().parent
+        # T4's clouds are in base_link already, whatever their calibrated_sensor says.
+        self._is_t4 = tables.resolve().name == _T4_TABLES
+        with self._reading():
+            channels = {row["token"]: row["channel"] for row in self._table("sensor")}
+            self._mounts = {row["token"]: row for row in self._table("calibrated_sensor")}
+            by_channel = defaultdict(list)
+            for row in self._table("sample_data"):
+                mount = self._mounts[row["calibrated_sensor_token"]]
+                if row.get("is_valid", True):
+                    by_channel[channels[mount["sensor_token"]]].append(row)
+            channel = next((name for name in _CHANNELS if name in by_channel), None)
+            if channel is None:
+                raise InputError(f"{tables} lists no clouds of {' or '.join(_CHANNELS)}.")
+            self._frame_id = BASE_FRAME if self._is_t4 else channel.lower()
+            self._sweeps = sorted(by_channel[channel], key=_stamp_ns)
+            self._scenes = {row["token"]: row["scene_token"] for row in self._table("sample")}
+            needed = {row["ego_pose_token"] for row in self._sweeps}
+            self._ego = {
+                r["token"]: _pose(r) for r in self._table("ego_pose") if r["token"] in needed
+            }
+            self._poses = self._collect_poses()
+            self._clouds = self._collect_clouds()
+        self.count = len(self._clouds)
+
+    def clouds(self) -> Iterator[Cloud]:
+        if absent := len(self._sweeps) - len(self._clouds):
+            log.warning(
+                "%d of the %d listed sweeps are not in %s.", absent, len(self._sweeps), self._root
+            )
+        return iter(self._clouds)
+
+    @property
+    def poses(self) -> PoseHistory:
+        return self._poses
+
+    def truth(self, label_of: LabelOf) -> Iterator[Frame]:
+        with self._reading():
+            categories = {row["token"]: row["name"] for row in self._table("category")}
+            names = {
+                row["token"]: categories[row["category_token"]] for row in self._table("instance")
+            }
+            by_sample = defaultdict(list)
+            for row in self._table("sample_annotation"):
+                if (label := label_of(names[row["instance_token"]])) is not None:
+                    by_sample[row["sample_token"]].append((label, row))
+            for sweep in self._sweeps:
+                if sweep["is_key_frame"]:
+                    base_from_world = np.linalg.inv(
+                        transforms.from_quaternion(self._ego[sweep["ego_pose_token"]])
+                    )
+                    labelled = by_sample[sweep["sample_token"]]
+                    boxes = true_boxes(
+                        [_box(row, base_from_world) for _, row in labelled],
+                        [label for label, _ in labelled],
+                        points=[row.get("num_lidar_pts", UNCOUNTED) for _, row in labelled],
+                    )
+                    yield Frame(_stamp_ns(sweep), BASE_FRAME, boxes)
+
+    def _collect_poses(self) -> PoseHistory:
+        buffer = PoseHistory()
+        for sweep in self._sweeps:
+            stamp, mount = _stamp_ns(sweep), self._mounts[sweep["calibrated_sensor_token"]]
+            buffer.add("map", BASE_FRAME, stamp, self._ego[sweep["ego_pose_token"]])
+            if not self._is_t4:  # each scene has its own calibration, so this is not static
+                buffer.add(BASE_FRAME, self._frame_id, stamp, _pose(mount))
+        return buffer
+
+    def _collect_clouds(self) -> list[Cloud]:
+        """A download of key frames alone lacks the other sweeps' files."""
+        clouds, scene = [], next(iter(self._scenes.values()), "")
+        for sweep in self._sweeps:
+            scene = self._scenes.get(sweep["sample_token"], scene)  # T4 gives a mere sweep none
+            if (file := self._root / sweep["filename"]).is_file():
+                load = partial(read_cloud_file, file)
+                clouds.append(
+                    Cloud(_stamp_ns(sweep), self._frame_id, load, scene, sweep["filename"])
+                )
+        return clouds
+
+    def _table(self, name: str) -> list[Row]:
+        path = self._tables / f"{name}.json"
+        try:
+            return list(json.loads(path.read_bytes()))
+        except (OSError, ValueError, RecursionError) as error:
+            cause = getattr(error, "strerror", error)
+            raise InputError(
+                f"Cannot read {path}: {cause}. Copy the data set's tables again."
+            ) from None
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            raise InputError(
+                f"The tables in {self._tables} do not fit together ({type(error).__name__}: {error}). "
+                "Copy them again, all from one version."
+            ) from None
+
+
+def _stamp_ns(row: Row) -> int:
+    return int(row["timestamp"]) * 1000
+
+
+def _pose(row: Row) -> tuple[float, ...]:
+    (w, x, y, z), (tx, ty, tz) = map(float, row["rotation"]), map(float, row["translation"])
+    return tx, ty, tz, x, y, z, w
+
+
+def _box(row: Row, base_from_world: transforms.Transform) -> list[float]:
+    pose = base_from_world @ transforms.from_quaternion(_pose(row))
+    width, length, height = row["size"]
+    return [*pose[:3, 3], length, width, height, np.arctan2(pose[1, 0], pose[0, 0])]

@@ -1,0 +1,136 @@
+"""Reads PCD files in their three encodings. Every size is checked before memory is taken."""
+
+import codecs
+import io
+import re
+import struct
+import warnings
+from typing import Any
+
+import lzf
+import numpy as np
+from numpy.typing import NDArray
+
+from transfusion_py.config.parameters import MAX_POINTS
+
+_MAX_HEADER_LINES = 1000
+_MAX_POINT_BYTES = 65_536
+_LZF_MOST_GAIN = 90  # three bytes stand for 264 at most
+_KINDS = {("F", 4), ("F", 8)} | {(sign, size) for sign in "IU" for size in (1, 2, 4, 8)}
+# How Microsoft's C library prints what is not a number.
+_WINDOWS_NAN = re.compile(rb"1\.#(QNAN|SNAN|IND|INF)\d*|nan\(\w*\)", re.IGNORECASE)
+
+
+def parse_pcd(content: bytes) -> NDArray[Any]:
+    """The points as a structured array. Raises ValueError with the cause."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        content = content.decode("utf-16").encode()
+    stream = io.BytesIO(content.removeprefix(codecs.BOM_UTF8))
+    header = _header(stream)
+    point, count = _point_type(header), _point_count(header)
+    encoding, body = "".join(header["DATA"][:1]).lower(), stream.read()
+    if encoding not in ("ascii", "binary", "binary_compressed"):
+        raise ValueError(f"its DATA is '{encoding}', not ascii, binary or binary_compressed")
+    if count == 0:
+        return np.zeros(0, point)
+    if encoding == "ascii":
+        return _ascii(body, point, count)
+    if encoding == "binary_compressed":
+        return _compressed(body, point, count)
+    if len(body) < count * point.itemsize:
+        raise ValueError(
+            f"its header promises {count} points, but {len(body) // point.itemsize} follow"
+        )
+    return np.frombuffer(body, point, count)
+
+
+def _header(stream: io.BytesIO) -> dict[str, list[str]]:
+    header = {}
+    for _ in range(_MAX_HEADER_LINES):
+        words = stream.readline(1 << 16).decode("latin-1").partition("#")[0].split()
+        if words:
+            header[words[0].upper().replace("COLUMNS", "FIELDS")] = words[1:]
+        if "DATA" in header:
+            return header
+    raise ValueError("it has no PCD header that ends in a DATA line")
+
+
+def _integers(header: dict[str, list[str]], key: str, default: list[int]) -> list[int]:
+    words = header.get(key) or []
+    if not all(word.isascii() and word.isdigit() for word in words):
+        raise ValueError(f"its {key} is '{' '.join(words):.60}', not whole numbers")
+    return [int(word) for word in words] or default
+
+
+def _point_type(header: dict[str, list[str]]) -> np.dtype[Any]:
+    names = header.get("FIELDS") or []
+    sizes, counts = (
+        _integers(header, "SIZE", [4] * len(names)),
+        _integers(header, "COUNT", [1] * len(names)),
+    )
+    kinds = [kind.upper() for kind in header.get("TYPE") or ["F"] * len(names)]
+    if not 0 < len(names) == len(sizes) == len(kinds) == len(counts):
+        raise ValueError(
+            f"it has {len(names)} FIELDS, {len(sizes)} SIZE, {len(kinds)} TYPE and {len(counts)} COUNT"
+        )
+    if not 0 < sum(map(int.__mul__, sizes, counts)) <= _MAX_POINT_BYTES:
+        raise ValueError(f"one of its points must take 1 to {_MAX_POINT_BYTES} bytes")
+    fields: list[Any] = []
+    for i, (name, size, kind, count) in enumerate(zip(names, sizes, kinds, counts, strict=True)):
+        if (kind, size) not in _KINDS:
+            raise ValueError(f"its field {name} has the TYPE {kind} with the SIZE {size}")
+        if count:  # PCL calls all padding "_"
+            unique = f"{name} {i}" if name in names[:i] else name
+            fields.append((unique, f"<{kind.lower()}{size}", (count,) if count > 1 else ()))
+    return np.dtype(fields)
+
+
+def _point_count(header: dict[str, list[str]]) -> int:
+    if not (header.get("POINTS") or header.get("WIDTH")):
+        raise ValueError("it gives neither POINTS nor WIDTH")
+    grid = _integers(header, "WIDTH", [0])[0] * _integers(header, "HEIGHT", [1])[0]
+    count = _integers(header, "POINTS", [grid])[0]
+    if count > MAX_POINTS:
+        raise ValueError(f"its header claims {count} points, and the limit is {MAX_POINTS}")
+    return count
+
+
+def _ascii(body: bytes, point: np.dtype[Any], count: int) -> NDArray[Any]:
+    body = body.rstrip(b"\x00\x1a")
+    if b"#" in body or b"(" in body:
+        body = _WINDOWS_NAN.sub(b"nan", body)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of an empty body
+        try:
+            table = np.loadtxt(io.StringIO(body.decode("latin-1"), newline=None), ndmin=2)
+        except ValueError as error:
+            raise ValueError(f"after its header, {str(error).partition(';')[0]:.120}") from None
+    if len(table) != count:
+        raise ValueError(f"its header promises {count} points, but {len(table)} follow")
+    names = point.names or ()
+    # PCL writes no values for padding; others do.
+    for kept in (names, [name for name in names if name.split()[0] != "_"]):
+        row = np.dtype([(name, "<f8", point[name].shape) for name in kept])
+        if row.itemsize == 8 * table.shape[1]:
+            return table.view(row).reshape(-1)
+    raise ValueError(
+        f"its lines hold {table.shape[1]} values, which does not fit its FIELDS and COUNT"
+    )
+
+
+def _compressed(body: bytes, point: np.dtype[Any], count: int) -> NDArray[Any]:
+    packed, plain = struct.unpack("<II", body[:8].ljust(8, b"\0"))
+    if plain != count * point.itemsize:
+        raise ValueError(
+            f"{count} points take {count * point.itemsize} bytes, but it holds {plain}"
+        )
+    if len(body) - 8 < packed or plain > packed * _LZF_MOST_GAIN:
+        raise ValueError(f"its {len(body) - 8} packed bytes are cut short (it promises {packed})")
+    columns = lzf.decompress(body[8 : 8 + packed], plain)
+    if columns is None or len(columns) != plain:
+        raise ValueError("its packed bytes are damaged")
+    points, start = np.empty(count, point), 0
+    for name in point.names or ():  # one whole field after the other
+        points[name] = np.frombuffer(columns, point[name], count, start)
+        start += count * point[name].itemsize
+    return points

@@ -1,0 +1,62 @@
+"""Records a simulated drive as a bag, with its truth beside it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+
+import numpy as np
+
+from transfusion_py.geometry.boxes import Frame
+from transfusion_py.geometry.pose_history import Sample
+from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S
+from transfusion_py.messages import cdr
+from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.offline.recordings.bags.writer import writing_bag
+from transfusion_py.offline.recordings.jsonl import format_frame
+from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC
+from transfusion_py.offline.simulation.lidar import Lidar
+from transfusion_py.offline.simulation.scan import SWEEP_PERIOD_S, ego_position, scan
+from transfusion_py.offline.simulation.street import random_street
+
+START_NS = 1_700_000_000 * NS_PER_S
+# Autoware's PointXYZIRC, which the C++ node reads too.
+POINT = np.dtype(
+    [(name, "<f4") for name in "xyz"]
+    + [("intensity", "u1"), ("return_type", "u1"), ("channel", "<u2")]
+)
+
+_SWEEP_NS = round(SWEEP_PERIOD_S * NS_PER_S)
+_POSES_PER_SWEEP = 5
+
+
+def truth_path(bag: Path) -> Path:
+    """Where the truth of a bag lies."""
+    return Path(f"{bag.absolute()}.truth.jsonl")
+
+
+def record_drive(
+    bag: Path, rig: list[Lidar], frames: int, seed: int, storage: str
+) -> Iterator[Frame]:
+    """Write the drive, giving each frame's truth as it is done. The same seed gives the same bag."""
+    street, rng = random_street(Random(f"drive {seed}"), moving=True), np.random.default_rng(seed)
+    with (
+        replacing(truth_path(bag)) as partial,
+        partial.open("w", newline="\n") as truth,
+        writing_bag(bag, storage) as writer,
+    ):
+        for i in range(frames):
+            stamp = START_NS + i * _SWEEP_NS
+            for step in range(1 - _POSES_PER_SWEEP, 1):
+                at = stamp + step * _SWEEP_NS // _POSES_PER_SWEEP
+                pose = *ego_position(street, (at - START_NS) / NS_PER_S), 0.0, 0.0, 0.0, 1.0
+                message = cdr.tf_bytes([Sample("map", BASE_FRAME, at, pose)])
+                writer.write(cdr.TF_TOPIC, cdr.TF_TYPE, at, message)
+            seen = scan(street, rig, (stamp - START_NS) / NS_PER_S, rng)
+            points = np.zeros(len(seen.points), POINT)
+            for name, column in zip(POINT.names or (), seen.points.T, strict=False):
+                points[name] = column
+            cloud = cdr.cloud_message(stamp, BASE_FRAME, points)
+            writer.write(CLOUD_TOPIC, cdr.CLOUD_TYPE, stamp, cdr.serialize(cloud))
+            frame = Frame(stamp, BASE_FRAME, seen.truth[seen.truth.points > 0])
+            truth.write(format_frame(frame, truth=True))
+            yield frame

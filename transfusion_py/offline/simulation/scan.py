@@ -1,0 +1,92 @@
+"""What a rig on the ego vehicle sees of a street at one moment, and what is really there."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transfusion_py.geometry import transforms
+from transfusion_py.geometry.boxes import Boxes, Label
+from transfusion_py.geometry.transforms import Transform
+from transfusion_py.offline.simulation import raycast
+from transfusion_py.offline.simulation.lidar import Lidar
+from transfusion_py.offline.simulation.solids import REFLECTIVITY
+from transfusion_py.offline.simulation.street import Street
+from transfusion_py.offline.simulation.terrain import PERIOD, height_at
+
+SWEEP_PERIOD_S = 0.1
+_ASPHALT = 8.0
+
+
+@dataclass(frozen=True)
+class Scan:
+    """One sweep in `base_link`, which is level and lies on the ground."""
+
+    points: NDArray[np.float32]  # x, y, z, intensity
+    truth: Boxes
+    world_from_base: Transform
+
+
+def ego_position(street: Street, time_s: float) -> NDArray[np.float64]:
+    """Where `base_link` is. It never turns: its axes are the street's."""
+    x = street.ego_speed * time_s
+    return np.array([x, street.ego_y, height_at(street.terrain, x, street.ego_y)])
+
+
+def scan(street: Street, rig: list[Lidar], time_s: float, rng: np.random.Generator) -> Scan:
+    """Cast all of a rig's rays."""
+    ego = ego_position(street, time_s)
+    places = street.places[:, :2] + street.places[:, 3:] * time_s
+    places = (places - ego[:2] + PERIOD / 2) % PERIOD - PERIOD / 2 + ego[:2]
+    ground = [height_at(street.terrain, x, y) for x, y in places.tolist()]
+    stands = np.column_stack([places, ground, street.places[:, 2]])
+
+    parts = [_returns(street, stands, lidar, ego, rng) for lidar in rig]
+    points, hits = (np.concatenate(column) for column in zip(*parts, strict=True))
+    counts = np.bincount(street.owners[hits[hits >= 0]], minlength=len(stands))
+
+    centres = stands[:, :3] - ego + street.sizes * (0, 0, 0.5)
+    yaws = (stands[:, 3] + np.pi) % (2 * np.pi) - np.pi
+    things = Boxes.of(np.column_stack([centres, street.sizes, yaws]), street.labels, points=counts)
+    truth = things[(street.labels != Label.UNKNOWN) & (things.ranges < raycast.MAX_RANGE)]
+    return Scan(points, truth.rounded(), transforms.from_euler(*ego))
+
+
+def _returns(
+    street: Street,
+    stands: NDArray[np.float64],
+    lidar: Lidar,
+    ego: NDArray[np.float64],
+    rng: np.random.Generator,
+) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """One lidar's points, each with the solid that it hit."""
+    step = 2 * np.pi / round(2 * np.pi / lidar.azimuth_step)
+    columns = round((lidar.view[1] - lidar.view[0]) / step)
+    azimuths = lidar.view[0] + (np.arange(columns) + rng.random()) * step
+    stagger = rng.uniform(-0.5, 0.5, len(lidar.elevations)) * step
+    bearings = (azimuths[:, None] + stagger).astype(np.float32)
+    rays = np.empty((*bearings.shape, 3), np.float32)
+    level = np.cos(lidar.elevations).astype(np.float32)
+    rays[..., 0], rays[..., 1] = np.cos(bearings) * level, np.sin(bearings) * level
+    rays[..., 2] = np.sin(lidar.elevations)
+
+    ranges = np.full(bearings.shape, raycast.MAX_RANGE, np.float32)
+    hits = np.full(bearings.shape, raycast.NO_RETURN, np.int64)
+    fan, seed = (ego + lidar.position, azimuths, lidar.elevations), int(rng.integers(2**62))
+    raycast.cast_ground(street.terrain, *fan, lidar.ground_reach, seed, ranges, hits)
+    raycast.cast_solids(
+        street.terrain, street.solids, street.owners, stands, *fan, rays, seed, ranges, hits
+    )
+
+    order = np.arange(hits.size).reshape(hits.shape)
+    returned = (hits != raycast.NO_RETURN) & (rng.random(hits.shape, np.float32) >= lidar.dropout)
+    kept = order.T[returned.T] if lidar.beam_by_beam else order[returned]
+    hit = hits.take(kept)
+    measured = ranges.take(kept) + rng.standard_normal(len(kept), np.float32) * lidar.range_noise
+    points = np.empty((len(kept), 4), np.float32)
+    directions = rays.reshape(-1, 3).take(kept, axis=0)
+    for axis in range(3):
+        points[:, axis] = directions[:, axis] * measured + lidar.position[axis]
+    brightness = np.append(street.solids[:, REFLECTIVITY], _ASPHALT).take(hit)  # GROUND is -1
+    points[:, 3] = np.floor(brightness * (0.6 + 0.4 * rng.random(len(kept), np.float32)))
+    return points, hit

@@ -1,0 +1,184 @@
+"""Cars, trucks and buses, with cabins, wheels and glass."""
+
+from random import Random
+from typing import NamedTuple
+
+from transfusion_py.geometry.boxes import Label
+from transfusion_py.offline.simulation.solids import Span, Surface, Thing, around
+
+
+class _Body(NamedTuple):
+    """A car's style. The last four are shares of its length."""
+
+    weight: float
+    length: Span
+    width: Span
+    height: Span
+    bonnet: Span
+    windscreen: Span
+    boot: Span
+    rear_window: Span
+
+
+_SALOON = _Body(
+    27, (4.1, 5.0), (1.7, 1.9), (1.35, 1.52), (0.2, 0.3), (0.15, 0.22), (0.08, 0.19), (0.12, 0.22)
+)
+_HATCHBACK = _Body(
+    27, (3.6, 4.6), (1.62, 1.83), (1.4, 1.6), (0.17, 0.27), (0.16, 0.24), (0, 0.03), (0.06, 0.2)
+)
+_SUV = _Body(
+    26, (4.0, 5.1), (1.78, 2.02), (1.58, 1.95), (0.21, 0.29), (0.11, 0.18), (0, 0.02), (0.03, 0.13)
+)
+_VAN = _Body(
+    9, (4.4, 5.5), (1.7, 2.0), (1.7, 2.3), (0.06, 0.2), (0.1, 0.2), (0, 0.01), (0.01, 0.06)
+)
+_PICKUP = _Body(
+    5, (5.0, 5.8), (1.8, 2.0), (1.7, 2.0), (0.22, 0.27), (0.1, 0.14), (0.27, 0.38), (0.01, 0.03)
+)
+_MICRO = _Body(
+    4, (2.7, 3.5), (1.45, 1.65), (1.48, 1.85), (0.1, 0.2), (0.1, 0.2), (0, 0.02), (0.02, 0.08)
+)
+_SPORTS = _Body(
+    2, (3.9, 4.7), (1.7, 1.95), (1.18, 1.36), (0.27, 0.36), (0.15, 0.2), (0.06, 0.18), (0.15, 0.25)
+)
+_BODIES = (_SALOON, _HATCHBACK, _SUV, _VAN, _PICKUP, _MICRO, _SPORTS)
+_TYRE = Surface(darkness=0.3, reflectivity=4)
+_CLOTH = Surface(opacity=0.7, darkness=0.4, depth=0.1, reflectivity=6)
+
+
+def _paint(rng: Random) -> Surface:
+    """Dark gloss loses most rays."""
+    dark = rng.random() < 0.3
+    darkness = rng.uniform(0.3, 0.95) if dark else rng.uniform(0, 0.2)
+    return Surface(
+        1.0, darkness, rng.uniform(0, 0.12), rng.uniform(1, 8) if dark else rng.uniform(10, 90)
+    )
+
+
+def _glass(rng: Random) -> Surface:
+    if rng.random() < 0.25:  # tinted or dirty
+        return Surface(rng.uniform(0.5, 1.0), rng.uniform(0.1, 0.9), 0.03, 3)
+    return Surface(rng.uniform(0.05, 0.5), rng.uniform(0.3, 0.9), 0.03, 3)
+
+
+def _wheels(thing: Thing, axles: list[float], width: float, diameter: float) -> None:
+    for x in axles:
+        for side in (-1, 1):
+            y = around(side * (width / 2 - 0.12), 0.24)
+            thing.cylinder(around(x, diameter * 0.9), y, (0.0, diameter), _TYRE)
+
+
+def car(rng: Random) -> Thing:
+    """A passenger car, van or pickup."""
+    u = rng.uniform
+    body = rng.choices(_BODIES, [body.weight for body in _BODIES])[0]
+    length, width, height = u(*body.length), u(*body.width), u(*body.height)
+    thing = Thing(length + u(0, 0.05), width + u(0, 0.15), height + u(0, 0.1), Label.CAR)
+    # A box takes in the bumpers' tips, of which a lidar sees little.
+    length, width = length - u(0, 0.4), width - u(0, 0.12)
+    paint, nose, tail, sides = _paint(rng), length / 2, -length / 2, around(0, width)
+    floor, belt = u(0.14, 0.22) * height, min(u(0.6, 0.69) * height, 1.3)
+    waist, corner = floor + u(0.4, 0.65) * (belt - floor), u(0.12, 0.55)
+    bonnet = u(*body.bonnet) * length
+    front, back = nose - bonnet, tail + u(*body.boot) * length
+
+    skirt = paint if rng.random() < 0.6 else paint._replace(darkness=u(0.4, 0.95), depth=u(0, 0.3))
+    thing.prism((tail, nose), sides, (floor, waist), skirt, corner=corner)
+    taper = (u(0.15, 0.95) * bonnet, u(0.03, 0.3), u(0.02, 0.12))
+    if body is _PICKUP and rng.random() < 0.7:
+        thing.prism(
+            (back, nose), sides, (waist, belt), paint, taper=(taper[0] / 2, 0, 0.03), corner=0.1
+        )
+        thing.prism((tail, tail + 0.1), sides, (waist, belt), paint)
+        for side in (-1, 1):
+            thing.prism((tail, back), around(side * (width / 2 - 0.07), 0.14), (waist, belt), paint)
+    else:
+        thing.prism((tail, nose), sides, (waist, belt), paint, taper=taper, corner=corner)
+    _cabin(thing, rng, body, (back + taper[1], front), width - 2 * taper[2], (belt, height), paint)
+    _wheels(
+        thing, [nose - u(0.17, 0.21) * length, tail + u(0.17, 0.24) * length], width, u(0.58, 0.78)
+    )
+    thing.prism(
+        around(front - 0.35, 0.12), around(0, width + 0.25), (belt - 0.02, belt + 0.1), paint
+    )
+    return thing
+
+
+def _cabin(
+    thing: Thing, rng: Random, body: _Body, x: Span, width: float, z: Span, paint: Surface
+) -> None:
+    u = rng.uniform
+    screen, rear = u(*body.windscreen) * thing.length, u(*body.rear_window) * thing.length
+    inset, eaves = u(0.08, 0.24), z[1] - u(0.05, 0.12)
+    taper, panes = (screen, rear, inset), (z[0], eaves)
+    thing.prism(x, around(0, width), panes, _glass(rng), taper=taper, corner=u(0.05, 0.3))
+    roof = (x[0] + rear - 0.05, x[1] - screen + 0.05)
+    thing.prism(roof, around(0, width - 2 * inset), (eaves, z[1]), paint, taper=(0.3, 0.2, 0.12))
+    if body is _VAN and rng.random() < 0.5:  # no windows behind the driver
+        hold = (x[0], roof[1] - 0.7)
+        thing.prism(
+            hold, around(0, width + 0.02), panes, paint, taper=(0, rear, inset), corner=0.08
+        )
+    thick, middle = u(0.1, 0.4), (roof[0] + roof[1]) / 2 + u(-0.1, 0.3)
+    for side in (-1, 1):
+        y = around(side * (width - inset - 0.08) / 2, 0.1)
+        thing.prism(around(x[1] - screen / 2 - 0.1, 0.13), y, panes, paint, lean=-screen)
+        thing.prism(around(middle, 0.14), y, panes, paint)
+        thing.prism(around(x[0] + (rear + thick) / 2 + 0.05, thick), y, panes, paint, lean=rear)
+        thing.ellipsoid(
+            around(middle, 0.35), around(side * 0.37, 0.45), (z[0] - 0.3, eaves - 0.08), _CLOTH
+        )
+
+
+def truck(rng: Random) -> Thing:
+    """A box truck, flatbed, tanker or articulated lorry."""
+    u = rng.uniform
+    length = rng.choices([u(5.6, 7.5), u(7.5, 10.5), u(10.5, 13.5)], [6, 3, 1])[0]
+    heavy = length > 7.5
+    width, roof = (u(2.35, 2.55), u(2.6, 3.3)) if heavy else (u(2.0, 2.4), u(2.1, 2.6))
+    paint, nose, tail = _paint(rng), length / 2, -length / 2
+    bonnet = rng.choice([0.0, u(0.7, 1.5)])
+    back, belt, deck = nose - bonnet - u(1.4, 2.1), roof * u(0.55, 0.65), u(0.7, 1.25)
+    cab, sides = around(0, width - u(0, 0.3)), around(0, width)
+    load = rng.choices(["box", "flat", "tank"], [6, 3, 1])[0]
+    top = deck + u(0.3, 1.2) if load == "flat" else min(roof + u(0.1, 1.2), 4.0)
+    thing = Thing(length + u(0, 0.2), width + u(0, 0.2), max(roof, top), Label.TRUCK)
+
+    thing.prism((back, nose), cab, (0.4, belt), paint, taper=(bonnet * 0.4, 0, 0.03), corner=0.15)
+    thing.prism((back, nose - bonnet), cab, (belt, roof - 0.2), _glass(rng), taper=(0.35, 0, 0.08))
+    thing.prism((back, back + 0.5), cab, (belt, roof), paint)
+    thing.prism((back, nose - bonnet - 0.3), cab, (roof - 0.22, roof), paint, taper=(0.2, 0, 0.15))
+    thing.prism((tail + 0.1, back), around(0, width * u(0.4, 0.95)), (u(0.35, 0.6), deck), _TYRE)
+    hold, skin = (tail, back - u(0.05, 0.4)), Surface(depth=u(0, 0.08), reflectivity=u(20, 90))
+    if load == "tank":
+        thing.prism(hold, sides, (deck, top), skin, taper=(0.2, 0.3, 0.6), corner=0.5)
+    else:
+        thing.prism(hold, sides, (deck, top), skin)
+    axles = [nose - u(0.9, 1.4), tail + u(0.2, 0.3) * length]
+    _wheels(thing, [*axles, axles[1] - 1.2] if heavy else axles, width, 1.0 if heavy else 0.78)
+    return thing
+
+
+def bus(rng: Random) -> Thing:
+    """A city bus, coach or minibus."""
+    u = rng.uniform
+    length = u(9.5, 12.8) if rng.random() < 0.8 else u(7.0, 9.5)
+    width, height = u(2.3, 2.58), u(2.8, 3.6)
+    thing = Thing(length + u(0, 0.2), width + u(0, 0.15), height, Label.BUS)
+    paint, ends, sides = _paint(rng), around(0, length), around(0, width)
+    sill, eaves = u(1.1, 1.7), height - u(0.35, 0.7)
+    thing.prism(ends, sides, (u(0.25, 0.4), sill), paint, corner=u(0.1, 0.3))
+    thing.prism(ends, sides, (sill, eaves), _glass(rng), taper=(u(0, 0.3), 0, 0.03), corner=0.2)
+    thing.prism(ends, sides, (eaves, height), paint, taper=(u(0.2, 0.8), 0.1, 0.2), corner=0.25)
+    if rng.random() < 0.7:
+        thing.prism((ends[0], ends[0] + 0.4), sides, (sill, eaves), paint, corner=0.1)
+    bays = round(length / u(1.2, 1.7))
+    for i in range(1, bays):
+        x = ends[0] + i * length / bays
+        thing.prism(around(x + 0.5, 0.2), around(0, width - 0.2), (sill, sill + 0.4), _CLOTH)
+        for side in (-1, 1):
+            thing.prism(
+                around(x, 0.14), around(side * (width / 2 - 0.04), 0.1), (sill, eaves), paint
+            )
+    _wheels(thing, [ends[1] - 0.2 * length, ends[0] + 0.27 * length], width, 1.0)
+    return thing

@@ -1,0 +1,38 @@
+"""Writes a PyTorch network as a model folder."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+
+from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE
+from transfusion_py.network.tensors import INPUTS, OUTPUTS
+from transfusion_py.offline.recordings.atomic import replacing
+
+
+def export(
+    model: torch.nn.Module, parameters: Mapping[str, Any], folder: Path, opset: int = 13
+) -> None:
+    """Export a module that takes the three input tensors and returns the three outputs."""
+    coors = torch.tensor([[0, 0, 5, i] for i in range(3)], dtype=torch.int32)
+    example = torch.ones(3, 20, 5), torch.ones(3, dtype=torch.int32), coors
+    with replacing(folder / ONNX_FILE) as partial, warnings.catch_warnings():
+        warnings.simplefilter(
+            "ignore"
+        )  # the tracing exporter is deprecated, but alone writes opset 13
+        torch.onnx.export(
+            model.eval(),
+            example,
+            str(partial),
+            input_names=INPUTS,
+            output_names=OUTPUTS,
+            dynamic_axes={name: {0: "voxels_num"} for name in INPUTS},
+            opset_version=opset,
+            dynamo=False,
+        )
+    with replacing(folder / ML_PACKAGE_FILE) as partial:
+        sections = {"/**": {"ros__parameters": dict(parameters)}}
+        partial.write_text(yaml.safe_dump(sections, default_flow_style=None, sort_keys=False))

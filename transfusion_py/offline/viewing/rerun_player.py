@@ -1,0 +1,66 @@
+"""Sends scenes to the Rerun viewer, or into a file for it."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from transfusion_py.errors import SetupError
+from transfusion_py.geometry.boxes import COLOURS, Boxes
+from transfusion_py.geometry.transforms import NS_PER_S
+from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.offline.viewing.points import height_colours
+from transfusion_py.offline.viewing.scenes import TRUTH, Scene
+
+
+def play(scenes: Iterable[Scene], save: Path | None, progress: Callable[[int], None]) -> None:
+    """Log every scene. Without `save`, a viewer opens."""
+    try:
+        import rerun
+    except ImportError:
+        raise SetupError(
+            "The 3D view needs Rerun: pip install 'transfusion_py[view]'. -o F.png needs nothing."
+        ) from None
+    if (
+        not save
+        and sys.platform == "linux"
+        and not ({"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys())
+    ):
+        raise SetupError("There is no display. Use --save F.rrd, or -o F.png.")
+    with ExitStack() as stack:
+        recording = rerun.RecordingStream("transfusion_py")
+        if save:
+            recording.save(stack.enter_context(replacing(save)))
+        else:
+            recording.spawn()
+        stack.callback(recording.disconnect)
+        recording.log("/", rerun.ViewCoordinates.FLU, static=True)
+        first_ns = None
+        names: set[str] = set()
+        for done, scene in enumerate(scenes):
+            first_ns = scene.stamp_ns if first_ns is None else first_ns
+            recording.set_time("frame", sequence=done)
+            recording.set_time("time", duration=(scene.stamp_ns - first_ns) / NS_PER_S)
+            colours = height_colours(scene.points[:, 2])
+            recording.log("points", rerun.Points3D(scene.points, colors=colours, radii=0.03))
+            names.update(scene.boxes)
+            for name in sorted(names):  # a source without this frame must not keep its old boxes
+                boxes = scene.boxes.get(name, Boxes.of())
+                recording.log(["boxes", name], _boxes(rerun, boxes, name == TRUTH))
+            progress(done + 1)
+
+
+def _boxes(rerun: Any, boxes: Boxes, is_truth: bool) -> Any:
+    halves = boxes.geometry[:, 6] / 2
+    return rerun.Boxes3D(
+        centers=boxes.geometry[:, :3],
+        sizes=boxes.geometry[:, 3:6],
+        quaternions=np.column_stack([0 * halves, 0 * halves, np.sin(halves), np.cos(halves)]),
+        colors=[(255, 255, 255) if is_truth else COLOURS[box.label] for box in boxes] or None,
+        labels=[box.label if is_truth else f"{box.label} {box.score:.2f}" for box in boxes],
+        show_labels=False,
+    )
