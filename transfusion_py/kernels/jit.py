@@ -8,6 +8,8 @@ from typing import Any, TypeVar, cast
 import numba
 from numba import types
 
+from transfusion_py.kernels.cache import KernelCache
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -25,14 +27,16 @@ def kernel(*argument_types: Any) -> Callable[[F], F]:
     """Compile at import and for these types alone, so that no frame can trigger a compile."""
 
     def compile_now(function: F) -> F:
-        options = {"nogil": True, "error_model": "numpy"}
+        compiled = numba.njit(nogil=True, error_model="numpy")(function)
         try:
-            return cast(F, numba.njit([argument_types], cache=True, **options)(function))
+            compiled._cache = KernelCache(function)
         except RuntimeError as error:
             if "no locator available" not in str(error):
                 raise
             _note_missing_cache()
-            return cast(F, numba.njit([argument_types], **options)(function))
+        compiled.compile(argument_types)
+        compiled.disable_compile()
+        return cast(F, compiled)
 
     return compile_now
 

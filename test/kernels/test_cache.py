@@ -1,0 +1,40 @@
+import os
+import shutil
+import sys
+
+from support import installs
+
+SCRIPT = """
+import numpy as np
+from transfusion_py.postprocess.nms import iou_nms
+twice = np.array([[0, 0, 0, 4, 2, 1, 0]] * 2, float)
+print(iou_nms(twice, np.ones(2, np.uint8), 10, 0.1).sum(), sum(iou_nms.stats.cache_hits.values()))
+"""
+
+
+def test_a_kernel_is_compiled_again_when_any_of_its_sources_changes(tmp_path):
+    package = shutil.copytree(
+        installs.ROOT / "transfusion_py",
+        tmp_path / "transfusion_py",
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
+
+    def boxes_and_cache_hits():
+        environment = {**os.environ, "NUMBA_OPT": "0"}
+        return installs.run(
+            sys.executable, "-c", SCRIPT, cwd=tmp_path, env=environment
+        ).stdout.split()
+
+    assert boxes_and_cache_hits() == ["1", "0"]
+    (package / "cli/main.py").write_text("")
+    assert boxes_and_cache_hits() == ["1", "1"]
+    overlap = package / "geometry/overlap.py"
+    overlap.write_text(overlap.read_text().replace("min(1.0, shared / union)", "0.0"))
+    assert boxes_and_cache_hits() == ["2", "0"]
+
+
+def test_vector_operations_count_as_a_source():
+    from transfusion_py.kernels.cache import _imported_files
+
+    package = installs.ROOT / "transfusion_py"
+    assert package / "kernels/simd.py" in _imported_files(package / "preprocess/pillars.py")

@@ -1,0 +1,48 @@
+"""Keeps compiled kernels on disk until any source that went into them changes.
+
+numba's own cache looks only at the file that defines a kernel. But a kernel's machine code also
+holds the helpers, vector operations and constants of the modules which that file imports.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+_INSTALL_FOLDER = Path(__file__).parents[2]
+_OWN_IMPORT = re.compile(r"^from (transfusion_py[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+class KernelCache(FunctionCache):
+    """numba's cache, stamped with the hash of all the kernel's sources."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = _hash_of_sources(Path(function.__code__.co_filename))
+        self._cache_file = IndexDataCacheFile(self.cache_path, self._impl.filename_base, stamp)
+
+
+@cache
+def _hash_of_sources(file: Path) -> str:
+    """The hash of a module and of all that it imports from this package, however indirectly."""
+    sources, waiting = set(), [file]
+    while waiting:
+        source = waiting.pop()
+        if source not in sources:
+            sources.add(source)
+            waiting += _imported_files(source)
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sorted(sources))).hexdigest()
+
+
+@cache
+def _imported_files(file: Path) -> list[Path]:
+    candidates = []
+    for module, names in _OWN_IMPORT.findall(file.read_text("utf-8")):
+        path = _INSTALL_FOLDER.joinpath(*module.split("."))
+        candidates.append(path.with_suffix(".py"))
+        candidates += [path / f"{name}.py" for name in re.findall(r"\w+", names)]
+    return [candidate for candidate in candidates if candidate.is_file()]
