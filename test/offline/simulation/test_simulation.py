@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -9,8 +10,9 @@ from support import bags, installs, scenes, twins
 from transfusion_py import Detector
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.evaluation import metrics, scoring
-from transfusion_py.offline.simulation.lidar import Lidar, random_rig, standard_rig
+from transfusion_py.offline.simulation.lidar import Lidar, Order, standard_rig
 from transfusion_py.offline.simulation.scan import scan
+from transfusion_py.offline.simulation.site import Placed
 from transfusion_py.offline.simulation.solids import Surface, Thing
 from transfusion_py.offline.simulation.street import Street, random_street
 
@@ -25,18 +27,7 @@ EXACT = Lidar(
 
 
 def seen_on_flat_ground(thing, x, y, yaw):
-    owners = np.zeros(len(thing.solids), np.int64)
-    places, labels = np.array([[x, y, yaw, 0, 0]], float), np.array([Label.CAR], np.uint8)
-    street = Street(
-        np.zeros((5, 2000)),
-        np.array(thing.solids),
-        owners,
-        places,
-        np.ones((1, 3)),
-        labels,
-        0.0,
-        0.0,
-    )
+    street = Street.of(np.zeros((5, 2000)), [Placed(replace(thing, label=Label.CAR), x, y, yaw)])
     return scan(street, [EXACT], 0.0, np.random.default_rng(0))
 
 
@@ -52,6 +43,29 @@ def test_rays_end_on_the_ground_or_on_the_box_and_it_casts_a_shadow(x, y):
     assert abs(seen.points[~on_box, 2]).max() < 2e-3
     rays = shapely.linestrings(np.stack([0 * seen.points[:, :2], seen.points[:, :2]], 1))
     assert not shapely.intersects(rays, outline.buffer(-0.01)).any()
+
+
+def test_a_turned_solid_and_a_rod_lie_where_they_are_put():
+    thing = Thing(4, 2)
+    thing.prism((0, 4), (-1, 1), (0, 3), turn=0.4)
+    points = seen_on_flat_ground(thing, 10, 3, 0).points
+    outline = twins.footprint((12, 3, 0, 4, 2, 0, 0.4)).exterior
+    assert shapely.distance(shapely.points(points[points[:, 2] > 0.01, :2]), outline).max() < 3e-3
+    start, end, thing = np.array([0, -1, 0.2]), np.array([1, 1, 2.5]), Thing(1, 1)
+    thing.rod(tuple(start), tuple(end), 0.4)
+    points = seen_on_flat_ground(thing, 6, 0, 0).points
+    offsets = points[(points[:, 2] > 0.21) & (points[:, 2] < 2.49), :3] - (6, 0, 0) - start
+    from_axis = np.linalg.norm(np.cross(offsets, end - start), axis=1) / np.linalg.norm(end - start)
+    assert len(from_axis) > 50
+    assert from_axis == pytest.approx(0.2, abs=5e-3)
+
+
+def test_the_order_of_points_changes_nothing_else():
+    street, sweeps = random_street(Random(0)), []
+    for order in Order:
+        sweeps.append(scan(street, [replace(EXACT, order=order)], 0.0, np.random.default_rng(0)))
+    assert len({sweep.points[:, :3].tobytes() for sweep in sweeps}) == len(Order)
+    assert len({np.unique(sweep.points[:, :3], axis=0).tobytes() for sweep in sweeps}) == 1
 
 
 def test_round_solids_and_surfaces():
@@ -72,7 +86,7 @@ def test_round_solids_and_surfaces():
 @pytest.mark.parametrize("seed", range(3))
 def test_each_true_box_holds_its_points(seed):
     rng = Random(seed)
-    seen = scan(random_street(rng), random_rig(rng), 31.7, np.random.default_rng(0))
+    seen = scan(random_street(rng), standard_rig(), 31.7, np.random.default_rng(0))
     truth = seen.truth[seen.truth.points > 50]
     assert len(truth) > 3
     for row, count in zip(truth.geometry, truth.points, strict=True):

@@ -1,10 +1,22 @@
 """Lidars and the rigs that carry them: beam patterns, mounting, noise."""
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from random import Random
 
 import numpy as np
 from numpy.typing import NDArray
+
+
+class Order(Enum):
+    """How a driver lists a sweep's points. It decides which ones a full pillar keeps."""
+
+    COLUMNS_UPWARDS = auto()
+    COLUMNS_DOWNWARDS = auto()
+    COLUMNS_INTERLEAVED = auto()
+    BEAMS_UPWARDS = auto()
+    BEAMS_DOWNWARDS = auto()
+    SHUFFLED = auto()
 
 
 @dataclass(frozen=True)
@@ -18,16 +30,18 @@ class Lidar:
     range_noise: float = 0.02
     dropout: float = 0.02
     ground_reach: float = 60.0  # asphalt at a grazing angle fades out about here
-    beam_by_beam: bool = False  # the order of its points; otherwise column by column
+    order: Order = Order.COLUMNS_UPWARDS
+    divergence: float = 0.0  # the part of a beam's width that still gives a return
+    beam_bias: float = 0.0  # how far the beams' calibrations disagree on a range (m)
+    edge_blur: float = 0.0  # the share of returns at an edge that fall between its two surfaces
+    second_returns: float = 0.0  # the share of returns that are listed twice
 
 
 def _elevations(beams: int, low: float, high: float, focus: float) -> NDArray[np.float64]:
     """From `low` to `high` degrees. With a `focus` above 0 they crowd near the horizon."""
-    even = np.linspace(-1, np.cbrt(high / -low) if focus else high / -low, beams)
-    if not focus:
-        return np.radians(even * -low)
-    crowded = (1 - focus) * np.linspace(low, high, beams) + focus * even**3 * -low
-    return np.radians(crowded)
+    even = np.linspace(low, high, beams)
+    crowded = np.linspace(np.cbrt(low), np.cbrt(high), beams) ** 3
+    return np.radians((1 - focus) * even + focus * crowded)
 
 
 def standard_rig(beams: int = 64, height: float = 1.9) -> list[Lidar]:
@@ -36,38 +50,53 @@ def standard_rig(beams: int = 64, height: float = 1.9) -> list[Lidar]:
 
 
 def random_rig(rng: Random) -> list[Lidar]:
-    """A roof lidar of 16 to 128 beams at 1.2 to 2.5 m, perhaps with others around it."""
-    u = rng.uniform
-    beams = rng.choice([16, 32, 32, 40, 64, 64, 64, 128])
-    low, high, focus = rng.choice(
-        [(-15, 15, 0), (-30.7, 10.7, 0), (-22.5, 22.5, 0), (-24.8, 2, 0)]
-        + [(-u(16, 26), u(7, 15), u(0.5, 0.85))] * 4
-    )
-    height = u(1.2, 2.5) if rng.random() < 0.5 else u(1.7, 2.1)
-    main = Lidar(
-        (u(0, 1.6), u(-0.1, 0.1), height),
-        _elevations(beams, low, high, focus) + np.radians(u(-0.5, 0.5)),
-        np.radians(rng.choice([0.16, 0.2, 0.2, 0.35] if beams < 128 else [0.2, 0.35, 0.4])),
-        range_noise=u(0.005, 0.035),
-        dropout=rng.choice([0.01, u(0, 0.1), u(0, 0.35)]),
-        ground_reach=u(25, 90),
-        beam_by_beam=rng.random() < 0.4,
-    )
+    """A main lidar of 16 to 128 beams, mostly on a car's roof, perhaps with others around it."""
+    u, main = rng.uniform, _random_lidar(rng)
     x, y, z = main.position
-    extra = rng.random()
-    if extra < 0.25 and beams <= 40:  # a second one, upside down beneath the first
-        below = -main.elevations[::-1] if rng.random() < 0.5 else main.elevations + 0.003
-        return [main, replace(main, position=(x, y, z - u(0.1, 0.25)), elevations=below)]
-    if extra < 0.4:  # a dense one that looks ahead
-        half = np.radians(u(30, 60))
-        dense = _elevations(rng.randint(60, 130), -u(8, 13), u(5, 10), 0)
-        ahead = replace(main, position=(x + 0.5, y, z - 0.2), elevations=dense, view=(-half, half))
+    kind = rng.choices(["alone", "stacked", "ahead", "sides", "narrow"], [55, 10, 12, 13, 10])[0]
+    if kind == "stacked" and len(main.elevations) <= 40:
+        upside_down, offset = -main.elevations[::-1], main.elevations + 0.003
+        below = (x, y, z - u(0.1, 0.25))
+        return [main, replace(main, position=below, elevations=rng.choice([upside_down, offset]))]
+    half_view = np.radians(u(30, 60))
+    if kind == "narrow":
+        return [replace(main, view=(-half_view, half_view))]
+    if kind == "ahead":
+        ahead = replace(
+            main,
+            position=(x + 0.5, y, z - 0.2),
+            elevations=_elevations(rng.randint(60, 130), -u(8, 13), u(5, 10), 0),
+            view=(-half_view, half_view),
+        )
         return rng.choice([[main, ahead], [ahead, main]])
-    if extra < 0.55:  # a short-sighted one at each side
+    if kind == "sides":
         sparse = _elevations(16, -u(15, 40), u(2, 15), 0)
-        views = {-0.7: (-np.pi, 0.0), 0.7: (0.0, np.pi)}
-        return [main] + [
-            replace(main, position=(x, side, z - 0.3), elevations=sparse, view=view)
-            for side, view in views.items()
-        ]
+        height = z * u(0.4, 0.9)
+        right = replace(main, position=(x, -0.9, height), elevations=sparse, view=(-np.pi, 0.0))
+        return [main, right, replace(right, position=(x, 0.9, height), view=(0.0, np.pi))]
     return [main]
+
+
+def _random_lidar(rng: Random) -> Lidar:
+    u = rng.uniform
+    beams = rng.choice([16, 32, 32, 40, 40, 64, 64, 64, 64, 128])
+    even_fans = [(-15, 15, 0), (-30.7, 10.7, 0), (-22.5, 22.5, 0), (-24.8, 2, 0), (-17.6, 2.4, 0.4)]
+    if rng.random() < 0.5:
+        low, high, focus = rng.choice(even_fans)
+    else:
+        low, high, focus = -u(16, 26), u(7, 15), u(0.5, 0.9)
+    heights = [u(1.7, 2.2), u(1.2, 2.6), u(0.5, 1.2), u(2.6, 6)]
+    steps = [0.1, 0.16, 0.2, 0.2, 0.2, 0.33] if beams < 128 else [0.2, 0.35, 0.4]
+    return Lidar(
+        (rng.choice([0.0, u(0, 1.6)]), u(-0.1, 0.1), rng.choices(heights, [58, 36, 3, 3])[0]),
+        _elevations(beams, low, high, focus) + np.radians(u(-1.5, 0.5)),
+        np.radians(rng.choice(steps)),
+        range_noise=u(0.005, 0.035),
+        dropout=rng.choice([0.01, u(0, 0.1), u(0, 0.3)]),
+        ground_reach=u(25, 90),
+        order=rng.choices(list(Order), [15, 20, 17, 13, 27, 8])[0],
+        divergence=rng.choice([0.0, u(0, 0.003)]),
+        beam_bias=rng.choice([0.0, u(0, 0.035)]),
+        edge_blur=rng.choice([0.0, u(0, 0.5)]),
+        second_returns=rng.choices([0.0, u(0, 1)], [9, 1])[0],
+    )

@@ -82,9 +82,11 @@ def _clip(span: tuple[Any, Any], start: Any, rate: Any, limit: Any) -> tuple[Any
 
 
 @helper
-def _through(s: Table, o: tuple[Any, Any, Any], d: tuple[Any, Any, Any]) -> tuple[Any, Any]:
-    """Where a ray enters and leaves a solid, in the solid's own frame."""
-    hx, hy, hz = s[col.HALF_X], s[col.HALF_Y], s[col.HALF_Z]
+def _through(
+    s: Table, margin: float, o: tuple[Any, Any, Any], d: tuple[Any, Any, Any]
+) -> tuple[Any, Any]:
+    """Where a ray from `o` along `d` enters and leaves the solid `s`, in the solid's own frame."""
+    hx, hy, hz = s[col.HALF_X] + margin, s[col.HALF_Y] + margin, s[col.HALF_Z] + margin / 2
     span = _clip(_clip((0.0, np.inf), o[2], d[2], hz), -o[2], -d[2], hz)
     if s[col.KIND] != col.PRISM:
         w = 1 / hz**2 if s[col.KIND] == col.ELLIPSOID else 0.0
@@ -131,6 +133,7 @@ def _bearings(x: Any, y: Any, hx: Any, hy: Any) -> tuple[Any, Any]:
     reads(float64),
     reads(float64),
     reads(float32, 3),
+    float64,
     int64,
     writes(float32, 2),
     writes(int64, 2),
@@ -144,6 +147,7 @@ def cast_solids(
     azimuths: Table,
     elevations: Table,
     rays: NDArray[np.float32],
+    divergence: float,
     seed: int,
     ranges: NDArray[np.float32],
     hits: NDArray[np.int64],
@@ -157,17 +161,22 @@ def cast_solids(
         ahead = cos * (origin[0] - tx) + sin * (origin[1] - ty)
         ox, oy = ahead - s[col.X], cos * (origin[1] - ty) - sin * (origin[0] - tx) - s[col.Y]
         oz = origin[2] - tz - slope * ahead - s[col.Z]
-        hx, hy = s[col.HALF_X] + abs(s[col.LEAN]) / 2, s[col.HALF_Y]
+        turn_cos, turn_sin = np.cos(s[col.TURN]), np.sin(s[col.TURN])
+        ox, oy = turn_cos * ox + turn_sin * oy, turn_cos * oy - turn_sin * ox
+        # A beam is a cone, so it also returns from what its centre just misses.
+        margin = divergence * np.hypot(ox, oy) / 2
+        hx, hy = s[col.HALF_X] + abs(s[col.LEAN]) / 2 + margin, s[col.HALF_Y] + margin
         near = max(np.hypot(max(abs(ox) - hx, 0.0), max(abs(oy) - hy, 0.0)), 1e-3)
         if near > MAX_RANGE:
             continue
         far = np.hypot(abs(ox) + hx, abs(oy) + hy)
-        middle, half = tz + s[col.Z] + slope * s[col.X] - origin[2], s[col.HALF_Z] + abs(slope) * hx
+        middle = tz + s[col.Z] + slope * s[col.X] - origin[2]
+        half = s[col.HALF_Z] + margin + abs(slope) * max(hx, hy)
         low, high = middle - half, middle + half
         first = np.searchsorted(elevations, np.arctan2(low, near if low < 0 else far))
         last = np.searchsorted(elevations, np.arctan2(high, far if high < 0 else near))
         left, right = _bearings(-ox, -oy, hx, hy)
-        start = int(((left + yaw - azimuths[0]) % (2 * np.pi)) / step) - 1
+        start = int(((left + yaw + s[col.TURN] - azimuths[0]) % (2 * np.pi)) / step) - 1
         shear = s[col.LEAN] / (2 * s[col.HALF_Z])
 
         for column in range(start, start + min(int((right - left) / step) + 4, whole_turn)):
@@ -180,7 +189,9 @@ def cast_solids(
                 x, y, z = rays[a, beam, 0], rays[a, beam, 1], rays[a, beam, 2]
                 dx, dy = cos * x + sin * y, cos * y - sin * x
                 dz = z - slope * dx
-                enter, leave = _through(s, (ox - shear * oz, oy, oz), (dx - shear * dz, dy, dz))
+                dx, dy = turn_cos * dx + turn_sin * dy, turn_cos * dy - turn_sin * dx
+                start_point, direction = (ox - shear * oz, oy, oz), (dx - shear * dz, dy, dz)
+                enter, leave = _through(s, margin, start_point, direction)
                 ray = a * len(elevations) + beam
                 if not 0 < enter < leave or _chance(seed + 2, ray, i) >= s[col.OPACITY]:
                     continue

@@ -9,13 +9,14 @@ from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.offline.simulation import raycast
-from transfusion_py.offline.simulation.lidar import Lidar
+from transfusion_py.offline.simulation.lidar import Lidar, Order
 from transfusion_py.offline.simulation.solids import REFLECTIVITY
 from transfusion_py.offline.simulation.street import Street
 from transfusion_py.offline.simulation.terrain import PERIOD, height_at
 
 SWEEP_PERIOD_S = 0.1
 _ASPHALT = 8.0
+_BLURRED_STEP_M = (0.15, 1.5)  # surfaces further apart give two echoes, not one between them
 
 
 @dataclass(frozen=True)
@@ -29,24 +30,24 @@ class Scan:
 
 def ego_position(street: Street, time_s: float) -> NDArray[np.float64]:
     """Where `base_link` is. It never turns: its axes are the street's."""
-    x = street.ego_speed * time_s
+    x = street.ego_x + street.ego_speed * time_s
     return np.array([x, street.ego_y, height_at(street.terrain, x, street.ego_y)])
 
 
 def scan(street: Street, rig: list[Lidar], time_s: float, rng: np.random.Generator) -> Scan:
     """Cast all of a rig's rays."""
     ego = ego_position(street, time_s)
-    places = street.places[:, :2] + street.places[:, 3:] * time_s
+    places = street.positions + street.velocities * time_s
     places = (places - ego[:2] + PERIOD / 2) % PERIOD - PERIOD / 2 + ego[:2]
     ground = [height_at(street.terrain, x, y) for x, y in places.tolist()]
-    stands = np.column_stack([places, ground, street.places[:, 2]])
+    stands = np.column_stack([places, ground, street.yaws])
 
     parts = [_returns(street, stands, lidar, ego, rng) for lidar in rig]
     points, hits = (np.concatenate(column) for column in zip(*parts, strict=True))
     counts = np.bincount(street.owners[hits[hits >= 0]], minlength=len(stands))
 
     centres = stands[:, :3] - ego + street.sizes * (0, 0, 0.5)
-    yaws = (stands[:, 3] + np.pi) % (2 * np.pi) - np.pi
+    yaws = (street.yaws + np.pi) % (2 * np.pi) - np.pi
     things = Boxes.of(np.column_stack([centres, street.sizes, yaws]), street.labels, points=counts)
     truth = things[(street.labels != Label.UNKNOWN) & (things.ranges < raycast.MAX_RANGE)]
     return Scan(points, truth.rounded(), transforms.from_euler(*ego))
@@ -75,12 +76,26 @@ def _returns(
     fan, seed = (ego + lidar.position, azimuths, lidar.elevations), int(rng.integers(2**62))
     raycast.cast_ground(street.terrain, *fan, lidar.ground_reach, seed, ranges, hits)
     raycast.cast_solids(
-        street.terrain, street.solids, street.owners, stands, *fan, rays, seed, ranges, hits
+        street.terrain,
+        street.solids,
+        street.owners,
+        stands,
+        *fan,
+        rays,
+        lidar.divergence,
+        seed,
+        ranges,
+        hits,
     )
 
-    order = np.arange(hits.size).reshape(hits.shape)
+    _blur_edges(ranges, lidar.edge_blur, rng)
+    ranges += rng.normal(0, lidar.beam_bias, len(lidar.elevations)).astype(np.float32)
+
     returned = (hits != raycast.NO_RETURN) & (rng.random(hits.shape, np.float32) >= lidar.dropout)
-    kept = order.T[returned.T] if lidar.beam_by_beam else order[returned]
+    kept = _in_order(hits.shape, lidar.order, rng)
+    kept = kept[returned.take(kept)]
+    if lidar.second_returns:
+        kept = kept.repeat(np.where(rng.random(len(kept)) < lidar.second_returns, 2, 1))
     hit = hits.take(kept)
     measured = ranges.take(kept) + rng.standard_normal(len(kept), np.float32) * lidar.range_noise
     points = np.empty((len(kept), 4), np.float32)
@@ -90,3 +105,29 @@ def _returns(
     brightness = np.append(street.solids[:, REFLECTIVITY], _ASPHALT).take(hit)  # GROUND is -1
     points[:, 3] = np.floor(brightness * (0.6 + 0.4 * rng.random(len(kept), np.float32)))
     return points, hit
+
+
+def _blur_edges(ranges: NDArray[np.float32], share: float, rng: np.random.Generator) -> None:
+    """Move some returns at an edge part of the way to the surface beside them."""
+    if not share:
+        return
+    steps = ranges[1:] - ranges[:-1]
+    least, most = _BLURRED_STEP_M
+    columns, beams = np.nonzero((abs(steps) > least) & (abs(steps) < most))
+    ways = np.where(rng.random(len(beams)) < share, rng.random(len(beams)), 0)
+    ranges[columns, beams] += ways * steps[columns, beams]
+
+
+def _in_order(shape: tuple[int, ...], order: Order, rng: np.random.Generator) -> NDArray[np.int64]:
+    """The numbers of all rays, as the driver lists them."""
+    columns, beams = shape
+    rays = np.arange(columns * beams).reshape(shape)
+    if order == Order.SHUFFLED:
+        return rng.permutation(rays.ravel())
+    if order == Order.COLUMNS_INTERLEAVED:
+        rays = rays[:, rng.permutation(beams)]
+    if order in (Order.COLUMNS_DOWNWARDS, Order.BEAMS_DOWNWARDS):
+        rays = rays[:, ::-1]
+    if order in (Order.BEAMS_UPWARDS, Order.BEAMS_DOWNWARDS):
+        rays = rays.T
+    return rays.ravel()

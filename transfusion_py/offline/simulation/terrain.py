@@ -1,5 +1,6 @@
 """The ground: a street's rise and fall, its camber and kerbs, and the banks beside it."""
 
+from collections.abc import Sequence
 from random import Random
 from typing import Any
 
@@ -19,12 +20,12 @@ Terrain = NDArray[np.float64]
 
 
 def random_terrain(
-    rng: Random, half_road: float, pavement: float, crossings: list[tuple[float, float]]
+    rng: Random, half_road: float, pavement: float, crossings: Sequence[tuple[float, float]]
 ) -> Terrain:
     """Ground for a road along y = 0, with side streets at each (x, half width)."""
     u = rng.uniform
     s = np.arange(_SAMPLES) * _STEP - PERIOD / 2
-    hilly = rng.choice([0.15, 0.4, 0.4, 1.0, 2.0])
+    hilly = rng.choice([0.15, 0.4, 0.4, 1.0, 1.0, 2.2])
     terrain = np.zeros((5, _SAMPLES))
     for waves in (1, 2, 5):
         for profile in (_ALONG, _ACROSS):

@@ -64,8 +64,8 @@ def _glass(rng: Random) -> Surface:
 def _wheels(thing: Thing, axles: list[float], width: float, diameter: float) -> None:
     for x in axles:
         for side in (-1, 1):
-            y = around(side * (width / 2 - 0.12), 0.24)
-            thing.cylinder(around(x, diameter * 0.9), y, (0.0, diameter), _TYRE)
+            y = around(side * (width / 2 - 0.13), 0.32)
+            thing.ellipsoid(around(x, diameter * 1.1), y, (-0.06, diameter + 0.03), _TYRE)
 
 
 def car(rng: Random) -> Thing:
@@ -77,31 +77,69 @@ def car(rng: Random) -> Thing:
     # A box takes in the bumpers' tips, of which a lidar sees little.
     length, width = length - u(0, 0.4), width - u(0, 0.12)
     paint, nose, tail, sides = _paint(rng), length / 2, -length / 2, around(0, width)
-    floor, belt = u(0.14, 0.22) * height, min(u(0.6, 0.69) * height, 1.3)
-    waist, corner = floor + u(0.4, 0.65) * (belt - floor), u(0.12, 0.55)
-    bonnet = u(*body.bonnet) * length
-    front, back = nose - bonnet, tail + u(*body.boot) * length
+    floor, belt = u(0.12, 0.2) * height, min(u(0.62, 0.7) * height, 1.3)
+    cowl, deck = nose - u(*body.bonnet) * length, tail + u(*body.boot) * length
+    tumble = u(0.02, 0.1)  # how far the sides lean in below the windows
 
     skirt = paint if rng.random() < 0.6 else paint._replace(darkness=u(0.4, 0.95), depth=u(0, 0.3))
-    thing.prism((tail, nose), sides, (floor, waist), skirt, corner=corner)
-    taper = (u(0.15, 0.95) * bonnet, u(0.03, 0.3), u(0.02, 0.12))
+    middle = (tail + 0.18 * length, nose - 0.14 * length)
+    thing.prism(middle, sides, (floor, floor + 0.25), skirt)
+    doors = (max(middle[0], deck), min(cowl, middle[1]))
+    thing.prism(doors, sides, (floor + 0.25, belt), paint, taper=(0, 0, tumble))
+    _front(thing, rng, (cowl, nose), width, (floor, belt), paint)
     if body is _PICKUP and rng.random() < 0.7:
-        thing.prism(
-            (back, nose), sides, (waist, belt), paint, taper=(taper[0] / 2, 0, 0.03), corner=0.1
-        )
-        thing.prism((tail, tail + 0.1), sides, (waist, belt), paint)
+        thing.prism((tail, deck), sides, (floor + 0.15, belt - 0.45), paint)
+        thing.prism((tail, tail + 0.1), sides, (belt - 0.45, belt), paint)
         for side in (-1, 1):
-            thing.prism((tail, back), around(side * (width / 2 - 0.07), 0.14), (waist, belt), paint)
+            wall = around(side * (width / 2 - 0.07), 0.14)
+            thing.prism((tail, deck), wall, (belt - 0.45, belt), paint)
     else:
-        thing.prism((tail, nose), sides, (waist, belt), paint, taper=taper, corner=corner)
-    _cabin(thing, rng, body, (back + taper[1], front), width - 2 * taper[2], (belt, height), paint)
-    _wheels(
-        thing, [nose - u(0.17, 0.21) * length, tail + u(0.17, 0.24) * length], width, u(0.58, 0.78)
-    )
-    thing.prism(
-        around(front - 0.35, 0.12), around(0, width + 0.25), (belt - 0.02, belt + 0.1), paint
-    )
+        _rear(thing, rng, (tail, doors[0] + 0.6), width, (floor, belt), paint)
+    cabin = (deck + u(0.05, 0.2), cowl)
+    _cabin(thing, rng, body, cabin, width - 2 * tumble, (belt, height), paint)
+    axles = [nose - u(0.17, 0.21) * length, tail + u(0.17, 0.24) * length]
+    _wheels(thing, axles, width, u(0.58, 0.78))
+    for side in (-1, 1):
+        mirror = around(side * (width / 2 + 0.04), 0.22)
+        thing.ellipsoid(
+            around(cowl - u(0.45, 0.6), 0.14), mirror, (belt - 0.02, belt + 0.16), paint
+        )
+    if rng.random() < 0.08:  # a roof box, a rack or a taxi's sign
+        load = around(-0.3, u(0.3, 2)), around(0, u(0.3, 1.1)), (height, height + u(0.1, 0.4))
+        thing.prism(*load, paint, taper=(0.1, 0.05, 0.05))
+        thing.height = load[2][1]
     return thing
+
+
+def _front(thing: Thing, rng: Random, x: Span, width: float, z: Span, paint: Surface) -> None:
+    """A low nose that is round from above, and a bonnet that rises from it."""
+    u, (cowl, nose), (floor, belt) = rng.uniform, x, z
+    sweep, top = u(0.25, 0.65), floor + u(0.58, 0.82) * (belt - floor)
+    grille = paint._replace(darkness=max(paint.darkness, u(0, 0.6)), depth=u(0.02, 0.25))
+    thing.cylinder((nose - 2 * sweep, nose), around(0, width), (floor, top), grille, lean=-0.06)
+    wings = (min(cowl, nose - sweep) - 0.3, nose - sweep * u(0.45, 0.9))
+    thing.prism(wings, around(0, width), (floor + 0.05, top), paint, corner=u(0.05, 0.2))
+    # Rays that graze smooth metal are mirrored away.
+    grazed = paint._replace(darkness=max(paint.darkness, u(0, 0.8)))
+    slope, bonnet = u(0.45, 0.95) * (nose - cowl), (cowl - 0.9, nose - u(0.04, 0.15))
+    taper = (slope, 0, u(0.05, 0.2))
+    thing.prism(bonnet, around(0, width), (top, belt), grazed, taper=taper, corner=sweep * 0.8)
+
+
+def _rear(thing: Thing, rng: Random, x: Span, width: float, z: Span, paint: Surface) -> None:
+    """A bumper that is clear of the ground, under a tail that is steep, square and high."""
+    u, (floor, belt), sides = rng.uniform, z, around(0, width)
+    bumper, corner = (floor + u(0.05, 0.2), floor + u(0.33, 0.48)), u(0.1, 0.36)
+    thing.prism(x, sides, bumper, paint, corner=corner)
+    tailgate, top = (x[0] + u(0.02, 0.12), x[1]), belt + u(0.02, 0.14)
+    taper = (0, u(0.02, 0.18), u(0.04, 0.16))
+    thing.prism(tailgate, sides, (bumper[1], top), paint, taper=taper, corner=corner)
+    # The plate and the lamps are reflectors, and answer even on a black car.
+    reflector = Surface(reflectivity=200)
+    thing.prism(around(x[0] + 0.08, 0.1), around(0, 0.45), around(u(0.5, 0.9), 0.14), reflector)
+    for side in (-1, 1):
+        lamp = around(side * (width / 2 - corner / 2 - 0.2), 0.3)
+        thing.prism(around(x[0] + 0.2, 0.2), lamp, around(belt - 0.08, 0.14), reflector)
 
 
 def _cabin(
@@ -113,7 +151,8 @@ def _cabin(
     taper, panes = (screen, rear, inset), (z[0], eaves)
     thing.prism(x, around(0, width), panes, _glass(rng), taper=taper, corner=u(0.05, 0.3))
     roof = (x[0] + rear - 0.05, x[1] - screen + 0.05)
-    thing.prism(roof, around(0, width - 2 * inset), (eaves, z[1]), paint, taper=(0.3, 0.2, 0.12))
+    top = around(0, width - 2 * inset)
+    thing.prism(roof, top, (eaves, z[1]), paint, taper=(u(0.3, 0.6), u(0.1, 0.4), 0.15))
     if body is _VAN and rng.random() < 0.5:  # no windows behind the driver
         hold = (x[0], roof[1] - 0.7)
         thing.prism(
