@@ -1,4 +1,3 @@
-import os
 import shutil
 import sys
 
@@ -20,10 +19,7 @@ def test_a_kernel_is_compiled_again_when_any_of_its_sources_changes(tmp_path):
     )
 
     def boxes_and_cache_hits():
-        environment = {**os.environ, "NUMBA_OPT": "0"}
-        return installs.run(
-            sys.executable, "-c", SCRIPT, cwd=tmp_path, env=environment
-        ).stdout.split()
+        return installs.run(sys.executable, "-c", SCRIPT, cwd=tmp_path).stdout.split()
 
     assert boxes_and_cache_hits() == ["1", "0"]
     (package / "cli/main.py").write_text("")
