@@ -3,14 +3,23 @@
   ros__parameters:
     sampling_mode: clean
     sampling_offset: 0
+    pillar_sampling: first
     execution_provider: auto
+    num_threads: 0
+    optimize_graph: true
     preprocess_device: cpu
     message_package: auto
     model_frame_id: ""
     # mount: [0.0, 0.0, 1.9, 0.0, 0.0, 0.0]
+    # ego_crop: [-1.2, -1.1, 0.0, 3.9, 1.1, 2.5]
     intensity_field: ""
     intensity_scale: 1.0
     drop_zero_points: true
     densification_max_age_s: 0.0
     input_reliability: best_effort
     input_depth: 5
+    min_points_per_box: 0
+    # detection_score_thresholds:
+    #   distance_bin_upper_limits: [30.0, 200.0]
+    #   min_confidence_scores:
+    #     PEDESTRIAN: [0.3, 0.2]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from transfusion_py.config import Config
-from transfusion_py.detector import TUNABLE
+from transfusion_py.config.parameters import is_tunable
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "parameters.md"
 MARK = "<!-- tools/parameter_docs.py writes the rest of this page. -->\n"
@@ -16,6 +16,10 @@ _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusi
 
 
 def _allowed(schema: dict[str, Any]) -> str:
+    if "anyOf" in schema:
+        return ", or ".join(map(_allowed, schema["anyOf"]))
+    if "const" in schema:
+        return f"`{schema['const']}`"
     if "enum" in schema:
         return ", ".join(f"`{choice}`" for choice in schema["enum"])
     if schema["type"] == "array":
@@ -31,7 +35,7 @@ def page() -> str:
     rows = ["| Name | Default | Allowed | Meaning |", "|---|---|---|---|"]
     for name, schema in Config.model_json_schema()["properties"].items():
         default = "see above" if name.endswith("_matrix") else f"`{json.dumps(schema['default'])}`"
-        meaning = schema["description"] + " **Tunable.**" * (name in TUNABLE)
+        meaning = schema["description"] + (" **Tunable.**" if is_tunable(name) else "")
         rows.append(f"| `{name}` | {default} | {_allowed(schema)} | {meaning} |")
     return PAGE.read_text("utf-8").partition(MARK)[0] + MARK + "\n" + "\n".join(rows) + "\n"
 

@@ -22,7 +22,7 @@ class OutputError(TransfusionError):
 
 
 class SetupError(TransfusionError):
-    """Software that the job needs is not installed or not running."""
+    """The machine lacks what the job needs: software, a running node, memory or room."""
 
 
 class FrameError(TransfusionError, ValueError):
@@ -37,13 +37,28 @@ class CloudError(FrameError):
     reason = "bad_cloud"
 
 
+class GroundError(CloudError):
+    """`mount: auto` finds no ground that it can trust."""
+
+    reason = "no_ground"
+
+
 class PoseError(FrameError):
     """A transform that the frame needs is missing or unusable."""
 
     reason = "no_pose"
 
 
+class UnlinkedError(PoseError):
+    """tf does not link two frames at any time, so waiting for a pose is no use."""
+
+
 class InferenceError(FrameError):
     """The network failed on this frame."""
 
     reason = "inference_failed"
+
+
+def one_line(error: BaseException, most: int = 300) -> str:
+    """Another library's error, short enough to stand inside a message of ours."""
+    return " ".join(str(error).split())[:most] or type(error).__name__

@@ -24,8 +24,10 @@ def test_the_shipped_files_hold_every_default():
         for file in CONFIG.glob("*.param.yaml")
         for name, value in read_parameters(file).items()
     }
+    assert shipped.pop("model") == "auto"
     assert Config(**shipped).as_dict() == Config().as_dict()
-    assert set(Config.names()) - set(shipped) == {"build_only", "mount"}
+    unset = {name.partition(".")[0] for name in set(Config.names()) - set(shipped)}
+    assert unset == {"build_only", "mount", "ego_crop", "detection_score_thresholds"}
 
 
 def test_keywords_take_ros_names_and_numpy_values():

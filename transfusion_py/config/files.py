@@ -8,9 +8,12 @@ from typing import Any
 import yaml
 
 from transfusion_py.config.parameters import Config
+from transfusion_py.config.values import flattened
 from transfusion_py.errors import ConfigError
 
 NODE_NAME = "lidar_transfusion"
+MODEL = "model"  # the node's parameter for what `--model` and `Detector.load` are told
+ANY_MODEL = "auto"
 MAX_BYTES = 256 * 1024
 MAX_NESTING = 32
 
@@ -53,7 +56,7 @@ def read_parameters(path: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise ConfigError(f"Cannot read the parameter file {path}: {error.strerror}.") from None
+        raise ConfigError(f"Cannot read the parameter file {path}: {error.strerror}.") from error
     if len(text) > MAX_BYTES:
         raise ConfigError(f"{path} is larger than {MAX_BYTES} bytes. Is it a parameter file?")
     sections = dict(_sections(_parse(text, str(path)), ""))
@@ -66,13 +69,15 @@ def read_parameters(path: Path) -> dict[str, Any]:
         )
     parameters: dict[str, Any] = {}
     for node in ours:  # a section with the node's name wins over a wildcard
-        parameters.update(_flattened(sections[node], ""))
+        if isinstance(sections[node], dict):
+            parameters.update(flattened(sections[node]))
     parameters = {name: value for name, value in parameters.items() if not name.startswith(_OF_ROS)}
     for name, value in parameters.items():
         try:
-            Config.check_alone(name, value)
+            if name != MODEL:
+                Config.check_alone(name, value)
         except ConfigError as error:
-            raise ConfigError(f"{path}{_line_of(name, text)}: {error}") from None
+            raise ConfigError(f"{path}{_line_of(name, text)}: {error}") from error
     return parameters
 
 
@@ -83,10 +88,19 @@ def parse_assignment(text: str) -> tuple[str, Any]:
         raise ConfigError(
             f"'{text}' sets no parameter. Write name:=value, as in score_threshold:=0.3."
         )
-    takes_text = isinstance(Config().as_dict().get(name), str)
-    if takes_text and not value.startswith(("'", '"')):
+    if takes_text(name) and not value.startswith(("'", '"')):
         return name, value
-    return name, _parse(value.encode(errors="replace"), f"-p {name}")
+    return name, parse_value(name, value)
+
+
+def takes_text(name: str) -> bool:
+    """Whether a parameter's value is text, and so is not to be read as YAML."""
+    return name == MODEL or isinstance(Config().as_dict().get(name), str)
+
+
+def parse_value(name: str, text: str) -> Any:
+    """A value as it is written on a command line."""
+    return _parse(text.encode(errors="replace"), f"Parameter {name}")
 
 
 def _parse(text: bytes, source: str) -> Any:
@@ -94,13 +108,15 @@ def _parse(text: bytes, source: str) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{source}{line}: {error.problem}. Correct the YAML.") from None
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError):
-        raise ConfigError(f"{source} is not readable as YAML. Save it as UTF-8 text.") from None
+        raise ConfigError(f"{source}{line}: {error.problem}. Correct the YAML.") from error
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
+        raise ConfigError(f"{source} is not readable as YAML. Save it as UTF-8 text.") from error
 
 
 def _sections(tree: Any, node: str) -> Iterator[tuple[str, Any]]:
-    for key, below in tree.items() if isinstance(tree, dict) else ():
+    if not isinstance(tree, dict):
+        return
+    for key, below in tree.items():
         if key == _SECTION:
             yield node, below
         else:
@@ -109,14 +125,6 @@ def _sections(tree: Any, node: str) -> Iterator[tuple[str, Any]]:
 
 def _is_ours(node: str) -> bool:
     return node.rpartition("/")[2] in ("**", "*", NODE_NAME)
-
-
-def _flattened(tree: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items() if isinstance(tree, dict) else ():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def _line_of(name: str, text: bytes) -> str:

@@ -3,17 +3,19 @@
 import difflib
 import logging
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
+from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from transfusion_py.config.values import MOUNT_RULE, explain, flattened, plain_value, refusal
 from transfusion_py.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
 MODEL_PATH_VARIABLE = "$(var model_path)"
+MODEL_NAME_VARIABLE, MODEL_NAME = "$(var model_name)", "transfusion"
 MAX_GRID_CELLS = 8192 * 8192
 MAX_POINTS = 50_000_000  # in one cloud
 
@@ -24,12 +26,40 @@ _RETIRED = {
 # Autoware's remapping by footprint, as index 8 * from + to: (least, greatest area in m²).
 _REMAPS = {10: (12.1, 36.0), 12: (36.0, 999.999), 20: (36.0, 999.999), 28: (36.0, 999.999)}
 
+THRESHOLDS = "detection_score_thresholds"
+DISTANCES = f"{THRESHOLDS}.distance_bin_upper_limits"
+CLASS_SCORES = f"{THRESHOLDS}.min_confidence_scores"
+
+# The parameters that may change while a detector runs, besides all those under THRESHOLDS.
+_TUNABLE = (
+    "score_threshold",
+    "yaw_norm_thresholds",
+    "circle_nms_dist_threshold",
+    "iou_nms_search_distance_2d",
+    "iou_nms_threshold",
+    "min_points_per_box",
+)
+
+Scores = tuple[Annotated[float, Field(ge=0, le=1)], ...]
 Positive = Annotated[float, Field(gt=0)]
 AreaBound = Annotated[float, Field(allow_inf_nan=True)]
 
 
 def _parameter(default: Any, description: str, **limits: Any) -> Any:
     return Field(default, description=description, **limits)
+
+
+def _class_scores(label: str) -> Any:
+    return _parameter(
+        (),
+        f"A threshold for each of those distances, in place of `score_threshold` for a {label}.",
+        alias=f"{CLASS_SCORES}.{label}",
+    )
+
+
+def is_tunable(name: str) -> bool:
+    """Whether the parameter of this ROS name may change while a detector runs."""
+    return name in _TUNABLE or name.startswith(THRESHOLDS)
 
 
 class Config(BaseModel):
@@ -137,22 +167,34 @@ class Config(BaseModel):
     sampling_offset: int = _parameter(
         0, "Where `autoware_compat` enters its shuffle table. Below `cloud_capacity`.", ge=0
     )
+    pillar_sampling: Literal["first", "spread"] = _parameter(
+        "first", "Which 20 points a full pillar keeps. `spread` spaces them evenly over all."
+    )
     execution_provider: Literal["auto", "tensorrt", "cuda", "cpu"] = _parameter(
         "auto", "`auto` takes the best that loads. A named one that fails is an error."
     )
+    num_threads: int = _parameter(0, "The network's threads. 0: all usable cores.", ge=0, le=1024)
+    optimize_graph: bool = _parameter(True, "false runs the model's file as it is.")
     preprocess_device: Literal["cpu", "cuda"] = _parameter(
-        "cpu", "Where pillars are built. `cuda` needs the extra of that name."
+        "cpu", "Where pillars are built. `cuda` needs the extra `cuda12` or `cuda13`."
     )
     message_package: Literal[
-        "auto", "autoware_perception_msgs", "autoware_auto_perception_msgs"
+        "auto", "autoware_perception_msgs", "autoware_auto_perception_msgs", "vision_msgs"
     ] = _parameter(
-        "auto", "`auto` is autoware_auto_perception_msgs if installed, else the other family."
+        "auto",
+        "`auto` is the first installed: autoware_auto_perception_msgs, the other, vision_msgs.",
     )
     model_frame_id: str = _parameter(
-        "", "Move clouds into this frame through tf, and publish in it. Empty: the cloud's frame."
+        "", "Move clouds into this frame, by tf or `mount`, and publish in it. Empty: their own."
     )
-    mount: tuple[float, ...] = _parameter(
-        (), "x, y, z (m), roll, pitch, yaw (degrees) in `base_link` of a sensor that has no tf."
+    mount: tuple[float, ...] | Literal["auto"] = _parameter(
+        (),
+        "x, y, z (m), roll, pitch, yaw (degrees) in `base_link` of a sensor that has no tf. "
+        "`auto` finds z, roll and pitch from the ground.",
+    )
+    ego_crop: tuple[float, ...] = _parameter(
+        (),
+        "Least x, y, z, then greatest x, y, z (m) of a box on the vehicle whose points are dropped.",
     )
     intensity_field: str = _parameter("", "The field to read as intensity. Empty: found by name.")
     intensity_scale: float = _parameter(
@@ -166,16 +208,47 @@ class Config(BaseModel):
         "best_effort", "Reliability of the cloud subscription."
     )
     input_depth: int = _parameter(5, "Queue depth of the cloud subscription.", ge=1, le=1000)
+    min_points_per_box: int = _parameter(0, "A box with fewer densified points is removed.", ge=0)
+    distance_bin_upper_limits: tuple[Positive, ...] = _parameter(
+        (),
+        "Rising distances (m). A class with thresholds has no boxes beyond the last.",
+        alias=DISTANCES,
+    )
+    unknown_scores: Scores = _class_scores("UNKNOWN")
+    car_scores: Scores = _class_scores("CAR")
+    truck_scores: Scores = _class_scores("TRUCK")
+    bus_scores: Scores = _class_scores("BUS")
+    trailer_scores: Scores = _class_scores("TRAILER")
+    motorcycle_scores: Scores = _class_scores("MOTORCYCLE")
+    bicycle_scores: Scores = _class_scores("BICYCLE")
+    pedestrian_scores: Scores = _class_scores("PEDESTRIAN")
 
     def __init__(self, /, **parameters: Any) -> None:
         self._fill(parameters)
-        self._check_together()
+        check_together(self)
 
     def _fill(self, parameters: Mapping[str, Any]) -> None:
+        plain = self.by_ros_name(parameters)
         try:
-            super().__init__(**dict(_normalised(parameters)))
+            super().__init__(**plain)
         except ValidationError as error:
-            raise ConfigError(_explain(error, parameters)) from None
+            raise ConfigError(explain(error, plain)) from error
+
+    @classmethod
+    def by_ros_name(cls, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """Known parameters under their ROS names, with plain values. Unknown ones are refused."""
+        ros_names = {attribute: name for name, attribute in cls.names().items()}
+        known = {}
+        for name, value in flattened(parameters):
+            if name in _RETIRED:
+                log.warning("Parameter %s is retired and ignored: %s.", name, _RETIRED[name])
+            elif name in ros_names or name in ros_names.values():
+                known[ros_names.get(name, name)] = plain_value(name, value)
+            else:
+                near = difflib.get_close_matches(name, ros_names.values(), n=1)
+                cure = f"Did you mean {near[0]}?" if near else "docs/parameters.md lists them all."
+                raise ConfigError(f"There is no parameter {name}. {cure}")
+        return known
 
     @classmethod
     def check_alone(cls, name: str, value: Any) -> None:
@@ -199,7 +272,7 @@ class Config(BaseModel):
 
     def replace(self, **parameters: Any) -> "Config":
         """A checked copy with some parameters changed."""
-        return Config(**{**self.as_dict(only_given=True), **parameters})
+        return Config(**{**self.as_dict(only_given=True), **self.by_ros_name(parameters)})
 
     @property
     def autoware_compat(self) -> bool:
@@ -213,81 +286,80 @@ class Config(BaseModel):
         x, y = (round((high[i] - low[i]) / size[i]) for i in range(2))
         return x, y
 
-    def _check_together(self) -> None:
-        def refuse(name: str, rule: str) -> ConfigError:
-            return ConfigError(f"Parameter {name} is {_show(getattr(self, name))}: {rule}.")
+    @property
+    def fixed_mount(self) -> tuple[float, ...]:
+        """The mount's six numbers; none without a mount, or with `auto`."""
+        return () if self.mount == "auto" else self.mount
 
-        bounds = self.point_cloud_range
-        if any(low >= high for low, high in zip(bounds[:3], bounds[3:], strict=True)):
-            raise refuse("point_cloud_range", "each of the first three must be below its maximum")
-        if not 1 <= math.prod(self.grid_size) <= MAX_GRID_CELLS:
-            grid = "{} x {}".format(*self.grid_size)
-            raise refuse("voxel_size", f"it gives {grid} cells; 1 to {MAX_GRID_CELLS} are allowed")
-        if self.voxels_num[0] > self.voxels_num[2]:
-            raise refuse("voxels_num", "the first (least) must not exceed the last (greatest)")
-        entries = len(self.allow_remapping_by_area_matrix)
-        if math.isqrt(entries) ** 2 != entries or entries > 255**2:
-            raise refuse("allow_remapping_by_area_matrix", "it must be a square matrix, row by row")
-        for name in ("min_area_matrix", "max_area_matrix"):
-            if len(getattr(self, name)) != entries:
-                raise refuse(name, f"it needs {entries} entries, as allow_remapping_by_area_matrix")
-        if len(self.mount) not in (0, 6):
-            raise refuse("mount", "it needs six numbers: x, y, z (m), roll, pitch, yaw (degrees)")
-        if self.mount and self.model_frame_id:
-            raise refuse("model_frame_id", "leave it empty with mount, which is for a lack of tf")
-        self.check_sampling_offset(self.sampling_offset)
+    @property
+    def class_scores(self) -> dict[str, tuple[float, ...]]:
+        """The thresholds by distance, of the classes that have some."""
+        rows = {
+            name.removeprefix(f"{CLASS_SCORES}."): getattr(self, attribute)
+            for name, attribute in self.names().items()
+            if name.startswith(CLASS_SCORES)
+        }
+        return {label: row for label, row in rows.items() if row}
 
     def check_sampling_offset(self, offset: int) -> None:
         """Refuse an offset that this sampling mode and capacity do not allow."""
         if offset and not self.autoware_compat:
             rule = "only sampling_mode autoware_compat shuffles, so set that or use 0"
-        elif not 0 <= offset < self.cloud_capacity:
+            raise refusal("sampling_offset", offset, rule)
+        if not 0 <= offset < self.cloud_capacity:
             rule = f"it must be from 0 to {self.cloud_capacity - 1}, below cloud_capacity"
-        else:
-            return
-        raise ConfigError(f"Parameter sampling_offset is {offset}: {rule}.")
+            raise refusal("sampling_offset", offset, rule)
 
 
-def _normalised(parameters: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Give known parameters their ROS names and plain values; refuse unknown ones."""
-    ros_names = {attribute: name for name, attribute in Config.names().items()}
-    for name, value in parameters.items():
-        if name in _RETIRED:
-            log.warning("Parameter %s is retired and ignored: %s.", name, _RETIRED[name])
-        elif name in ros_names or name in ros_names.values():
-            yield ros_names.get(name, name), _plain(_mount(value) if name == "mount" else value)
-        else:
-            near = difflib.get_close_matches(name, ros_names.values(), n=1)
-            cure = f"Did you mean {near[0]}?" if near else "docs/parameters.md lists them all."
-            raise ConfigError(f"There is no parameter {name}. {cure}")
+def check_together(config: Config) -> None:
+    """Refuse values that are allowed each, but not with the others."""
+    for name in ("point_cloud_range", "ego_crop"):
+        _check_box(name, getattr(config, name))
+    if not 1 <= math.prod(config.grid_size) <= MAX_GRID_CELLS:
+        rule = "it gives {} x {} cells; 1 to {} are allowed".format(
+            *config.grid_size, MAX_GRID_CELLS
+        )
+        raise refusal("voxel_size", config.voxel_size, rule)
+    least, _, most = config.voxels_num
+    if least > most:
+        rule = "the first (least) must not exceed the last (greatest)"
+        raise refusal("voxels_num", config.voxels_num, rule)
+    if len(config.fixed_mount) not in (0, 6):
+        raise refusal("mount", config.mount, MOUNT_RULE)
+    if config.pillar_sampling == "spread" and config.autoware_compat:
+        rule = "sampling_mode autoware_compat shuffles the points itself, so set that to clean"
+        raise refusal("pillar_sampling", config.pillar_sampling, rule)
+    config.check_sampling_offset(config.sampling_offset)
+    _check_remapping(config)
+    _check_class_scores(config)
 
 
-def _mount(value: Any) -> Any:
-    """A mount may be None, or text as on a command line: numbers between commas."""
-    if isinstance(value, str):
-        with suppress(ValueError):
-            return [float(part) for part in value.strip("[] ").split(",") if part.strip()]
-    return () if value is None else value
+def _check_box(name: str, bounds: tuple[float, ...]) -> None:
+    if len(bounds) not in (0, 6):
+        raise refusal(name, bounds, "it needs six numbers: least x, y, z, then greatest x, y, z")
+    if any(low >= high for low, high in zip(bounds[:3], bounds[3:], strict=True)):
+        raise refusal(name, bounds, "each of the first three must be below its maximum")
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if hasattr(value, "__fspath__"):
-        return str(value)
-    return tuple(_plain(item) for item in value) if isinstance(value, list | tuple) else value
+def _check_remapping(config: Config) -> None:
+    allowed = config.allow_remapping_by_area_matrix
+    if math.isqrt(len(allowed)) ** 2 != len(allowed) or len(allowed) > 255**2:
+        rule = "it must be a square matrix, row by row"
+        raise refusal("allow_remapping_by_area_matrix", allowed, rule)
+    for name in ("min_area_matrix", "max_area_matrix"):
+        if len(getattr(config, name)) != len(allowed):
+            rule = f"it needs {len(allowed)} entries, as allow_remapping_by_area_matrix"
+            raise refusal(name, getattr(config, name), rule)
 
 
-def _explain(error: ValidationError, parameters: Mapping[str, Any]) -> str:
-    first = error.errors()[0]
-    name, *index = first["loc"]
-    rule = first["msg"].replace("valid tuple", "list").replace(" after validation", "")
-    subject = f"entry {index[0]}" if index else "it"
-    for word in ("Input", "Tuple", "String"):
-        rule = rule.replace(word, subject, 1)
-    return f"Parameter {name} is {_show(parameters.get(str(name), first['input']))}: {rule}."
-
-
-def _show(value: Any) -> str:
-    text = repr(list(value) if isinstance(value, tuple) else value)
-    return text if len(text) <= 120 else f"{text[:117]}..."
+def _check_class_scores(config: Config) -> None:
+    distances = config.distance_bin_upper_limits
+    if any(near >= far for near, far in pairwise(distances)):
+        raise refusal(DISTANCES, distances, "each must be greater than the one before")
+    for label, row in config.class_scores.items():
+        if len(row) != len(distances):
+            rule = f"it needs one entry for each of the {len(distances)} {DISTANCES}"
+            raise refusal(f"{CLASS_SCORES}.{label}", row, rule)
+        if label not in (*config.class_names, "UNKNOWN"):
+            rule = f"rows are for the network's classes, {', '.join(config.class_names)}"
+            raise refusal(f"{CLASS_SCORES}.{label}", row, rule)

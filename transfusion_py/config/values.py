@@ -1,0 +1,65 @@
+"""Brings the values that callers give into one form, and words what is wrong with one."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from transfusion_py.errors import ConfigError
+
+MOUNT_RULE = "it needs six numbers, x, y, z (m), roll, pitch, yaw (degrees), or is auto"
+
+# These may be None, or text as on a command line: numbers between commas.
+_SIX_NUMBERS = ("mount", "ego_crop")
+_LONGEST_SHOWN = 120
+
+
+def flattened(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested mappings, under their dotted names."""
+    for key, value in tree.items():
+        if isinstance(value, Mapping) and value:
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def plain_value(name: str, value: Any) -> Any:
+    """Tuples for lists and arrays, Python's numbers for numpy's, and text for a path."""
+    if name in _SIX_NUMBERS and value is None:
+        return ()
+    if name in _SIX_NUMBERS and isinstance(value, str) and (name, value) != ("mount", "auto"):
+        try:
+            return tuple(float(part) for part in value.strip("[] ").split(",") if part.strip())
+        except ValueError as error:
+            rule = MOUNT_RULE if name == "mount" else "it needs six numbers between commas"
+            raise refusal(name, value, rule) from error
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if hasattr(value, "__fspath__"):
+        return str(value)
+    if isinstance(value, list | tuple):
+        return tuple(plain_value("", item) for item in value)
+    return value
+
+
+def refusal(name: str, value: Any, rule: str) -> ConfigError:
+    """The error for a value that breaks a rule."""
+    return ConfigError(_sentence(name, value, rule))
+
+
+def explain(error: ValidationError, parameters: Mapping[str, Any]) -> str:
+    """pydantic's first complaint, in the words of `refusal`."""
+    first = error.errors()[0]
+    name, place = str(first["loc"][0]), first["loc"][-1]
+    rule = first["msg"].replace("valid tuple", "list").replace(" after validation", "")
+    subject = f"entry {place}" if isinstance(place, int) else "it"
+    for word in ("Input", "Tuple", "String"):
+        rule = rule.replace(word, subject, 1)
+    return _sentence(name, parameters.get(name, first["input"]), rule)
+
+
+def _sentence(name: str, value: Any, rule: str) -> str:
+    shown = repr(list(value) if isinstance(value, tuple) else value)
+    if len(shown) > _LONGEST_SHOWN:
+        shown = f"{shown[: _LONGEST_SHOWN - 3]}..."
+    return f"Parameter {name} is {shown}: {rule}."
