@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from transfusion_py.geometry.transforms import Transform, euler_angles, quaternion_of
+
 
 class Label(IntEnum):
     """The labels of Autoware's ObjectClassification."""
@@ -23,6 +25,7 @@ class Label(IntEnum):
 
 
 GEOMETRY = ("x", "y", "z", "length", "width", "height", "yaw")
+X, Y, Z, LENGTH, WIDTH, HEIGHT, YAW = range(len(GEOMETRY))  # the columns, for kernels
 UNCOUNTED = -1
 # Red, green and blue of each label, wherever boxes are drawn.
 COLOURS = {
@@ -65,6 +68,7 @@ class Boxes:
     scores: NDArray[np.float64]
     points: NDArray[np.int64]  # returns from the object, or UNCOUNTED
     oriented: NDArray[np.bool_]  # Autoware's SIGN_UNKNOWN, which it decides before remapping
+    tilts: NDArray[np.float64]  # N x 2: roll and pitch in radians, in a frame that is not level
 
     @classmethod
     def of(
@@ -73,6 +77,7 @@ class Boxes:
         labels: ArrayLike = (),
         scores: ArrayLike = 1.0,
         points: ArrayLike = UNCOUNTED,
+        tilts: ArrayLike | None = None,
     ) -> "Boxes":
         """Boxes from anything array-like; with no argument, none."""
         codes = np.asarray(labels, np.uint8)
@@ -82,6 +87,7 @@ class Boxes:
             np.full(len(codes), scores, np.float64),
             np.full(len(codes), points, np.int64),
             (codes >= Label.CAR) & (codes <= Label.TRAILER),
+            np.zeros((len(codes), 2)) if tilts is None else np.asarray(tilts, float).reshape(-1, 2),
         )
 
     @classmethod
@@ -100,7 +106,9 @@ class Boxes:
         return (self[i] for i in range(len(self)))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Boxes) and list(self) == list(other)
+        if not isinstance(other, Boxes):
+            return False
+        return list(self) == list(other) and np.array_equal(self.tilts, other.tilts)
 
     @overload
     def __getitem__(self, which: int) -> Box: ...
@@ -113,32 +121,68 @@ class Boxes:
         return Boxes(*(array[which] for array in self._arrays()))
 
     @property
+    def centres(self) -> NDArray[np.float64]:
+        """N x 3: x, y and z."""
+        return self.geometry[:, :LENGTH]
+
+    @property
+    def sizes(self) -> NDArray[np.float64]:
+        """N x 3: length, width and height."""
+        return self.geometry[:, LENGTH:YAW]
+
+    @property
+    def yaws(self) -> NDArray[np.float64]:
+        """Each heading, in radians from +x towards +y."""
+        return self.geometry[:, YAW]
+
+    @property
     def ranges(self) -> NDArray[np.float64]:
         """Each centre's distance from the origin, seen from above."""
-        return np.hypot(self.geometry[:, 0], self.geometry[:, 1])
+        return np.hypot(*self.centres[:, :2].T)
+
+    @property
+    def quaternions(self) -> NDArray[np.float64]:
+        """N x 4: each box's whole orientation as x, y, z and w."""
+        angles = np.column_stack([self.tilts, self.yaws]).tolist()
+        return np.array([quaternion_of(*row) for row in angles]).reshape(-1, 4)
 
     def outlines(self) -> NDArray[np.float64]:
         """N x 7 x 2: a line from each centre to its front, and once around the footprint."""
         unit = np.array([(0, 0), (1, 0), (1, 1), (-1, 1), (-1, -1), (1, -1), (1, 0)]) / 2
-        ahead, left = (unit * self.geometry[:, None, 3:5]).transpose(2, 0, 1)
-        cos, sin = np.cos(self.geometry[:, 6:]), np.sin(self.geometry[:, 6:])
-        return (
-            np.stack([ahead * cos - left * sin, ahead * sin + left * cos], 2)
-            + self.geometry[:, None, :2]
-        )
+        ahead, left = (unit * self.sizes[:, None, :2]).transpose(2, 0, 1)
+        cos, sin = np.cos(self.yaws[:, None]), np.sin(self.yaws[:, None])
+        turned = np.stack([ahead * cos - left * sin, ahead * sin + left * cos], axis=2)
+        return turned + self.centres[:, None, :2]
 
-    def moved(self, transform: NDArray[Any]) -> "Boxes":
-        """The boxes under a 4 x 4 transform, which may mirror and scale. They stay upright."""
-        linear, yaw = transform[:3, :3], self.geometry[:, 6]
-        heading = np.column_stack([np.cos(yaw), np.sin(yaw)]) @ linear[:2, :2].T
-        centres = self.geometry[:, :3] @ linear.T + transform[:3, 3]
-        sizes = self.geometry[:, 3:6] * np.cbrt(abs(np.linalg.det(linear)))
-        yaws = np.arctan2(heading[:, 1], heading[:, 0])
-        return replace(self, geometry=np.column_stack([centres, sizes, yaws]))
+    def moved(self, transform: Transform) -> "Boxes":
+        """The boxes under a 4 x 4 transform, which may also mirror and scale."""
+        linear, scale = transform[:3, :3], np.cbrt(np.linalg.det(transform[:3, :3]))
+        rotations = linear @ self._rotations()
+        if scale < 0:  # a mirrored box is the same box with its left and right exchanged
+            rotations[:, :, 1] *= -1
+        angles = euler_angles(rotations)
+        centres = self.centres @ linear.T + transform[:3, 3]
+        geometry = np.column_stack([centres, self.sizes * abs(scale), angles[:, 2]])
+        return replace(self, geometry=geometry, tilts=angles[:, :2].round(9) + 0.0)
+
+    def _rotations(self) -> NDArray[np.float64]:
+        (sr, sp), (cr, cp) = np.sin(self.tilts.T), np.cos(self.tilts.T)
+        sy, cy = np.sin(self.yaws), np.cos(self.yaws)
+        rows = [
+            [cy * cp, cy * sp * sr - sy * cr, cy * sp * cr + sy * sr],
+            [sy * cp, sy * sp * sr + cy * cr, sy * sp * cr - cy * sr],
+            [-sp, cp * sr, cp * cr],
+        ]
+        return np.array(rows).transpose(2, 0, 1)
+
+    def upright(self) -> "Boxes":
+        """The boxes with their yaw alone."""
+        return replace(self, tilts=np.zeros_like(self.tilts))
 
     def rounded(self) -> "Boxes":
         """The boxes at float32's precision, in which all detections are stored."""
-        return replace(self, geometry=self.geometry.astype(np.float32).astype(np.float64))
+        geometry, tilts = (a.astype(np.float32).astype(float) for a in (self.geometry, self.tilts))
+        return replace(self, geometry=geometry, tilts=tilts)
 
 
 @dataclass(frozen=True)

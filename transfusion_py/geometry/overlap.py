@@ -6,9 +6,10 @@ import numpy as np
 from numba import float64
 from numpy.typing import NDArray
 
+from transfusion_py.geometry.boxes import LENGTH, WIDTH, YAW, X, Y
 from transfusion_py.kernels.jit import helper, kernel, reads
 
-Geometry = NDArray[np.float64]  # x, y, z, length, width, height, yaw
+Geometry = NDArray[np.float64]  # a row of `Boxes.geometry`, or several
 
 # Autoware calls anything below these no overlap.
 _LEAST_AREA = 1e-6
@@ -36,21 +37,21 @@ def _clip(polygon: Any, corners: int, axis: int, sign: float, limit: float, out:
 @kernel(reads(float64), reads(float64))
 def shared_area(a: Geometry, b: Geometry) -> float:
     """The area that both footprints cover. It works in `a`'s frame, so distance costs no digits."""
-    dx, dy = b[0] - a[0], b[1] - a[1]
-    reach = (np.sqrt(a[3] ** 2 + a[4] ** 2) + np.sqrt(b[3] ** 2 + b[4] ** 2)) / 2
+    dx, dy = b[X] - a[X], b[Y] - a[Y]
+    reach = (np.sqrt(a[LENGTH] ** 2 + a[WIDTH] ** 2) + np.sqrt(b[LENGTH] ** 2 + b[WIDTH] ** 2)) / 2
     if not dx * dx + dy * dy < reach * reach:
         return 0.0
-    x, y = dx * np.cos(a[6]) + dy * np.sin(a[6]), dy * np.cos(a[6]) - dx * np.sin(a[6])
-    cos, sin = np.cos(b[6] - a[6]), np.sin(b[6] - a[6])
+    x, y = dx * np.cos(a[YAW]) + dy * np.sin(a[YAW]), dy * np.cos(a[YAW]) - dx * np.sin(a[YAW])
+    cos, sin = np.cos(b[YAW] - a[YAW]), np.sin(b[YAW] - a[YAW])
     # A clip adds half as many corners at the very worst: 4, 6, 9, 13, 19.
     first, second = np.empty((2, 20, 2))
     for i, (ahead, left) in enumerate(((0.5, 0.5), (-0.5, 0.5), (-0.5, -0.5), (0.5, -0.5))):
-        first[i, 0] = x + ahead * b[3] * cos - left * b[4] * sin
-        first[i, 1] = y + ahead * b[3] * sin + left * b[4] * cos
+        first[i, 0] = x + ahead * b[LENGTH] * cos - left * b[WIDTH] * sin
+        first[i, 1] = y + ahead * b[LENGTH] * sin + left * b[WIDTH] * cos
     corners = 4
     for axis in range(2):
-        corners = _clip(first, corners, axis, 1.0, a[3 + axis] / 2, second)
-        corners = _clip(second, corners, axis, -1.0, a[3 + axis] / 2, first)
+        corners = _clip(first, corners, axis, 1.0, a[LENGTH + axis] / 2, second)
+        corners = _clip(second, corners, axis, -1.0, a[LENGTH + axis] / 2, first)
     twice = 0.0
     for i in range(corners):
         j = i + 1 if i + 1 < corners else 0
@@ -61,7 +62,7 @@ def shared_area(a: Geometry, b: Geometry) -> float:
 @kernel(reads(float64), reads(float64))
 def iou_2d(a: Geometry, b: Geometry) -> float:
     """Intersection over union of the footprints."""
-    area_a, area_b, shared = a[3] * a[4], b[3] * b[4], shared_area(a, b)
+    area_a, area_b, shared = a[LENGTH] * a[WIDTH], b[LENGTH] * b[WIDTH], shared_area(a, b)
     union = area_a + area_b - shared
     if min(area_a, area_b, shared) < _LEAST_AREA or union < _LEAST_UNION:
         return 0.0

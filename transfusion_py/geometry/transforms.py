@@ -45,6 +45,40 @@ def from_euler(
     )
 
 
+def euler_angles(rotations: NDArray[Any]) -> NDArray[np.float64]:
+    """Roll, pitch and yaw in radians, of one 3 x 3 rotation or of a stack of them."""
+    roll = np.arctan2(rotations[..., 2, 1], rotations[..., 2, 2])
+    pitch = np.arctan2(-rotations[..., 2, 0], np.hypot(rotations[..., 0, 0], rotations[..., 1, 0]))
+    yaw = np.arctan2(rotations[..., 1, 0], rotations[..., 0, 0])
+    return np.stack([roll, pitch, yaw], axis=-1) + 0.0  # which turns -0.0 into 0.0
+
+
+def quaternion_of(roll: float, pitch: float, yaw: float) -> tuple[float, float, float, float]:
+    """x, y, z and w of angles in radians."""
+    # numpy's vectorised sine differs in the last bit from one processor to the next.
+    yaw_sin, yaw_cos = math.sin(yaw / 2), math.cos(yaw / 2)
+    if not (roll or pitch):
+        return 0.0, 0.0, yaw_sin, yaw_cos
+    roll_sin, roll_cos = math.sin(roll / 2), math.cos(roll / 2)
+    pitch_sin, pitch_cos = math.sin(pitch / 2), math.cos(pitch / 2)
+    return (
+        roll_sin * pitch_cos * yaw_cos - roll_cos * pitch_sin * yaw_sin,
+        roll_cos * pitch_sin * yaw_cos + roll_sin * pitch_cos * yaw_sin,
+        roll_cos * pitch_cos * yaw_sin - roll_sin * pitch_sin * yaw_cos,
+        roll_cos * pitch_cos * yaw_cos + roll_sin * pitch_sin * yaw_sin,
+    )
+
+
+def to_quaternion(transform: Transform) -> tuple[float, ...]:
+    """The seven numbers of `from_quaternion`."""
+    return *transform[:3, 3].tolist(), *quaternion_of(*euler_angles(transform[:3, :3]).tolist())
+
+
+def apply(transform: Transform, points: NDArray[Any]) -> NDArray[np.float32]:
+    """The first three columns of the points, moved."""
+    return np.asarray(points[:, :3] @ transform[:3, :3].T + transform[:3, 3], np.float32)
+
+
 def pose_of(transform: Any) -> tuple[float, ...]:
     """A geometry_msgs/Transform as the seven numbers of `from_quaternion`."""
     t, q = transform.translation, transform.rotation
@@ -55,8 +89,8 @@ def checked(value: ArrayLike, name: str) -> Transform:
     """A caller's transform as our own float64 copy, or the reason why it is none."""
     try:
         matrix = np.array(value, np.float64)
-    except (TypeError, ValueError):
-        raise PoseError(f"{name} is not numeric. Pass a 4 x 4 matrix.") from None
+    except (TypeError, ValueError) as error:
+        raise PoseError(f"{name} is not numeric. Pass a 4 x 4 matrix.") from error
     if matrix.shape != (4, 4):
         raise PoseError(f"{name} has the shape {matrix.shape}. Pass a 4 x 4 matrix.")
     if not np.isfinite(matrix).all():

@@ -1,0 +1,47 @@
+"""Which points lie in which boxes."""
+
+import numpy as np
+from numba import float32, float64
+from numpy.typing import NDArray
+
+from transfusion_py.geometry.boxes import Boxes
+from transfusion_py.kernels.jit import kernel, reads
+
+_STRIP_M = 2.0
+_STRIPS = 256  # along x; they repeat, so any x has one
+
+
+def count_points(boxes: Boxes, points: NDArray[np.float32]) -> NDArray[np.int64]:
+    """The number of points in each upright box, its faces included."""
+    rows = np.ascontiguousarray(points, np.float32)
+    return _count(np.ascontiguousarray(boxes.geometry), rows)
+
+
+@kernel(reads(float64, 2), reads(float32, 2))
+def _count(geometry: NDArray[np.float64], points: NDArray[np.float32]) -> NDArray[np.int64]:
+    """Each point is tried only on the boxes that reach into its strip."""
+    listed, lengths = np.empty((_STRIPS, len(geometry)), np.int32), np.zeros(_STRIPS, np.int64)
+    reaches, turns = np.empty(len(geometry)), np.empty((len(geometry), 2))
+    for i, (x, _, _, length, width, _, yaw) in enumerate(geometry):
+        reaches[i], turns[i] = np.hypot(length, width) / 2 + 1e-6, (np.cos(yaw), np.sin(yaw))
+        first, last = int((x - reaches[i]) // _STRIP_M), int((x + reaches[i]) // _STRIP_M)
+        for strip in range(first, min(last + 1, first + _STRIPS)):
+            listed[strip % _STRIPS, lengths[strip % _STRIPS]] = i
+            lengths[strip % _STRIPS] += 1
+    counts = np.zeros(len(geometry), np.int64)
+    for p in range(len(points)):
+        strip = int(np.floor(points[p, 0] / _STRIP_M)) % _STRIPS
+        for k in range(lengths[strip]):
+            i = listed[strip, k]
+            dy = points[p, 1] - geometry[i, 1]
+            if abs(dy) > reaches[i]:
+                continue
+            x, _, z, length, width, height, _ = geometry[i]
+            dx, cos, sin = points[p, 0] - x, turns[i, 0], turns[i, 1]
+            if (
+                abs(dx * cos + dy * sin) <= length / 2
+                and abs(dy * cos - dx * sin) <= width / 2
+                and abs(points[p, 2] - z) <= height / 2
+            ):
+                counts[i] += 1
+    return counts
