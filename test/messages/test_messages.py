@@ -9,12 +9,13 @@ from support import scenes
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import Boxes, Frame
 from transfusion_py.messages import cdr
+from transfusion_py.messages.autoware import encode_objects
+from transfusion_py.messages.families import OBJECT_TYPES, decode_objects
 from transfusion_py.messages.markers import MARKERS_TYPE, encode_markers
-from transfusion_py.messages.objects import OBJECT_TYPES, decode_objects, encode_objects
 from transfusion_py.offline.evaluation.labels import unfolded
 from transfusion_py.offline.recordings import jsonl
 
-DETECTED = OBJECT_TYPES[0]
+DETECTED = "autoware_perception_msgs/msg/DetectedObjects"
 BOXES = Boxes.of(
     [(1, 2, 3, 4, 2, 1.5, 0.5), (-7, 0.1, 1, 0.7, 0.6, 1.8, -3)], [1, 7], np.float32([0.8, 0.3])
 ).rounded()
@@ -60,7 +61,7 @@ def test_our_bytes_are_those_of_rosbags_at_every_alignment(length, count):
     assert frame.boxes.rounded() == BOXES[:count]
 
 
-@pytest.mark.parametrize("kind", OBJECT_TYPES)
+@pytest.mark.parametrize("kind", [kind for kind in OBJECT_TYPES if "autoware" in kind])
 def test_the_reference_messages(shared, kind):
     (frame,) = jsonl.read_frames(shared / "messages/three_objects.jsonl", unfolded)
     data = (shared / "messages" / f"{kind.replace('/msg/', '.')}.cdr").read_bytes()

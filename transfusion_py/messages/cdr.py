@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from transfusion_py.errors import CloudError, InputError
-from transfusion_py.geometry.pose_history import Sample
+from transfusion_py.geometry.pose_track import Sample
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.messages.definitions import PACKAGES
 
@@ -36,27 +36,30 @@ def typestore(package: str = "") -> Any:
 
 def store_for(message_type: str) -> Any:
     """The type store that knows this type. Parsing definitions is slow, so it waits for a need."""
-    return (
-        typestore() if message_type in typestore().types else typestore(message_type.split("/")[0])
-    )
+    if message_type in typestore().types:
+        return typestore()
+    return typestore(message_type.split("/")[0])
 
 
 def make(message_type: str, *values: Any, **fields: Any) -> Any:
-    """A message of a standard type, such as "geometry_msgs/Point"."""
-    return typestore().types[message_type.replace("/", "/msg/")](*values, **fields)
+    """A message of a type such as "geometry_msgs/Point"."""
+    name = message_type.replace("/", "/msg/")
+    return store_for(name).types[name](*values, **fields)
 
 
 def serialize(message: Any) -> bytes:
     """A message from `make` as CDR."""
-    return bytes(typestore().serialize_cdr(message, message.__msgtype__))
+    return bytes(store_for(message.__msgtype__).serialize_cdr(message, message.__msgtype__))
 
 
 def deserialize(data: Bytes, message_type: str) -> Any:
     """The message in these bytes. Arrays of numbers are views of them."""
     try:
         return store_for(message_type).deserialize_cdr(data, message_type)
-    except Exception:  # rosbags' generated code fails in as many ways as the bytes can be wrong
-        raise InputError(f"A message of {len(data)} bytes is no whole {message_type}.") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # rosbags fails in as many ways as the bytes can be wrong
+        raise InputError(f"A message of {len(data)} bytes is no whole {message_type}.") from error
 
 
 def read_cloud(data: Bytes) -> Any:
@@ -64,7 +67,7 @@ def read_cloud(data: Bytes) -> Any:
     try:
         return deserialize(data, CLOUD_TYPE)
     except InputError as error:
-        raise CloudError(f"{error} Check its publisher or recorder.") from None
+        raise CloudError(f"{error} Check its publisher or recorder.") from error
 
 
 def prepare_cloud_decoder() -> None:
@@ -76,11 +79,17 @@ def read_header(data: Bytes) -> tuple[int, str] | None:
     """The stamp and frame id at a message's start, if that much of it is there."""
     if len(data) < 16:
         return None
-    seconds, nanoseconds, length = struct.unpack_from("<iII" if data[1] & 1 else ">iII", data, 4)
+    byte_order = "<" if data[1] & 1 else ">"
+    seconds, nanoseconds, length = struct.unpack_from(f"{byte_order}iII", data, 4)
     if 16 + length > len(data):
         return None
     frame_id = bytes(data[16 : 16 + length]).rstrip(b"\0").decode(errors="replace")
     return seconds * NS_PER_S + nanoseconds, frame_id
+
+
+def is_static_tf(topic: str) -> bool:
+    """Whether a topic of transforms holds fixed ones."""
+    return "static" in topic.rpartition("/")[2]
 
 
 def header_bytes(stamp_ns: int, frame_id: str) -> bytes:
@@ -95,6 +104,12 @@ def header(stamp_ns: int, frame_id: str) -> Any:
     return make(
         "std_msgs/Header", make("builtin_interfaces/Time", *divmod(stamp_ns, NS_PER_S)), frame_id
     )
+
+
+def pose(position: Iterable[float], quaternion: Iterable[float]) -> Any:
+    """A geometry_msgs/Pose."""
+    parts = make("geometry_msgs/Point", *position), make("geometry_msgs/Quaternion", *quaternion)
+    return make("geometry_msgs/Pose", *parts)
 
 
 def cloud_message(stamp_ns: int, frame_id: str, points: NDArray[Any]) -> Any:
@@ -131,10 +146,10 @@ def cloud_message(stamp_ns: int, frame_id: str, points: NDArray[Any]) -> Any:
 def tf_bytes(samples: Iterable[Sample]) -> bytes:
     """A TFMessage as CDR."""
     transforms = []
-    for parent, child, stamp_ns, pose, _ in samples:
+    for parent, child, stamp_ns, numbers, _ in samples:
         parts = (
-            make("geometry_msgs/Vector3", *pose[:3]),
-            make("geometry_msgs/Quaternion", *pose[3:]),
+            make("geometry_msgs/Vector3", *numbers[:3]),
+            make("geometry_msgs/Quaternion", *numbers[3:]),
         )
         transform = make("geometry_msgs/Transform", *parts)
         transforms.append(

@@ -4,7 +4,7 @@ Bags need not carry definitions, and the tests build ROS packages from these.
 """
 
 AUTOWARE, AUTOWARE_AUTO = "autoware_perception_msgs", "autoware_auto_perception_msgs"
-FAMILIES = (AUTOWARE, AUTOWARE_AUTO)
+VISION = "vision_msgs"
 DEBUG_PACKAGES = ("autoware_internal_debug_msgs", "tier4_debug_msgs")
 
 _LABELS = ("UNKNOWN", "CAR", "TRUCK", "BUS", "TRAILER", "MOTORCYCLE", "BICYCLE", "PEDESTRIAN")
@@ -21,8 +21,10 @@ def _constants(*names: str) -> list[str]:
 def _family(package: str) -> dict[str, list[str]]:
     availability = _constants("UNAVAILABLE", "SIGN_UNKNOWN", "AVAILABLE")
     # The one difference on the wire between the families.
-    tracked = [_TWIST, _ACCELERATION]
-    tracked = [*tracked, _ORIENTATION] if package == AUTOWARE else [_ORIENTATION, *tracked]
+    if package == AUTOWARE:
+        tracked = [_TWIST, _ACCELERATION, _ORIENTATION]
+    else:
+        tracked = [_ORIENTATION, _TWIST, _ACCELERATION]
     messages = {
         "ObjectClassification": [*_constants(*_LABELS), "uint8 label", "float32 probability"],
         "Shape": [
@@ -56,10 +58,25 @@ def _family(package: str) -> dict[str, list[str]]:
 
 # package -> message -> lines
 PACKAGES = {
-    **{package: _family(package) for package in FAMILIES},
+    **{package: _family(package) for package in (AUTOWARE, AUTOWARE_AUTO)},
     **{
         package: {"Float64Stamped": ["builtin_interfaces/Time stamp", "float64 data"]}
         for package in DEBUG_PACKAGES
+    },
+    VISION: {
+        "ObjectHypothesis": ["string class_id", "float64 score"],
+        "ObjectHypothesisWithPose": [
+            f"{VISION}/ObjectHypothesis hypothesis",
+            "geometry_msgs/PoseWithCovariance pose",
+        ],
+        "BoundingBox3D": ["geometry_msgs/Pose center", "geometry_msgs/Vector3 size"],
+        "Detection3D": [
+            "std_msgs/Header header",
+            f"{VISION}/ObjectHypothesisWithPose[] results",
+            f"{VISION}/BoundingBox3D bbox",
+            "string id",
+        ],
+        "Detection3DArray": ["std_msgs/Header header", f"{VISION}/Detection3D[] detections"],
     },
     "autoware_internal_msgs": {
         "PublishedTime": ["std_msgs/Header header", "builtin_interfaces/Time published_stamp"]
