@@ -1,0 +1,69 @@
+"""Applies each rewrite wherever it fits. They match structure, and never names."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+from onnx import NodeProto
+from onnx.external_data_helper import uses_external_data
+
+from transfusion_py.network.rewriting import attention, canvas, encoder, folding
+from transfusion_py.network.rewriting.editor import Editor, MismatchError
+from transfusion_py.network.rewriting.winograd import Winograd
+
+_LEAST_OPSET = 11
+
+
+class _Rewrite(NamedTuple):
+    name: str
+    op_type: str  # of the nodes that it is tried on
+    apply: Callable[[Editor, NodeProto], None]
+    is_for_gpu_too: bool = (
+        False  # there dense work is cheap, and shapes should not depend on values
+    )
+
+
+def _rewrites() -> list[_Rewrite]:
+    return [
+        _Rewrite("encoder on real points", "ReduceMax", encoder.rewrite),
+        _Rewrite("sparse first convolution", "Conv", canvas.convolve_sparsely),
+        _Rewrite("no stored canvas", "Reshape", canvas.gather, is_for_gpu_too=True),
+        _Rewrite("attention in blocks", "MatMul", attention.rewrite),
+        _Rewrite("Winograd convolutions", "Conv", Winograd()),
+    ]
+
+
+def rewritten(path: Path, for_gpu: bool) -> tuple[bytes, tuple[str, ...]] | None:
+    """A model's new graph, and the names of what was applied. None if nothing is recognised."""
+    if (graph := _editor_for(path)) is None:
+        return None
+    folded = folding.fold_constants(graph)
+    folding.learn_shapes(graph)
+    applied = []
+    for rewrite in _rewrites():
+        if for_gpu and not rewrite.is_for_gpu_too:
+            continue
+        for node in graph.nodes(rewrite.op_type):
+            with suppress(MismatchError):
+                rewrite.apply(graph, node)
+                applied.append(rewrite.name)
+    if not applied:
+        return None
+    if folded:
+        applied.insert(0, "constants folded")
+    return graph.model().SerializeToString(), tuple(dict.fromkeys(applied))
+
+
+def _editor_for(path: Path) -> Editor | None:
+    """None for a file that holds more than plain nodes and their weights."""
+    model = onnx.load(path, load_external_data=False)
+    graph = model.graph
+    has_subgraphs = any(a.HasField("g") or a.graphs for node in graph.node for a in node.attribute)
+    if has_subgraphs or model.functions or graph.sparse_initializer:
+        return None
+    if any(map(uses_external_data, graph.initializer)):
+        return None
+    editor = Editor(model)
+    return editor if editor.opsets.get("", 0) >= _LEAST_OPSET else None

@@ -1,0 +1,52 @@
+"""The pillars of a made-up street, on which two graphs can be held against each other."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transfusion_py.config import Config
+from transfusion_py.network import spec
+from transfusion_py.network.spec import POINTS_PER_PILLAR, Tensors
+
+_RINGS, _STEPS = 40, 900  # on the ground, and around each
+_THINGS = 150  # cars, people and walls
+_SIZES_M = np.array([(4.4, 1.8, 1.5), (0.6, 0.6, 1.7), (12.0, 0.3, 3.0)])
+
+
+def street_pillars(config: Config) -> Tensors:
+    """Rings on the ground with things among them: pillars of every count from one to full."""
+    rng, (least, most) = np.random.default_rng(0), np.reshape(config.point_cloud_range, (2, 3))
+    reach = float(min(most[:2] - least[:2])) / 2
+    points = np.concatenate([_ground(reach, rng), *(_thing(reach, rng) for _ in range(_THINGS))])
+    points[:, :2] += (least + most)[:2] / 2
+    intensities, lags = rng.gamma(2, 10, len(points)).round(), rng.choice([0, 0.1], len(points))
+    rows = rng.permutation(np.column_stack([points, intensities, lags]))
+
+    places = np.floor((rows[:, :2] - least[:2]) / config.voxel_size[:2]).astype(np.int64)
+    on_grid = ((places >= 0) & (places < config.grid_size)).all(axis=1)
+    cells = places[on_grid] @ (1, config.grid_size[0])
+    order = np.argsort(cells, kind="stable")
+    occupied, firsts, counts = np.unique(cells[order], return_index=True, return_counts=True)
+    tensors = spec.pillars_at(occupied, config)
+    tensors["num_points"][:] = np.minimum(counts, POINTS_PER_PILLAR)
+    is_used = np.arange(POINTS_PER_PILLAR) < counts[:, None]
+    taken = (firsts[:, None] + np.arange(POINTS_PER_PILLAR))[is_used]
+    tensors["voxels"][is_used] = rows[on_grid][order][taken]
+    return {name: tensor[: spec.MAX_PILLARS] for name, tensor in tensors.items()}
+
+
+def _ground(reach: float, rng: np.random.Generator) -> NDArray[np.float64]:
+    radii = np.repeat(np.geomspace(0.04, 0.8, _RINGS) * reach, _STEPS)
+    bearings = rng.uniform(0, 2 * np.pi, len(radii))
+    heights = rng.normal(0, 0.03, len(radii))
+    return np.column_stack([radii * np.cos(bearings), radii * np.sin(bearings), heights])
+
+
+def _thing(reach: float, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Points on two sides of a box, fewer the further away it stands."""
+    distance, bearing, yaw = rng.uniform((0.05, 0, 0), (0.9, 2 * np.pi, 2 * np.pi))
+    size = rng.choice(_SIZES_M)
+    points = rng.uniform(0, size, (int(8 * size[0] * size[2] / distance), 3))
+    points[np.arange(len(points)), rng.choice(2, len(points), p=(0.3, 0.7))] = 0
+    places = (points[:, 0] + 1j * points[:, 1]) * np.exp(1j * yaw)
+    places += reach * distance * np.exp(1j * bearing)
+    return np.column_stack([places.real, places.imag, points[:, 2]])
