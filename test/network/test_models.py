@@ -4,16 +4,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import models
-from support.clouds import message, scatter
+from support.clouds import flat_street, message, scatter
 
 from transfusion_py import Config, Detector
-from transfusion_py.errors import ConfigError, ModelError
-from transfusion_py.network import providers
+from transfusion_py.errors import ConfigError, InferenceError, ModelError
+from transfusion_py.network import hardware, providers
+from transfusion_py.network.graph import Graph
 from transfusion_py.network.models import find_model
 from transfusion_py.network.runtime import onnxruntime
+from transfusion_py.network.session import Session
 
 CONFIG = Path(__file__).parents[2] / "config"
-no_gpu = pytest.mark.skipif(providers.gpu_name() is not None, reason="this machine has a GPU")
+no_gpu = pytest.mark.skipif(hardware.gpu() is not None, reason="this machine has a GPU")
 
 
 def test_without_a_name_the_builtin_model_comes_with_a_warning(caplog):
@@ -120,7 +122,7 @@ def test_a_cut_file_is_refused(refusal, tmp_path):
 def test_no_fallback_is_silent(cli, probe, monkeypatch, pretend_driver):
     """With a pretended driver ONNX Runtime really tries its GPU providers, and really fails."""
     if pretend_driver:
-        monkeypatch.setattr(providers, "gpu_name", lambda: "a GPU")
+        monkeypatch.setattr(hardware, "gpu", lambda: hardware.Gpu("a GPU", (13, 0)))
     automatic = cli("model", "info", probe, "--json")
     assert automatic.json["provider"] == "cpu"
     assert "runs on the provider cpu (not tensorrt" in automatic.err
@@ -134,7 +136,7 @@ def test_no_fallback_is_silent(cli, probe, monkeypatch, pretend_driver):
 def tensorrt_options(folder, **parameters):
     model = find_model(folder)
     (_, options), (_, cuda), _ = providers.provider_list(
-        "tensorrt", model, model.configure(parameters)
+        providers.PROVIDERS["tensorrt"], Graph.as_it_is(model), model.configure(parameters)
     )
     assert cuda == {"cudnn_conv_algo_search": "HEURISTIC"}
     return options
@@ -188,11 +190,33 @@ def test_with_a_mount_boxes_come_back_in_the_clouds_frame(probe):
 
 
 def test_a_cloud_in_the_sensors_frame_draws_one_warning(probe, caplog):
-    points = scatter(count=20_000) * (1, 1, 0.05, 1)
     for drop, warnings in ((0, 0), (1.8, 1)):
         detector = Detector.load(probe, execution_provider="cpu")
         for _ in range(2):
-            detector(points - (0, 0, drop, 0))
+            detector(flat_street(drop))
         assert len(caplog.messages) == warnings
     assert "z = -1.8 m" in caplog.text
     assert "--mount 0,0,1.8,0,0,0" in caplog.text
+
+
+def test_a_provider_whose_first_run_fails_gives_way_with_the_true_cause(probe, monkeypatch, caplog):
+    """As CUDA's does without cuDNN. The CPU's provider stands in for it."""
+    stand_in = providers.PROVIDERS["cuda"]._replace(runtime_name="CPUExecutionProvider")
+    monkeypatch.setitem(providers.PROVIDERS, "cuda", stand_in._replace(options=lambda *_: {}))
+    monkeypatch.setitem(
+        providers.PROVIDERS, "tensorrt", stand_in._replace(name="tensorrt", runtime_name="absent")
+    )
+    monkeypatch.setattr(hardware, "gpu", lambda: hardware.Gpu("a GPU", (12, 8)))
+    run = Session.run
+
+    def without_cudnn(session, inputs):
+        if session.provider.name == "cuda":
+            raise InferenceError("Failed to load libcudnn.so.9")
+        return run(session, inputs)
+
+    monkeypatch.setattr(Session, "run", without_cudnn)
+    assert Detector.load(probe).network.provider == "cpu"
+    assert "libcudnn.so.9" in caplog.text
+    assert "pip install 'transfusion_py[cuda12]'" in caplog.text
+    with pytest.raises(ModelError, match="libcudnn"):
+        Detector.load(probe, execution_provider="cuda")

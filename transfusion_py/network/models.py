@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from transfusion_py.config import Config
-from transfusion_py.config.files import read_parameters
-from transfusion_py.config.parameters import MODEL_PATH_VARIABLE
+from transfusion_py.config.files import ANY_MODEL, MODEL, read_parameters
+from transfusion_py.config.parameters import MODEL_NAME, MODEL_NAME_VARIABLE, MODEL_PATH_VARIABLE
 from transfusion_py.errors import ConfigError, ModelError
 from transfusion_py.network import published
 from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE, REMAPPER_FILE
@@ -38,17 +38,27 @@ class Model:
         try:
             return published.sha256_of(self.onnx_path)
         except OSError as error:
-            raise ModelError(f"Cannot read {self.onnx_path}: {error.strerror}.") from None
+            raise ModelError(f"Cannot read {self.onnx_path}: {error.strerror}.") from error
 
     @property
     def is_builtin(self) -> bool:
         """Whether this is the small model that ships in the package."""
         return self.onnx_path.resolve() == (BUILTIN_FOLDER / ONNX_FILE).resolve()
 
+    @property
+    def parameter_files(self) -> list[Path]:
+        """Those that lie beside the network."""
+        files = [self.onnx_path.with_name(name) for name in (ML_PACKAGE_FILE, REMAPPER_FILE)]
+        return [file for file in files if file.exists()]
+
+    @property
+    def files(self) -> list[Path]:
+        """All that loading the model reads."""
+        return [self.onnx_path, *self.parameter_files]
+
     def own_parameters(self) -> dict[str, Any]:
         """Those in the files beside the network."""
-        files = [self.onnx_path.with_name(name) for name in (ML_PACKAGE_FILE, REMAPPER_FILE)]
-        return {k: v for file in files if file.exists() for k, v in read_parameters(file).items()}
+        return {k: v for file in self.parameter_files for k, v in read_parameters(file).items()}
 
     def configure(self, given: Mapping[str, Any]) -> Config:
         """The defaults, then the parameters in the model's folder, then those given."""
@@ -65,7 +75,24 @@ class Model:
                 "No %s gives the grid of %s, so Autoware's is used.", ML_PACKAGE_FILE, self.name
             )
         engine_path = config.engine_path.replace(MODEL_PATH_VARIABLE, str(folder))
+        engine_path = engine_path.replace(MODEL_NAME_VARIABLE, MODEL_NAME)
         return config.replace(onnx_path=str(self.onnx_path), engine_path=engine_path)
+
+
+def resolve(model: ModelName, given: Mapping[str, Any]) -> tuple[Model, Config]:
+    """The model that a name and parameters mean, and its complete parameters.
+
+    The node's own parameter `model` counts if no name is given.
+    """
+    parameters = dict(given)
+    named = parameters.pop(MODEL, None)
+    if model is None and named not in (None, "", ANY_MODEL):
+        model = str(named)
+    parameters = Config.by_ros_name(parameters)
+    for name, value in parameters.items():  # before any download
+        Config.check_alone(name, value)
+    found = find_model(model, str(parameters.get("onnx_path", "")))
+    return found, found.configure(parameters)
 
 
 def find_model(model: ModelName = None, onnx_path: str = "") -> Model:
@@ -73,11 +100,13 @@ def find_model(model: ModelName = None, onnx_path: str = "") -> Model:
 
     `onnx_path` is the parameter: a path of its own, or one under `$(var model_path)`.
     """
+    onnx_path = onnx_path.replace(MODEL_NAME_VARIABLE, MODEL_NAME)
     inside_model = onnx_path.startswith(MODEL_PATH_VARIABLE)
     if "$(" in onnx_path.removeprefix(MODEL_PATH_VARIABLE):
         raise ConfigError(
             f"Parameter onnx_path is '{onnx_path}', which holds an unresolved substitution. "
-            f"Outside a launch file only {MODEL_PATH_VARIABLE} is known; write the path out."
+            f"Outside a launch file only {MODEL_PATH_VARIABLE} and {MODEL_NAME_VARIABLE} are known; "
+            "write the path out."
         )
     if onnx_path and not inside_model:
         by_parameter = _at(Path(onnx_path))

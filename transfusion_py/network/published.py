@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from transfusion_py.errors import ModelError
+from transfusion_py.errors import ModelError, one_line
 
 ONNX_FILE = "transfusion.onnx"
 ML_PACKAGE_FILE = "transfusion_ml_package.param.yaml"
@@ -64,7 +64,7 @@ def download(folder: Path) -> None:
     except OSError as error:
         raise ModelError(
             f"Cannot write to {folder}: {error.strerror}. Choose another folder."
-        ) from None
+        ) from error
 
 
 def _fetch(name: str, staging: str, folder: Path) -> Path:
@@ -75,8 +75,8 @@ def _fetch(name: str, staging: str, folder: Path) -> Path:
     try:
         path = Path(hf_hub_download(REPOSITORY, name, revision=TAG, local_dir=staging))
     except Exception as error:  # the hub passes on those of whichever HTTP library it uses
-        cause = " ".join(str(error.__cause__ or error).split())[:200] or type(error).__name__
-        raise ModelError(f"Cannot download {name} from Hugging Face ({cause}). {cure}") from None
+        cause = one_line(error.__cause__ or error, 200)
+        raise ModelError(f"Cannot download {name} from Hugging Face ({cause}). {cure}") from error
     if (found := sha256_of(path)) != SHA256[name]:
         raise ModelError(
             f"The downloaded {name} has the SHA-256 {found}, not {SHA256[name]}. {cure}"

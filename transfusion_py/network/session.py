@@ -1,86 +1,111 @@
-"""One loaded network, bound by tensor name and tried once before the first cloud."""
+"""One graph in ONNX Runtime, on one provider, bound by tensor name."""
 
+import contextlib
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from transfusion_py.config import Config
-from transfusion_py.errors import InferenceError, ModelError
-from transfusion_py.network import providers, tensors
-from transfusion_py.network.models import Model
+from transfusion_py.errors import InferenceError, ModelError, one_line
+from transfusion_py.network import hardware, spec
+from transfusion_py.network.graph import Graph
+from transfusion_py.network.providers import Provider, ProviderError, provider_list
+from transfusion_py.network.runtime import VERSION, onnxruntime
+from transfusion_py.network.spec import Tensors
 
-Tensors = dict[str, NDArray[Any]]
+# Before 1.21 this fusion breaks the published model's encoder, and the file does not load.
+_FAULTY_OPTIMIZERS = ["MatMul_BatchNormalization_Fusion"] if VERSION < (1, 21) else []
 
 
-class Network:
-    """Runs a model that has been checked against the parameters."""
+class Session:
+    """It never falls back to another provider by itself."""
 
-    def __init__(self, model: Model, config: Config, threads: int | None = None) -> None:
-        self.session, self.provider = providers.open_session(model, config, threads)
+    def __init__(self, graph: Graph, provider: Provider, config: Config) -> None:
+        self.graph, self.provider = graph, provider
+        self._session = _open(graph, provider, config)
+        self.inputs = self._session.get_inputs()
         try:
-            self._types = tensors.input_types(self.session.get_inputs(), self.session.get_outputs())
-            outputs = self(_trial_pillars(config))
-            self.output_shapes = {name: value.shape for name, value in outputs.items()}
-            tensors.check_outputs(self.output_shapes, config)
-        except InferenceError as error:
-            grid = "{} x {}".format(*config.grid_size)
-            raise ModelError(
-                f"{model.onnx_path} does not run on a grid of {grid} pillars. Are point_cloud_range "
-                f"and voxel_size the model's own? {error}"
-            ) from None
+            self._types = spec.input_types(self.inputs, self._session.get_outputs())
         except ModelError as error:
-            raise ModelError(f"{model.onnx_path} does not fit: {error}.") from None
+            raise ModelError(f"{graph.model.onnx_path} does not fit: {error}.") from error
 
-    def __call__(self, inputs: Mapping[str, NDArray[Any]]) -> Tensors:
+    def run(self, inputs: Tensors) -> Tensors:
+        """The three outputs by name."""
         feed = {name: inputs[name].astype(kind, copy=False) for name, kind in self._types.items()}
         with _as_inference_error():
-            values = self.session.run(list(tensors.OUTPUTS), feed)
-        return dict(zip(tensors.OUTPUTS, values, strict=True))
+            values = self._session.run(list(spec.OUTPUTS), feed)
+        return dict(zip(spec.OUTPUTS, values, strict=True))
 
     def run_bound(self, inputs: Mapping[str, Any], device: str = "cuda") -> Tensors:
         """Run on tensors where they lie, through I/O binding. The outputs come to the host."""
+        interface = "__cuda_array_interface__" if device == "cuda" else "__array_interface__"
         with _as_inference_error():
-            binding = self.session.io_binding()
+            binding = self._session.io_binding()
             for name, tensor in inputs.items():
-                interface = (
-                    tensor.__cuda_array_interface__
-                    if device == "cuda"
-                    else tensor.__array_interface__
-                )
-                binding.bind_input(
-                    name, device, 0, tensor.dtype.type, tensor.shape, interface["data"][0]
-                )
-            for name in tensors.OUTPUTS:
+                address, _ = getattr(tensor, interface)["data"]
+                binding.bind_input(name, device, 0, tensor.dtype.type, tensor.shape, address)
+            for name in spec.OUTPUTS:
                 binding.bind_output(name)
-            self.session.run_with_iobinding(binding)
-            return dict(zip(tensors.OUTPUTS, binding.copy_outputs_to_cpu(), strict=True))
+            self._session.run_with_iobinding(binding)
+            return dict(zip(spec.OUTPUTS, binding.copy_outputs_to_cpu(), strict=True))
 
 
-@contextmanager
+def session_options(threads: int) -> Any:
+    """The options for every provider. 0 threads are all usable cores."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads or hardware.usable_cores()
+    # Spinning between frames would take the cores from pre-processing, the bag reader and DDS.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Planned memory is one more block whenever a pillar count comes again, and is no faster. The
+    # arena stays on: without it the published graph takes a quarter more time.
+    options.enable_mem_pattern = False
+    return options
+
+
+def _open(graph: Graph, provider: Provider, config: Config) -> Any:
+    provider.check_machine()
+    options = session_options(config.num_threads)
+    # On the CPU every error comes as an exception too. A GPU provider's cause is only in the log.
+    options.log_severity_level = 3 if provider.needs_gpu else 4
+    content = graph.content if isinstance(graph.content, bytes) else str(graph.content)
+    providers = provider_list(provider, graph, config)
+    # ONNX Runtime's own notices go to standard output, where results are.
+    with contextlib.redirect_stdout(sys.stderr):
+        if provider.needs_gpu:
+            _preload_cuda()
+        try:
+            session = onnxruntime.InferenceSession(
+                content,
+                options,
+                providers,
+                enable_fallback=0,
+                disabled_optimizers=_FAULTY_OPTIMIZERS,
+            )
+        except Exception as error:  # ONNX Runtime's exceptions share no base class
+            if provider.needs_gpu:
+                raise ProviderError(provider.name, one_line(error), provider.cure()) from error
+            raise ModelError(
+                f"ONNX Runtime cannot load {graph.model.onnx_path} ({one_line(error)}). "
+                "Fetch or export it again."
+            ) from error
+    session.disable_fallback()  # 1.22 ignores `enable_fallback`
+    if session.get_providers()[0] != provider.runtime_name:
+        cause = "its libraries did not load (ONNX Runtime's log names them)"
+        raise ProviderError(provider.name, cause, provider.cure())
+    return session
+
+
+@cache
+def _preload_cuda() -> None:
+    """CUDA and cuDNN from pip lie where the linker does not look."""
+    if hasattr(onnxruntime, "preload_dlls"):
+        onnxruntime.preload_dlls()
+
+
+@contextlib.contextmanager
 def _as_inference_error() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # ONNX Runtime's exceptions share no base class
-        raise InferenceError(f"The network failed: {' '.join(str(error).split())[:300]}") from None
-
-
-def _trial_pillars(config: Config) -> Tensors:
-    """Pillars from the grid's first cell to its last: a model with a smaller canvas fails on them."""
-    width, height = config.grid_size
-    count = min(max(providers.pillar_profile(config)[0], 2), width * height)
-    return pillars_at(np.linspace(0, width * height - 1, count).round().astype(np.int32), config)
-
-
-def pillars_at(cells: NDArray[Any], config: Config) -> Tensors:
-    """The inputs for one point in the middle of each of these cells."""
-    count, width = len(cells), config.grid_size[0]
-    coors = np.zeros((count, 4), np.int32)
-    coors[:, 2], coors[:, 3] = np.divmod(cells, width)
-    voxels = np.zeros((count, 20, 5), np.float32)
-    voxels[:, 0, :2] = (coors[:, :1:-1] + 0.5) * config.voxel_size[:2] + config.point_cloud_range[
-        :2
-    ]
-    return {"voxels": voxels, "num_points": np.ones(count, np.int32), "coors": coors}
+        raise InferenceError(f"The network failed: {one_line(error)}") from error
