@@ -26,7 +26,13 @@ def _short_trial(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "parameters", [{}, {"sampling_mode": "autoware_compat"}, {"mount": [1, 0, 1, 2, 3, 40]}]
+    "parameters",
+    [
+        {},
+        {"sampling_mode": "autoware_compat"},
+        {"mount": [1, 0, 1, 2, 3, 40]},
+        {"pillar_sampling": "spread"},
+    ],
 )
 def test_the_tensors_and_counts_are_the_cpus(parameters):
     config = SMALL.replace(**parameters)
@@ -49,7 +55,7 @@ def test_overflow_keeps_the_first_pillars(monkeypatch):
     for module in (kernels, voxelizer):
         monkeypatch.setattr(module, "MAX_PILLARS", 50)
     sweeps = start.trial_sweeps(SMALL)
-    expected = Voxelizer(SMALL, False)(start.gather(sweeps, False)).tensors
+    expected = Voxelizer(SMALL, False)(start.trial_sweeps(SMALL)).tensors
     twins.assert_same_bits(
         voxelizer.CudaVoxelizer(SMALL, False)(sweeps).tensors,
         {k: v[:50] for k, v in expected.items()},

@@ -10,7 +10,7 @@ from support.clouds import scatter
 from transfusion_py import Config, Detector, Preprocessor, Sweep
 from transfusion_py.errors import SetupError
 from transfusion_py.geometry.transforms import from_euler
-from transfusion_py.network.providers import gpu_name
+from transfusion_py.network.hardware import gpu
 
 numba_cuda = pytest.importorskip("numba_cuda")
 
@@ -21,7 +21,7 @@ def test_the_kernels_in_the_simulator():
         {**os.environ, "NUMBA_ENABLE_CUDASIM": "1"},
     )
     assert (
-        "6 passed"
+        "7 passed"
         in installs.run(sys.executable, "-m", "pytest", "-q", file, env=environment).stdout
     )
 
@@ -51,23 +51,28 @@ def test_the_kernels_compile_to_exactly_rounded_ptx():
 def test_io_binding_gives_the_same_outputs_on_host_memory(probe):
     detector = Detector.load(probe)
     inputs = detector.preprocess(scatter()).onnx_inputs()
-    twins.assert_same_bits(detector.network.run_bound(inputs, "cpu"), detector.network(inputs))
+    twins.assert_same_bits(
+        detector.network.session.run_bound(inputs, "cpu"), detector.network(inputs)
+    )
 
 
-@pytest.mark.skipif(gpu_name() is not None, reason="this machine has a GPU")
+@pytest.mark.skipif(gpu() is not None, reason="this machine has a GPU")
 def test_without_a_gpu_it_is_refused():
     with pytest.raises(SetupError, match="NVIDIA GPU"):
         Preprocessor(Config(preprocess_device="cuda"))
 
 
-@pytest.mark.skipif(gpu_name() is None, reason="this machine has no GPU")
-def test_on_a_real_gpu():
+@pytest.mark.skipif(gpu() is None, reason="this machine has no GPU")
+@pytest.mark.parametrize("sampling", ["first", "spread"])
+def test_on_a_real_gpu(sampling):
     points, sweeps = (
         scatter(0, 150_000, 95),
         [Sweep(scatter(1, 150_000), 0.1, from_euler(1, 0, 0, 1, 1, 3))],
     )
     cpu, gpu = (
-        Preprocessor(Config(preprocess_device=device))(points, sweeps=sweeps)
+        Preprocessor(Config(preprocess_device=device, pillar_sampling=sampling))(
+            points, sweeps=sweeps
+        )
         for device in ("cpu", "cuda")
     )
     twins.assert_same_bits(gpu.onnx_inputs(), cpu.onnx_inputs())

@@ -4,10 +4,11 @@ import numpy as np
 from numba import float32, float64, int64
 from numpy.typing import NDArray
 
+from transfusion_py.geometry.boxes import LENGTH, YAW, X, Y
 from transfusion_py.kernels.jit import kernel, reads, writes
 from transfusion_py.kernels.simd import fma
+from transfusion_py.network.spec import OUTPUT_STRIDE
 
-OUTPUT_STRIDE = 4  # pillars to a cell of bbox_pred0
 # Beyond these a proposal is a numerical accident, and is dropped with those that hold NaN.
 MAX_SIZE_M = 100.0
 MAX_DISTANCE_M = 10_000.0
@@ -21,7 +22,8 @@ Tensor = NDArray[np.float32]
     reads(float32, 2),
     reads(float32),
     reads(float32),
-    float32,
+    reads(float64),
+    reads(float32, 2),
     writes(float64, 2),
     writes(int64),
     writes(float64),
@@ -32,17 +34,20 @@ def decode(
     directions: Tensor,
     grid: Tensor,
     yaw_norm_thresholds: Tensor,
-    score_threshold: np.float32,
+    distances: NDArray[np.float64],
+    score_thresholds: Tensor,
     geometry: NDArray[np.float64],
     classes: NDArray[np.int64],
     scores: NDArray[np.float64],
 ) -> int:
     """Write the proposals that pass, in their own order, and return how many.
 
-    `grid` is the least x and y, then the pillar's size in x and y. exp and atan2 are taken in
-    float64 and rounded, so that every machine gets the same bits.
+    `grid` is the least x and y, then the pillar's size in x and y. `score_thresholds` has a row
+    for each class, and a column for each of the `distances` and for beyond. exp and atan2 are taken
+    in float64 and rounded, so that every machine gets the same bits.
     """
     count = 0
+    least = np.array([row.min() for row in score_thresholds])
     for p in range(class_scores.shape[1]):
         best = 0
         for k in range(1, len(class_scores)):
@@ -50,17 +55,19 @@ def decode(
                 best = k
         score, sin, cos = class_scores[best, p], directions[0, p], directions[1, p]
         norm = np.sqrt(fma(sin, sin, cos * cos))
-        if not (score_threshold < score < np.inf and yaw_norm_thresholds[best] <= norm < np.inf):
+        if not (least[best] < score < np.inf and yaw_norm_thresholds[best] <= norm < np.inf):
             continue
         sane = np.True_
         for axis in range(3):
             centre = regressions[axis, p]
             if axis < 2:
                 centre = fma(centre * np.float32(OUTPUT_STRIDE), grid[2 + axis], grid[axis])
-            size = np.float32(np.exp(np.float64(regressions[3 + axis, p])))
-            geometry[count, axis], geometry[count, 3 + axis] = centre, size
+            size = np.float32(np.exp(np.float64(regressions[LENGTH + axis, p])))
+            geometry[count, axis], geometry[count, LENGTH + axis] = centre, size
             sane &= (abs(centre) <= MAX_DISTANCE_M) & (size > 0) & (size <= MAX_SIZE_M)
-        geometry[count, 6] = np.float32(np.arctan2(np.float64(sin), np.float64(cos)))
+        geometry[count, YAW] = np.float32(np.arctan2(np.float64(sin), np.float64(cos)))
         classes[count], scores[count] = best, score
-        count += int(sane)
+        band = np.searchsorted(distances, np.hypot(geometry[count, X], geometry[count, Y]), "right")
+        if sane and score > score_thresholds[best, band]:
+            count += 1
     return count

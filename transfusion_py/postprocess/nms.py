@@ -4,7 +4,7 @@ import numpy as np
 from numba import float32, float64, uint8
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import Label
+from transfusion_py.geometry.boxes import Label, X, Y
 from transfusion_py.geometry.overlap import Geometry, iou_2d
 from transfusion_py.kernels.jit import kernel, reads
 
@@ -15,12 +15,13 @@ _PEDESTRIAN = int(Label.PEDESTRIAN)
 def circle_nms(geometry: Geometry, distance: np.float32) -> NDArray[np.bool_]:
     """Which boxes have no better, kept box of any class within the distance. In float32."""
     keep = np.ones(len(geometry), np.bool_)
-    x, y = geometry[:, 0].astype(np.float32), geometry[:, 1].astype(np.float32)
+    x, y = geometry[:, X].astype(np.float32), geometry[:, Y].astype(np.float32)
     for i in range(len(geometry)):
         if keep[i]:
             for j in range(i + 1, len(geometry)):
                 dx, dy = x[j] - x[i], y[j] - y[i]
-                keep[j] &= not dx * dx + dy * dy < distance * distance
+                if dx * dx + dy * dy < distance * distance:
+                    keep[j] = False
     return keep
 
 
@@ -36,7 +37,7 @@ def iou_nms(
     keep = np.ones(len(geometry), np.bool_)
     for i in range(len(geometry)):
         for j in range(i):
-            dx, dy = geometry[j, 0] - geometry[i, 0], geometry[j, 1] - geometry[i, 1]
+            dx, dy = geometry[j, X] - geometry[i, X], geometry[j, Y] - geometry[i, Y]
             if (
                 dx * dx + dy * dy <= search_distance * search_distance
                 and (labels[i] == _PEDESTRIAN) == (labels[j] == _PEDESTRIAN)

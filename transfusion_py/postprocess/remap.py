@@ -7,6 +7,7 @@ from numba import float64, uint8
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
+from transfusion_py.geometry.boxes import LENGTH, WIDTH
 from transfusion_py.kernels.jit import kernel, reads
 
 
@@ -26,8 +27,10 @@ def remap(
     allowed, least, most = rules
     remapped = labels.copy()
     for i, old in enumerate(labels):
-        area = np.float32(geometry[i, 3] * geometry[i, 4])
-        for new in range(len(allowed) if old < len(allowed) else 0):
+        area = np.float32(geometry[i, LENGTH] * geometry[i, WIDTH])
+        if old >= len(allowed):
+            continue
+        for new in range(len(allowed)):
             if allowed[old, new] != 0 and least[old, new] <= area <= most[old, new]:
                 remapped[i] = new
                 break

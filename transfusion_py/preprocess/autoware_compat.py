@@ -1,5 +1,6 @@
 """The C++ node's two lossy steps, copied for `sampling_mode: autoware_compat`."""
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -9,8 +10,8 @@ from numpy.typing import NDArray
 
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.kernels.jit import kernel, reads, writes
+from transfusion_py.network.spec import POINTS_PER_PILLAR
 from transfusion_py.preprocess.decode import Rows
-from transfusion_py.preprocess.pillars import POINTS_PER_PILLAR
 
 _CUDA_BLOCK = 256
 _NEXT, _AFTER_NEXT = [1, 2, 0], [2, 0, 1]
@@ -56,7 +57,7 @@ def shuffle(rows: Rows, capacity: int, offset: int) -> tuple[Rows, int]:
     """
     out = np.zeros((len(rows) + POINTS_PER_PILLAR, rows.shape[1]), np.float32)
     real, zeros = _draw(rows, shuffle_table(capacity), offset, out)
-    untouched = max(0, capacity - -(-len(rows) // _CUDA_BLOCK) * _CUDA_BLOCK)
+    untouched = max(0, capacity - math.ceil(len(rows) / _CUDA_BLOCK) * _CUDA_BLOCK)
     return out[: real + min(zeros + untouched, POINTS_PER_PILLAR)], real
 
 
@@ -66,7 +67,7 @@ def _draw(rows: Rows, table: NDArray[np.int32], offset: int, out: Rows) -> tuple
     for j in range(offset, offset + len(rows)):
         source = table[j if j < len(table) else j - len(table)]
         if source < len(rows):
-            for c in range(5):
+            for c in range(rows.shape[1]):
                 out[real + zeros, c] = rows[source, c]
             real += 1
         elif zeros < POINTS_PER_PILLAR:

@@ -1,6 +1,5 @@
 """Reads a cloud's bytes in place into float32 rows of x, y, z, intensity and time lag."""
 
-import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,15 +12,21 @@ from transfusion_py.errors import CloudError
 from transfusion_py.kernels import simd
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
 from transfusion_py.kernels.simd import load
-from transfusion_py.preprocess import layout as pf
-from transfusion_py.preprocess.layout import Layout, layout_of
-
-log = logging.getLogger(__name__)
+from transfusion_py.preprocess import layout as point_field
+from transfusion_py.preprocess.columns import ColumnChecks
+from transfusion_py.preprocess.layout import (
+    DATATYPE,
+    INTENSITY,
+    OFFSET,
+    TIME_LAG,
+    Layout,
+    layout_of,
+)
 
 Rows = NDArray[np.float32]
 ROW_BYTES = 20
 
-_ENOUGH_TO_JUDGE = 100  # points, before their intensities say anything about the sensor
+_SLACK = 1.05  # the next cloud may be a little larger, and should fit the same storage
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,28 +38,30 @@ class Decoded:
     given: int
     intensities_changed: int
     has_lag: bool
-    frame_id: str
+    frame_id: str | None
 
     @classmethod
     def of(cls, rows: Rows) -> "Decoded":
         """Rows that are ready as they are."""
-        return cls(rows, rows, len(rows), 0, has_lag=True, frame_id="")
+        return cls(rows, rows, len(rows), 0, has_lag=True, frame_id=None)
 
 
 class Decoder:
-    """Decodes clouds, and says once if their intensity needs a setting."""
+    """Decodes clouds, and has each one's columns checked."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._advised: set[str] = set()
+        self._checks = ColumnChecks(config)
 
     def __call__(self, points: Any, room: int = 0, spare: Rows | None = None) -> Decoded:
         """Decode a cloud, with room for so many rows behind its own: into `spare`, if it fits."""
         layout = layout_of(points, self._config.intensity_field)
-        self._check_intensity(layout, points)
+        self._checks.check(layout, lambda: raw_rows(points, self._config))
         storage = spare
         if storage is None or len(storage) < layout.size + room:
-            storage = np.empty((layout.size * 21 // 20 + room, len(pf.COLUMNS)), np.float32)
+            storage = np.empty(
+                (int(layout.size * _SLACK) + room, len(point_field.COLUMNS)), np.float32
+            )
         count, changed, bad_lags = _read(
             layout, self._config, self._config.intensity_scale, storage
         )
@@ -64,87 +71,48 @@ class Decoder:
             storage[:count], storage, layout.size, changed, layout.has("time_lag"), layout.frame_id
         )
 
-    def _check_intensity(self, layout: Layout, points: Any) -> None:
-        if layout.size and not layout.has("intensity"):
-            text = f"The cloud has no intensity (its fields: {', '.join(layout.field_names)})"
-            if self._config.autoware_compat:
-                raise CloudError(f"{text}. Set intensity_field, or sampling_mode to clean.")
-            if "missing" not in self._advised:
-                self._advised.add("missing")
-                log.warning(
-                    "%s, so 0 is used. If another field holds it, set intensity_field.", text
-                )
-        elif layout.size >= _ENOUGH_TO_JUDGE and "range" not in self._advised:
-            self._advised.add("range")
-            peak = intensity_peak(raw_rows(points, self._config)[:, 3])
-            scale = self._config.intensity_scale
-            if better := better_intensity(layout, peak, scale):
-                log.warning(
-                    "The field '%s' reaches %.4g, but models expect 0 to 255. Set %s to %s "
-                    "(intensity_field and intensity_scale say what is read, and how).",
-                    *(layout.intensity_name, peak * scale, *better),
-                )
-
 
 def raw_rows(points: Any, config: Config) -> Rows:
     """The rows that may enter, with only the columns that the cloud has, and intensity as it is."""
     layout = layout_of(points, config.intensity_field)
-    columns = 5 if layout.has("time_lag") else 4 if layout.has("intensity") else 3
-    rows = np.empty((layout.size, len(pf.COLUMNS)), np.float32)
-    return np.ascontiguousarray(rows[: _read(layout, config, 0, rows)[0], :columns])
+    columns = max(
+        (i + 1 for i, name in enumerate(point_field.COLUMNS) if layout.has(name)), default=3
+    )
+    rows = np.empty((layout.size, len(point_field.COLUMNS)), np.float32)
+    count, _, _ = _read(layout, config, 0, rows)
+    return np.ascontiguousarray(rows[:count, :columns])
 
 
 def _read(layout: Layout, config: Config, scale: float, rows: Rows) -> tuple[int, int, int]:
-    data, columns, options = (
-        layout.data,
-        layout.columns,
-        (config.drop_zero_points, np.float32(scale)),
-    )
+    data, columns = layout.data, layout.columns
+    options = config.drop_zero_points, np.float32(scale)
     if scale and layout.is_usual:
         return _read_usual_rows(data, layout.size, layout.point_step, columns, *options, rows)
     shape = np.array([layout.height, layout.width, layout.row_step, layout.point_step])
     return _read_rows(data, shape, columns, layout.big_endian, *options, rows)
 
 
-def intensity_peak(values: NDArray[np.float32]) -> float:
-    """The greatest finite intensity."""
-    return float(values[np.isfinite(values)].max(initial=0))
-
-
-def better_intensity(layout: Layout, peak: float, scale: float) -> tuple[str, str] | None:
-    """The parameter to set, and its value, if the scaled intensity is far from 0 to 255."""
-    if peak == 0 or 1 < peak * scale <= 256:
-        return None
-    if (
-        peak > 256
-        and "reflectivity" in layout.field_names
-        and layout.intensity_name != "reflectivity"
-    ):
-        return "intensity_field", "reflectivity"  # an Ouster's intensity counts photons
-    return "intensity_scale", f"{255 if peak <= 1 else 1 if peak <= 256 else 255 / peak:.3g}"
-
-
 @helper
 def _value(data: NDArray[np.uint8], at: int, datatype: int) -> Any:
-    if datatype == pf.FLOAT32:
+    if datatype == point_field.FLOAT32:
         return load(data, at, np.float32)
-    if datatype == pf.UINT8:
+    if datatype == point_field.UINT8:
         return np.float32(load(data, at, np.uint8))
-    if datatype == pf.UINT16:
+    if datatype == point_field.UINT16:
         return np.float32(load(data, at, np.uint16))
-    if datatype == pf.FLOAT64:
+    if datatype == point_field.FLOAT64:
         return np.float32(load(data, at, np.float64))
-    if datatype == pf.INT8:
+    if datatype == point_field.INT8:
         return np.float32(load(data, at, np.int8))
-    if datatype == pf.INT16:
+    if datatype == point_field.INT16:
         return np.float32(load(data, at, np.int16))
-    if datatype == pf.INT32:
+    if datatype == point_field.INT32:
         return np.float32(load(data, at, np.int32))
-    if datatype == pf.UINT32:
+    if datatype == point_field.UINT32:
         return np.float32(load(data, at, np.uint32))
-    if datatype == pf.INT64:
+    if datatype == point_field.INT64:
         return np.float32(load(data, at, np.int64))
-    if datatype == pf.UINT64:
+    if datatype == point_field.UINT64:
         return np.float32(load(data, at, np.uint64))
     return np.float32(0)
 
@@ -187,7 +155,10 @@ def _read_rows(
     for line in range(height):
         for i in range(width):
             for c in range(5):
-                at, datatype = line * row_step + i * point_step + columns[c, 0], columns[c, 1]
+                at, datatype = (
+                    line * row_step + i * point_step + columns[c, OFFSET],
+                    columns[c, DATATYPE],
+                )
                 rows[count, c] = (
                     _swapped_value(data, at, datatype, scratch)
                     if big_endian
@@ -196,10 +167,10 @@ def _read_rows(
             finite, zero = simd.finite_and_zero(rows, count * ROW_BYTES)
             if finite and not (zero and drop_zero):
                 if scale:
-                    scaled = rows[count, 3] * scale
-                    rows[count, 3] = _as_byte(scaled)
-                    changed += rows[count, 3] != scaled
-                bad_lags += not np.isfinite(rows[count, 4])
+                    scaled = rows[count, INTENSITY] * scale
+                    rows[count, INTENSITY] = _as_byte(scaled)
+                    changed += int(rows[count, INTENSITY] != scaled)
+                bad_lags += int(not np.isfinite(rows[count, TIME_LAG]))
                 count += 1
     return count, changed, bad_lags
 
@@ -215,8 +186,9 @@ def _read_usual_rows(
     rows: Rows,
 ) -> tuple[int, int, int]:
     """The same for a layout that `is_usual`, several times faster."""
-    intensity_at, lag_at = columns[3, 0], columns[4, 0]
-    is_byte, has_lag = columns[3, 1] == pf.UINT8, columns[4, 1] != pf.ABSENT
+    intensity_at, lag_at = columns[INTENSITY, OFFSET], columns[TIME_LAG, OFFSET]
+    is_byte = columns[INTENSITY, DATATYPE] == point_field.UINT8
+    has_lag = columns[TIME_LAG, DATATYPE] != point_field.ABSENT
     count, changed, bad_lags = np.uint64(0), 0, 0
     for at in range(0, size * point_step, point_step):
         simd.prefetch(data, at + simd.AHEAD_BYTES)
@@ -231,8 +203,8 @@ def _read_usual_rows(
             scaled = load(data, at + intensity_at, np.float32) * scale
         lag = load(data, at + lag_at, np.float32) if has_lag else np.float32(0)
         byte = _as_byte(scaled)
-        rows[count, 3], rows[count, 4] = byte, lag
-        changed += byte != scaled
-        bad_lags += lag - lag != 0
+        rows[count, INTENSITY], rows[count, TIME_LAG] = byte, lag
+        changed += int(byte != scaled)
+        bad_lags += int(not np.isfinite(lag))
         count += np.uint64(1)
     return int(count), changed, bad_lags

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -14,11 +15,13 @@ from numpy.typing import ArrayLike, NDArray
 from transfusion_py.config import Config
 from transfusion_py.errors import PoseError
 from transfusion_py.geometry import transforms
+from transfusion_py.geometry.frames import Poses
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.kernels import simd
 from transfusion_py.kernels.jit import kernel, reads, writes
 from transfusion_py.preprocess import autoware_compat
 from transfusion_py.preprocess.decode import ROW_BYTES, Decoded, Rows
+from transfusion_py.preprocess.layout import COLUMNS, TIME_LAG
 
 MAX_STREAMS = 16
 
@@ -42,12 +45,32 @@ class Stream:
     reset: bool = False
 
 
+@dataclass(frozen=True)
+class _StreamOfBase(Stream):
+    """Its `world_from_cloud` is still that of the mount's base, because the mount is being found."""
+
+
+def stream_of(stream_id: Hashable, stamp_ns: int, poses: Poses) -> Stream | None:
+    """The stream for a cloud with these poses. Without a place in the world, it stands alone."""
+    if poses.world_from_base is not None:
+        return _StreamOfBase(stream_id, stamp_ns, poses.world_from_base)
+    if poses.world_from_cloud is not None:
+        return Stream(stream_id, stamp_ns, poses.world_from_cloud)
+    return None
+
+
 class Placed(NamedTuple):
     """A sweep, ready to be gathered. Without a transform its rows stay as they are."""
 
     cloud: Decoded
     lag_s: float
     transform: Transform | None
+
+    def moved(self, move: Transform | None) -> "Placed":
+        """The sweep, with one more transform after its own."""
+        if move is None:
+            return self
+        return self._replace(transform=move if self.transform is None else move @ self.transform)
 
 
 class _Remembered(NamedTuple):
@@ -71,7 +94,7 @@ class SweepCache:
         """A stream's remembered clouds, newest first."""
         return [sweep.cloud for sweep in self._streams.get(stream_id, ())]
 
-    def advance(self, cloud: Decoded, stream: Stream) -> list[Placed]:
+    def advance(self, cloud: Decoded, stream: Stream, mount: Transform | None) -> list[Placed]:
         """Remember this cloud. Return it and its past sweeps, newest first."""
         config = self._config
         if config.densification_num_past_frames == 0:
@@ -82,6 +105,8 @@ class SweepCache:
                 "or set densification_num_past_frames to 0."
             )
         pose = transforms.checked(stream.world_from_cloud, "world_from_cloud")
+        if isinstance(stream, _StreamOfBase) and mount is not None:
+            pose = pose @ mount
         now = _Remembered(cloud, int(stream.stamp_ns), pose)
         past = self._past_of(stream.id)
         if config.autoware_compat:
@@ -89,9 +114,7 @@ class SweepCache:
             moves = [autoware_compat.relative_pose(pose, old.world_from_cloud) for old in sweeps]
             placed = [Placed(s.cloud, _lag(now, s), m) for s, m in zip(sweeps, moves, strict=True)]
         else:
-            if past and (
-                now.stamp_ns < past[0].stamp_ns or cloud.frame_id != past[0].cloud.frame_id
-            ):
+            if past and not _follows(now, past[0]):
                 past.clear()
             from_world = np.linalg.inv(pose)
             placed = [Placed(cloud, 0.0, None)]
@@ -108,6 +131,10 @@ class SweepCache:
         return self._streams[stream_id]
 
 
+def _follows(now: _Remembered, last: _Remembered) -> bool:
+    return now.stamp_ns >= last.stamp_ns and now.cloud.frame_id == last.cloud.frame_id
+
+
 def _lag(now: _Remembered, then: _Remembered) -> float:
     """Each stamp becomes seconds before they are subtracted, as in the C++ node."""
     return float(now.stamp_ns) / 1e9 - float(then.stamp_ns) / 1e9
@@ -115,8 +142,10 @@ def _lag(now: _Remembered, then: _Remembered) -> float:
 
 def young_enough(sweeps: Sequence[Placed], max_age_s: float) -> list[Placed]:
     """The sweeps within the age limit; 0 is no limit."""
+    if not max_age_s:
+        return list(sweeps)
     # Stamps near 1.7e9 s make lags 0.2 µs coarse: a sweep just at the limit must not flicker.
-    return [sweep for sweep in sweeps if not max_age_s or sweep.lag_s <= max_age_s + 1e-6]
+    return [sweep for sweep in sweeps if sweep.lag_s <= max_age_s + 1e-6]
 
 
 def fitting(sweeps: Sequence[Placed], capacity: int) -> Sequence[Placed]:
@@ -125,34 +154,53 @@ def fitting(sweeps: Sequence[Placed], capacity: int) -> Sequence[Placed]:
     return sweeps[: bisect_left(totals, capacity)]
 
 
-def gather(sweeps: Sequence[Placed], in_place: bool) -> Rows:
-    """The sweeps' rows, moved, and with their lags. `in_place` may use the first one's room."""
-    total, start = sum(len(sweep.cloud.rows) for sweep in sweeps), 0
-    if (
-        in_place
-        and sweeps
-        and sweeps[0].transform is None
-        and len(sweeps[0].cloud.storage) >= total
-    ):
-        out, start, sweeps = sweeps[0].cloud.storage[:total], len(sweeps[0].cloud.rows), sweeps[1:]
-    else:
-        out = np.empty((total, 5), np.float32)
-    for cloud, lag_s, transform in sweeps:
-        part = out[start : start + len(cloud.rows)]
-        start += len(part)
-        if transform is None:
-            part[:] = cloud.rows
-            if lag_s:
-                part[:, 4] = lag_s
+class Densified:
+    """The sweeps' rows as one array. It is made at first need, which on a GPU may never come."""
+
+    def __init__(
+        self, sweeps: Sequence[Placed], in_place: bool = False, read_only: bool = False
+    ) -> None:
+        self.sweeps = sweeps
+        self.count = sum(len(sweep.cloud.rows) for sweep in sweeps)
+        self._in_place, self._read_only = in_place, read_only
+
+    @cached_property
+    def rows(self) -> Rows:
+        """Moved, and with their lags. `in_place`, they go into the first sweep's spare room."""
+        sweeps, start = self.sweeps, 0
+        if self._in_place and self._fits_first_sweep():
+            first, *sweeps = sweeps
+            out, start = first.cloud.storage[: self.count], len(first.cloud.rows)
         else:
-            with np.errstate(over="ignore"):
-                _move(
-                    cloud.rows,
-                    np.ascontiguousarray(transform.T, np.float32),
-                    np.float32(lag_s),
-                    part,
-                )
-    return out
+            out = np.empty((self.count, len(COLUMNS)), np.float32)
+        for sweep in sweeps:
+            end = start + len(sweep.cloud.rows)
+            _write(sweep, out[start:end])
+            start = end
+        out.flags.writeable = not self._read_only
+        return out
+
+    @property
+    def own_rows(self) -> Rows:
+        """Those of the current sweep."""
+        own = self.sweeps[0]
+        return own.cloud.rows if own.transform is None else self.rows[: len(own.cloud.rows)]
+
+    def _fits_first_sweep(self) -> bool:
+        if not self.sweeps or self.sweeps[0].transform is not None:
+            return False
+        return len(self.sweeps[0].cloud.storage) >= self.count
+
+
+def _write(sweep: Placed, out: Rows) -> None:
+    if sweep.transform is None:
+        out[:] = sweep.cloud.rows
+        if sweep.lag_s:
+            out[:, TIME_LAG] = sweep.lag_s
+        return
+    with np.errstate(over="ignore"):
+        columns, lag = np.ascontiguousarray(sweep.transform.T, np.float32), np.float32(sweep.lag_s)
+    _move(sweep.cloud.rows, columns, lag, out)
 
 
 @kernel(reads(float32, 2), reads(float32, 2), float32, writes(float32, 2))
@@ -162,4 +210,4 @@ def _move(rows: Rows, columns: NDArray[np.float32], lag: np.float32, out: Rows) 
         simd.prefetch(rows, i * ROW_BYTES + simd.AHEAD_BYTES)
         simd.prefetch(out, i * ROW_BYTES + simd.AHEAD_BYTES)
         simd.transform(out, rows, i * ROW_BYTES, columns)
-        out[i, 4] = rows[i, 4] + lag
+        out[i, TIME_LAG] = rows[i, TIME_LAG] + lag

@@ -6,14 +6,18 @@ from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.kernels.jit import kernel, reads, writes
-from transfusion_py.preprocess.pillars import MAX_PILLARS, POINTS_PER_PILLAR, Pillars
+from transfusion_py.network.spec import COLUMN, MAX_PILLARS, POINTS_PER_PILLAR, ROW
+from transfusion_py.preprocess.layout import INTENSITY, TIME_LAG
+from transfusion_py.preprocess.pillars import Pillars
+
+_FROM_MEAN, _FROM_CENTRE_AGAIN, _FEATURES = 5, 8, 11
 
 
 def decorated_slots(pillars: Pillars, config: Config) -> NDArray[np.float32]:
     """Per slot: offset from the pillar's centre, intensity, lag, from its mean, from its centre."""
     size = np.array(config.voxel_size)
     first_centre = np.array(config.point_cloud_range[:3]) + size / 2
-    features = np.zeros((MAX_PILLARS, POINTS_PER_PILLAR, 11), np.float32)
+    features = np.zeros((MAX_PILLARS, POINTS_PER_PILLAR, _FEATURES), np.float32)
     grid = np.array([size, first_centre], np.float32)
     _decorate(**pillars.tensors, grid=grid, features=features)
     return features
@@ -24,7 +28,7 @@ def canvas_index(pillars: Pillars, config: Config) -> NDArray[np.uint32]:
     width, height = config.grid_size
     index = np.full(width * height, MAX_PILLARS, np.uint32)
     coors = pillars.tensors["coors"]
-    index[coors[:, 2] * width + coors[:, 3]] = np.arange(len(coors))
+    index[coors[:, ROW] * width + coors[:, COLUMN]] = np.arange(len(coors))
     return index
 
 
@@ -39,15 +43,17 @@ def _decorate(
     for p in range(len(voxels)):
         count = min(num_points[p], POINTS_PER_PILLAR)
         for axis in range(3):
-            centre = np.float32(coors[p, 3 - axis]) * grid[0, axis] + grid[1, axis]
+            centre = np.float32(coors[p, COLUMN - axis]) * grid[0, axis] + grid[1, axis]
             total = np.float32(0)
             for slot in range(count):
                 total += voxels[p, slot, axis]
             mean = total / np.float32(count)
             for slot in range(count):
                 value = voxels[p, slot, axis]
-                features[p, slot, axis] = features[p, slot, 8 + axis] = value - centre
-                features[p, slot, 5 + axis] = value - mean
+                features[p, slot, axis] = features[p, slot, _FROM_CENTRE_AGAIN + axis] = (
+                    value - centre
+                )
+                features[p, slot, _FROM_MEAN + axis] = value - mean
         for slot in range(count):
-            features[p, slot, 3] = voxels[p, slot, 3]
-            features[p, slot, 4] = voxels[p, slot, 4]
+            for column in (INTENSITY, TIME_LAG):
+                features[p, slot, column] = voxels[p, slot, column]

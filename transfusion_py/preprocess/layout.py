@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from transfusion_py.config.parameters import MAX_POINTS
 from transfusion_py.errors import CloudError
-from transfusion_py.geometry.transforms import BASE_FRAME
 
 # PointField's datatype codes.
 INT8, UINT8, INT16, UINT16, INT32, UINT32, FLOAT32, FLOAT64, INT64, UINT64 = range(1, 11)
@@ -20,6 +19,8 @@ CODES = {
 _SIZES = {code: int(name[1]) for name, code in CODES.items()}
 
 COLUMNS = ("x", "y", "z", "intensity", "time_lag")
+INTENSITY, TIME_LAG = 3, 4
+OFFSET, DATATYPE = 0, 1  # of a row of `Layout.columns`
 _INTENSITY_NAMES = (
     "intensity",
     "i",
@@ -48,7 +49,7 @@ class Layout:
     columns: NDArray[np.int64]  # 5 x (offset, datatype), in the order of COLUMNS
     big_endian: bool
     fields: list[_Field]
-    frame_id: str
+    frame_id: str | None  # an array has none
 
     @property
     def size(self) -> int:
@@ -58,8 +59,10 @@ class Layout:
     @property
     def intensity_name(self) -> str | None:
         """The field that is read as intensity."""
-        place = tuple(self.columns[COLUMNS.index("intensity")])
-        return next((field.name for field in self.fields if field[1:] == place), None)
+        place = tuple(self.columns[INTENSITY])
+        return next(
+            (field.name for field in self.fields if (field.offset, field.datatype) == place), None
+        )
 
     @property
     def field_names(self) -> list[str]:
@@ -81,7 +84,7 @@ class Layout:
 
     def has(self, column: str) -> bool:
         """Whether the cloud brings this one of COLUMNS."""
-        return bool(self.columns[COLUMNS.index(column), 1] != ABSENT)
+        return bool(self.columns[COLUMNS.index(column), DATATYPE] != ABSENT)
 
 
 def layout_of(points: Any, intensity_field: str = "") -> Layout:
@@ -91,16 +94,18 @@ def layout_of(points: Any, intensity_field: str = "") -> Layout:
     try:
         table = np.asarray(points)
     except (TypeError, ValueError) as error:
-        raise CloudError(f"The points are no array ({error}). Pass N rows of 3, 4 or 5.") from None
+        raise CloudError(f"The points are no array ({error}). Pass N rows of 3, 4 or 5.") from error
     if table.dtype.names is None:
         table, fields = _plain_fields(table)
         intensity_field = ""
     else:
         table, fields = _structured_fields(table)
+    if len(table) > MAX_POINTS:
+        raise _too_many(len(table))
     step = table.itemsize * int(np.prod(table.shape[1:]))
     columns = _columns(fields, step, intensity_field, len(table))
     data = np.frombuffer(table.reshape(-1).view(np.uint8).data, np.uint8)
-    return Layout(data, 1, len(table), 0, step, columns, False, fields, BASE_FRAME)
+    return Layout(data, 1, len(table), 0, step, columns, False, fields, None)
 
 
 def _plain_fields(table: NDArray[Any]) -> tuple[NDArray[Any], list[_Field]]:
@@ -149,9 +154,7 @@ def _of_message(message: Any, intensity_field: str) -> Layout:
         )
     needed = (height - 1) * row_step + width * step if height else 0
     if height * width > MAX_POINTS and len(data) >= needed:
-        raise CloudError(
-            f"The cloud has {height * width} points. Thin it to {MAX_POINTS} or fewer."
-        )
+        raise _too_many(height * width)
     if len(data) < needed:
         raise CloudError(
             f"The cloud has {len(data)} bytes, but {height} x {width} points of {step} bytes "
@@ -159,6 +162,10 @@ def _of_message(message: Any, intensity_field: str) -> Layout:
         )
     big_endian, frame_id = bool(message.is_bigendian), str(message.header.frame_id)
     return Layout(data, height, width, row_step, step, columns, big_endian, fields, frame_id)
+
+
+def _too_many(points: int) -> CloudError:
+    return CloudError(f"The cloud has {points} points. Thin it to {MAX_POINTS} or fewer.")
 
 
 def _columns(fields: list[_Field], step: int, intensity_field: str, size: int) -> NDArray[np.int64]:
@@ -172,7 +179,11 @@ def _columns(fields: list[_Field], step: int, intensity_field: str, size: int) -
         if field is None:
             if size and name and name != "time_lag":
                 found = ", ".join(field.name for field in fields) or "none"
-                cure = "Set intensity_field to one of them" if i == 3 else "It needs x, y and z"
+                cure = (
+                    "Set intensity_field to one of them"
+                    if i == INTENSITY
+                    else "It needs x, y and z"
+                )
                 raise CloudError(f"The cloud has no field '{name}' (its fields: {found}). {cure}.")
         elif field.datatype not in _SIZES:
             raise CloudError(

@@ -5,6 +5,7 @@ grid of bytes, a cell's pillar is found by counting bits, and only kept points a
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,16 @@ from numpy.typing import NDArray
 from transfusion_py.config import Config
 from transfusion_py.kernels import simd
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
+from transfusion_py.network.spec import (
+    COLUMN,
+    MAX_PILLARS,
+    POINT_COLUMNS,
+    POINTS_PER_PILLAR,
+    ROW,
+    Tensors,
+)
 from transfusion_py.preprocess.decode import ROW_BYTES, Rows
-
-POINTS_PER_PILLAR = 20
-MAX_PILLARS = 65_536
+from transfusion_py.preprocess.densify import Densified
 
 _PILLAR_BYTES = POINTS_PER_PILLAR * ROW_BYTES
 _SLOT_BITS = 5  # a kept point's place is its cell, and its slot in the lowest bits
@@ -25,15 +32,24 @@ _BLOCK = 256  # points whose cells are found before any is counted
 _AHEAD = 40  # points between a prefetch and its write
 
 
-@dataclass
+@dataclass(frozen=True)
 class Pillars:
     """The network's three inputs by name, and what did not get into them."""
 
-    tensors: dict[str, NDArray[Any]]
+    host_tensors: Tensors | None
     found: int
     out_of_range: int
     beyond_full: int
-    on_device: dict[str, Any] | None = None  # the same tensors on the GPU
+    lost_in_shuffle: int = 0
+    device_tensors: dict[str, Any] | None = None  # in place of the first, if built on the GPU
+
+    @cached_property
+    def tensors(self) -> Tensors:
+        """The tensors on the host. Those on the GPU are copied only if someone asks."""
+        if self.device_tensors is None:
+            assert self.host_tensors is not None
+            return self.host_tensors
+        return {name: tensor.copy_to_host() for name, tensor in self.device_tensors.items()}
 
     @property
     def kept(self) -> int:
@@ -52,11 +68,16 @@ def grid_table(config: Config) -> NDArray[np.float32]:
     )
 
 
+def any_in_range(rows: Rows, config: Config) -> bool:
+    """Whether any row lies on the grid."""
+    return _any_inside(rows, grid_table(config), config.grid_size[0] * config.grid_size[1])
+
+
 class Voxelizer:
     """Builds pillars on one grid. With `reuse`, each result's voxels replace the last one's."""
 
     def __init__(self, config: Config, reuse: bool) -> None:
-        self._grid = grid_table(config)
+        self._grid, self._spreads = grid_table(config), config.pillar_sampling == "spread"
         self._width, self._cells = config.grid_size[0], config.grid_size[0] * config.grid_size[1]
         words = self._cells // 64 + 1  # with one more cell, which takes the points out of range
         self._counts = np.zeros(64 * words, np.uint8)
@@ -65,11 +86,8 @@ class Voxelizer:
         self._voxels = _new_voxels(MAX_PILLARS) if reuse else None
         self._dirty_slots = np.zeros(MAX_PILLARS, np.uint8)
 
-    def sees_any(self, rows: Rows) -> bool:
-        """Whether any row lies in range."""
-        return _any_inside(rows, self._grid, self._cells)
-
-    def __call__(self, rows: Rows) -> Pillars:
+    def __call__(self, densified: Densified) -> Pillars:
+        rows = densified.rows
         if len(self._kept) < 2 * len(rows) + 2:
             self._kept = np.empty(len(rows) * 5 // 2 + 2, np.uint32)
         self._counts.fill(0)
@@ -85,13 +103,15 @@ class Voxelizer:
             voxels = self._voxels[:count]
             _clear(voxels, num_points, self._dirty_slots)
         _fill(rows, self._kept, stored, self._occupied, voxels)
+        if self._spreads:
+            _spread(rows, self._grid, self._cells, self._counts, self._occupied, voxels)
         voxels.flags.writeable = self._voxels is None  # `_clear` trusts that nobody else writes
         tensors = {"voxels": voxels, "num_points": num_points, "coors": coors}
         return Pillars(tensors, found, outside, len(rows) - outside - stored)
 
 
 def _new_voxels(count: int) -> NDArray[np.float32]:
-    return np.zeros((count, POINTS_PER_PILLAR, 5), np.float32)
+    return np.zeros((count, POINTS_PER_PILLAR, POINT_COLUMNS), np.float32)
 
 
 @helper
@@ -130,8 +150,9 @@ def _count(
     counts: NDArray[np.uint8],
     kept: NDArray[np.uint32],
 ) -> tuple[int, int]:
-    """List the row and the place of each cell's first points, in turns, without a branch.
+    """Write two entries for each of a cell's first points: its row, and its cell with its slot.
 
+    A point that finds no room is written too, and then overwritten, which spares a branch.
     Return how many points those are, and how many are out of range.
     """
     counts[nowhere] = POINTS_PER_PILLAR
@@ -145,7 +166,7 @@ def _count(
             kept[entry + np.uint64(1)] = cell << _SLOT_BITS | slot
             counts[cell] = slot + room
             entry += np.uint64(2 * room)
-            outside += cell == nowhere
+            outside += int(cell == nowhere)
     counts[nowhere] = 0
     return int(entry) // 2, outside
 
@@ -177,7 +198,7 @@ def _describe(
             while cell - row_start >= width:
                 row, row_start = row + 1, row_start + width
             num_points[pillar] = counts[np.uint32(cell)]
-            coors[pillar, 2], coors[pillar, 3] = row, cell - row_start
+            coors[pillar, ROW], coors[pillar, COLUMN] = row, cell - row_start
             bits &= bits - np.uint64(1)
             pillar += 1
 
@@ -198,6 +219,17 @@ def _clear(
         dirty[p] = num_points[p]
 
 
+@helper
+def _pillar_of(cell: Any, occupied: NDArray[np.uint64]) -> Any:
+    """An occupied cell's pillar: the number of occupied cells before it."""
+    one, word_at = np.uint64(1), 16 * np.int64(cell >> np.uint64(6))
+    bits, before = (
+        simd.load(occupied, word_at, np.uint64),
+        simd.load(occupied, word_at + 8, np.int64),
+    )
+    return before + simd.count_ones(bits & ((one << (cell & np.uint64(63))) - one))
+
+
 @kernel(reads(float32, 2), writes(uint32), int64, reads(uint64, 2), writes(float32, 3))
 def _fill(
     rows: Rows,
@@ -207,14 +239,12 @@ def _fill(
     voxels: NDArray[np.float32],
 ) -> None:
     """Copy each kept point to its slot. Its place becomes an offset while the lines are fetched."""
-    end, one = len(voxels) * _PILLAR_BYTES, np.uint64(1)
+    end = len(voxels) * _PILLAR_BYTES
     for k in range(stored + _AHEAD):
         if k < stored:
             place = np.uint64(kept[np.uint32(2 * k + 1)])
             cell, slot = place >> np.uint64(_SLOT_BITS), place & np.uint64(2**_SLOT_BITS - 1)
-            bits = simd.load(occupied, 16 * np.int64(cell >> np.uint64(6)), np.uint64)
-            before = simd.load(occupied, 16 * np.int64(cell >> np.uint64(6)) + 8, np.int64)
-            pillar = before + simd.count_ones(bits & ((one << (cell & np.uint64(63))) - one))
+            pillar = _pillar_of(cell, occupied)
             offset = min(pillar * _PILLAR_BYTES + np.int64(slot) * ROW_BYTES, end)
             kept[np.uint32(2 * k + 1)] = offset
             simd.prefetch(voxels, offset + 16)
@@ -225,3 +255,34 @@ def _fill(
             if target < end:  # else its pillar is one too many
                 simd.copy16(voxels, target, rows, source)
                 simd.copy16(voxels, target + 4, rows, source + 4)
+
+
+@kernel(
+    reads(float32, 2), reads(float32, 2), uint32, reads(uint8), reads(uint64, 2), writes(float32, 3)
+)
+def _spread(
+    rows: Rows,
+    grid: NDArray[np.float32],
+    nowhere: int,
+    counts: NDArray[np.uint8],
+    occupied: NDArray[np.uint64],
+    voxels: NDArray[np.float32],
+) -> None:
+    """Fill the full pillars again: of n points, slot k gets number k * n // 20."""
+    pillars, totals = np.full(len(rows), -1, np.int32), np.zeros(len(voxels), np.int64)
+    cells = np.empty(_BLOCK, np.uint32)
+    for start in range(0, len(rows), _BLOCK):
+        for i in range(_find_cells(rows, start, grid, nowhere, cells)):
+            if counts[cells[i]] == POINTS_PER_PILLAR:
+                pillar = _pillar_of(np.uint64(cells[i]), occupied)
+                if pillar < len(voxels):
+                    pillars[start + i] = pillar
+                    totals[pillar] += 1
+    seen, filled = np.zeros(len(voxels), np.int64), np.zeros(len(voxels), np.int64)
+    for i, pillar in enumerate(pillars):
+        if pillar >= 0:
+            if seen[pillar] == filled[pillar] * totals[pillar] // POINTS_PER_PILLAR:
+                for column in range(POINT_COLUMNS):
+                    voxels[pillar, filled[pillar], column] = rows[i, column]
+                filled[pillar] += 1
+            seen[pillar] += 1

@@ -1,6 +1,5 @@
 """What pre-processing makes of one frame."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,8 +9,10 @@ from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.preprocess.decode import Rows
+from transfusion_py.preprocess.densify import Densified
 from transfusion_py.preprocess.features import canvas_index, decorated_slots
 from transfusion_py.preprocess.pillars import Pillars
+from transfusion_py.preprocess.verdict import FrameStats, Skip, autoware_would_skip
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,17 +21,26 @@ class Prepared:
 
     frame_id: str  # of the points
     cloud_frame_id: str  # another only with `mount` or `model_frame_id`
-    skipped: str | None
-    autoware_would_skip: str | None
-    _rows: Callable[[], Rows] = field(repr=False)
+    skip: Skip | None
+    _densified: Densified = field(repr=False)
     _pillars: Pillars = field(repr=False)
-    _stats: dict[str, Any]
+    _stats: FrameStats
     _config: Config = field(repr=False)
+
+    @property
+    def skipped(self) -> str | None:
+        """The reason not to run the network, if there is one."""
+        return self.skip.reason if self.skip else None
+
+    @property
+    def autoware_would_skip(self) -> str | None:
+        """The reason for which the C++ node would not run it."""
+        return autoware_would_skip(self._pillars, self._config)
 
     @property
     def points(self) -> Rows:
         """The densified rows: x, y, z, intensity and time lag."""
-        return self._rows()
+        return self._densified.rows
 
     @property
     def num_pillars(self) -> int:
@@ -40,15 +50,15 @@ class Prepared:
     @property
     def device_inputs(self) -> dict[str, Any] | None:
         """With `preprocess_device` cuda, the three input tensors on the GPU."""
-        return self._pillars.on_device
+        return self._pillars.device_tensors
 
     def onnx_inputs(self) -> dict[str, NDArray[Any]]:
         """The three input tensors by name."""
         return dict(self._pillars.tensors)
 
-    def stats(self) -> dict[str, Any]:
+    def stats(self) -> FrameStats:
         """Where the points, pillars and sweeps went."""
-        return dict(self._stats)
+        return self._stats.copy()
 
     @cached_property
     def features(self) -> NDArray[np.float32]:

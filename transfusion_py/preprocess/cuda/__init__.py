@@ -1,1 +1,1 @@
-"""Pillars built on the GPU, for `preprocess_device: cuda`. Needs the extra of that name."""
+"""Pillars built on the GPU, for `preprocess_device: cuda`. Needs the extra `cuda12` or `cuda13`."""

@@ -1,6 +1,6 @@
 """CUDA kernels whose results equal the CPU kernels', whatever order their threads run in.
 
-They use only grid-stride loops and atomics whose outcome has no order: adding, and the minimum.
+They use only grid-stride loops and atomics, and no result depends on which thread came first.
 """
 
 from typing import Any
@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 from numba import config, cuda
 
-from transfusion_py.preprocess.pillars import MAX_PILLARS, POINTS_PER_PILLAR
+from transfusion_py.network.spec import COLUMN, MAX_PILLARS, POINT_COLUMNS, POINTS_PER_PILLAR, ROW
+from transfusion_py.preprocess.layout import INTENSITY, TIME_LAG
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 NOTHING = 2**31 - 1  # a point without a cell, or a slot without a point
 CHUNK = 64  # cells that one thread numbers
 GROUP = 96  # chunks whose pillars are added up together
+FOUND, INSIDE, FITTING, LISTED = range(4)  # the entries of `totals`
+LEAST, GREATEST, SIZE, LAST = range(4)  # the rows of `grid`
 
 if SIMULATED:  # it has no libdevice, and its fma rounds twice
 
@@ -27,8 +30,10 @@ else:  # the compiler would fuse a plain * and +
     fma, multiply, add = libdevice.fmaf, libdevice.fmul_rn, libdevice.fadd_rn
 
 
-def reset(counts: Any, groups: Any, totals: Any) -> None:
-    """Empty the grid."""
+def reset(counts: Any, groups: Any, totals: Any, slots: Any) -> None:
+    """Empty the grid and the slots."""
+    for i in range(cuda.grid(1), len(slots), cuda.gridsize(1)):
+        slots[i] = NOTHING
     for i in range(cuda.grid(1), len(counts), cuda.gridsize(1)):
         counts[i] = 0
         if i < len(groups):
@@ -52,14 +57,14 @@ def place(
                 )
                 value = add(turned, matrix[4 * r + 3])
             rows[i, r] = value
-            inside = inside and grid[0, r] < value < grid[1, r]
-        rows[i, 3] = sweep[i, 3]
-        rows[i, 4] = sweep[i, 4] + lag if moves or lag != 0 else sweep[i, 4]
+            inside = inside and grid[LEAST, r] < value < grid[GREATEST, r]
+        rows[i, INTENSITY] = sweep[i, INTENSITY]
+        rows[i, TIME_LAG] = sweep[i, TIME_LAG] + lag if moves or lag != 0 else sweep[i, TIME_LAG]
         cells[i] = NOTHING
         if inside:
-            ix = min(int((rows[i, 0] - grid[0, 0]) / grid[2, 0]), int(grid[3, 0]))
-            iy = min(int((rows[i, 1] - grid[0, 1]) / grid[2, 1]), int(grid[3, 1]))
-            cells[i] = iy * (int(grid[3, 0]) + 1) + ix
+            ix = min(int((rows[i, 0] - grid[LEAST, 0]) / grid[SIZE, 0]), int(grid[LAST, 0]))
+            iy = min(int((rows[i, 1] - grid[LEAST, 1]) / grid[SIZE, 1]), int(grid[LAST, 1]))
+            cells[i] = iy * (int(grid[LAST, 0]) + 1) + ix
             cuda.atomic.add(counts, cells[i], 1)
 
 
@@ -74,13 +79,13 @@ def total(counts: Any, chunks: Any, groups: Any, totals: Any) -> None:
         chunks[chunk] = pillars
         if pillars:
             cuda.atomic.add(groups, chunk // GROUP, pillars)
-            cuda.atomic.add(totals, 0, pillars)
-            cuda.atomic.add(totals, 1, points)
-            cuda.atomic.add(totals, 2, fitting)
+            cuda.atomic.add(totals, FOUND, pillars)
+            cuda.atomic.add(totals, INSIDE, points)
+            cuda.atomic.add(totals, FITTING, fitting)
 
 
 def number(
-    counts: Any, chunks: Any, groups: Any, width: Any, slots: Any, num_points: Any, coors: Any
+    counts: Any, chunks: Any, groups: Any, width: Any, sizes: Any, num_points: Any, coors: Any
 ) -> None:
     """Number the pillars in raster order. Each cell's count is replaced by its pillar."""
     for chunk in range(cuda.grid(1), len(chunks), cuda.gridsize(1)):
@@ -97,9 +102,8 @@ def number(
             if pillar < MAX_PILLARS:
                 num_points[pillar] = min(counts[cell], POINTS_PER_PILLAR)
                 coors[pillar, 0] = coors[pillar, 1] = 0
-                coors[pillar, 2], coors[pillar, 3] = cell // width, cell % width
-                for slot in range(POINTS_PER_PILLAR):
-                    slots[pillar * POINTS_PER_PILLAR + slot] = NOTHING
+                coors[pillar, ROW], coors[pillar, COLUMN] = cell // width, cell % width
+                sizes[pillar] = counts[cell]
             counts[cell] = pillar
             pillar += 1
 
@@ -119,22 +123,55 @@ def choose(cells: Any, pillar_of_cell: Any, slots: Any) -> None:
             row = max(row, cuda.atomic.min(slots, slot, row))
 
 
+def reserve(sizes: Any, totals: Any, ends: Any) -> None:
+    """Give each pillar a stretch of the list of members. `ends` starts out at its beginning."""
+    for pillar in range(cuda.grid(1), min(totals[FOUND], MAX_PILLARS), cuda.gridsize(1)):
+        ends[pillar] = cuda.atomic.add(totals, LISTED, sizes[pillar])
+
+
+def enlist(cells: Any, pillar_of_cell: Any, ends: Any, members: Any) -> None:
+    """List each pillar's rows in its stretch, in any order."""
+    for i in range(cuda.grid(1), len(cells), cuda.gridsize(1)):
+        if cells[i] != NOTHING and pillar_of_cell[cells[i]] < MAX_PILLARS:
+            members[cuda.atomic.add(ends, pillar_of_cell[cells[i]], 1)] = i
+
+
+def choose_spread(
+    cells: Any, pillar_of_cell: Any, sizes: Any, ends: Any, members: Any, slots: Any
+) -> None:
+    """Of a full pillar's n rows, slot k gets number k * n // 20. Each row counts those before it."""
+    for i in range(cuda.grid(1), len(cells), cuda.gridsize(1)):
+        if cells[i] == NOTHING or pillar_of_cell[cells[i]] >= MAX_PILLARS:
+            continue
+        pillar, rank = pillar_of_cell[cells[i]], 0
+        for member in range(ends[pillar] - sizes[pillar], ends[pillar]):
+            if members[member] < i:
+                rank += 1
+        span = max(sizes[pillar], POINTS_PER_PILLAR)
+        slot = (rank * POINTS_PER_PILLAR + span - 1) // span
+        if slot * span // POINTS_PER_PILLAR == rank:
+            slots[pillar * POINTS_PER_PILLAR + slot] = i
+
+
 def fill(rows: Any, slots: Any, totals: Any, voxels: Any) -> None:
     """Copy each slot's row, or zeros."""
-    for i in range(cuda.grid(1), min(totals[0], MAX_PILLARS) * POINTS_PER_PILLAR, cuda.gridsize(1)):
-        for c in range(5):
-            voxels[i // POINTS_PER_PILLAR, i % POINTS_PER_PILLAR, c] = (
-                0 if slots[i] == NOTHING else rows[slots[i], c]
-            )
+    used = min(totals[FOUND], MAX_PILLARS) * POINTS_PER_PILLAR
+    for i in range(cuda.grid(1), used, cuda.gridsize(1)):
+        pillar, slot = i // POINTS_PER_PILLAR, i % POINTS_PER_PILLAR
+        for column in range(POINT_COLUMNS):
+            voxels[pillar, slot, column] = 0 if slots[i] == NOTHING else rows[slots[i], column]
 
 
 _ROWS, _INTS = "float32[:, ::1]", "int32[::1]"
 # With signatures, they compile before the first cloud.
 SIGNATURES = {
-    reset: f"void({_INTS}, {_INTS}, {_INTS})",
+    reset: f"void({_INTS}, {_INTS}, {_INTS}, {_INTS})",
     place: f"void({_ROWS}, UniTuple(float32, 12), boolean, float32, {_ROWS}, {_ROWS}, {_INTS}, {_INTS})",
     total: f"void({_INTS}, {_INTS}, {_INTS}, {_INTS})",
     number: f"void({_INTS}, {_INTS}, {_INTS}, int32, {_INTS}, {_INTS}, int32[:, ::1])",
     choose: f"void({_INTS}, {_INTS}, {_INTS})",
+    reserve: f"void({_INTS}, {_INTS}, {_INTS})",
+    enlist: f"void({_INTS}, {_INTS}, {_INTS}, {_INTS})",
+    choose_spread: f"void({_INTS}, {_INTS}, {_INTS}, {_INTS}, {_INTS}, {_INTS})",
     fill: f"void({_ROWS}, {_INTS}, {_INTS}, float32[:, :, ::1])",
 }

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from transfusion_py.config import Config
-from transfusion_py.errors import SetupError
+from transfusion_py.errors import InferenceError, SetupError, one_line
 from transfusion_py.geometry import transforms
+from transfusion_py.network.network import Network
 from transfusion_py.preprocess.decode import Decoded
-from transfusion_py.preprocess.densify import Placed, gather
+from transfusion_py.preprocess.densify import Densified, Placed
 from transfusion_py.preprocess.pillars import Voxelizer
 
 if TYPE_CHECKING:
@@ -24,14 +25,13 @@ def start_voxelizer(config: Config, reuse: bool) -> "CudaVoxelizer":
         from transfusion_py.preprocess.cuda.voxelizer import CudaVoxelizer
 
         voxelize = CudaVoxelizer(config, reuse)
-        theirs = voxelize(sweeps := trial_sweeps(config)).tensors
+        theirs = voxelize(trial_sweeps(config)).tensors
     except Exception as error:  # numba, its CUDA target and the driver each have their own
-        cause = " ".join(str(error).split())[:200]
         raise SetupError(
-            f"The CUDA kernels do not start ({cause}). They need an NVIDIA GPU and "
-            f"pip install 'transfusion_py[cuda]'. Or: {CURE}."
-        ) from None
-    ours = Voxelizer(config, reuse=False)(gather(sweeps, in_place=False)).tensors
+            f"The CUDA kernels do not start ({one_line(error, 200)}). They need an NVIDIA GPU and "
+            f"pip install 'transfusion_py[cuda12]', or [cuda13] for CUDA 13. Or: {CURE}."
+        ) from error
+    ours = Voxelizer(config, reuse=False)(trial_sweeps(config)).tensors
     if wrong := [name for name in ours if ours[name].tobytes() != theirs[name].tobytes()]:
         raise SetupError(
             f"On this GPU, {', '.join(wrong)} differ from the CPU's. {CURE}, and report it."
@@ -39,7 +39,24 @@ def start_voxelizer(config: Config, reuse: bool) -> "CudaVoxelizer":
     return voxelize
 
 
-def trial_sweeps(config: Config) -> list[Placed]:
+def check_binding(network: Network, config: Config) -> None:
+    """Refuse a network that answers tensors on the GPU otherwise than the same ones on the host."""
+    pillars = start_voxelizer(config, reuse=False)(trial_sweeps(config))
+    assert pillars.device_tensors is not None
+    try:
+        theirs = network.session.run_bound(pillars.device_tensors)
+    except InferenceError as error:
+        raise SetupError(
+            f"The network does not take tensors on the GPU. {error} {CURE}."
+        ) from error
+    ours = network(pillars.tensors)
+    if wrong := [name for name in ours if not np.allclose(ours[name], theirs[name], 1e-3, 1e-3)]:
+        raise SetupError(
+            f"With the CUDA kernels, {', '.join(wrong)} differ. {CURE}, and report it."
+        )
+
+
+def trial_sweeps(config: Config) -> Densified:
     """Two sweeps with full pillars, sparse ones, and points out of range."""
     low, high = np.reshape(config.point_cloud_range, (2, 3))
     count, rng = min(_TRIAL_POINTS, config.cloud_capacity // 2), np.random.default_rng(0)
@@ -47,7 +64,5 @@ def trial_sweeps(config: Config) -> list[Placed]:
     spread = rng.choice([0.002, 1.1], (count, 1), p=[0.2, 0.8]) * rng.uniform(-0.5, 0.5, (count, 3))
     rows[:, :3], rows[:, 3] = (low + high) / 2 + spread * (high - low), rng.integers(0, 256, count)
     cloud = Decoded.of(rows)
-    return [
-        Placed(cloud, 0.0, None),
-        Placed(cloud, 0.1, transforms.from_euler(0.3, 0.1, 0, 0.5, 1, 2)),
-    ]
+    past = Placed(cloud, 0.1, transforms.from_euler(0.3, 0.1, 0, 0.5, 1, 2))
+    return Densified([Placed(cloud, 0.0, None), past])
