@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,9 @@ from transfusion_py.cli.main import main
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 # A run in the background starts with SIGINT ignored, and the processes under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+with suppress(ImportError):  # it makes every later logger keep its records to itself
+    import launch_ros  # noqa: F401
+logging.setLoggerClass(logging.Logger)
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -31,6 +35,7 @@ def home(tmp_path_factory, monkeypatch):
     """No test sees the user's ~/autoware_data."""
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     return folder
 
 
@@ -60,8 +65,8 @@ class Run(NamedTuple):
     @property
     def error(self):
         """The one line of a refusal."""
-        assert self.status == 2, self
-        (line,) = [line for line in self.err.splitlines() if not line.startswith("Warning:")]
+        assert (self.status, "Traceback" in self.err) == (2, False), self
+        (line,) = [line for line in self.err.splitlines() if line.startswith("Error:")]
         return line
 
 
@@ -80,6 +85,7 @@ def cli(capfd, monkeypatch, tmp_path):
         finally:
             signal.signal(signal.SIGTERM, on_sigterm)
             logging.getLogger("transfusion_py").handlers = []
+            logging.getLogger("transfusion_py").setLevel(logging.NOTSET)
         result = Run(ended.value.code or 0, *capfd.readouterr())
         assert not (check and result.status), result.err
         return result
@@ -122,3 +128,12 @@ def bench(private_network, tmp_path, probe, monkeypatch):
     monkeypatch.setenv("ROS_DOMAIN_ID", str(1 + next(_domains) % 100))
     with Bench(tmp_path, probe) as running:
         yield running
+
+
+@pytest.fixture(params=["own buffer", "tf2_ros"])
+def either_tf(request, bench):
+    """Runs a test on each of the node's two ways to keep poses."""
+    if request.param == "tf2_ros":
+        pytest.importorskip("tf2_ros")
+    else:
+        bench.hidden.append("tf2_ros")

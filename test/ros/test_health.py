@@ -1,7 +1,7 @@
 """The diagnostic levels, on a clock that the test turns."""
 
 from transfusion_py import Config
-from transfusion_py.ros.health import ERROR, OK, WARN, Health, ProcessingTime
+from transfusion_py.ros.health import ERROR, OK, WARN, Health, ProcessingTime, warning_about
 
 STATS = {"pillars_found": 9000, "pillars_kept": 9000, "sweeps_over_capacity": 0}
 
@@ -25,17 +25,20 @@ def test_processing_time_follows_autowares_table():
 class Run:
     def __init__(self):
         self.now = 0.0
-        self.health = Health("m", False, "cpu", lambda: self.now)
+        self.health = Health(clock=lambda: self.now)
 
     def frames(self, count, skipped=None, **stats):
         for _ in range(count):
             self.now += 0.1
             self.health.received(round(self.now * 1e9))
-            self.health.skipped(skipped) if skipped else self.health.published(STATS | stats, False)
+            if skipped:
+                self.health.skipped(skipped)
+            else:
+                self.health.published(warning_about(STATS | stats, None))
         return self.health.status().level
 
 
-def test_skips_turn_it_to_warn_then_error_and_one_result_heals_it():
+def test_skips_turn_it_to_warn_then_error_and_only_many_results_heal_it():
     run = Run()
     assert [
         run.frames(5),
@@ -43,7 +46,8 @@ def test_skips_turn_it_to_warn_then_error_and_one_result_heals_it():
         run.frames(15, "bad_cloud"),
         run.frames(25, "no_pose"),
         run.frames(1),
-    ] == [OK, OK, WARN, ERROR, OK]
+        run.frames(40),
+    ] == [OK, OK, WARN, ERROR, ERROR, OK]
     assert run.frames(99, "no_subscriber") == OK
 
 
@@ -59,3 +63,22 @@ def test_silence_overflow_and_lost_clouds():
         assert run.health.status().level == level
     assert run.frames(1) == OK
     assert run.health.status().values["stamp_gaps"] == "1"
+
+
+def test_the_share_of_skipped_frames_counts():
+    for skipped, level in ((1, OK), (4, WARN), (9, ERROR)):
+        run = Run()
+        for _ in range(6):
+            run.frames(skipped, "no_pose")
+            worst = run.frames(10 - skipped)
+        assert worst == level
+
+
+def test_a_stall_is_an_error_and_a_slow_model_is_not():
+    for usual_s, level in ((0.05, ERROR), (5.0, OK)):
+        run = Run()
+        run.health = Health(usual_s, lambda run=run: run.now)
+        with run.health.working():
+            assert run.frames(39, "overloaded") == level
+    run.health.thread_ended()
+    assert run.frames(1) == ERROR

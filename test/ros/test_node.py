@@ -21,9 +21,11 @@ from support.live import CLOUDS, OBJECTS, stamp
 from visualization_msgs.msg import MarkerArray
 
 from transfusion_py import Config, Detector, Stream
+from transfusion_py.config.parameters import is_tunable
 from transfusion_py.geometry import transforms
 from transfusion_py.messages import cdr
-from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO, DEBUG_PACKAGES, FAMILIES
+from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO, DEBUG_PACKAGES
+from transfusion_py.messages.families import FAMILIES
 from transfusion_py.ros.installed import required_class
 from transfusion_py.ros.publishers import DEBUG_TIMES
 
@@ -134,6 +136,7 @@ def test_no_frame_ends_it_and_each_is_accounted_for(bench):
     assert 1 <= node.log.count("(no_points)") < 4
 
 
+@pytest.mark.usefixtures("either_tf")
 def test_a_late_pose_is_waited_for_and_a_missing_one_is_given_up(bench, probe):
     node = bench.start()
     bench.ask(0)
@@ -152,6 +155,7 @@ def test_a_late_pose_is_waited_for_and_a_missing_one_is_given_up(bench, probe):
     assert "densification_num_past_frames:=0" in node.log
 
 
+@pytest.mark.usefixtures("either_tf")
 def test_another_clock_is_named_and_the_latest_pose_never_used(bench):
     node = bench.start()
     bench.ask(0)
@@ -161,6 +165,7 @@ def test_another_clock_is_named_and_the_latest_pose_never_used(bench):
     assert "different clocks" in node.log
 
 
+@pytest.mark.usefixtures("either_tf")
 @pytest.mark.parametrize("clock", ["false", "true"])
 def test_a_looping_bag_gives_the_same_again_and_keeps_static_tf(bench, clock):
     bench.tf_static.publish(bags.mounting()[3])
@@ -177,6 +182,7 @@ def test_a_looping_bag_gives_the_same_again_and_keeps_static_tf(bench, clock):
     assert first[0][2] == 0 < first[1][2]
 
 
+@pytest.mark.usefixtures("either_tf")
 def test_busy_tf_and_clock_topics_cost_no_cloud(bench):
     ticks = bench.ros.create_publisher(Clock, "/clock", 1)
     bench.start(use_sim_time="true")
@@ -253,7 +259,7 @@ def test_thresholds_can_be_tuned_and_the_rest_is_read_only(bench):
         srv.DescribeParameters, "describe_parameters", names=list(Config.names())
     ).descriptors
     assert all(d.description for d in described)
-    assert sum(not d.read_only for d in described) == 5
+    assert {d.name for d in described if not d.read_only} == set(filter(is_tunable, Config.names()))
 
     def change(name, value):
         (result,) = bench.call(

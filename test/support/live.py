@@ -48,7 +48,7 @@ class Process:
 class Bench:
     def __init__(self, folder, probe):
         self._folder, self._probe, self._processes = folder, probe, []
-        self.heard = defaultdict(list)
+        self.heard, self.hidden = defaultdict(list), []
         self._context = rclpy.Context()
         rclpy.init(args=[], context=self._context)
         self.ros = rclpy.create_node("bench", context=self._context)
@@ -76,7 +76,7 @@ class Bench:
         """Start a process for which these packages are not installed."""
         shadow = self._folder / f"hidden{len(self._processes)}"
         shadow.mkdir()
-        for name in hide:
+        for name in (*hide, *self.hidden):
             (shadow / f"{name}.py").write_text("raise ModuleNotFoundError(name=__name__)")
         environment = {
             **os.environ,
@@ -87,8 +87,8 @@ class Bench:
         )
         return self._processes[-1]
 
-    def spawn(self, *arguments, hide=(), output=OBJECTS, **parameters):
-        """Start the node. A parameter of None is left out."""
+    def spawn(self, *arguments, hide=(), output=OBJECTS, prelude="", **parameters):
+        """Start the node, after some Python of the test's. A parameter of None is left out."""
         defaults = {
             "model": self._probe,
             "message_package": "autoware_perception_msgs",
@@ -103,8 +103,8 @@ class Bench:
         remaps = "-r", f"~/input/pointcloud:={CLOUDS}", "-r", f"~/output/objects:={output}"
         return self.run(
             sys.executable,
-            "-m",
-            "transfusion_py.cli.node",
+            "-c",
+            f"{prelude}\nfrom transfusion_py.cli.node import main\nmain()",
             "--ros-args",
             *remaps,
             *words,
@@ -177,8 +177,8 @@ class Bench:
 
         return self.until(fitting)
 
-    def call(self, kind, service, **request):
-        client = self.ros.create_client(kind, f"/lidar_transfusion/{service}")
+    def call(self, kind, service, node="/lidar_transfusion", **request):
+        client = self.ros.create_client(kind, f"{node}/{service}")
         self.until(client.service_is_ready)
         future = client.call_async(kind.Request(**request))
         self.until(future.done)

@@ -35,7 +35,8 @@ def main() -> None:
     stopping = threading.Event()
     for number in _SIGNALS:
         signal.signal(number, lambda *_: stopping.set())
-    node.serve(running, stopping)
+    if not node.serve(running, stopping):
+        os._exit(0)
     for number in _SIGNALS:  # launch sends a second one, which must not change the status
         signal.signal(number, signal.SIG_IGN)
 

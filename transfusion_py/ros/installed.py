@@ -3,10 +3,12 @@
 import sys
 from collections.abc import Iterable
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from transfusion_py.errors import SetupError
-from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO
+
+if TYPE_CHECKING:  # it needs numpy, which may be the very thing that is missing
+    from transfusion_py.messages.families import Family
 
 
 def optional(module: str) -> Any:
@@ -42,16 +44,6 @@ def required_class(package: str, name: str) -> Any:
     return kind
 
 
-def objects_package(message_package: str) -> str:
-    """The message family that the parameter of that name stands for on this machine."""
-    if message_package != "auto":
-        return message_package
-    installed = (
-        name for name in (AUTOWARE_AUTO, AUTOWARE) if message_class([name], "DetectedObjects")
-    )
-    if (package := next(installed, None)) is None:
-        raise SetupError(
-            f"Neither {AUTOWARE} nor {AUTOWARE_AUTO} is installed. Install "
-            "ros-$ROS_DISTRO-autoware-perception-msgs, or source an Autoware workspace."
-        )
-    return package
+def has_family(family: "Family") -> bool:
+    """Whether this message family is installed."""
+    return message_class([family.package], family.messages[0]) is not None

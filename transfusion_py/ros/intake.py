@@ -6,11 +6,9 @@ from collections.abc import Callable
 from time import monotonic
 from typing import NamedTuple
 
-from transfusion_py.config import Config
-from transfusion_py.detector import locate
 from transfusion_py.errors import PoseError
+from transfusion_py.geometry.frames import Frames, Poses
 from transfusion_py.geometry.pose_history import PoseLookup
-from transfusion_py.geometry.transforms import Transform
 
 POSE_TIMEOUT_S = 0.5
 _MOST_WAITING = 64
@@ -26,22 +24,21 @@ class Arrival(NamedTuple):
     stamp_ns: int
     frame_id: str
     arrived_s: float
-    world_from_cloud: Transform | None = None
-    model_from_cloud: Transform | None = None
+    poses: Poses = Poses()
     waited_ms: float = 0.0  # for them
 
 
 class PoseWait:
-    """Holds clouds until their poses come. It only looks, so it never delays their delivery."""
+    """Holds clouds until their poses come. It checks tf without blocking the executor."""
 
     def __init__(
         self,
-        config: Config,
+        frames: Frames,
         lookup: PoseLookup,
         on_ready: Callable[[Arrival], None],
         on_skip: OnSkip,
     ) -> None:
-        self._config, self._lookup = config, lookup
+        self._frames, self._lookup = frames, lookup
         self._on_ready, self._on_skip = on_ready, on_skip
         self._waiting: list[Arrival] = []
 
@@ -58,9 +55,7 @@ class PoseWait:
         failed: list[tuple[Arrival, PoseError]] = []
         for arrival in self._waiting:
             try:
-                world, model = locate(
-                    self._config, arrival.frame_id, arrival.stamp_ns, self._lookup
-                )
+                poses = self._frames.locate(arrival.frame_id, arrival.stamp_ns, self._lookup)
             except PoseError as error:
                 failed.append((arrival, error))
                 continue
@@ -68,11 +63,7 @@ class PoseWait:
                 self._on_skip(failure.reason, str(failure))
             failed.clear()
             waited_ms = 1e3 * (monotonic() - arrival.arrived_s)
-            self._on_ready(
-                arrival._replace(
-                    world_from_cloud=world, model_from_cloud=model, waited_ms=waited_ms
-                )
-            )
+            self._on_ready(arrival._replace(poses=poses, waited_ms=waited_ms))
         while failed and (
             len(failed) > _MOST_WAITING or monotonic() - failed[0][0].arrived_s >= POSE_TIMEOUT_S
         ):

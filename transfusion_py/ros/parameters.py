@@ -8,36 +8,45 @@ from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.node import Node
 
 from transfusion_py.config import Config
-from transfusion_py.detector import TUNABLE, Detector
+from transfusion_py.config.files import MODEL, parse_value, takes_text
+from transfusion_py.config.parameters import is_tunable
+from transfusion_py.detector import Detector
 from transfusion_py.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
-MODEL = "model"
-_ANY_MODEL = "auto"
 _MODEL_DESCRIPTION = "autoware, builtin, a folder or an .onnx file. auto: Autoware's if on disk."
 
 
-def take_overrides(node: Node) -> tuple[str | None, dict[str, Any]]:
-    """The model and the parameters that the node was started with. `declare` must follow."""
+def overrides(node: Node) -> dict[str, Any]:
+    """The parameters that the node was started with.
+
+    They are read where rclpy keeps them: letting it declare them fails on the empty lists that
+    `ros2 param dump` writes.
+    """
     given = {}
-    for name, parameter in node.get_parameters_by_prefix("").items():
+    for name, parameter in node._parameter_overrides.items():
         if name == MODEL or Config.knows(name):
-            node.undeclare_parameter(name)
             if parameter.value is not None:
-                given[name] = parameter.value
+                given[name] = _typed(name, parameter.value)
         elif near := difflib.get_close_matches(name, Config.names(), n=1, cutoff=0.85):
             # No error: Autoware hands every node the vehicle's parameters too.
             log.warning(
                 "There is no parameter %s, so it is ignored. Did you mean %s?", name, near[0]
             )
-    model = given.pop(MODEL, None)
-    if not model and "$(" in str(given.get("onnx_path")):
+    if not given.get(MODEL) and "$(" in str(given.get("onnx_path")):
         raise ConfigError(
             f"Parameter onnx_path is '{given['onnx_path']}': that substitution is unresolved, since "
             "only a launch file expands it. Use transfusion.launch.py, or add -p model:=FOLDER."
         )
-    return None if model in (None, "", _ANY_MODEL) else str(model), given
+    return given
+
+
+def _typed(name: str, value: Any) -> Any:
+    """The launch files pass their arguments as text, which is read as after `-p`."""
+    if isinstance(value, str) and not takes_text(name):
+        return parse_value(name, value)
+    return value
 
 
 def declare(node: Node, detector: Detector) -> None:
@@ -47,7 +56,7 @@ def declare(node: Node, detector: Detector) -> None:
     }
     descriptions[MODEL] = _MODEL_DESCRIPTION
     for name, value in {MODEL: detector.model.name, **detector.config.as_dict()}.items():
-        tunable = name in TUNABLE
+        tunable = is_tunable(name)
         # Dynamic typing lets `ros2 param set` give 1 for 1.0.
         descriptor = ParameterDescriptor(
             description=descriptions[name], read_only=not tunable, dynamic_typing=tunable
@@ -57,7 +66,7 @@ def declare(node: Node, detector: Detector) -> None:
 
     def on_set(parameters: list[Any]) -> Any:
         try:
-            detector.tune(**{p.name: p.value for p in parameters if p.name in TUNABLE})
+            detector.tune(**{p.name: p.value for p in parameters if is_tunable(p.name)})
         except ConfigError as error:
             return SetParametersResult(successful=False, reason=str(error))
         return SetParametersResult(successful=True)

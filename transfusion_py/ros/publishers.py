@@ -12,10 +12,11 @@ from sensor_msgs.msg import PointCloud2
 from transfusion_py.config import Config
 from transfusion_py.detector import Result
 from transfusion_py.geometry import transforms
+from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.messages import cdr
 from transfusion_py.messages.definitions import DEBUG_PACKAGES
+from transfusion_py.messages.families import family_for
 from transfusion_py.messages.markers import encode_markers
-from transfusion_py.messages.objects import detected_objects_type, encode_objects
 from transfusion_py.ros import installed
 from transfusion_py.ros.health import Status
 
@@ -41,10 +42,10 @@ class Publishers:
 
     def __init__(self, node: Node, config: Config) -> None:
         self._node = node
-        self._base_from_cloud = transforms.from_euler(*config.mount) if config.mount else None
-        package = installed.objects_package(config.message_package)
-        self.objects_type = detected_objects_type(package)
-        kind = installed.required_class(package, "DetectedObjects")
+        self._family = family_for(config.message_package, installed.has_family)
+        self._family.encode(0, "", Boxes.of())  # an encoder may be generated at its first use
+        self.objects_type = self._family.type
+        kind = installed.required_class(self._family.package, self._family.messages[0])
         self._objects = node.create_publisher(kind, "~/output/objects", _DEPTH)
         self.objects_topic: str = self._objects.topic_name
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", _DEPTH)
@@ -71,7 +72,8 @@ class Publishers:
         if (kind := installed.message_class(packages, name)) is None:
             what = topics[0] if len(topics) == 1 else "the debug times"
             log.info("Without %s, there is no topic for %s.", " or ".join(packages), what)
-        return [kind and self._node.create_publisher(kind, topic, _DEPTH) for topic in topics]
+            return [None] * len(topics)
+        return [self._node.create_publisher(kind, topic, _DEPTH) for topic in topics]
 
     @property
     def anyone_listens(self) -> bool:
@@ -83,7 +85,7 @@ class Publishers:
 
         As in the C++ node, that counts the wait for the pose, but not the time in the queue.
         """
-        self._objects.publish(encode_objects(stamp_ns, result.frame_id, result.boxes))
+        self._objects.publish(self._family.encode(stamp_ns, result.frame_id, result.boxes))
         now_s, now = time.monotonic(), self._node.get_clock().now()
         if _heard(self._published_time):
             message = self._published_time.msg_type()
@@ -110,12 +112,7 @@ class Publishers:
         """Both are in the frame in which the network ran, so RViz needs no tf for a mount."""
         frame_id = result.prepared.frame_id
         if _heard(self._markers):
-            boxes = (
-                result.boxes
-                if self._base_from_cloud is None
-                else result.boxes.moved(self._base_from_cloud)
-            )
-            self._markers.publish(encode_markers(stamp_ns, frame_id, boxes))
+            self._markers.publish(encode_markers(stamp_ns, frame_id, result.network_boxes))
         if _heard(self._densified):
             self._densified.publish(
                 cdr.serialize(cdr.cloud_message(stamp_ns, frame_id, result.prepared.points))

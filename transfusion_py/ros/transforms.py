@@ -1,6 +1,8 @@
-"""Listens to tf: through tf2_ros where it is installed, else into the replay's own pose buffer."""
+"""Listens to tf: through tf2_ros where it is installed, else into the replay's own pose history."""
 
 import logging
+import threading
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +10,10 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.time import Time
 
-from transfusion_py.errors import PoseError
+from transfusion_py.errors import PoseError, UnlinkedError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.pose_history import PoseHistory, clock_hint
+from transfusion_py.geometry.pose_history import RESTART_NS, PoseHistory, sample_of
+from transfusion_py.geometry.pose_track import clock_hint
 from transfusion_py.geometry.transforms import NS_PER_S, Transform
 from transfusion_py.messages.cdr import TF_STATIC_TOPIC, TF_TOPIC
 from transfusion_py.ros import installed
@@ -20,55 +23,122 @@ log = logging.getLogger(__name__)
 TF_QOS = QoSProfile(depth=100)
 TF_STATIC_QOS = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
-_KEEP_S = 10.0  # tf2's default
-_JUMP_NS = 300_000_000  # a frame's stamps going back by more than this mean that time restarted
+_KEEP_S = 10  # tf2's default
+_MOST_KEPT = 10_000  # messages of one frame, however its stamps run
+
+
+class _OwnBuffer:
+    """In a PoseHistory, a frame whose stamps go back starts again by itself."""
+
+    def __init__(self) -> None:
+        self._history = PoseHistory(_KEEP_S)
+
+    def add(self, transform: Any, static: bool) -> None:
+        self._history.add(sample_of(transform, static))
+
+    def lookup(self, target: str, source: str, stamp_ns: int) -> Transform:
+        return self._history.lookup(target, source, stamp_ns)
 
 
 class _Tf2Buffer:
-    """tf2_ros' buffer, with the two methods of PoseHistory that are used here."""
+    """tf2 can forget only all frames at once. So recent messages are kept, to fill a new buffer.
+
+    That is done only when a lookup runs through a frame whose stamps have gone back.
+    """
 
     def __init__(self, tf2_ros: Any) -> None:
-        self._buffer, self._failure = tf2_ros.Buffer(), tf2_ros.TransformException
-        self._latest_ns: int | None = None
+        self._tf2_ros, self._buffer = tf2_ros, tf2_ros.Buffer()
+        self._recent: dict[
+            str, deque[tuple[int, Any, bool]]
+        ] = {}  # by child: stamp, message, static
+        self._latest_ns: dict[str, int] = {}  # of the moving frames
+        self._restarted: set[str] = set()
+        self._lock = threading.Lock()
 
-    def add_message(self, transform: Any, *, static: bool) -> None:
+    def add(self, transform: Any, static: bool) -> None:
+        child, stamp = (
+            transform.child_frame_id.lstrip("/"),
+            transforms.stamp_ns(transform.header.stamp),
+        )
+        with self._lock:
+            recent = self._recent.setdefault(child, deque(maxlen=_MOST_KEPT))
+            latest = self._latest_ns.pop(child, stamp)
+            if static:
+                recent.clear()
+            elif stamp < latest - RESTART_NS:
+                recent.clear()
+                self._restarted.add(child)
+                self._latest_ns[child] = stamp
+            else:
+                self._latest_ns[child] = max(stamp, latest)
+            recent.append((stamp, transform, static))
+            while recent[0][0] < stamp - _KEEP_S * NS_PER_S:
+                recent.popleft()
+            if child not in self._restarted:  # else tf2 would log each message as too old
+                self._set(transform, static)
+
+    def lookup(self, target: str, source: str, stamp_ns: int) -> Transform:
+        target, source = target.lstrip("/"), source.lstrip("/")
+        with self._lock:
+            chain = self._lineage(target) ^ self._lineage(source)
+            if chain & self._restarted:
+                self._fill_again()
+            try:
+                # To tf2 the time 0 means "the latest", which is never the right pose.
+                time = Time(nanoseconds=max(stamp_ns, 1))
+                found = self._buffer.lookup_transform_core(target, source, time)
+            except self._tf2_ros.ExtrapolationException as error:
+                raise PoseError(
+                    f"{str(error).strip(' .')}.{self._hint(chain, stamp_ns)}"
+                ) from error
+            except self._tf2_ros.TransformException as error:
+                raise UnlinkedError(f"{str(error).strip(' .')}.") from error
+        return transforms.from_quaternion(transforms.pose_of(found.transform))
+
+    def _set(self, transform: Any, static: bool) -> None:
         if static:
             self._buffer.set_transform_static(transform, "tf_static")
         else:
             self._buffer.set_transform(transform, "tf")
-            self._latest_ns = transforms.stamp_ns(transform.header.stamp)
 
-    def lookup(self, target: str, source: str, stamp: int) -> Transform:
-        try:
-            # To tf2 the time 0 means "the latest", which is never the right pose.
-            time = Time(nanoseconds=max(stamp, 1))
-            found = self._buffer.lookup_transform_core(target.lstrip("/"), source.lstrip("/"), time)
-        except self._failure as error:
-            gap_s = abs(stamp - (self._latest_ns or stamp)) / NS_PER_S
-            hint = clock_hint(gap_s)
-            gap = f" The cloud's stamp is {gap_s:.0f} s from tf's." if hint else ""
-            raise PoseError(f"{str(error).strip(' .')}.{gap}{hint}") from None
-        return transforms.from_quaternion(transforms.pose_of(found.transform))
+    def _lineage(self, frame: str) -> set[str]:
+        frames = set()
+        while frame not in frames:
+            frames.add(frame)
+            if frame in self._recent:
+                _, newest, _ = self._recent[frame][-1]
+                frame = newest.header.frame_id.lstrip("/")
+        return frames
+
+    def _fill_again(self) -> None:
+        self._buffer = self._tf2_ros.Buffer()
+        self._restarted.clear()
+        for recent in self._recent.values():
+            for _, transform, static in recent:
+                self._set(transform, static)
+
+    def _hint(self, chain: set[str], stamp_ns: int) -> str:
+        gaps = [abs(stamp_ns - self._latest_ns[frame]) for frame in chain & self._latest_ns.keys()]
+        gap_s = max(gaps, default=0) / NS_PER_S
+        hint = clock_hint(gap_s)
+        return f" The cloud's stamp is {gap_s:.0f} s from tf's.{hint}" if hint else ""
 
 
 class Transforms:
-    """The poses heard so far. It lives on the executor's thread, and never waits."""
+    """The poses heard so far. A lookup never waits."""
 
     def __init__(self, node: Node, on_news: Callable[[], None]) -> None:
         self._on_news = on_news
-        self._tf2_ros = installed.optional("tf2_ros")
-        self._static: dict[str, Any] = {}
-        self._latest_ns: dict[str, int] = {}
-        self._buffer = self._new_buffer()
-        if self._tf2_ros:
-            self._listener = self._tf2_ros.TransformListener(self, node)
+        self._buffer: _Tf2Buffer | _OwnBuffer
+        if tf2_ros := installed.optional("tf2_ros"):
+            self._buffer = _Tf2Buffer(tf2_ros)
+            self._listener = tf2_ros.TransformListener(self, node)
             return
         log.info("tf2_ros is not installed, so the node keeps the poses of /tf itself.")
+        self._buffer = _OwnBuffer()
         kind = installed.required_class("tf2_msgs", "TFMessage")
-        node.create_subscription(kind, TF_TOPIC, self._each(self.set_transform), TF_QOS)
-        node.create_subscription(
-            kind, TF_STATIC_TOPIC, self._each(self.set_transform_static), TF_STATIC_QOS
-        )
+        node.create_subscription(kind, TF_TOPIC, self._on_tf, TF_QOS)
+        node.create_subscription(kind, TF_STATIC_TOPIC, self._on_tf_static, TF_STATIC_QOS)
 
     def lookup(self, target: str, source: str, stamp_ns: int) -> Transform:
         """target_from_source at that time, or PoseError."""
@@ -76,31 +146,18 @@ class Transforms:
 
     def set_transform(self, transform: Any, authority: str = "") -> None:
         """Take a moving frame's pose. tf2_ros' listener calls this."""
-        child, stamp = transform.child_frame_id, transforms.stamp_ns(transform.header.stamp)
-        if stamp < self._latest_ns.get(child, stamp) - _JUMP_NS:
-            log.info("The stamps of tf went back, as in a looping bag. Older poses are forgotten.")
-            self._buffer = self._new_buffer()
-            self._latest_ns.clear()
-        self._latest_ns[child] = max(stamp, self._latest_ns.get(child, stamp))
-        self._buffer.add_message(transform, static=False)
+        self._buffer.add(transform, static=False)
         self._on_news()
 
     def set_transform_static(self, transform: Any, authority: str = "") -> None:
         """Take a fixed frame's pose, which outlasts a jump in time."""
-        self._static[transform.child_frame_id] = transform
-        self._buffer.add_message(transform, static=True)
+        self._buffer.add(transform, static=True)
         self._on_news()
 
-    def _new_buffer(self) -> _Tf2Buffer | PoseHistory:
-        buffer = _Tf2Buffer(self._tf2_ros) if self._tf2_ros else PoseHistory(_KEEP_S)
-        for transform in self._static.values():
-            buffer.add_message(transform, static=True)
-        return buffer
+    def _on_tf(self, message: Any) -> None:
+        for transform in message.transforms:
+            self.set_transform(transform)
 
-    @staticmethod
-    def _each(take: Callable[[Any], None]) -> Callable[[Any], None]:
-        def on_message(message: Any) -> None:
-            for transform in message.transforms:
-                take(transform)
-
-        return on_message
+    def _on_tf_static(self, message: Any) -> None:
+        for transform in message.transforms:
+            self.set_transform_static(transform)
