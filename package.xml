@@ -16,6 +16,10 @@
   <exec_depend>diagnostic_msgs</exec_depend>
   <exec_depend>visualization_msgs</exec_depend>
   <exec_depend>autoware_perception_msgs</exec_depend>
+  <exec_depend>vision_msgs</exec_depend>
+  <exec_depend>rviz2</exec_depend>
+  <!-- `ros2 bag play` needs it on Humble for the bags that `detect` and `simulate` write. -->
+  <exec_depend>rosbag2_storage_mcap</exec_depend>
   <exec_depend>ament_index_python</exec_depend>
   <exec_depend>launch</exec_depend>
   <exec_depend>launch_ros</exec_depend>

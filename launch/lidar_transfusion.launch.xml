@@ -25,7 +25,7 @@
     <remap from="~/input/pointcloud" to="$(var input/pointcloud)"/>
     <remap from="~/output/objects" to="$(var output/objects)"/>
     <!-- Stands if the files below give no onnx_path, so that there is never a fallback. -->
-    <param name="onnx_path" value="$(var model_path)/transfusion.onnx"/>
+    <param from="$(find-pkg-share transfusion_py)/config/launch_defaults.param.yaml" allow_substs="true"/>
     <param from="$(var model_param_path)" allow_substs="true"/>
     <param from="$(var ml_package_param_path)" allow_substs="true"/>
     <param from="$(var class_remapper_param_path)"/>

@@ -1,14 +1,16 @@
-"""Starts the node. It takes every argument of Autoware's launch file, and some of its own.
+"""Starts the node. It takes every argument of Autoware's launch file, and every parameter.
 
 `ros2 launch` runs on the system's Python, so this file imports nothing of the package.
 """
 
+import difflib
 import os
 from pathlib import Path
 from typing import Any
 
 from ament_index_python.packages import get_package_share_directory
 from launch.actions import DeclareLaunchArgument, GroupAction, LogInfo, OpaqueFunction
+from launch.logging import get_logger
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterFile, ParameterValue
 
@@ -22,7 +24,7 @@ UNRESOLVED = "$(var model_path)"
 # name: (default, description). An empty default leaves the choice to the files or to the node.
 ARGUMENTS = {
     "input/pointcloud": ("/sensing/lidar/pointcloud", "The PointCloud2 topic."),
-    "output/objects": ("objects", "The DetectedObjects topic."),
+    "output/objects": ("objects", "The topic of the objects."),
     "model": ("", "autoware, builtin, a folder or an .onnx file. Empty: Autoware's if on disk."),
     "data_path": ("", "The folder that holds lidar_transfusion/, such as ~/autoware_data."),
     "model_name": ("transfusion", "The stem of the two parameter files' names."),
@@ -32,92 +34,175 @@ ARGUMENTS = {
     "class_remapper_param_path": ("", "Empty: the one in the model's folder, else in config/."),
     "common_param_path": ("", "Empty: config/transfusion_common.param.yaml."),
     "params_file": ("", "A file of your own parameters. It wins over those above."),
-    "mount": ("", "x,y,z,roll,pitch,yaw (metres, degrees) of a sensor that has no tf."),
-    "densification_num_past_frames": ("", "0 needs no poses."),
-    "message_package": ("", "autoware_perception_msgs or autoware_auto_perception_msgs."),
-    "input_reliability": ("", "best_effort or reliable."),
     "use_sim_time": ("", "true follows /clock."),
-    "build_only": ("false", "true loads the model, builds its engine and ends."),
     "rviz": ("false", "true opens RViz on the boxes and the cloud."),
     "log_level": ("info", "Of the node."),
     "use_pointcloud_container": ("false", "Accepted, but the node always has its own process."),
     "pointcloud_container_name": ("pointcloud_container", "Accepted, and not used."),
 }
-PARAMETER_TYPES = {
-    "mount": str,
-    "densification_num_past_frames": int,
-    "message_package": str,
-    "input_reliability": str,
-    "use_sim_time": bool,
-    "build_only": bool,
-}
+# Every parameter of the node is an argument too. A test holds this list to `Config`.
+PARAMETERS = (
+    "trt_precision",
+    "cloud_capacity",
+    "onnx_path",
+    "engine_path",
+    "densification_num_past_frames",
+    "densification_world_frame_id",
+    "circle_nms_dist_threshold",
+    "iou_nms_search_distance_2d",
+    "iou_nms_threshold",
+    "yaw_norm_thresholds",
+    "score_threshold",
+    "class_names",
+    "voxels_num",
+    "point_cloud_range",
+    "voxel_size",
+    "num_proposals",
+    "allow_remapping_by_area_matrix",
+    "min_area_matrix",
+    "max_area_matrix",
+    "diagnostics.max_allowed_processing_time_ms",
+    "diagnostics.max_acceptable_consecutive_delay_ms",
+    "diagnostics.validation_callback_interval_ms",
+    "build_only",
+    "sampling_mode",
+    "sampling_offset",
+    "pillar_sampling",
+    "execution_provider",
+    "num_threads",
+    "optimize_graph",
+    "preprocess_device",
+    "message_package",
+    "model_frame_id",
+    "mount",
+    "ego_crop",
+    "intensity_field",
+    "intensity_scale",
+    "drop_zero_points",
+    "densification_max_age_s",
+    "input_reliability",
+    "input_depth",
+    "min_points_per_box",
+    "detection_score_thresholds.distance_bin_upper_limits",
+    "detection_score_thresholds.min_confidence_scores.UNKNOWN",
+    "detection_score_thresholds.min_confidence_scores.CAR",
+    "detection_score_thresholds.min_confidence_scores.TRUCK",
+    "detection_score_thresholds.min_confidence_scores.BUS",
+    "detection_score_thresholds.min_confidence_scores.TRAILER",
+    "detection_score_thresholds.min_confidence_scores.MOTORCYCLE",
+    "detection_score_thresholds.min_confidence_scores.BICYCLE",
+    "detection_score_thresholds.min_confidence_scores.PEDESTRIAN",
+)
 
 
 def _is_true(text: str) -> bool:
     return text.lower() in ("true", "1", "yes", "on")
 
 
-def _parameter_files(given: dict[str, str], config: Path, folder: str) -> list[Any]:
+def _model_path(given: dict[str, str]) -> str:
+    """The folder that Autoware's arguments name, if they do."""
+    if given["data_path"] and not given["model_path"]:
+        return os.path.expanduser(os.path.join(given["data_path"], "lidar_transfusion"))
+    return os.path.expanduser(given["model_path"])
+
+
+def _model_folder(given: dict[str, str]) -> Path | None:
+    named = Path(given["model"]).expanduser()
+    if model_path := _model_path(given):
+        return Path(model_path)
+    if given["model"] and named.exists():
+        return named if named.is_dir() else named.parent
+    return None
+
+
+def _parameter_files(given: dict[str, str], config: Path) -> list[Any]:
     """In Autoware's order, then ours. The node itself reads the files in the model's folder."""
-    name = given["model_name"]
-    own_package = Path(folder, f"{name}_ml_package.param.yaml")
-    has_remapper = folder and Path(folder, REMAPPER).is_file()
+    name, folder = given["model_name"], _model_folder(given)
+    ml_package: Path | None = None
+    remapper: Path | None = config / REMAPPER
+    if folder and (folder / f"{name}_ml_package.param.yaml").is_file():
+        ml_package = folder / f"{name}_ml_package.param.yaml"
+    if folder and (folder / REMAPPER).is_file():
+        remapper = None
     files = [
+        config / "launch_defaults.param.yaml",
         given["model_param_path"] or config / f"{name}.param.yaml",
-        given["ml_package_param_path"] or (folder and own_package.is_file() and own_package),
-        given["class_remapper_param_path"] or (not has_remapper and config / REMAPPER),
+        given["ml_package_param_path"] or ml_package,
+        given["class_remapper_param_path"] or remapper,
         given["common_param_path"] or config / "transfusion_common.param.yaml",
         config / "transfusion_py.param.yaml",
         given["params_file"],
     ]
-    return [ParameterFile(os.path.expanduser(str(f)), allow_substs=True) for f in files if f]
+    return [ParameterFile(os.path.expanduser(f), allow_substs=True) for f in files if f]
+
+
+def _parameter_values(given: dict[str, str]) -> dict[str, Any]:
+    """They go as text, which the node reads as it does after `-p`."""
+    values = {
+        name: ParameterValue(given[name], value_type=str)
+        for name in ("model", *PARAMETERS)
+        if given[name]
+    }
+    if given["use_sim_time"]:
+        values["use_sim_time"] = ParameterValue(_is_true(given["use_sim_time"]), value_type=bool)
+    return values
+
+
+def _warn_of_near_misses(names: list[str]) -> None:
+    """Any other name may be meant for a file that includes this one."""
+    known = [*ARGUMENTS, *PARAMETERS]
+    for name in names:
+        in_full = [full for full in known if full.endswith(f".{name}")]
+        near = in_full or difflib.get_close_matches(name, known, n=1, cutoff=0.85)
+        if near and name not in known:
+            get_logger(PACKAGE).warning(
+                f"There is no argument {name}, so it is ignored. Did you mean {near[0]}?"
+            )
+
+
+def _rviz(given: dict[str, str], config: Path) -> Any:
+    arguments = ["-d", str(config / "transfusion.rviz")]
+    if given["model_frame_id"]:
+        arguments += ["-f", given["model_frame_id"]]
+    clock = [{"use_sim_time": _is_true(given["use_sim_time"])}]
+    return Node(package="rviz2", executable="rviz2", arguments=arguments, parameters=clock)
 
 
 def _actions(context: Any) -> list[Any]:
-    given = {name: context.launch_configurations[name] for name in ARGUMENTS}
+    _warn_of_near_misses(list(context.launch_configurations))
+    given = {name: context.launch_configurations[name] for name in (*ARGUMENTS, *PARAMETERS)}
     config = Path(get_package_share_directory(PACKAGE), "config")
-    in_data = given["data_path"] and os.path.join(given["data_path"], "lidar_transfusion")
-    model_path = os.path.expanduser(given["model_path"] or in_data)
-    named = Path(given["model"]).expanduser()
-    folder = model_path or (
-        str(named if named.is_dir() else named.parent) if given["model"] and named.exists() else ""
+    context.launch_configurations["model_path"] = _model_path(given) or UNRESOLVED
+    parameters = _parameter_files(given, config)
+    if values := _parameter_values(given):
+        parameters.append(values)
+    node = Node(
+        package=PACKAGE,
+        executable="lidar_transfusion_node",
+        name="lidar_transfusion",
+        namespace="",  # files the values under the node's full name, where they beat every file's
+        output="screen",
+        parameters=parameters,
+        remappings=[
+            (f"~/{topic}", given[topic]) for topic in ("input/pointcloud", "output/objects")
+        ],
+        ros_arguments=["--log-level", given["log_level"]],
     )
-    context.launch_configurations["model_path"] = model_path or UNRESOLVED
-    values = {"model": ParameterValue(given["model"] or "auto", value_type=str)}
-    for name, kind in PARAMETER_TYPES.items():
-        if given[name]:
-            value = _is_true(given[name]) if kind is bool else kind(given[name])
-            values[name] = ParameterValue(value, value_type=kind)
-    actions = [
-        Node(
-            package=PACKAGE,
-            executable="lidar_transfusion_node",
-            name="lidar_transfusion",
-            output="screen",
-            parameters=[*_parameter_files(given, config, folder), values],
-            remappings=[
-                (f"~/{topic}", given[topic]) for topic in ("input/pointcloud", "output/objects")
-            ],
-            ros_arguments=["--log-level", given["log_level"]],
-        )
-    ]
+    actions = [node]
     if _is_true(given["use_pointcloud_container"]):
         actions.append(
             LogInfo(msg="A Python node cannot join a container, so it gets its own process.")
         )
     if _is_true(given["rviz"]):
-        clock = [{"use_sim_time": _is_true(given["use_sim_time"])}]
-        layout = ["-d", str(config / "transfusion.rviz")]
-        actions.append(
-            Node(package="rviz2", executable="rviz2", arguments=layout, parameters=clock)
-        )
+        actions.append(_rviz(given, config))
     return actions
 
 
 def generate_launch_description() -> Any:
+    of_parameters = dict.fromkeys(PARAMETERS, ("", "The parameter of this name."))
     declared = [
         DeclareLaunchArgument(name, default_value=default, description=description)
-        for name, (default, description) in ARGUMENTS.items()
+        for name, (default, description) in {**ARGUMENTS, **of_parameters}.items()
     ]
     # The group keeps `model_path`, as set for the parameter files, from whatever is launched next.
     return LaunchDescription([*declared, GroupAction([OpaqueFunction(function=_actions)])])

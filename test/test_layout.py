@@ -75,9 +75,19 @@ def test_the_manifest_agrees_with_the_code():
         for top, *_ in imported(tree)
         if top.endswith(("_msgs", "_interfaces"))
     }
-    assert used | {"rclpy", "tf2_ros_py", "launch_ros"} <= {
+    assert used | {"rclpy", "tf2_ros_py", "launch_ros", "rviz2", "rosbag2_storage_mcap"} <= {
         tag.text for tag in manifest.findall("exec_depend")
     }
+
+
+def test_every_parameter_is_a_launch_argument():
+    tree = ast.parse((ROOT / "launch/transfusion.launch.py").read_text())
+    (listed,) = [
+        ast.literal_eval(node.value)
+        for node in tree.body
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets) == "PARAMETERS"
+    ]
+    assert listed == tuple(transfusion_py.Config.names())
 
 
 def test_the_public_names():
@@ -87,6 +97,7 @@ def test_the_public_names():
         "Preprocessor",
         "Stream",
         "Sweep",
+        "detect_recording",
     ]
     with pytest.raises(AttributeError):
         transfusion_py.Network  # noqa: B018

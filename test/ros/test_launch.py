@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,8 @@ from rcl_interfaces.srv import GetParameters
 from rclpy.parameter import parameter_value_to_python
 from support import bags, installs, models, scenes
 from support.clouds import cloud_bytes
-from support.live import OBJECTS, stamp
+from support.data_sets import tilted_street
+from support.live import CLOUDS, OBJECTS, stamp
 
 from transfusion_py.ros.installed import required_class
 
@@ -27,19 +29,21 @@ def prefix(tmp_path_factory):
 
 @pytest.fixture
 def launch(bench, prefix):
-    def start(file, **arguments):
+    def start(*file, hide=(), **arguments):
+        file = file if isinstance(file[0], Path) else ("transfusion_py", *file)
         words = [f"{name.replace('__', '/')}:={value}" for name, value in arguments.items()]
         sourced = "bash", "-c", '. "$0" && exec "$@"', prefix.parent / "local_setup.bash"
-        return bench.run(*sourced, "ros2", "launch", "transfusion_py", file, *words)
+        active = "env", f"PATH={Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        return bench.run(*active, *sourced, "ros2", "launch", *file, *words, hide=hide)
 
     return start
 
 
-def values(bench, *names):
+def values(bench, *names, node="/lidar_transfusion"):
     return list(
         map(
             parameter_value_to_python,
-            bench.call(GetParameters, "get_parameters", names=list(names)).values,
+            bench.call(GetParameters, "get_parameters", node, names=list(names)).values,
         )
     )
 
@@ -156,3 +160,47 @@ def test_replay_records_and_ends_with_the_bag(launch, probe, detect, tmp_path):
     failed = launch("replay.launch.py", bag=tmp_path / "gone", model=probe)
     assert failed.popen.wait(90) != 0
     assert "There is nothing at" in failed.log
+
+
+def test_one_line_is_enough_for_a_tilted_lidar_without_tf_or_autoware(bench, launch):
+    hidden = "autoware_perception_msgs", "autoware_auto_perception_msgs"
+    process = launch("transfusion.launch.py", hide=hidden, input__pointcloud=CLOUDS, mount="auto")
+    bench.connect(process, required_class("vision_msgs", "Detection3DArray"))
+    answer = bench.ask(0, cloud_bytes(stamp(0), tilted_street(1.9, 5, 20)[0], "lidar"), pose=False)
+    assert [d.results[0].hypothesis.class_id for d in answer.detections].count("CAR") >= 3
+
+
+def test_an_argument_beats_every_file_and_a_near_miss_is_named(bench, launch, probe, tmp_path):
+    own = tmp_path / "own.yaml"
+    own.write_text(
+        "lidar_transfusion:\n  ros__parameters:\n"
+        f"    score_threshold: 0.4\n    iou_nms_threshold: 0.2\n    model: {probe}\n"
+    )
+    given = {
+        "score_threshold": 0.6,
+        "intensity_field": "7",
+        "model_frame_id": "base_link",
+        "ego_crop": [-1.0, -1.0, 0.0, 3.0, 1.0, 2.0],
+        "drop_zero_points": False,
+        "diagnostics.max_allowed_processing_time_ms": 77,
+    }
+    process = launch("transfusion.launch.py", params_file=own, score_treshold=0.9, **given)
+    bench.connect(process, AUTO)
+    assert values(bench, *given, "iou_nms_threshold", "model") == [*given.values(), 0.2, str(probe)]
+    assert (
+        "no argument score_treshold, so it is ignored. Did you mean score_threshold?" in process.log
+    )
+
+
+def test_in_a_namespace_the_parameter_file_still_names_the_model(bench, launch, probe, tmp_path):
+    folder, other = (shutil.copytree(probe, tmp_path / name) for name in ("model", "other"))
+    own = models.write_parameters(tmp_path / "own.yaml", onnx_path=str(other / "transfusion.onnx"))
+    vehicle = models.write_parameters(tmp_path / "vehicle.yaml", wheel_base=2.7)
+    (outer := tmp_path / "outer.launch.xml").write_text(
+        f'<launch><set_parameters_from_file filename="{vehicle}"/><push-ros-namespace namespace="car"/>'
+        f'<include file="$(find-pkg-share transfusion_py)/launch/{XML}"/></launch>'
+    )
+    bench.connect(launch(outer, model_path=folder, model_param_path=own), None)
+    assert values(bench, "onnx_path", node="/car/lidar_transfusion") == [
+        str(other / "transfusion.onnx")
+    ]
