@@ -18,6 +18,11 @@ def scatter(seed=0, count=2000, reach=40.0):
     return points.astype(np.float32)
 
 
+def flat_street(height, peak=255):
+    """Bare ground, so far below the sensor, with intensities up to the peak."""
+    return (scatter(count=20_000) * (1, 1, 0, peak / 255) - (0, 0, height, 0)).astype(np.float32)
+
+
 def message(
     points, fields=XYZI, step=16, *, stamp_ns=0, frame_id="base_link", height=1, gap=0, order="<"
 ):

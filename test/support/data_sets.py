@@ -1,12 +1,16 @@
 """Writes simulated scans in the layouts of nuScenes, T4 and KITTI."""
 
 import json
+from random import Random
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.geometry.transforms import from_euler
+from transfusion_py.offline.simulation.lidar import standard_rig
+from transfusion_py.offline.simulation.scan import scan
+from transfusion_py.offline.simulation.street import random_street
 
 LIDAR = from_euler(0.94, 0, 1.84, 0, 0, -90)
 WORLD = from_euler(400, 1100, 0, 0, 0, 70)
@@ -22,18 +26,29 @@ def moved(points, transform):
     ).astype("f4")
 
 
+def tilted_street(height, roll, pitch, seed=0, beams=64, view=360):
+    """A street as a sensor of this mount has it, and its ground truth in base_link."""
+    street = random_street(Random(f"ground {seed}"))
+    seen = scan(street, standard_rig(beams, height), 0.0, np.random.default_rng(seed))
+    x, y, *_ = seen.points.T
+    points = seen.points[abs(np.degrees(np.arctan2(y, x))) <= view / 2]
+    return moved(points, np.linalg.inv(from_euler(0, 0, height, roll, pitch))), seen.truth
+
+
 def pose(transform):
     x, y, z, w = Rotation.from_matrix(transform[:3, :3]).as_quat()
     return {"translation": transform[:3, 3].tolist(), "rotation": [w, x, y, z]}
 
 
-def write_nuscenes(root, scans, t4):
-    """Two scenes, each of a sweep and a key frame."""
+def write_nuscenes(root, scans, t4, lidar=None):
+    """Two scenes, each of a sweep and a key frame. T4's clouds are usually in base_link."""
+    if lidar is None:
+        lidar = np.eye(4) if t4 else LIDAR
     channel = "LIDAR_CONCAT" if t4 else "LIDAR_TOP"
     tables = {
         "sensor": [{"token": "l", "channel": channel}, {"token": "c", "channel": "CAM_FRONT"}],
         "calibrated_sensor": [
-            {"token": name, "sensor_token": name, **pose(LIDAR)} for name in "lc"
+            {"token": name, "sensor_token": name, **pose(lidar)} for name in "lc"
         ],
         "category": [
             {"token": "car", "name": "car" if t4 else "vehicle.car"},
@@ -46,7 +61,7 @@ def write_nuscenes(root, scans, t4):
     (root / "data").mkdir(parents=True)
     for i, seen in enumerate(scans):
         ego, sample = WORLD @ seen.world_from_base, f"s{i // 2}"
-        points = moved(seen.points, np.eye(4) if t4 else np.linalg.inv(LIDAR))
+        points = moved(seen.points, np.linalg.inv(lidar))
         np.insert(points, 4, 31, axis=1).tofile(root / f"data/{i}.pcd.bin")
         row = {
             "sample_token": sample,

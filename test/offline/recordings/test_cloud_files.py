@@ -145,7 +145,7 @@ def test_an_npy_file_can_neither_run_code_nor_claim_memory(refusal, probe, tmp_p
     np.save(tmp_path / "pickle.npy", np.array([Trap()]), allow_pickle=True)
     with (tmp_path / "huge.npy").open("wb") as file:
         np.lib.format.write_array_header_1_0(
-            file, {"descr": "<f4", "fortran_order": False, "shape": (10**9, 4)}
+            file, {"descr": "<f4", "fortran_order": False, "shape": (4 * 10**7, 4)}
         )
     for name in ("pickle.npy", "huge.npy"):
         assert "no whole array" in refusal("detect", name, "--model", probe, "-o", "out.jsonl")

@@ -1,11 +1,12 @@
 """Each data set is written from a simulated street, whose labels and points are known."""
 
+import json
 from random import Random
 
 import numpy as np
 import pytest
-from support import bags
-from support.data_sets import cars_of, in_view, write_kitti, write_nuscenes
+from support import bags, scenes
+from support.data_sets import LIDAR, cars_of, in_view, write_kitti, write_nuscenes
 
 from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.recordings.inputs import open_data_set
@@ -80,3 +81,88 @@ def test_broken_tables_are_refused(scans, tmp_path, refusal):
     assert "do not fit together" in refusal("detect", "set", "-o", "x.jsonl")
     (tables / "sensor.json").unlink()
     assert "sensor.json" in refusal("detect", "set", "-o", "x.jsonl")
+
+
+def test_a_t4_sensors_calibration_counts(scans, tmp_path, detect):
+    in_base, in_sensor = (
+        detect(write_nuscenes(tmp_path / name, scans, True, lidar))[3]["objects"][0]
+        for name, lidar in (("base", None), ("sensor", LIDAR))
+    )
+    assert in_sensor == pytest.approx(in_base, abs=5e-3)
+
+
+@pytest.mark.parametrize("points", [2100, 2099])
+def test_t4_states_the_width_of_its_clouds(scans, tmp_path, detect, points):
+    root = write_nuscenes(tmp_path / "set", scans[:1], t4=True)
+    rows = json.loads((root / "annotation/sample_data.json").read_text())
+    rows = [{**row, "info_filename": "info.json"} for row in rows]
+    (root / "annotation/sample_data.json").write_text(json.dumps(rows))
+    (root / "info.json").write_text('{"num_pts_feats": 7}')
+    np.pad(scans[0].points[:points], ((0, 0), (0, 3))).tofile(root / "data/0.pcd.bin")
+    assert detect(root)[0]["points"] == points
+
+
+def test_the_highest_version_of_a_t4_data_set_is_read(scans, tmp_path, detect):
+    for version, frames in ((2, 2), (10, 4)):
+        write_nuscenes(tmp_path / f"set/{version}", scans[:frames], t4=True)
+    assert len(detect("set")) == 4
+
+
+def test_label_names_are_read_as_the_devkits_read_them():
+    table = LabelTable()
+    names = {
+        "vehicle.emergency (ambulance & police)": "CAR",
+        "police_car": "CAR",
+        "fire_truck": "TRUCK",
+        "semi_trailer": "TRUCK",
+        "vehicle.bus (bendy & rigid)": "BUS",
+        "motorbike": "BICYCLE",
+        "construction_worker": "PEDESTRIAN",
+        "pedestrian.stroller": "PEDESTRIAN",
+        "wheelchair": "PEDESTRIAN",
+        "human.pedestrian.stroller": None,
+        "human.pedestrian.wheelchair": None,
+        "static_object.bicycle_rack": None,
+    }
+    assert {name: getattr(table(name), "name", None) for name in names} == names
+
+
+def test_a_subset_of_kittis_clouds_pairs_by_name(scans, tmp_path, detect, cli):
+    root = write_kitti(tmp_path / "set", [scans[0], scans[3]])
+    (root / "training/label_2/000000.txt").write_text("")
+    (tmp_path / "val").mkdir()
+    (tmp_path / "val/000001.bin").symlink_to(root / "training/velodyne/000001.bin")
+    detect("val", "--mount", "0,0,1.73,0,0,0")
+    figures = cli("evaluate", "out.jsonl", root, "--json", "--max-range", 500).json
+    assert figures["truth"] == len(in_view(cars_of(scans[3]))) > 0
+
+
+def test_mounted_boxes_name_their_frame_and_score_as_the_data_sets(scans, tmp_path, detect, cli):
+    root, scores = write_kitti(tmp_path / "set", scans[:2]), []
+    for source in ([root], [root / "training/velodyne", "--mount", "0,0,1.73,0,0,0"]):
+        frame_id = detect(*source, model="builtin")[0]["frame_id"]
+        scores.append(cli("evaluate", "out.jsonl", root, "--json").json["modes"]["iou_3d"]["mAP"])
+    assert frame_id == "lidar"
+    assert scores[1] == pytest.approx(scores[0], abs=1e-3)
+    assert scores[0] > 0.3
+
+
+def test_kittis_tracking_layout_is_named(scans, tmp_path, refusal):
+    (tmp_path / "training/velodyne/0000").mkdir(parents=True)
+    scans[0].points.tofile(tmp_path / "training/velodyne/0000/000000.bin")
+    assert "training/velodyne/0000" in refusal("detect", ".", "-o", "../x.jsonl")
+
+
+def test_many_inputs_are_redone_when_a_sweep_comes_or_an_output_is_emptied(
+    scans, tmp_path, cli, probe
+):
+    root = write_nuscenes(tmp_path / "set", scans, t4=True)
+    (root / "data/3.pcd.bin").rename(tmp_path / "late")
+    command = "detect", root, "--model", probe, "-o", "all", "--jobs", 1
+    assert "3 frames" in cli(*command).out
+    assert "finished earlier" in cli(*command).out
+    (tmp_path / "late").rename(root / "data/3.pcd.bin")
+    assert "4 frames" in cli(*command).out
+    (tmp_path / "all/set.jsonl").write_text("")
+    cli(*command)
+    assert len(scenes.read(tmp_path / "all/set.jsonl")) == 4

@@ -14,11 +14,12 @@ from transfusion_py.errors import OutputError
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Give a path beside `target` to write a file or a folder to; on success it becomes `target`."""
+    target = Path(os.path.realpath(target))
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         workshop = Path(tempfile.mkdtemp(prefix=".partial-", dir=target.parent))
     except OSError as error:
-        raise _cannot_write(target, error) from None
+        raise _cannot_write(target, error) from error
     try:
         partial = workshop / target.name
         yield partial
@@ -26,7 +27,7 @@ def replacing(target: Path) -> Iterator[Path]:
             target.rename(workshop / f"{target.name}.old")
         os.replace(partial, target)
     except (OSError, sqlite3.OperationalError) as error:
-        raise _cannot_write(target, error) from None
+        raise _cannot_write(target, error) from error
     finally:
         shutil.rmtree(workshop, ignore_errors=True)
 

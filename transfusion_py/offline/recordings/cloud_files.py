@@ -1,6 +1,8 @@
 """Files that hold one sweep: PCD, KITTI's .bin, nuScenes' .pcd.bin and .npy."""
 
+import math
 import tokenize
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +11,27 @@ from numpy.typing import NDArray
 
 from transfusion_py.config.parameters import MAX_POINTS
 from transfusion_py.errors import CloudError
-from transfusion_py.offline.recordings.pcd import parse_pcd
+from transfusion_py.offline.recordings import columns as table
+from transfusion_py.offline.recordings.faults import raise_if_of_the_machine
+from transfusion_py.offline.recordings.pcd import read_pcd
+from transfusion_py.preprocess.columns import peak_of
+from transfusion_py.preprocess.layout import COLUMNS, INTENSITY, TIME_LAG
 
 SUFFIXES = (".pcd", ".bin", ".npy")
 MAX_FILE_BYTES = 20 * MAX_POINTS
+UNDO_KITTI_SCALE = "0.003921569"  # 1/255, rounded up so that no value is truncated to the one below
+
+_KITTI_WIDTH, _NUSCENES_WIDTH = 4, 5  # nuScenes' fifth column is a ring
+_MOST_REFLECTANCE = 2.0  # some sensors overshoot 1 a little
+_NPY_FAULTS = (ValueError, EOFError, SyntaxError, TypeError, OverflowError, tokenize.TokenError)
+
+
+class ColumnsError(CloudError):
+    """The default reading of a file gives implausible values."""
+
+    def __init__(self, text: str, columns: Sequence[str]) -> None:
+        self.columns = ",".join(columns)
+        super().__init__(f"{text} Say what its columns are, as in --columns {self.columns}.")
 
 
 def is_cloud_file(path: Path) -> bool:
@@ -20,50 +39,105 @@ def is_cloud_file(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.is_dir()
 
 
-def read_cloud_file(path: Path) -> NDArray[Any]:
-    """The points, with intensity from 0 to 255 where the format fixes its scale."""
-    name = path.name.lower()
+def has_kitti_scale(name: str) -> bool:
+    """Whether a file of this name has its intensity from 0 to 1, to be multiplied by 255."""
+    return name.lower().endswith(".bin") and not name.lower().endswith(".pcd.bin")
+
+
+def read_cloud_file(
+    path: Path, columns: Sequence[str] = (), intensity_scale: float | None = None
+) -> NDArray[Any]:
+    """The points, with intensity from 0 to 255 where the format fixes its scale.
+
+    Told that an `intensity_scale` of 1 will follow, it refuses a file of another scale.
+    """
     try:
         if (size := path.stat().st_size) > MAX_FILE_BYTES:
-            raise ValueError(f"it has {size} bytes, and the limit is {MAX_FILE_BYTES}")
-        if name.endswith(".pcd"):
-            return parse_pcd(path.read_bytes())
-        if name.endswith(".npy"):
-            return _npy(path)
-        if name.endswith(".pcd.bin"):
-            return _floats(path, 5, "nuScenes'")[:, :4]  # the fifth is a ring, not a lag
-        points = _floats(path, 4, "KITTI's")
-        with np.errstate(all="ignore"):
-            points[:, 3] *= 255
-        return points
-    except OSError as error:
-        raise CloudError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+            raise CloudError(
+                f"{path} has {size} bytes, and the limit is {MAX_FILE_BYTES}. Thin it."
+            )
+        if path.suffix.lower() == ".pcd":
+            return read_pcd(path)
+        if path.suffix.lower() == ".npy":
+            return _npy(path, columns)
+        if has_kitti_scale(path.name):
+            return _scaled(path, _floats(path, columns, _KITTI_WIDTH), intensity_scale)
+        return _floats(path, columns, _NUSCENES_WIDTH)
+    except CloudError:
+        raise
+    except (OSError, MemoryError) as error:
+        raise_if_of_the_machine(error, path)
+        raise CloudError(f"Cannot read {path}: {error}. Check the path.") from error
     except ValueError as error:
-        raise CloudError(f"Cannot read {path}: {error}. Export or copy it again.") from None
+        raise CloudError(f"Cannot read {path}: {error}. Export or copy it again.") from error
 
 
-def _floats(path: Path, columns: int, whose: str) -> NDArray[np.float32]:
-    if (size := path.stat().st_size) % (4 * columns):
-        raise ValueError(
-            f"its {size} bytes are not {whose} rows of {columns} float32 "
-            "(.bin has 4 and .pcd.bin has 5)"
+def _check_count(path: Path, points: int) -> None:
+    if points > MAX_POINTS:
+        raise CloudError(f"{path} has {points} points, and the limit is {MAX_POINTS}. Thin it.")
+
+
+def _floats(path: Path, columns: Sequence[str], usual_width: int) -> NDArray[np.float32]:
+    width, size = len(columns) or usual_width, path.stat().st_size
+    _check_count(path, size // (4 * width))
+    numbers = np.fromfile(path, "<f4")
+    if not columns and (better := table.better_width(numbers, width)):
+        text = f"{path} seems to have rows of {better} float32, not of the usual {width}."
+        raise ColumnsError(text, table.usual_columns(better))
+    if size % (4 * width):
+        raise CloudError(
+            f"The {size} bytes of {path} are no rows of {width} float32 (.bin has 4 and .pcd.bin "
+            "has 5). Copy it again, or say what its columns are with --columns."
         )
-    return np.fromfile(path, "<f4").reshape(-1, columns)
+    return table.as_points(numbers.reshape(-1, width), columns or table.usual_columns(width))
 
 
-def _npy(path: Path) -> NDArray[Any]:
-    """Mapping the file proves its header's size, and never unpickles."""
-    try:
-        points = np.array(np.lib.format.open_memmap(path, "r"))
-    except (
-        ValueError,
-        EOFError,
-        SyntaxError,
-        TypeError,
-        OverflowError,
-        tokenize.TokenError,
-    ) as error:
-        raise ValueError(f"it is no whole array of numbers ({error!s:.100})") from None
-    if points.dtype.names is None and (points.ndim != 2 or points.shape[1] not in (3, 4, 5)):
-        raise ValueError(f"its shape is {points.shape}, not N rows of 3, 4 or 5")
+def _scaled(path: Path, points: NDArray[np.float32], scale: float | None) -> NDArray[np.float32]:
+    if points.shape[1] > INTENSITY:
+        peak = peak_of(points[:, INTENSITY])
+        if scale == 1 and peak > _MOST_REFLECTANCE:
+            raise CloudError(
+                f"The intensity of {path} reaches {peak:.4g}, but a .bin file's is taken to run from 0 "
+                f"to 1, and is multiplied by 255. If it runs to 255, undo that with the scale 1/255: "
+                f"-p intensity_scale:={UNDO_KITTI_SCALE}."
+            )
+        with np.errstate(all="ignore"):
+            points[:, INTENSITY] *= 255
     return points
+
+
+def _npy(path: Path, columns: Sequence[str]) -> NDArray[Any]:
+    points = _npy_array(path)
+    if points.dtype.names is not None:
+        return points
+    if points.ndim != 2 or points.shape[1] < 3:
+        raise ValueError(f"its shape is {points.shape}, not N rows of x, y, z and perhaps more")
+    width = points.shape[1]
+    if columns and len(columns) != width:
+        raise CloudError(f"{path} has {width} columns, but --columns names {len(columns)}.")
+    if columns:
+        return table.as_points(points, columns)
+    if width > len(COLUMNS):
+        raise ColumnsError(f"{path} has {width} columns.", table.usual_columns(width))
+    has_lag = width == len(COLUMNS) and points.dtype.kind in "fiu"
+    if has_lag and (cause := table.why_no_time_lag(points[:, TIME_LAG])):
+        text = f"The fifth column of {path} is taken as a time lag in seconds, but holds {cause}."
+        raise ColumnsError(text, table.usual_columns(width))
+    return points
+
+
+def _npy_array(path: Path) -> NDArray[Any]:
+    """The header is checked first. Mapping the file then proves its size, and never unpickles."""
+    try:
+        with path.open("rb") as file:
+            is_first_version = np.lib.format.read_magic(file) == (1, 0)
+            read_header = getattr(
+                np.lib.format, f"read_array_header_{1 if is_first_version else 2}_0"
+            )
+            shape, _, kind = read_header(file)
+        _check_count(path, math.prod(shape if kind.names else shape[:1]))
+        return np.array(np.lib.format.open_memmap(path, "r"))
+    except CloudError:
+        raise
+    except _NPY_FAULTS as error:
+        raise ValueError(f"it is no whole array of numbers ({error!s:.100})") from error

@@ -1,6 +1,7 @@
 """Lists a folder as people expect it."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from transfusion_py.errors import InputError
@@ -19,9 +20,23 @@ def entries_in(folder: Path) -> list[Path]:
     try:
         return sorted((path for path in folder.iterdir() if path.name[0] != "."), key=natural_key)
     except OSError as error:
-        raise InputError(f"Cannot list {folder}: {error.strerror}.") from None
+        raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
 
 
 def files_in(folder: Path) -> list[Path]:
     """The files among `entries_in`."""
     return [path for path in entries_in(folder) if path.is_file()]
+
+
+def files_below(folder: Path) -> Iterator[Path]:
+    """The files at any depth. Links are followed, each folder once."""
+    seen, waiting = set(), [folder]
+    while waiting:
+        current = waiting.pop()
+        if current.resolve() not in seen:
+            seen.add(current.resolve())
+            for entry in entries_in(current):
+                if entry.is_dir():
+                    waiting.append(entry)
+                else:
+                    yield entry

@@ -1,19 +1,25 @@
 """Tells what a path holds, and opens it as a source of clouds."""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
+from transfusion_py.config import Config
 from transfusion_py.errors import InputError
+from transfusion_py.geometry.frames import Frames
 from transfusion_py.geometry.pose_history import PoseHistory
 from transfusion_py.geometry.transforms import BASE_FRAME
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings import kitti, nuscenes
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, Bag, bag_name, is_bag
+from transfusion_py.offline.recordings.bags.tf import read_poses, tf_groups
 from transfusion_py.offline.recordings.cloud_files import is_cloud_file, read_cloud_file
-from transfusion_py.offline.recordings.folders import entries_in, files_in, natural_key
-from transfusion_py.offline.recordings.source import FILE_PERIOD_NS, Cloud, DataSet, Source
+from transfusion_py.offline.recordings.folders import entries_in, files_below, files_in, natural_key
+from transfusion_py.offline.recordings.source import FILE_PERIOD_NS, Cloud, DataSet, Reading, Source
+
+log = logging.getLogger(__name__)
 
 _SPLIT_NUMBER = re.compile(r"_\d+$")
 
@@ -23,10 +29,11 @@ class BagSource(Source):
 
     topic: str
 
-    def __init__(self, bag: Bag, topic: str | None) -> None:
+    def __init__(self, bag: Bag, reading: Reading) -> None:
         self.bag = bag
         try:
-            self.topic = bag.pick([cdr.CLOUD_TYPE], topic, "PointCloud2", "--topic")
+            self.topic = bag.pick([cdr.CLOUD_TYPE], reading.topic, "PointCloud2", "--topic")
+            self.tf_groups = tf_groups(bag, self.topic, reading.tf_topics)
         except InputError:
             bag.__exit__()
             raise
@@ -45,30 +52,39 @@ class BagSource(Source):
                 stamp, frame_id, partial(cdr.read_cloud, record.data), self.topic, record=record
             )
 
-    @property
+    @cached_property
     def poses(self) -> PoseHistory:
-        return self.bag.poses
+        return read_poses(self.bag, self.tf_groups)
 
 
 class FileSource(Source):
     """Loose cloud files, each one sweep."""
 
-    def __init__(self, files: Sequence[Path]) -> None:
-        self._files, self.count = files, len(files)
+    def __init__(self, files: Sequence[Path], columns: Sequence[str]) -> None:
+        self._files, self._columns, self.count = files, columns, len(files)
+        self._frame_id = BASE_FRAME
+
+    def adapt_to(self, config: Config) -> None:
+        super().adapt_to(config)
+        self._frame_id = Frames(config).cloud_frame(None)
 
     def clouds(self) -> Iterator[Cloud]:
         for i, file in enumerate(self._files):
-            yield Cloud(
-                i * FILE_PERIOD_NS, BASE_FRAME, partial(read_cloud_file, file), file=file.name
-            )
+            load = partial(read_cloud_file, file, self._columns, self.intensity_scale)
+            yield Cloud(i * FILE_PERIOD_NS, self._frame_id, load, file=file.name)
 
 
-def open_data_set(path: Path) -> DataSet | None:
+def is_data_set(path: Path) -> bool:
+    """Whether this is a data set's root, tables or split."""
+    return bool(nuscenes.find_tables(path) or kitti.find_split(path))
+
+
+def open_data_set(path: Path, columns: Sequence[str] = ()) -> DataSet | None:
     """The data set at this path, if it is one."""
     if tables := nuscenes.find_tables(path):
-        return nuscenes.NuScenes(tables)
+        return nuscenes.NuScenes(tables, columns)
     if split := kitti.find_split(path):
-        return kitti.Kitti(split)
+        return kitti.Kitti(split, columns)
     return None
 
 
@@ -83,28 +99,63 @@ def is_one_input(paths: Sequence[Path]) -> bool:
     return splits and len(origins) == 1
 
 
-def open_source(paths: Sequence[Path], topic: str | None = None) -> Source:
+def open_source(paths: Sequence[Path], reading: Reading | None = None) -> Source:
     """Open paths that make one input."""
     paths = [path.parent if path.name == METADATA_FILE else path for path in paths]
+    reading, first = reading or Reading(), paths[0]
     for path in paths:
         if not path.exists():
             raise InputError(f"There is nothing at {path}. Check the path.")
-    if is_bag(first := paths[0]):
-        return BagSource(Bag(*sorted(paths, key=natural_key)), topic)
-    if topic:
-        raise InputError(f"{first} is no bag, so it has no topic {topic}. Leave --topic out.")
-    if data_set := open_data_set(first):
+    if is_bag(first):
+        if reading.columns:
+            raise InputError(
+                f"{first} is a bag, whose clouds name their fields. Leave --columns out."
+            )
+        return BagSource(Bag(*sorted(paths, key=natural_key)), reading)
+    if reading.topic or reading.tf_topics:
+        option = "--topic" if reading.topic else "--tf-topic"
+        raise InputError(f"{first} is no bag, so it has no topics. Leave {option} out.")
+    if data_set := open_data_set(first, reading.columns):
         return data_set
     if files := [file for path in paths for file in _cloud_files(path)]:
-        return FileSource(files)
-    holds_bags = first.is_dir() and any(map(is_bag, entries_in(first)))
-    raise InputError(
-        f"{first} holds bags. Name one, or all as {first / '*'}."
-        if holds_bags
-        else f"{first} is no input. Name a bag (a folder, .db3, .mcap, .bag), clouds (.pcd, .bin, "
-        ".npy, or their folder), or the root of a nuScenes, T4 or KITTI data set."
-    )
+        _warn_of_merging(files)
+        return FileSource(files, reading.columns)
+    raise InputError(_why_no_input(first))
+
+
+def files_of(path: Path) -> Iterator[Path]:
+    """Every file that reading this input may touch."""
+    if path.name == METADATA_FILE:
+        path = path.parent
+    if not path.is_dir():
+        yield path
+    elif is_data_set(path):
+        tables = nuscenes.find_tables(path)
+        yield from files_below(tables.resolve().parent if tables else path)
+    else:
+        yield from files_in(path)
 
 
 def _cloud_files(path: Path) -> list[Path]:
     return list(filter(is_cloud_file, files_in(path) if path.is_dir() else [path]))
+
+
+def _warn_of_merging(files: Sequence[Path]) -> None:
+    if len(folders := {file.parent for file in files}) > 1:
+        log.warning(
+            "The clouds of %d folders are merged into one recording. For a result for each folder, "
+            "add --jobs 1 and let -o name a folder.",
+            len(folders),
+        )
+
+
+def _why_no_input(path: Path) -> str:
+    inside = entries_in(path) if path.is_dir() else []
+    if any(map(is_bag, inside)):
+        return f"{path} holds bags. Name one, or all as {path / '*'}."
+    if folder := next((entry for entry in inside if entry.is_dir() and _cloud_files(entry)), None):
+        return f"{path} holds folders of clouds. Name one, such as {folder}."
+    return (
+        f"{path} is no input. Name a bag (a folder, .db3, .mcap, .bag), clouds (.pcd, .bin, "
+        ".npy, or their folder), or the root of a nuScenes, T4 or KITTI data set."
+    )

@@ -4,7 +4,6 @@ import codecs
 import json
 import math
 from collections.abc import Iterator
-from itertools import repeat
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,15 +12,21 @@ from pydantic_core import from_json
 
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import GEOMETRY, UNCOUNTED, Boxes, Frame, label_name
-from transfusion_py.messages.objects import LabelOf
+from transfusion_py.messages.decoding import LabelOf
 
 MAX_LINE_LENGTH = 16 * 1024 * 1024
 
 _MAX_NUMBER = 1e9
 _NUMBERS = (float, int)
-_DEFAULTS = {**dict.fromkeys(GEOMETRY, math.nan), "score": 1.0, "points": float(UNCOUNTED)}
+_DEFAULTS = {
+    **dict.fromkeys(GEOMETRY, math.nan),
+    "score": 1.0,
+    "points": float(UNCOUNTED),
+    "roll": 0.0,
+    "pitch": 0.0,
+}
+_SCORE, _POINTS, _ROLL = (list(_DEFAULTS).index(name) for name in ("score", "points", "roll"))
 _LEAST = [0 if name in ("length", "width", "height") else -_MAX_NUMBER for name in _DEFAULTS]
-_PLACES = ", ".join(f'"{name}": %s' for name in GEOMETRY)
 
 
 def format_frame(frame: Frame, *, truth: bool = False) -> str:
@@ -36,16 +41,18 @@ def format_frame(frame: Frame, *, truth: bool = False) -> str:
         }
         head.update({name: value for name, value in rest.items() if value is not None})
     boxes, objects = frame.boxes, []
-    numbers = (
-        np.column_stack([boxes.scores, boxes.geometry]).astype(np.float32).astype(str).tolist()
-    )
+    names, columns = list(GEOMETRY), [boxes.scores, boxes.geometry]
+    if boxes.tilts.any():
+        names, columns = [*names, "roll", "pitch"], [*columns, boxes.tilts]
+    places = ", ".join(f'"{name}": %s' for name in names)
+    numbers = np.column_stack(columns).astype(np.float32).astype(str).tolist()
     for label, (score, *geometry), points in zip(
         boxes.labels.tolist(), numbers, boxes.points, strict=True
     ):
         scored = "" if truth else f'"score": {score}, '
         counted = "" if points == UNCOUNTED else f', "points": {points}'
         objects.append(
-            f'{{"label": "{label_name(label)}", {scored}{_PLACES % tuple(geometry)}{counted}}}'
+            f'{{"label": "{label_name(label)}", {scored}{places % tuple(geometry)}{counted}}}'
         )
     return f'{json.dumps(head)[:-1]}, "objects": [{", ".join(objects)}]}}\n'
 
@@ -64,9 +71,9 @@ def read_frames(path: Path, label_of: LabelOf) -> Iterator[Frame]:
                 if line := line.lstrip("\ufeff").strip():
                     yield _frame(_parsed(line), label_of)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 text. Name a JSON Lines file or a bag.") from None
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Name a JSON Lines file or a bag.") from error
     except (ValueError, RecursionError) as error:
         cause = (
             f"it is not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
@@ -74,7 +81,7 @@ def read_frames(path: Path, label_of: LabelOf) -> Iterator[Frame]:
         raise InputError(
             f"{path}, line {number}: {cause}. Each line must be one frame, as in "
             '{"stamp_ns": 0, "objects": []}.'
-        ) from None
+        ) from error
 
 
 def _parsed(line: str) -> Any:
@@ -103,10 +110,11 @@ def _frame(line: Any, label_of: LabelOf) -> Frame:
     if None in labels:
         table = table[[label is not None for label in labels]]
     boxes = Boxes.of(
-        table[:, :7].copy(),
+        table[:, :_SCORE].copy(),
         [label for label in labels if label is not None],
-        table[:, 7],
-        table[:, 8],
+        table[:, _SCORE],
+        table[:, _POINTS],
+        table[:, _ROLL:],
     )
     frame_id, status, file = (line.get(name) for name in ("frame_id", "status", "file"))
     return Frame(
@@ -121,14 +129,11 @@ def _no_label(names: list[Any]) -> NoReturn:
 
 def _column(objects: list[dict[str, Any]], name: str, default: float) -> list[Any]:
     """One value of every object: the default where it is missing, and NaN where it is no number."""
-    values = list(map(dict.get, objects, repeat(name), repeat(default)))
+    values = [item.get(name, default) for item in objects]
     if set(map(type, values)) <= {float}:
         return values
-    return [
-        default
-        if value is None
-        else value
-        if type(value) in _NUMBERS and abs(value) <= _MAX_NUMBER
-        else math.nan
-        for value in values
-    ]
+    return [default if value is None else _number_or_nan(value) for value in values]
+
+
+def _number_or_nan(value: Any) -> Any:
+    return value if type(value) in _NUMBERS and abs(value) <= _MAX_NUMBER else math.nan

@@ -1,6 +1,6 @@
 """The KITTI object data set."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -10,15 +10,15 @@ from transfusion_py.errors import InputError
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes, Frame
 from transfusion_py.geometry.pose_history import PoseHistory
+from transfusion_py.geometry.pose_track import Sample
 from transfusion_py.geometry.transforms import BASE_FRAME, Transform
-from transfusion_py.messages.objects import LabelOf
+from transfusion_py.messages.decoding import LabelOf
 from transfusion_py.offline.recordings.cloud_files import is_cloud_file, read_cloud_file
-from transfusion_py.offline.recordings.folders import files_in
+from transfusion_py.offline.recordings.folders import entries_in, files_in
 from transfusion_py.offline.recordings.source import FILE_PERIOD_NS, Cloud, DataSet, true_boxes
 
 _LIDAR = "velodyne"
 _MOUNT = (0.0, 0.0, 1.73, 0.0, 0.0, 0.0, 1.0)
-_HALF_VIEW = np.radians(41)  # of the camera, outside which nothing is labelled
 
 
 def find_split(path: Path) -> Path | None:
@@ -31,20 +31,28 @@ def find_split(path: Path) -> Path | None:
 class Kitti(DataSet):
     """Unrelated frames without stamps, so each is one sweep, stamped like a loose file."""
 
-    def __init__(self, split: Path) -> None:
-        self._split = split
+    half_view_deg = 41.0  # of the camera
+
+    def __init__(self, split: Path, columns: Sequence[str] = ()) -> None:
+        self._split, self._columns = split, columns
         self._files = [file for file in files_in(split / _LIDAR) if is_cloud_file(file)]
         self.count = len(self._files)
+        if not self._files and (drives := [p for p in entries_in(split / _LIDAR) if p.is_dir()]):
+            raise InputError(
+                f"{split} has a folder of clouds for each drive, as KITTI's tracking set does. Name "
+                f"one, such as {drives[0]}, with --mount 0,0,{_MOUNT[2]},0,0,0."
+            )
 
     def clouds(self) -> Iterator[Cloud]:
         for i, file in enumerate(self._files):
-            yield Cloud(i * FILE_PERIOD_NS, _LIDAR, partial(read_cloud_file, file), file=file.name)
+            load = partial(read_cloud_file, file, self._columns, self.intensity_scale)
+            yield Cloud(i * FILE_PERIOD_NS, _LIDAR, load, file=file.name)
 
     @cached_property
     def poses(self) -> PoseHistory:
-        buffer = PoseHistory()
-        buffer.add(BASE_FRAME, _LIDAR, 0, _MOUNT, static=True)
-        return buffer
+        history = PoseHistory()
+        history.add(Sample(BASE_FRAME, _LIDAR, 0, _MOUNT, static=True))
+        return history
 
     def truth(self, label_of: LabelOf) -> Iterator[Frame]:
         for i, file in enumerate(self._files):
@@ -57,15 +65,12 @@ class Kitti(DataSet):
                 raise InputError(
                     f"Cannot read {error.filename}: {error.strerror}. KITTI's truth needs "
                     "label_2/ and calib/, which only its training split has."
-                ) from None
+                ) from error
             except (ValueError, LookupError) as error:
                 raise InputError(
                     f"{labels} or {calibration} is not in KITTI's format ({error}). Copy them again."
-                ) from None
+                ) from error
             yield Frame(i * FILE_PERIOD_NS, BASE_FRAME, boxes, file=file.name)
-
-    def labelled_part(self, boxes: Boxes) -> Boxes:
-        return boxes[abs(np.arctan2(boxes.geometry[:, 1], boxes.geometry[:, 0])) < _HALF_VIEW]
 
 
 def _lines(path: Path) -> list[list[str]]:

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -11,19 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from transfusion_py.errors import InputError
+from transfusion_py.errors import CloudError, InputError
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import UNCOUNTED, Frame
 from transfusion_py.geometry.pose_history import PoseHistory
+from transfusion_py.geometry.pose_track import Sample
 from transfusion_py.geometry.transforms import BASE_FRAME
-from transfusion_py.messages.objects import LabelOf
+from transfusion_py.messages.decoding import LabelOf
 from transfusion_py.offline.recordings.cloud_files import read_cloud_file
+from transfusion_py.offline.recordings.columns import usual_columns
 from transfusion_py.offline.recordings.folders import entries_in
 from transfusion_py.offline.recordings.source import Cloud, DataSet, true_boxes
 
 log = logging.getLogger(__name__)
 
 _T4_TABLES = "annotation"
+_USUAL_WIDTH, _MOST_WIDTH = 5, 1000
+_NO_MOVE = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0)
 _CHANNELS = ("LIDAR_CONCAT", "LIDAR_TOP")
 
 Row = dict[str, Any]
@@ -34,6 +38,10 @@ def find_tables(path: Path) -> Path | None:
     if not path.is_dir():
         return None
     folders = [p for p in (path, *entries_in(path)) if (p / "sample_data.json").is_file()]
+    if not folders and (versions := [p for p in entries_in(path) if p.name.isdecimal()]):
+        # As in t4-devkit, the highest of a T4 data set's numbered versions counts.
+        tables = max(versions, key=lambda version: int(version.name)) / _T4_TABLES
+        return tables if (tables / "sample_data.json").is_file() else None
     if len(folders) > 1:
         raise InputError(
             f"{path} holds several versions. Name one: {', '.join(map(str, folders))}."
@@ -44,10 +52,9 @@ def find_tables(path: Path) -> Path | None:
 class NuScenes(DataSet):
     """Every lidar sweep, scene by scene. Key frames have truth."""
 
-    def __init__(self, tables: Path) -> None:
+    def __init__(self, tables: Path, columns: Sequence[str] = ()) -> None:
         self._tables, self._root = tables, tables.resolve().parent
-        # T4's clouds are in base_link already, whatever their calibrated_sensor says.
-        self._is_t4 = tables.resolve().name == _T4_TABLES
+        self._columns = columns
         with self._reading():
             channels = {row["token"]: row["channel"] for row in self._table("sensor")}
             self._mounts = {row["token"]: row for row in self._table("calibrated_sensor")}
@@ -59,8 +66,9 @@ class NuScenes(DataSet):
             channel = next((name for name in _CHANNELS if name in by_channel), None)
             if channel is None:
                 raise InputError(f"{tables} lists no clouds of {' or '.join(_CHANNELS)}.")
-            self._frame_id = BASE_FRAME if self._is_t4 else channel.lower()
             self._sweeps = sorted(by_channel[channel], key=_stamp_ns)
+            mounts = {_pose(self._mounts[row["calibrated_sensor_token"]]) for row in self._sweeps}
+            self._frame_id = BASE_FRAME if mounts == {_NO_MOVE} else channel.lower()
             self._scenes = {row["token"]: row["scene_token"] for row in self._table("sample")}
             needed = {row["ego_pose_token"] for row in self._sweeps}
             self._ego = {
@@ -102,16 +110,16 @@ class NuScenes(DataSet):
                         [label for label, _ in labelled],
                         points=[row.get("num_lidar_pts", UNCOUNTED) for _, row in labelled],
                     )
-                    yield Frame(_stamp_ns(sweep), BASE_FRAME, boxes)
+                    yield Frame(_stamp_ns(sweep), BASE_FRAME, boxes, file=sweep["filename"])
 
     def _collect_poses(self) -> PoseHistory:
-        buffer = PoseHistory()
+        history = PoseHistory()
         for sweep in self._sweeps:
             stamp, mount = _stamp_ns(sweep), self._mounts[sweep["calibrated_sensor_token"]]
-            buffer.add("map", BASE_FRAME, stamp, self._ego[sweep["ego_pose_token"]])
-            if not self._is_t4:  # each scene has its own calibration, so this is not static
-                buffer.add(BASE_FRAME, self._frame_id, stamp, _pose(mount))
-        return buffer
+            history.add(Sample("map", BASE_FRAME, stamp, self._ego[sweep["ego_pose_token"]]), stamp)
+            # Each scene has its own calibration, so this is not static.
+            history.add(Sample(BASE_FRAME, self._frame_id, stamp, _pose(mount)), stamp)
+        return history
 
     def _collect_clouds(self) -> list[Cloud]:
         """A download of key frames alone lacks the other sweeps' files."""
@@ -119,11 +127,24 @@ class NuScenes(DataSet):
         for sweep in self._sweeps:
             scene = self._scenes.get(sweep["sample_token"], scene)  # T4 gives a mere sweep none
             if (file := self._root / sweep["filename"]).is_file():
-                load = partial(read_cloud_file, file)
+                load = partial(self._read_sweep, file, sweep.get("info_filename"))
                 clouds.append(
                     Cloud(_stamp_ns(sweep), self._frame_id, load, scene, sweep["filename"])
                 )
         return clouds
+
+    def _read_sweep(self, file: Path, info_name: str | None) -> Any:
+        """T4 states a cloud's width in a file of its own."""
+        columns, info = self._columns, self._root / str(info_name)
+        if info_name and not columns and info.is_file():
+            try:
+                width = json.loads(info.read_bytes()).get("num_pts_feats", _USUAL_WIDTH)
+            except (ValueError, AttributeError, RecursionError):
+                width = None
+            if not (isinstance(width, int) and 3 <= width <= _MOST_WIDTH):
+                raise CloudError(f"{info} gives no usable num_pts_feats. Copy it again.")
+            columns = usual_columns(width)
+        return read_cloud_file(file, columns)
 
     def _table(self, name: str) -> list[Row]:
         path = self._tables / f"{name}.json"
@@ -133,7 +154,7 @@ class NuScenes(DataSet):
             cause = getattr(error, "strerror", error)
             raise InputError(
                 f"Cannot read {path}: {cause}. Copy the data set's tables again."
-            ) from None
+            ) from error
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -143,7 +164,7 @@ class NuScenes(DataSet):
             raise InputError(
                 f"The tables in {self._tables} do not fit together ({type(error).__name__}: {error}). "
                 "Copy them again, all from one version."
-            ) from None
+            ) from error
 
 
 def _stamp_ns(row: Row) -> int:

@@ -1,23 +1,23 @@
-"""Where a run's frames go: JSON Lines, or a bag of DetectedObjects."""
+"""Where a run's frames go: JSON Lines, or a bag of object messages."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from transfusion_py.errors import CloudError, OutputError
 from transfusion_py.geometry.boxes import Frame
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.messages import cdr
-from transfusion_py.messages.definitions import AUTOWARE
+from transfusion_py.messages.families import Family, family_for
 from transfusion_py.messages.markers import MARKERS_TYPE, encode_markers
-from transfusion_py.messages.objects import detected_objects_type, encode_objects
 from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, is_bag
 from transfusion_py.offline.recordings.bags.storage import Record
-from transfusion_py.offline.recordings.bags.writer import BagWriter, writing_bag
+from transfusion_py.offline.recordings.bags.writer import BagWriter, has_written_form, writing_bag
+from transfusion_py.offline.recordings.guard import Guard, Kind, head_of
 from transfusion_py.offline.recordings.inputs import BagSource
 from transfusion_py.offline.recordings.jsonl import format_frame
+from transfusion_py.offline.recordings.run_record import record_path
 from transfusion_py.offline.recordings.source import Cloud, Source
 
 # The launch files' defaults.
@@ -36,37 +36,38 @@ class Output:
     path: Path
     storage: str = "mcap"
     with_input: bool = False
-    force: bool = False
 
     @property
     def is_jsonl(self) -> bool:
         """Whether this is JSON Lines; anything else is a bag."""
-        return self.path.suffix.lower() == ".jsonl"
+        return is_jsonl(self.path)
 
-    def check(self, inputs: Sequence[Path]) -> None:
-        """Refuse, before any work, to destroy what the user may still want."""
-        path, resolved = self.path, self.path.resolve()
+    def checked(self, guard: Guard, *, redo: bool = False) -> "Output":
+        """The output at its real path, once it is sure that writing it destroys nothing else."""
         if self.with_input and self.is_jsonl:
             raise OutputError(
-                f"--with-input writes a bag, but {path} is JSON Lines. Name a folder."
+                f"--with-input writes a bag, but {self.path} is JSON Lines. Name a folder."
             )
-        for given in map(Path.resolve, inputs):
-            if given.is_relative_to(resolved) or (resolved.is_relative_to(given) and is_bag(given)):
-                raise OutputError(
-                    f"Writing {path} would change the input {given}. Choose another place."
-                )
-        if not path.exists():
-            return
-        if not self.force:
-            raise OutputError(f"{path} exists. Choose another name, or replace it with --force.")
-        if path.is_dir() and (self.is_jsonl or not all(map(_belongs_to_bag, path.iterdir()))):
+        path = guard.check(self.path, _LINES if self.is_jsonl else _BAG, redo=redo)
+        if is_jsonl(path) != self.is_jsonl:
             raise OutputError(
-                f"{path} is a folder with other things than a bag. Choose another name."
+                f"{self.path} is a link to {path}, which is of another kind. Name that."
             )
+        guard.check(record_path(path), _RECORD)
+        return replace(self, path=path)
 
 
-def _belongs_to_bag(path: Path) -> bool:
-    return path.is_file() and (path.name == METADATA_FILE or is_bag(path))
+def is_jsonl(path: Path) -> bool:
+    """Whether an output of this name is JSON Lines."""
+    return path.suffix.lower() == ".jsonl"
+
+
+# Only a detector's lines have a status. Ground truth has none.
+_LINES = Kind("earlier detections", lambda path: b'"status": ' in head_of(path))
+_BAG = Kind(
+    "earlier detections", lambda path: has_written_form(path) and record_path(path).is_file()
+)
+_RECORD = Kind("a run record", Path.is_file, needs_force=False)
 
 
 @contextmanager
@@ -81,8 +82,9 @@ def open_output(output: Output, source: Source, message_package: str = "auto") -
             yield write_line
     else:
         with writing_bag(output.path, output.storage) as writer:
-            package = AUTOWARE if message_package == "auto" else message_package
-            sink = _BagSink(writer, package, source if output.with_input else None)
+            sink = _BagSink(
+                writer, family_for(message_package), source if output.with_input else None
+            )
             yield sink
             sink.finish()
 
@@ -90,25 +92,25 @@ def open_output(output: Output, source: Source, message_package: str = "auto") -
 class _BagSink:
     """Each frame's objects are recorded at the time of its cloud, so that they play together."""
 
-    def __init__(self, writer: BagWriter, package: str, source: Source | None) -> None:
+    def __init__(self, writer: BagWriter, family: Family, source: Source | None) -> None:
         self._writer, self._source = writer, source
-        self._type = detected_objects_type(package)
+        self._family = family
         self._tf: Iterator[Record] = iter(())
         if isinstance(source, BagSource):
-            self._tf = source.bag.read(source.bag.tf_topics)
+            self._tf = source.bag.read([name for group in source.tf_groups for name in group])
         self._next_tf = next(self._tf, None)
         self._first_ns: int | None = None
         self._last_ns = 0
-        writer.declare(OBJECTS_TOPIC, self._type)
+        writer.declare(OBJECTS_TOPIC, self._family.type)
 
     def __call__(self, frame: Frame, cloud: Cloud) -> None:
-        self._last_ns = now = cloud.record.recorded_ns if cloud.record else cloud.stamp_ns
+        self._last_ns = now = cloud.recorded_ns
         content = frame.stamp_ns, frame.frame_id, frame.boxes
         if self._source:
             self._write_input(self._source, cloud, now)
             self._writer.write(MARKERS_TOPIC, MARKERS_TYPE, now, encode_markers(*content))
         if frame.status == "ok":
-            self._writer.write(OBJECTS_TOPIC, self._type, now, encode_objects(*content))
+            self._writer.write(OBJECTS_TOPIC, self._family.type, now, self._family.encode(*content))
 
     def finish(self) -> None:
         """The last cloud's pose may have been recorded after it."""
@@ -131,7 +133,7 @@ class _BagSink:
     def _copy_tf(self, until_ns: int) -> None:
         start = (self._first_ns or 0) - _TF_MARGIN_NS
         while (record := self._next_tf) and record.recorded_ns <= until_ns:
-            if record.recorded_ns >= start or record.topic == cdr.TF_STATIC_TOPIC:
+            if record.recorded_ns >= start or cdr.is_static_tf(record.topic):
                 self._writer.write(
                     record.topic, cdr.TF_TYPE, max(record.recorded_ns, start), record.data
                 )

@@ -5,7 +5,8 @@ import io
 import re
 import struct
 import warnings
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import lzf
 import numpy as np
@@ -21,11 +22,18 @@ _KINDS = {("F", 4), ("F", 8)} | {(sign, size) for sign in "IU" for size in (1, 2
 _WINDOWS_NAN = re.compile(rb"1\.#(QNAN|SNAN|IND|INF)\d*|nan\(\w*\)", re.IGNORECASE)
 
 
-def parse_pcd(content: bytes) -> NDArray[Any]:
+def read_pcd(path: Path) -> NDArray[Any]:
     """The points as a structured array. Raises ValueError with the cause."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        content = content.decode("utf-16").encode()
-    stream = io.BytesIO(content.removeprefix(codecs.BOM_UTF8))
+    with path.open("rb") as file:
+        start = file.read(len(codecs.BOM_UTF8))
+        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return _parse(io.BytesIO((start + file.read()).decode("utf-16").encode()))
+        if start != codecs.BOM_UTF8:
+            file.seek(0)
+        return _parse(file)
+
+
+def _parse(stream: BinaryIO) -> NDArray[Any]:
     header = _header(stream)
     point, count = _point_type(header), _point_count(header)
     encoding, body = "".join(header["DATA"][:1]).lower(), stream.read()
@@ -44,7 +52,7 @@ def parse_pcd(content: bytes) -> NDArray[Any]:
     return np.frombuffer(body, point, count)
 
 
-def _header(stream: io.BytesIO) -> dict[str, list[str]]:
+def _header(stream: BinaryIO) -> dict[str, list[str]]:
     header = {}
     for _ in range(_MAX_HEADER_LINES):
         words = stream.readline(1 << 16).decode("latin-1").partition("#")[0].split()
@@ -104,7 +112,7 @@ def _ascii(body: bytes, point: np.dtype[Any], count: int) -> NDArray[Any]:
         try:
             table = np.loadtxt(io.StringIO(body.decode("latin-1"), newline=None), ndmin=2)
         except ValueError as error:
-            raise ValueError(f"after its header, {str(error).partition(';')[0]:.120}") from None
+            raise ValueError(f"after its header, {str(error).partition(';')[0]:.120}") from error
     if len(table) != count:
         raise ValueError(f"its header promises {count} points, but {len(table)} follow")
     names = point.names or ()

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from numpy.typing import NDArray
 from transfusion_py import __version__
 from transfusion_py.geometry.boxes import Frame, label_name
 from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, is_bag
+from transfusion_py.offline.recordings.bags.writer import has_written_form
+from transfusion_py.offline.recordings.source import Reading
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +26,44 @@ FORMAT_VERSION = 1
 SUFFIX = ".run.json"
 _SPREAD = ("median", "p95", "max")
 
-RunRecord = dict[str, Any]
+Spread = dict[str, float]  # median, p95 and max
+
+
+class InputRecord(TypedDict, total=False):
+    """Where the clouds are, and how they were read."""
+
+    paths: list[str]
+    topic: str | None
+    tf_topics: list[str]
+    columns: list[str]
+    frame_id: str  # of the clouds, if they have a mount
+
+
+class ModelRecord(TypedDict, total=False):
+    """Which network ran."""
+
+    name: str
+    sha256: str
+    rewrites: list[str]
+
+
+class RunRecord(TypedDict, total=False):
+    """`detect` writes all but `output_topics` and `by_topic`. `drive` knows no model or parameters."""
+
+    format_version: int
+    transfusion_py: str
+    input: InputRecord
+    model: ModelRecord
+    provider: str
+    parameters: dict[str, Any]  # with the mount that was used, also if it was `auto`
+    settings: dict[str, Any]
+    output_topics: list[str]
+    by_topic: dict[str, "RunRecord"]
+    frames: int
+    skipped: dict[str, int]
+    objects: dict[str, int]
+    timings: dict[str, Spread]
+    skipped_frames: list[tuple[int, str]]
 
 
 class Tally:
@@ -35,7 +75,7 @@ class Tally:
         self._objects: Counter[str] = Counter()
         self._timings: dict[str, array[float]] = defaultdict(lambda: array("f"))
 
-    def add(self, frame: Frame, timings: Mapping[str, float]) -> None:
+    def add(self, frame: Frame, timings: Mapping[str, Any]) -> None:
         """Note one frame."""
         self.frames += 1
         if frame.status != "ok":
@@ -44,7 +84,7 @@ class Tally:
         self._objects.update(map(label_name, frame.boxes.labels.tolist()))
         self.add_timings(timings)
 
-    def add_timings(self, timings: Mapping[str, float]) -> None:
+    def add_timings(self, timings: Mapping[str, Any]) -> None:
         """Note times in milliseconds, by stage."""
         for stage, milliseconds in timings.items():
             self._timings[stage].append(milliseconds)
@@ -63,15 +103,32 @@ class Tally:
         }
 
 
-def spread(values: NDArray[np.float64], digits: int = 6) -> dict[str, float]:
+def spread(values: NDArray[np.float64], digits: int = 6) -> Spread:
     """The median, the 95th percentile and the maximum; nothing for no values."""
     figures = np.percentile(values, [50, 95, 100]).round(digits).tolist() if len(values) else []
     return dict(zip(_SPREAD, figures, strict=False))
 
 
-def input_of(paths: Iterable[Path], topic: str | None) -> RunRecord:
-    """The record's part that tells where the clouds are."""
-    return {"paths": [str(path.absolute()) for path in paths], "topic": topic}
+def input_of(paths: Iterable[Path], topic: str | None, reading: Reading) -> InputRecord:
+    """The record's part that tells where the clouds are. `topic` is the one that was picked."""
+    record = InputRecord(paths=[str(path.absolute()) for path in paths], topic=topic)
+    if reading.tf_topics:
+        record["tf_topics"] = list(reading.tf_topics)
+    if reading.columns:
+        record["columns"] = list(reading.columns)
+    return record
+
+
+def recorded_input(record: RunRecord) -> tuple[list[Path], Reading]:
+    """The reverse of `input_of`. What a damaged record garbles is left out."""
+    stored = record.get("input", {})
+
+    def texts(values: Any) -> tuple[str, ...]:
+        return tuple(map(str, values)) if isinstance(values, list) else ()
+
+    topic = str(stored.get("topic") or "") or None
+    reading = Reading(topic, texts(stored.get("tf_topics")), texts(stored.get("columns")))
+    return list(map(Path, texts(stored.get("paths")))), reading
 
 
 def record_path(output: Path) -> Path:
@@ -89,11 +146,23 @@ def writing_record(output: Path) -> Iterator[Callable[[RunRecord], RunRecord]]:
     with replacing(record_path(output)) as partial:
 
         def write(content: RunRecord) -> RunRecord:
-            record = {"format_version": FORMAT_VERSION, "transfusion_py": __version__, **content}
+            record: RunRecord = {
+                "format_version": FORMAT_VERSION,
+                "transfusion_py": __version__,
+                **content,
+            }
             partial.write_text(json.dumps(record, indent=1) + "\n")
             return record
 
         yield write
+
+
+def _record_of(output: Path) -> Path:
+    """A bag has the same record whether it is named by its folder, its file or a link."""
+    names = [output, output.resolve()]
+    if output.is_file() and (is_bag(output) or output.name == METADATA_FILE):
+        names += filter(has_written_form, [output.resolve().parent])
+    return next(filter(Path.is_file, map(record_path, names)), record_path(output))
 
 
 def read_record(output: Path, topic: str | None = None) -> RunRecord:
@@ -101,7 +170,7 @@ def read_record(output: Path, topic: str | None = None) -> RunRecord:
 
     A bag that `drive` recorded keeps the results of each of its topics apart.
     """
-    path = record_path(output)
+    path = _record_of(output)
     try:
         record = json.loads(path.read_bytes())
         if record["format_version"] > FORMAT_VERSION:
@@ -111,13 +180,14 @@ def read_record(output: Path, topic: str | None = None) -> RunRecord:
         record["skipped_frames"] = [
             (int(at), str(why)) for at, why in record.get("skipped_frames", [])
         ]
-        for part in ("parameters", "input"):
+        for part in ("parameters", "input", "model", "settings"):
             record[part] = dict(record.get(part, {}))
         record["timings"] = {
             str(stage): {kind: float(times[kind]) for kind in _SPREAD}
             for stage, times in dict(record.get("timings", {})).items()
         }
-        return dict(record)
+        record["frames"] = int(record.get("frames", 0))
+        return cast(RunRecord, record)
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (

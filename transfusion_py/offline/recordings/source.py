@@ -7,13 +7,24 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from transfusion_py.config import Config
 from transfusion_py.geometry.boxes import UNCOUNTED, Boxes, Frame
-from transfusion_py.geometry.pose_history import PoseHistory
+from transfusion_py.geometry.pose_history import PoseHistory, PoseLookup
+from transfusion_py.geometry.transforms import Transform
 from transfusion_py.messages import cdr
-from transfusion_py.messages.objects import LabelOf
+from transfusion_py.messages.decoding import LabelOf
 from transfusion_py.offline.recordings.bags.storage import Record
 
 FILE_PERIOD_NS = 100_000_000  # between clouds that have no stamp
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How the user wants an input read."""
+
+    topic: str | None = None
+    tf_topics: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,11 @@ class Cloud:
     sequence: str | None = None  # the drive or scene in which it has past sweeps
     file: str | None = None
     record: Record | None = None  # if it comes from a bag
+
+    @property
+    def recorded_ns(self) -> int:
+        """When it was heard: by the recorder's clock, or for lack of one at its stamp."""
+        return self.record.recorded_ns if self.record else self.stamp_ns
 
     def as_cdr(self) -> bytes:
         """The cloud as a PointCloud2: a bag's very bytes, broken or not."""
@@ -40,12 +56,27 @@ class Source(ABC):
     count: int | None = None  # of its clouds, if known
     topic: str | None = None
     parameters: Mapping[str, Any] = {}  # that this input needs; the user's own win
+    intensity_scale: float | None = None  # that a detector will apply
 
     def __enter__(self) -> "Source":
         return self
 
     def __exit__(self, *_: object) -> None:  # noqa: B027 - most have nothing to close
         pass
+
+    def adapt_to(self, config: Config) -> None:
+        """Learn of the detector, before the first cloud is read."""
+        self.intensity_scale = config.intensity_scale
+
+    def lookup_for(self, cloud: Cloud, *, clamp: bool = False) -> PoseLookup:
+        """tf as it stood for this cloud. It is read at first need."""
+
+        def lookup(target: str, source: str, stamp_ns: int) -> Transform:
+            return self.poses.lookup(
+                target, source, stamp_ns, known_ns=cloud.recorded_ns, clamp=clamp
+            )
+
+        return lookup
 
     @abstractmethod
     def clouds(self) -> Iterator[Cloud]:
@@ -69,11 +100,8 @@ class DataSet(Source):
     """An input with labels. Its detections and its truth are both in `base_link`."""
 
     parameters: Mapping[str, Any] = {"model_frame_id": "base_link"}
+    half_view_deg: float | None = None  # to either side of +x, if it has labels only there
 
     @abstractmethod
     def truth(self, label_of: LabelOf) -> Iterator[Frame]:
         """The labelled frames."""
-
-    def labelled_part(self, boxes: Boxes) -> Boxes:
-        """The boxes that lie where this data set has labels."""
-        return boxes

@@ -1,7 +1,6 @@
 """MCAP files."""
 
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,26 +8,24 @@ from mcap.reader import SeekingReader
 from mcap.records import Channel, Chunk, Message, Schema
 from mcap.stream_reader import StreamReader, breakup_chunk
 
-from transfusion_py.errors import InputError
 from transfusion_py.offline.recordings.bags.storage import (
     MAX_UNPACKED_BYTES,
     Record,
     Storage,
     Topic,
+    from_ros1,
+    ros2_type,
     too_large,
 )
 
 
 class McapStorage(Storage):
-    """Reads by the file's index, or from its start if that is missing.
-
-    On wrong bytes the mcap package raises whatever its parsers and decompressors do.
-    """
+    """Reads by the file's index, or from its start if that is missing."""
 
     def __init__(self, path: Path, name: Path) -> None:
         super().__init__(path, name)
         summary = None
-        with path.open("rb") as file, suppress(Exception):
+        with path.open("rb") as file, self.salvaging(quietly=True):
             summary = SeekingReader(file, record_size_limit=MAX_UNPACKED_BYTES).get_summary()
         self._indexed = bool(summary and summary.chunk_indexes and summary.channels)
         counts = None
@@ -43,7 +40,9 @@ class McapStorage(Storage):
             self._channels = {r.id: r for r in declared if isinstance(r, Channel)}
         for number, channel in self._channels.items():
             kind = schemas[channel.schema_id].name if channel.schema_id in schemas else "no type"
-            if channel.message_encoding != "cdr":
+            if channel.message_encoding == "ros1":
+                kind = ros2_type(kind)
+            elif channel.message_encoding != "cdr":
                 kind = f"{kind} as {channel.message_encoding}"
             earlier = self.topics.get(channel.topic, Topic(kind, 0)).messages or 0
             self.topics[channel.topic] = Topic(
@@ -53,40 +52,42 @@ class McapStorage(Storage):
     def read(self, topics: Collection[str]) -> Iterator[Record]:
         latest = -1
         if self._indexed:
-            with self.path.open("rb") as file, suppress(Exception):
+            with self.path.open("rb") as file, self.salvaging(quietly=True):
                 reader = SeekingReader(
                     file, validate_crcs=True, record_size_limit=MAX_UNPACKED_BYTES
                 )
                 for _, channel, message in reader.iter_messages(list(topics)):
                     latest = message.log_time
-                    yield Record(channel.topic, latest, message.data)
+                    yield self._record(channel, message)
                 return
-        wanted = {number: c.topic for number, c in self._channels.items() if c.topic in topics}
+        wanted = {number: c for number, c in self._channels.items() if c.topic in topics}
         for record in self._from_start():
             if (
                 isinstance(record, Message)
                 and record.channel_id in wanted
                 and record.log_time > latest
             ):
-                yield Record(wanted[record.channel_id], record.log_time, record.data)
+                yield self._record(wanted[record.channel_id], record)
+
+    def _record(self, channel: Channel, message: Message) -> Record:
+        if channel.message_encoding == "ros1":
+            data = from_ros1(message.data, self.topics[channel.topic].type)
+            return Record(channel.topic, message.log_time, data)
+        return Record(channel.topic, message.log_time, message.data)
 
     def _from_start(self) -> Iterator[Any]:
         """Every record outside chunks and in the intact ones, up to where the file breaks off."""
-        with self.path.open("rb") as file:
-            try:
-                reader = StreamReader(file, emit_chunks=True, record_size_limit=MAX_UNPACKED_BYTES)
-                for record in reader.records:
-                    yield from self._opened(record) if isinstance(record, Chunk) else [record]
-            except InputError:
-                raise
-            except Exception:
-                self.report_damage()
+        with self.path.open("rb") as file, self.salvaging():
+            reader = StreamReader(file, emit_chunks=True, record_size_limit=MAX_UNPACKED_BYTES)
+            for record in reader.records:
+                if isinstance(record, Chunk):
+                    yield from self._opened(record)
+                else:
+                    yield record
 
     def _opened(self, chunk: Chunk) -> list[Any]:
         if chunk.uncompressed_size > MAX_UNPACKED_BYTES:
             raise too_large(self.name)
-        try:
+        with self.salvaging():
             return breakup_chunk(chunk, validate_crc=True)
-        except Exception:
-            self.report_damage()
-            return []
+        return []

@@ -5,14 +5,13 @@ import re
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 
 import yaml
 import zstandard
 
 from transfusion_py.errors import InputError
-from transfusion_py.geometry.pose_history import PoseHistory
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.bags import ros1
 from transfusion_py.offline.recordings.bags.mcap import McapStorage
@@ -24,6 +23,7 @@ from transfusion_py.offline.recordings.bags.storage import (
     Topic,
     too_large,
 )
+from transfusion_py.offline.recordings.faults import raise_if_of_the_machine
 from transfusion_py.offline.recordings.folders import files_in
 
 log = logging.getLogger(__name__)
@@ -62,8 +62,10 @@ class Bag:
         self.topics: dict[str, Topic] = {}
         for file in self._files:
             for name, topic in file.topics.items():
-                counts = self.topics.get(name, Topic("", 0)).messages, topic.messages
-                total = None if counts[0] is None or counts[1] is None else counts[0] + counts[1]
+                so_far = self.topics.get(name, Topic("", 0)).messages
+                total = (
+                    None if so_far is None or topic.messages is None else so_far + topic.messages
+                )
                 self.topics[name] = Topic(topic.type, total)
 
     def __enter__(self) -> "Bag":
@@ -76,30 +78,26 @@ class Bag:
     def read(self, topics: Collection[str]) -> Iterator[Record]:
         """The messages of these topics, in the order of recording."""
         for file in self._files:
+            if not file.topics.keys() & set(topics):
+                continue
             try:
-                for record in file.read(topics) if file.topics.keys() & set(topics) else ():
-                    packed = record.data[:4] == _ZSTD  # CDR never starts so
-                    yield (
-                        record._replace(data=_unpacked(record.data, file.name))
-                        if packed
-                        else record
-                    )
+                for record in file.read(topics):
+                    if record.data[:4] == _ZSTD:  # CDR never starts so
+                        record = record._replace(data=_unpacked(record.data, file.name))
+                    yield record
             except OSError as error:
-                raise InputError(f"Cannot read {file.name}: {error.strerror}.") from None
+                raise_if_of_the_machine(error, file.name)
+                raise InputError(f"Cannot read {file.name}: {error.strerror}.") from error
 
     def pick(self, types: Collection[str], wanted: str | None, what: str, how: str) -> str:
         """The wanted topic, or the only one of these types. `how` tells the user how to name one."""
         fitting = [name for name, topic in self.topics.items() if topic.type in types]
         if wanted:
-            if found := next(
-                (name for name in fitting if name.strip("/") == wanted.strip("/")), None
-            ):
-                return found
-        elif (
-            len(used := [name for name in fitting if self.topics[name].messages != 0] or fitting)
-            == 1
-        ):
-            return used[0]
+            chosen = [name for name in fitting if name.strip("/") == wanted.strip("/")][:1]
+        else:
+            chosen = [name for name in fitting if self.topics[name].messages != 0] or fitting
+        if len(chosen) == 1:
+            return chosen[0]
         if fitting:
             problem = (
                 f"has no topic {wanted} of {what}" if wanted else f"has several topics of {what}"
@@ -110,34 +108,13 @@ class Bag:
         cure = "Play it through the lidar's driver and record PointCloud2" if raw else "Record one"
         raise InputError(f"{self.path} has no topic of {what}. It has {listing or 'none'}. {cure}.")
 
-    @property
-    def tf_topics(self) -> list[str]:
-        """Those of /tf and /tf_static that the bag has."""
-        names = (cdr.TF_TOPIC, cdr.TF_STATIC_TOPIC)
-        return [
-            name for name in names if name in self.topics and self.topics[name].type == cdr.TF_TYPE
-        ]
-
-    @cached_property
-    def poses(self) -> PoseHistory:
-        """All of the bag's tf, so that a pose counts wherever it was recorded."""
-        buffer, damaged = PoseHistory(), 0
-        for record in self.read(self.tf_topics):
-            try:
-                for transform in cdr.deserialize(record.data, cdr.TF_TYPE).transforms:
-                    buffer.add_message(transform, static=record.topic == cdr.TF_STATIC_TOPIC)
-            except InputError:
-                damaged += 1
-        if damaged:
-            log.warning("%d tf messages of %s are damaged and left out.", damaged, self.path)
-        return buffer
-
     def _open_all(self, files: Sequence[Path]) -> list[Storage]:
         opened, errors = [], []
         for file in files:
             try:
                 opened.append(self._open(file, file))
             except OSError as error:
+                raise_if_of_the_machine(error, file)
                 errors.append(InputError(f"Cannot read {file}: {error.strerror}."))
             except InputError as error:
                 errors.append(error)
@@ -173,32 +150,33 @@ class Bag:
         )
         with path.open("rb") as packed, suppress(zstandard.ZstdError):
             stream = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
-            try:
-                with target.open("wb") as plain:
-                    while block := stream.read1(_BLOCK):
-                        plain.write(block)
-                        if plain.tell() > limit:
-                            raise InputError(
-                                f"{path} unpacks to more than {MAX_PACKING_RATIO} times its size. "
-                                "If it is a real recording, unpack it with `zstd -d`."
-                            )
-            except OSError as error:
-                raise InputError(
-                    f"Cannot unpack {path} to {target.parent}: {error.strerror}. "
-                    "Set TMPDIR to a folder with more room."
-                ) from None
+            with target.open("wb") as plain:
+                while block := stream.read1(_BLOCK):
+                    plain.write(block)
+                    if plain.tell() > limit:
+                        raise InputError(
+                            f"{path} unpacks to more than {MAX_PACKING_RATIO} times its size. "
+                            "If it is a real recording, unpack it with `zstd -d`."
+                        )
         return target
 
 
 def _unpacked(data: cdr.Bytes, name: Path) -> bytes:
-    blocks, size = [], 0
+    """A message is kept in memory only once it is known to be within the limit."""
+    declared = -1
+    with suppress(zstandard.ZstdError):
+        declared = zstandard.frame_content_size(data)
+    sizes = [declared] if declared >= 0 else accumulate(map(len, _blocks(data)))
+    if any(size > MAX_UNPACKED_BYTES for size in sizes):
+        raise too_large(name)
+    return b"".join(_blocks(data))
+
+
+def _blocks(data: cdr.Bytes) -> Iterator[bytes]:
     with suppress(zstandard.ZstdError):  # what is missing then, the message's reader reports
         stream = zstandard.ZstdDecompressor().stream_reader(data)
         while block := stream.read1(_BLOCK):
-            blocks.append(block)
-            if (size := size + len(block)) > MAX_UNPACKED_BYTES:
-                raise too_large(name)
-    return b"".join(blocks)
+            yield block
 
 
 def _files_of(path: Path) -> list[Path]:

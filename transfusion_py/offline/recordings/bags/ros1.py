@@ -12,12 +12,13 @@ import lz4.frame
 from rosbags.rosbag1 import Reader
 
 from transfusion_py.geometry.transforms import NS_PER_S
-from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.bags.storage import (
     MAX_UNPACKED_BYTES,
     Record,
     Storage,
     Topic,
+    from_ros1,
+    ros2_type,
     too_large,
 )
 
@@ -35,7 +36,7 @@ class Ros1Storage(Storage):
     def __init__(self, path: Path, name: Path) -> None:
         super().__init__(path, name)
         self._connections: dict[bytes, str] = {}
-        with suppress(Exception), Reader(path) as reader:
+        with self.salvaging(quietly=True), Reader(path) as reader:
             for c in reader.connections:
                 self._add(struct.pack("<I", c.id), c.topic, c.msgtype, c.msgcount)
             return
@@ -45,13 +46,13 @@ class Ros1Storage(Storage):
                 with suppress(struct.error):
                     kind = _fields(data).get(b"type", b"").decode(errors="replace")
                     topic = fields[b"topic"].decode(errors="replace")
-                    self._add(fields[b"conn"], topic, kind.replace("/", "/msg/"), None)
+                    self._add(fields[b"conn"], topic, kind, None)
 
     def _add(self, number: bytes, topic: str, kind: str, messages: int | None) -> None:
         self._connections[number] = topic = f"/{topic.lstrip('/')}"
         if messages is not None and topic in self.topics:
             messages += self.topics[topic].messages or 0
-        self.topics[topic] = Topic(cdr.TF_TYPE if kind == "tf/msg/tfMessage" else kind, messages)
+        self.topics[topic] = Topic(ros2_type(kind), messages)
 
     def read(self, topics: Collection[str]) -> Iterator[Record]:
         for fields, data in self._all_records():
@@ -61,9 +62,7 @@ class Ros1Storage(Storage):
             )
             if fields.get(b"op") == _MESSAGE and topic in topics and len(time) == 8:
                 seconds, nanoseconds = struct.unpack("<II", time)
-                kind, converted = self.topics[topic].type, b""
-                with suppress(Exception):  # nothing is left, which its reader reports
-                    converted = cdr.store_for(kind).ros1_to_cdr(data, kind)
+                converted = from_ros1(data, self.topics[topic].type)
                 yield Record(topic, seconds * NS_PER_S + nanoseconds, converted)
 
     def _all_records(self) -> Iterator[tuple[_Fields, bytes]]:

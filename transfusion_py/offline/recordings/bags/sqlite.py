@@ -10,7 +10,14 @@ from itertools import count
 from pathlib import Path
 
 from transfusion_py.errors import InputError
-from transfusion_py.offline.recordings.bags.storage import Record, Storage, Topic
+from transfusion_py.offline.recordings.bags.storage import (
+    MAX_UNPACKED_BYTES,
+    Record,
+    Storage,
+    Topic,
+    too_large,
+)
+from transfusion_py.offline.recordings.faults import raise_if_of_the_machine
 
 _GIVE_UP_AFTER = 5000  # unreadable rows in a row
 
@@ -30,9 +37,10 @@ class SqliteStorage(Storage):
                     query = "SELECT topic_id, count(*) FROM messages GROUP BY topic_id"
                     counts = None if self._cut else dict(db.execute(query))
         except (sqlite3.Error, struct.error, UnicodeError) as error:
+            raise_if_of_the_machine(error, name)
             raise InputError(
                 f"{name} is no readable rosbag2 database ({error}). Copy it again."
-            ) from None
+            ) from error
         self._names = {number: str(topic) for number, topic, _ in rows}
         for number, topic, kind in rows:
             self.topics[str(topic)] = Topic(
@@ -64,29 +72,30 @@ class SqliteStorage(Storage):
     def read(self, topics: Collection[str]) -> Iterator[Record]:
         numbers = [number for number, name in self._names.items() if name in topics]
         query = (
-            "SELECT id, topic_id, timestamp, data FROM messages WHERE typeof(data) = 'blob' "
-            f"AND typeof(timestamp) = 'integer' AND topic_id IN ({','.join('?' * len(numbers))})"
+            f"SELECT id, topic_id, timestamp, iif(length(data) > {MAX_UNPACKED_BYTES}, NULL, data) "
+            "FROM messages WHERE typeof(data) = 'blob' AND typeof(timestamp) = 'integer' "
+            f"AND topic_id IN ({','.join('?' * len(numbers))})"
         )
         last = 0
         with closing(self._connect()) as db:
             if not self._cut:
-                with suppress(sqlite3.DatabaseError, UnicodeError):
-                    for row, number, time, data in db.execute(
-                        f"{query} ORDER BY timestamp", numbers
-                    ):
+                with self.salvaging():
+                    for row, *message in db.execute(f"{query} ORDER BY timestamp", numbers):
                         last = max(last, row)
-                        yield Record(self._names[number], time, data)
+                        yield self._record(*message)
                     return
             self.report_damage()
             for row in count(last + 1):
-                try:
+                found = []
+                with self.salvaging():
                     found = db.execute(f"{query} AND id = ?", [*numbers, row]).fetchall()
                     if found or db.execute("SELECT 1 FROM messages WHERE id = ?", [row]).fetchall():
                         last = row
-                except (sqlite3.DatabaseError, UnicodeError):
-                    found = []
-                yield from (
-                    Record(self._names[number], time, data) for _, number, time, data in found
-                )
+                yield from (self._record(*message) for _, *message in found)
                 if row - last > _GIVE_UP_AFTER:
                     return
+
+    def _record(self, topic_id: int, recorded_ns: int, data: bytes | None) -> Record:
+        if data is None:
+            raise too_large(self.name)
+        return Record(self._names[topic_id], recorded_ns, data)

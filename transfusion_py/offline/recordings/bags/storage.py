@@ -3,10 +3,13 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from transfusion_py.errors import InputError
+from transfusion_py.errors import InputError, TransfusionError
+from transfusion_py.messages import cdr
+from transfusion_py.offline.recordings.faults import raise_if_of_the_machine
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +43,18 @@ class Storage(ABC):
     def read(self, topics: Collection[str]) -> Iterator[Record]:
         """The messages of these topics, in the order of recording."""
 
+    @contextmanager
+    def salvaging(self, *, quietly: bool = False) -> Iterator[None]:
+        """End the block at damage. On wrong bytes, parsers and decompressors raise anything."""
+        try:
+            yield
+        except TransfusionError:
+            raise
+        except Exception as error:
+            raise_if_of_the_machine(error, self.name)
+            if not quietly:
+                self.report_damage()
+
     def report_damage(self) -> None:
         """Say once that part of the file is lost."""
         if not self._damage_reported:
@@ -53,3 +68,19 @@ def too_large(name: Path) -> InputError:
         f"{name} holds a message or chunk that unpacks to more than {MAX_UNPACKED_BYTES >> 20} MB. "
         "It is damaged, or no recording of clouds."
     )
+
+
+def ros2_type(ros1_type: str) -> str:
+    """The ROS 2 name of a ROS 1 type."""
+    name = ros1_type if "/msg/" in ros1_type else ros1_type.replace("/", "/msg/")
+    return cdr.TF_TYPE if name == "tf/msg/tfMessage" else name
+
+
+def from_ros1(data: bytes, message_type: str) -> cdr.Bytes:
+    """A ROS 1 message as CDR. Of a broken one nothing is left, which its reader reports."""
+    try:
+        return cdr.store_for(message_type).ros1_to_cdr(data, message_type)
+    except MemoryError:
+        raise
+    except Exception:
+        return b""

@@ -11,6 +11,7 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.offline.recordings.bags.reader import METADATA_FILE
 
 STORAGES = {"mcap": StoragePlugin.MCAP, "sqlite3": StoragePlugin.SQLITE3}
 
@@ -38,11 +39,12 @@ class BagWriter:
     def declare(self, topic: str, message_type: str) -> Any:
         """List a topic in the bag, even if it stays empty."""
         if topic not in self._connections:
+            is_static = message_type == cdr.TF_TYPE and cdr.is_static_tf(topic)
             self._connections[topic] = self._writer.add_connection(
                 topic,
                 message_type,
                 typestore=cdr.store_for(message_type),
-                offered_qos_profiles=[_LATCHED] if topic == cdr.TF_STATIC_TOPIC else [],
+                offered_qos_profiles=[_LATCHED] if is_static else [],
             )
         return self._connections[topic]
 
@@ -59,4 +61,10 @@ def writing_bag(path: Path, storage: str = "mcap") -> Iterator[BagWriter]:
             with Writer(partial, version=8, storage_plugin=STORAGES[storage]) as writer:
                 yield BagWriter(writer)
         except apsw.Error as error:
-            raise OSError(str(error)) from None
+            raise OSError(str(error)) from error
+
+
+def has_written_form(path: Path) -> bool:
+    """Whether a folder holds what `writing_bag` leaves, and no more."""
+    names = {entry.name for entry in path.iterdir()} if path.is_dir() else {""}
+    return any(names <= {METADATA_FILE, f"{path.name}.{suffix}"} for suffix in ("mcap", "db3"))

@@ -1,0 +1,80 @@
+"""What the columns of a bare table of numbers mean, and whether a reading of them is plausible."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transfusion_py.errors import ConfigError
+from transfusion_py.preprocess.columns import MOST_LAG_S
+from transfusion_py.preprocess.layout import COLUMNS
+
+IGNORED = "_"
+
+_WIDTHS = range(3, 17)
+_SAMPLE = 100_000  # numbers
+_LEAST_NUMBERS = 400  # with fewer, chance decides
+_CLEARLY_BETTER = 0.75
+_MOST_SWEEPS = 101
+
+
+def parse_columns(names: str | Sequence[str]) -> tuple[str, ...]:
+    """From `--columns`. A column of any other name than those of COLUMNS is ignored."""
+    parts = names.split(",") if isinstance(names, str) else names
+    columns = tuple(part.strip().lower() for part in parts)
+    if any(columns.count(name) != 1 for name in "xyz") or max(map(columns.count, COLUMNS)) > 1:
+        raise ConfigError(
+            f"--columns {','.join(columns)} is wrong. Name each column once: x, y, z, perhaps "
+            f"intensity and time_lag, and {IGNORED} for any other, as in x,y,z,intensity,_."
+        )
+    return columns
+
+
+def usual_columns(width: int) -> tuple[str, ...]:
+    """x, y, z and intensity, as far as the width goes, and then columns to ignore."""
+    return (*COLUMNS[: min(width, 4)], *[IGNORED] * (width - 4))
+
+
+def as_points(table: NDArray[Any], columns: Sequence[str]) -> NDArray[Any]:
+    """The named columns in the order of COLUMNS. A time lag without an intensity gets one of 0."""
+    last = max(i for i, name in enumerate(COLUMNS) if name in columns)
+    if tuple(columns[: last + 1]) == COLUMNS[: last + 1]:
+        return table[:, : last + 1]
+    points = np.zeros((len(table), last + 1), np.float32)
+    for i, name in enumerate(COLUMNS):
+        if name in columns:
+            points[:, i] = table[:, columns.index(name)]
+    return points
+
+
+def better_width(numbers: NDArray[np.float32], width: int) -> int | None:
+    """The width that a flat list of numbers plainly has, if that is not this one.
+
+    At the right width each column keeps to its own range. At a wrong one they are all mixed.
+    """
+    if len(numbers) < _LEAST_NUMBERS:
+        return None
+    with np.errstate(all="ignore"):
+        sizes = np.log(abs(np.nan_to_num(numbers[:_SAMPLE].astype(np.float64))).clip(0.1, 1e4))
+    fitting = [other for other in _WIDTHS if len(numbers) % other == 0]
+    mixing = {
+        w: sizes[: len(sizes) // w * w].reshape(-1, w).var(axis=0).mean() for w in {*fitting, width}
+    }
+    least = min(mixing.values())
+    if least >= _CLEARLY_BETTER * mixing[width]:
+        return None
+    # Each multiple of the right width does as well.
+    return next(other for other in fitting if mixing[other] <= 1.05 * least)
+
+
+def why_no_time_lag(values: NDArray[Any]) -> str | None:
+    """Why a column does not hold the ages of a few sweeps."""
+    lags = np.unique(values[np.isfinite(values)])
+    if len(lags) > 2 and (lags == lags.round()).all():
+        return f"whole numbers from {lags[0]:g} to {lags[-1]:g}, like rings"
+    if len(lags) and abs(lags).max() > MOST_LAG_S:
+        return f"values up to {abs(lags).max():g}"
+    if len(lags) > _MOST_SWEEPS:
+        return f"{len(lags)} different values, not one for each sweep"
+    return None
