@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from transfusion_py.config import Config
     from transfusion_py.detector import Detector
+    from transfusion_py.offline.replay.recording import detect_recording
     from transfusion_py.preprocess.densify import Stream, Sweep
     from transfusion_py.preprocess.preprocessor import Preprocessor
 
 __version__ = "0.1.0"
-__all__ = ["Config", "Detector", "Preprocessor", "Stream", "Sweep"]
+__all__ = ["Config", "Detector", "Preprocessor", "Stream", "Sweep", "detect_recording"]
 
 # Imported on first use: numba and ONNX Runtime take a second that `--help` should not pay.
 _HOMES = {
@@ -22,6 +23,7 @@ _HOMES = {
     "Preprocessor": "preprocess.preprocessor",
     "Stream": "preprocess.densify",
     "Sweep": "preprocess.densify",
+    "detect_recording": "offline.replay.recording",
 }
 
 

@@ -8,11 +8,11 @@ import time
 import numpy as np
 import pytest
 import yaml
-from support import bags, scenes
+from support import bags, models, scenes
 from support.bags import PERIOD_NS, START_NS
 from support.clouds import cloud_bytes, scatter
 
-from transfusion_py import Detector, Stream
+from transfusion_py import Detector, Stream, detect_recording
 from transfusion_py.geometry.pose_history import PoseHistory
 from transfusion_py.messages import cdr
 
@@ -27,7 +27,7 @@ def test_a_replay_is_the_detector_with_the_bags_poses(bag, detect, probe):
     for i, line in enumerate(detect(bag)):
         stamp = START_NS + i * PERIOD_NS
         for sample in (bags.ego(stamp - 30 * bags.MS), bags.ego(stamp + 20 * bags.MS)):
-            poses.add(*sample[:4])
+            poses.add(sample)
         stream = Stream(0, stamp, poses.lookup("map", "base_link", stamp))
         (box,) = detector(cdr.read_cloud(cloud_bytes(stamp)), stream=stream).boxes
         assert (line["stamp_ns"], line["points"]) == (stamp, 4000 if i else 2000)
@@ -264,3 +264,45 @@ def test_the_builtin_model_finds_real_cars_with_the_same_bytes_twice(
     ]["CAR"]
     assert cars["AP"] >= least
     assert cars["median_axis_error_deg"] < 6
+
+
+def test_a_full_temporary_folder_is_no_damage_to_the_bag(refusal, probe, tmp_path):
+    messages = bags.drive(6)
+    parts = bags.write_splits(tmp_path / "bag", messages[:4], 1, "sqlite3", "file")
+    larger = bags.write_splits(tmp_path / "more", messages[4:], 1, "sqlite3", "file")
+    next(larger.iterdir()).rename(parts / "bag_1.db3.zstd")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (130_000, limits[1]))
+    try:
+        line = refusal("detect", parts, "--model", probe, "-o", "x.jsonl")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "bag_1.db3.zstd" in line
+    assert "TMPDIR" in line
+    assert not list(tmp_path.glob("x.jsonl*"))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"start": 0.1, "duration": 0.5, "stride": 2},
+        {"perturb": "frame-drop:0.4", "seed": 2},
+        {"mount": "1,0,2,0,5,0"},
+    ],
+)
+def test_detect_recording_yields_what_the_command_writes(bag, detect, probe, options):
+    lines = detect(bag, *(word for name, value in options.items() for word in (f"--{name}", value)))
+    frames = list(detect_recording(bag, Detector.load(probe), **options))
+    assert [(f.stamp_ns, f.frame_id, f.status) for f in frames] == [
+        (line["stamp_ns"], line["frame_id"], line["status"]) for line in lines
+    ]
+    assert [box.x for f in frames for box in f.boxes] == [
+        np.float32(item["x"]) for line in lines for item in line["objects"]
+    ]
+
+
+def test_a_parameter_file_may_use_the_models_name(bag, detect, tmp_path):
+    path = "$(var model_path)/$(var model_name).onnx"
+    file = models.write_parameters(tmp_path / "fork.param.yaml", onnx_path=path)
+    assert detect(bag, "--params", file) == detect(bag)

@@ -9,14 +9,15 @@ from time import monotonic
 from transfusion_py.errors import ConfigError, SetupError
 from transfusion_py.geometry.boxes import Boxes, Frame
 from transfusion_py.geometry.transforms import NS_PER_S
-from transfusion_py.messages.objects import decode_objects
+from transfusion_py.messages.families import decode_objects
 from transfusion_py.offline.evaluation.labels import unfolded
 from transfusion_py.offline.lockstep.driver import Answer, Driver, driving
 from transfusion_py.offline.recordings.bags.writer import writing_bag
+from transfusion_py.offline.recordings.guard import Guard
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.outputs import Output, open_output
 from transfusion_py.offline.recordings.run_record import RunRecord, Tally, input_of, writing_record
-from transfusion_py.offline.recordings.source import Cloud, Source
+from transfusion_py.offline.recordings.source import Cloud, Reading, Source
 from transfusion_py.offline.replay.job import Progress
 
 _LONGEST_PAUSE_S = 2.0
@@ -29,7 +30,7 @@ class Drive:
     """What to play to whom. `outputs` is empty, one for each output topic, or one bag for all."""
 
     inputs: Sequence[Path]
-    topic: str | None
+    reading: Reading
     input_topics: Sequence[str]
     output_topics: Sequence[str]
     outputs: Sequence[Output]
@@ -39,12 +40,13 @@ class Drive:
     rate: float | None
 
 
-def drive(plan: Drive, progress: Progress) -> dict[str, RunRecord]:
+def drive(plan: Drive, guard: Guard, progress: Progress) -> dict[str, RunRecord]:
     """Run the plan. Return each output topic's results."""
     tallies = {f"/{topic.lstrip('/')}": Tally() for topic in plan.output_topics}
-    targets = _targets(plan, list(tallies))
+    outputs = [output.checked(guard) for output in plan.outputs]
+    targets = _targets(outputs, list(tallies))
     with (
-        open_source(plan.inputs, plan.topic) as source,
+        open_source(plan.inputs, plan.reading) as source,
         driving(plan.input_topics) as driver,
         ExitStack() as files,
     ):
@@ -52,7 +54,7 @@ def drive(plan: Drive, progress: Progress) -> dict[str, RunRecord]:
         driver.connect(
             list(tallies), plan.wait_s, lambda t, name, ms: tallies[t].add_timings({name: ms})
         )
-        records = {out: files.enter_context(writing_record(out.path)) for out in plan.outputs}
+        records = {out: files.enter_context(writing_record(out.path)) for out in outputs}
         recorders = _recorders(targets, driver, source, files)
         last: tuple[float, int] | None = None
         for done, cloud in enumerate(source.clouds(), 1):
@@ -60,7 +62,7 @@ def drive(plan: Drive, progress: Progress) -> dict[str, RunRecord]:
                 period = min((cloud.stamp_ns - last[1]) / NS_PER_S, _LONGEST_PAUSE_S) / plan.rate
                 driver.idle(last[0] + period - monotonic())
             last = monotonic(), cloud.stamp_ns
-            driver.send_poses(poses.samples_around(cloud.stamp_ns))
+            driver.send_poses(poses.samples_around(cloud.stamp_ns, cloud.recorded_ns))
             answers = driver.ask(cloud.as_cdr(), cloud.stamp_ns, plan.timeout_s, plan.resends)
             for topic, tally in tallies.items():
                 frame = Frame(
@@ -80,21 +82,16 @@ def drive(plan: Drive, progress: Progress) -> dict[str, RunRecord]:
             raise SetupError("No cloud was answered. Read the node's log, or raise --timeout.")
         for output, write_record in records.items():
             own = {topic: results[topic] for topic in results if targets[topic] == output}
-            content = next(iter(own.values())) if len(own) == 1 else {"by_topic": own}
-            origin = {"input": input_of(plan.inputs, source.topic), "output_topics": list(own)}
-            write_record({**origin, **content})
+            content = next(iter(own.values())) if len(own) == 1 else RunRecord(by_topic=own)
+            origin = input_of(plan.inputs, source.topic, plan.reading)
+            write_record({"input": origin, "output_topics": list(own), **content})
     return results
 
 
-def _targets(plan: Drive, topics: list[str]) -> dict[str, Output]:
-    outputs = list(plan.outputs)
-    for output in outputs:
-        output.check(plan.inputs)
+def _targets(outputs: list[Output], topics: list[str]) -> dict[str, Output]:
     if len(outputs) == 1 and not outputs[0].is_jsonl:
         return dict.fromkeys(topics, outputs[0])
-    if outputs and not len(topics) == len(outputs) == len(
-        {output.path.resolve() for output in outputs}
-    ):
+    if outputs and not len(topics) == len(outputs) == len({output.path for output in outputs}):
         raise ConfigError(
             f"There are {len(topics)} output topics. Give each an -o of its own, or one bag for all."
         )

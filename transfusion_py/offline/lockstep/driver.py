@@ -15,10 +15,10 @@ from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import PointCloud2
 
 from transfusion_py.errors import SetupError
-from transfusion_py.geometry.pose_history import Sample
+from transfusion_py.geometry.pose_track import Sample
 from transfusion_py.messages import cdr
 from transfusion_py.messages.definitions import DEBUG_PACKAGES
-from transfusion_py.messages.objects import OBJECT_TYPES
+from transfusion_py.messages.families import OBJECT_TYPES
 from transfusion_py.ros import installed
 from transfusion_py.ros.publishers import DEBUG_TIMES
 from transfusion_py.ros.transforms import TF_QOS, TF_STATIC_QOS
@@ -171,6 +171,6 @@ def driving(input_topics: Sequence[str]) -> Iterator[Driver]:
     try:
         yield Driver(input_topics)
     except InvalidTopicNameException as error:
-        raise SetupError(" ".join(str(error).replace("^", "").split())) from None
+        raise SetupError(" ".join(str(error).replace("^", "").split())) from error
     finally:
         rclpy.shutdown()

@@ -5,103 +5,44 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
 
-from transfusion_py.detector import resolve
-from transfusion_py.errors import InputError, SetupError, TransfusionError
-from transfusion_py.network.providers import usable_cores
-from transfusion_py.offline.recordings.bags.reader import bag_name
-from transfusion_py.offline.recordings.run_record import RunRecord, read_record
+from transfusion_py.errors import SetupError, TransfusionError, one_line
+from transfusion_py.network.hardware import usable_cores
 from transfusion_py.offline.replay.job import Job, run
-from transfusion_py.offline.replay.perturb import Chain
+from transfusion_py.offline.replay.plan import Outcome
 
 RETRIES = 2  # of a bag whose worker died
 _DIED = f"Its worker died {RETRIES + 1} times. Is there enough memory for this many jobs?"
 
 
-class Outcome(NamedTuple):
-    """How one bag ended: with a record, or with an error."""
-
-    job: Job
-    record: RunRecord | None = None
-    error: str | None = None
-    warnings: tuple[str, ...] = ()
-    was_finished: bool = False
-
-
-def plan(template: Job, as_bags: bool) -> tuple[list[Job], list[Outcome]]:
-    """Split a job over its inputs, into its output as a folder. Return those to do and the rest."""
-    Chain(template.perturb)  # what is wrong for every bag is said once, here
-    model, _ = resolve(template.model, dict(template.parameters))
-    parameters = dict(template.parameters)
-    if "onnx_path" in parameters:
-        parameters["onnx_path"] = str(model.onnx_path)
-    name = "builtin" if model.is_builtin else str(model.onnx_path)
-    inputs = list(dict.fromkeys(Path(os.path.abspath(path)) for path in template.inputs))
-    todo, settled = [], []
-    for path, label in zip(inputs, _distinct_names(inputs), strict=True):
-        target = template.output.path.absolute() / (label if as_bags else f"{label}.jsonl")
-        output = replace(template.output, path=target)
-        job = replace(template, inputs=(path,), output=output, model=name, parameters=parameters)
-        record = read_record(target) if target.exists() and not output.force else {}
-        try:
-            if (
-                record
-                and record["input"].get("paths") == [str(path)]
-                and record.get("settings") == job.settings(model)
-            ):
-                settled.append(Outcome(job, record, was_finished=True))
-                continue
-            output.check(inputs)
-            todo.append(job)
-        except TransfusionError as error:
-            settled.append(Outcome(job, error=str(error)))
-    return todo, settled
-
-
-def _distinct_names(inputs: Sequence[Path]) -> list[str]:
-    """Each bag's name, with as many of its parents' as it takes to tell equal ones apart."""
-    names = [bag_name(path) for path in inputs]
-    for depth in range(1, max(len(path.parts) for path in inputs)):
-        counts = Counter(names)
-        names = [
-            "_".join(path.parts[1:][-depth:]) if counts[name] > 1 else name
-            for path, name in zip(inputs, names, strict=True)
-        ]
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"Several inputs would be written to {twice[0]}. Rename one.")
-    return names
-
-
 class _Collector(logging.Handler):
     def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.messages: list[str] = []
+        super().__init__(logging.INFO)
+        self.messages: list[tuple[int, str]] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.messages.append(record.getMessage())
+        self.messages.append((record.levelno, record.getMessage()))
 
 
 def attempt(job: Job) -> Outcome:
     """A worker's task. Whatever goes wrong in it concerns this bag alone."""
     logger, collector = logging.getLogger("transfusion_py"), _Collector()
+    logger.setLevel(logging.INFO)
     logger.addHandler(collector)
     try:
-        # `plan` has checked the output. One that exists now is from a try that died late.
-        outcome = Outcome(job, run(replace(job, output=replace(job.output, force=True))))
+        outcome = Outcome(job, run(job))
     except Exception as error:
         known = isinstance(error, TransfusionError)
         outcome = Outcome(job, error=str(error) if known else f"{type(error).__name__}: {error}")
     finally:
         logger.removeHandler(collector)
-    return outcome._replace(warnings=tuple(collector.messages))
+    return outcome._replace(messages=tuple(collector.messages))
 
 
 def _become_worker() -> None:
@@ -153,17 +94,16 @@ def on_ray(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         import ray
-    except ImportError:
+    except ImportError as error:
         raise SetupError(
             "--ray needs Ray. Install it with: pip install 'transfusion_py[ray]'"
-        ) from None
+        ) from error
     try:
         ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError) as error:
-        cause = " ".join(str(error).split())[:200]
         raise SetupError(
-            f"No Ray cluster answers at {address} ({cause}). See `ray status`."
-        ) from None
+            f"No Ray cluster answers at {address} ({one_line(error, 200)}). See `ray status`."
+        ) from error
     try:
         task = ray.remote(num_cpus=1, max_retries=RETRIES)(attempt)
         running = {task.remote(replace(job, threads=1)): job for job in jobs}

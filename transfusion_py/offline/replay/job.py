@@ -8,44 +8,43 @@ from pathlib import Path
 from typing import Any
 
 from transfusion_py.config import Config
-from transfusion_py.detector import Detector, resolve
-from transfusion_py.errors import InputError
-from transfusion_py.network.models import Model
-from transfusion_py.offline.recordings.folders import files_in
-from transfusion_py.offline.recordings.inputs import open_source
+from transfusion_py.detector import Detector
+from transfusion_py.network.models import Model, resolve
+from transfusion_py.network.network import Network
+from transfusion_py.offline.recordings.inputs import files_of, open_source
 from transfusion_py.offline.recordings.outputs import Output, open_output
 from transfusion_py.offline.recordings.run_record import RunRecord, Tally, input_of, writing_record
-from transfusion_py.offline.replay.frames import Replay, Selection
+from transfusion_py.offline.recordings.source import Reading, Source
+from transfusion_py.offline.replay.feed import config_for
 from transfusion_py.offline.replay.perturb import Chain
+from transfusion_py.offline.replay.selection import Selection
+from transfusion_py.offline.replay.steps import Replay
 
 # Told the frames done, and how many there will be if that is known.
 Progress = Callable[[int, int | None], None]
 
+INPUT_STATE = ("input_bytes", "input_changed_ns")  # the settings that change with the input's files
+
 
 @dataclass(frozen=True)
 class Job:
-    """All that a worker needs to know."""
+    """All that a worker needs to know. Its output has been checked."""
 
     inputs: tuple[Path, ...]
     output: Output
     model: str | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
-    topic: str | None = None
+    reading: Reading = field(default_factory=Reading)
     selection: Selection = field(default_factory=Selection)
     perturb: tuple[str, ...] = ()
     seed: int = 0
-    threads: int | None = None
+    threads: int = 0  # its share of the cores, if num_threads does not say
 
     def settings(self, model: Model) -> dict[str, Any]:
         """What decides the output's bytes. An output made with the same needs no second run."""
-        files = [
-            file for path in self.inputs for file in (files_in(path) if path.is_dir() else [path])
-        ]
-        sizes = [file.stat() for file in files if file.exists()]
         settings = {
-            "input_bytes": sum(stat.st_size for stat in sizes),
-            "input_changed_ns": max((stat.st_mtime_ns for stat in sizes), default=0),
-            "topic": self.topic,
+            **input_state(self.inputs, self.output.path.parent),
+            **{name: value for name, value in asdict(self.reading).items() if value != ()},
             "model": model.sha256,
             "model_parameters": model.own_parameters(),
             "parameters": self.parameters,
@@ -58,50 +57,68 @@ class Job:
         return dict(json.loads(json.dumps(settings, default=str)))
 
 
+def input_state(inputs: tuple[Path, ...], results: Path) -> dict[str, int]:
+    """The size and age of an input's files, without any results that were put among them."""
+    files = [file for path in inputs for file in files_of(path) if file.exists()]
+    if any(results.is_relative_to(path.resolve()) for path in inputs):
+        files = [file for file in files if not file.name.endswith((".jsonl", ".run.json"))]
+    stats = [file.stat() for file in files]
+    values = (
+        sum(stat.st_size for stat in stats),
+        max((stat.st_mtime_ns for stat in stats), default=0),
+    )
+    return dict(zip(INPUT_STATE, values, strict=True))
+
+
 def run(job: Job, progress: Progress | None = None) -> RunRecord:
     """Detect, write the output and its record, and return the record."""
-    job.output.check(job.inputs)
     perturbation = Chain(job.perturb, job.seed) if job.perturb else None
-    with open_source(job.inputs, job.topic) as source:
-        detector = detector_for(source.parameters, job.model, job.parameters, job.threads)
-        steps = Replay(detector, source, perturbation).steps(job.selection)
+    with (
+        open_source(job.inputs, job.reading) as source,
+        writing_record(job.output.path) as write_record,
+    ):
+        detector = detector_for(source, job.model, job.parameters, job.threads)
+        record = RunRecord(input=input_of(job.inputs, source.topic, job.reading))
+        settings, tally = job.settings(detector.model), Tally()
         total = source.count if job.selection == Selection() else None
-        tally, refused, first_refusal = Tally(), 0, ""
-        with (
-            writing_record(job.output.path) as write_record,
-            open_output(job.output, source, detector.config.message_package) as write,
-        ):
-            for step in steps:
+        with open_output(job.output, source, detector.config.message_package) as write:
+            for step in Replay(detector, source, perturbation).steps(job.selection):
                 write(step.frame, step.cloud)
                 tally.add(step.frame, step.result.timings if step.result else {})
-                if step.error and step.frame.status != "dropped":
-                    refused, first_refusal = refused + 1, first_refusal or str(step.error)
+                if detector.mount:
+                    record["input"]["frame_id"] = step.cloud.frame_id
                 if progress:
                     progress(tally.frames, total)
-            if refused == tally.frames:
-                raise InputError("Every frame was refused. " * (refused > 1) + first_refusal)
-            origin = {
-                "input": input_of(job.inputs, source.topic),
-                "model": {"name": detector.model.name, "sha256": detector.model.sha256},
-                "provider": detector.network.provider,
-                "parameters": detector.config.as_dict(),
-                "settings": job.settings(detector.model),
-            }
-            return write_record({**origin, **tally.results()})
+            record = {**record, **record_of(detector), "settings": settings, **tally.results()}
+            return write_record(record)
+
+
+def record_of(detector: Detector) -> RunRecord:
+    """The record's part that tells what detected."""
+    rewrites = list(detector.network.session.graph.rewrites)
+    return {
+        "model": {
+            "name": detector.model.name,
+            "sha256": detector.model.sha256,
+            "rewrites": rewrites,
+        },
+        "provider": detector.network.provider,
+        "parameters": {**detector.config.as_dict(), "mount": detector.mount},
+    }
 
 
 def detector_for(
-    needed: Mapping[str, Any],
-    model: str | None,
-    given: Mapping[str, Any],
-    threads: int | None = None,
+    source: Source, model: str | None, given: Mapping[str, Any], threads: int = 0
 ) -> Detector:
-    """The detector for a source that needs some parameters. The user's mount replaces its own."""
-    found, config = resolve(model, {**({} if given.get("mount") else needed), **given})
-    return _loaded(found, found.sha256, config, threads)
+    """A fresh detector for a source."""
+    found, config = resolve(model, given)
+    network = _loaded(
+        found, found.sha256, config.replace(num_threads=config.num_threads or threads)
+    )
+    return Detector(found, config_for(source, config), reuse_buffers=True, network=network)
 
 
 @lru_cache(maxsize=1)
-def _loaded(model: Model, sha256: str, config: Config, threads: int | None) -> Detector:
-    """A worker keeps its model from one bag to the next, unless the file has changed."""
-    return Detector(model, config, reuse_buffers=True, threads=threads)
+def _loaded(model: Model, sha256: str, config: Config) -> Network:
+    """A worker keeps its network from one bag to the next, unless the file has changed."""
+    return Network(model, config)

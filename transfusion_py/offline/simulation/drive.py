@@ -7,15 +7,17 @@ from random import Random
 import numpy as np
 
 from transfusion_py.geometry.boxes import Frame
-from transfusion_py.geometry.pose_history import Sample
-from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S
+from transfusion_py.geometry.pose_track import Sample
+from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S, to_quaternion
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.bags.writer import writing_bag
+from transfusion_py.offline.recordings.bags.reader import METADATA_FILE
+from transfusion_py.offline.recordings.bags.writer import has_written_form, writing_bag
+from transfusion_py.offline.recordings.guard import Kind, head_of
 from transfusion_py.offline.recordings.jsonl import format_frame
 from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC
 from transfusion_py.offline.simulation.lidar import Lidar
-from transfusion_py.offline.simulation.scan import SWEEP_PERIOD_S, ego_position, scan
+from transfusion_py.offline.simulation.scan import SWEEP_PERIOD_S, ego_pose, scan
 from transfusion_py.offline.simulation.street import random_street
 
 START_NS = 1_700_000_000 * NS_PER_S
@@ -27,11 +29,26 @@ POINT = np.dtype(
 
 _SWEEP_NS = round(SWEEP_PERIOD_S * NS_PER_S)
 _POSES_PER_SWEEP = 5
+_FIRST_POSE_NS = START_NS - _SWEEP_NS + _SWEEP_NS // _POSES_PER_SWEEP
 
 
 def truth_path(bag: Path) -> Path:
     """Where the truth of a bag lies."""
     return Path(f"{bag.absolute()}.truth.jsonl")
+
+
+def _is_drive(path: Path) -> bool:
+    start = f"nanoseconds_since_epoch: {_FIRST_POSE_NS}".encode()
+    return has_written_form(path) and start in head_of(path / METADATA_FILE)
+
+
+DRIVE = Kind("a simulated drive", _is_drive)
+TRUTH = Kind(
+    "a simulated drive's ground truth",
+    lambda path: head_of(path).startswith(
+        b'{"stamp_ns": %d, "frame_id": "base_link", "o' % START_NS
+    ),
+)
 
 
 def record_drive(
@@ -48,7 +65,7 @@ def record_drive(
             stamp = START_NS + i * _SWEEP_NS
             for step in range(1 - _POSES_PER_SWEEP, 1):
                 at = stamp + step * _SWEEP_NS // _POSES_PER_SWEEP
-                pose = *ego_position(street, (at - START_NS) / NS_PER_S), 0.0, 0.0, 0.0, 1.0
+                pose = to_quaternion(ego_pose(street, (at - START_NS) / NS_PER_S))
                 message = cdr.tf_bytes([Sample("map", BASE_FRAME, at, pose)])
                 writer.write(cdr.TF_TOPIC, cdr.TF_TYPE, at, message)
             seen = scan(street, rig, (stamp - START_NS) / NS_PER_S, rng)

@@ -16,27 +16,37 @@ from transfusion_py.offline.simulation.terrain import PERIOD, height_at
 
 SWEEP_PERIOD_S = 0.1
 _ASPHALT = 8.0
+_WHEEL_BASE_M, _TRACK_M = 2.8, 1.6
 _BLURRED_STEP_M = (0.15, 1.5)  # surfaces further apart give two echoes, not one between them
 
 
 @dataclass(frozen=True)
 class Scan:
-    """One sweep in `base_link`, which is level and lies on the ground."""
+    """One sweep in `base_link`, which lies on the road."""
 
     points: NDArray[np.float32]  # x, y, z, intensity
     truth: Boxes
     world_from_base: Transform
 
 
-def ego_position(street: Street, time_s: float) -> NDArray[np.float64]:
-    """Where `base_link` is. It never turns: its axes are the street's."""
-    x = street.ego_x + street.ego_speed * time_s
-    return np.array([x, street.ego_y, height_at(street.terrain, x, street.ego_y)])
+def ego_pose(street: Street, time_s: float) -> Transform:
+    """world_from_base. The ego vehicle never turns, but it leans with the road under its wheels."""
+    x, y = street.ego_x + street.ego_speed * time_s, street.ego_y
+    rear_right, rear_left, front_right, front_left = (
+        height_at(street.terrain, x + ahead, y + left)
+        for ahead in (0.0, _WHEEL_BASE_M)
+        for left in (-_TRACK_M / 2, _TRACK_M / 2)
+    )
+    roll = np.arctan2(rear_left + front_left - rear_right - front_right, 2 * _TRACK_M)
+    pitch = np.arctan2(rear_left + rear_right - front_left - front_right, 2 * _WHEEL_BASE_M)
+    return transforms.from_euler(x, y, (rear_left + rear_right) / 2, *np.degrees([roll, pitch]))
 
 
 def scan(street: Street, rig: list[Lidar], time_s: float, rng: np.random.Generator) -> Scan:
     """Cast all of a rig's rays."""
-    ego = ego_position(street, time_s)
+    world_from_base = ego_pose(street, time_s)
+    ego, lean = world_from_base[:3, 3], np.eye(4)
+    lean[:3, :3] = world_from_base[:3, :3]
     places = street.positions + street.velocities * time_s
     places = (places - ego[:2] + PERIOD / 2) % PERIOD - PERIOD / 2 + ego[:2]
     ground = [height_at(street.terrain, x, y) for x, y in places.tolist()]
@@ -50,7 +60,8 @@ def scan(street: Street, rig: list[Lidar], time_s: float, rng: np.random.Generat
     yaws = (street.yaws + np.pi) % (2 * np.pi) - np.pi
     things = Boxes.of(np.column_stack([centres, street.sizes, yaws]), street.labels, points=counts)
     truth = things[(street.labels != Label.UNKNOWN) & (things.ranges < raycast.MAX_RANGE)]
-    return Scan(points, truth.rounded(), transforms.from_euler(*ego))
+    points[:, :3] = points[:, :3] @ lean[:3, :3].astype(np.float32)
+    return Scan(points, truth.moved(lean.T).upright().rounded(), world_from_base)
 
 
 def _returns(

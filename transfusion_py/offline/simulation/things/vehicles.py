@@ -32,8 +32,11 @@ _SUV = _Body(
 _VAN = _Body(
     9, (4.4, 5.5), (1.7, 2.0), (1.7, 2.3), (0.06, 0.2), (0.1, 0.2), (0, 0.01), (0.01, 0.06)
 )
+_HIGH_VAN = _Body(
+    4, (5.0, 5.8), (1.9, 2.05), (2.2, 2.75), (0.1, 0.18), (0.1, 0.2), (0, 0.01), (0, 0.02)
+)
 _PICKUP = _Body(
-    5, (5.0, 5.8), (1.8, 2.0), (1.7, 2.0), (0.22, 0.27), (0.1, 0.14), (0.27, 0.38), (0.01, 0.03)
+    8, (5.0, 5.8), (1.8, 2.0), (1.7, 2.0), (0.22, 0.27), (0.1, 0.14), (0.27, 0.38), (0.01, 0.03)
 )
 _MICRO = _Body(
     4, (2.7, 3.5), (1.45, 1.65), (1.48, 1.85), (0.1, 0.2), (0.1, 0.2), (0, 0.02), (0.02, 0.08)
@@ -41,7 +44,8 @@ _MICRO = _Body(
 _SPORTS = _Body(
     2, (3.9, 4.7), (1.7, 1.95), (1.18, 1.36), (0.27, 0.36), (0.15, 0.2), (0.06, 0.18), (0.15, 0.25)
 )
-_BODIES = (_SALOON, _HATCHBACK, _SUV, _VAN, _PICKUP, _MICRO, _SPORTS)
+_BODIES = (_SALOON, _HATCHBACK, _SUV, _VAN, _HIGH_VAN, _PICKUP, _MICRO, _SPORTS)
+_MOST_CAR_AREA = 11.9  # Autoware calls a car of 12.1 m² or more a truck
 _TYRE = Surface(darkness=0.3, reflectivity=4)
 _CLOTH = Surface(opacity=0.7, darkness=0.4, depth=0.1, reflectivity=6)
 
@@ -74,6 +78,7 @@ def car(rng: Random) -> Thing:
     body = rng.choices(_BODIES, [body.weight for body in _BODIES])[0]
     length, width, height = u(*body.length), u(*body.width), u(*body.height)
     thing = Thing(length + u(0, 0.05), width + u(0, 0.15), height + u(0, 0.1), Label.CAR)
+    thing.width = min(thing.width, _MOST_CAR_AREA / thing.length)
     # A box takes in the bumpers' tips, of which a lidar sees little.
     length, width = length - u(0, 0.4), width - u(0, 0.12)
     paint, nose, tail, sides = _paint(rng), length / 2, -length / 2, around(0, width)
@@ -147,13 +152,13 @@ def _cabin(
 ) -> None:
     u = rng.uniform
     screen, rear = u(*body.windscreen) * thing.length, u(*body.rear_window) * thing.length
-    inset, eaves = u(0.08, 0.24), z[1] - u(0.05, 0.12)
+    inset, eaves = u(0.08, 0.24), min(z[1] - u(0.05, 0.12), 2.1)
     taper, panes = (screen, rear, inset), (z[0], eaves)
     thing.prism(x, around(0, width), panes, _glass(rng), taper=taper, corner=u(0.05, 0.3))
     roof = (x[0] + rear - 0.05, x[1] - screen + 0.05)
     top = around(0, width - 2 * inset)
     thing.prism(roof, top, (eaves, z[1]), paint, taper=(u(0.3, 0.6), u(0.1, 0.4), 0.15))
-    if body is _VAN and rng.random() < 0.5:  # no windows behind the driver
+    if body in (_VAN, _HIGH_VAN) and rng.random() < 0.6:  # no windows behind the driver
         hold = (x[0], roof[1] - 0.7)
         thing.prism(
             hold, around(0, width + 0.02), panes, paint, taper=(0, rear, inset), corner=0.08

@@ -1,0 +1,93 @@
+"""Splits a job over many inputs, and finds what an earlier run has finished."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from transfusion_py.errors import InputError, TransfusionError
+from transfusion_py.network.models import Model, resolve
+from transfusion_py.offline.recordings.bags.reader import Bag, bag_name
+from transfusion_py.offline.recordings.guard import Guard
+from transfusion_py.offline.recordings.outputs import OBJECTS_TOPIC, Output
+from transfusion_py.offline.recordings.run_record import RunRecord, read_record
+from transfusion_py.offline.replay.job import INPUT_STATE, Job
+from transfusion_py.offline.replay.perturb import Chain
+
+
+class Outcome(NamedTuple):
+    """How one bag ended: with a record, or with an error."""
+
+    job: Job
+    record: RunRecord | None = None
+    error: str | None = None
+    messages: tuple[tuple[int, str], ...] = ()  # what its worker logged, and at which level
+    was_finished: bool = False
+
+
+def plan(
+    template: Job, as_bags: bool, guard: Guard, force: bool
+) -> tuple[list[Job], list[Outcome]]:
+    """Give each input a job, with the output as their folder. Return those to do, and the rest."""
+    Chain(template.perturb)  # what is wrong for every bag is said once, here
+    model, _ = resolve(template.model, template.parameters)
+    parameters = dict(template.parameters)
+    if "onnx_path" in parameters:
+        parameters["onnx_path"] = str(model.onnx_path)
+    name = "builtin" if model.is_builtin else str(model.onnx_path)
+    inputs = list(dict.fromkeys(Path(os.path.abspath(path)) for path in template.inputs))
+    todo, settled = [], []
+    for path, label in zip(inputs, distinct_names(inputs), strict=True):
+        target = template.output.path.absolute() / (label if as_bags else f"{label}.jsonl")
+        output = replace(template.output, path=target)
+        job = replace(template, inputs=(path,), output=output, model=name, parameters=parameters)
+        record = read_record(target) if target.exists() and not force else {}
+        try:
+            is_own, is_current = _compared(record, job, model)
+            if is_current and _is_whole(output, record):
+                settled.append(Outcome(job, record, was_finished=True))
+            else:
+                todo.append(replace(job, output=output.checked(guard, redo=is_own)))
+        except TransfusionError as error:
+            settled.append(Outcome(job, error=str(error)))
+    return todo, settled
+
+
+def _compared(record: RunRecord, job: Job, model: Model) -> tuple[bool, bool]:
+    """Whether the record is of this very job, and whether the input is also as it was then."""
+    if record.get("input", {}).get("paths") != [str(path) for path in job.inputs]:
+        return False, False
+    then, now = record["settings"], job.settings(model)
+
+    def asked_for(settings: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in settings.items() if name not in INPUT_STATE}
+
+    return asked_for(then) == asked_for(now), then == now
+
+
+def _is_whole(output: Output, record: RunRecord) -> bool:
+    if output.is_jsonl:
+        with output.path.open("rb") as file:
+            return sum(line.endswith(b"\n") for line in file) >= record["frames"]
+    try:
+        with Bag(output.path) as bag:
+            messages = bag.topics[OBJECTS_TOPIC].messages
+    except (InputError, KeyError):
+        return False
+    return messages == record["frames"] - len(record["skipped_frames"])
+
+
+def distinct_names(inputs: Sequence[Path]) -> list[str]:
+    """Each bag's name, with as many of its parents' as it takes to tell equal ones apart."""
+    names = [bag_name(path) for path in inputs]
+    for depth in range(1, max(len(path.parts) for path in inputs)):
+        counts = Counter(names)
+        names = [
+            "_".join(path.parts[1:][-depth:]) if counts[name] > 1 else name
+            for path, name in zip(inputs, names, strict=True)
+        ]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"Several inputs would be written to {twice[0]}. Rename one.")
+    return names

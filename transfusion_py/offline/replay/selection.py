@@ -1,0 +1,67 @@
+"""Which of an input's clouds to detect in."""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from transfusion_py.errors import ConfigError, InputError
+from transfusion_py.geometry.transforms import NS_PER_S
+from transfusion_py.offline.recordings.source import Cloud
+from transfusion_py.offline.recordings.timeline import timed
+
+
+class Chooser(Protocol):
+    """Decides which clouds count. The others still serve as past sweeps."""
+
+    def of(self, clouds: Iterator[Cloud]) -> Iterator[tuple[Cloud, bool]]:
+        """Each cloud up to the last that may be chosen, and whether it is."""
+
+
+@dataclass(frozen=True)
+class Numbered:
+    """The clouds of these numbers, from 0."""
+
+    numbers: Collection[int]
+
+    def of(self, clouds: Iterator[Cloud]) -> Iterator[tuple[Cloud, bool]]:
+        """Each cloud up to the last of the numbers, and whether it has one."""
+        chosen = set(self.numbers)
+        for number, cloud in zip(range(max(chosen, default=-1) + 1), clouds, strict=False):
+            yield cloud, number in chosen
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A window, in seconds from the first cloud, and every Nth cloud in it."""
+
+    start_s: float = 0.0
+    duration_s: float | None = None
+    stride: int = 1
+
+    def __post_init__(self) -> None:
+        times = self.start_s, self.duration_s or 0
+        if not all(0 <= time < math.inf for time in times) or self.stride < 1:
+            raise ConfigError("start and duration must be 0 or more, and stride 1 or more.")
+
+    def of(self, clouds: Iterator[Cloud]) -> Iterator[tuple[Cloud, bool]]:
+        """Each cloud up to the window's end, and whether it is chosen."""
+        start_ns, end_ns = round(self.start_s * NS_PER_S), math.inf
+        if self.duration_s is not None:
+            end_ns = start_ns + round(self.duration_s * NS_PER_S)
+        elapsed_ns, inside = None, 0
+        for cloud, elapsed_ns in timed(clouds):
+            if elapsed_ns >= end_ns:
+                break
+            if elapsed_ns < start_ns:
+                yield cloud, False
+            else:
+                yield cloud, inside % self.stride == 0
+                inside += 1
+        if elapsed_ns is None:
+            raise InputError("The input holds no clouds. Check it; a bag may have another --topic.")
+        if not inside:
+            raise InputError(
+                f"No cloud lies between --start and --duration; they were read up to "
+                f"{elapsed_ns / NS_PER_S:.1f} s after the first. Widen the window."
+            )
