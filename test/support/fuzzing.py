@@ -23,13 +23,12 @@ from transfusion_py.config.files import read_parameters
 from transfusion_py.errors import TransfusionError
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.messages import cdr
+from transfusion_py.offline.evaluation.evaluation import Rules, evaluate
 from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.evaluation.metrics import METRICS
-from transfusion_py.offline.evaluation.pairing import Limits
-from transfusion_py.offline.evaluation.scoring import evaluate
 from transfusion_py.offline.recordings.cloud_files import read_cloud_file
 from transfusion_py.offline.recordings.inputs import open_data_set, open_source
-from transfusion_py.offline.reports.tables import evaluation_tables
+from transfusion_py.offline.reports import evaluation_text
 from transfusion_py.offline.simulation.scan import Scan
 
 _NASTY = [
@@ -153,9 +152,9 @@ def json_lines(folder):
     ]
 
     def read(_):
-        figures = evaluate(*sides, METRICS["nuscenes"], Limits()).figures
+        figures = evaluate(*sides, Rules(METRICS["nuscenes"])).figures
         json.dumps(figures, allow_nan=False)
-        evaluation_tables(figures)
+        evaluation_text.tables(figures, None)
 
     return sorted(folder.iterdir()), read
 

@@ -7,8 +7,8 @@ import pytest
 from support import scenes
 from support.scenes import box, frame
 
+from transfusion_py.offline.evaluation.detection_sets import read_set
 from transfusion_py.offline.evaluation.labels import unfolded
-from transfusion_py.offline.evaluation.sides import read_side
 from transfusion_py.offline.recordings.jsonl import format_frame
 
 
@@ -73,7 +73,7 @@ FAULTS = {
 def original(request):
     if request.param == "made up":
         return scenes.scene(1, frames=20)[0]
-    side = read_side(str(request.getfixturevalue("shared") / "bags/autoware_objects"), unfolded)
+    side = read_set(str(request.getfixturevalue("shared") / "bags/autoware_objects"), unfolded)
     return [json.loads(format_frame(line)) for line in side.frames]
 
 

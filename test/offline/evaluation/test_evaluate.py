@@ -6,9 +6,11 @@ from support import bags, scenes, twins
 from support.scenes import box, frame
 
 from transfusion_py.geometry.boxes import Boxes
-from transfusion_py.geometry.pose_history import Sample
+from transfusion_py.geometry.pose_track import Sample
 from transfusion_py.messages import cdr
-from transfusion_py.messages.objects import OBJECT_TYPES, encode_objects
+from transfusion_py.messages.autoware import encode_objects
+from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO
+from transfusion_py.messages.families import FAMILIES
 from transfusion_py.offline.evaluation import matching
 
 
@@ -225,7 +227,8 @@ def test_two_folders_are_pooled(score, cli, tmp_path):
         scenes.write(tmp_path / f"true/{name}.truth.jsonl", truth[part])
     scenes.write(tmp_path / "ours/c.jsonl", found)
     pooled = cli("evaluate", "ours", "true", "--json")
-    assert pooled.json == score(found, truth)
+    unanswered = {"frames": 8, "of": 16, "share": 0.5, "recordings": ["c"]}
+    assert pooled.json == {**score(found, truth), "unanswered": unanswered}
     assert "Only one of the folders has c" in pooled.err
 
 
@@ -234,7 +237,10 @@ def test_objects_in_the_map_come_through_the_bags_tf(cli, refusal, tmp_path):
     objects = encode_objects(
         10**9, "map", Boxes.of([(1e5, 2e5 + 10, 1, 4.4, 1.9, 1.6, math.pi / 2)], [1])
     )
-    messages = [("/tracks", OBJECT_TYPES[0], 1, objects), ("/other", OBJECT_TYPES[2], 1, objects)]
+    messages = [
+        ("/tracks", FAMILIES[AUTOWARE].type, 1, objects),
+        ("/other", FAMILIES[AUTOWARE_AUTO].type, 1, objects),
+    ]
     bags.write(tmp_path / "with", [*messages, ("/tf", cdr.TF_TYPE, 2, cdr.tf_bytes([pose]))])
     bags.write(tmp_path / "without", messages[:1])
     scenes.write(tmp_path / "found.jsonl", [frame([box(10, score=0.5)])])

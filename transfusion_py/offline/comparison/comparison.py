@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,22 +13,48 @@ from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import label_name
 from transfusion_py.offline.comparison import findings, tolerances
 from transfusion_py.offline.comparison.differences import Differences, FramePairs
+from transfusion_py.offline.evaluation.detection_sets import read_set
+from transfusion_py.offline.evaluation.figures import bands
+from transfusion_py.offline.evaluation.folders import pair_recordings
 from transfusion_py.offline.evaluation.labels import unfolded
-from transfusion_py.offline.evaluation.scoring import BANDS
-from transfusion_py.offline.evaluation.sides import paired_names, read_side
-from transfusion_py.offline.recordings.run_record import spread
+from transfusion_py.offline.recordings.run_record import Spread, spread
 
 _CURE = (
+    "Check that the baseline is a second run of A, on the same input. "
     "Set cloud_capacity just above the densified point count on both nodes, so that the C++ node "
     "keeps nearly all points, and record A and its baseline again."
 )
 
 
+class CheckFigures(TypedDict):
+    """One check. Its value is None where there is nothing to take it from."""
+
+    value: float | None
+    tolerance: float
+    passed: bool
+
+
+class ComparisonFigures(TypedDict):
+    """What `compare --json` prints."""
+
+    agree: bool
+    verdict: str
+    reason: str
+    findings: dict[str, str]
+    checks: dict[str, CheckFigures]
+    frames: dict[str, int]
+    missing_recordings: list[str]
+    objects: dict[str, int]
+    label_changes: dict[str, int]
+    differences: dict[str, Any]
+    latency: dict[str, dict[str, Spread]]
+
+
 @dataclass(frozen=True)
 class Comparison:
-    """The figures, as `--json` prints them, and what a report needs besides."""
+    """The figures, and what a report needs besides."""
 
-    figures: dict[str, Any]
+    figures: ComparisonFigures
     differences: Differences
 
 
@@ -47,68 +73,69 @@ def compare(
         allowed, hopeless = tolerances.from_baseline(own), tolerances.meaningless(own)
     allowed.update(chosen or {})
     checks = {
-        name: {
-            "value": value,
-            "tolerance": allowed[name],
-            "passed": value is None or value <= allowed[name],
-        }
+        name: CheckFigures(
+            value=value, tolerance=allowed[name], passed=value is None or value <= allowed[name]
+        )
         for name, value in tolerances.measure(differences).items()
     }
     frames = differences.frames
-    failed = [name for name, check in checks.items() if not check["passed"]]
-    failed += ["frame ids"] if frames.frame_ids else []
+    failed = [name for name, check in checks.items() if not check["passed"]] + frames.mismatches()
     verdict, reason = _verdict(failed, hopeless, bool(baseline))
-    (only_a, marginal_a), (only_b, marginal_b) = differences.alone("a"), differences.alone("b")
-    labels = zip(
-        *(boxes.labels[differences.relabelled].tolist() for boxes in differences.paired),
-        strict=True,
+    set_a, set_b = frames.pairs[0].sets
+    figures = ComparisonFigures(
+        agree=verdict == "agree",
+        verdict=verdict,
+        reason=reason,
+        findings=findings.recognise(differences),
+        checks=checks,
+        frames={"paired": len(frames.pairs), "only_a": frames.only_a, "only_b": frames.only_b},
+        missing_recordings=frames.missing_recordings,
+        objects=_object_counts(differences),
+        label_changes=_label_changes(differences),
+        differences=_breakdown(differences),
+        latency={"a": set_a.record.get("timings", {}), "b": set_b.record.get("timings", {})},
     )
-    figures = {
-        "agree": verdict == "agree",
-        "verdict": verdict,
-        "reason": reason,
-        "findings": findings.recognise(differences),
-        "checks": checks,
-        "frames": {"paired": len(frames.pairs), "only_a": frames.only_a, "only_b": frames.only_b},
-        "objects": {
-            "paired": len(differences.in_a),
-            "only_a": int(only_a.sum()),
-            "only_b": int(only_b.sum()),
-            "marginal_a": int(marginal_a.sum()),
-            "marginal_b": int(marginal_b.sum()),
-            "relabelled": int(differences.relabelled.sum()),
-        },
-        "label_changes": dict(
-            Counter(f"{label_name(x)} to {label_name(y)}" for x, y in labels).most_common()
-        ),
-        "differences": _breakdown(differences),
-        "latency": {
-            name: side.record.get("timings", {})
-            for name, side in zip("ab", frames.pairs[0].sides, strict=True)
-        },
-    }
     return Comparison(figures, differences)
 
 
 def _differences(a: str, b: str, score_threshold: float | None) -> Differences:
-    frames, sides = FramePairs([]), []
-    for first, second in paired_names(a, b):
-        sides = [read_side(first, unfolded), read_side(second, unfolded)]
-        frames.add(*sides)
+    recordings = pair_recordings(a, b, second_is_truth=False)
+    frames = FramePairs(missing_recordings=list(recordings.alone))
+    for first, second in recordings.pairs:
+        sets = read_set(first, unfolded), read_set(second, unfolded)
+        frames.add(*sets)
     if not frames.pairs:
         raise InputError(
-            f"There is nothing to compare: no stamp has objects on both sides. {sides[0].span}, and "
-            f"{sides[1].span}. Feed both detectors the same clouds, and check that neither skips all."
+            f"There is nothing to compare: no stamp has objects on both sides. {sets[0].span}, and "
+            f"{sets[1].span}. Feed both detectors the same clouds, and check that neither skips all."
         )
     if score_threshold is None:
-        score_threshold = max((side.config or Config()).score_threshold for side in sides)
+        score_threshold = max((one.config or Config()).score_threshold for one in sets)
     differences = Differences(frames, score_threshold)
-    if not (len(differences.in_a) or any(differences.alone(side)[0].any() for side in "ab")):
+    if differences.is_empty:
         raise InputError(
             f"There is nothing to compare: neither {a} nor {b} clearly finds an object. "
             "Use a recording with road users in it."
         )
     return differences
+
+
+def _object_counts(differences: Differences) -> dict[str, int]:
+    (only_a, marginal_a), (only_b, marginal_b) = differences.alone("a"), differences.alone("b")
+    return {
+        "paired": len(differences.in_a),
+        "only_a": int(only_a.sum()),
+        "only_b": int(only_b.sum()),
+        "marginal_a": int(marginal_a.sum()),
+        "marginal_b": int(marginal_b.sum()),
+        "relabelled": int(differences.relabelled.sum()),
+    }
+
+
+def _label_changes(differences: Differences) -> dict[str, int]:
+    in_a, in_b = (boxes.labels[differences.relabelled].tolist() for boxes in differences.paired)
+    changes = (f"{label_name(a)} to {label_name(b)}" for a, b in zip(in_a, in_b, strict=True))
+    return dict(Counter(changes).most_common())
 
 
 def _verdict(failed: list[str], hopeless: list[str], has_baseline: bool) -> tuple[str, str]:
@@ -135,11 +162,11 @@ def _breakdown(differences: Differences) -> dict[str, Any]:
             **{n: spread(gaps[which]) for n, gaps in differences.gaps.items()},
         }
 
-    bands = {name: (a.ranges >= near) & (a.ranges < far) for name, (near, far) in BANDS.items()}
+    in_band = {name: (a.ranges >= near) & (a.ranges < far) for name, (near, far) in bands().items()}
     return {
         "all": summary(np.ones(len(a), np.bool_)),
         "classes": {
             label_name(label): summary(a.labels == label) for label in np.unique(a.labels).tolist()
         },
-        "ranges": {name: summary(which) for name, which in bands.items() if which.any()},
+        "ranges": {name: summary(which) for name, which in in_band.items() if which.any()},
     }

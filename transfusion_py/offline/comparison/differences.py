@@ -1,23 +1,25 @@
 """Pairs two detectors' frames and objects, and measures how they differ."""
 
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 from transfusion_py.errors import PoseError
-from transfusion_py.geometry.boxes import Boxes
-from transfusion_py.offline.evaluation.matching import Indices
+from transfusion_py.geometry.boxes import Boxes, Frame
+from transfusion_py.geometry.transforms import NS_PER_S
+from transfusion_py.offline.comparison.assignment import assign
+from transfusion_py.offline.evaluation.alignment import in_one_frame
+from transfusion_py.offline.evaluation.detection_sets import DetectionSet
+from transfusion_py.offline.evaluation.finder import FrameFinder
 from transfusion_py.offline.evaluation.metrics import Values, turn_between
 from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.evaluation.scoring import Pool
-from transfusion_py.offline.evaluation.sides import Side, in_one_frame
 
-GATE_M = 2.0
 SAME_STAMP_NS = 20_000_000  # well under a lidar's period
 MARGIN = 0.05  # an object that scores less than this above the threshold has barely passed it
 CONFIDENT = 0.5
@@ -27,48 +29,37 @@ CONFIDENT = 0.5
 class FramePairs:
     """The frames that both sides have. A skipped frame is one that its side does not have."""
 
-    pairs: list[Pair]
+    pairs: list[Pair] = field(default_factory=list)
     only_a: int = 0
     only_b: int = 0
     frame_ids: tuple[str, str] | None = None  # of a pair in which they differ
+    missing_recordings: list[str] = field(default_factory=list)
 
-    def add(self, a: Side, b: Side) -> None:
-        """Pair two sides by header stamp."""
-        ours, theirs = ([frame for frame in side.frames if frame.status == "ok"] for side in (a, b))
-        i = j = paired = 0
-        while i < len(ours) and j < len(theirs):
-            first, second = ours[i], theirs[j]
-            gap = first.stamp_ns - second.stamp_ns
-            if abs(gap) <= SAME_STAMP_NS:
-                ids = first.frame_id.lstrip("/"), second.frame_id.lstrip("/")
-                if all(ids) and ids[0] != ids[1]:
-                    self.frame_ids = ids
-                with suppress(PoseError):  # then the numbers are compared as they stand
-                    first, second = in_one_frame(first, second, (a, b))
-                self.pairs.append(Pair(first, second, (a, b)))
-                paired += 1
-            i, j = i + (gap <= SAME_STAMP_NS), j + (gap >= -SAME_STAMP_NS)
-        self.only_a += len(ours) - paired
-        self.only_b += len(theirs) - paired
+    def add(self, a: DetectionSet, b: DetectionSet) -> None:
+        """Pair two sets' frames, by file name or by header stamp."""
+        ours, theirs = ([frame for frame in one.frames if frame.status == "ok"] for one in (a, b))
+        find, taken = FrameFinder(theirs, SAME_STAMP_NS), set()
+        for first in ours:
+            partner = find(first.stamp_ns, first.file)
+            if partner is None or partner in taken:
+                continue
+            taken.add(partner)
+            frames = first, theirs[partner]
+            id_a, id_b = (frame.frame_id.lstrip("/") for frame in frames)
+            if id_a and id_b and id_a != id_b:
+                self.frame_ids = id_a, id_b
+            with suppress(PoseError):  # then the numbers are compared as they stand
+                frames = in_one_frame(*frames, (a, b))
+            self.pairs.append(Pair(*frames, (a, b), partner))
+        self.only_a += len(ours) - len(taken)
+        self.only_b += len(theirs) - len(taken)
 
-
-def distances(a: Boxes, b: Boxes) -> Values:
-    """From each centre of `a` to each of `b`, seen from above."""
-    steps = a.geometry[:, None, :2] - b.geometry[:, :2]
-    return np.hypot(steps[..., 0], steps[..., 1])
-
-
-def assign(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
-    """The pairs within the gate that make the least sum, where an object alone costs half the gate."""
-    gaps = distances(a, b)
-    # Objects on one spot are told apart by what else they have, so that order never decides.
-    rest = [
-        np.column_stack([boxes.geometry[:, 2:], boxes.scores, boxes.labels]) for boxes in (a, b)
-    ]
-    unlike = np.minimum(abs(rest[0][:, None] - rest[1]).sum(axis=2), 100) * 1e-9
-    rows, columns = linear_sum_assignment(np.where(gaps <= GATE_M, gaps + unlike, GATE_M + 1e-6))
-    near = gaps[rows, columns] <= GATE_M
-    return rows[near], columns[near]
+    def mismatches(self) -> list[str]:
+        """What no tolerance excuses."""
+        found = ["frame ids"] if self.frame_ids else []
+        if self.missing_recordings:
+            found.append(f"recordings on one side only ({', '.join(self.missing_recordings)})")
+        return found
 
 
 class Differences:
@@ -79,7 +70,7 @@ class Differences:
         self.a = Pool.of([pair.first.boxes for pair in frames.pairs])
         self.b = Pool.of([pair.second.boxes for pair in frames.pairs])
         in_a, in_b, start_a, start_b = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], 0, 0
-        for first, second, _ in frames.pairs:
+        for first, second, *_ in frames.pairs:
             rows, columns = assign(first.boxes, second.boxes)
             in_a.append(rows + start_a)
             in_b.append(columns + start_b)
@@ -93,11 +84,16 @@ class Differences:
         """For each paired object, how far the two sides are apart."""
         a, b = self.paired
         return {
-            "position_m": np.linalg.norm(a.geometry[:, :3] - b.geometry[:, :3], axis=1),
-            "size_m": abs(a.geometry[:, 3:6] - b.geometry[:, 3:6]).max(axis=1),
-            "heading_deg": np.degrees(turn_between(a.geometry[:, 6], b.geometry[:, 6])),
+            "position_m": np.linalg.norm(a.centres - b.centres, axis=1),
+            "size_m": abs(a.sizes - b.sizes).max(axis=1),
+            "heading_deg": np.degrees(turn_between(a.yaws, b.yaws)),
             "score": abs(a.scores - b.scores),
         }
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether neither side clearly finds an object."""
+        return not (len(self.in_a) or self.alone("a")[0].any() or self.alone("b")[0].any())
 
     def alone(self, side: str) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Which objects of "a" or "b" have no partner: clearly found ones, and marginal ones."""
@@ -127,3 +123,14 @@ class Differences:
             counted = [(int(flag.sum()), len(flag)) for flag in options]
             shares[name] = max(counted, key=lambda share: (share[0] / max(share[1], 1), share[1]))
         return shares
+
+
+def differences_of(a: Sequence[Boxes], b: Sequence[Boxes], score_threshold: float) -> Differences:
+    """Of two detectors' boxes for the same frames in the same order."""
+    sets = (
+        DetectionSet("", [Frame(i * NS_PER_S, "", boxes) for i, boxes in enumerate(by_frame)])
+        for by_frame in (a, b)
+    )
+    frames = FramePairs()
+    frames.add(*sets)
+    return Differences(frames, score_threshold)

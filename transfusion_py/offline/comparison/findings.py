@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes
-from transfusion_py.offline.comparison.differences import GATE_M, Differences, distances
+from transfusion_py.offline.comparison.assignment import GATE_M, nearest_gaps
+from transfusion_py.offline.comparison.differences import Differences
 from transfusion_py.offline.evaluation.pairing import Pair
 
 _SAMPLE_FRAMES = 30
@@ -35,7 +36,7 @@ def _shapes(differences: Differences) -> Iterator[tuple[str, str]]:
         yield "quarter_turn", "Headings are a quarter turn off, as in Autoware before October 2024."
     if _most(turns > 160):
         yield "half_turn", "Headings are a half turn off: front and back are exchanged."
-    a, b = (boxes.geometry[:, 3:5] for boxes in differences.paired)
+    a, b = (boxes.sizes[:, :2] for boxes in differences.paired)
     oblong = a.max(axis=1) > 1.3 * a.min(axis=1)
     if _most((2 * abs(a - b[:, ::-1]).sum(axis=1) < abs(a - b).sum(axis=1))[oblong]):
         yield "exchanged_sizes", "Length and width are exchanged."
@@ -51,7 +52,7 @@ def _sample(count: int) -> range:
 
 def _misfit(frames: Sequence[tuple[Boxes, Boxes]]) -> float:
     """The mean distance from an object to the other side's nearest, up to the gate."""
-    nearest = [distances(a, b).min(axis=1, initial=GATE_M) for a, b in frames if len(a)]
+    nearest = [nearest_gaps(a, b) for a, b in frames if len(a)]
     return float(np.concatenate(nearest).mean()) if nearest else GATE_M
 
 
@@ -72,9 +73,7 @@ def _offset(pairs: Sequence[Pair]) -> NDArray[np.float64] | None:
         (pairs[i].first.boxes[:_SAMPLE_OBJECTS], pairs[i].second.boxes[:_SAMPLE_OBJECTS])
         for i in _sample(len(pairs))
     ]
-    steps = np.concatenate(
-        [(b.geometry[:, None, :3] - a.geometry[:, :3]).reshape(-1, 3) for a, b in frames]
-    )
+    steps = np.concatenate([(b.centres[:, None] - a.centres).reshape(-1, 3) for a, b in frames])
     if not len(steps):
         return None
     cells = (steps[:, :2] / 0.5).round()

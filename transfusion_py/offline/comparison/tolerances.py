@@ -29,8 +29,12 @@ _MEANINGLESS = {
     "frames_unpaired": 0.5,
     "unmatched": 0.85,
     "confident_unmatched": 0.6,
+    "relabelled": 0.5,
+    "confident_relabelled": 0.5,
     "position_m_median": 0.9,
+    "size_m_median": 1.2,
     "heading_deg_median": 75.0,
+    "score_median": 0.45,
 }
 _SLACK = 1.5  # a third run strays from the first about as far as the second does, not exactly
 
@@ -48,6 +52,12 @@ def measure(differences: Differences) -> dict[str, float | None]:
     return values
 
 
+def beyond_defaults(differences: Differences) -> dict[str, float]:
+    """The checks that fail under the default tolerances, with their values."""
+    values = measure(differences).items()
+    return {name: value for name, value in values if value and value > DEFAULTS[name]}
+
+
 def from_baseline(baseline: Differences) -> dict[str, float]:
     """The defaults, widened to what A's two runs need. A share gains three standard errors."""
     tolerances, shares = dict(DEFAULTS), baseline.shares()
@@ -57,9 +67,8 @@ def from_baseline(baseline: Differences) -> dict[str, float]:
         else:
             needed = (value or 0.0) * _SLACK
         if name == "heading_deg_p95" and needed > DEFAULTS[name]:
-            needed = (
-                180.0  # A turns some boxes round, and chance decides if they reach one in twenty
-            )
+            # A turns some boxes round, and chance decides if they reach one in twenty.
+            needed = 180.0
         tolerances[name] = max(DEFAULTS[name], needed)
     return tolerances
 
@@ -70,9 +79,10 @@ def meaningless(baseline: Differences) -> list[str]:
     if not len(baseline.in_a):
         return ["unmatched"]
     margins = {name: _SLACK if name.endswith("_median") else 1.0 for name in _MEANINGLESS}
-    return [
+    hopeless = [
         name for name, most in _MEANINGLESS.items() if (values[name] or 0) * margins[name] >= most
     ]
+    return hopeless + baseline.frames.mismatches()
 
 
 def parse(assignments: Iterable[str]) -> dict[str, float]:

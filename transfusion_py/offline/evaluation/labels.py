@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import yaml
 
@@ -13,16 +13,32 @@ from transfusion_py.geometry.boxes import Label
 LEFT_OUT = "none"
 
 # As Autoware's model was trained: a motorcycle is a BICYCLE, and a trailer a TRUCK. The other names
-# are those of nuScenes, T4 and KITTI. A dotted name counts as its last part that is listed.
+# are those of nuScenes, KITTI and T4, as AWML and autoware_perception_evaluation read them.
 _NAMES = {
-    Label.CAR: "car van police police_car ambulance kart",
-    Label.TRUCK: "truck trailer semi_trailer tractor_unit fire_truck construction construction_vehicle",
+    Label.CAR: "car van police police_car ambulance emergency kart forklift other_vehicle",
+    Label.TRUCK: "truck trailer semi_trailer tractor tractor_unit fire fire_truck construction "
+    "construction_vehicle",
     Label.BUS: "bus",
     Label.BICYCLE: "bicycle motorcycle motorbike cyclist",
-    Label.PEDESTRIAN: "pedestrian person_sitting construction_worker police_officer",
-    None: "personal_mobility stroller wheelchair static_object movable_object",
+    Label.PEDESTRIAN: "pedestrian person_sitting construction_worker police_officer "
+    "other_pedestrian personal_mobility stroller wheelchair",
+    None: "static_object movable_object",
 }
 _DEFAULT = {name: label for label, names in _NAMES.items() for name in names.split()}
+_LEFT_OUT_BY_NUSCENES = {
+    f"human.pedestrian.{name}" for name in ("personal_mobility", "stroller", "wheelchair")
+}
+
+
+LabelUse = TypedDict("LabelUse", {"class": str | None, "objects": int})
+
+
+def _usual_class(name: str) -> Label | None:
+    """A dotted name counts as its last part that is listed. A remark in brackets is ignored."""
+    key = name.partition("(")[0].strip().lower()
+    if key in _LEFT_OUT_BY_NUSCENES:
+        return None
+    return next((_DEFAULT[part] for part in reversed(key.split(".")) if part in _DEFAULT), None)
 
 
 class LabelTable:
@@ -38,12 +54,10 @@ class LabelTable:
     def __call__(self, name: str) -> Label | None:
         self._seen[name] += 1
         if name not in self._known:
-            key = name.strip().lower()
-            parts = [part for part in reversed(key.split(".")) if part in _DEFAULT]
-            self._known[name] = self._overrides.get(key, _DEFAULT[parts[0]] if parts else None)
+            self._known[name] = self._overrides.get(name.strip().lower(), _usual_class(name))
         return self._known[name]
 
-    def used(self) -> dict[str, dict[str, Any]]:
+    def used(self) -> dict[str, LabelUse]:
         """Each name that came up, with its class (None: left out) and how often."""
         classes = {
             name: None if label is None else label.name for name, label in self._known.items()
@@ -55,9 +69,12 @@ class LabelTable:
 
 def unfolded(name: str) -> Label:
     """Autoware's own labels stay as they are, so that no difference between them is hidden."""
-    return (
-        Label.__members__.get(name.strip().upper()) or _DEFAULT.get(name.lower()) or Label.UNKNOWN
-    )
+    return Label.__members__.get(name.strip().upper()) or _usual_class(name) or Label.UNKNOWN
+
+
+def files_among(overrides: Iterable[str]) -> list[Path]:
+    """The values of `--labels` that name a file."""
+    return [Path(text) for text in overrides if "=" not in text]
 
 
 def _pairs(text: str) -> list[tuple[str, str]]:
@@ -70,11 +87,11 @@ def _pairs(text: str) -> list[tuple[str, str]]:
         return [
             (str(name), str(to)) for name, to in yaml.safe_load(Path(text).read_bytes()).items()
         ]
-    except (OSError, yaml.YAMLError, AttributeError, ValueError, RecursionError):
+    except (OSError, yaml.YAMLError, AttributeError, ValueError, RecursionError) as error:
         raise ConfigError(
             f"--labels {text} is neither name=CLASS nor a YAML file of such pairs. "
             "Write, for example, --labels MOTORCYCLE=MOTORCYCLE,van=TRUCK."
-        ) from None
+        ) from error
 
 
 def _class(name: str, to: str) -> Label | None:

@@ -6,6 +6,7 @@ import numpy as np
 from numba import float64, int64
 from numpy.typing import NDArray
 
+from transfusion_py.geometry.boxes import HEIGHT, LENGTH, WIDTH, YAW, X, Y, Z
 from transfusion_py.geometry.overlap import Geometry, shared_area
 from transfusion_py.kernels.jit import helper, kernel, reads
 
@@ -13,6 +14,8 @@ CENTRE_BEV, CENTRE_3D, PLANE, IOU_2D, IOU_3D = range(5)
 UNMATCHED = -1
 
 Indices = NDArray[np.int64]
+
+_CORNERS = ((0.5, 0.5), (-0.5, 0.5), (-0.5, -0.5), (0.5, -0.5))
 
 
 def match(
@@ -30,7 +33,9 @@ def match(
     order, truth_order = (
         np.argsort(groups, kind="stable") for groups in (found_groups, truth_groups)
     )
-    limits = np.array(thresholds, np.float64) * (-1 if measure in (IOU_2D, IOU_3D) else 1)
+    limits = np.array(thresholds, np.float64)
+    if measure in (IOU_2D, IOU_3D):  # as costs, of which less is better
+        limits = -limits
     grouped = _greedy(
         found[order],
         found_groups[order],
@@ -47,9 +52,10 @@ def match(
 @helper
 def _corner(box: Geometry, i: int) -> tuple[Any, Any]:
     """Anticlockwise from the front left."""
-    ahead, left = (0.5, -0.5, -0.5, 0.5)[i % 4] * box[3], (0.5, 0.5, -0.5, -0.5)[i % 4] * box[4]
-    cos, sin = np.cos(box[6]), np.sin(box[6])
-    return box[0] + ahead * cos - left * sin, box[1] + ahead * sin + left * cos
+    forwards, leftwards = _CORNERS[i % 4]
+    ahead, left = forwards * box[LENGTH], leftwards * box[WIDTH]
+    cos, sin = np.cos(box[YAW]), np.sin(box[YAW])
+    return box[X] + ahead * cos - left * sin, box[Y] + ahead * sin + left * cos
 
 
 @helper
@@ -73,12 +79,12 @@ def _shape_cost(a: Geometry, b: Geometry, measure: int) -> Any:
     """Less is better, so overlaps are negative."""
     if measure == PLANE:
         return _plane_distance(a, b)
-    shared, size_a, size_b = shared_area(a, b), a[3] * a[4], b[3] * b[4]
+    shared, size_a, size_b = shared_area(a, b), a[LENGTH] * a[WIDTH], b[LENGTH] * b[WIDTH]
     if measure == IOU_3D:
-        shared *= max(
-            0.0, min(a[2] + a[5] / 2, b[2] + b[5] / 2) - max(a[2] - a[5] / 2, b[2] - b[5] / 2)
-        )
-        size_a, size_b = size_a * a[5], size_b * b[5]
+        top = min(a[Z] + a[HEIGHT] / 2, b[Z] + b[HEIGHT] / 2)
+        bottom = max(a[Z] - a[HEIGHT] / 2, b[Z] - b[HEIGHT] / 2)
+        shared *= max(0.0, top - bottom)
+        size_a, size_b = size_a * a[HEIGHT], size_b * b[HEIGHT]
     return -shared / (size_a + size_b - shared) if shared > 0 else 0.0
 
 
@@ -100,12 +106,13 @@ def _greedy(
             start += 1
         end = start
         while end < len(truth) and truth_groups[end] == found_groups[i]:
-            squared = (found[i, 0] - truth[end, 0]) ** 2 + (found[i, 1] - truth[end, 1]) ** 2
-            reach = widest + (found[i, 3] + found[i, 4] + truth[end, 3] + truth[end, 4]) / 2
+            squared = (found[i, X] - truth[end, X]) ** 2 + (found[i, Y] - truth[end, Y]) ** 2
+            sides = found[i, LENGTH] + found[i, WIDTH] + truth[end, LENGTH] + truth[end, WIDTH]
+            reach = widest + sides / 2
             if squared > reach * reach:  # as most pairs are
                 costs[end] = np.inf
             elif measure in (CENTRE_BEV, CENTRE_3D):
-                rise = found[i, 2] - truth[end, 2] if measure == CENTRE_3D else 0.0
+                rise = found[i, Z] - truth[end, Z] if measure == CENTRE_3D else 0.0
                 costs[end] = np.sqrt(squared + rise * rise)
             else:
                 costs[end] = _shape_cost(found[i], truth[end], measure)

@@ -1,7 +1,7 @@
 """The two definitions of average precision: Autoware's and nuScenes'."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,16 @@ class Mode(NamedTuple):
     thresholds: tuple[float, ...]
 
 
-@dataclass(frozen=True)
+class BestF1(TypedDict):
+    """The working point at which precision and recall are best together."""
+
+    score_threshold: float
+    F1: float
+    precision: float
+    recall: float
+
+
+@dataclass(frozen=True, eq=False)
 class Metric:
     """A definition. Its first mode gives the headline."""
 
@@ -39,11 +48,9 @@ class Metric:
 
     def ranking(self, scores: Values) -> NDArray[np.int64]:
         """Best first. nuscenes-devkit puts the later of two equal scores first."""
-        return (
-            np.argsort(scores, kind="stable")[::-1]
-            if self.is_nuscenes
-            else np.argsort(-scores, kind="stable")
-        )
+        if self.is_nuscenes:
+            return np.argsort(scores, kind="stable")[::-1]
+        return np.argsort(-scores, kind="stable")
 
     def curve(self, credits: Values, hits: NDArray[np.bool_], truth: int) -> Values:
         """Precision at RECALLS. Each ranked detection earns a credit: 1 for AP, less for APH."""
@@ -103,7 +110,7 @@ def mean_error(errors: Values, scores: Values, hits: NDArray[np.bool_], truth: i
     return float(error_at[_FIRST_RECALL : reached + 1].mean()) if reached >= _FIRST_RECALL else 1.0
 
 
-def best_f1(scores: Values, hits: NDArray[np.bool_], truth: int) -> dict[str, float] | None:
+def best_f1(scores: Values, hits: NDArray[np.bool_], truth: int) -> BestF1 | None:
     """The best F1, and a score_threshold that gives it: halfway to the next lower score."""
     if not hits.any():
         return None

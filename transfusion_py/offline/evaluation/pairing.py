@@ -1,108 +1,95 @@
-"""Gives each truth frame its detections, and keeps the boxes that are to be scored."""
+"""Gives each frame of ground truth its detections, and counts the frames that have none."""
 
-import logging
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from transfusion_py.errors import InputError, PoseError
-from transfusion_py.geometry import transforms
-from transfusion_py.geometry.boxes import UNCOUNTED, Boxes, Frame
-from transfusion_py.offline.evaluation.metrics import Metric
-from transfusion_py.offline.evaluation.sides import Side, in_one_frame
-
-log = logging.getLogger(__name__)
-
-TOLERANCE_NS = 75_000_000
+from transfusion_py.geometry.boxes import Frame
+from transfusion_py.offline.evaluation.alignment import in_one_frame
+from transfusion_py.offline.evaluation.detection_sets import DetectionSet
+from transfusion_py.offline.evaluation.finder import FrameFinder
 
 
 class Pair(NamedTuple):
-    """Two sides' frames of one moment, with their boxes in one frame of reference."""
+    """Two sets' frames of one moment, with their boxes in one frame of reference."""
 
     first: Frame  # detections, or A
-    second: Frame  # truth, or B
-    sides: tuple[Side, Side]
+    second: Frame  # ground truth, or B
+    sets: tuple[DetectionSet, DetectionSet]
+    number: int = 0  # of the second, in its set
 
 
-@dataclass(frozen=True)
-class Limits:
-    """The user's choice of what to score."""
-
-    max_range: float | None = None
-    min_points: int = 0
-
-
-def nearest(stamps: Sequence[int], stamp: int, tolerance_ns: int) -> int | None:
-    """The index of the sorted stamp that is nearest, if one is near enough."""
-    after = bisect_left(stamps, stamp)
-    near = [
-        i
-        for i in (after - 1, after)
-        if 0 <= i < len(stamps) and abs(stamps[i] - stamp) <= tolerance_ns
+def pair_frames(detections: DetectionSet, truth: DetectionSet, counts: Counter[str]) -> list[Pair]:
+    """The frames of ground truth that have detections. `counts` learns what became of all frames."""
+    find, sets = FrameFinder(detections.frames), (detections, truth)
+    partners = [
+        find(frame.stamp_ns, frame.file) if frame.status == "ok" else None for frame in truth.frames
     ]
-    return min(near, key=lambda i: abs(stamps[i] - stamp), default=None)
-
-
-def pair_frames(detections: Side, truth: Side, counts: Counter[str]) -> list[Pair]:
-    """The truth frames that have detections. `counts` learns what became of all frames."""
-    stamps, sides = [frame.stamp_ns for frame in detections.frames], (detections, truth)
-    pairs, used, failure = [], set(), None
-    for frame in truth.frames:
-        i = nearest(stamps, frame.stamp_ns, TOLERANCE_NS) if frame.status == "ok" else None
-        if i is None:
-            counts["only_truth"] += 1
-            continue
-        while i in used and stamps[i + 1 : i + 2] == [stamps[i]]:  # a looping bag repeats stamps
-            i += 1
-        used.add(i)
-        try:
-            pairs.append(Pair(*in_one_frame(detections.frames[i], frame, sides), sides))
-        except PoseError as error:
-            counts["without_pose"] += 1
-            failure = error
-    if failure and not pairs:
-        raise InputError(
-            f"The boxes of {detections.name} and {truth.name} are in different frames. {failure} "
-            "Use a bag that holds /tf, or detect with model_frame_id."
-        )
+    pairs, failure = [], None
+    for number, (frame, partner) in enumerate(zip(truth.frames, partners, strict=True)):
+        if partner is not None:
+            try:
+                pairs.append(
+                    Pair(*in_one_frame(detections.frames[partner], frame, sets), sets, number)
+                )
+            except PoseError as error:
+                counts["without_pose"] += 1
+                failure = error
+    by_name = any(find.goes_by_name(frame.file) for frame in truth.frames)
     if not pairs:
-        raise InputError(
-            f"No frames lie within 75 ms of each other: {detections.span}, and {truth.span}. "
-            "Are they of the same recording?"
-        )
+        raise InputError(_why_no_pairs(detections, truth, failure, by_name))
     counts["paired"] += len(pairs)
     counts["skipped_by_detector"] += sum(pair.first.status != "ok" for pair in pairs)
-    counts["only_detections"] += len(stamps) - len(used)
+    counts["only_truth"] += partners.count(None)
+    counts["only_detections"] += len(detections.frames) - len(set(partners) - {None})
+    counts["not_asked"] += _not_asked(detections, truth, partners, by_name)
     return pairs
 
 
-def limited(pair: Pair, metric: Metric, limits: Limits) -> Pair:
-    """The pair with only the boxes that count. A skipped frame has no detections."""
-    (found, truth), (detector, labels) = (pair.first.boxes, pair.second.boxes), pair.sides
-    least = max(limits.min_points, metric.least_points)
-    truth = truth[(truth.points >= least) | (truth.points == UNCOUNTED)]
-    if pair.first.status != "ok":
-        found = Boxes.of()
-    elif labels.data_set:
-        found = labels.data_set.labelled_part(found)
-    found, truth = (_in_range(boxes, detector, metric, limits) for boxes in (found, truth))
-    if metric.most_detections and len(found) > metric.most_detections:
-        found = found[np.sort(np.argsort(-found.scores, kind="stable")[: metric.most_detections])]
-    return pair._replace(
-        first=replace(pair.first, boxes=found), second=replace(pair.second, boxes=truth)
+def _why_no_pairs(
+    detections: DetectionSet, truth: DetectionSet, failure: PoseError | None, by_name: bool
+) -> str:
+    if failure:
+        return (
+            f"The boxes of {detections.name} and {truth.name} are in different frames. {failure} "
+            "Use a bag that holds /tf, or detect with model_frame_id."
+        )
+    if by_name:
+        ours, true = (next(f.file for f in one.frames if f.file) for one in (detections, truth))
+        return (
+            f"No file is in both {detections.name}, which has {ours}, and {truth.name}, which has "
+            f"{true}. Are they of the same recording? To pair by stamp, remove the key 'file'."
+        )
+    return (
+        f"No frames lie within 75 ms of each other: {detections.span}, and {truth.span}. "
+        "Are they of the same recording?"
     )
 
 
-def _in_range(boxes: Boxes, detector: Side, metric: Metric, limits: Limits) -> Boxes:
-    keep = boxes.ranges < (
-        metric.ranges[boxes.labels] if limits.max_range is None else limits.max_range
-    )
-    if config := detector.config:
-        seen = boxes.moved(transforms.from_euler(*config.mount)) if config.mount else boxes
-        places, grid = seen.geometry[:, :2], config.point_cloud_range
-        keep &= ((places > grid[:2]) & (places < grid[3:5])).all(axis=1)
-    return boxes[keep]
+def _not_asked(
+    detections: DetectionSet, truth: DetectionSet, partners: list[int | None], by_name: bool
+) -> int:
+    """The unpaired frames that the run left out on purpose, or that are no ground truth."""
+    if by_name:  # their stamps need not agree, so their order stands for time
+        times = list(range(len(partners)))
+        paired = [time for time in times if partners[time] is not None]
+        first, last = paired[0], paired[-1]
+    else:
+        times = [frame.stamp_ns for frame in truth.frames]
+        first, last = detections.frames[0].stamp_ns, detections.frames[-1].stamp_ns
+    unpaired = [
+        time
+        for time, frame, partner in zip(times, truth.frames, partners, strict=True)
+        if partner is None and frame.status == "ok"
+    ]
+    before, after = sum(time < first for time in unpaired), sum(time > last for time in unpaired)
+
+    settings, left_out = detections.record.get("settings", {}), 0
+    stride = settings["stride"] if isinstance(settings.get("stride"), int) else 1
+    if settings.get("start_s"):
+        left_out += before
+    if stride > 1:
+        left_out += len(unpaired) - before - after
+    left_out += after if settings.get("duration_s") is not None else min(after, stride - 1)
+    lost_since = max(detections.record.get("frames", 0) - len(detections.frames), 0)
+    return max(left_out - lost_since, 0) + sum(frame.status != "ok" for frame in truth.frames)

@@ -1,0 +1,141 @@
+"""The figures of a metric: by class, by way of matching and by range. None stands for no truth."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import TypedDict
+
+import numpy as np
+
+from transfusion_py.geometry.boxes import Label
+from transfusion_py.offline.evaluation import metrics
+from transfusion_py.offline.evaluation.metrics import BestF1, Mode
+from transfusion_py.offline.evaluation.scoring import Scorer
+
+BAND_LIMITS_M = (25.0, 50.0, 90.0)
+
+_ALWAYS_SHOWN = {Label.CAR, Label.TRUCK, Label.BUS, Label.BICYCLE, Label.PEDESTRIAN}
+
+
+class ClassFigures(TypedDict, total=False):
+    """APH is Autoware's alone, and the three errors nuScenes'. Only the headline has the details."""
+
+    truth: int
+    detections: int
+    AP: float | None
+    AP_at: dict[str, float]
+    APH: float | None
+    APH_at: dict[str, float]
+    precision: float | None
+    recall: float | None
+    false_positives: int
+    best_F1: BestF1 | None
+    median_axis_error_deg: float | None
+    translation_error: float | None
+    scale_error: float | None
+    orientation_error: float | None
+
+
+class MeanFigures(TypedDict, total=False):
+    """The classes under one way of matching. The means leave out classes without ground truth."""
+
+    mAP: float | None
+    mAPH: float | None
+    truth: int
+    classes: dict[str, ClassFigures]
+
+
+class MetricFigures(MeanFigures, total=False):
+    """The headline, and the other ways to look at it."""
+
+    metric: str
+    definition: str
+    modes: dict[str, MeanFigures]
+    ranges: dict[str, MeanFigures]
+
+
+def bands(reach_m: float = math.inf) -> dict[str, tuple[float, float]]:
+    """Bands of range by their names. The last ends at `reach_m`."""
+    limits = [0.0, *(limit for limit in BAND_LIMITS_M if limit < reach_m), reach_m]
+    return {
+        f"over {near:g} m" if math.isinf(far) else f"{near:g}-{round(far, 1):g} m": (near, far)
+        for near, far in pairwise(limits)
+    }
+
+
+def figures_of(scorer: Scorer, reach_m: float = math.inf) -> MetricFigures:
+    """Every figure of the scorer's metric."""
+    present = np.union1d(scorer.found.boxes.labels, scorer.truth.boxes.labels)
+    labels = sorted(set(map(Label, present)) | _ALWAYS_SHOWN)
+    modes = {name: _means(scorer, labels, mode) for name, mode in scorer.metric.modes.items()}
+    headline = next(iter(modes.values()))
+    by_band = {name: scorer.within(*band) for name, band in bands(reach_m).items()}
+    return {
+        "metric": scorer.metric.name,
+        "definition": scorer.metric.definition,
+        **headline,
+        "classes": {
+            label.name: {**headline["classes"][label.name], **_details(scorer, label)}
+            for label in labels
+        },
+        "modes": modes,
+        "ranges": {
+            name: _means(band, labels, scorer.headline)
+            for name, band in by_band.items()
+            if len(band.truth.boxes)
+        },
+    }
+
+
+def _means(scorer: Scorer, labels: Iterable[Label], mode: Mode) -> MeanFigures:
+    classes = {label.name: _precisions(scorer, label, mode) for label in labels}
+    means = MeanFigures(mAP=_mean(row["AP"] for row in classes.values()))
+    if not scorer.metric.is_nuscenes:
+        means["mAPH"] = _mean(row["APH"] for row in classes.values())
+    return {**means, "truth": len(scorer.truth.boxes), "classes": classes}
+
+
+def _precisions(scorer: Scorer, label: Label, mode: Mode) -> ClassFigures:
+    def by_threshold(curves: Sequence[metrics.Values]) -> dict[str, float]:
+        pairs = zip(mode.thresholds, curves, strict=False)
+        return {f"{threshold:g}": metrics.average_precision(curve) for threshold, curve in pairs}
+
+    plain = by_threshold(scorer.curves(label, mode))
+    figures = ClassFigures(
+        truth=scorer.truth_count(label),
+        detections=int((scorer.found.boxes.labels == label).sum()),
+        AP=_mean(plain.values()),
+        AP_at=plain,
+    )
+    if not scorer.metric.is_nuscenes:
+        figures["APH_at"] = by_threshold(scorer.curves(label, mode, with_heading=True))
+        figures["APH"] = _mean(figures["APH_at"].values())
+    return figures
+
+
+def _details(scorer: Scorer, label: Label) -> ClassFigures:
+    """From the matches within 2 m."""
+    truth, own = scorer.truth_count(label), scorer.found.boxes.labels == label
+    scores, hits, errors = scorer.found.boxes.scores[own], scorer.hits[own], scorer.errors(label)
+    turns = np.minimum(errors["orientation"], np.pi - errors["orientation"])
+    details = ClassFigures(
+        precision=float(hits.mean()) if len(hits) else None,
+        recall=float(hits.sum() / truth) if truth else None,
+        false_positives=int((~hits).sum()),
+        best_F1=metrics.best_f1(scores, hits, truth),
+        median_axis_error_deg=float(np.degrees(np.median(turns))) if len(turns) else None,
+    )
+    if scorer.metric.is_nuscenes:
+        means = {
+            name: metrics.mean_error(values, scores, hits, truth) if truth else None
+            for name, values in errors.items()
+        }
+        details["translation_error"] = means["translation"]
+        details["scale_error"] = means["scale"]
+        details["orientation_error"] = means["orientation"]
+    return details
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None

@@ -1,0 +1,95 @@
+"""Pairs the recordings of two folders by name."""
+
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+from transfusion_py.errors import InputError
+from transfusion_py.offline.evaluation.detection_sets import split_topic
+from transfusion_py.offline.recordings.bags.reader import bag_name, is_bag
+from transfusion_py.offline.recordings.folders import entries_in
+from transfusion_py.offline.recordings.inputs import is_data_set
+
+log = logging.getLogger(__name__)
+
+_TRUTH_SUFFIX = ".truth.jsonl"
+
+
+class Recordings(NamedTuple):
+    """What to read on either side."""
+
+    pairs: list[tuple[str, str]]
+    alone: dict[str, str]  # by name, the entries that only one folder has
+
+
+def pair_recordings(first: str, second: str, *, second_is_truth: bool) -> Recordings:
+    """The two sides themselves; or, of two folders, the entries that share a name."""
+    if not (is_folder_of_results(first) and is_folder_of_results(second)):
+        return Recordings([(first, second)], {})
+    ours, theirs = _entries(first, as_truth=False), _entries(second, as_truth=second_is_truth)
+    if not ours.keys() & theirs.keys():
+        raise InputError(
+            f"No name is in both {first} ({', '.join(ours) or 'no detections':.200}) and {second} "
+            f"({', '.join(theirs) or 'nothing':.200}). Detections are X.jsonl or a bag X. "
+            f"X{_TRUTH_SUFFIX} and data sets count only as ground truth."
+        )
+    pairs = [(ours[name], theirs[name]) for name in ours if name in theirs]
+    for found, true in pairs if second_is_truth else ():
+        if _place(found) == _place(true):
+            raise InputError(
+                f"{found} would be scored against itself. Put its ground truth beside it as "
+                f"X{_TRUTH_SUFFIX}, or name another folder."
+            )
+    alone = {name: ours.get(name) or theirs[name] for name in sorted(ours.keys() ^ theirs.keys())}
+    if alone:
+        log.warning("Only one of the folders has %s, which is left out.", ", ".join(alone))
+    return Recordings(pairs, alone)
+
+
+def paths_read(text: str) -> list[Path]:
+    """What reading one side may open."""
+    path, _ = split_topic(text)
+    if not is_folder_of_results(text):
+        return [path]
+    return [entry for entry in entries_in(path) if _is_jsonl(entry) or is_bag(entry)]
+
+
+def truth_for(recording: Path, text: str) -> str:
+    """The ground truth that `text` names; or, of a folder, the entry with the recording's name."""
+    if not is_folder_of_results(text):
+        return text
+    entries, name = _entries(text, as_truth=True), bag_name(recording)
+    if name not in entries or _place(entries[name]) == (recording.resolve(), None):
+        raise InputError(f"{text} holds no ground truth for {name}. Add {name}{_TRUTH_SUFFIX}.")
+    return entries[name]
+
+
+def is_folder_of_results(text: str) -> bool:
+    """Whether this names a folder of several recordings' boxes."""
+    path, _ = split_topic(text)
+    return path.is_dir() and not is_bag(path) and not is_data_set(path)
+
+
+def _is_jsonl(path: Path) -> bool:
+    return path.suffix.lower() == ".jsonl"
+
+
+def _place(text: str) -> tuple[Path, str | None]:
+    path, topic = split_topic(text)
+    return path.resolve(), topic
+
+
+def _entries(text: str, as_truth: bool) -> dict[str, str]:
+    """Of several entries with one name, JSON Lines wins over a bag, and a truth file over both."""
+    folder, topic = split_topic(text)
+    bags, lines, truth = {}, {}, {}
+    for path in entries_in(folder):
+        if path.name.lower().endswith(_TRUTH_SUFFIX):
+            truth[path.name[: -len(_TRUTH_SUFFIX)]] = str(path)
+        elif _is_jsonl(path):
+            lines[path.stem] = str(path)
+        elif is_bag(path) or (as_truth and is_data_set(path)):
+            bags[bag_name(path)] = f"{path}:{topic}" if topic else str(path)
+    if topic:
+        return bags
+    return {**bags, **lines, **(truth if as_truth else {})}

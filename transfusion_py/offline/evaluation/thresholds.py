@@ -1,0 +1,108 @@
+"""Turns an evaluation into a parameter file of score thresholds, by class and distance."""
+
+import math
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transfusion_py.config import Config
+from transfusion_py.config.parameters import THRESHOLDS
+from transfusion_py.geometry.boxes import Label
+from transfusion_py.offline.evaluation.evaluation import Evaluation
+from transfusion_py.offline.evaluation.evidence import sightings
+from transfusion_py.offline.evaluation.figures import BAND_LIMITS_M
+from transfusion_py.offline.evaluation.metrics import best_f1
+from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.offline.recordings.guard import Kind, head_of
+from transfusion_py.postprocess.remap import remap, remapping_rules
+
+LEAST_SIGHTINGS = 30
+
+_HEADING = "# Score thresholds of best F1 within 2 m, fitted by `transfusion evaluate`."
+_LEAST_LAST_DISTANCE_M = 200.0
+
+THRESHOLDS_FILE = Kind(
+    "fitted thresholds", lambda path: head_of(path).startswith(_HEADING.encode()), needs_force=False
+)
+
+
+class _Fit(NamedTuple):
+    threshold: float
+    basis: str
+
+
+class _Fitter:
+    """Fits a threshold to any classes and distances that have enough ground truth."""
+
+    def __init__(self, result: Evaluation, config: Config) -> None:
+        scorer = result.scorer
+        self._found, self._hits, self._truth = scorer.found.boxes, scorer.hits, scorer.truth.boxes
+        self._sightings = sightings(scorer.truth, [pair.second.stamp_ns for pair in result.pairs])
+        # A box too large to have kept its label was another class to the network, and one unknown.
+        relabelled = remap(self._found.geometry, self._found.labels, remapping_rules(config))
+        self._is_networks_class = relabelled == self._found.labels
+
+    def __call__(
+        self, labels: list[Label], near: float = 0.0, far: float = math.inf
+    ) -> _Fit | None:
+        def chosen(classes: NDArray[np.uint8], ranges: NDArray[np.float64]) -> NDArray[np.bool_]:
+            return np.isin(classes, labels) & (ranges >= near) & (ranges < far)
+
+        true = chosen(self._truth.labels, self._truth.ranges)
+        own = chosen(self._found.labels, self._found.ranges) & self._is_networks_class
+        if self._sightings[true].sum() < LEAST_SIGHTINGS:
+            return None
+        hits = self._hits[own]
+        best = best_f1(self._found.scores[own], hits, int(max(true.sum(), hits.sum())))
+        if best is None:
+            return None
+        basis = f"{true.sum()} true boxes, precision {best['precision']:.2f}, recall {best['recall']:.2f}"
+        return _Fit(float(np.clip(best["score_threshold"], 0, 1)), basis)
+
+
+def write_thresholds(path: Path, result: Evaluation) -> None:
+    """Write a file that `--params` and `params_file:=` take."""
+    configs = [pair.sets[0].config for pair in result.pairs]
+    config = next((config for config in configs if config), Config())
+    fit = _Fitter(result, config)
+    distances = [*BAND_LIMITS_M, _beyond_the_grid(config)]
+    labels = [
+        Label[name] for name in dict.fromkeys(config.class_names) if name in Label.__members__
+    ]
+    unchanged = _Fit(config.score_threshold, "fallback to score_threshold: too little ground truth")
+    of_all = _as_fallback(fit(labels), "all classes") or unchanged
+
+    lines = [
+        _HEADING,
+        f"# A value needs {LEAST_SIGHTINGS} objects, each counted once a second. With fewer it is pooled.",
+        "# Rows are the network's classes, before remapping. The last distance lies beyond the grid.",
+        "/**:",
+        "  ros__parameters:",
+        f"    {THRESHOLDS}:",
+        f"      distance_bin_upper_limits: {distances}",
+        "      min_confidence_scores:",
+    ]
+    for label in labels:
+        pooled = _as_fallback(fit([label]), f"{label.name} at all distances") or of_all
+        row = []
+        for near, far in pairwise([0.0, *distances]):
+            threshold, basis = fit([label], near, far) or pooled
+            lines.append(f"        # {label.name}, {near:g} to {far:g} m: {basis}")
+            row.append(f"{threshold:.4f}")
+        lines.append(f"        {label.name}: [{', '.join(row)}]")
+    with replacing(path) as partial:
+        partial.write_text("\n".join(lines) + "\n")
+
+
+def _as_fallback(fit: _Fit | None, pool: str) -> _Fit | None:
+    if fit is None:
+        return None
+    return fit._replace(basis=f"too few to fit, so a fallback pooled over {pool}")
+
+
+def _beyond_the_grid(config: Config) -> float:
+    corner = np.abs(config.point_cloud_range).reshape(2, 3).max(axis=0)[:2]
+    return max(_LEAST_LAST_DISTANCE_M, 10.0 * math.ceil(np.hypot(*corner) / 10 + 1))
