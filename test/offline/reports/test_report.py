@@ -11,7 +11,11 @@ from transfusion_py.geometry.boxes import COLOURS
 
 HOSTILE = "<img src=x onerror=window.pwned=1></script>$$x$$"
 MODEL = "Bokeh.documents[0].get_model_by_name('{}')"
-SHOWN = MODEL.format("viewer") + ".renderers.map(r => r.data_source.get_length() ?? 0)"
+# The points, and then the boxes of each layer.
+SHOWN = (
+    MODEL.format("viewer") + ".renderers.filter(r => ['Scatter', 'Rect'].includes(r.glyph.type))"
+    ".map(r => r.data_source.get_length() ?? 0)"
+)
 
 
 @pytest.fixture(scope="module")
@@ -63,12 +67,12 @@ def test_stepping_through_an_evaluation(cli, open_page, tmp_path):
     cli("evaluate", "<b>found.jsonl", "truth.jsonl", "--report", "r.html")
     page = open_page(tmp_path / "r.html")
     assert "<b>found.jsonl" in page.inner_text("body")
-    assert "Give it with --clouds" in page.inner_text("body")
-    misses = [page.evaluate(SHOWN)[5]]
+    assert "Give the input with --clouds" in page.inner_text("body")
+    misses = [page.evaluate(SHOWN)[3]]
     for button in ("Next", "Next", "Next", "Previous"):
         page.get_by_role("button", name=button).click()
         page.wait_for_timeout(200)
-        misses.append(page.evaluate(SHOWN)[5])
+        misses.append(page.evaluate(SHOWN)[3])
     assert misses == [2, 1, 0, 0, 1]
     assert page.get_by_text(f"in {HOSTILE}").is_visible()
 
@@ -89,6 +93,35 @@ def test_stepping_through_an_evaluation(cli, open_page, tmp_path):
     page.wait_for_function(f"{start} < {zoomed - 5}")
 
 
+def test_the_counts_follow_the_score_and_the_head_says_how_it_was_made(cli, open_page, tmp_path):
+    bag = bags.write(tmp_path / "bag", bags.drive(1))
+    cli("detect", bag, "--model", "builtin", "-o", "a.jsonl", "-p", "score_threshold:=0.07")
+    stamp = {"stamp_ns": bags.START_NS}
+    found = [box(10, score=0.3), box(-10, label="TRUCK", score=0.08), box(0, 20, score=0.6)]
+    scenes.write(tmp_path / "a.jsonl", [frame(found, **stamp)])
+    scenes.write(tmp_path / "truth.jsonl", [frame([box(10)], **stamp)])
+    cli("evaluate", "a.jsonl", "truth.jsonl", "--min-points", 5, "--report", "r.html")
+    page = open_page(tmp_path / "r.html")
+    facts = (
+        "not for driving",
+        "bag:/points",
+        "score_threshold 0.07",
+        "-64 to 64 m",
+        "5 or more points",
+    )
+    for text in (page.inner_text("dl"), *page.locator("figcaption").all_inner_texts()):
+        assert [fact for fact in facts if fact not in text] == []
+    for score, shown, words in (
+        (0, [1, 1, 0, 2], "false negatives: 0, false positives: 2"),
+        (0.5, [0, 0, 1, 1], "false negatives: 1, false positives: 1"),
+    ):
+        page.evaluate(f"{MODEL.format('score')}.value = {score}")
+        page.get_by_text(words).wait_for()
+        assert page.evaluate(SHOWN)[1:] == shown
+    cli("view", bag, "--detections", "a.jsonl", "-o", "a.png")
+    assert "not for driving" in Image.open(tmp_path / "a.png").text["Description"]
+
+
 def test_a_comparison_shows_both_sides_over_the_points(cli, probe, open_page, tmp_path):
     bag = bags.write(tmp_path / "bag", bags.drive(3))
     cli("detect", bag, "--model", probe, "-o", "a.jsonl")
@@ -98,14 +131,14 @@ def test_a_comparison_shows_both_sides_over_the_points(cli, probe, open_page, tm
     assert cli("compare", "a.jsonl", "b.jsonl", "--report", "r.html", check=False).status == 1
     page = open_page(tmp_path / "r.html")
     assert "Verdict: differ" in page.inner_text(".headline")
-    assert page.evaluate(SHOWN) == [2000, 1, 1, 1, 1, 0, 0, 1, 1]
+    assert page.evaluate(SHOWN) == [2000, 1, 1, 0, 1]
 
 
 def test_a_long_crowded_run_stays_under_20_mb(cli, tmp_path):
     (tmp_path / "clouds").mkdir()
     for i in range(45):
         np.save(tmp_path / f"clouds/{i}.npy", scatter(i, 60_000)[:, :3])
-    for name, side in zip(("found", "truth"), scenes.scene(0, frames=45, objects=500), strict=True):
+    for name, side in zip(("found", "truth"), scenes.scene(0, frames=45, objects=700), strict=True):
         scenes.write(
             tmp_path / f"{name}.jsonl",
             [{**line, "stamp_ns": line["stamp_ns"] - 10**9} for line in side],
@@ -113,7 +146,7 @@ def test_a_long_crowded_run_stays_under_20_mb(cli, tmp_path):
     cli("evaluate", "found.jsonl", "truth.jsonl", "--report", "r.html", "--clouds", "clouds")
     page = (tmp_path / "r.html").read_text()
     assert 10e6 < len(page.encode()) < 20e6
-    for left_out in ("The 40 worst of 45 frames", "Points are thinned", "Only the first 150 boxes"):
+    for left_out in ("The 40 worst of 45 frames", "Points are thinned", "Only the first 500 boxes"):
         assert left_out in page
 
 

@@ -1,13 +1,16 @@
 """Finds the points for a report's frames, and thins them to fit the file."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from transfusion_py.errors import TransfusionError
+from transfusion_py.errors import InputError, TransfusionError
+from transfusion_py.offline.evaluation.detection_sets import split_topic
 from transfusion_py.offline.evaluation.pairing import Pair
-from transfusion_py.offline.evaluation.sides import split_topic
-from transfusion_py.offline.viewing.points import Points, points_at
+from transfusion_py.offline.recordings.inputs import open_source
+from transfusion_py.offline.recordings.run_record import recorded_input
+from transfusion_py.offline.viewing.points import Points, points_of
 
 MOST_POINTS = 900_000  # over all frames, at 12 bytes each in the file
 
@@ -15,31 +18,15 @@ MOST_POINTS = 900_000  # over all frames, at 12 bytes each in the file
 def backdrops(pairs: Sequence[Pair], clouds: str | None, notes: list[str]) -> list[Points]:
     """Each pair's points, thinned to its share. What is left out is added to `notes`."""
     found: list[Points] = [np.zeros((0, 3), np.float32)] * len(pairs)
-    for sides in {id(pair.sides[0]): pair.sides for pair in pairs}.values():
-        ours = {i: pair for i, pair in enumerate(pairs) if pair.sides[0] is sides[0]}
-        side = next((side for side in sides if side.inputs), sides[0])
-        paths, topic = side.inputs, side.record.get("input", {}).get("topic")
-        if clouds:
-            path, topic = split_topic(clouds)
-            paths = [path]
-        if not paths:
-            notes.append(
-                "There are no points: no run record names the input. Give it with --clouds."
-            )
-            continue
+    for sets in dict.fromkeys(pair.sets for pair in pairs):
+        own = [i for i, pair in enumerate(pairs) if pair.sets == sets]
         try:
-            at = points_at(
-                paths,
-                topic,
-                {p.first.stamp_ns: p.first.frame_id or p.second.frame_id for p in ours.values()},
-            )
+            for k, points in _points([pairs[i] for i in own], clouds).items():
+                found[own[k]] = points
         except TransfusionError as error:
             if clouds:
                 raise
-            notes.append(f"There are no points: {error} Or give the input with --clouds.")
-            continue
-        for i, pair in ours.items():
-            found[i] = at.get(pair.first.stamp_ns, found[i])
+            notes.append(f"There are no points: {error} Give the input with --clouds.")
     share = min(MOST_POINTS // len(pairs), 60_000)
     if any(len(points) > share for points in found):
         notes.append(
@@ -47,6 +34,20 @@ def backdrops(pairs: Sequence[Pair], clouds: str | None, notes: list[str]) -> li
         )
     notes[:] = dict.fromkeys(notes)
     return [_thinned(points, share) for points in found]
+
+
+def _points(pairs: Sequence[Pair], clouds: str | None) -> dict[int, Points]:
+    """Of pairs from one recording."""
+    first, second = pairs[0].sets
+    paths, reading = recorded_input(first.record or second.record)
+    if clouds:
+        path, topic = split_topic(clouds)
+        paths, reading = [path], replace(reading, topic=topic)
+    if not paths:
+        raise InputError("no run record names the input.")
+    frames = [replace(p.first, frame_id=p.first.frame_id or p.second.frame_id) for p in pairs]
+    with open_source(paths, reading) as source:
+        return points_of(frames, source, first.detector_frames.network_from_cloud())
 
 
 def _thinned(points: Points, most: int) -> Points:

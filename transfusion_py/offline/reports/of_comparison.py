@@ -9,16 +9,11 @@ import numpy as np
 from transfusion_py.geometry.boxes import Boxes, label_name
 from transfusion_py.offline.comparison.comparison import Comparison
 from transfusion_py.offline.comparison.differences import Differences
-from transfusion_py.offline.reports import charts, tables
-from transfusion_py.offline.reports.page import write_page
-from transfusion_py.offline.reports.viewer import Style, Viewer, build_viewer
-
-_STYLES = {
-    "A": Style("#3caaff", 3),
-    "B": Style("#f2f2f2", 1),
-    "only A": Style("#ff5252"),
-    "only B": Style("#ffc233"),
-}
+from transfusion_py.offline.recordings.provenance import facts_of
+from transfusion_py.offline.reports import charts, comparison_text
+from transfusion_py.offline.reports.layers import Layer
+from transfusion_py.offline.reports.page import Page
+from transfusion_py.offline.reports.viewer import Viewer, build_viewer
 
 
 def write_report(
@@ -28,16 +23,22 @@ def write_report(
     figures, differences = result.figures, result.differences
     drawn = [
         charts.histogram(f"Difference: {words}", differences.gaps[key])
-        for key, words in tables.QUANTITIES.items()
+        for key, words in comparison_text.QUANTITIES.items()
     ]
     drawn.append(charts.confusion("Labels", ("A", "B"), _labels(differences)))
     drawn += [
-        charts.time_by_stage(f"Time of {s.upper()}", times)
-        for s, times in figures["latency"].items()
+        charts.time_by_stage(f"Time of {side.upper()}", times)
+        for side, times in figures["latency"].items()
         if times
     ]
-    lines, viewer = tables.comparison_lines(figures), _viewer(differences, clouds)
-    write_page(path, "Comparison", names, lines, viewer, tables.comparison_tables(figures), drawn)
+    facts = {}
+    by_side = zip(*dict.fromkeys(pair.sets for pair in differences.frames.pairs), strict=True)
+    for side, sets in zip("AB", by_side, strict=True):
+        for subject, text in facts_of(one.record for one in sets).items():
+            facts[f"{subject} of {side}"] = text
+    facts["Region"] = "everywhere, with no filter"
+    lines, tables = comparison_text.lines(figures), comparison_text.tables(figures)
+    Page("Comparison", names, facts, lines, _viewer(differences, clouds), tables, drawn).write(path)
 
 
 def _labels(differences: Differences) -> Counter[tuple[str, str]]:
@@ -52,25 +53,19 @@ def _labels(differences: Differences) -> Counter[tuple[str, str]]:
 
 def _viewer(differences: Differences, clouds: str | None) -> Viewer:
     a, b, pairs, gaps = differences.a, differences.b, differences.frames.pairs, differences.gaps
-    parts = (
-        a.part(differences.in_a),
-        b.part(differences.in_b),
-        a.part(differences.alone("a")[0]),
-        b.part(differences.alone("b")[0]),
-    )
-
-    def layers_of(frame: int) -> dict[str, Boxes]:
-        return {
-            name: part.boxes[part.frames == frame]
-            for name, part in zip(_STYLES, parts, strict=True)
-        }
-
+    paired = a.part(differences.in_a)
+    only_a, only_b = a.part(differences.alone("a")[0]), b.part(differences.alone("b")[0])
+    layers = [
+        Layer.of_detections("A", "#3caaff", 3, paired),
+        Layer.of_detections("B", "#f2f2f2", 1, b.part(differences.in_b))._replace(has_scores=False),
+        Layer.of_detections("only A", "#ff5252", 2, only_a),
+        Layer.of_detections("only B", "#ffc233", 2, only_b),
+    ]
     # An object alone or relabelled weighs as much as a metre or a quarter turn.
     weights = np.minimum(gaps["position_m"] + gaps["size_m"] + gaps["heading_deg"] / 90, 1)
-    badness = np.bincount(parts[0].frames, np.maximum(weights, differences.relabelled), len(pairs))
-    badness = badness + np.bincount(
-        np.concatenate([part.frames for part in parts[2:]]), minlength=len(pairs)
-    )
-    viewer = build_viewer(pairs, badness.tolist(), layers_of, _STYLES, clouds)
+    weights[differences.relabelled] = 1
+    alone = np.bincount(np.concatenate([only_a.frames, only_b.frames]), minlength=len(pairs))
+    badness = np.bincount(paired.frames, weights, len(pairs)) + alone
+    viewer = build_viewer(pairs, badness.tolist(), layers, clouds)
     viewer.notes.append("Unmatched objects that barely passed the score threshold are not drawn.")
     return viewer

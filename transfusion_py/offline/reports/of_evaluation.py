@@ -7,121 +7,113 @@ from typing import Any
 
 import numpy as np
 
-from transfusion_py.geometry.boxes import Boxes, Label, label_name
+from transfusion_py.geometry.boxes import Label, label_name
 from transfusion_py.offline.evaluation import matching, metrics
-from transfusion_py.offline.evaluation.scoring import Evaluation, Scorer
-from transfusion_py.offline.reports import charts, tables
-from transfusion_py.offline.reports.page import write_page
-from transfusion_py.offline.reports.viewer import Style, Viewer, build_viewer
+from transfusion_py.offline.evaluation.against import Against
+from transfusion_py.offline.evaluation.evaluation import Evaluation
+from transfusion_py.offline.evaluation.scoring import Scorer
+from transfusion_py.offline.recordings.provenance import facts_of
+from transfusion_py.offline.reports import charts, evaluation_text
+from transfusion_py.offline.reports.layers import STEPS, Layer, levels_of
+from transfusion_py.offline.reports.page import Page
+from transfusion_py.offline.reports.viewer import Viewer, build_viewer
 
-_STYLES = {
-    "found truth": Style("#9aa4b2", 1),
-    "hits": Style("#35d07f"),
-    "misses": Style("#ff5252"),
-    "false alarms": Style("#ffc233"),
-}
+_GREY, _GREEN, _RED, _YELLOW = "#9aa4b2", "#35d07f", "#ff5252", "#ffc233"
 
 
 def write_report(
-    path: Path, result: Evaluation, names: Mapping[str, str], clouds: str | None
+    path: Path,
+    result: Evaluation,
+    against: Against | None,
+    names: Mapping[str, str],
+    clouds: str | None,
 ) -> None:
     """Write the page."""
+    figures, sets = result.figures, dict.fromkeys(pair.sets[0] for pair in result.pairs)
+    facts = facts_of(one.record for one in sets)
+    facts.update(Region=figures["region"]["description"], Filters=_filters(result))
+    drawn, viewer = _charts(result), _viewer(result, clouds)
+    if timings := next(iter(sets)).record.get("timings"):
+        drawn.append(charts.time_by_stage("Time by stage", timings))
+    else:
+        viewer.notes.append("There is no time by stage: the detections have no run record.")
+    lines, tables = (
+        evaluation_text.lines(figures, against),
+        evaluation_text.tables(figures, against),
+    )
+    Page("Evaluation", names, facts, lines, viewer, tables, drawn).write(path)
+
+
+def _filters(result: Evaluation) -> str:
+    rules = result.rules
+    least = max(rules.min_points, rules.metric.least_points)
+    filters = [f"ground truth with {least} or more points"] if least else []
+    filters += [f"labels {text}" for text in rules.labels]
+    return ", ".join(filters) or "none"
+
+
+def _charts(result: Evaluation) -> list[Any]:
     figures, scorer = result.figures, result.scorer
     scored = [name for name, row in figures["classes"].items() if row["truth"]]
-    by_threshold = {name: scorer.curves(Label[name], scorer.headline) for name in scored}
+    curves = {name: scorer.curves(Label[name], scorer.headline) for name in scored}
     drawn = [
         charts.precision_recall(
-            f"Precision and recall within {metres:g} m", {n: by_threshold[n][i] for n in scored}
+            f"Precision and recall within {metres:g} m", {name: curves[name][i] for name in scored}
         )
         for i, metres in enumerate(scorer.headline.thresholds)
     ]
     bands = figures["ranges"]
     by_range = {name: [band["classes"][name]["AP"] for band in bands.values()] for name in scored}
-    drawn.append(charts.bars_by_class("AP by range", list(bands), by_range))
-    working = _at_best_thresholds(scorer, figures)
-    drawn.append(
-        charts.confusion(
-            "Confusion within 2 m, at the thresholds of best F1",
-            ("Truth", "Detected as"),
-            _confusion(working),
-        )
+    least_score = scorer.found.boxes.scores.min(initial=1.0)
+    confusion_title = (
+        f"Confusion within 2 m, of all detections: scores of {least_score:.2f} and more"
     )
     errors = scorer.errors()
-    drawn += [
+    return [
+        *drawn,
+        charts.bars_by_class("AP by range", list(bands), by_range),
+        charts.confusion(confusion_title, ("Ground truth", "Detected as"), _confusion(scorer)),
         charts.histogram("Position error (m)", errors["translation"]),
         charts.histogram("Size error (1 - IoU)", errors["scale"]),
         charts.histogram("Heading error (°)", np.degrees(errors["orientation"])),
     ]
-    viewer = _viewer(result, working, clouds)
-    if timings := result.pairs[0].sides[0].record.get("timings"):
-        drawn.append(charts.time_by_stage("Time by stage", timings))
-    else:
-        viewer.notes.append("There is no time by stage: the detections have no run record.")
-    lines = tables.evaluation_lines(figures)
-    write_page(path, "Evaluation", names, lines, viewer, tables.evaluation_tables(figures), drawn)
-
-
-def _at_best_thresholds(scorer: Scorer, figures: Mapping[str, Any]) -> Scorer:
-    """AP needs the faintest detections too. In a picture they would bury the rest."""
-    best = {
-        name: row["best_F1"]["score_threshold"]
-        for name, row in figures["classes"].items()
-        if row["best_F1"]
-    }
-    thresholds = np.array(
-        [best.get(label.name, max(best.values(), default=-np.inf)) for label in Label]
-    )
-    boxes = scorer.found.boxes
-    return Scorer(
-        scorer.found.part(boxes.scores > thresholds[boxes.labels]), scorer.truth, scorer.metric
-    )
-
-
-def _missed(scorer: Scorer, matches: matching.Indices) -> Any:
-    return ~np.isin(np.arange(len(scorer.truth.boxes)), matches)
 
 
 def _confusion(scorer: Scorer) -> Counter[tuple[str, str]]:
-    """Hits as they are; what is left is matched again, blind to class."""
-    hit = scorer.near_matches != matching.UNMATCHED
-    found, truth = scorer.found.part(~hit), scorer.truth.part(_missed(scorer, scorer.near_matches))
+    """True positives as they are; what is left is matched again, blind to class."""
+    counts = Counter((box.label, box.label) for box in scorer.found.boxes[scorer.hits])
+    is_missed = ~np.isin(np.arange(len(scorer.truth.boxes)), scorer.near_matches)
+    found, truth = scorer.found.part(~scorer.hits), scorer.truth.part(is_missed)
     sides = found.boxes.geometry, found.frames, truth.boxes.geometry, truth.frames
-    (blind,) = matching.match(*sides, matching.CENTRE_BEV, (metrics.ERROR_DISTANCE_M,))
-    true_names = [*map(label_name, truth.boxes.labels.tolist()), "none"]  # UNMATCHED is -1
-    counts = Counter(
-        (name, name) for name in map(label_name, scorer.found.boxes.labels[hit].tolist())
-    )
-    counts.update(
-        zip(
-            [true_names[i] for i in blind],
-            map(label_name, found.boxes.labels.tolist()),
-            strict=True,
-        )
-    )
-    counts.update((true_names[i], "none") for i in np.setdiff1d(np.arange(len(truth.boxes)), blind))
+    (partners,) = matching.match(*sides, matching.CENTRE_BEV, (metrics.ERROR_DISTANCE_M,))
+    true_names = list(map(label_name, truth.boxes.labels.tolist()))
+    for label, partner in zip(found.boxes.labels.tolist(), partners.tolist(), strict=True):
+        true_name = "none" if partner == matching.UNMATCHED else true_names[partner]
+        counts[true_name, label_name(label)] += 1
+    counts.update((true_names[i], "none") for i in np.setdiff1d(range(len(true_names)), partners))
     return counts
 
 
-def _viewer(result: Evaluation, scorer: Scorer, clouds: str | None) -> Viewer:
-    hit, missed = scorer.near_matches != matching.UNMATCHED, _missed(scorer, scorer.near_matches)
-    parts = (
-        scorer.truth.part(~missed),
-        scorer.found.part(hit),
-        scorer.truth.part(missed),
-        scorer.found.part(~hit),
-    )
-
-    def layers_of(frame: int) -> dict[str, Boxes]:
-        return {
-            name: part.boxes[part.frames == frame]
-            for name, part in zip(_STYLES, parts, strict=True)
-        }
-
-    faults = np.bincount(
-        np.concatenate([part.frames for part in parts[2:]]), minlength=len(result.pairs)
-    )
-    viewer = build_viewer(result.pairs, faults.tolist(), layers_of, _STYLES, clouds)
+def _viewer(result: Evaluation, clouds: str | None) -> Viewer:
+    """A true box turns into a false negative at the level where its detection is hidden."""
+    scorer = result.scorer
+    found, truth, hits = scorer.found, scorer.truth, scorer.hits
+    found_up_to = np.full(len(truth.boxes), -1)
+    found_up_to[scorer.near_matches[hits]] = levels_of(found.boxes.scores[hits])
+    is_found = found_up_to >= 0
+    lowest, highest = np.zeros(is_found.sum(), np.int64), np.full_like(found_up_to, STEPS)
+    layers = [
+        Layer(
+            "matched ground truth", _GREY, 1, truth.part(is_found), lowest, found_up_to[is_found]
+        ),
+        Layer.of_detections("true positives", _GREEN, 2, found.part(hits)),
+        Layer("false negatives", _RED, 2, truth, found_up_to + 1, highest),
+        Layer.of_detections("false positives", _YELLOW, 2, found.part(~hits)),
+    ]
+    wrong = np.concatenate([truth.frames[~is_found], found.frames[~hits]])
+    faults = np.bincount(wrong, minlength=len(result.pairs)).tolist()
+    viewer = build_viewer(result.pairs, faults, layers, clouds, result.rules.region_of)
     viewer.notes.append(
-        "A hit lies within 2 m. Detections under their class's threshold of best F1 are not drawn."
+        "A true positive has its class, and lies within 2 m. The counts follow the score."
     )
     return viewer

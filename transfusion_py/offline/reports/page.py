@@ -1,6 +1,8 @@
 """Puts a report together. Names reach the page only through the template, which escapes them."""
 
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,34 +11,37 @@ from bokeh.embed import components
 from bokeh.resources import Resources
 
 from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.offline.recordings.guard import Kind, head_of
 from transfusion_py.offline.reports.tables import Table
 from transfusion_py.offline.reports.viewer import Viewer
 
+_OWN_HEAD = re.compile(rb'<link rel="icon" href="data:,">\s<title>(Evaluation|Comparison)</title>')
 
-def write_page(
-    path: Path,
-    title: str,
-    names: Mapping[str, str],
-    lines: Sequence[str],
-    viewer: Viewer,
-    tables: Sequence[Table],
-    charts: Sequence[Any],
-) -> None:
-    """Write the file. The first line is the headline."""
-    script, (viewer_div, *chart_divs) = components([viewer.layout, *charts])
-    template = jinja2.Template(
-        Path(__file__).with_name("page.html.j2").read_text(), autoescape=True
-    )
-    page = template.render(
-        title=title,
-        names=names,
-        lines=lines,
-        viewer=viewer_div,
-        notes=viewer.notes,
-        tables=tables,
-        charts=chart_divs,
-        library=Resources("inline", components=["bokeh", "bokeh-widgets"]).render_js(),
-        script=script,
-    )
-    with replacing(path) as partial:
-        partial.write_text(page, "utf-8", "backslashreplace")
+REPORT = Kind("an earlier report", lambda path: bool(_OWN_HEAD.search(head_of(path))), False)
+
+
+@dataclass(frozen=True)
+class Page:
+    """A report's content."""
+
+    title: str
+    names: Mapping[str, str]  # of what was read
+    facts: Mapping[str, str]  # for the head, and under each picture
+    lines: Sequence[str]  # the first is the headline
+    viewer: Viewer
+    tables: Sequence[Table]
+    charts: Sequence[Any]
+
+    def write(self, path: Path) -> None:
+        """Write one file that opens offline."""
+        script, (viewer_div, *chart_divs) = components([self.viewer.layout, *self.charts])
+        template = Path(__file__).with_name("page.html.j2").read_text()
+        text = jinja2.Template(template, autoescape=True).render(
+            page=self,
+            viewer=viewer_div,
+            charts=chart_divs,
+            library=Resources("inline", components=["bokeh", "bokeh-widgets"]).render_js(),
+            script=script,
+        )
+        with replacing(path) as partial:
+            partial.write_text(text, "utf-8", "backslashreplace")

@@ -1,6 +1,6 @@
 """The report's frame viewer: boxes over points from above, the most telling frames first."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,31 +10,26 @@ from bokeh.layouts import column, row
 from bokeh.plotting import figure
 from bokeh.transform import linear_cmap
 
-from transfusion_py.geometry.boxes import Boxes, label_name
+from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.evaluation.pairing import Pair
+from transfusion_py.offline.evaluation.region import Region
 from transfusion_py.offline.reports.backdrop import backdrops
-from transfusion_py.offline.viewing.points import Points, ground_level, height_colours
+from transfusion_py.offline.reports.layers import (
+    MOST_BOXES,
+    STEPS,
+    TOP_M,
+    Columns,
+    Layer,
+    border_columns,
+    point_columns,
+)
+from transfusion_py.offline.viewing.points import height_colours
 
-# With the limit on points, these keep the file under 20 MB, however long the run.
+# With the limits on points and boxes, this keeps the file under 20 MB, however long the run.
 MOST_FRAMES = 40
-MOST_BOXES = 150  # in one layer of one frame
 
-_TOP_M = 5.0
-_HOVER = [
-    ("score", "@score{0.00}"),
-    ("x, y", "@x{0.0}, @y{0.0} m"),
-    ("size", "@length{0.0} x @width{0.0} x @height{0.0} m"),
-]
-
-Columns = dict[str, Any]
-
-
-class Style(NamedTuple):
-    """How one layer of boxes is drawn."""
-
-    colour: str
-    width: float = 2.0
+_HOVER = [("x, y", "@x{0.0}, @y{0.0} m"), ("size", "@length{0.0} x @width{0.0} x @height{0.0} m")]
 
 
 class Viewer(NamedTuple):
@@ -44,40 +39,38 @@ class Viewer(NamedTuple):
     notes: list[str]
 
 
+class _Sources(NamedTuple):
+    all_frames: Any
+    shown: Any
+    starts: list[int]  # of each frame's rows
+
+
 def build_viewer(
     pairs: Sequence[Pair],
     badness: Sequence[float],
-    layers_of: Callable[[int], Mapping[str, Boxes]],
-    styles: Mapping[str, Style],
+    layers: Sequence[Layer],
     clouds: str | None,
+    region_of: Callable[[Pair], Region | None] = lambda _: None,
 ) -> Viewer:
-    """Show the worst of the pairs. `layers_of` sorts one pair's boxes into the styles' layers."""
+    """Show the worst of the pairs."""
     worst = np.argsort(-np.asarray(badness), kind="stable")[:MOST_FRAMES].tolist()
-    shown, layers = [pairs[i] for i in worst], [layers_of(i) for i in worst]
+    shown = [pairs[i] for i in worst]
     notes = [
         f"The {len(worst)} worst of {len(pairs)} frames, worst first. Drag to pan, "
         "scroll to zoom, point at a box for its values."
     ]
-    if any(len(boxes) > MOST_BOXES for frame in layers for boxes in frame.values()):
+    if any((layer.pool.frames == i).sum() > MOST_BOXES for layer in layers for i in worst):
         notes.append(f"Only the first {MOST_BOXES} boxes of each kind are drawn in a frame.")
-    plot = _plot(Boxes.joined(boxes for frame in layers for boxes in frame.values()))
 
-    sources = [_sources([_point_columns(points) for points in backdrops(shown, clouds, notes)])]
-    palette = [
-        f"#{r:02x}{g:02x}{b:02x}" for r, g, b in height_colours(np.linspace(0, _TOP_M, 32), 0.0)
-    ]
-    plot.scatter(
-        "x",
-        "y",
-        source=sources[0][1],
-        size=1.5,
-        marker="square",
-        line_color=None,
-        fill_color=linear_cmap("z", palette, 0, 255),
-    )
-    for name, style in styles.items():
-        sources.append(_sources([_box_columns(frame[name][:MOST_BOXES]) for frame in layers]))
-        _draw_boxes(plot, sources[-1][1], name, style)
+    plot = _plot(Boxes.joined(frame.boxes for pair in shown for frame in (pair.first, pair.second)))
+    points = _sources([point_columns(points) for points in backdrops(shown, clouds, notes)])
+    borders = _sources([border_columns(region_of(pair)) for pair in shown])
+    _draw_backdrop(plot, points.shown, borders.shown)
+    drawn = []
+    for layer in layers:
+        sources = _sources([layer.columns(i) for i in worst])
+        _draw_boxes(plot, sources.shown, layer)
+        drawn.append((layer.name, list(sources), [layer.counts(i) for i in worst]))
     plot.legend.update(
         click_policy="hide",
         location="top_left",
@@ -86,41 +79,43 @@ def build_viewer(
         border_line_color=None,
     )
 
-    captions = [_caption(pair, frame) for pair, frame in zip(shown, layers, strict=True)]
-    controls = {
-        "previous": models.Button(label="Previous", width=90),
-        "next": models.Button(label="Next", width=90),
+    captions = [_caption(pair) for pair in shown]
+    tally = ", ".join(f"{name}: {counts[0][0]}" for name, _, counts in drawn)
+    caption = models.Div(name="caption", text=f"{captions[0]} {tally}.", render_as_text=True)
+    content = {"backdrops": [list(points), list(borders)], "layers": drawn, "captions": captions}
+    controls = _controls(len(shown), {**content, "caption": caption, "steps": STEPS})
+    return Viewer(column(controls, caption, plot), notes)
+
+
+def _controls(frames: int, content: dict[str, Any]) -> Any:
+    buttons = {name: models.Button(label=name.title(), width=90) for name in ("previous", "next")}
+    sliders = {
         "slider": models.Slider(
-            name="frame",
-            start=1,
-            end=max(len(shown), 2),
-            value=1,
-            step=1,
-            title="Rank",
-            width=300,
-            disabled=len(shown) < 2,
+            name="frame", title="Rank", start=1, end=max(frames, 2), value=1, disabled=frames < 2
         ),
-        "caption": models.Div(name="caption", text=captions[0], render_as_text=True),
+        "score": models.Slider(
+            name="score", title="Least score", start=0, end=1, value=0, step=1 / STEPS
+        ),
     }
     code = Path(__file__).with_name("viewer.js").read_text()
-    show = models.CustomJS(args={**controls, "layers": sources, "captions": captions}, code=code)
-    controls["slider"].js_on_change("value", show)
-    for name in ("previous", "next"):
-        controls[name].js_on_event("button_click", show)
-    buttons = row(controls["previous"], controls["next"], controls["slider"])
-    return Viewer(column(buttons, controls["caption"], plot), notes)
+    show = models.CustomJS(args={**buttons, **sliders, **content}, code=code)
+    for slider in sliders.values():
+        slider.js_on_change("value", show)
+    for button in buttons.values():
+        button.js_on_event("button_click", show)
+    return row(*buttons.values(), *sliders.values())
 
 
 def _plot(boxes: Boxes) -> Any:
-    places = boxes.geometry[:, :2] if len(boxes) else np.zeros((1, 2))
     # Boxes that could not be brought out of a map frame lie far from the origin.
-    x, y = np.median(places, axis=0) if np.hypot(*places.T).min() > 200 else (0.0, 0.0)
+    is_far = len(boxes) and boxes.ranges.min() > 200
+    x, y, _ = np.median(boxes.centres, axis=0) if is_far else (0.0, 0.0, 0.0)
     plot = figure(
         name="viewer",
         frame_width=1080,
         frame_height=600,
-        x_range=(x - 63, x + 63),
-        y_range=(y - 35, y + 35),
+        x_range=(x - 72, x + 72),
+        y_range=(y - 40, y + 40),
         x_axis_label="x (m)",
         y_axis_label="y (m)",
         tools="pan,wheel_zoom,reset",
@@ -133,53 +128,44 @@ def _plot(boxes: Boxes) -> Any:
     return plot
 
 
-def _draw_boxes(plot: Any, source: Any, name: str, style: Style) -> None:
-    look = {
-        "source": source,
-        "line_color": style.colour,
-        "line_width": style.width,
-        "legend_label": name,
-    }
-    boxes = plot.rect(
-        "x", "y", "length", "width", angle="yaw", fill_alpha=0.08, fill_color=style.colour, **look
+def _draw_backdrop(plot: Any, points: Any, border: Any) -> None:
+    shades = height_colours(np.linspace(0, TOP_M, 32), 0.0)
+    fill = linear_cmap("z", [f"#{r:02x}{g:02x}{b:02x}" for r, g, b in shades], 0, 255)
+    plot.scatter(
+        "x", "y", source=points, size=1.5, marker="square", line_color=None, fill_color=fill
     )
-    plot.segment("x", "y", "front_x", "front_y", **look)
-    plot.add_tools(
-        models.HoverTool(renderers=[boxes], tooltips=[(name, "@label"), *_HOVER], visible=False)
-    )
+    legend = {"legend_label": "scored region"} if len(border.data["x"]) > 1 else {}
+    plot.line("x", "y", source=border, color="#7aa2f7", line_dash="dashed", **legend)
 
 
-def _sources(frames: Sequence[Columns]) -> list[Any]:
-    """All frames' rows in one source, the first frame's in another, and where each frame starts."""
-    joined = {name: np.concatenate([frame[name] for frame in frames]) for name in frames[0]}
+def _draw_boxes(plot: Any, source: Any, layer: Layer) -> None:
+    common = {"source": source, "legend_label": layer.name}
+    line = {"line_color": layer.colour, "line_width": layer.width, **common}
+    fill = {"fill_color": layer.colour, "fill_alpha": 0.08}
+    boxes = plot.rect("x", "y", "length", "width", angle="yaw", **fill, **line)
+    plot.segment("x", "y", "front_x", "front_y", **line)
+    tips = [(layer.name, "@label"), *_HOVER]
+    if layer.has_scores:
+        font = {"text_color": layer.colour, "text_font_size": "10px", "text_align": "center"}
+        plot.text("x", "top", "score_text", **font, **common)
+        tips.append(("score", "@score{0.000}"))
+    plot.add_tools(models.HoverTool(renderers=[boxes], tooltips=tips, visible=False))
+
+
+def _sources(frames: Sequence[Columns]) -> _Sources:
+    """At first the first frame is shown, at the lowest level."""
+    first = frames[0]
+    joined = {name: np.concatenate([frame[name] for frame in frames]) for name in first}
     starts = np.cumsum([0, *(len(frame["x"]) for frame in frames)]).tolist()
-    return [models.ColumnDataSource(joined), models.ColumnDataSource(frames[0]), starts]
+    if "first_level" in first:
+        first = {name: values[first["first_level"] == 0] for name, values in first.items()}
+    return _Sources(models.ColumnDataSource(joined), models.ColumnDataSource(first), starts)
 
 
-def _box_columns(boxes: Boxes) -> Columns:
-    x, y, _, length, width, height, yaw = boxes.geometry.T
-    front_x, front_y = boxes.outlines()[:, 1].T
-    numbers = {"x": x, "y": y, "length": length, "width": width, "height": height, "yaw": yaw}
-    numbers.update(front_x=front_x, front_y=front_y, score=boxes.scores)
-    labels = np.array(list(map(label_name, boxes.labels.tolist())), object)
-    return {
-        "label": labels,
-        **{name: values.astype(np.float32) for name, values in numbers.items()},
-    }
-
-
-def _point_columns(points: Points) -> Columns:
-    above = points[:, 2] - ground_level(points[:, 2])
-    return {
-        "x": points[:, 0].copy(),
-        "y": points[:, 1].copy(),
-        "z": (np.clip(above / _TOP_M, 0, 1) * 255).astype(np.uint8),
-    }
-
-
-def _caption(pair: Pair, layers: Mapping[str, Boxes]) -> str:
+def _caption(pair: Pair) -> str:
     frame = pair.first
-    counts = ", ".join(f"{name}: {len(boxes)}" for name, boxes in layers.items())
-    skipped = "" if frame.status == "ok" else f" Skipped: {frame.status:.40}."
-    place = f"{pair.sides[0].name[-80:]} at {frame.stamp_ns / NS_PER_S:.3f} s in {frame.frame_id or '?':.60}"
-    return f"{place}{f' ({frame.file:.80})' if frame.file else ''}.{skipped} {counts}."
+    text = f"{pair.sets[0].name[-80:]} at {frame.stamp_ns / NS_PER_S:.3f} s"
+    text += f" in {frame.frame_id or '?':.60}"
+    if frame.file:
+        text += f" ({frame.file:.80})"
+    return f"{text}." if frame.status == "ok" else f"{text}. Skipped: {frame.status:.40}."

@@ -1,16 +1,16 @@
 """The points that go behind boxes in a picture."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.errors import FrameError
-from transfusion_py.offline.evaluation.pairing import TOLERANCE_NS, nearest
-from transfusion_py.offline.recordings.inputs import open_source
+from transfusion_py.geometry.boxes import Frame
+from transfusion_py.geometry.transforms import Transform
+from transfusion_py.offline.evaluation.finder import FrameFinder
 from transfusion_py.offline.recordings.source import Cloud, Source
 from transfusion_py.preprocess.decode import raw_rows
 
@@ -20,27 +20,34 @@ Points = NDArray[np.float32]
 _SHADES = {0.1: (72, 84, 104), 0.5: (150, 175, 195), 1.8: (235, 235, 225), 4.0: (120, 135, 110)}
 
 
-def points_in(cloud: Cloud, frame_id: str, source: Source) -> Points:
-    """A cloud's x, y and z in this frame. Raises FrameError."""
-    points = raw_rows(cloud.load(), Config())[:, :3]
-    if frame_id in ("", cloud.frame_id):
-        return points
-    move = source.poses.lookup(frame_id, cloud.frame_id, cloud.stamp_ns, clamp=True)
+def points_in(
+    cloud: Cloud, frame_id: str, source: Source, mount: Transform | None = None
+) -> Points:
+    """A cloud's x, y and z in this frame: by the mount if there is one, else by tf.
+
+    Raises FrameError.
+    """
+    points, move = raw_rows(cloud.load(), Config())[:, :3], mount
+    if move is None:
+        if frame_id in ("", cloud.frame_id):
+            return points
+        move = source.lookup_for(cloud, clamp=True)(frame_id, cloud.frame_id, cloud.stamp_ns)
     return np.asarray(points @ move[:3, :3].T + move[:3, 3], np.float32)
 
 
-def points_at(paths: list[Path], topic: str | None, frames: Mapping[int, str]) -> dict[int, Points]:
-    """For each stamp and frame id, the points of the nearest cloud, where there is one."""
-    stamps = sorted(frames)
+def points_of(
+    frames: Sequence[Frame], source: Source, mount: Transform | None
+) -> dict[int, Points]:
+    """By a frame's index, the points of its cloud, where the source has one."""
+    find = FrameFinder(frames)
     best: dict[int, tuple[int, Points]] = {}
-    with open_source(paths, topic) as source:
-        for cloud in source.clouds():
-            if (i := nearest(stamps, cloud.stamp_ns, TOLERANCE_NS)) is not None:
-                stamp, gap = stamps[i], abs(stamps[i] - cloud.stamp_ns)
-                if stamp not in best or gap < best[stamp][0]:
-                    with suppress(FrameError):
-                        best[stamp] = gap, points_in(cloud, frames[stamp], source)
-    return {stamp: points for stamp, (_, points) in best.items()}
+    for cloud in source.clouds():
+        if (i := find(cloud.stamp_ns, cloud.file)) is not None:
+            gap = abs(frames[i].stamp_ns - cloud.stamp_ns)
+            if i not in best or gap < best[i][0]:
+                with suppress(FrameError):
+                    best[i] = gap, points_in(cloud, frames[i].frame_id, source, mount)
+    return {i: points for i, (_, points) in best.items()}
 
 
 def ground_level(z: NDArray[np.floating]) -> float:

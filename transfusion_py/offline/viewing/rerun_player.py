@@ -7,24 +7,25 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from transfusion_py.errors import SetupError
 from transfusion_py.geometry.boxes import COLOURS, Boxes
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.offline.recordings.guard import Kind, head_of
 from transfusion_py.offline.viewing.points import height_colours
 from transfusion_py.offline.viewing.scenes import TRUTH, Scene
+
+RERUN_FILE = Kind("a Rerun recording", lambda path: head_of(path).startswith(b"RRF"), False)
 
 
 def play(scenes: Iterable[Scene], save: Path | None, progress: Callable[[int], None]) -> None:
     """Log every scene. Without `save`, a viewer opens."""
     try:
         import rerun
-    except ImportError:
+    except ImportError as error:
         raise SetupError(
             "The 3D view needs Rerun: pip install 'transfusion_py[view]'. -o F.png needs nothing."
-        ) from None
+        ) from error
     if (
         not save
         and sys.platform == "linux"
@@ -50,16 +51,16 @@ def play(scenes: Iterable[Scene], save: Path | None, progress: Callable[[int], N
             names.update(scene.boxes)
             for name in sorted(names):  # a source without this frame must not keep its old boxes
                 boxes = scene.boxes.get(name, Boxes.of())
-                recording.log(["boxes", name], _boxes(rerun, boxes, name == TRUTH))
+                entity = "truth" if name == TRUTH else name
+                recording.log(["boxes", entity], _boxes(rerun, boxes, name == TRUTH))
             progress(done + 1)
 
 
 def _boxes(rerun: Any, boxes: Boxes, is_truth: bool) -> Any:
-    halves = boxes.geometry[:, 6] / 2
     return rerun.Boxes3D(
-        centers=boxes.geometry[:, :3],
-        sizes=boxes.geometry[:, 3:6],
-        quaternions=np.column_stack([0 * halves, 0 * halves, np.sin(halves), np.cos(halves)]),
+        centers=boxes.centres,
+        sizes=boxes.sizes,
+        quaternions=boxes.quaternions,
         colors=[(255, 255, 255) if is_truth else COLOURS[box.label] for box in boxes] or None,
         labels=[box.label if is_truth else f"{box.label} {box.score:.2f}" for box in boxes],
         show_labels=False,

@@ -1,34 +1,42 @@
-"""Gathers what is to be shown of each frame: its points, and each source's boxes."""
+"""Gathers what is to be shown of each frame: its points, and each set's boxes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from transfusion_py.config import Config
+from transfusion_py.config.files import MODEL
 from transfusion_py.errors import FrameError, InputError, PoseError
-from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes, Frame
+from transfusion_py.geometry.frames import Frames
+from transfusion_py.offline.evaluation.alignment import in_network_frame
+from transfusion_py.offline.evaluation.detection_sets import DetectionSet, read_set
+from transfusion_py.offline.evaluation.finder import FrameFinder
 from transfusion_py.offline.evaluation.labels import LabelTable, unfolded
-from transfusion_py.offline.evaluation.pairing import TOLERANCE_NS, nearest
-from transfusion_py.offline.evaluation.sides import Side, read_side
+from transfusion_py.offline.recordings.provenance import facts_of
 from transfusion_py.offline.recordings.source import Cloud, Source
-from transfusion_py.offline.replay.frames import Replay, Selection
-from transfusion_py.offline.replay.job import detector_for
-from transfusion_py.offline.viewing.points import points_in
+from transfusion_py.offline.replay.feed import config_for
+from transfusion_py.offline.replay.job import detector_for, record_of
+from transfusion_py.offline.replay.selection import Selection
+from transfusion_py.offline.replay.steps import Replay
+from transfusion_py.offline.viewing.points import Points, points_in
+from transfusion_py.preprocess.decode import raw_rows
 
-TRUTH = "truth"
+TRUTH = "ground truth"
 
 
 class Scene(NamedTuple):
     """One frame, with the ground near z = 0 if the parameters say how."""
 
     stamp_ns: int
-    points: NDArray[np.float32]
+    points: Points
     boxes: dict[str, Boxes]  # by where they come from
+
+
+class _Moment(NamedTuple):
+    cloud: Cloud
+    stored: dict[str, Frame]  # by set
+    detected: Boxes | None  # in the network's frame
 
 
 class Scenes:
@@ -44,64 +52,80 @@ class Scenes:
         min_score: float,
     ) -> None:
         self._source, self._min_score = source, min_score
-        self._sides = {name: read_side(name, unfolded) for name in detections}
+        self._sets = {name: read_set(name, unfolded) for name in detections}
+        self._detector = None if detections else detector_for(source, model, parameters)
+        if self._detector:
+            self._frames = self._detector.frames
+        else:
+            config = config_for(source, _config_to_show(self._sets[detections[0]], parameters))
+            source.adapt_to(config)
+            source.intensity_scale = None  # it is not drawn
+            self._frames = Frames(config)
         if truth:
-            self._sides[TRUTH] = read_side(truth, LabelTable())
-        self._stamps = {
-            name: [f.stamp_ns for f in side.frames] for name, side in self._sides.items()
-        }
-        self._detector = None if detections else detector_for(source.parameters, model, parameters)
-        self._config = Config(
-            **{**({} if parameters.get("mount") else source.parameters), **parameters}
-        )
+            self._sets[TRUTH] = read_set(truth, LabelTable())
 
     def all(self) -> Iterator[Scene]:
         """Every frame that can be read."""
-        for cloud, found in self._clouds(Selection()):
+        for moment in self._moments(1):
             with suppress(FrameError):
-                yield self._scene(cloud, found)
+                yield self._scene(moment)
 
     def one(self, index: int) -> Scene:
         """One frame, by its number."""
-        # A stride of `index` chooses frame 0 and that frame, with its past sweep.
-        chosen = list(islice(self._clouds(Selection(stride=max(index, 1))), 2 if index else 1))
-        if len(chosen) < (2 if index else 1):
+        # A stride of `index` chooses frame 0 and then that frame, with its past sweep.
+        moments = self._moments(max(index, 1))
+        if index:
+            next(moments, None)
+        if (moment := next(moments, None)) is None:
             raise InputError(f"There is no frame {index}. Choose a lower --frame; the first is 0.")
-        return self._scene(*chosen[-1])
+        return self._scene(moment)
 
-    def _clouds(self, selection: Selection) -> Iterator[tuple[Cloud, Frame | None]]:
-        if self._detector:
-            return (
-                (step.cloud, step.frame)
-                for step in Replay(self._detector, self._source).steps(selection)
-            )
-        return ((cloud, None) for cloud in islice(self._source.clouds(), 0, None, selection.stride))
+    def facts(self) -> dict[str, str]:
+        """The model and the settings of the detections that are shown."""
+        if self._detector is None:
+            return facts_of(one.record for name, one in self._sets.items() if name != TRUTH)
+        settings = {"model_parameters": self._detector.model.own_parameters()}
+        return facts_of([{**record_of(self._detector), "settings": settings}])
 
-    def _scene(self, cloud: Cloud, found: Frame | None) -> Scene:
-        frame_id, mount = (
-            self._config.model_frame_id or cloud.frame_id,
-            transforms.from_euler(*self._config.mount),
-        )
-        boxes = {"detections": found.boxes} if found else {}
-        for name, side in self._sides.items():
-            if (i := nearest(self._stamps[name], cloud.stamp_ns, TOLERANCE_NS)) is not None:
-                boxes[name] = self._placed(side.frames[i], frame_id, side)
-        shown = {
-            name: b[(b.scores >= self._min_score) | (name == TRUTH)].moved(mount)
-            for name, b in boxes.items()
-        }
-        points = points_in(cloud, frame_id, self._source) @ mount[:3, :3].T + mount[:3, 3]
-        return Scene(cloud.stamp_ns, points.astype(np.float32), shown)
+    def _moments(self, stride: int) -> Iterator[_Moment]:
+        finders = {name: FrameFinder(one.frames) for name, one in self._sets.items()}
+        for cloud, is_chosen, detected in self._clouds(stride):
+            found = {name: find(cloud.stamp_ns, cloud.file) for name, find in finders.items()}
+            if is_chosen:
+                stored = {n: self._sets[n].frames[i] for n, i in found.items() if i is not None}
+                yield _Moment(cloud, stored, detected)
 
-    def _placed(self, frame: Frame, frame_id: str, side: Side) -> Boxes:
-        if frame.frame_id in ("", frame_id):
-            return frame.boxes
-        for buffer in (self._source.poses, *side.tf):
-            with suppress(PoseError):
-                return frame.boxes.moved(
-                    buffer.lookup(frame_id, frame.frame_id, frame.stamp_ns, clamp=True)
-                )
-        raise InputError(
-            f"The boxes of {side.name} are in '{frame.frame_id}' and the clouds in '{frame_id}', "
-            "and no tf links the two. Use a bag that holds /tf."
-        )
+    def _clouds(self, stride: int) -> Iterator[tuple[Cloud, bool, Boxes | None]]:
+        if self._detector is None:
+            for number, cloud in enumerate(self._source.clouds()):
+                yield cloud, number % stride == 0, None
+            return
+        for step in Replay(self._detector, self._source).steps(Selection(stride=stride)):
+            yield step.cloud, True, step.result.network_boxes if step.result else Boxes.of()
+
+    def _scene(self, moment: _Moment) -> Scene:
+        cloud, frames = moment.cloud, self._frames
+        if self._detector is None and frames.is_searching:
+            frames.look_at(raw_rows(cloud.load(), Config()))
+        boxes = {} if moment.detected is None else {"detections": moment.detected}
+        for name, frame in moment.stored.items():
+            try:
+                boxes[name] = in_network_frame(frame, self._sets[name], cloud, self._source, frames)
+            except PoseError as error:
+                raise InputError(
+                    f"The boxes of {self._sets[name].name} are in '{frame.frame_id}' and the clouds "
+                    f"in '{cloud.frame_id}', and no tf links the two. Use a bag that holds /tf."
+                ) from error
+        for name in boxes.keys() - {TRUTH}:
+            boxes[name] = boxes[name][boxes[name].scores >= self._min_score]
+        frame_id = frames.output_frame(cloud.frame_id)
+        points = points_in(cloud, frame_id, self._source, frames.network_from_cloud())
+        return Scene(cloud.stamp_ns, points, boxes)
+
+
+def _config_to_show(detections: DetectionSet, given: Mapping[str, Any]) -> Config:
+    """Stored boxes are shown in the frame where they were found, unless the user names another."""
+    parameters = {name: value for name, value in given.items() if name != MODEL}
+    if (run := detections.config) and not parameters.keys() & {"mount", "model_frame_id"}:
+        parameters.update(mount=run.mount, model_frame_id=run.model_frame_id)
+    return Config(**parameters)

@@ -1,0 +1,62 @@
+"""A comparison in sentences and tables."""
+
+from transfusion_py.offline.comparison.comparison import ComparisonFigures
+from transfusion_py.offline.reports.tables import Table, number, spread_text
+
+QUANTITIES = {
+    "position_m": "Position (m)",
+    "size_m": "Size (m)",
+    "heading_deg": "Heading (°)",
+    "score": "Score",
+}
+
+
+def lines(figures: ComparisonFigures) -> list[str]:
+    """The verdict, its reason, and the faults recognised."""
+    return [f"Verdict: {figures['verdict']}", figures["reason"], *figures["findings"].values()]
+
+
+def tables(figures: ComparisonFigures) -> list[Table]:
+    """The counts, the checks, the differences, and the latency."""
+    changes = [[change, str(count)] for change, count in figures["label_changes"].items()]
+    every = [
+        _counts(figures),
+        _checks(figures),
+        Table("Label changes", ["A to B", "Objects"], changes),
+        _differences(figures),
+        _latency(figures),
+    ]
+    return [table for table in every if table.rows]
+
+
+def _counts(figures: ComparisonFigures) -> Table:
+    frames, objects, keys = figures["frames"], figures["objects"], ("paired", "only_a", "only_b")
+    marginal = str(objects["marginal_a"]), str(objects["marginal_b"])
+    rows = [
+        ["Frames", *(str(frames[key]) for key in keys)],
+        ["Objects", *(str(objects[key]) for key in keys)],
+        ["Objects just over the threshold", "", *marginal],
+    ]
+    return Table("Counts", ["", "Paired", "Only A", "Only B"], rows)
+
+
+def _checks(figures: ComparisonFigures) -> Table:
+    rows = []
+    for name, check in figures["checks"].items():
+        mark = "" if check["passed"] else "FAILS"
+        rows.append([name, number(check["value"]), number(check["tolerance"]), mark])
+    return Table("Checks", ["Check", "Value", "Tolerance", ""], rows)
+
+
+def _differences(figures: ComparisonFigures) -> Table:
+    parts, rows = figures["differences"], []
+    for name, part in {"All": parts["all"], **parts["classes"], **parts["ranges"]}.items():
+        cells = [spread_text(part[key], 1 if key == "heading_deg" else 2) for key in QUANTITIES]
+        rows.append([name, str(part["objects"]), *cells])
+    return Table("Differences: median / 95 % / most", ["", "Objects", *QUANTITIES.values()], rows)
+
+
+def _latency(figures: ComparisonFigures) -> Table:
+    a, b = figures["latency"]["a"], figures["latency"]["b"]
+    rows = [[stage, spread_text(a.get(stage), 1), spread_text(b.get(stage), 1)] for stage in a | b]
+    return Table("Latency: median / 95 % / most", ["", "A", "B"], rows)

@@ -1,0 +1,140 @@
+"""An evaluation in sentences and tables."""
+
+from transfusion_py.offline.evaluation.against import MEASURES, Against, Change, Changes
+from transfusion_py.offline.evaluation.evaluation import Figures
+from transfusion_py.offline.evaluation.figures import ClassFigures
+from transfusion_py.offline.reports.tables import Table, number
+
+NO_TRUTH = "no truth"
+_MOST_LABELS = 100
+_FRAME_WORDS = {
+    "skipped_by_detector": "paired frames were skipped by the detector, and their truth counts as missed",
+    "only_truth": "truth frames have no detections by name or within 75 ms, and are not scored",
+    "only_detections": "detection frames have no truth, and are not scored",
+    "without_pose": "pairs lack the pose that links their frames, and are not scored",
+}
+_MODE_WORDS = {
+    "center_distance_bev": "centre, from above",
+    "center_distance": "centre, 3D",
+    "plane_distance": "nearest plane",
+    "iou_2d": "IoU 2D",
+    "iou_3d": "IoU 3D",
+}
+MEASURE_WORDS = ("AP", "Precision", "Recall", "False positives a frame")
+
+
+def frame_lines(figures: Figures) -> list[str]:
+    """The frames that were skipped or found no partner."""
+    counts = figures["frames"]
+    return [f"{counts[name]} {words}." for name, words in _FRAME_WORDS.items() if counts[name]]
+
+
+def lines(figures: Figures, against: Against | None) -> list[str]:
+    """The headline, its definition, and what it rests on."""
+    headline = f"mAP {number(figures['mAP'])}"
+    if "mAPH" in figures:
+        headline += f"   mAPH {number(figures['mAPH'])}"
+    region = figures["region"]
+    said = [
+        headline,
+        f"Definition ({figures['metric']}): {figures['definition']}.",
+        f"{figures['truth']} true objects in {figures['frames']['paired']} paired frames.",
+        f"Region scored: {region['description']}. It leaves out {region['truth_left_out']} true objects.",
+    ]
+    if few := figures["truth_with_too_few_points"]:
+        said.append(f"{few} true objects have too few points, and are left out.")
+    said += frame_lines(figures)
+    if absent := [name for name, row in figures["classes"].items() if not row["truth"]]:
+        said.append(f"The mean leaves out {', '.join(absent)}, for lack of truth.")
+    if against:
+        said.append(
+            f"Against {against['other']}: {against['verdict']}. That rests on {against['frames']} "
+            f"frames that both have, resampled in {against['stretches']} stretches."
+        )
+    return said
+
+
+def tables(figures: Figures, against: Against | None) -> list[Table]:
+    """By class, by range, by way of matching, the labels, and the changes."""
+    scored = [name for name, row in figures["classes"].items() if row["truth"]]
+    closer_look = _by_matching if "mAPH" in figures else _errors
+    every = [_by_class(figures), _by_range(figures, scored), closer_look(figures, scored)]
+    every.append(_labels(figures))
+    if against:
+        every.append(changes_table(f"Against {against['other']}", against, ("Other", "This")))
+    return every
+
+
+def changes_table(title: str, changes: Changes, sides: tuple[str, str]) -> Table:
+    """Four rows for each class. `sides` names the other's column, and then this one's."""
+    rows = []
+    for name, row in changes["classes"].items():
+        for i, (measure, words) in enumerate(zip(MEASURES, MEASURE_WORDS, strict=True)):
+            heading, verdict = ("", "") if i else (f"{name} ({row['truth']})", row["verdict"])
+            rows.append([heading, words, *_change_cells(row[measure]), verdict])
+    return Table(
+        title, ["Class (true boxes)", "", *sides, "Change", "95 % interval", "Verdict"], rows
+    )
+
+
+def _change_cells(change: Change) -> list[str]:
+    step = "-" if change["change"] is None else f"{change['change']:+.3f}"
+    interval = "{:+.3f} to {:+.3f}".format(*change["interval"]) if change["interval"] else "-"
+    return [number(change["other"]), number(change["value"]), step, interval]
+
+
+def _by_class(figures: Figures) -> Table:
+    has_heading, rows = "mAPH" in figures, []
+    for name, row in figures["classes"].items():
+        cells = [name, str(row["truth"]), str(row["detections"]), number(row["AP"], NO_TRUTH)]
+        if has_heading:
+            cells.append(number(row["APH"], NO_TRUTH))
+        best = row["best_F1"]
+        cells += [number(best["F1"]), number(best["score_threshold"])] if best else ["-", "-"]
+        rows.append([*cells, number(row["precision"]), number(row["recall"])])
+    kinds = ["AP", "APH"] if has_heading else ["AP"]
+    columns = ["Class", "Truth", "Detections", *kinds, "Best F1", "at score", "Precision", "Recall"]
+    return Table("By class", columns, rows)
+
+
+def _by_range(figures: Figures, scored: list[str]) -> Table:
+    def with_count(row: ClassFigures) -> str:
+        return f"{number(row['AP'])} ({row['truth']})" if row["truth"] else NO_TRUTH
+
+    rows = [
+        [band, number(part["mAP"]), *(with_count(part["classes"][name]) for name in scored)]
+        for band, part in figures["ranges"].items()
+    ]
+    return Table("AP by range (true objects)", ["Range", "mAP", *scored], rows)
+
+
+def _by_matching(figures: Figures, scored: list[str]) -> Table:
+    rows = []
+    for mode, part in figures["modes"].items():
+        by_class = [part["classes"][name] for name in scored]
+        pairs = [(part["mAP"], part["mAPH"]), *((row["AP"], row["APH"]) for row in by_class)]
+        rows.append([_MODE_WORDS[mode], *(f"{ap:.2f} / {aph:.2f}" for ap, aph in pairs)])
+    columns = [f"{name} ({figures['classes'][name]['truth']})" for name in scored]
+    return Table("AP / APH by way of matching", ["Matching", "Mean", *columns], rows)
+
+
+def _errors(figures: Figures, scored: list[str]) -> Table:
+    rows = []
+    for name in scored:
+        row = figures["classes"][name]
+        errors = row["translation_error"], row["scale_error"], row["orientation_error"]
+        rows.append(
+            [name, str(row["truth"]), *map(number, (*errors, row["median_axis_error_deg"]))]
+        )
+    kinds = ["Translation (m)", "Scale (1 - IoU)", "Orientation (rad)", "Median axis (°)"]
+    return Table("Errors of the matches within 2 m", ["Class", "Truth", *kinds], rows)
+
+
+def _labels(figures: Figures) -> Table:
+    labels = list(figures["labels"].items())
+    rows = [
+        [name[:80], use["class"] or "left out", str(use["objects"])]
+        for name, use in labels[:_MOST_LABELS]
+    ]
+    more = f", and {len(labels) - len(rows)} rarer ones" if len(labels) > len(rows) else ""
+    return Table(f"Labels on both sides{more}", ["Label", "Scored as", "Objects"], rows)
