@@ -3,7 +3,7 @@ import sys
 
 import pytest
 from support import bags, installs, scenes
-from support.clouds import cloud_bytes, scatter
+from support.clouds import cloud_bytes, flat_street
 
 DEMO = installs.ROOT / "tools/demo.py"
 
@@ -23,7 +23,7 @@ def test_a_users_bag_gives_the_boxes_of_detect_and_a_report(bench, cli, detect, 
 
 
 def test_a_bare_lidars_bag_without_truth(bench, cli, tmp_path):
-    points = scatter(count=20_000) * (1, 1, 0.05, 1) - (0, 0, 1.8, 0)
+    points = flat_street(1.8)
     messages = [(*m[:3], cloud_bytes(m[2], points, "lidar")) for m in bags.drive(2, poses=False)]
     demo = bench.run(sys.executable, DEMO, "out", bags.write(tmp_path / "bag", messages))
     assert demo.popen.wait(300) == 0

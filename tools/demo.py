@@ -10,10 +10,11 @@ import time
 from pathlib import Path
 
 from transfusion_py.errors import TransfusionError
-from transfusion_py.messages.definitions import FAMILIES
+from transfusion_py.messages.families import FAMILIES
 from transfusion_py.offline.checks.recording import Examination
 from transfusion_py.offline.checks.result import OK
 from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC, OBJECTS_TOPIC
+from transfusion_py.offline.recordings.source import Reading
 from transfusion_py.ros import installed
 
 
@@ -32,7 +33,7 @@ def run(command: list[str]) -> None:
 
 def options_for(bag: Path) -> tuple[list[str], list[str]]:
     """The topic and the parameters that the doctor finds for this input, as options."""
-    examination = Examination(bag)
+    examination = Examination(bag, Reading())
     try:
         for level, subject, text in examination.checks():
             if level != OK:
@@ -42,7 +43,8 @@ def options_for(bag: Path) -> tuple[list[str], list[str]]:
     parameters = [
         word for item in examination.parameters.items() for word in ("-p", ":=".join(item))
     ]
-    return ["--topic", examination.topic] if examination.topic else [], parameters
+    topic = examination.reading.topic
+    return ["--topic", topic] if topic else [], parameters
 
 
 def detect_live(bag: Path, detections: Path, topic: list[str], parameters: list[str]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from support import bags, models, scenes
-from support.clouds import cloud_bytes, scatter
+from support.clouds import cloud_bytes, flat_street
 
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.messages import cdr
@@ -123,11 +123,6 @@ def test_a_provider_whose_boxes_differ_fails():
     assert [
         agreement("cuda", [boxes], [theirs], 0.1).level for theirs in (boxes[::-1], boxes[1:])
     ] == ["ok", "FAIL"]
-
-
-def flat_street(height, peak):
-    points = scatter(count=20_000) * (1, 1, 0.05, peak / 255) - (0, 0, height, 0)
-    return points.astype(np.float32)
 
 
 def recording(path, points, *extra, frame_id="lidar", poses=True):

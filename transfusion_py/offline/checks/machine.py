@@ -8,7 +8,8 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 from transfusion_py.errors import TransfusionError
-from transfusion_py.messages.definitions import DEBUG_PACKAGES, FAMILIES
+from transfusion_py.messages.definitions import DEBUG_PACKAGES
+from transfusion_py.messages.families import FAMILIES
 from transfusion_py.offline.checks.result import FAIL, NOTE, OK, Check
 from transfusion_py.ros import installed
 
@@ -79,10 +80,10 @@ def _kernel_cache() -> Check:
 
 
 def _model(name: str | None) -> Iterator[Check]:
-    from transfusion_py.detector import resolve
     from transfusion_py.network import published
+    from transfusion_py.network.models import resolve
+    from transfusion_py.network.network import Network
     from transfusion_py.network.providers import PROVIDERS, ProviderError
-    from transfusion_py.network.session import Network
 
     try:
         fallback = name is None and published.folder_on_disk() is None
@@ -100,7 +101,7 @@ def _model(name: str | None) -> Iterator[Check]:
                 Network(model, config.replace(execution_provider=provider))
                 yield Check(OK, provider, "It loads the model, and runs it.")
             except ProviderError as error:
-                yield Check(NOTE, provider, str(error).partition(". Install")[0] + ".")
+                yield Check(NOTE, provider, error.in_brief)
     except TransfusionError as error:
         yield Check(FAIL, "model", str(error))
 
