@@ -1,4 +1,5 @@
-from dataclasses import astuple, replace
+"""Training on simulated streets, the checkpoint, and the export."""
+
 from itertools import islice
 
 import numpy as np
@@ -9,47 +10,76 @@ pytest.importorskip("torch")
 import torch
 
 from transfusion_py import Detector
-from transfusion_py.errors import InputError
-from transfusion_py.offline.training import recipe
-from transfusion_py.offline.training.examples import example
-from transfusion_py.offline.training.network import WholeFrame
+from transfusion_py.network import spec
+from transfusion_py.network.models import BUILTIN_FOLDER
+from transfusion_py.offline.training import checkpoint, run
+from transfusion_py.offline.training.checkpoint import Checkpoint
+from transfusion_py.offline.training.recipe import MODEL_CONFIG, Recipe
+from transfusion_py.offline.training.simulated import SimulatedStreets
+from transfusion_py.offline.training.supply import Supply
 from transfusion_py.offline.training.trainer import Trainer
 
-SHORT = recipe.Recipe(
+SHORT = Recipe(
     rounds=4,
     streets_per_round=1,
-    tiles_per_street=12,
+    views_per_street=1,
+    tiles_per_frame=12,
     tiles_per_step=3,
+    warm_up_rounds=0.5,
     held_out_streets=1,
-    rounds_per_check=1,
+    checks=1,
 )
 
 
-def test_training_learns_resumes_exactly_and_exports_what_it_learnt(cli, tmp_path, monkeypatch):
-    whole = Trainer(SHORT, tmp_path / "whole.pt")
-    progress = list(whole.run())
-    assert progress[-1].held_out_loss < progress[0].held_out_loss
-    assert len(list(islice(Trainer(SHORT, tmp_path / "model/checkpoint.pt").run(), 2))) == 2
+def train(path, rounds):
+    trainer = Trainer(Checkpoint(SHORT, checkpoint.new_weights(0)), path, 0.0, 1)
+    with Supply(1) as supply:
+        lessons = supply.rounds(SimulatedStreets(1), SHORT, 0)
+        progress = list(islice(trainer.run(lessons, lambda _: 0.0, 0.0), rounds))
+    trainer.save()
+    return progress
 
-    monkeypatch.setattr(recipe.Recipe.__init__, "__defaults__", astuple(SHORT))
-    assert "after round 2 of 4" in cli("train", "-o", "model").err
-    resumed = Trainer(SHORT, tmp_path / "model/checkpoint.pt").best_network()
-    assert all(
-        map(torch.equal, resumed.state_dict().values(), whole.best_network().state_dict().values())
+
+def test_training_learns_and_resumes_exactly(cli, refusal, tmp_path):
+    progress = train(tmp_path / "whole.pt", 4)
+    assert progress[-1].loss < progress[0].loss
+    train(tmp_path / "model/checkpoint.pt", 2)
+    assert "trained with seed 0" in refusal("train", "-o", "model", "--seed", 1)
+    assert "after round 2" in cli("train", "-o", "model").err
+    whole, resumed = (
+        Checkpoint.load(tmp_path / name) for name in ("whole.pt", "model/checkpoint.pt")
     )
+    assert all(map(torch.equal, resumed.weights.values(), whole.weights.values()))
+    assert Detector.load(tmp_path / "model").config.grid_size == (512, 512)
+    assert "Simulated streets alone" in (tmp_path / "model/MODEL_CARD.md").read_text()
 
-    detector = Detector.load(tmp_path / "model")
-    inputs = detector.preprocess(example("export")[0]).onnx_inputs()
-    with torch.no_grad():
-        theirs = torch.cat(WholeFrame(resumed)(*map(torch.from_numpy, inputs.values())), 1)[
-            0
-        ].T.numpy()
-    ours = np.concatenate(list(detector.network(inputs).values()), 1)[0].T
-    # Rounding may swap peaks of equal height, so each proposal is held against its nearest.
-    assert (abs(ours[:, None] - theirs).max(axis=2).min(axis=1) < 1e-4).mean() > 0.95
 
-    with pytest.raises(InputError, match="trained with seed 0"):
-        Trainer(replace(SHORT, seed=1), tmp_path / "whole.pt")
+def test_with_no_option_the_recipe_is_the_shipped_one(tmp_path):
+    assert run.Request(tmp_path, None, None, None, None, None, 1, 0.0).recipe() == Recipe()
+
+
+def test_the_shipped_graph_agrees_with_the_shipped_weights():
+    network = checkpoint.network_of(checkpoint.weights_in(BUILTIN_FOLDER))
+    detector = Detector.load("builtin")
+    for example in SimulatedStreets(2)("export"):
+        inputs = detector.preprocess(example.rows).onnx_inputs()
+        with torch.no_grad():
+            theirs = torch.cat(network(*map(torch.from_numpy, inputs.values())), 1)[0].T.numpy()
+        ours = np.concatenate(list(detector.network(inputs).values()), 1)[0].T
+        theirs = theirs[theirs[:, :5].max(axis=1) > 0.05]
+        # Rounding may exchange proposals of equal rank, so each is held against its nearest.
+        gaps = abs(theirs[:, None] - ours).max(axis=2).min(axis=1)
+        assert (gaps < 1e-4).mean() > 0.97
+    assert sum(file.stat().st_size for file in BUILTIN_FOLDER.iterdir()) < 10e6
+
+
+@pytest.mark.parametrize("pillars", [1, spec.MAX_PILLARS])
+def test_the_outputs_are_finite_and_an_empty_proposal_scores_nothing(pillars):
+    inputs = spec.pillars_at(np.arange(pillars) * 4, MODEL_CONFIG)
+    outputs = Detector.load("builtin").network(inputs)
+    assert all(np.isfinite(values).all() for values in outputs.values())
+    if pillars == 1:
+        assert (outputs["cls_score0"].max(axis=1) > 0).sum() < 100
 
 
 class Trap:

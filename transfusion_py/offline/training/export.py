@@ -9,7 +9,7 @@ import torch
 import yaml
 
 from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE
-from transfusion_py.network.tensors import INPUTS, OUTPUTS
+from transfusion_py.network.spec import INPUTS, OUTPUTS
 from transfusion_py.offline.recordings.atomic import replacing
 
 
@@ -27,8 +27,8 @@ def export(
             model.eval(),
             example,
             str(partial),
-            input_names=INPUTS,
-            output_names=OUTPUTS,
+            input_names=list(INPUTS),
+            output_names=list(OUTPUTS),
             dynamic_axes={name: {0: "voxels_num"} for name in INPUTS},
             opset_version=opset,
             dynamo=False,

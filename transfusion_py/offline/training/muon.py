@@ -23,6 +23,8 @@ class Muon(torch.optim.Optimizer):
         with torch.no_grad():
             for group in self.param_groups:
                 for weight in group["params"]:
+                    if weight.grad is None:
+                        continue
                     gradient = weight.grad.reshape(len(weight), -1)
                     momentum = self.state[weight].setdefault("momentum", torch.zeros_like(gradient))
                     momentum.lerp_(gradient, 1 - _MOMENTUM)
@@ -38,6 +40,7 @@ def _orthogonal(matrix: Tensor) -> Tensor:
     x = (matrix.T if tall else matrix) / (matrix.norm() + 1e-12)
     for _ in range(5):
         gram = x @ x.T
-        x = 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
+        step = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        x = torch.addmm(x, step, x, beta=3.4445)
     result: Tensor = x.T if tall else x
     return result

@@ -12,9 +12,7 @@ MODEL_PARAMETERS = {
     "voxel_size": [0.25, 0.25, 10.0],
     "num_proposals": 500,
 }
-GRID = Config(**MODEL_PARAMETERS)
-
-AUGMENTATION = ("flip:0.5", "rotate:180,1.2", "scale:0.06", "shift:0.5,0.17")
+MODEL_CONFIG = Config(**MODEL_PARAMETERS)
 
 
 @dataclass(frozen=True)
@@ -22,12 +20,28 @@ class Recipe:
     """With these defaults, `transfusion train` makes the shipped model."""
 
     seed: int = 0
-    rounds: int = 800  # each simulates new streets, cuts them into tiles and learns from each once
+    rounds: int = 2000  # each takes new examples, cuts them into tiles and learns from each once
+    minutes: float | None = None  # ends the run sooner, and the schedule with it
     streets_per_round: int = 16
-    tiles_per_street: int = 15
-    tiles_per_step: int = 12
+    views_per_street: int = 3
+    tiles_per_frame: int = 20
+    tiles_per_step: int = 60
     learning_rate: float = 4e-3
+    warm_up_rounds: float = 15.0
     weight_decay: float = 0.03
-    held_out_streets: int = 40
-    rounds_per_check: int = 20
-    threads: int = 1  # sums, and so the weights' last bits, depend on it
+    held_out_streets: int = 24
+    simulated_share: float = 0.35  # of the examples, if there are recorded ones
+    checks: int = 3  # on held-out examples, while the learning rate falls; the best one is kept
+
+
+# For a network that has learnt already. Its rounds are short, so that the schedule can follow the clock.
+FINE_TUNING = Recipe(
+    rounds=1_000_000,
+    minutes=30.0,
+    streets_per_round=8,
+    views_per_street=2,
+    tiles_per_frame=10,
+    tiles_per_step=20,
+    learning_rate=1e-3,
+    warm_up_rounds=2.0,
+)

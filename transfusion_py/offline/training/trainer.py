@@ -1,123 +1,95 @@
-"""Trains the network round by round, and can go on from where it was stopped."""
+"""Trains round by round, keeps the weights that do best on held-out examples, and saves as it goes."""
 
-import copy
 import math
-import pickle
-from collections.abc import Iterator
-from dataclasses import asdict
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from transfusion_py.errors import InputError
-from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.training.loss import loss
-from transfusion_py.offline.training.muon import Muon
-from transfusion_py.offline.training.network import Network
-from transfusion_py.offline.training.recipe import Recipe
-from transfusion_py.offline.training.rounds import rounds
-from transfusion_py.offline.training.tiles import Tiles
+from transfusion_py.offline.training.checkpoint import Checkpoint, copy_of, network_of
+from transfusion_py.offline.training.learner import COOL_DOWN, Learner
+from transfusion_py.offline.training.model.network import Network
+from transfusion_py.offline.training.targets import Lesson
+
+_SAVE_EVERY_S = 10.0
 
 
 class Progress(NamedTuple):
     """How one round went."""
 
     rounds_done: int
+    share_done: float
     loss: float
-    held_out_loss: float | None
+    held_out_score: float | None  # if this round ended with a check
 
 
 class Trainer:
-    """One run of a recipe. Its examples depend on the seed and the round alone."""
+    """Goes on from a checkpoint. `began` is when this process began to use the recipe's minutes."""
 
-    def __init__(self, recipe: Recipe, checkpoint: Path) -> None:
-        torch.manual_seed(recipe.seed)
-        torch.set_num_threads(recipe.threads)
+    def __init__(self, checkpoint: Checkpoint, path: Path, began: float, threads: int) -> None:
+        torch.set_num_threads(threads)
         torch.set_flush_denormal(True)
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.rounds_done = 0
-        self._recipe, self._checkpoint = recipe, checkpoint
-        self._network = Network().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        weights = list(self._network.parameters())
-        hidden = [w.ndim > 1 and len(w) >= 16 for w in weights]
-        self._optimisers = [
-            Muon([w for w, h in zip(weights, hidden, strict=True) if h], 0.0, recipe.weight_decay),
-            torch.optim.AdamW(
-                [w for w, h in zip(weights, hidden, strict=True) if not h], weight_decay=0
-            ),
-        ]
-        self._best: tuple[float, dict[str, Any]] = (math.inf, {})
-        if checkpoint.exists():
-            self._resume()
+        self.state, self._path = checkpoint, path
+        self._zero_s = began - checkpoint.seconds_used
+        self.learner = Learner(network_of(checkpoint.weights), checkpoint.recipe)
+        self.learner.restore(checkpoint.moments)
 
-    def run(self) -> Iterator[Progress]:
-        """Train the remaining rounds. A checkpoint is saved after each."""
-        recipe = self._recipe
-        plan = [(f"{recipe.seed} {i}", recipe.streets_per_round) for i in range(recipe.rounds)]
-        supply = rounds(recipe, [("held out", recipe.held_out_streets), *plan[self.rounds_done :]])
-        held_out = [batch.to(self.device) for batch in next(supply)]
-        for batches in supply:
-            losses = [
-                self._learn(batch, (i + 0.5) / len(batches)) for i, batch in enumerate(batches)
-            ]
-            self.rounds_done += 1
-            due = (
-                self.rounds_done % recipe.rounds_per_check == 0 or self.rounds_done == recipe.rounds
-            )
-            checked = self._check(held_out) if due else None
-            self._save()
-            yield Progress(self.rounds_done, sum(losses) / len(losses), checked)
+    def run(
+        self, rounds: Iterator[list[Lesson]], score: Callable[[Network], float], reserve_s: float
+    ) -> Iterator[Progress]:
+        """Learn until the rounds are done, or until only `reserve_s` of the minutes is left."""
+        state, share_done = self.state, self._schedule(reserve_s)
+        saved_at = -math.inf
+        while state.share_done < 1:
+            lessons = next(rounds)
+            losses = self.learner.learn(lessons, state.rounds_done, share_done) if lessons else []
+            if not math.isfinite(sum(losses)):
+                raise InputError(
+                    f"The loss of round {state.rounds_done + 1} is not finite. Look for boxes of "
+                    "absurd size or place in the ground truth, or try another --seed."
+                )
+            state.rounds_done += 1
+            state.share_done = min(share_done(state.rounds_done), 1.0)
+            checked = self._check(score) if self._checks_due() > state.checks_done else None
+            if checked is not None or time.monotonic() - saved_at > _SAVE_EVERY_S:
+                self.save()
+                saved_at = time.monotonic()
+            yield Progress(state.rounds_done, state.share_done, sum(losses), checked)
 
     def best_network(self) -> Network:
-        """The network at the check where its held-out loss was least."""
-        network = Network()
-        network.load_state_dict(self._best[1])
-        return network.eval()
+        """The network as it was at its best check."""
+        return network_of(self.state.best_weights or self.state.weights)
 
-    def _learn(self, batch: Tiles, within_round: float) -> float:
-        done = (self.rounds_done + within_round) / self._recipe.rounds
-        rate = self._recipe.learning_rate * min(done / 0.01, 1.0, (1 - done) / 0.7)
-        total = loss(self._network.train(), batch.to(self.device)).sum()
-        self._network.zero_grad()
-        total.backward()
-        torch.nn.utils.clip_grad_norm_(self._network.parameters(), 10.0)
-        for optimiser in self._optimisers:
-            optimiser.param_groups[0]["lr"] = rate
-            optimiser.step()
-        return total.item()
+    def save(self) -> None:
+        """Write the checkpoint. Call it between rounds only."""
+        state = self.state
+        state.weights, state.moments = copy_of(self.learner.network), self.learner.moments()
+        state.seconds_used = time.monotonic() - self._zero_s
+        state.save(self._path)
 
-    def _check(self, held_out: list[Tiles]) -> float:
-        with torch.no_grad():
-            total = sum(loss(self._network.eval(), batch).sum().item() for batch in held_out)
-        mean = total / len(held_out)
-        if mean < self._best[0]:
-            self._best = mean, copy.deepcopy(self._network.state_dict())
-        return mean
+    def _schedule(self, reserve_s: float) -> Callable[[float], float]:
+        """How far the run has come, by its rounds or by its minutes, whichever is further."""
+        recipe, before, start = self.state.recipe, self.state.share_done, time.monotonic()
+        if recipe.minutes is None:
+            return lambda rounds_done: rounds_done / recipe.rounds
+        left_s = max(self._zero_s + 60 * recipe.minutes - reserve_s - start, 1e-3)
 
-    def _save(self) -> None:
-        state = {
-            "recipe": asdict(self._recipe),
-            "rounds_done": self.rounds_done,
-            "network": self._network.state_dict(),
-            "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
-            "best": self._best,
-        }
-        with replacing(self._checkpoint) as partial:
-            torch.save(state, partial)
+        def share_done(rounds_done: float) -> float:
+            by_time = before + (1 - before) * (time.monotonic() - start) / left_s
+            return max(by_time, rounds_done / recipe.rounds)
 
-    def _resume(self) -> None:
-        cure = "Delete it to start again, or train into another folder."
-        try:
-            state = torch.load(self._checkpoint, self.device, weights_only=True)
-            stored = {**state["recipe"], "threads": self._recipe.threads}
-            self._network.load_state_dict(state["network"])
-        except (OSError, RuntimeError, EOFError, KeyError, TypeError, pickle.UnpicklingError):
-            raise InputError(
-                f"{self._checkpoint} is no checkpoint of this network. {cure}"
-            ) from None
-        if changed := [f"{k} {v}" for k, v in stored.items() if asdict(self._recipe).get(k) != v]:
-            raise InputError(f"{self._checkpoint} was trained with {', '.join(changed)}. {cure}")
-        for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
-            optimiser.load_state_dict(saved)
-        self.rounds_done, self._best = state["rounds_done"], state["best"]
+        return share_done
+
+    def _checks_due(self) -> int:
+        cooled = 1 - (1 - self.state.share_done) / COOL_DOWN
+        return math.floor(cooled * self.state.recipe.checks)
+
+    def _check(self, score: Callable[[Network], float]) -> float:
+        state, value = self.state, score(self.learner.network)
+        state.checks_done = self._checks_due()
+        if value >= state.best_score:
+            state.best_score, state.best_weights = value, copy_of(self.learner.network)
+        return value

@@ -1,0 +1,47 @@
+"""Fits the network's scores, so that one threshold means the same for every class."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.special import expit, logit
+
+from transfusion_py.geometry.boxes import Label
+from transfusion_py.offline.training import held_out
+from transfusion_py.offline.training.examples import Example
+from transfusion_py.offline.training.model.network import Network
+from transfusion_py.offline.training.recipe import MODEL_CONFIG
+
+# A box that scores Autoware's threshold of 0.1 is real this often: a miss is taken to cost as much
+# as three false positives.
+CHANCE_AT_THRESHOLD = 0.25
+
+_LEAST_SCORE = 0.02
+_UNCHANGED = np.array([1.0, 0.0])  # slope and offset
+_PULL = 2.0  # towards _UNCHANGED, which decides for a class with few boxes
+
+
+def calibrate(network: Network, examples: Iterable[Example]) -> None:
+    """Platt scaling by class, and then one shift of all odds to the working point."""
+    network.calibration[:] = torch.from_numpy(_UNCHANGED)
+    scorer = held_out.detections(network, examples, _LEAST_SCORE)
+    boxes, is_real = scorer.found.boxes, scorer.hits
+    shift = logit(MODEL_CONFIG.score_threshold) - logit(CHANCE_AT_THRESHOLD)
+    for row, name in enumerate(MODEL_CONFIG.class_names):
+        own = boxes.labels == Label[name]
+        slope, offset = _platt(logit(boxes.scores[own]), is_real[own])
+        network.calibration[row] = torch.tensor([slope, offset + shift])
+
+
+def _platt(logits: NDArray[np.float64], is_real: NDArray[np.bool_]) -> NDArray[np.float64]:
+    inputs = np.column_stack([logits, np.ones_like(logits)])
+
+    def cost(line: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        fitted, away = inputs @ line, line - _UNCHANGED
+        value = (np.logaddexp(0, fitted) - is_real * fitted).sum() + _PULL * away @ away / 2
+        return value, (expit(fitted) - is_real) @ inputs + _PULL * away
+
+    keeps_order = [(0.1, None), (None, None)]
+    return np.asarray(minimize(cost, _UNCHANGED, jac=True, bounds=keeps_order).x)

@@ -1,0 +1,68 @@
+"""Runs the network on examples that it never learnt from, as the detector would, and scores it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from transfusion_py.geometry.boxes import Boxes
+from transfusion_py.offline.evaluation.metrics import METRICS
+from transfusion_py.offline.evaluation.scoring import Scorer
+from transfusion_py.offline.training.examples import Example
+from transfusion_py.offline.training.model.network import Network
+from transfusion_py.offline.training.recipe import MODEL_CONFIG
+from transfusion_py.postprocess.postprocessor import Postprocessor
+
+RANGE_M = 50.0
+_ON_A_DOUBTFUL_BOX_M = 1.0
+
+
+def detections(
+    network: Network,
+    examples: Iterable[Example],
+    score_threshold: float = MODEL_CONFIG.score_threshold,
+) -> Scorer:
+    """The network's boxes beside the truth. Those that are neither right nor wrong are left out."""
+    # A box keeps the network's class, which is what its score is calibrated by.
+    no_remapping: dict[str, Any] = {
+        "allow_remapping_by_area_matrix": [],
+        "min_area_matrix": [],
+        "max_area_matrix": [],
+    }
+    config = MODEL_CONFIG.replace(score_threshold=score_threshold, **no_remapping)
+    postprocess = Postprocessor(config)
+    device, found, truth = network.calibration.device, [], []
+    for example in examples:
+        prepared, boxes = example.prepared(), Boxes.of()
+        if not prepared.skipped:
+            inputs = {k: torch.tensor(v, device=device) for k, v in prepared.onnx_inputs().items()}
+            with torch.no_grad():
+                boxes = postprocess(*(output.cpu().numpy() for output in network.eval()(**inputs)))
+        found.append(_scored_part(boxes[~_is_doubtful(boxes, example)], example))
+        truth.append(_scored_part(example.truth, example))
+    return Scorer.of(found, truth, METRICS["nuscenes"])
+
+
+def mean_ap(network: Network, examples: Iterable[Example]) -> float:
+    """The AP of the average object: a class with few of them cannot decide by chance."""
+    scorer = detections(network, examples)
+    labels, counts = np.unique(scorer.truth.boxes.labels, return_counts=True)
+    by_class = [scorer.ap(label) or 0.0 for label in labels]
+    return float(np.dot(by_class, counts) / max(counts.sum(), 1))
+
+
+def _scored_part(boxes: Boxes, example: Example) -> Boxes:
+    return boxes[(boxes.ranges < RANGE_M) & example.labelled(boxes.centres[:, :2])]
+
+
+def _is_doubtful(boxes: Boxes, example: Example) -> NDArray[np.bool_]:
+    """Which boxes lie on a doubtful one, and nearer to it than to any certain one."""
+
+    def nearest(others: Boxes) -> NDArray[np.float64]:
+        steps = boxes.centres[:, None, :2] - others.centres[:, :2]
+        return np.linalg.norm(steps, axis=2).min(axis=1, initial=np.inf)
+
+    reach = np.maximum(boxes.sizes[:, 0] / 2, _ON_A_DOUBTFUL_BOX_M)
+    return nearest(example.doubtful) < np.minimum(nearest(example.truth), reach)

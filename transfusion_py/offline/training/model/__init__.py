@@ -1,0 +1,1 @@
+"""The built-in network in PyTorch. Training and export share each of its steps."""

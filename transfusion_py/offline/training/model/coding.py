@@ -1,0 +1,70 @@
+"""How both stages state a box: as ten numbers and a quality, seen from a box that is known."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+OFFSET = slice(0, 2)
+HEIGHT = slice(2, 3)
+LOG_SIZE = slice(3, 6)
+AXIS = slice(6, 8)  # sine and cosine of twice the yaw, which front and back agree on
+HEADING = slice(8, 10)  # of the yaw itself: it only decides which end is the front
+QUALITY = 10  # a logit: how near the centre is to the truth
+VALUES = 11
+
+
+class BoxTensors(NamedTuple):
+    """Boxes, one a row."""
+
+    centre: Tensor  # x, y
+    z: Tensor  # one column
+    log_size: Tensor  # of length, width and height
+    direction: Tensor  # sine and cosine of the yaw
+
+    def take(self, rows: Tensor) -> "BoxTensors":
+        """Some of the boxes."""
+        return BoxTensors(*(part.index_select(0, rows) for part in self))
+
+    def detached(self) -> "BoxTensors":
+        """The boxes as constants, for a stage that must not train the one before it."""
+        return BoxTensors(*(part.detach() for part in self))
+
+
+def encode(boxes: BoxTensors, anchors: BoxTensors) -> Tensor:
+    """The ten numbers that lead from the anchors to the boxes."""
+    sin, cos = anchors.direction.unbind(1)
+    dx, dy = (boxes.centre - anchors.centre).unbind(1)
+    own_sin, own_cos = boxes.direction.unbind(1)
+    turn_sin, turn_cos = own_sin * cos - own_cos * sin, own_cos * cos + own_sin * sin
+    offset = torch.stack([dx * cos + dy * sin, dy * cos - dx * sin], 1)
+    turns = torch.stack([2 * turn_sin * turn_cos, turn_cos**2 - turn_sin**2, turn_sin, turn_cos], 1)
+    return torch.cat([offset, boxes.z - anchors.z, boxes.log_size - anchors.log_size, turns], 1)
+
+
+def decode(values: Tensor, anchors: BoxTensors) -> BoxTensors:
+    """The boxes that these numbers stand for."""
+    sin, cos = anchors.direction.unbind(1)
+    ahead, left = values[:, OFFSET].unbind(1)
+    turn_sin, turn_cos = _direction(values).unbind(1)
+    return BoxTensors(
+        anchors.centre + torch.stack([ahead * cos - left * sin, ahead * sin + left * cos], 1),
+        anchors.z + values[:, HEIGHT],
+        (anchors.log_size + values[:, LOG_SIZE]).clamp(-3, 3.5),
+        torch.stack([sin * turn_cos + cos * turn_sin, cos * turn_cos - sin * turn_sin], 1),
+    )
+
+
+def _direction(values: Tensor) -> Tensor:
+    """Half the doubled angle, turned to the likelier front."""
+    sin, cos = values[:, AXIS].unbind(1)
+    length = (sin * sin + cos * cos).sqrt()
+    # Two formulas for the half angle: each loses its digits where the other is exact.
+    near_zero, near_quarter = (
+        torch.stack([sin, length + cos], 1),
+        torch.stack([length - cos, sin], 1),
+    )
+    halved = torch.where(cos[:, None] > 0, near_zero, near_quarter)
+    halved = halved / ((halved * halved).sum(1, keepdim=True) + 1e-12).sqrt()
+    backwards = (halved * values[:, HEADING]).sum(1, keepdim=True) < 0
+    return torch.where(backwards, -halved, halved)
