@@ -1,5 +1,6 @@
 """`transfusion model`."""
 
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -8,13 +9,19 @@ import typer
 from transfusion_py.cli import options, terminal
 
 app = typer.Typer(
-    no_args_is_help=True, rich_markup_mode=None, help="Fetch, describe or check a model."
+    no_args_is_help=True, rich_markup_mode=None, help="Fetch, describe, check or optimize a model."
 )
 
 Name = Annotated[
     str | None,
     typer.Argument(metavar="[MODEL]", help="autoware, builtin, a model folder or an .onnx file."),
 ]
+
+
+class Precision(str, Enum):
+    """What `optimize` can make."""
+
+    int8 = "int8"
 
 
 @app.command()
@@ -43,7 +50,7 @@ def info(
     as_json: options.Json = False,
 ) -> None:
     """Load a model and describe it."""
-    from transfusion_py.detector import resolve
+    from transfusion_py.network.models import resolve
     from transfusion_py.offline.checks.model import describe
 
     facts = describe(*resolve(name or model, options.parameters(params, assignments)))
@@ -61,10 +68,55 @@ def check(
     assignments: options.Assignments = None,
 ) -> None:
     """Try a model on simulated streets, on every provider that loads, and name known traps."""
-    from transfusion_py.detector import resolve
+    from transfusion_py.network.models import resolve
     from transfusion_py.offline.checks.model import check_model
 
     if not terminal.show_checks(
         check_model(*resolve(name or model, options.parameters(params, assignments)))
     ):
         raise typer.Exit(terminal.CHECK_FAILED)
+
+
+@app.command()
+def optimize(
+    name: Annotated[str, typer.Argument(metavar="MODEL", help="The model to start from.")],
+    out: Annotated[Path, typer.Option("-o", "--output", help="The new model folder.")],
+    calibrate: Annotated[
+        Path, typer.Option(metavar="INPUT", help="Any input of detect, from your own lidar.")
+    ],
+    precision: Annotated[Precision, typer.Option(help="Of the convolutions.")] = Precision.int8,
+    no_verify: Annotated[
+        bool, typer.Option("--no-verify", help="Do not compare the result with its source.")
+    ] = False,
+    params: options.ParamFiles = None,
+    assignments: options.Assignments = None,
+    mount: options.Mount = None,
+    topic: options.Topic = None,
+    tf_topics: options.TfTopics = None,
+    columns: options.Columns = None,
+    force: options.Force = False,
+) -> None:
+    """Quantize a model for the CPU. Exit with 1, and write nothing, if its boxes change."""
+    from transfusion_py.network.models import resolve
+    from transfusion_py.offline.quantizing import folder
+    from transfusion_py.offline.quantizing.frames import frames_of
+    from transfusion_py.offline.recordings.guard import Guard
+
+    source, config = resolve(name, options.parameters(params, assignments, mount))
+    guard = Guard([calibrate, *(params or ()), *source.files], force)
+    target = guard.check(out, folder.OPTIMIZED_FOLDER)
+    reading = options.reading(topic, tf_topics, columns)
+    frames = frames_of([calibrate], reading, config, checks=not no_verify)
+    terminal.note(f"Calibrating {precision.value} on {len(frames.calibration)} frames.")
+    try:
+        folder.write_int8(
+            source,
+            config,
+            frames,
+            target,
+            lambda found: terminal.show([found.table()], found.lines()),
+        )
+    except folder.DisagreementError as error:
+        terminal.note(str(error))
+        raise typer.Exit(terminal.CHECK_FAILED) from error
+    print(f"Wrote the model to {out}{', unchecked' if no_verify else ''}.")

@@ -1,0 +1,53 @@
+"""`model optimize`."""
+
+import onnx
+import pytest
+from support import tensorrt
+
+from benchmarks import full_size
+from transfusion_py import Config, Detector
+from transfusion_py.network.street_pillars import street_pillars
+from transfusion_py.offline.comparison import tolerances
+from transfusion_py.offline.simulation.drive import record_drive
+from transfusion_py.offline.simulation.lidar import standard_rig
+
+
+@pytest.fixture(scope="module")
+def drive(tmp_path_factory):
+    bag = tmp_path_factory.mktemp("optimize") / "drive"
+    assert len(list(record_drive(bag, standard_rig(32), 4, 0, "mcap"))) == 4
+    return bag
+
+
+def test_the_builtin_model_in_int8_is_an_ordinary_model(drive, cli, monkeypatch, tmp_path):
+    monkeypatch.setitem(tolerances.DEFAULTS, "heading_deg_p95", 180)  # on two frames it is chance
+    done = cli(
+        "model", "optimize", "builtin", "-o", "int8", "--precision", "int8", "--calibrate", drive
+    )
+    assert "on 2 other frames" in done.out
+    assert "times as fast" in done.out
+    assert "Verdict: agree" in done.out
+    cli("model", "check", "int8")
+    quantized = onnx.load(tmp_path / "int8/transfusion.onnx")
+    assert sum(t.data_type == t.INT8 and len(t.dims) == 4 for t in quantized.graph.initializer) > 5
+    inputs = street_pillars(Detector.load(tmp_path / "int8").config)
+    assert set(tensorrt.broken_rules(quantized, inputs)) <= {"a zero point is not 0"}
+    again = "model", "optimize", "int8", "-o", "twice", "--calibrate", drive
+    assert "no float convolution" in cli(*again, check=False).error
+
+
+def test_a_result_that_disagrees_leaves_no_folder(drive, cli, tmp_path, monkeypatch):
+    monkeypatch.setitem(tolerances.DEFAULTS, "position_m_median", 1e-4)
+    grid = {"point_cloud_range": [-11.52, -11.52, -3, 11.52, 11.52, 7], "num_proposals": 50}
+    source = full_size.write(tmp_path / "source", Config(**grid))
+    command = "model", "optimize", source, "-o", "int8", "--calibrate", drive
+    done = cli(*command, "-p", "score_threshold:=0", check=False)
+    assert (done.status, "Verdict: differ" in done.out) == (1, True)
+    assert [path.name for path in tmp_path.iterdir()] == ["source"]
+    cli(*command, "--no-verify")
+    assert "sparse first convolution" in cli("model", "info", "int8", "--json").json["rewrites"]
+
+
+def test_one_frame_cannot_both_calibrate_and_check(cli, refusal):
+    cli("simulate", "-o", "one", "--frames", 1, "--beams", 4)
+    assert "--no-verify" in refusal("model", "optimize", "builtin", "-o", "x", "--calibrate", "one")

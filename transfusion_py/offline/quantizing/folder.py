@@ -1,0 +1,65 @@
+"""`model optimize`: writes a quantized model as an ordinary model folder."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import yaml
+
+from transfusion_py.config import Config
+from transfusion_py.errors import TransfusionError
+from transfusion_py.network.models import Model
+from transfusion_py.network.network import Network
+from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE, REMAPPER_FILE
+from transfusion_py.offline.quantizing.check import Agreement, agreement
+from transfusion_py.offline.quantizing.frames import Frames
+from transfusion_py.offline.quantizing.int8 import quantize
+from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.offline.recordings.guard import Kind
+
+_NOTE_FILE = "OPTIMIZED.md"
+_OF_THE_MODEL = ("class_names", "voxels_num", "point_cloud_range", "voxel_size", "num_proposals")
+
+
+def _is_optimized(path: Path) -> bool:
+    own = {ONNX_FILE, ML_PACKAGE_FILE, REMAPPER_FILE, _NOTE_FILE, "transfusion_py_engines"}
+    return (path / _NOTE_FILE).is_file() and {entry.name for entry in path.iterdir()} <= own
+
+
+OPTIMIZED_FOLDER = Kind("an optimized model", _is_optimized)
+
+
+class DisagreementError(TransfusionError):
+    """The quantized model gives other boxes than its source."""
+
+
+def write_int8(
+    source: Model, config: Config, frames: Frames, out: Path, show: Callable[[Agreement], None]
+) -> None:
+    """The folder appears only if the frames of the check, where there are any, agree."""
+    Network(source, config.replace(optimize_graph=False))  # a model that does not fit says so here
+    with replacing(out) as folder:
+        folder.mkdir()
+        count = quantize(source.onnx_path, folder / ONNX_FILE, frames.calibration)
+        for file in source.parameter_files:
+            shutil.copyfile(file, folder / file.name)
+        if not (folder / ML_PACKAGE_FILE).exists():
+            parameters = {name: config.as_dict()[name] for name in _OF_THE_MODEL}
+            sections = {"/**": {"ros__parameters": parameters}}
+            (folder / ML_PACKAGE_FILE).write_text(yaml.safe_dump(sections, default_flow_style=None))
+        lines = [
+            f"{count} convolutions of {source.name} (SHA-256 {source.sha256}) in int8, calibrated "
+            f"on {len(frames.calibration)} frames."
+        ]
+        if frames.check:
+            found = agreement(source, Model(out.name, folder / ONNX_FILE), config, frames.check)
+            show(found)
+            if found.failed:
+                raise DisagreementError(
+                    "The int8 model disagrees with its source, so no folder is written. Calibrate "
+                    "on a longer recording, or keep it with --no-verify and score it with evaluate."
+                )
+            lines += found.lines()
+        else:
+            lines.append("It was not checked against its source.")
+        (folder / _NOTE_FILE).write_text("\n\n".join(lines) + "\n", "utf-8", "backslashreplace")

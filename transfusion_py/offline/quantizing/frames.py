@@ -1,0 +1,58 @@
+"""Takes frames from a recording: some to calibrate on, and others to check on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from transfusion_py.config import Config
+from transfusion_py.errors import FrameError, InputError
+from transfusion_py.network.spec import Tensors
+from transfusion_py.offline.recordings.inputs import open_source
+from transfusion_py.offline.recordings.source import Reading
+from transfusion_py.offline.replay.feed import Feed, config_for
+from transfusion_py.offline.replay.selection import Numbered
+from transfusion_py.preprocess.preprocessor import Preprocessor
+
+_MOST_FRAMES = 32
+
+
+class Frames(NamedTuple):
+    """The network's inputs. The two parts share no frame."""
+
+    calibration: list[Tensors]
+    check: list[Tensors]
+
+
+def frames_of(paths: Sequence[Path], reading: Reading, config: Config, checks: bool) -> Frames:
+    """Spread over the whole recording. With `checks`, its second half is kept for the check."""
+    frames, refusal = [], "It has no clouds."
+    with open_source(paths, reading) as source:
+        count = source.count or sum(1 for _ in source.clouds())
+        numbers = np.linspace(0, count - 1, min(count, _MOST_FRAMES)).round().astype(int).tolist()
+        preprocess = Preprocessor(config_for(source, config.replace(preprocess_device="cpu")))
+        feed = Feed(preprocess, source, None)
+        for cloud in feed.chosen(Numbered(numbers)):
+            try:
+                call = feed.call_for(cloud)
+                prepared = preprocess(
+                    call.points, stream=call.stream, model_from_cloud=call.model_from_cloud
+                )
+            except FrameError as error:
+                refusal = str(error)
+                continue
+            if prepared.skip:
+                refusal = prepared.skip.advice
+            else:
+                frames.append(prepared.onnx_inputs())
+    if not frames:
+        raise InputError(f"No frame of {paths[0]} can be used. {refusal}")
+    if not checks:
+        return Frames(frames, [])
+    if len(frames) < 2:
+        raise InputError(
+            f"{paths[0]} has one usable frame, and the check needs another. Give a longer "
+            "recording, or add --no-verify."
+        )
+    return Frames(frames[: len(frames) // 2], frames[len(frames) // 2 :])

@@ -1,0 +1,102 @@
+"""Quantizes a graph's convolutions with ONNX Runtime's own tools."""
+
+import contextlib
+import logging
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import version_converter
+
+from transfusion_py.errors import ModelError, one_line
+from transfusion_py.network import hardware
+from transfusion_py.network.rewriting.editor import Editor
+from transfusion_py.network.rewriting.folding import learn_shapes
+from transfusion_py.network.runtime import quantization_tools
+from transfusion_py.network.spec import Tensors
+
+_LEAST_OPSET = 13  # for a scale per channel
+_LEAST_STORED_ZEROS = 1 << 16
+_LEAST_OUTPUTS = 16  # a convolution with fewer gives a heat map, whose order rounding would change
+
+
+def quantize(source: Path, target: Path, frames: Sequence[Tensors]) -> int:
+    """Write the quantized graph, and return the number of its int8 convolutions."""
+    try:
+        model, convolutions = _prepared(source)
+    except Exception as error:  # of ONNX and protobuf, which share no base class
+        raise ModelError(f"{source} cannot be prepared for int8: {one_line(error)}") from error
+    if not convolutions:
+        raise ModelError(f"{source} has no float convolution to quantize. Name its source instead.")
+    tools = quantization_tools()
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch, _quiet_root_logger():
+        onnx.save(model, prepared := Path(scratch, "prepared.onnx"))
+        tools.quantize_static(
+            prepared,
+            target,
+            _Reader(frames),
+            quant_format=tools.QuantFormat.QDQ,
+            nodes_to_quantize=convolutions,
+            per_channel=True,
+            # Without VNNI, x86 adds pairs of products in 16 bits, which weights of 8 bits overflow.
+            reduce_range=not has_exact_int8(),
+            activation_type=tools.QuantType.QUInt8,
+            weight_type=tools.QuantType.QInt8,
+            calibration_providers=["CPUExecutionProvider"],
+        )
+    return sum(name.startswith("Conv") for name in convolutions)
+
+
+def has_exact_int8() -> bool:
+    """Whether this processor sums products of bytes in 32 bits, as VNNI and Arm do."""
+    return not hardware.cpu_has("sse2") or any(map(hardware.cpu_has, ("avx512vnni", "avxvnni")))
+
+
+class _Reader:
+    def __init__(self, frames: Sequence[Tensors]) -> None:
+        self._frames = iter(frames)
+
+    def get_next(self) -> Tensors | None:
+        return next(self._frames, None)
+
+
+def _prepared(source: Path) -> tuple[onnx.ModelProto, list[str]]:
+    """The graph with its constants folded, and the names of the nodes to quantize."""
+    graph = Editor(onnx.load(source))
+    for name, value in list(graph.constants.items()):
+        if value.size >= _LEAST_STORED_ZEROS and value.dtype == np.float32 and not value.any():
+            graph.replace(name, graph.add("ConstantOfShape", list(value.shape)))
+    learn_shapes(graph)
+    model = graph.model()
+    if graph.opsets[""] < _LEAST_OPSET:
+        model = version_converter.convert_version(model, _LEAST_OPSET)
+    for number, node in enumerate(model.graph.node):
+        node.name = f"{node.op_type}_{number}"
+    return model, _chosen(Editor(model))
+
+
+def _chosen(graph: Editor) -> list[str]:
+    """The wide 2-D convolutions with their ReLUs. The first reads the canvas, which is nearly empty."""
+    readers, names = graph.consumers(), []
+    for conv in graph.nodes("Conv"):
+        weights = graph.constants.get(conv.input[1])
+        if weights is None or weights.ndim != 4 or len(weights) < _LEAST_OUTPUTS:
+            continue
+        source = graph.before(conv.input[0], "Reshape", "Transpose")
+        if not graph.is_made_by(source, "ScatterElements", "ScatterND"):
+            relus = [node.name for node in readers[conv.output[0]] if node.op_type == "Relu"]
+            names += [conv.name, *relus]
+    return names
+
+
+@contextlib.contextmanager
+def _quiet_root_logger() -> Iterator[None]:
+    """The tools give advice on the root logger that does not apply here."""
+    handler = logging.NullHandler()
+    logging.root.addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
