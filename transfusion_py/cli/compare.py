@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from transfusion_py.cli import options, terminal
-from transfusion_py.offline.reports import tables
 
 _STATUS = {"agree": 0, "differ": terminal.CHECK_FAILED, "inconclusive": terminal.BAD_INPUT}
 
@@ -39,19 +38,25 @@ def compare(
     """Tell whether two detectors agree on the same frames. Needs no labels."""
     options.check_suffix(report, ".html")
     from transfusion_py.offline.comparison import comparison, tolerances
+    from transfusion_py.offline.reports import comparison_text
 
+    if report:
+        from transfusion_py.cli import reads
+        from transfusion_py.offline.recordings.guard import Guard
+        from transfusion_py.offline.reports.page import REPORT
+
+        report = Guard(reads.of_sets([a, b, baseline, clouds])).check(report, REPORT)
     result = comparison.compare(a, b, baseline, tolerances.parse(tolerance or ()), score_threshold)
     figures = result.figures
     if report:
         from transfusion_py.offline.reports.of_comparison import write_report
 
-        write_report(
-            report, result, {"A": a, "B": b, **({"Baseline": baseline} if baseline else {})}, clouds
-        )
+        names = {"A": a, "B": b, "Baseline": baseline}
+        write_report(report, result, {role: name for role, name in names.items() if name}, clouds)
     if as_json:
         terminal.show_json(figures)
         if figures["verdict"] == "inconclusive":
             terminal.note(f"Inconclusive: {figures['reason']}")
     else:
-        terminal.show(tables.comparison_tables(figures), tables.comparison_lines(figures))
+        terminal.show(comparison_text.tables(figures), comparison_text.lines(figures))
     raise typer.Exit(_STATUS[figures["verdict"]])

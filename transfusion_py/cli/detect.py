@@ -1,5 +1,6 @@
 """`transfusion detect`."""
 
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +12,7 @@ from transfusion_py.errors import OutputError
 
 if TYPE_CHECKING:
     from transfusion_py.offline.replay.job import Job
+    from transfusion_py.offline.replay.plan import Outcome
 
 
 def detect(
@@ -29,19 +31,12 @@ def detect(
     assignments: options.Assignments = None,
     mount: options.Mount = None,
     topic: options.Topic = None,
-    start: Annotated[
-        float, typer.Option(min=0, callback=options.finite, help="Seconds after the first cloud.")
-    ] = 0.0,
-    duration: Annotated[
-        float | None, typer.Option(min=0, callback=options.finite, help="Seconds to go on for.")
-    ] = None,
+    tf_topics: options.TfTopics = None,
+    columns: options.Columns = None,
+    start: options.Start = 0.0,
+    duration: options.Duration = None,
     stride: Annotated[int, typer.Option(min=1, help="Detect in every Nth cloud.")] = 1,
-    perturb: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME:VALUES", help="Make the sensor worse, as in dropout:0.3. Repeatable."
-        ),
-    ] = None,
+    perturb: options.Perturb = None,
     seed: Annotated[int, typer.Option(help="For --perturb.")] = 0,
     storage: Annotated[
         options.Storage | None, typer.Option(help="A written bag's format. [default: mcap]")
@@ -58,22 +53,27 @@ def detect(
     ] = None,
 ) -> None:
     """Detect in recorded clouds, without ROS."""
+    from transfusion_py.cli import reads
+    from transfusion_py.offline.recordings.guard import Guard
     from transfusion_py.offline.recordings.inputs import is_one_input
     from transfusion_py.offline.recordings.outputs import Output
-    from transfusion_py.offline.replay.frames import Selection
     from transfusion_py.offline.replay.job import Job, run
+    from transfusion_py.offline.replay.plan import plan
+    from transfusion_py.offline.replay.selection import Selection
 
     job = Job(
         tuple(inputs),
-        Output(out, (storage or options.Storage.mcap).value, with_input, force),
+        Output(out, (storage or options.Storage.mcap).value, with_input),
         model,
         options.parameters(params, assignments, mount),
-        topic,
+        options.reading(topic, tf_topics, columns),
         Selection(start, duration, stride),
         tuple(perturb or ()),
         seed,
     )
+    guard = Guard([*inputs, *(params or ()), *reads.of_model(model, job.parameters)], force)
     if is_one_input(inputs) and (job.output.is_jsonl or not (jobs or ray)):
+        job = replace(job, output=job.output.checked(guard))
         with terminal.progress_bar("Detecting") as progress:
             record = run(job, progress)
         terminal.show_run(str(out), record)
@@ -82,20 +82,22 @@ def detect(
             f"These inputs are separate recordings, so -o must be a folder, not {out}."
         )
     else:
-        _detect_many(job, bool(storage or with_input), jobs or 1, ray)
+        todo, settled = plan(job, bool(storage or with_input), guard, force)
+        _detect_many(todo, settled, jobs or 1, ray)
 
 
-def _detect_many(template: "Job", as_bags: bool, workers: int, address: str | None) -> None:
+def _detect_many(
+    todo: list["Job"], settled: list["Outcome"], workers: int, address: str | None
+) -> None:
     from transfusion_py.offline.replay import fleet
 
-    todo, settled = fleet.plan(template, as_bags)
     running = fleet.on_ray(todo, address) if address and todo else fleet.on_processes(todo, workers)
     failures, total = [], len(todo) + len(settled)
     with terminal.progress_bar("Bags") as progress:
         for done, outcome in enumerate(chain(settled, running), 1):
             (source,), target = outcome.job.inputs, outcome.job.output.path
-            for warning in outcome.warnings:
-                terminal.note(f"Warning: {source}: {warning}")
+            for level, text in outcome.messages:
+                terminal.note_at(level, f"{source}: {text}")
             if outcome.was_finished:
                 print(f"{target}: finished earlier")
             elif outcome.record:
@@ -104,7 +106,6 @@ def _detect_many(template: "Job", as_bags: bool, workers: int, address: str | No
                 failures.append(f"  {source}: {outcome.error}")
             progress(done, total)
     if failures:
-        terminal.note(
-            "\n".join([f"Error: {len(failures)} of {total} inputs failed.", *sorted(failures)])
-        )
+        terminal.note(f"Error: {len(failures)} of {total} inputs failed.")
+        terminal.note("\n".join(sorted(failures)))
         raise typer.Exit(terminal.BAD_INPUT)

@@ -13,6 +13,8 @@ def doctor(
         Path | None, typer.Argument(metavar="[INPUT]", help="A bag, cloud files or a data set.")
     ] = None,
     topic: options.Topic = None,
+    tf_topics: options.TfTopics = None,
+    columns: options.Columns = None,
     model: options.Model = None,
 ) -> None:
     """Check this machine, and an input. Ends with the command that will work."""
@@ -28,7 +30,7 @@ def doctor(
     from transfusion_py.offline.checks.recording import Examination
 
     print(f"\n{path}")
-    examination = Examination(path, topic)
+    examination = Examination(path, options.reading(topic, tf_topics, columns))
     if not terminal.show_checks(examination.checks()):
         raise typer.Exit(terminal.CHECK_FAILED)
     print(f"\nRun:\n  {examination.command(model)}")

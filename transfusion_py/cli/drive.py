@@ -19,6 +19,8 @@ def drive(
         ),
     ] = None,
     topic: options.Topic = None,
+    tf_topics: options.TfTopics = None,
+    columns: options.Columns = None,
     input_topic: Annotated[
         list[str] | None,
         typer.Option(
@@ -55,17 +57,25 @@ def drive(
     force: options.Force = False,
 ) -> None:
     """Feed a running node, ours or the C++ one, in lock step and record its answers."""
+    from transfusion_py.offline.recordings.guard import Guard
     from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC, OBJECTS_TOPIC, Output
     from transfusion_py.ros.installed import require_ros
 
     require_ros()
-    from transfusion_py.offline.lockstep import drive as ros
+    from transfusion_py.offline.lockstep import drive as lockstep
 
-    outputs = [Output(path, storage.value, force=force) for path in out or ()]
-    topics = input_topic or [CLOUD_TOPIC], output_topic or [OBJECTS_TOPIC]
+    plan = lockstep.Drive(
+        inputs=[bag],
+        reading=options.reading(topic, tf_topics, columns),
+        input_topics=input_topic or [CLOUD_TOPIC],
+        output_topics=output_topic or [OBJECTS_TOPIC],
+        outputs=[Output(path, storage.value) for path in out or ()],
+        timeout_s=timeout,
+        wait_s=wait,
+        resends=resend,
+        rate=rate,
+    )
     with terminal.progress_bar("Driving") as progress:
-        results = ros.drive(
-            ros.Drive([bag], topic, *topics, outputs, timeout, wait, resend, rate), progress
-        )
+        results = lockstep.drive(plan, Guard([bag], force), progress)
     for name, result in results.items():
         terminal.show_run(name, result)

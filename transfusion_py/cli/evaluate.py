@@ -1,12 +1,16 @@
 """`transfusion evaluate`."""
 
 from enum import Enum
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from transfusion_py.cli import options, terminal
-from transfusion_py.offline.reports import tables
+
+if TYPE_CHECKING:
+    from transfusion_py.offline.evaluation.against import Against
+    from transfusion_py.offline.evaluation.evaluation import Figures, Rules
 
 
 class MetricName(str, Enum):
@@ -31,37 +35,103 @@ def evaluate(
         ),
     ] = None,
     min_points: Annotated[int, typer.Option(min=0, help="Leave out truth with fewer points.")] = 0,
-    labels: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=CLASS|FILE", help="Score a label as another class, or as none."),
-    ] = None,
+    labels: options.Labels = None,
     min_map: Annotated[
         float | None,
         typer.Option(min=0, callback=options.finite, help="Exit with 1 if mAP is below this."),
+    ] = None,
+    min_ap: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CLASS=AP", help="Exit with 1 if a class's AP is less. Repeatable."),
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="OTHER", help="Other detections of the same input. Are these better?"),
+    ] = None,
+    max_drop: Annotated[
+        float | None,
+        typer.Option(
+            metavar="AP",
+            min=0,
+            callback=options.finite,
+            help="Exit with 1 if a class's AP is this much below OTHER's.",
+        ),
+    ] = None,
+    max_unanswered: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE",
+            min=0,
+            max=1,
+            callback=options.finite,
+            help="Exit with 1 if more of the frames have no detections. [default: 0.02 in a gate]",
+        ),
+    ] = None,
+    write_thresholds: Annotated[
+        Path | None,
+        typer.Option(metavar="F.yaml", help="Fit thresholds by class and distance, for --params."),
     ] = None,
     as_json: options.Json = False,
     report: options.Report = None,
     clouds: options.Clouds = None,
 ) -> None:
-    """Score detections against truth."""
+    """Score detections against ground truth."""
     options.check_suffix(report, ".html")
-    from transfusion_py.offline.evaluation import scoring
+    if max_drop is not None and against is None:
+        raise typer.BadParameter("--max-drop needs --against OTHER.")
+    from transfusion_py.offline.evaluation import against as comparing
+    from transfusion_py.offline.evaluation import evaluation, thresholds
+    from transfusion_py.offline.evaluation.gates import Gates, parse_min_ap
     from transfusion_py.offline.evaluation.metrics import METRICS
-    from transfusion_py.offline.evaluation.pairing import Limits
 
-    limits = Limits(max_range, min_points)
-    result = scoring.evaluate(detections, truth, METRICS[metric.value], limits, labels or ())
-    figures = result.figures
+    gates = Gates(min_map, parse_min_ap(min_ap or ()), max_drop, max_unanswered)
+    rules = evaluation.Rules(METRICS[metric.value], max_range, min_points, labels or ())
+    if report or write_thresholds:
+        _guard([detections, truth, against, clouds], rules, report, write_thresholds)
+
+    result, changes = evaluation.evaluate(detections, truth, rules), None
+    if against:
+        changes = comparing.against(result, evaluation.evaluate(against, truth, rules), against)
     if report:
         from transfusion_py.offline.reports.of_evaluation import write_report
 
-        write_report(report, result, {"Detections": detections, "Truth": truth}, clouds)
-    if as_json:
-        terminal.show_json(figures)
-        for line in tables.frame_lines(figures):
-            terminal.note(f"Warning: {line}")
-    else:
-        terminal.show(tables.evaluation_tables(figures), tables.evaluation_lines(figures))
-    if min_map is not None and figures["mAP"] < min_map:
-        terminal.note(f"mAP {figures['mAP']:.4f} is below --min-map {min_map:g}.")
+        names = {"Detections": detections, "Ground truth": truth}
+        write_report(report, result, changes, names, clouds)
+    _show(result.figures, changes, as_json)
+    if write_thresholds:
+        thresholds.write_thresholds(write_thresholds, result)
+        terminal.note(f"Wrote {write_thresholds}. Give it to --params, or to params_file:=.")
+    if failures := list(gates.failures(result.figures, changes)):
+        terminal.note("\n".join(failures))
         raise typer.Exit(terminal.CHECK_FAILED)
+
+
+def _guard(
+    sets: list[str | None], rules: "Rules", report: Path | None, thresholds: Path | None
+) -> None:
+    from transfusion_py.cli import reads
+    from transfusion_py.offline.evaluation.labels import files_among
+    from transfusion_py.offline.evaluation.thresholds import THRESHOLDS_FILE
+    from transfusion_py.offline.recordings.guard import Guard
+
+    read = [*reads.of_sets(sets), *files_among(rules.labels)]
+    if report:
+        from transfusion_py.offline.reports.page import REPORT
+
+        Guard(read).check(report, REPORT)
+        read.append(report)
+    if thresholds:
+        Guard(read).check(thresholds, THRESHOLDS_FILE)
+
+
+def _show(figures: "Figures", changes: "Against | None", as_json: bool) -> None:
+    from transfusion_py.offline.reports import evaluation_text
+
+    if not as_json:
+        terminal.show(
+            evaluation_text.tables(figures, changes), evaluation_text.lines(figures, changes)
+        )
+        return
+    terminal.show_json({**figures, "against": changes} if changes else figures)
+    for line in evaluation_text.frame_lines(figures):
+        terminal.note(f"Warning: {line}")

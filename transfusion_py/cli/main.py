@@ -19,7 +19,7 @@ from transfusion_py.cli import (
     train,
     view,
 )
-from transfusion_py.cli.terminal import BAD_INPUT, WarningHandler
+from transfusion_py.cli.terminal import BAD_INPUT, LogHandler
 from transfusion_py.errors import TransfusionError
 
 app = typer.Typer(
@@ -64,7 +64,9 @@ def _transfusion(
 
 def main() -> None:
     """The entry point."""
-    logging.getLogger("transfusion_py").handlers = [WarningHandler()]
+    logger = logging.getLogger("transfusion_py")
+    logger.handlers = [LogHandler()]
+    logger.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial outputs are removed
     if hasattr(sys.stdout, "reconfigure"):  # a file's name may be in any script
         sys.stdout.reconfigure(errors="backslashreplace")

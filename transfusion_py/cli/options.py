@@ -4,9 +4,12 @@ import math
 from collections.abc import Sequence
 from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from transfusion_py.offline.recordings.source import Reading
 
 
 class Storage(str, Enum):
@@ -43,12 +46,39 @@ Assignments = Annotated[
 Mount = Annotated[
     str | None,
     typer.Option(
-        metavar="X,Y,Z,ROLL,PITCH,YAW",
-        help="Where a sensor without tf sits in base_link, in metres and degrees.",
+        metavar="X,Y,Z,ROLL,PITCH,YAW|auto",
+        help="Where a sensor without tf sits in base_link, in metres and degrees. "
+        "auto finds its height and tilt from the ground.",
     ),
 ]
 Topic = Annotated[str | None, typer.Option(help="The bag's cloud topic, if it has several.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace an existing output.")]
+TfTopics = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--tf-topic", help="A tf topic of the bag. Repeatable. [default: those beside the clouds]"
+    ),
+]
+Columns = Annotated[
+    str | None,
+    typer.Option(metavar="x,y,z,intensity,_", help="The columns of .bin and .npy files. _ skips."),
+]
+Start = Annotated[
+    float, typer.Option(min=0, callback=finite, help="Seconds after the first cloud.")
+]
+Duration = Annotated[
+    float | None, typer.Option(min=0, callback=finite, help="Seconds to go on for.")
+]
+Perturb = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME:VALUES", help="Make the sensor worse, as in dropout:0.3. Repeatable."
+    ),
+]
+Labels = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=CLASS|FILE", help="Take a label as another class, or as none."),
+]
+Force = Annotated[bool, typer.Option("--force", help="Replace an earlier output of this kind.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON for a program to read.")]
 Report = Annotated[
     Path | None, typer.Option(metavar="F.html", help="Write a page that opens offline.")
@@ -70,6 +100,14 @@ def parameters(
     given = {name: value for file in files or () for name, value in read_parameters(file).items()}
     given.update(map(parse_assignment, assignments or ()))
     return given if mount is None else {**given, "mount": mount}
+
+
+def reading(topic: str | None, tf_topics: Sequence[str] | None, columns: str | None) -> "Reading":
+    """How the user wants an input read."""
+    from transfusion_py.offline.recordings.columns import parse_columns
+    from transfusion_py.offline.recordings.source import Reading
+
+    return Reading(topic, tuple(tf_topics or ()), parse_columns(columns) if columns else ())
 
 
 def check_suffix(path: Path | None, suffix: str) -> None:

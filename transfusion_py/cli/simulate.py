@@ -26,16 +26,18 @@ def simulate(
     force: options.Force = False,
 ) -> None:
     """Record a drive down a simulated street: clouds, /tf and truth."""
-    from transfusion_py.offline.recordings.outputs import Output
-    from transfusion_py.offline.simulation.drive import record_drive, truth_path
+    from transfusion_py.offline.recordings.guard import Guard
+    from transfusion_py.offline.recordings.outputs import is_jsonl
+    from transfusion_py.offline.simulation.drive import DRIVE, TRUTH, record_drive, truth_path
     from transfusion_py.offline.simulation.lidar import standard_rig
 
-    if Output(out).is_jsonl:
+    if is_jsonl(out):
         raise OutputError(f"A drive is a bag, so -o must name a folder, not {out}.")
-    for path in (out, truth_path(out)):
-        Output(path, force=force).check([])
+    guard = Guard([], force)
+    bag = guard.check(out, DRIVE)
+    guard.check(truth_path(bag), TRUTH)
     with terminal.progress_bar("Simulating") as progress:
-        drive = record_drive(out, standard_rig(beams, height), frames, seed, storage.value)
+        drive = record_drive(bag, standard_rig(beams, height), frames, seed, storage.value)
         for done, _ in enumerate(drive, 1):
             progress(done, frames)
-    print(f"{out}: {frames} frames, with their truth in {truth_path(out).name}")
+    print(f"{out}: {frames} frames, with their truth in {truth_path(bag).name}")

@@ -13,17 +13,22 @@ from transfusion_py.offline.reports.tables import Table, timing_table
 CHECK_FAILED, BAD_INPUT = 1, 2
 
 
-class WarningHandler(logging.Handler):
-    """Prints the package's warnings, each only once."""
+class LogHandler(logging.Handler):
+    """Prints the package's warnings and notes, each only once."""
 
     def __init__(self) -> None:
-        super().__init__(logging.WARNING)
+        super().__init__(logging.INFO)
         self._said: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
         if (text := record.getMessage()) not in self._said:
             self._said.add(text)
-            note(f"Warning: {text}")
+            note_at(record.levelno, text)
+
+
+def note_at(level: int, text: str) -> None:
+    """Tell the user what was logged at this level."""
+    note(f"Warning: {text}" if level >= logging.WARNING else text)
 
 
 def note(text: str) -> None:
@@ -49,13 +54,14 @@ def show(tables: Iterable[Table], lines: Iterable[str] = ()) -> None:
     for title, columns, rows in tables:
         table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for i, column in enumerate(columns):
-            table.add_column(column, justify="right" if i else "left", overflow="fold")
+            is_name = i == 0 or not column
+            table.add_column(column, justify="left" if is_name else "right", overflow="fold")
         for row in rows:
             table.add_row(*row)
         console.print(title, style="bold")
         console.print(table, "")
     for line in lines:
-        print(line)
+        print(line, flush=True)
 
 
 def show_run(name: str, results: Mapping[str, Any]) -> None:
@@ -69,10 +75,9 @@ def show_run(name: str, results: Mapping[str, Any]) -> None:
         f"{name}: {results['frames']} frames, {sum(skipped.values())} skipped{listed(skipped)}, "
         f"{sum(objects.values())} objects{listed(objects)}"
     )
-    show(
-        [timing_table(results["timings"])] if results["timings"] and sys.stdout.isatty() else [],
-        [summary],
-    )
+    if results["timings"] and sys.stdout.isatty():
+        show([timing_table(results["timings"])])
+    print(summary)
 
 
 @contextmanager
@@ -97,5 +102,6 @@ def show_checks(checks: Iterable[Check]) -> bool:
     passed = True
     for level, subject, text in checks:
         print(f"  {level:<4}  {subject:<14} {text}", flush=True)
-        passed &= level != FAIL
+        if level == FAIL:
+            passed = False
     return passed

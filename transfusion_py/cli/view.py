@@ -43,24 +43,33 @@ def view(
     assignments: options.Assignments = None,
     mount: options.Mount = None,
     topic: options.Topic = None,
+    tf_topics: options.TfTopics = None,
+    columns: options.Columns = None,
 ) -> None:
     """Play clouds and boxes in 3D in Rerun, or draw one frame as a picture."""
     options.check_suffix(save, ".rrd")
     options.check_suffix(out, ".png")
+    from transfusion_py.cli import reads
+    from transfusion_py.offline.recordings.guard import Guard
     from transfusion_py.offline.recordings.inputs import open_source
+    from transfusion_py.offline.viewing.picture import PICTURE, draw
+    from transfusion_py.offline.viewing.rerun_player import RERUN_FILE, play
     from transfusion_py.offline.viewing.scenes import Scenes
 
-    given = options.parameters(params, assignments, mount)
-    with open_source([path], topic) as source:
-        scenes = Scenes(source, detections or [], truth, model, given, min_score)
+    given, stored = options.parameters(params, assignments, mount), detections or []
+    guard = Guard([path, *(params or ()), *reads.of_sets([*stored, truth])])
+    for output, kind in ((out, PICTURE), (save, RERUN_FILE)):
+        if output:
+            guard.check(output, kind)
+    with open_source([path], options.reading(topic, tf_topics, columns)) as source:
+        scenes = Scenes(source, stored, truth, model, given, min_score)
         if out:
-            from transfusion_py.offline.viewing.picture import draw
-
-            draw(scenes.one(frame), reach, out)
+            scene = scenes.one(frame)
+            facts = {**scenes.facts(), "Input": f"{path.resolve().name}, frame {frame}"}
+            facts["Shown"] = f"scores of {min_score:g} and more" if min_score else "all boxes"
+            draw(scene, reach, facts, out)
             print(f"Wrote {out}.")
         if save or not out:
-            from transfusion_py.offline.viewing.rerun_player import play
-
             with terminal.progress_bar("Playing") as progress:
                 play(scenes.all(), save, lambda done: progress(done, source.count))
             if save:
