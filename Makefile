@@ -39,6 +39,7 @@ test: lint
 	tools/isolated python -m pytest
 
 bench: .venv/installed-for-tests
+	$(PIP) $(CONSTRAINTS) --no-deps openvino
 	$(BIN)/python tools/setup_ros.py
 	tools/isolated python -m benchmarks.speed
 

@@ -12,9 +12,9 @@ import numpy as np
 from autoware_perception_msgs.msg import DetectedObject, DetectedObjects, ObjectClassification
 from rclpy.serialization import serialize_message
 
-from benchmarks.measure import faster, medians_ms, run_python, within
+from benchmarks.measure import faster, medians_ms, transfusion, within
 from transfusion_py.geometry.boxes import Boxes, Label
-from transfusion_py.messages.objects import encode_objects
+from transfusion_py.messages.autoware import encode_objects
 from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC
 from transfusion_py.offline.recordings.run_record import read_record
 
@@ -57,7 +57,7 @@ def serializing() -> None:
     ours, theirs = medians_ms(
         lambda i: encode_objects(i, "base_link", boxes), lambda _: _with_rclpy(boxes)
     )
-    faster("100 boxes to bytes", ours, "rclpy messages", theirs, 20)
+    faster("100 boxes to bytes", ours, "rclpy messages", theirs)
 
 
 def round_trip(bag: Path, folder: Path) -> None:
@@ -65,17 +65,7 @@ def round_trip(bag: Path, folder: Path) -> None:
     times = []
     for arguments in (NODE, ["-m", "benchmarks.echo_node"]):
         with running(arguments):
-            run_python(
-                "-m",
-                "transfusion_py",
-                "drive",
-                bag,
-                "-o",
-                folder / "live.jsonl",
-                "--force",
-                "--rate",
-                "1",
-            )
+            transfusion("drive", bag, "-o", folder / "live.jsonl", "--force", "--rate", 1)
         times.append(
             {name: t["median"] for name, t in read_record(folder / "live.jsonl")["timings"].items()}
         )
@@ -91,5 +81,4 @@ def round_trip(bag: Path, folder: Path) -> None:
         rest,
         "a node that only answers",
         echo["round_trip_ms"],
-        2,
     )

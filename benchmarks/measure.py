@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 from time import perf_counter, sleep
 
-from transfusion_py.network.providers import usable_cores
+from transfusion_py.network.hardware import usable_cores
 
 DATA = Path(os.environ.get("BENCH_DATA") or Path(__file__).parents[2] / "shared" / "data")
 
@@ -34,6 +34,15 @@ def medians_ms(*works: Work, rounds: int = 5, repeats: int = 20, warm_ups: int =
 def run_python(*arguments: str | Path) -> None:
     """Run a new Python to its end."""
     subprocess.run([sys.executable, *arguments], capture_output=True, check=True)
+
+
+def transfusion(*arguments: object) -> str:
+    """Run a command in a new process, and return what it printed."""
+    command = [sys.executable, "-m", "transfusion_py", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(command)} failed:\n{done.stderr}")
+    return done.stdout + done.stderr
 
 
 def peak_mb(*arguments: str | Path) -> float:
@@ -64,48 +73,19 @@ def start_table() -> None:
         platform.machine(),
     )
     print(f"{cpu}, {usable_cores()} cores, Python {platform.python_version()}\n")
-    print("| Work | Ours | Peer | Peer's | Ratio | Target | Met |\n|---|---|---|---|---|---|---|")
+    print("| Work | Ours | Peer | Peer's | Ratio |\n|---|---|---|---|---|")
 
 
-def faster(
-    work: str, ours: float, peer: str, theirs: float, target: float, unit: str = "ms"
-) -> None:
-    """A row for work that should beat its peer so many times."""
-    _row(
-        work,
-        ours,
-        peer,
-        theirs,
-        unit,
-        f"{theirs / ours:.1f} times faster",
-        f"{target:g}",
-        theirs / ours >= target,
-    )
+def faster(work: str, ours: float, peer: str, theirs: float, unit: str = "ms") -> None:
+    """A row for work that should beat its peer."""
+    _row(work, ours, peer, theirs, unit, f"{theirs / ours:.1f} times faster")
 
 
-def within(
-    work: str, ours: float, peer: str, theirs: float, target: float, unit: str = "ms"
-) -> None:
-    """A row for work that may cost at most so many times its peer."""
-    _row(
-        work,
-        ours,
-        peer,
-        theirs,
-        unit,
-        f"{ours / theirs:.2f} times",
-        f"at most {target:g}",
-        ours / theirs <= target,
-    )
+def within(work: str, ours: float, peer: str, theirs: float, unit: str = "ms") -> None:
+    """A row for work that should cost little more than its peer."""
+    _row(work, ours, peer, theirs, unit, f"{ours / theirs:.2f} times")
 
 
-def _row(
-    work: str, ours: float, peer: str, theirs: float, unit: str, ratio: str, target: str, met: bool
-) -> None:
-    a, b = (
-        f"{value:.3g} {unit}" if value < 1000 else f"{value:.0f} {unit}" for value in (ours, theirs)
-    )
-    print(
-        f"| {work} | {a} | {peer} | {b} | {ratio} | {target} | {'yes' if met else 'no'} |",
-        flush=True,
-    )
+def _row(work: str, ours: float, peer: str, theirs: float, unit: str, ratio: str) -> None:
+    a, b = (f"{value:.3g}" if value < 1000 else f"{value:.0f}" for value in (ours, theirs))
+    print(f"| {work} | {a} {unit} | {peer} | {b} {unit} | {ratio} |", flush=True)

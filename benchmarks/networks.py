@@ -1,118 +1,124 @@
-"""The network at the published size: its time by stage, its memory, and the built-in one beside it."""
+"""The published graph's stand-in: as it is, rewritten, and in int8. And the built-in model beside it."""
 
 import json
-import re
-from collections import Counter
+import os
+import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmarks.frames import whole_frames
 from benchmarks.live import NODE, running
-from benchmarks.measure import faster, medians_ms, memory_mb, peak_mb, run_python, within
-from benchmarks.stages import two_sweeps
+from benchmarks.measure import (
+    faster,
+    medians_ms,
+    memory_mb,
+    peak_mb,
+    run_python,
+    transfusion,
+    within,
+)
 from transfusion_py.detector import Detector
-from transfusion_py.network.providers import session_options
+from transfusion_py.network import spec
+from transfusion_py.network.hardware import usable_cores
+from transfusion_py.network.published import ONNX_FILE
 from transfusion_py.network.runtime import onnxruntime
+from transfusion_py.offline.comparison.assignment import nearest_gaps
 from transfusion_py.offline.recordings.run_record import read_record
-from transfusion_py.preprocess.densify import Stream
 
-CONFIG = Path(__file__).parents[1] / "config"
-_STAGES = {
-    "encoder": "pillar encoder and scatter",
-    "backbone": "backbone",
-    "neck": "neck",
-    "shared|heat": "heat map",
-    "cross|key_place": "cross-attention",
-}
+_PLAIN = "a plain session on the original file"
+_AS_IT_IS = "-p", "optimize_graph:=false"
 
 
-def full_size(bag: Path, folder: Path) -> str:
-    """Print its rows, and return its time by stage in words."""
-    run_python("-m", "benchmarks.full_size", model := folder / "full_size")
-    _memory(model, folder)
-    sweeps, frames = two_sweeps(bag), []
-    small, large = (Detector.load(name, reuse_buffers=True) for name in ("builtin", model))
-
-    def frame(detector: Detector, i: int) -> Any:
-        frames.append(i)
-        return detector(sweeps[i % 2][0], stream=Stream(0, len(frames) * 10**8, sweeps[i % 2][1]))
-
-    ours, theirs = medians_ms(
-        lambda i: frame(small, i), lambda i: frame(large, i), rounds=2, repeats=4
+def full_size(bag: Path, folder: Path) -> list[str]:
+    """Print its rows, and return what else was found."""
+    os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
+    model, int8 = folder / "full_size", folder / "int8"
+    run_python("-m", "benchmarks.full_size", model)
+    transfusion("model", "optimize", model, "-o", int8, "--calibrate", bag, "--no-verify")
+    (first_ms,) = medians_ms(
+        lambda _: transfusion("model", "info", model), rounds=1, repeats=1, warm_ups=0
     )
-    faster("A whole frame, built-in model", ours, "the network at full size", theirs, 20)
-    return _by_stage(model, frame(large, 0).prepared.onnx_inputs(), folder)
-
-
-def _memory(model: Path, folder: Path) -> None:
-    """Growing clouds up to an overflowing one, with Autoware's parameter files."""
-    (clouds := folder / "crowded").mkdir()
-    for i, count in enumerate((20_000, 50_000, 90_000, 90_000)):
-        np.save(
-            clouds / f"{i}.npy",
-            np.random.default_rng(i).uniform((-92, -92, 0, 0), (92, 92, 2, 255), (count, 4)),
-        )
-    files = [str(file) for file in sorted(CONFIG.glob("*.yaml"))]
-    options = [word for file in files for word in ("--params", file)]
-    peak = peak_mb(
-        "-m",
-        "transfusion_py",
-        "detect",
-        clouds,
-        "--model",
-        model,
-        "-o",
-        folder / "full.jsonl",
-        *options,
-    )
-    assert json.loads((folder / "full.jsonl").read_text().splitlines()[-1])["pillars"] == 65_536
-    within("Peak memory at full size, 65,536 pillars, `detect`", peak, "the limit", 3000, 1, "MB")
-    options = [word for file in files for word in ("--params-file", file)]
-    options += [
-        "-p",
-        f"model:={model}",
-        "-p",
-        "densification_num_past_frames:=0",
-        "-p",
-        "input_reliability:=reliable",
+    _start_and_memory(model, bag, folder)
+    _crowded(model, folder)
+    share = _frames(model, int8, bag)
+    return [
+        f"{share:.1%} of the rewritten graph's boxes lie within 1 cm of the original's.",
+        f"Its first start, which rewrites and checks, takes {first_ms / 1e3:.0f} s.",
     ]
-    with running([*NODE, *options]) as node:
-        run_python(
-            "-m",
-            "transfusion_py",
-            "drive",
-            clouds,
-            "-o",
-            folder / "full.jsonl",
-            "--force",
-            "--timeout",
-            "60",
-        )
-        assert not read_record(folder / "full.jsonl")["skipped"]
-        within("The same in the node", memory_mb(node.pid, "VmHWM"), "the limit", 3000, 1, "MB")
 
 
-def _by_stage(model: Path, inputs: dict[str, Any], folder: Path) -> str:
-    options = session_options(None)
-    options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
-    session = onnxruntime.InferenceSession(
-        model / "transfusion.onnx", options, ["CPUExecutionProvider"]
+def _frames(model: Path, int8: Path, bag: Path) -> float:
+    """Return the share of the boxes that agree."""
+    small, exact, quantized = (
+        Detector.load(name, reuse_buffers=True, execution_provider="cpu")
+        for name in ("builtin", model, int8)
     )
-    for _ in range(3):
-        session.run(None, inputs)
-    events = json.loads(Path(session.end_profiling()).read_text())
-    last_run = [event for event in events if event["name"] == "model_run"][-1]["ts"]
-    times: Counter[str] = Counter()
-    for event in events:
-        if event["name"].endswith("_kernel_time") and event["ts"] >= last_run:
-            stage = next(
-                (
-                    words
-                    for names, words in _STAGES.items()
-                    if re.search(f"/({names})", event["name"])
-                ),
-                "the rest",
-            )
-            times[stage] += event["dur"]
-    return ", ".join(f"{stage} {time / 1e3:.0f} ms" for stage, time in times.most_common())
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = usable_cores()
+    plain = onnxruntime.InferenceSession(model / ONNX_FILE, options, ["CPUExecutionProvider"])
+    works = [
+        whole_frames(exact, bag, lambda inputs: plain.run(spec.OUTPUTS, inputs)),
+        *(whole_frames(detector, bag) for detector in (exact, quantized, small)),
+        whole_frames(exact, bag, _openvino(model)),
+    ]
+    plain_ms, exact_ms, int8_ms, small_ms, openvino_ms = medians_ms(*works, rounds=4, repeats=4)
+    faster("A whole frame at the published size, rewritten", exact_ms, _PLAIN, plain_ms)
+    faster("The same", exact_ms, "OpenVINO in float32 on the original file", openvino_ms)
+    faster("The same in int8", int8_ms, _PLAIN, plain_ms)
+    faster("A whole frame of the built-in model", small_ms, _PLAIN, plain_ms)
+    pairs: list[Any] = [[work(i) for work in works[:2]] for i in range(2)]
+    return float(np.mean(np.concatenate([nearest_gaps(a, b) for a, b in pairs]) < 0.01))
+
+
+def _openvino(model: Path) -> Any:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": usable_cores()}
+    compiled = openvino.Core().compile_model(model / ONNX_FILE, "CPU", options)
+
+    def run(inputs: spec.Tensors) -> list[Any]:
+        outputs = compiled(inputs)
+        return [outputs[name] for name in spec.OUTPUTS]
+
+    return run
+
+
+def _start_and_memory(model: Path, bag: Path, folder: Path) -> None:
+    detect = "detect", str(bag), "--model", str(model), "-o", str(folder / "full.jsonl"), "--force"
+    ours, theirs = (peak_mb("-m", "transfusion_py", *detect, *more) for more in ((), _AS_IT_IS))
+    within("Peak memory of `detect`, rewritten", ours, "`optimize_graph: false`", theirs, "MB")
+    ours, theirs = medians_ms(
+        lambda _: transfusion(*detect, "--duration", 0.05),
+        lambda _: transfusion(*detect, "--duration", 0.05, *_AS_IT_IS),
+        rounds=3,
+        repeats=1,
+        warm_ups=0,
+    )
+    within("Start to first result, rewritten", ours, "`optimize_graph: false`", theirs)
+
+
+def _crowded(model: Path, folder: Path) -> None:
+    """Growing clouds, up to one that overflows."""
+    (clouds := folder / "crowded").mkdir()
+    for i, points in enumerate((20_000, 50_000, 90_000, 90_000)):
+        rows = np.random.default_rng(i).uniform((-92, -92, 0, 0), (92, 92, 2, 255), (points, 4))
+        np.save(clouds / f"{i}.npy", rows)
+    out, peaks = folder / "full.jsonl", []
+    transfusion("detect", clouds, "--model", model, "-o", out, "--force")
+    assert json.loads(out.read_text().splitlines()[-1])["pillars"] == spec.MAX_PILLARS
+    options = "-p", f"model:={model}", "-p", "densification_num_past_frames:=0"
+    for more in ((), _AS_IT_IS):
+        with running([*NODE, *options, *more]) as node:
+            transfusion("drive", clouds, "-o", out, "--force", "--timeout", 60)
+            assert not read_record(out)["skipped"]
+            peaks.append(memory_mb(node.pid, "VmHWM"))
+    within(
+        "The node's peak memory at 65,536 pillars",
+        peaks[0],
+        "`optimize_graph: false`",
+        peaks[1],
+        "MB",
+    )

@@ -1,118 +1,109 @@
-"""The built-in model's scores, and what Autoware's shuffle costs. Usage: python -m benchmarks.quality
+"""A model's scores on real and simulated streets. Usage: python -m benchmarks.quality [MODEL]...
 
-AP is nuScenes', within 50 m, on truth with 5 or more points.
+The default is the built-in model. With several, their frames are also timed in turns.
 """
 
 import logging
+import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from benchmarks.measure import DATA
-from transfusion_py.config import Config
-from transfusion_py.offline.evaluation.metrics import METRICS
-from transfusion_py.offline.evaluation.pairing import Limits
-from transfusion_py.offline.evaluation.scoring import evaluate
-from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.recordings.outputs import Output
-from transfusion_py.offline.replay.job import Job, run
-from transfusion_py.offline.reports.tables import number
-from transfusion_py.offline.simulation.drive import record_drive, truth_path
-from transfusion_py.offline.simulation.lidar import standard_rig
-from transfusion_py.preprocess.densify import Stream
-from transfusion_py.preprocess.preprocessor import Preprocessor
+from benchmarks.frames import whole_frames
+from benchmarks.measure import DATA, medians_ms
+from benchmarks.scores import ap_of, backwards, false_positives, scored, simulated
+from transfusion_py.detector import Detector
+from transfusion_py.geometry import transforms
+from transfusion_py.offline.evaluation.evaluation import Evaluation
+from transfusion_py.offline.simulation.drive import truth_path
 
 CLASSES = ("CAR", "TRUCK", "BUS", "BICYCLE", "PEDESTRIAN")
 _STREETS = 20
 _RIGS = ((16, 1.2), (32, 1.8), (64, 1.9), (128, 2.5))
+_TILTED = transforms.from_euler(z=1.9, roll=10, pitch=20)
 
 
-def _score(bags: list[Path], folder: Path, **parameters: Any) -> dict[str, Any]:
-    found, truth = (Path(tempfile.mkdtemp(dir=folder)) for _ in range(2))
-    for bag in bags:
-        run(Job((bag,), Output(found / f"{bag.name}.jsonl"), "builtin", parameters))
-        (truth / f"{bag.name}.jsonl").symlink_to(truth_path(bag))
-    return evaluate(str(found), str(truth), METRICS["nuscenes"], Limits(50, 5)).figures
+def _cell(result: Evaluation, name: str) -> str:
+    row = result.figures["classes"][name]
+    return f"{row['AP']:.2f} ({row['truth']})" if row["truth"] else "no truth"
 
 
-def _simulated(path: Path, beams: int, height: float, frames: int, seed: int) -> Path:
-    for _ in record_drive(path, standard_rig(beams, height), frames, seed, "mcap"):
-        pass
-    return path
+def _heading(*columns: str) -> None:
+    print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
 
 
-def scores(real: list[Path], folder: Path) -> None:
-    """Each simulated street has two frames: one of one sweep, and one of two."""
-    sets = {bag.name: [bag] for bag in real}
-    for beams, height in _RIGS:
-        drives = [
-            _simulated(folder / f"{beams}_{i}", beams, height, 2, 1000 + i) for i in range(_STREETS)
-        ]
-        sets[f"Simulated, {beams} beams at {height} m"] = drives
-    print(f"| Scenes | Frames | {' | '.join(CLASSES)} | Cars' heading error |\n|{'---|' * 8}")
-    for name, bags in sets.items():
-        figures = _score(bags, folder)
-        rows = [figures["classes"][label] for label in CLASSES]
-        cells = [
-            f"{row['AP']:.2f} ({row['truth']})" if row["truth"] else "no truth" for row in rows
-        ]
+def real_streets(model: str, streets: list[Path], folder: Path) -> None:
+    """Cars count within 50 m, and pedestrians within 40 m."""
+    columns = "Car AP", "Pedestrian AP", "False positives a frame", "Cars facing backwards"
+    _heading("Street", "Frames", *columns, "Car AP, tilted, `mount: auto`")
+    rows = []
+    for street in streets:
+        result = scored([street], folder, model)
+        tilted = ap_of(scored([_tilted(street, folder)], folder, model, mount="auto"), "CAR")
+        false, (wrong, plain) = false_positives(result), backwards(result)
+        rows.append(
+            [ap_of(result, "CAR"), ap_of(result, "PEDESTRIAN"), false, wrong, plain, tilted]
+        )
+        cells = (
+            _cell(result, "CAR"),
+            _cell(result, "PEDESTRIAN"),
+            f"{false:.1f}",
+            f"{wrong} of {plain}",
+        )
         print(
-            f"| {name} | {figures['frames']['paired']} | {' | '.join(cells)} | "
-            f"{rows[0]['median_axis_error_deg']:.1f}° |",
+            f"| {street.name} | {len(result.pairs)} | {' | '.join(cells)} | {tilted:.2f} |",
             flush=True,
         )
-
-
-def shuffle_cost(bags: list[Path], folder: Path) -> None:
-    """Every frame runs. Those that Autoware would skip are judged on its own grid."""
+    cars, people, falses, wrongs, plains, tilteds = np.array(rows).T
     print(
-        "\n| Recording | Mode | Points kept | Car AP | mAP | Autoware would skip |\n|---|---|---|---|---|---|"
+        f"| All | | {np.nanmean(cars):.3f} | {np.nanmean(people):.3f} | at most {falses.max():.1f} | "
+        f"{wrongs.sum() / plains.sum():.1%} | {np.nanmean(tilteds):.3f} |"
     )
-    for bag in bags:
-        densest = max(stats["points_densified"] for stats, _ in _prepared(bag))
-        modes: dict[str, dict[str, Any]] = {
-            "clean": {},
-            "autoware_compat": {"sampling_mode": "autoware_compat"},
-            f"the same, capacity {densest + 1000:,}": {
-                "sampling_mode": "autoware_compat",
-                "cloud_capacity": densest + 1000,
-            },
-        }
-        for name, parameters in modes.items():
-            frames = _prepared(bag, **parameters)
-            lost, given = np.sum(
-                [(s["points_lost_in_shuffle"], s["points_densified"]) for s, _ in frames], axis=0
-            )
-            figures = _score([bag], folder, voxels_num=(1, 30_000, 60_000), **parameters)
-            precision = f"{number(figures['classes']['CAR']['AP'])} | {number(figures['mAP'])}"
-            skips = f"{sum(bool(reason) for _, reason in frames)} of {len(frames)}"
-            print(
-                f"| {bag.name} | {name} | {1 - lost / given:.1%} | {precision} | {skips} |",
-                flush=True,
-            )
 
 
-def _prepared(bag: Path, **parameters: Any) -> list[tuple[dict[str, Any], str | None]]:
-    config = Config(**parameters)
-    preprocess, frames = Preprocessor(config), []
-    with open_source([bag]) as source:
-        for cloud in source.clouds():
-            pose = source.poses.lookup("map", cloud.frame_id, cloud.stamp_ns)
-            prepared = preprocess(cloud.load(), stream=Stream(0, cloud.stamp_ns, pose))
-            frames.append((prepared.stats(), prepared.autoware_would_skip))
-    return frames
+def _tilted(street: Path, folder: Path) -> Path:
+    """The street's clouds as a sensor at _TILTED has them. Its ground truth stays in base_link."""
+    if not (copy := folder / street.name).exists():
+        copy.mkdir()
+        truth_path(copy).symlink_to(truth_path(street))
+        for file in street.glob("*.npy"):
+            points = np.load(file).astype(np.float32)
+            points[:, :3] = (points[:, :3] - _TILTED[:3, 3]) @ _TILTED[:3, :3]
+            np.save(copy / file.name, points)
+    return copy
+
+
+def simulated_streets(model: str, rigs: dict[str, list[Path]], folder: Path) -> None:
+    """Each street has two frames: one of one sweep, and one of two. All classes count within 50 m."""
+    _heading("Simulated lidar", *CLASSES)
+    for name, drives in rigs.items():
+        result = scored(drives, folder, model, 50)
+        print(f"| {name} | {' | '.join(_cell(result, label) for label in CLASSES)} |", flush=True)
 
 
 def main() -> None:
     logging.getLogger("transfusion_py").setLevel(logging.ERROR)
-    real = [
-        bag for name in ("street_av2", "street_pandaset") if (bag := DATA / "bags" / name).exists()
-    ]
+    models = sys.argv[1:] or ["builtin"]
+    streets = sorted(path for path in DATA.glob("streets/*") if path.is_dir())
     with tempfile.TemporaryDirectory() as scratch:
-        scores(real, folder := Path(scratch))
-        shuffle_cost([*real, _simulated(folder / "simulated", 64, 1.9, 30, 0)], folder)
+        folder = Path(scratch)
+        rigs = {
+            f"{beams} beams at {height} m": [
+                simulated(folder / f"{beams}_{i}", 2, 1000 + i, beams, height)
+                for i in range(_STREETS)
+            ]
+            for beams, height in _RIGS
+        }
+        for model in models:
+            print(f"\n{model}: AP, with the true objects in brackets")
+            if streets:
+                real_streets(model, streets, folder)
+            simulated_streets(model, rigs, folder)
+        bag = next(DATA.glob("bags/street_av2"), folder / "64_0")
+        works = [whole_frames(Detector.load(model, reuse_buffers=True), bag) for model in models]
+        for model, time_ms in zip(models, medians_ms(*works), strict=True):
+            print(f"\nA whole frame of {bag.name} takes {model} {time_ms:.1f} ms.")
 
 
 if __name__ == "__main__":

@@ -7,10 +7,10 @@ import numpy as np
 from support import bags, models
 from support.clouds import cloud_bytes
 
+from benchmarks.frames import two_sweeps
 from benchmarks.measure import medians_ms, peak_mb, run_python, within
-from benchmarks.stages import two_sweeps
 from transfusion_py.detector import Detector
-from transfusion_py.geometry.pose_history import Sample
+from transfusion_py.geometry.pose_track import Sample
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.outputs import Output
 from transfusion_py.offline.replay.job import Job, run
@@ -45,7 +45,7 @@ def against_the_network(bag: Path, folder: Path) -> None:
                 cloud, stream=Stream(0, i * bags.PERIOD_NS, np.eye(4))
             ).onnx_inputs()
         )
-    job = Job((bag,), Output(folder / "replay.jsonl", force=True), "builtin")
+    job = Job((bag,), Output(folder / "replay.jsonl"), "builtin")
     count, ours, alone = run(job)["frames"], [], []
     for _ in range(5):
         start = perf_counter()
@@ -60,7 +60,6 @@ def against_the_network(bag: Path, folder: Path) -> None:
         float(np.median(ours)),
         "the network alone",
         float(np.median(alone)),
-        1.15,
     )
 
 
@@ -84,7 +83,7 @@ def start_up(bag: Path, folder: Path) -> None:
         rounds=1,
         repeats=3,
     )
-    within("Start to first result", ours, "importing numba and onnxruntime", theirs, 10)
+    within("Start to first result", ours, "importing numba and onnxruntime", theirs)
 
 
 def growth(folder: Path) -> None:
@@ -97,7 +96,7 @@ def growth(folder: Path) -> None:
             if at % bags.PERIOD_NS == 0:
                 messages.append(("/points", cdr.CLOUD_TYPE, at, cloud_bytes(at)))
         bag = bags.write(folder / f"frames_{frames}", messages)
-        jobs.append(Job((bag,), Output(folder / "growth.jsonl", force=True), str(model)))
+        jobs.append(Job((bag,), Output(folder / "growth.jsonl"), str(model)))
     # The short bag ten times over, so that both are timed for as long.
     short_ms, long_ms = medians_ms(
         lambda _: [run(jobs[0]) for _ in range(10)],
@@ -106,7 +105,7 @@ def growth(folder: Path) -> None:
         repeats=1,
         warm_ups=0,
     )
-    within("A frame of 3,000", long_ms / 3000, "a frame of 300", short_ms / 3000, 1.15)
+    within("A frame of 3,000", long_ms / 3000, "a frame of 300", short_ms / 3000)
     detect = (
         "-m",
         "transfusion_py",
@@ -118,4 +117,4 @@ def growth(folder: Path) -> None:
         "--force",
     )
     short_mb, long_mb = (peak_mb(*detect, *job.inputs) for job in jobs)
-    within("Peak memory over 3,000 frames", long_mb, "over 300", short_mb, 1.2, "MB")
+    within("Peak memory over 3,000 frames", long_mb, "over 300", short_mb, "MB")

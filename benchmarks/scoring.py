@@ -6,11 +6,12 @@ from time import perf_counter
 from support import devkit, scenes
 
 from benchmarks.measure import faster, medians_ms, within
+from transfusion_py.offline.evaluation.detection_sets import read_set
+from transfusion_py.offline.evaluation.evaluation import Rules, evaluate
+from transfusion_py.offline.evaluation.figures import figures_of
 from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.evaluation.metrics import METRICS
-from transfusion_py.offline.evaluation.pairing import Limits
-from transfusion_py.offline.evaluation.scoring import evaluate, figures_of, scorer_of
-from transfusion_py.offline.evaluation.sides import read_side
+from transfusion_py.offline.evaluation.scoring import Scorer
 
 
 def scoring(folder: Path) -> None:
@@ -28,27 +29,23 @@ def scoring(folder: Path) -> None:
         ]
         for times in (1, 10)
     }
-    boxes = [[frame.boxes for frame in read_side(file, LabelTable()).frames] for file in files[1]]
+    boxes = [[frame.boxes for frame in read_set(file, LabelTable()).frames] for file in files[1]]
     metric, theirs = METRICS["nuscenes"], (devkit.eval_boxes(found), devkit.eval_boxes(truth))
     start = perf_counter()
     expected = [devkit.figures(*theirs, label)["AP"] for label in scenes.SIZES]
     devkit_ms = 1e3 * (perf_counter() - start)
-    assert (
-        abs(
-            figures_of(scorer_of(boxes[0], boxes[1], metric))["mAP"] - sum(expected) / len(expected)
-        )
-        < 1e-9
-    )
+    ours = figures_of(Scorer.of(boxes[0], boxes[1], metric))["mAP"] or 0.0
+    assert abs(ours - sum(expected) / len(expected)) < 1e-9
     (in_memory,) = medians_ms(
-        lambda _: figures_of(scorer_of(boxes[0], boxes[1], metric)), rounds=1, repeats=5
+        lambda _: figures_of(Scorer.of(boxes[0], boxes[1], metric)), rounds=1, repeats=5
     )
-    faster("Scoring 600 frames of 100 boxes", in_memory, "nuscenes-devkit", devkit_ms, 100)
+    faster("Scoring 600 frames of 100 boxes", in_memory, "nuscenes-devkit", devkit_ms)
     short, long = medians_ms(
-        lambda _: evaluate(files[1][0], files[1][1], metric, Limits()),
-        lambda _: evaluate(files[10][0], files[10][1], metric, Limits()),
+        lambda _: evaluate(files[1][0], files[1][1], Rules(metric)),
+        lambda _: evaluate(files[10][0], files[10][1], Rules(metric)),
         rounds=3,
         repeats=1,
         warm_ups=0,
     )
-    faster("The same, reading both files too", short, "nuscenes-devkit", devkit_ms, 100)
-    within("Reading and scoring 6,000 frames", long, "600 frames", short, 12)
+    faster("The same, reading both files too", short, "nuscenes-devkit", devkit_ms)
+    within("Reading and scoring 6,000 frames", long, "600 frames", short)

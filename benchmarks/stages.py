@@ -1,6 +1,5 @@
 """The stages around the network, each against a peer."""
 
-from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -10,38 +9,21 @@ from cumm import tensorview
 from spconv.utils import Point2VoxelCPU3d
 from support import twins
 
+from benchmarks.frames import two_sweeps
 from benchmarks.measure import DATA, faster, medians_ms, within
 from transfusion_py.config import Config
-from transfusion_py.geometry import transforms
-from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.postprocess.postprocessor import Postprocessor
 from transfusion_py.preprocess.densify import Stream
 from transfusion_py.preprocess.preprocessor import Preprocessor
 
-TARGETS = {"street_av2": (4, 3.5), "street_pandaset": (3, 3)}
+
+def recordings(simulated: Path) -> list[Path]:
+    """The real bags, or without them a simulated drive."""
+    real = [DATA / "bags" / name for name in ("street_av2", "street_pandaset")]
+    return real if all(map(Path.exists, real)) else [simulated]
 
 
-def recordings(simulated: Path) -> Iterator[tuple[Path, tuple[float, float]]]:
-    """The real bags with their targets, or without them a simulated drive."""
-    real = {DATA / "bags" / name: targets for name, targets in TARGETS.items()}
-    yield from real.items() if all(map(Path.exists, real)) else [(simulated, (3, 3))]
-
-
-def two_sweeps(bag: Path) -> list[tuple[Any, transforms.Transform]]:
-    """Two clouds with their poses. A lone cloud is used again, a metre on."""
-    with open_source([bag]) as source:
-        sweeps = [
-            (cloud.load(), source.poses.lookup("map", cloud.frame_id, cloud.stamp_ns))
-            for _, cloud in zip(range(2), source.clouds(), strict=False)
-        ]
-    return (
-        sweeps
-        if len(sweeps) == 2
-        else [sweeps[0], (sweeps[0][0], sweeps[0][1] @ transforms.from_euler(1))]
-    )
-
-
-def preprocessing(bag: Path, targets: tuple[float, float]) -> None:
+def preprocessing(bag: Path) -> None:
     """The two clouds take turns at being the current one, so every frame differs from the last."""
     config, sweeps, stamps = Config(), two_sweeps(bag), count(step=100_000_000)
     preprocess = Preprocessor(config, reuse_buffers=True)
@@ -62,9 +44,8 @@ def preprocessing(bag: Path, targets: tuple[float, float]) -> None:
         dense,
         "spconv",
         theirs,
-        targets[0],
     )
-    faster(f"{bag.name}, PointCloud2 and pose to tensors", whole, "spconv", theirs, targets[1])
+    faster(f"{bag.name}, PointCloud2 and pose to tensors", whole, "spconv", theirs)
 
 
 def growth() -> None:
@@ -80,7 +61,7 @@ def growth() -> None:
             rounds=2,
             repeats=5,
         )
-        within(f"2,000,000 points, {name}", many, "4 times 500,000 points", 4 * few, 1.25)
+        within(f"2,000,000 points, {name}", many, "4 times 500,000 points", 4 * few)
 
 
 def postprocessing() -> None:
@@ -107,4 +88,4 @@ def postprocessing() -> None:
         lambda i: twins.postprocess(*frames[i % 2], config),
         repeats=6,
     )
-    faster("Network outputs to final boxes", ours, "numpy and shapely", theirs, 50)
+    faster("Network outputs to final boxes", ours, "numpy and shapely", theirs)

@@ -1,0 +1,71 @@
+"""Work that must grow no faster than its input: four times the size, against four times the cost."""
+
+import tracemalloc
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from support import bags, scenes
+
+from benchmarks.measure import medians_ms, within
+from transfusion_py.geometry.boxes import Boxes
+from transfusion_py.offline.comparison.comparison import compare
+from transfusion_py.offline.comparison.differences import differences_of
+from transfusion_py.offline.evaluation.evaluation import Rules, evaluate
+from transfusion_py.offline.evaluation.metrics import METRICS
+from transfusion_py.offline.recordings.guard import Guard
+from transfusion_py.offline.recordings.outputs import Output
+from transfusion_py.offline.replay.job import Job
+from transfusion_py.offline.replay.plan import plan
+
+
+def _row(what: str, count: int, work: Callable[[int], object]) -> None:
+    small, large = medians_ms(
+        lambda _: work(count // 4), lambda _: work(count), rounds=3, repeats=1, warm_ups=0
+    )
+    within(what.format(f"{count:,}"), large, f"4 times {count // 4:,}", 4 * small)
+
+
+def planning(folder: Path) -> None:
+    """Giving each of many bags its job."""
+    paths = [
+        bags.write(folder / f"fleet/{i}/drive", bags.drive(1, poses=False)) for i in range(1000)
+    ]
+
+    def work(count: int) -> object:
+        job = Job(tuple(paths[:count]), Output(folder / "planned"), "builtin")
+        return plan(job, False, Guard(job.inputs), False)
+
+    _row("Planning {} bags", len(paths), work)
+
+
+def shared_stamps(folder: Path) -> None:
+    """Evaluating and comparing lines that all have one stamp."""
+    line = scenes.frame([scenes.box(score=0.9)])
+    files = {n: str(scenes.write(folder / f"same{n}.jsonl", [line] * n)) for n in (4000, 16_000)}
+
+    def work(count: int) -> object:
+        evaluate(files[count], files[count], Rules(METRICS["nuscenes"]))
+        return compare(files[count], files[count])
+
+    _row("Scoring and comparing {} lines of one stamp", 16_000, work)
+
+
+def crowded_frame() -> None:
+    """The memory that `compare` takes for one frame."""
+    rng, peaks_mb = np.random.default_rng(0), []
+    for count in (1000, 4000):
+        reach = 1.5 * count**0.5
+        geometry = rng.uniform(
+            (-reach, -reach, 0, 4, 2, 1, 0), (reach, reach, 1, 5, 2, 2, 3), (count, 7)
+        )
+        a, b = (
+            Boxes.of(geometry + rng.normal(0, 0.05, (count, 7)), [1] * count, 0.5) for _ in "ab"
+        )
+        tracemalloc.start()
+        differences_of([a], [b], 0.1)
+        peaks_mb.append(tracemalloc.get_traced_memory()[1] / 1e6)
+        tracemalloc.stop()
+    within(
+        "Comparing a frame of 4,000 objects", peaks_mb[1], "4 times 1,000", 4 * peaks_mb[0], "MB"
+    )

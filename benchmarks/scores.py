@@ -1,0 +1,68 @@
+"""Scores a model as `detect` and `evaluate` do. AP is nuScenes', on truth with 5 or more points."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from transfusion_py.geometry.boxes import Label
+from transfusion_py.offline.comparison.assignment import GATE_M, nearest_gaps
+from transfusion_py.offline.evaluation.evaluation import Evaluation, Rules, evaluate
+from transfusion_py.offline.evaluation.metrics import METRICS, turn_between
+from transfusion_py.offline.recordings.outputs import Output
+from transfusion_py.offline.replay.job import Job, run
+from transfusion_py.offline.replay.selection import Selection
+from transfusion_py.offline.simulation.drive import record_drive, truth_path
+from transfusion_py.offline.simulation.lidar import standard_rig
+
+RANGE_M = 50.0
+
+
+def simulated(path: Path, frames: int, seed: int, beams: int = 64, height: float = 1.9) -> Path:
+    """A drive, with its ground truth beside it."""
+    for _ in record_drive(path, standard_rig(beams, height), frames, seed, "mcap"):
+        pass
+    return path
+
+
+def scored(
+    inputs: Sequence[Path],
+    folder: Path,
+    model: str | Path,
+    max_range: float | None = None,
+    start_s: float = 0.0,
+    **parameters: Any,
+) -> Evaluation:
+    """Each input has its ground truth beside it. Without a range, the metric's own hold."""
+    found, truth = (Path(tempfile.mkdtemp(dir=folder)) for _ in range(2))
+    for path in inputs:
+        output = Output(found / f"{path.name}.jsonl")
+        run(Job((path,), output, str(model), parameters, selection=Selection(start_s)))
+        (truth / f"{path.name}.jsonl").symlink_to(truth_path(path))
+    return evaluate(str(found), str(truth), Rules(METRICS["nuscenes"], max_range, 5))
+
+
+def ap_of(result: Evaluation, name: str) -> float:
+    """A class's AP, or NaN without ground truth."""
+    ap = result.figures["classes"][name]["AP"]
+    return np.nan if ap is None else ap
+
+
+def false_positives(result: Evaluation) -> float:
+    """The boxes a frame, within 50 m, that have no labelled object of any class within 2 m."""
+    counts = []
+    for pair in result.whole_pairs:
+        found = pair.first.boxes[pair.first.boxes.ranges < RANGE_M]
+        counts.append((nearest_gaps(found, pair.second.boxes) >= GATE_M).sum())
+    return float(np.mean(counts))
+
+
+def backwards(result: Evaluation) -> tuple[int, int]:
+    """Of the cars with 50 points that are matched within 1 m: those that face backwards, and all."""
+    scorer = result.scorer
+    matches = scorer.matches(scorer.headline)[scorer.headline.thresholds.index(1.0)]
+    found, true = scorer.found.boxes[matches >= 0], scorer.truth.boxes[matches[matches >= 0]]
+    plain = (true.labels == Label.CAR) & (true.points >= 50)
+    return int((turn_between(found.yaws, true.yaws)[plain] > np.pi / 2).sum()), int(plain.sum())
