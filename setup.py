@@ -7,6 +7,7 @@ from setuptools import find_packages, setup
 NAME = "transfusion_py"
 X86_LINUX = 'sys_platform == "linux" and platform_machine == "x86_64"'
 NOT_X86_LINUX = '(sys_platform != "linux" or platform_machine != "x86_64")'
+NUMPY_FOR_CUDA = "numpy<2.5"  # the compiler of numba-cuda crashes on 2.5
 
 setup(
     name=NAME,
@@ -29,8 +30,8 @@ setup(
         "coverage>=7.6.1",
         "scipy",
         # The two builds overwrite each other. A Jetson needs NVIDIA's own.
-        f"onnxruntime-gpu>=1.17; {X86_LINUX}",
-        f'onnxruntime>=1.17; {NOT_X86_LINUX} and "tegra" not in platform_release',
+        f"onnxruntime-gpu>=1.21; {X86_LINUX}",
+        f'onnxruntime>=1.21; {NOT_X86_LINUX} and "tegra" not in platform_release',
         "onnx",
         "pydantic>=2.5",
         "PyYAML",
@@ -41,7 +42,7 @@ setup(
         "lz4",
         "python-neo-lzf",
         "huggingface_hub",
-        "typer>=0.12",
+        "typer>=0.16",
         "rich",
         "bokeh>=3.4",
         "jinja2",
@@ -50,9 +51,20 @@ setup(
     extras_require={
         "train": ["torch>=2.5"],
         "ray": ["ray"],
-        "view": ["rerun-sdk"],
-        "cuda": ["numba-cuda[cu12]", "numpy<2.5"],  # its compiler crashes on numpy 2.5
-        "test": ["pytest"],
+        "view": ["rerun-sdk>=0.23"],
+        "cuda": ["numba-cuda[cu12]", NUMPY_FOR_CUDA],  # pillars on the GPU, and no more
+        # These bring CUDA and cuDNN for the network too. 1.26 is the last runtime for CUDA 12.
+        "cuda12": [
+            f"onnxruntime-gpu[cuda,cudnn]<1.27; {X86_LINUX}",
+            "numba-cuda[cu12]",
+            NUMPY_FOR_CUDA,
+        ],
+        "cuda13": [
+            f"onnxruntime-gpu[cuda,cudnn]>=1.27; {X86_LINUX}",
+            "numba-cuda[cu13]",
+            NUMPY_FOR_CUDA,
+        ],
+        "test": ["pytest>=7.4"],
     },
     zip_safe=False,
     entry_points={
