@@ -19,8 +19,7 @@ def drive(tmp_path_factory):
     return bag
 
 
-def test_the_builtin_model_in_int8_is_an_ordinary_model(drive, cli, monkeypatch, tmp_path):
-    monkeypatch.setitem(tolerances.DEFAULTS, "heading_deg_p95", 180)  # on two frames it is chance
+def test_the_builtin_model_in_int8_is_an_ordinary_model(drive, cli, tmp_path):
     done = cli(
         "model", "optimize", "builtin", "-o", "int8", "--precision", "int8", "--calibrate", drive
     )

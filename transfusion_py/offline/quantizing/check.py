@@ -16,9 +16,11 @@ from transfusion_py.offline.comparison.differences import differences_of
 from transfusion_py.offline.reports.tables import Table, number
 from transfusion_py.postprocess.postprocessor import Postprocessor
 
+_CLOSE = 0.7  # of each tolerance
+
 
 class Agreement(NamedTuple):
-    """On the frames that were not calibrated on."""
+    """On some frames."""
 
     frames: int
     objects: int  # that both find
@@ -26,6 +28,12 @@ class Agreement(NamedTuple):
     failed: list[str]
     source_ms: float
     quantized_ms: float
+
+    @property
+    def is_close(self) -> bool:
+        """Whether it leaves so much room that other frames should agree too."""
+        limits = tolerances.DEFAULTS
+        return all((value or 0) <= _CLOSE * limits[name] for name, value in self.values.items())
 
     def table(self) -> Table:
         """Each check."""

@@ -1,5 +1,6 @@
 """`model optimize`: writes a quantized model as an ordinary model folder."""
 
+import logging
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +18,10 @@ from transfusion_py.offline.quantizing.int8 import quantize
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.guard import Kind
 
+log = logging.getLogger(__name__)
+
 _NOTE_FILE = "OPTIMIZED.md"
+_SPARED = (0, 2, 4)  # early layers have the widest outliers, and so lose most in eight bits
 _OF_THE_MODEL = ("class_names", "voxels_num", "point_cloud_range", "voxel_size", "num_proposals")
 
 
@@ -40,13 +44,13 @@ def write_int8(
     Network(source, config.replace(optimize_graph=False))  # a model that does not fit says so here
     with replacing(out) as folder:
         folder.mkdir()
-        count = quantize(source.onnx_path, folder / ONNX_FILE, frames.calibration)
         for file in source.parameter_files:
             shutil.copyfile(file, folder / file.name)
         if not (folder / ML_PACKAGE_FILE).exists():
             parameters = {name: config.as_dict()[name] for name in _OF_THE_MODEL}
             sections = {"/**": {"ros__parameters": parameters}}
             (folder / ML_PACKAGE_FILE).write_text(yaml.safe_dump(sections, default_flow_style=None))
+        count = _quantize_gently(source, folder / ONNX_FILE, config, frames)
         lines = [
             f"{count} convolutions of {source.name} (SHA-256 {source.sha256}) in int8, calibrated "
             f"on {len(frames.calibration)} frames."
@@ -63,3 +67,19 @@ def write_int8(
         else:
             lines.append("It was not checked against its source.")
         (folder / _NOTE_FILE).write_text("\n\n".join(lines) + "\n", "utf-8", "backslashreplace")
+
+
+def _quantize_gently(source: Model, target: Path, config: Config, frames: Frames) -> int:
+    """Spare the first convolutions if the calibration frames ask for it. The check's stay unseen."""
+    for spared in _SPARED:
+        count = quantize(source.onnx_path, target, frames.calibration, spared)
+        if not frames.check or spared == _SPARED[-1]:
+            break
+        if agreement(
+            source, Model(target.parent.name, target), config, frames.calibration
+        ).is_close:
+            break
+        log.info(
+            "With %d convolutions in int8 the boxes change too much, so fewer are tried.", count
+        )
+    return count

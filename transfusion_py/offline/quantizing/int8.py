@@ -22,15 +22,15 @@ _LEAST_STORED_ZEROS = 1 << 16
 _LEAST_OUTPUTS = 16  # a convolution with fewer gives a heat map, whose order rounding would change
 
 
-def quantize(source: Path, target: Path, frames: Sequence[Tensors]) -> int:
-    """Write the quantized graph, and return the number of its int8 convolutions."""
+def quantize(source: Path, target: Path, frames: Sequence[Tensors], spared: int) -> int:
+    """Write it with the first `spared` convolutions left as they are. Return how many are int8."""
     try:
         model, convolutions = _prepared(source)
     except Exception as error:  # of ONNX and protobuf, which share no base class
         raise ModelError(f"{source} cannot be prepared for int8: {one_line(error)}") from error
     if not convolutions:
         raise ModelError(f"{source} has no float convolution to quantize. Name its source instead.")
-    tools = quantization_tools()
+    tools, chosen = quantization_tools(), convolutions[min(spared, len(convolutions) - 1) :]
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch, _quiet_root_logger():
         onnx.save(model, prepared := Path(scratch, "prepared.onnx"))
         tools.quantize_static(
@@ -38,7 +38,8 @@ def quantize(source: Path, target: Path, frames: Sequence[Tensors]) -> int:
             target,
             _Reader(frames),
             quant_format=tools.QuantFormat.QDQ,
-            nodes_to_quantize=convolutions,
+            op_types_to_quantize=["Conv", "Relu"],
+            nodes_to_quantize=[name for names in chosen for name in names],
             per_channel=True,
             # Without VNNI, x86 adds pairs of products in 16 bits, which weights of 8 bits overflow.
             reduce_range=not has_exact_int8(),
@@ -46,7 +47,7 @@ def quantize(source: Path, target: Path, frames: Sequence[Tensors]) -> int:
             weight_type=tools.QuantType.QInt8,
             calibration_providers=["CPUExecutionProvider"],
         )
-    return sum(name.startswith("Conv") for name in convolutions)
+    return len(chosen)
 
 
 def has_exact_int8() -> bool:
@@ -62,8 +63,8 @@ class _Reader:
         return next(self._frames, None)
 
 
-def _prepared(source: Path) -> tuple[onnx.ModelProto, list[str]]:
-    """The graph with its constants folded, and the names of the nodes to quantize."""
+def _prepared(source: Path) -> tuple[onnx.ModelProto, list[list[str]]]:
+    """The graph without a stored canvas, and what can be quantized in it."""
     graph = Editor(onnx.load(source))
     for name, value in list(graph.constants.items()):
         if value.size >= _LEAST_STORED_ZEROS and value.dtype == np.float32 and not value.any():
@@ -74,11 +75,11 @@ def _prepared(source: Path) -> tuple[onnx.ModelProto, list[str]]:
         model = version_converter.convert_version(model, _LEAST_OPSET)
     for number, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}_{number}"
-    return model, _chosen(Editor(model))
+    return model, _convolutions(Editor(model))
 
 
-def _chosen(graph: Editor) -> list[str]:
-    """The wide 2-D convolutions with their ReLUs. The first reads the canvas, which is nearly empty."""
+def _convolutions(graph: Editor) -> list[list[str]]:
+    """The names of each wide 2-D one and its ReLU. That on the canvas is rewritten at load instead."""
     readers, names = graph.consumers(), []
     for conv in graph.nodes("Conv"):
         weights = graph.constants.get(conv.input[1])
@@ -87,7 +88,7 @@ def _chosen(graph: Editor) -> list[str]:
         source = graph.before(conv.input[0], "Reshape", "Transpose")
         if not graph.is_made_by(source, "ScatterElements", "ScatterND"):
             relus = [node.name for node in readers[conv.output[0]] if node.op_type == "Relu"]
-            names += [conv.name, *relus]
+            names.append([conv.name, *relus])
     return names
 
 
