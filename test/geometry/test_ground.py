@@ -100,5 +100,5 @@ def test_doctor_suggests_a_crop_for_points_that_ride_along(cli, tmp_path):
             np.save(tmp_path / f"{folder}/{i}.npy", np.concatenate([scene, roof]))
     command = cli("doctor", "moving", "--model", "builtin").out.splitlines()[-1]
     crop = json.loads(re.search(r"ego_crop:=(\[.*\])", command)[1])
-    assert crop == pytest.approx([-0.65, -0.85, 1.35, 1.95, 0.85, 1.75], abs=0.15)
+    assert crop == pytest.approx([-0.8, -1, 1.2, 2.1, 1, 1.9], abs=0.15)
     assert "ego_crop" not in cli("doctor", "standing", "--model", "builtin").out

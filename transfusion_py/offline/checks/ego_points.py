@@ -9,13 +9,13 @@ from transfusion_py.offline.viewing.points import Points
 
 _VOXEL_M = 0.25
 _LEAST_CLOUDS = 5
-_STEADY_SHARE = 0.7  # of the clouds
+_STEADY_SHARE = 0.5  # of the clouds
 _ABOVE_GROUND_M = 0.4
 _AROUND_M, _AHEAD_M, _ASIDE_M = 2.0, 4.5, 1.3  # where a vehicle may be, from the frame's origin
 _SCENE_M = 30.0
 _MOST_STEADY_SCENE = 0.3  # of its points. With more the vehicle stands, and all seems to ride along
-_LEAST_POINTS = 10  # in a cloud
-_MARGIN_M = 0.15
+_LEAST_POINTS = 1  # in a cloud
+_MARGIN_M = 0.3
 
 
 def ego_box(clouds: Sequence[Points]) -> tuple[float, ...] | None:
@@ -41,7 +41,7 @@ def _is_raised_and_near(points: Points) -> NDArray[np.bool_]:
 
 
 def _is_steady(clouds: Sequence[Points]) -> NDArray[np.bool_]:
-    """For the points of all clouds: whether most clouds have a point in the same voxel."""
+    """For the points of all clouds: whether half of the clouds have a point in the same voxel."""
     keys = [np.floor(points / _VOXEL_M).astype(np.int64) @ (1, 2**12, 2**24) for points in clouds]
     voxels, seen = np.unique(np.concatenate([np.unique(own) for own in keys]), return_counts=True)
     return np.isin(np.concatenate(keys), voxels[seen >= _STEADY_SHARE * len(clouds)])

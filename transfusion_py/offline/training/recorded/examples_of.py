@@ -54,11 +54,11 @@ class RecordingPass:
         self._source, self._options = source, options
         self._preprocess = Preprocessor(config_for(source, student_config(options)))
         self._feed = Feed(self._preprocess, source, options.perturbation)
-        self._fit, self._views = Fit(), ViewFinder(self._truth)
         self._ground_advice: str | None = None
         self._has_teacher = recording.has_teacher
         names = recording.path.resolve().name, Path(recording.truth).name
         self.findings = Findings(*names, recording.has_teacher or _has_scores(self._truth))
+        self._fit, self._views = Fit(self.findings.is_model_labelled), ViewFinder(self._truth)
 
     def examples(self, most: int, progress: Progress) -> Iterator[tuple[Cloud, Example]]:
         """Raises InputError if none comes of it, or if the boxes do not lie on points."""
