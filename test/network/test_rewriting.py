@@ -250,3 +250,9 @@ def test_a_containers_quota_limits_the_threads(tmp_path, monkeypatch):
     for asked, threads in ((0, 3), (1, 1)):
         session = Detector.load("builtin", num_threads=asked).network.session._session
         assert session.get_session_options().intra_op_num_threads == threads
+
+
+def test_a_graph_with_a_cycle_is_refused(tmp_path, refusal):
+    model = stand_in()
+    nodes_of(model, "Relu")[0].input[0] = "cls_score0"
+    assert "cannot load" in refusal("model", "info", models.save(model, tmp_path / "m", **GRID))

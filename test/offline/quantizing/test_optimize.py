@@ -32,7 +32,7 @@ def test_the_builtin_model_in_int8_is_an_ordinary_model(drive, cli, tmp_path):
     inputs = street_pillars(Detector.load(tmp_path / "int8").config)
     assert set(tensorrt.broken_rules(quantized, inputs)) <= {"a zero point is not 0"}
     again = "model", "optimize", "int8", "-o", "twice", "--calibrate", drive
-    assert "no float convolution" in cli(*again, check=False).error
+    assert "quantized already" in cli(*again, check=False).error
 
 
 def test_a_result_that_disagrees_leaves_no_folder(drive, cli, tmp_path, monkeypatch):

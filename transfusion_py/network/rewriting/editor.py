@@ -54,7 +54,7 @@ class Editor:
     def nodes(self, op_type: str | None = None) -> list[NodeProto]:
         """Those that the outputs need, each after its inputs."""
         ordered: dict[str, NodeProto] = {}
-        waiting = [value.name for value in self.outputs]
+        waiting, opened = [value.name for value in self.outputs], set()
         while waiting:
             node = self._producers.get(waiting[-1])
             if node is None or node.output[0] in ordered:
@@ -62,6 +62,9 @@ class Editor:
                 continue
             sources = (self._producers.get(name) for name in reversed(node.input))
             if missing := [s.output[0] for s in sources if s and s.output[0] not in ordered]:
+                if node.output[0] in opened:
+                    raise ValueError(f"its tensor {node.output[0]} depends on itself")
+                opened.add(node.output[0])
                 waiting += missing
             else:
                 ordered[node.output[0]] = node

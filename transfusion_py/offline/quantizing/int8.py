@@ -28,8 +28,10 @@ def quantize(source: Path, target: Path, frames: Sequence[Tensors], spared: int)
         model, convolutions = _prepared(source)
     except Exception as error:  # of ONNX and protobuf, which share no base class
         raise ModelError(f"{source} cannot be prepared for int8: {one_line(error)}") from error
+    if any(node.op_type == "QuantizeLinear" for node in model.graph.node):
+        raise ModelError(f"{source} is quantized already. Name its source instead.")
     if not convolutions:
-        raise ModelError(f"{source} has no float convolution to quantize. Name its source instead.")
+        raise ModelError(f"{source} has no convolution to quantize. Run it as it is.")
     tools, chosen = quantization_tools(), convolutions[min(spared, len(convolutions) - 1) :]
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch, _quiet_root_logger():
         onnx.save(model, prepared := Path(scratch, "prepared.onnx"))
