@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 VENV_FLAGS := $(if $(ROS_DISTRO),--system-site-packages)
 CONSTRAINTS := $(if $(filter humble jazzy kilted,$(ROS_DISTRO)),-c requirements/humble-constraints.txt)
 
-.PHONY: setup demo test lint bench clean
+.PHONY: setup demo quick test lint bench clean
 
 setup: .venv/installed
 
@@ -33,9 +33,13 @@ lint: .venv/installed-for-tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+quick: lint
+	$(BIN)/python -m pytest -q -m "not heavy and not slow" --numprocesses auto -r fE
+
 test: lint
 	$(BIN)/python tools/setup_ros.py
-	tools/test_humble_python
+	tools/test_core humble
+	tools/test_core lowest
 	tools/isolated python -m pytest
 
 bench: .venv/installed-for-tests
@@ -44,4 +48,4 @@ bench: .venv/installed-for-tests
 	tools/isolated python -m benchmarks.speed
 
 clean:
-	rm -rf .venv .venv-ros .venv-humble build dist demo_output
+	rm -rf .venv .venv-ros .venv-humble .venv-lowest build dist demo_output

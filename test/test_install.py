@@ -13,6 +13,8 @@ from support import installs, scenes
 from support.clouds import scatter
 from support.installs import run
 
+pytestmark = pytest.mark.heavy
+
 PLAIN = {
     name: value
     for name, value in os.environ.items()

@@ -57,6 +57,7 @@ def test_a_record_of_a_later_release_costs_only_itself(tmp_path, caplog):
     assert "later release" in caplog.text
 
 
+@pytest.mark.heavy
 def test_a_checkpoint_of_format_1_keeps_its_first_stage_and_trains_on(cli, tmp_path):
     """The stored one is after the first of two rounds. Most values are 0, so that it packs well."""
     torch = pytest.importorskip("torch")

@@ -13,6 +13,8 @@ from support import scenes
 
 from transfusion_py.offline.training.checkpoint import Checkpoint
 
+pytestmark = pytest.mark.heavy
+
 
 @pytest.fixture
 def drive(cli):

@@ -19,6 +19,8 @@ from transfusion_py.offline.training.simulated import SimulatedStreets
 from transfusion_py.offline.training.supply import Supply
 from transfusion_py.offline.training.trainer import Trainer
 
+pytestmark = pytest.mark.heavy
+
 SHORT = Recipe(
     rounds=4,
     streets_per_round=1,
