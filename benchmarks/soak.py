@@ -23,18 +23,23 @@ from transfusion_py.offline.simulation.street import random_street
 from transfusion_py.ros.transport import use_large_cloud_profile
 
 _TICKS_PER_CLOUD, _TICK_S = 20, 0.005
+_FAULTS = ("empty", "cut", "not finite", "another layout", "late")
 
 
 def _frame(i: int, sweeps: list[Any]) -> bytes:
-    points = sweeps[i % len(sweeps)]
-    fault = i // 20 % 5 if i % 20 == 19 else None
-    if fault == 3:  # another layout
-        return cdr.serialize(
-            clouds.message(points, [*clouds.XYZ, ("i", "u2", 17)], 26, stamp_ns=stamp(i))
-        )
-    points = points[:0] if fault == 0 else points * np.nan if fault == 2 else points
-    data = cdr.serialize(cdr.cloud_message(stamp(i - 5 if fault == 4 else i), "base_link", points))
-    return data[: len(data) // 2] if fault == 1 else data
+    points, stamp_ns = sweeps[i % len(sweeps)], stamp(i)
+    fault = _FAULTS[i // 20 % len(_FAULTS)] if i % 20 == 19 else None
+    if fault == "another layout":
+        fields = [*clouds.XYZ, ("i", "u2", 17)]
+        return cdr.serialize(clouds.message(points, fields, 26, stamp_ns=stamp_ns))
+    if fault == "empty":
+        points = points[:0]
+    elif fault == "not finite":
+        points = points * np.nan
+    elif fault == "late":
+        stamp_ns = stamp(i - 5)
+    data = cdr.serialize(cdr.cloud_message(stamp_ns, "base_link", points))
+    return data[: len(data) // 2] if fault == "cut" else data
 
 
 def soak(bench: Any, seconds: float) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 from numba import float32, float64
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import Boxes
+from transfusion_py.geometry.boxes import Boxes, X, Y, Z
 from transfusion_py.kernels.jit import kernel, reads
 
 _STRIP_M = 2.0
@@ -30,18 +30,18 @@ def _count(geometry: NDArray[np.float64], points: NDArray[np.float32]) -> NDArra
             lengths[strip % _STRIPS] += 1
     counts = np.zeros(len(geometry), np.int64)
     for p in range(len(points)):
-        strip = int(np.floor(points[p, 0] / _STRIP_M)) % _STRIPS
+        strip = int(np.floor(points[p, X] / _STRIP_M)) % _STRIPS
         for k in range(lengths[strip]):
             i = listed[strip, k]
-            dy = points[p, 1] - geometry[i, 1]
+            dy = points[p, Y] - geometry[i, Y]
             if abs(dy) > reaches[i]:
                 continue
             x, _, z, length, width, height, _ = geometry[i]
-            dx, cos, sin = points[p, 0] - x, turns[i, 0], turns[i, 1]
+            dx, cos, sin = points[p, X] - x, turns[i, 0], turns[i, 1]
             if (
                 abs(dx * cos + dy * sin) <= length / 2
                 and abs(dy * cos - dx * sin) <= width / 2
-                and abs(points[p, 2] - z) <= height / 2
+                and abs(points[p, Z] - z) <= height / 2
             ):
                 counts[i] += 1
     return counts

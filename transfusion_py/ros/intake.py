@@ -64,12 +64,13 @@ class PoseWait:
             failed.clear()
             waited_ms = 1e3 * (monotonic() - arrival.arrived_s)
             self._on_ready(arrival._replace(poses=poses, waited_ms=waited_ms))
-        while failed and (
-            len(failed) > _MOST_WAITING or monotonic() - failed[0][0].arrived_s >= POSE_TIMEOUT_S
-        ):
-            _, failure = failed.pop(0)
-            self._on_skip(failure.reason, str(failure))
-        self._waiting = [arrival for arrival, _ in failed]
+        self._waiting = []
+        for place, (arrival, failure) in enumerate(failed):
+            is_crowded_out = place < len(failed) - _MOST_WAITING
+            if is_crowded_out or monotonic() - arrival.arrived_s >= POSE_TIMEOUT_S:
+                self._on_skip(failure.reason, str(failure))
+            else:
+                self._waiting.append(arrival)
 
 
 class Mailbox:

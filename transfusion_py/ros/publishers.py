@@ -33,7 +33,7 @@ DEBUG_TIMES = (
 _DEPTH = 1  # reliable and volatile, as in the C++ node
 
 
-def _heard(publisher: Any) -> bool:
+def _has_subscriber(publisher: Any) -> bool:
     return publisher is not None and publisher.get_subscription_count() > 0
 
 
@@ -59,13 +59,7 @@ class Publishers:
             [f"{self.objects_topic}/debug/published_time"],
         )
         topics = [f"~/debug/{name}" for name in DEBUG_TIMES]
-        self._times = dict(
-            zip(
-                DEBUG_TIMES,
-                self._optional(list(DEBUG_PACKAGES), "Float64Stamped", topics),
-                strict=True,
-            )
-        )
+        self._times = self._optional(list(DEBUG_PACKAGES), "Float64Stamped", topics)
         self._last_published_s = time.monotonic()
 
     def _optional(self, packages: list[str], name: str, topics: list[str]) -> list[Any]:
@@ -78,19 +72,21 @@ class Publishers:
     @property
     def anyone_listens(self) -> bool:
         """Whether a result would reach anybody."""
-        return any(map(_heard, (self._objects, self._markers, self._densified)))
+        return any(map(_has_subscriber, (self._objects, self._markers, self._densified)))
 
     def publish(self, result: Result, stamp_ns: int, started_s: float, waited_ms: float) -> float:
-        """Publish one frame's objects, then all that tells of it. Return its total time in ms.
+        """Publish one frame's objects, then its debug messages. Return its total time in ms.
 
         As in the C++ node, that counts the wait for the pose, but not the time in the queue.
         """
         self._objects.publish(self._family.encode(stamp_ns, result.frame_id, result.boxes))
         now_s, now = time.monotonic(), self._node.get_clock().now()
-        if _heard(self._published_time):
+        if _has_subscriber(self._published_time):
             message = self._published_time.msg_type()
-            _set(message.header.stamp, stamp_ns)
-            _set(message.published_stamp, time.time_ns())  # the system's clock, even in simulation
+            _set_stamp(message.header.stamp, stamp_ns)
+            _set_stamp(
+                message.published_stamp, time.time_ns()
+            )  # the system's clock, even in simulation
             self._published_time.publish(message)
         total_ms = waited_ms + 1e3 * (now_s - started_s)
         times = (
@@ -102,18 +98,18 @@ class Publishers:
             result.timings["postprocess_ms"],
         )
         self._last_published_s = now_s
-        for publisher, value in zip(self._times.values(), times, strict=True):
-            if _heard(publisher):
+        for publisher, value in zip(self._times, times, strict=True):
+            if _has_subscriber(publisher):
                 publisher.publish(publisher.msg_type(stamp=now.to_msg(), data=value))
         self._show(result, stamp_ns)
         return total_ms
 
     def _show(self, result: Result, stamp_ns: int) -> None:
-        """Both are in the frame in which the network ran, so RViz needs no tf for a mount."""
+        """Publish markers and points in the network's frame, so that RViz needs no tf for a mount."""
         frame_id = result.prepared.frame_id
-        if _heard(self._markers):
+        if _has_subscriber(self._markers):
             self._markers.publish(encode_markers(stamp_ns, frame_id, result.network_boxes))
-        if _heard(self._densified):
+        if _has_subscriber(self._densified):
             self._densified.publish(
                 cdr.serialize(cdr.cloud_message(stamp_ns, frame_id, result.prepared.points))
             )
@@ -135,5 +131,5 @@ class Publishers:
         self._diagnostics.publish(message)
 
 
-def _set(stamp: Any, nanoseconds: int) -> None:
+def _set_stamp(stamp: Any, nanoseconds: int) -> None:
     stamp.sec, stamp.nanosec = divmod(nanoseconds, transforms.NS_PER_S)

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
@@ -25,6 +25,12 @@ TF_STATIC_QOS = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCA
 
 _KEEP_S = 10  # tf2's default
 _MOST_KEPT = 10_000  # messages of one frame, however its stamps run
+
+
+class _Heard(NamedTuple):
+    stamp_ns: int
+    transform: Any
+    static: bool
 
 
 class _OwnBuffer:
@@ -48,18 +54,14 @@ class _Tf2Buffer:
 
     def __init__(self, tf2_ros: Any) -> None:
         self._tf2_ros, self._buffer = tf2_ros, tf2_ros.Buffer()
-        self._recent: dict[
-            str, deque[tuple[int, Any, bool]]
-        ] = {}  # by child: stamp, message, static
+        self._recent: dict[str, deque[_Heard]] = {}  # by child frame
         self._latest_ns: dict[str, int] = {}  # of the moving frames
         self._restarted: set[str] = set()
         self._lock = threading.Lock()
 
     def add(self, transform: Any, static: bool) -> None:
-        child, stamp = (
-            transform.child_frame_id.lstrip("/"),
-            transforms.stamp_ns(transform.header.stamp),
-        )
+        child = transform.child_frame_id.lstrip("/")
+        stamp = transforms.stamp_ns(transform.header.stamp)
         with self._lock:
             recent = self._recent.setdefault(child, deque(maxlen=_MOST_KEPT))
             latest = self._latest_ns.pop(child, stamp)
@@ -71,8 +73,8 @@ class _Tf2Buffer:
                 self._latest_ns[child] = stamp
             else:
                 self._latest_ns[child] = max(stamp, latest)
-            recent.append((stamp, transform, static))
-            while recent[0][0] < stamp - _KEEP_S * NS_PER_S:
+            recent.append(_Heard(stamp, transform, static))
+            while recent[0].stamp_ns < stamp - _KEEP_S * NS_PER_S:
                 recent.popleft()
             if child not in self._restarted:  # else tf2 would log each message as too old
                 self._set(transform, static)
@@ -106,8 +108,7 @@ class _Tf2Buffer:
         while frame not in frames:
             frames.add(frame)
             if frame in self._recent:
-                _, newest, _ = self._recent[frame][-1]
-                frame = newest.header.frame_id.lstrip("/")
+                frame = self._recent[frame][-1].transform.header.frame_id.lstrip("/")
         return frames
 
     def _fill_again(self) -> None:

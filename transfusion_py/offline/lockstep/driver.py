@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 _SETTLE_S = 1.0  # we can see a node a moment before it sees us
 _DEPTH = 10
-# The other two tell of the recording's age and the driver's pace, not of the node.
+# The cyclic time and the latency would measure the driver's pace and the recording's age.
 _FOLLOWED_TIMES = [name for name in DEBUG_TIMES if name.startswith("processing_time/")]
 
 

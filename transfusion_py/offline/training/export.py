@@ -9,20 +9,17 @@ import torch
 import yaml
 
 from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE
-from transfusion_py.network.spec import INPUTS, OUTPUTS
+from transfusion_py.network.spec import INPUTS, OUTPUTS, input_shapes
 from transfusion_py.offline.recordings.atomic import replacing
 
 
-def export(
-    model: torch.nn.Module, parameters: Mapping[str, Any], folder: Path, opset: int = 13
-) -> None:
+def export(model: torch.nn.Module, parameters: Mapping[str, Any], folder: Path) -> None:
     """Export a module that takes the three input tensors and returns the three outputs."""
     coors = torch.tensor([[0, 0, 5, i] for i in range(3)], dtype=torch.int32)
-    example = torch.ones(3, 20, 5), torch.ones(3, dtype=torch.int32), coors
+    example = torch.ones(input_shapes(3)["voxels"]), torch.ones(3, dtype=torch.int32), coors
     with replacing(folder / ONNX_FILE) as partial, warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore"
-        )  # the tracing exporter is deprecated, but alone writes opset 13
+        # The tracing exporter is deprecated, but it alone writes opset 13.
+        warnings.simplefilter("ignore")
         torch.onnx.export(
             model.eval(),
             example,
@@ -30,7 +27,7 @@ def export(
             input_names=list(INPUTS),
             output_names=list(OUTPUTS),
             dynamic_axes={name: {0: "voxels_num"} for name in INPUTS},
-            opset_version=opset,
+            opset_version=13,
             dynamo=False,
         )
     with replacing(folder / ML_PACKAGE_FILE) as partial:

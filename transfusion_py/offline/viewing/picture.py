@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,7 +70,7 @@ class _Canvas:
         place = x * _FINE, y * _FINE
         self._pen.text(place, text, colour, font, stroke_width=3, stroke_fill=_BACKGROUND)
 
-    def _pixels(self, places: NDArray[np.floating]) -> NDArray[np.float64]:
+    def _pixels(self, places: NDArray[np.floating[Any]]) -> NDArray[np.float64]:
         pixels = places * np.array([self._scale, -self._scale]) + (WIDTH / 2, HEIGHT / 2)
         return np.asarray(np.clip(pixels, -5e4, 5e4), np.float64)
 

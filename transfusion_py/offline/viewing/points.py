@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,12 +51,12 @@ def points_of(
     return {i: points for i, (_, points) in best.items()}
 
 
-def ground_level(z: NDArray[np.floating]) -> float:
+def ground_level(z: NDArray[np.floating[Any]]) -> float:
     """Roughly where the ground is, which is enough for shading."""
     return float(np.percentile(z, 15)) if len(z) else 0.0
 
 
-def height_colours(z: NDArray[np.floating], ground: float | None = None) -> NDArray[np.uint8]:
+def height_colours(z: NDArray[np.floating[Any]], ground: float | None = None) -> NDArray[np.uint8]:
     """Greys that are dim on the ground and bright at the height of road users."""
     above = z - (ground_level(z) if ground is None else ground)
     channels = [

@@ -47,9 +47,7 @@ class CudaVoxelizer:
         )
         self._choose(self._cells[:end])
         run[kernels.fill](self._rows, self._slots, self._totals, tensors["voxels"])
-        found, inside, fitting, _ = (
-            self._totals.copy_to_host().tolist()
-        )  # which waits for all of it
+        found, inside, fitting, _ = self._totals.copy_to_host().tolist()  # waits for the kernels
         kept = {name: tensor[: min(found, MAX_PILLARS)] for name, tensor in tensors.items()}
         return Pillars(None, found, end - inside, inside - fitting, device_tensors=kept)
 

@@ -56,10 +56,8 @@ class Ros1Storage(Storage):
 
     def read(self, topics: Collection[str]) -> Iterator[Record]:
         for fields, data in self._all_records():
-            topic, time = (
-                self._connections.get(fields.get(b"conn", b""), ""),
-                fields.get(b"time", b""),
-            )
+            topic = self._connections.get(fields.get(b"conn", b""), "")
+            time = fields.get(b"time", b"")
             if fields.get(b"op") == _MESSAGE and topic in topics and len(time) == 8:
                 seconds, nanoseconds = struct.unpack("<II", time)
                 converted = from_ros1(data, self.topics[topic].type)

@@ -66,5 +66,7 @@ def writing_bag(path: Path, storage: str = "mcap") -> Iterator[BagWriter]:
 
 def has_written_form(path: Path) -> bool:
     """Whether a folder holds what `writing_bag` leaves, and no more."""
-    names = {entry.name for entry in path.iterdir()} if path.is_dir() else {""}
+    if not path.is_dir():
+        return False
+    names = {entry.name for entry in path.iterdir()}
     return any(names <= {METADATA_FILE, f"{path.name}.{suffix}"} for suffix in ("mcap", "db3"))
