@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,7 +32,6 @@ class Trainer:
 
     def __init__(self, checkpoint: Checkpoint, path: Path, began: float, threads: int) -> None:
         torch.set_num_threads(threads)
-        torch.set_flush_denormal(True)
         self.state, self._path = checkpoint, path
         self._zero_s = began - checkpoint.seconds_used
         self.learner = Learner(network_of(checkpoint.weights), checkpoint.recipe)
@@ -45,7 +45,10 @@ class Trainer:
         saved_at = -math.inf
         while state.share_done < 1:
             lessons = next(rounds)
-            losses = self.learner.learn(lessons, state.rounds_done, share_done) if lessons else []
+            losses = []
+            if lessons:
+                with _denormals_flushed():
+                    losses = self.learner.learn(lessons, state.rounds_done, share_done)
             if not math.isfinite(sum(losses)):
                 raise InputError(
                     f"The loss of round {state.rounds_done + 1} is not finite. Look for boxes of "
@@ -93,3 +96,13 @@ class Trainer:
         if value >= state.best_score:
             state.best_score, state.best_weights = value, copy_of(self.learner.network)
         return value
+
+
+@contextmanager
+def _denormals_flushed() -> Iterator[None]:
+    """Tiny gradients slow a CPU down. The switch holds for all arithmetic, so it is put back."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
