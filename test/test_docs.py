@@ -38,6 +38,7 @@ def drive(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", [name for name in PAGES if blocks(name, "bash", "python")])
+@pytest.mark.slow
 def test_the_examples_run(name, cli, drive, tmp_path):
     if not any("simulate" in code for _, code in blocks(name, "bash")):
         shutil.copytree(drive, tmp_path, dirs_exist_ok=True)

@@ -53,6 +53,7 @@ def test_a_wall_or_a_cloud_without_ground_is_refused(probe):
             Detector.load(probe, mount="auto")(points)
 
 
+@pytest.mark.slow
 def test_a_tilted_cloud_scores_as_the_level_one_and_the_mount_can_be_reused(cli, tmp_path):
     tilted, truth = tilted_street(1.9, 8, 20)
     np.save(tmp_path / "tilted.npy", tilted)
@@ -91,6 +92,7 @@ def test_boxes_in_a_tilted_frame_stand_on_the_road(detect, tmp_path):
     assert centre == pytest.approx([upright[axis] for axis in "xyz"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_doctor_suggests_a_crop_for_points_that_ride_along(cli, tmp_path):
     roof = np.random.default_rng(0).uniform((-0.5, -0.7, 1.5, 0), (1.8, 0.7, 1.6, 9), (800, 4))
     for folder, seeds in (("moving", range(6)), ("standing", [0] * 6)):

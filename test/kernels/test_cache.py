@@ -1,6 +1,7 @@
 import shutil
 import sys
 
+import pytest
 from support import installs
 
 SCRIPT = """
@@ -11,6 +12,7 @@ print(iou_nms(twice, np.ones(2, np.uint8), 10, 0.1).sum(), sum(iou_nms.stats.cac
 """
 
 
+@pytest.mark.slow
 def test_a_kernel_is_compiled_again_when_any_of_its_sources_changes(tmp_path):
     package = shutil.copytree(
         installs.ROOT / "transfusion_py",

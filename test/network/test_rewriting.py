@@ -71,11 +71,13 @@ def rewrites_of(model, folder, for_gpu=False, cases=("street",)):
 
 
 @pytest.mark.parametrize(("for_gpu", "names"), [(False, ALL), (True, ("constants folded", CANVAS))])
+@pytest.mark.slow
 def test_the_outputs_stay_the_same_for_any_pillars(tmp_path, for_gpu, names):
     assert rewrites_of(stand_in(), tmp_path, for_gpu, PILLARS) == names
 
 
 @pytest.mark.parametrize("case", PILLARS)
+@pytest.mark.slow
 def test_the_shared_map_is_exact(tmp_path, case):
     model = stand_in()
     (shared,) = [
@@ -157,6 +159,7 @@ def dilated_convolutions(model):
         (dilated_convolutions, {FIRST, "Winograd convolutions"}),
     ],
 )
+@pytest.mark.slow
 def test_a_near_miss_is_left_alone(tmp_path, change, left_alone):
     change(model := stand_in())
     names = set(rewrites_of(model, tmp_path))
@@ -175,6 +178,7 @@ def rewrites_in(folder, **parameters):
     ).network.session.graph.rewrites
 
 
+@pytest.mark.slow
 def test_a_graph_is_rewritten_once_and_what_was_applied_is_told(folder, cli, tmp_path, monkeypatch):
     before = (folder / "transfusion.onnx").read_bytes()
     first = cli("model", "info", folder, "--json")
@@ -187,6 +191,7 @@ def test_a_graph_is_rewritten_once_and_what_was_applied_is_told(folder, cli, tmp
     assert (folder / "transfusion.onnx").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_damaged_or_unwritable_cache_does_no_harm(folder, home, monkeypatch, caplog):
     rewrites_in(folder)
     for suffix in ("onnx", "json"):

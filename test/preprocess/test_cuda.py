@@ -15,6 +15,7 @@ from transfusion_py.network.hardware import gpu
 numba_cuda = pytest.importorskip("numba_cuda")
 
 
+@pytest.mark.slow
 def test_the_kernels_in_the_simulator():
     file, environment = (
         Path(__file__).with_name("in_cuda_simulator.py"),
@@ -34,6 +35,7 @@ print(json.dumps({f.__name__: cuda.compile_ptx(f, t, cc=(8, 0))[0] for f, t in S
 """
 
 
+@pytest.mark.slow
 def test_the_kernels_compile_to_exactly_rounded_ptx():
     # The compiler's libraries are found only from the environment that holds them, not from ROS's.
     python = Path(numba_cuda.__file__).parents[4] / "bin/python"

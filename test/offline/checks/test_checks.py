@@ -108,6 +108,7 @@ def test_the_builtin_model_passes(cli):
 
 
 @pytest.mark.parametrize("trap", BROKEN)
+@pytest.mark.slow
 def test_a_known_trap_is_named(cli, tmp_path, trap):
     make, grid, words = BROKEN[trap]
     folder = models.save(
@@ -151,6 +152,7 @@ def recording(path, points, *extra, frame_id="lidar", poses=True):
         ),
     ],
 )
+@pytest.mark.slow
 def test_doctor_ends_with_a_command_that_works(cli, tmp_path, make, options):
     make(tmp_path / "my bag")
     command = cli("doctor", "my bag", "--model", "builtin").out.splitlines()[-1].strip()

@@ -57,6 +57,7 @@ def test_a_quarter_turn_costs_aph_alone(score):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_nuscenes_figures_equal_the_devkits(score, seed):
     devkit = pytest.importorskip("support.devkit", reason="nuscenes-devkit is not installed")
     found, truth = scenes.scene(seed)
@@ -266,6 +267,7 @@ def test_a_frame_skipped_in_a_written_bag_counts_as_missed(cli, probe, tmp_path)
 
 
 @pytest.mark.parametrize("metric", ["autoware", "nuscenes"])
+@pytest.mark.slow
 def test_the_real_recordings(shared, cli, detect, metric):
     objects, street = shared / "bags/autoware_objects", shared / "bags/street_av2"
     assert cli("evaluate", objects, objects, "--json", "--metric", metric).json["mAP"] == 1

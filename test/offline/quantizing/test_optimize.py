@@ -19,6 +19,7 @@ def drive(tmp_path_factory):
     return bag
 
 
+@pytest.mark.slow
 def test_the_builtin_model_in_int8_is_an_ordinary_model(drive, cli, tmp_path):
     done = cli(
         "model", "optimize", "builtin", "-o", "int8", "--precision", "int8", "--calibrate", drive
@@ -35,6 +36,7 @@ def test_the_builtin_model_in_int8_is_an_ordinary_model(drive, cli, tmp_path):
     assert "quantized already" in cli(*again, check=False).error
 
 
+@pytest.mark.slow
 def test_a_result_that_disagrees_leaves_no_folder(drive, cli, tmp_path, monkeypatch):
     monkeypatch.setitem(tolerances.DEFAULTS, "position_m_median", 1e-4)
     grid = {"point_cloud_range": [-11.52, -11.52, -3, 11.52, 11.52, 7], "num_proposals": 50}

@@ -67,6 +67,7 @@ def test_a_cloud_in_a_map_frame_is_named(cli, refusal, probe, tmp_path):
     assert (examined.status, "95 km from the origin" in examined.out) == (1, True)
 
 
+@pytest.mark.slow
 def test_merging_folders_is_said(cli, probe, tmp_path):
     for folder in "ab":
         (tmp_path / folder).mkdir()

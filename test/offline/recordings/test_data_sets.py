@@ -28,6 +28,7 @@ def assert_same_boxes(found, expected):
 
 
 @pytest.mark.parametrize("t4", [False, True], ids=["nuScenes", "T4"])
+@pytest.mark.slow
 def test_nuscenes_and_t4(t4, scans, tmp_path, detect, cli):
     root = write_nuscenes(tmp_path / "set", scans, t4)
     for frame, seen in zip(open_data_set(root).truth(LabelTable()), scans[1::2], strict=True):
@@ -153,6 +154,7 @@ def test_kittis_tracking_layout_is_named(scans, tmp_path, refusal):
     assert "training/velodyne/0000" in refusal("detect", ".", "-o", "../x.jsonl")
 
 
+@pytest.mark.slow
 def test_many_inputs_are_redone_when_a_sweep_comes_or_an_output_is_emptied(
     scans, tmp_path, cli, probe
 ):

@@ -64,6 +64,7 @@ def test_force_spares_recordings_and_ground_truth(bag, cli, probe, spared, tmp_p
         cli("simulate", "--frames", 1, "--beams", 4, "-o", "drive", *force)
 
 
+@pytest.mark.slow
 def test_reports_pictures_and_thresholds_replace_only_their_own_kind(
     bag, cli, probe, spared, tmp_path
 ):

@@ -221,6 +221,7 @@ def test_a_full_disk_leaves_the_old_output(bag, cli, probe, tmp_path, output):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_signal_leaves_no_partial_output(tmp_path, number):
     bag, folder = bags.write(tmp_path / "bag", bags.drive(300)), tmp_path / "results"
     command = [

@@ -20,6 +20,7 @@ def fleet(tmp_path):
     return [bags.write(path, bags.drive(3 + i)) for i, path in enumerate(paths)]
 
 
+@pytest.mark.slow
 def test_processes_give_the_serial_bytes_and_a_broken_bag_fails_alone(fleet, cli, probe, tmp_path):
     (tmp_path / "broken.mcap").write_text("junk")
     command = "detect", *fleet, "broken.mcap", "--model", probe, *PERTURB, "-o", "all", "--jobs", 2
@@ -56,6 +57,7 @@ def when_writing(folder, action):
     return thread
 
 
+@pytest.mark.slow
 def test_a_killed_workers_bag_is_tried_again(cli, tmp_path):
     bag = bags.write(tmp_path / "long", bags.drive(15))
     killer = when_writing(

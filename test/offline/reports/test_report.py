@@ -52,6 +52,7 @@ def open_page(browser):
     page.close()
 
 
+@pytest.mark.slow
 def test_stepping_through_an_evaluation(cli, open_page, tmp_path):
     """The frames have 0, 2 and 1 misses."""
     cars = [box(-20 * i, 0) for i in range(3)]
@@ -93,6 +94,7 @@ def test_stepping_through_an_evaluation(cli, open_page, tmp_path):
     page.wait_for_function(f"{start} < {zoomed - 5}")
 
 
+@pytest.mark.slow
 def test_the_counts_follow_the_score_and_the_head_says_how_it_was_made(cli, open_page, tmp_path):
     bag = bags.write(tmp_path / "bag", bags.drive(1))
     cli("detect", bag, "--model", "builtin", "-o", "a.jsonl", "-p", "score_threshold:=0.07")
@@ -122,6 +124,7 @@ def test_the_counts_follow_the_score_and_the_head_says_how_it_was_made(cli, open
     assert "not for driving" in Image.open(tmp_path / "a.png").text["Description"]
 
 
+@pytest.mark.slow
 def test_a_comparison_shows_both_sides_over_the_points(cli, probe, open_page, tmp_path):
     bag = bags.write(tmp_path / "bag", bags.drive(3))
     cli("detect", bag, "--model", probe, "-o", "a.jsonl")
@@ -134,6 +137,7 @@ def test_a_comparison_shows_both_sides_over_the_points(cli, probe, open_page, tm
     assert page.evaluate(SHOWN) == [2000, 1, 1, 0, 1]
 
 
+@pytest.mark.slow
 def test_a_long_crowded_run_stays_under_20_mb(cli, tmp_path):
     (tmp_path / "clouds").mkdir()
     for i in range(45):

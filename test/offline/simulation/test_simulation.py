@@ -95,6 +95,7 @@ def test_each_true_box_holds_its_points(seed):
         assert (inside & (abs(seen.points[:, 2] - row[2]) < row[5] / 2 + 0.4)).sum() >= 0.95 * count
 
 
+@pytest.mark.slow
 def test_a_drive_is_repeatable_and_needs_no_torch(cli, refusal, tmp_path):
     cli("simulate", "-o", "a", "--frames", 3, "--beams", 16)
     script = (
@@ -132,6 +133,7 @@ def test_a_drive_is_repeatable_and_needs_no_torch(cli, refusal, tmp_path):
 
 
 @pytest.mark.parametrize(("beams", "height"), [(16, 1.2), (128, 2.5)])
+@pytest.mark.slow
 def test_the_builtin_model_works_on_other_lidars_whatever_the_intensity(beams, height):
     detector, found, truth = Detector.load("builtin"), [], []
     for seed in range(3):
