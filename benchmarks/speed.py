@@ -1,6 +1,6 @@
 """`make bench`. Usage: tools/isolated python -m benchmarks.speed [PART]...
 
-The parts are stages, live, replay, scaling, scoring, scaling and networks.
+The parts are stages, live, replay, scoring, scaling and networks.
 BENCH_DATA names a folder with bags/street_av2 and bags/street_pandaset. Without it a simulated
 drive is used.
 """
