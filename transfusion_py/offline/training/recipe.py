@@ -20,14 +20,14 @@ class Recipe:
     """With these defaults, `transfusion train` makes the shipped model."""
 
     seed: int = 0
-    rounds: int = 2000  # each takes new examples, cuts them into tiles and learns from each once
+    rounds: int = 600  # each takes new examples, cuts them into tiles and learns from each once
     minutes: float | None = None  # ends the run sooner, and the schedule with it
     streets_per_round: int = 16
     views_per_street: int = 3
-    tiles_per_frame: int = 20
-    tiles_per_step: int = 60
+    tiles_per_frame: int = 12
+    tiles_per_step: int = 20
     learning_rate: float = 4e-3
-    warm_up_rounds: float = 15.0
+    warm_up_rounds: float = 4.0
     weight_decay: float = 0.03
     held_out_streets: int = 24
     simulated_share: float = 0.35  # of the examples, if there are recorded ones
