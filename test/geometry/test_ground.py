@@ -77,6 +77,17 @@ def test_a_tilted_cloud_scores_as_the_level_one_and_the_mount_can_be_reused(cli,
     assert f"--mount {mount}" in cli("doctor", "tilted.npy", "--model", "builtin").out
 
 
+def test_truth_without_a_frame_draws_a_warning_beside_a_mount(cli, detect, tmp_path):
+    tilted, truth = tilted_street(1.9, 8, 20)
+    np.save(tmp_path / "tilted.npy", tilted)
+    (tmp_path / "truth.jsonl").write_text(format_frame(Frame(0, "", truth), truth=True))
+    mounted, cure = ("tilted.npy", "--mount", "0,0,1.9,8,20,0"), "model_frame_id:=base_link"
+    detect(*mounted)
+    assert cure in cli("evaluate", "out.jsonl", "truth.jsonl").err
+    detect(*mounted, "-p", cure)
+    assert cure not in cli("evaluate", "out.jsonl", "truth.jsonl").err
+
+
 def test_boxes_in_a_tilted_frame_stand_on_the_road(detect, tmp_path):
     np.save(tmp_path / "tilted.npy", tilted_street(1.9, 8, 20)[0])
     mount = "--mount", "0,0,1.9,8,20,40"

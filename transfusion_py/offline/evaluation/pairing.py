@@ -1,5 +1,6 @@
 """Gives each frame of ground truth its detections, and counts the frames that have none."""
 
+import logging
 from collections import Counter
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ from transfusion_py.geometry.boxes import Frame
 from transfusion_py.offline.evaluation.alignment import in_one_frame
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet
 from transfusion_py.offline.evaluation.finder import FrameFinder
+
+log = logging.getLogger(__name__)
 
 
 class Pair(NamedTuple):
@@ -38,6 +41,14 @@ def pair_frames(detections: DetectionSet, truth: DetectionSet, counts: Counter[s
     by_name = any(find.goes_by_name(frame.file) for frame in truth.frames)
     if not pairs:
         raise InputError(_why_no_pairs(detections, truth, failure, by_name))
+    is_in_sensor_frame = detections.detector_frames.network_from_output is not None
+    if is_in_sensor_frame and not any(frame.frame_id for frame in truth.frames):
+        log.warning(
+            "%s names no frame, so its boxes are taken to be in the sensor's, as those of %s are. "
+            "If they stand on level ground, detect with -p model_frame_id:=base_link.",
+            truth.name,
+            detections.name,
+        )
     counts["paired"] += len(pairs)
     counts["skipped_by_detector"] += sum(pair.first.status != "ok" for pair in pairs)
     counts["only_truth"] += partners.count(None)
