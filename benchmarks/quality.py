@@ -15,7 +15,12 @@ from benchmarks.measure import DATA, medians_ms
 from benchmarks.scores import ap_of, backwards, false_positives, scored, simulated
 from transfusion_py.detector import Detector
 from transfusion_py.geometry import transforms
+from transfusion_py.geometry.boxes import Frame
+from transfusion_py.geometry.frames import SENSOR_FRAME
+from transfusion_py.offline.evaluation.detection_sets import read_set
 from transfusion_py.offline.evaluation.evaluation import Evaluation
+from transfusion_py.offline.evaluation.labels import LabelTable
+from transfusion_py.offline.recordings.jsonl import format_frame
 from transfusion_py.offline.simulation.drive import truth_path
 
 CLASSES = ("CAR", "TRUCK", "BUS", "BICYCLE", "PEDESTRIAN")
@@ -63,10 +68,13 @@ def real_streets(model: str, streets: list[Path], folder: Path) -> None:
 
 
 def _tilted(street: Path, folder: Path) -> Path:
-    """The street's clouds as a sensor at _TILTED has them. Its ground truth stays in base_link."""
+    """The street's clouds and ground truth, as a sensor at _TILTED has them."""
     if not (copy := folder / street.name).exists():
         copy.mkdir()
-        truth_path(copy).symlink_to(truth_path(street))
+        with truth_path(copy).open("w") as truth:
+            for frame in read_set(str(truth_path(street)), LabelTable(())).frames:
+                boxes = frame.boxes.moved(np.linalg.inv(_TILTED))
+                truth.write(format_frame(Frame(frame.stamp_ns, SENSOR_FRAME, boxes), truth=True))
         for file in street.glob("*.npy"):
             points = np.load(file).astype(np.float32)
             points[:, :3] = (points[:, :3] - _TILTED[:3, 3]) @ _TILTED[:3, :3]
