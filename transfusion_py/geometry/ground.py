@@ -13,6 +13,7 @@ _REACH_M = 45.0
 _MOST_POINTS = 60_000
 _VOXEL_M = 0.2
 _TRIALS, _JUDGES = 3000, 1000  # planes through three points, and the points that judge each
+_BATCH = 64  # planes judged at a time; all together would take 60 MB
 _MOST_TILT_DEG = 47.0  # a roll and a pitch of 30° together make 41°
 _HEIGHTS_M = (-1.5, 10.0)  # a vehicle's frame may lie a little under the road
 _ON_PLANE_M, _OFF_PLANE_M = 0.12, 0.35
@@ -93,13 +94,20 @@ def _best_plane(points: Points) -> _Plane:
     if not possible.any():
         raise GroundError(f"no surface lies within {_MOST_TILT_DEG:.0f}° of level, as at a wall")
     normals, offsets = normals[possible], offsets[possible]
-    heights = (normals @ judges.T + offsets[:, None]).astype(np.float32)
-    scores = (abs(heights) < _ON_PLANE_M).sum(axis=1) - 2.0 * (heights < -_OFF_PLANE_M).sum(axis=1)
+    batches = [slice(i, i + _BATCH) for i in range(0, len(normals), _BATCH)]
+    scores = np.concatenate([_scores(normals[b], offsets[b], judges) for b in batches])
     # A ceiling is as flat as a floor, so of the two the usual way up wins.
     hangs = (normals[:, 2] * offsets < 0) & (abs(offsets) > _OFF_PLANE_M)
     best = np.where(hangs, np.minimum(scores, 0.6 * scores), scores).argmax()
     plane = _Plane(normals[best], float(offsets[best]))
     return plane if _is_upwards(plane, points) else _Plane(-plane.up, -plane.origin_height)
+
+
+def _scores(normals: Points, offsets: Points, judges: Points) -> Points:
+    """Points on a plane count for it, and points under it twice against it."""
+    heights = (normals @ judges.T + offsets[:, None]).astype(np.float32)
+    on, under = (abs(heights) < _ON_PLANE_M).sum(axis=1), (heights < -_OFF_PLANE_M).sum(axis=1)
+    return np.asarray(on - 2.0 * under)
 
 
 def _is_upwards(plane: _Plane, points: Points) -> bool:
