@@ -13,6 +13,7 @@ from support.clouds import scatter
 from benchmarks import full_size
 from transfusion_py import Config, Detector
 from transfusion_py.network import graph_cache, hardware, spec
+from transfusion_py.network.graph import Target
 from transfusion_py.network.models import find_model
 from transfusion_py.network.optimizer import agreeing_share
 from transfusion_py.network.rewriting import attention, rewrite
@@ -56,10 +57,10 @@ def outputs_of(graph, inputs):
     return dict(zip(spec.OUTPUTS, session.run(spec.OUTPUTS, inputs), strict=True))
 
 
-def rewrites_of(model, folder, for_gpu=False, cases=("street",)):
+def rewrites_of(model, folder, target=Target.CPU, cases=("street",)):
     """The names of what was applied. The outputs must be the original's."""
     onnx.save(model, path := folder / "model.onnx")
-    content, names = rewrite.rewritten(path, for_gpu)
+    content, names = rewrite.rewritten(path, target)
     for case in cases:
         original, new = (outputs_of(graph, PILLARS[case]) for graph in (path, content))
         if case in ("one", "none"):  # the empty map's cells tie, so only the best scores are fixed
@@ -70,10 +71,13 @@ def rewrites_of(model, folder, for_gpu=False, cases=("street",)):
     return names
 
 
-@pytest.mark.parametrize(("for_gpu", "names"), [(False, ALL), (True, ("constants folded", CANVAS))])
+@pytest.mark.parametrize(
+    ("target", "names"),
+    [(Target.CPU, ALL), (Target.INT8, ALL[:-1]), (Target.GPU, ("constants folded", CANVAS))],
+)
 @pytest.mark.slow
-def test_the_outputs_stay_the_same_for_any_pillars(tmp_path, for_gpu, names):
-    assert rewrites_of(stand_in(), tmp_path, for_gpu, PILLARS) == names
+def test_the_outputs_stay_the_same_for_any_pillars(tmp_path, target, names):
+    assert rewrites_of(stand_in(), tmp_path, target, PILLARS) == names
 
 
 @pytest.mark.parametrize("case", PILLARS)
@@ -89,7 +93,7 @@ def test_the_shared_map_is_exact(tmp_path, case):
         onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"]).run(
             shared.output, PILLARS[case]
         )[0]
-        for graph in (path, rewrite.rewritten(path, False)[0])
+        for graph in (path, rewrite.rewritten(path, Target.CPU)[0])
     )
     assert 0.01 < original.std() < 100
     assert abs(new - original).max() < 1e-4 * abs(original).max()
@@ -234,8 +238,8 @@ def test_every_graph_for_a_gpu_keeps_tensorrts_rules(folder):
         == []
     )
     for_gpu, for_cpu = (
-        onnx.load_from_string(rewrite.rewritten(folder / "transfusion.onnx", gpu)[0])
-        for gpu in (True, False)
+        onnx.load_from_string(rewrite.rewritten(folder / "transfusion.onnx", target)[0])
+        for target in (Target.GPU, Target.CPU)
     )
     for model in (stand_in(), for_gpu):
         assert tensorrt.broken_rules(model, PILLARS["street"]) == []

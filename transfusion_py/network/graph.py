@@ -1,9 +1,18 @@
 """The graph that a session opens."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 
 from transfusion_py.network.models import Model
+
+
+class Target(Enum):
+    """What a graph is rewritten for."""
+
+    CPU = auto()
+    GPU = auto()
+    INT8 = auto()  # the CPU, once its convolutions are quantized
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 import hashlib
 import logging
+from pathlib import Path
 
 import numpy as np
 
 from transfusion_py.config import Config
 from transfusion_py.errors import TransfusionError, one_line
 from transfusion_py.network import spec
-from transfusion_py.network.graph import Graph
+from transfusion_py.network.graph import Graph, Target
 from transfusion_py.network.graph_cache import Entry, GraphCache
 from transfusion_py.network.models import Model
 from transfusion_py.network.providers import CPU, Provider
@@ -30,8 +31,9 @@ def graph_for(model: Model, provider: Provider, config: Config) -> Graph:
         return original
     cache, content = GraphCache(model.sha256, provider.needs_gpu), b""
     if (entry := cache.load()) is None:
+        target = Target.GPU if provider.needs_gpu else Target.CPU
         try:
-            entry, content = _made(original, provider, config)
+            entry, content = _made(original, target, config)
         except TransfusionError:  # the model's own fault, which opening it will name
             return original
         except MemoryError:
@@ -40,19 +42,36 @@ def graph_for(model: Model, provider: Provider, config: Config) -> Graph:
             )
             return original
         _keep(cache, entry, content)
+    return _chosen(original, entry, content or cache.graph_path)
+
+
+def graph_to_quantize(model: Model, config: Config) -> Graph:
+    """Rewritten and checked while it is in floats.
+
+    In int8 no rewrite could pass the check: a change in a float's last bit can move its rounded
+    value by a whole step.
+    """
+    original = Graph.as_it_is(model)
+    if not config.optimize_graph:
+        return original
+    return _chosen(original, *_made(original, Target.INT8, config))
+
+
+def _chosen(original: Graph, entry: Entry, content: Path | bytes) -> Graph:
+    model = original.model
     if entry.refusal:
         log.warning("%s runs as it is, and so slower: %s.", model.onnx_path, entry.refusal)
     if not entry.rewrites:
         return original
     log.info("The graph of %s is rewritten: %s.", model.name, ", ".join(entry.rewrites))
-    return Graph(model, content or cache.graph_path, entry.sha256, entry.rewrites)
+    return Graph(model, content, entry.sha256, entry.rewrites)
 
 
-def _made(original: Graph, provider: Provider, config: Config) -> tuple[Entry, bytes]:
+def _made(original: Graph, target: Target, config: Config) -> tuple[Entry, bytes]:
     from transfusion_py.network.rewriting.rewrite import rewritten
 
     try:
-        found = rewritten(original.model.onnx_path, provider.needs_gpu)
+        found = rewritten(original.model.onnx_path, target)
     except MemoryError:
         raise
     except Exception as error:  # of ONNX, protobuf or the runtime, which share no base class

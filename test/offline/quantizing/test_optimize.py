@@ -46,7 +46,10 @@ def test_a_result_that_disagrees_leaves_no_folder(drive, cli, tmp_path, monkeypa
     assert (done.status, "Verdict: differ" in done.out) == (1, True)
     assert [path.name for path in tmp_path.iterdir()] == ["source"]
     cli(*command, "--no-verify")
-    assert "sparse first convolution" in cli("model", "info", "int8", "--json").json["rewrites"]
+    assert "sparse first convolution" in (tmp_path / "int8/OPTIMIZED.md").read_text()
+    operators = {node.op_type for node in onnx.load(tmp_path / "int8/transfusion.onnx").graph.node}
+    assert {"NonZero", "QuantizeLinear"} <= operators
+    assert "runs as it is" not in cli("model", "info", "int8").err
 
 
 def test_one_frame_cannot_both_calibrate_and_check(cli, refusal):

@@ -9,6 +9,7 @@ import onnx
 from onnx import NodeProto
 from onnx.external_data_helper import uses_external_data
 
+from transfusion_py.network.graph import Target
 from transfusion_py.network.rewriting import attention, canvas, encoder, folding
 from transfusion_py.network.rewriting.editor import Editor, MismatchError
 from transfusion_py.network.rewriting.winograd import Winograd
@@ -20,22 +21,22 @@ class _Rewrite(NamedTuple):
     name: str
     op_type: str  # of the nodes that it is tried on
     apply: Callable[[Editor, NodeProto], None]
-    is_for_gpu_too: bool = (
-        False  # there dense work is cheap, and shapes should not depend on values
-    )
+    targets: tuple[Target, ...]
 
 
 def _rewrites() -> list[_Rewrite]:
+    # On a GPU dense work is cheap, and shapes should not depend on values.
+    on_cpu = Target.CPU, Target.INT8
     return [
-        _Rewrite("encoder on real points", "ReduceMax", encoder.rewrite),
-        _Rewrite("sparse first convolution", "Conv", canvas.convolve_sparsely),
-        _Rewrite("no stored canvas", "Reshape", canvas.gather, is_for_gpu_too=True),
-        _Rewrite("attention in blocks", "MatMul", attention.rewrite),
-        _Rewrite("Winograd convolutions", "Conv", Winograd()),
+        _Rewrite("encoder on real points", "ReduceMax", encoder.rewrite, on_cpu),
+        _Rewrite("sparse first convolution", "Conv", canvas.convolve_sparsely, on_cpu),
+        _Rewrite("no stored canvas", "Reshape", canvas.gather, tuple(Target)),
+        _Rewrite("attention in blocks", "MatMul", attention.rewrite, on_cpu),
+        _Rewrite("Winograd convolutions", "Conv", Winograd(), (Target.CPU,)),
     ]
 
 
-def rewritten(path: Path, for_gpu: bool) -> tuple[bytes, tuple[str, ...]] | None:
+def rewritten(path: Path, target: Target) -> tuple[bytes, tuple[str, ...]] | None:
     """A model's new graph, and the names of what was applied. None if nothing is recognised."""
     if (graph := _editor_for(path)) is None:
         return None
@@ -43,7 +44,7 @@ def rewritten(path: Path, for_gpu: bool) -> tuple[bytes, tuple[str, ...]] | None
     folding.learn_shapes(graph)
     applied = []
     for rewrite in _rewrites():
-        if for_gpu and not rewrite.is_for_gpu_too:
+        if target not in rewrite.targets:
             continue
         for node in graph.nodes(rewrite.op_type):
             with suppress(MismatchError):

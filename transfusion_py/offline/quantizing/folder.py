@@ -9,8 +9,10 @@ import yaml
 
 from transfusion_py.config import Config
 from transfusion_py.errors import TransfusionError
+from transfusion_py.network.graph import Graph
 from transfusion_py.network.models import Model
 from transfusion_py.network.network import Network
+from transfusion_py.network.optimizer import graph_to_quantize
 from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE, REMAPPER_FILE
 from transfusion_py.offline.quantizing.check import Agreement, agreement
 from transfusion_py.offline.quantizing.frames import Frames
@@ -50,11 +52,14 @@ def write_int8(
             parameters = {name: config.as_dict()[name] for name in _OF_THE_MODEL}
             sections = {"/**": {"ros__parameters": parameters}}
             (folder / ML_PACKAGE_FILE).write_text(yaml.safe_dump(sections, default_flow_style=None))
-        count = _quantize_gently(source, folder / ONNX_FILE, config, frames)
+        graph = graph_to_quantize(source, config)
+        count = _quantize_gently(graph, folder / ONNX_FILE, config, frames)
         lines = [
             f"{count} convolutions of {source.name} (SHA-256 {source.sha256}) in int8, calibrated "
             f"on {len(frames.calibration)} frames."
         ]
+        if graph.rewrites:
+            lines.append(f"Its graph was rewritten first: {', '.join(graph.rewrites)}.")
         if frames.check:
             found = agreement(source, Model(out.name, folder / ONNX_FILE), config, frames.check)
             show(found)
@@ -69,15 +74,14 @@ def write_int8(
         (folder / _NOTE_FILE).write_text("\n\n".join(lines) + "\n", "utf-8", "backslashreplace")
 
 
-def _quantize_gently(source: Model, target: Path, config: Config, frames: Frames) -> int:
+def _quantize_gently(graph: Graph, target: Path, config: Config, frames: Frames) -> int:
     """Spare the first convolutions if the calibration frames ask for it. The check's stay unseen."""
     for spared in _SPARED:
-        count = quantize(source.onnx_path, target, frames.calibration, spared)
+        count = quantize(graph, target, frames.calibration, spared)
         if not frames.check or spared == _SPARED[-1]:
             break
-        if agreement(
-            source, Model(target.parent.name, target), config, frames.calibration
-        ).is_close:
+        quantized = Model(target.parent.name, target)
+        if agreement(graph.model, quantized, config, frames.calibration).is_close:
             break
         log.info(
             "With %d convolutions in int8 the boxes change too much, so fewer are tried.", count

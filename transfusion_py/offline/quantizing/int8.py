@@ -1,6 +1,7 @@
 """Quantizes a graph's convolutions with ONNX Runtime's own tools."""
 
 import contextlib
+import io
 import logging
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from onnx import version_converter
 
 from transfusion_py.errors import ModelError, one_line
 from transfusion_py.network import hardware
+from transfusion_py.network.graph import Graph
 from transfusion_py.network.rewriting.editor import Editor
 from transfusion_py.network.rewriting.folding import learn_shapes
 from transfusion_py.network.runtime import quantization_tools
@@ -22,10 +24,11 @@ _LEAST_STORED_ZEROS = 1 << 16
 _LEAST_OUTPUTS = 16  # a convolution with fewer gives a heat map, whose order rounding would change
 
 
-def quantize(source: Path, target: Path, frames: Sequence[Tensors], spared: int) -> int:
+def quantize(graph: Graph, target: Path, frames: Sequence[Tensors], spared: int) -> int:
     """Write it with the first `spared` convolutions left as they are. Return how many are int8."""
+    source = graph.model.onnx_path
     try:
-        model, convolutions = _prepared(source)
+        model, convolutions = _prepared(graph.content)
     except Exception as error:  # of ONNX and protobuf, which share no base class
         raise ModelError(f"{source} cannot be prepared for int8: {one_line(error)}") from error
     if any(node.op_type == "QuantizeLinear" for node in model.graph.node):
@@ -65,9 +68,9 @@ class _Reader:
         return next(self._frames, None)
 
 
-def _prepared(source: Path) -> tuple[onnx.ModelProto, list[list[str]]]:
+def _prepared(content: Path | bytes) -> tuple[onnx.ModelProto, list[list[str]]]:
     """The graph without a stored canvas, and what can be quantized in it."""
-    graph = Editor(onnx.load(source))
+    graph = Editor(onnx.load(io.BytesIO(content) if isinstance(content, bytes) else content))
     for name, value in list(graph.constants.items()):
         if value.size >= _LEAST_STORED_ZEROS and value.dtype == np.float32 and not value.any():
             graph.replace(name, graph.add("ConstantOfShape", list(value.shape)))
@@ -81,7 +84,7 @@ def _prepared(source: Path) -> tuple[onnx.ModelProto, list[list[str]]]:
 
 
 def _convolutions(graph: Editor) -> list[list[str]]:
-    """The names of each wide 2-D one and its ReLU. That on the canvas is rewritten at load instead."""
+    """The names of each wide 2-D one and its ReLU. That on the canvas stays in floats."""
     readers, names = graph.consumers(), []
     for conv in graph.nodes("Conv"):
         weights = graph.constants.get(conv.input[1])
