@@ -52,7 +52,7 @@ def _parameter(default: Any, description: str, **limits: Any) -> Any:
 def _class_scores(label: str) -> Any:
     return _parameter(
         (),
-        f"A threshold for each of those distances, in place of `score_threshold` for a {label}.",
+        f"A threshold for each of those distances, in place of `score_threshold` for {label}.",
         alias=f"{CLASS_SCORES}.{label}",
     )
 
