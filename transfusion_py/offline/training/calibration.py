@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from transfusion_py.geometry.boxes import Label
+from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.training import held_out
 from transfusion_py.offline.training.examples import Example
 from transfusion_py.offline.training.model.network import Network
@@ -22,6 +23,11 @@ _LEAST_SCORE = 0.02
 _UNCHANGED = np.array([1.0, 0.0])  # slope and offset
 _PULL = 2.0  # towards _UNCHANGED, which decides for a class with few boxes
 
+# On the user's streets. A few held-out objects cannot vouch for a higher threshold than these.
+_STRICTER_THRESHOLDS = (0.3, 0.25, 0.2, 0.15)
+_LEAST_OBJECTS = 10
+_MOST_AP_LOST = 0.005
+
 
 def calibrate(network: Network, examples: Iterable[Example]) -> None:
     """Platt scaling by class, and then one shift of all odds to the working point."""
@@ -33,6 +39,23 @@ def calibrate(network: Network, examples: Iterable[Example]) -> None:
         own = boxes.labels == Label[name]
         slope, offset = _platt(logit(boxes.scores[own]), is_real[own])
         network.calibration[row] = torch.tensor([slope, offset + shift])
+
+
+def drop_useless_scores(network: Network, scorer: Scorer) -> None:
+    """Lower a class's scores where its weakest boxes, in `scorer`, are nearly all false."""
+    for row, name in enumerate(MODEL_CONFIG.class_names):
+        if threshold := _harmless_threshold(scorer, Label[name]):
+            network.calibration[row, 1] += logit(MODEL_CONFIG.score_threshold) - logit(threshold)
+
+
+def _harmless_threshold(scorer: Scorer, label: Label) -> float | None:
+    if scorer.truth_count(label) < _LEAST_OBJECTS or not (ap := scorer.ap(label)):
+        return None
+    for threshold in _STRICTER_THRESHOLDS:
+        kept = scorer.found.part(scorer.found.boxes.scores >= threshold)
+        if (Scorer(kept, scorer.truth, scorer.metric).ap(label) or 0.0) >= ap - _MOST_AP_LOST:
+            return threshold
+    return None
 
 
 def _platt(logits: NDArray[np.float64], is_real: NDArray[np.bool_]) -> NDArray[np.float64]:

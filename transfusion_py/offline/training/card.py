@@ -44,7 +44,7 @@ class Card:
         """What the table means."""
         if self.changes is None or self.data is None:
             return []
-        said = ["The checkpoint was chosen on these frames too, which flatters it a little."]
+        said = ["The model was chosen and tuned on these frames too, which flatters it a little."]
         if self.data.survey.is_model_labelled:
             said.append(
                 "The boxes are model-labelled: these figures are agreement with the teacher, "

@@ -13,7 +13,7 @@ from transfusion_py.offline.evaluation.against import Changes, changes
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.recordings.guard import Guard
 from transfusion_py.offline.training import checkpoint, held_out
-from transfusion_py.offline.training.calibration import calibrate
+from transfusion_py.offline.training.calibration import calibrate, drop_useless_scores
 from transfusion_py.offline.training.checkpoint import Checkpoint
 from transfusion_py.offline.training.examples import Example, ExampleSource
 from transfusion_py.offline.training.export import export
@@ -37,6 +37,7 @@ _CALIBRATION_STREETS = 4  # for each held-out one
 _SCORED_A_MINUTE, _LEAST_SCORED, _MOST_SCORED = 6, 12, 300  # held-out frames
 _SIMULATED_FRAME_S = 0.5  # to make and score one
 _EXPORT_S = 8.0
+_LAST_SCORINGS = 3  # of the held-out frames: the last check, the working point and the table
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ class Run:
             start = time.monotonic()
             first = checkpoint.network_of(_starting_weights(self._request)).to(self._device)
             self._before = held_out.detections(first, self._held_out())
-            reserve_s += 2 * (time.monotonic() - start)
+            reserve_s += _LAST_SCORINGS * (time.monotonic() - start)
         else:
             reserve_s += self._simulated_frames(1) * _SIMULATED_FRAME_S
         if not self._request.start:
@@ -152,10 +153,13 @@ class Run:
     def finish(self) -> Changes | None:
         """Write the best network as a model folder. With data, return what has changed."""
         out, network = self._request.out, self.trainer.best_network().to(self._device)
-        if not self._request.start:  # a trained model's scores keep their meaning
+        if not self._request.start:  # a trained model has been calibrated
             calibrate(network, self._streets("calibration", _CALIBRATION_STREETS))
         found = None
         if self._before and self._request.data:
+            # A teacher's misses would make right boxes look false.
+            if not self._request.data.survey.is_model_labelled:
+                drop_useless_scores(network, held_out.detections(network, self._held_out()))
             entries = self._scored_entries(self._request.data)
             after = held_out.detections(network, self._held_out())
             lengths = [len(part) for part in by_recording(entries)]

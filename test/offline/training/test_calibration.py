@@ -1,0 +1,37 @@
+"""The working point on the user's streets."""
+
+import numpy as np
+import pytest
+from scipy.special import expit, logit
+
+from transfusion_py.geometry.boxes import Boxes, Label
+from transfusion_py.offline.evaluation.metrics import METRICS
+from transfusion_py.offline.evaluation.scoring import Scorer
+from transfusion_py.offline.training.calibration import drop_useless_scores
+from transfusion_py.offline.training.model.network import Network
+from transfusion_py.offline.training.recipe import MODEL_CONFIG
+
+
+def cars(scores, y):
+    geometry = [(6 * i, y, 1, 4, 2, 1.5, 0) for i in range(len(scores))]
+    return Boxes.of(geometry, [Label.CAR] * len(scores), scores)
+
+
+@pytest.mark.parametrize(
+    ("true_scores", "least_kept"),
+    [
+        ([0.9] * 20, 0.3),
+        ([0.9] * 15 + [0.22] * 5, 0.2),
+        ([0.9] * 15 + [0.11] * 5, 0.1),
+        ([0.9] * 9, 0.1),
+        ([], 0.1),
+    ],
+)
+def test_only_scores_that_find_nothing_are_dropped(true_scores, least_kept):
+    found = Boxes.joined([cars(true_scores, y=0), cars([0.12] * 8, y=20)])
+    scorer = Scorer.of([found], [cars(np.ones(len(true_scores)), y=0)], METRICS["nuscenes"])
+    network = Network(MODEL_CONFIG)
+    drop_useless_scores(network, scorer)
+    car, *others = network.calibration.tolist()
+    assert expit(car[0] * logit(least_kept) + car[1]) == pytest.approx(0.1)
+    assert others == [[1, 0]] * 4
