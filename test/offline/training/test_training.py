@@ -1,5 +1,6 @@
 """Training on simulated streets, the checkpoint, and the export."""
 
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -14,6 +15,7 @@ from transfusion_py.network import spec
 from transfusion_py.network.models import BUILTIN_FOLDER
 from transfusion_py.offline.training import checkpoint, run
 from transfusion_py.offline.training.checkpoint import Checkpoint
+from transfusion_py.offline.training.held_out import Score
 from transfusion_py.offline.training.recipe import MODEL_CONFIG, Recipe
 from transfusion_py.offline.training.simulated import SimulatedStreets
 from transfusion_py.offline.training.supply import Supply
@@ -37,7 +39,7 @@ def train(path, rounds):
     trainer = Trainer(Checkpoint(SHORT, checkpoint.new_weights(0)), path, 0.0, 1)
     with Supply(1) as supply:
         lessons = supply.rounds(SimulatedStreets(1), SHORT, 0)
-        progress = list(islice(trainer.run(lessons, lambda _: 0.0, 0.0), rounds))
+        progress = list(islice(trainer.run(lessons, lambda _: Score(0.0, 0), 0.0), rounds))
     trainer.save()
     return progress
 
@@ -54,6 +56,23 @@ def test_training_learns_and_resumes_exactly(cli, refusal, tmp_path):
     assert all(map(torch.equal, resumed.weights.values(), whole.weights.values()))
     assert Detector.load(tmp_path / "model").config.grid_size == (512, 512)
     assert "Simulated streets alone" in (tmp_path / "model/MODEL_CARD.md").read_text()
+
+
+@pytest.mark.parametrize(("objects", "kept"), [(50, 1), (5000, 0)])
+def test_an_earlier_checkpoint_wins_only_by_more_than_chance(tmp_path, objects, kept):
+    aps, seen = [0.93, 0.91], []
+
+    def score(network):
+        seen.append(checkpoint.copy_of(network))
+        return Score(aps[len(seen) - 1], objects)
+
+    recipe = replace(SHORT, checks=2, tiles_per_frame=3)
+    trainer = Trainer(Checkpoint(recipe, checkpoint.new_weights(0)), tmp_path / "c.pt", 0.0, 1)
+    with Supply(1) as supply:
+        list(trainer.run(supply.rounds(SimulatedStreets(1), recipe, 0), score, 0.0))
+    best = checkpoint.copy_of(trainer.best_network()).values()
+    same = [all(map(torch.equal, best, weights.values())) for weights in seen]
+    assert same == [check == kept for check in range(2)]
 
 
 def test_with_no_option_the_recipe_is_the_shipped_one(tmp_path):

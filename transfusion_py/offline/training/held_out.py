@@ -1,7 +1,8 @@
 """Runs the network on examples that it never learnt from, as the detector would, and scores it."""
 
+import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +18,18 @@ from transfusion_py.postprocess.postprocessor import Postprocessor
 
 RANGE_M = 50.0
 _ON_A_DOUBTFUL_BOX_M = 1.0
+
+
+class Score(NamedTuple):
+    """An AP, and the number of true objects that it rests on."""
+
+    ap: float
+    objects: int
+
+    @property
+    def standard_error(self) -> float:
+        """As if the AP were the share of the objects that are found."""
+        return math.sqrt(max(self.ap * (1 - self.ap), 0.0) / max(self.objects, 1))
 
 
 def detections(
@@ -45,12 +58,13 @@ def detections(
     return Scorer.of(found, truth, METRICS["nuscenes"])
 
 
-def mean_ap(network: Network, examples: Iterable[Example]) -> float:
+def mean_ap(network: Network, examples: Iterable[Example]) -> Score:
     """The AP of the average object: a class with few of them cannot decide by chance."""
     scorer = detections(network, examples)
     labels, counts = np.unique(scorer.truth.boxes.labels, return_counts=True)
     by_class = [scorer.ap(label) or 0.0 for label in labels]
-    return float(np.dot(by_class, counts) / max(counts.sum(), 1))
+    objects = int(counts.sum())
+    return Score(float(np.dot(by_class, counts) / max(objects, 1)), objects)
 
 
 def _scored_part(boxes: Boxes, example: Example) -> Boxes:

@@ -169,7 +169,7 @@ class Run:
         shutil.rmtree(out / EXAMPLES_FOLDER, ignore_errors=True)
         return found
 
-    def _score(self, network: Network) -> float:
+    def _score(self, network: Network) -> held_out.Score:
         return held_out.mean_ap(network, self._held_out())
 
     def _held_out(self) -> Iterator[Example]:

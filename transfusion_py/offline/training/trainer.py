@@ -11,6 +11,7 @@ import torch
 
 from transfusion_py.errors import InputError
 from transfusion_py.offline.training.checkpoint import Checkpoint, copy_of, network_of
+from transfusion_py.offline.training.held_out import Score
 from transfusion_py.offline.training.learner import COOL_DOWN, Learner
 from transfusion_py.offline.training.model.network import Network
 from transfusion_py.offline.training.targets import Lesson
@@ -38,7 +39,7 @@ class Trainer:
         self.learner.restore(checkpoint.moments)
 
     def run(
-        self, rounds: Iterator[list[Lesson]], score: Callable[[Network], float], reserve_s: float
+        self, rounds: Iterator[list[Lesson]], score: Callable[[Network], Score], reserve_s: float
     ) -> Iterator[Progress]:
         """Learn until the rounds are done, or until only `reserve_s` of the minutes is left."""
         state, share_done = self.state, self._schedule(reserve_s)
@@ -63,7 +64,7 @@ class Trainer:
             yield Progress(state.rounds_done, state.share_done, sum(losses), checked)
 
     def best_network(self) -> Network:
-        """The network as it was at its best check."""
+        """The network as it was at the last check that was as good as any."""
         return network_of(self.state.best_weights or self.state.weights)
 
     def save(self) -> None:
@@ -90,12 +91,14 @@ class Trainer:
         cooled = 1 - (1 - self.state.share_done) / COOL_DOWN
         return math.floor(cooled * self.state.recipe.checks)
 
-    def _check(self, score: Callable[[Network], float]) -> float:
-        state, value = self.state, score(self.learner.network)
+    def _check(self, score: Callable[[Network], Score]) -> float:
+        """Later weights have settled further, so they are kept unless they are clearly worse."""
+        state, now = self.state, score(self.learner.network)
         state.checks_done = self._checks_due()
-        if value >= state.best_score:
-            state.best_score, state.best_weights = value, copy_of(self.learner.network)
-        return value
+        state.best_score = max(state.best_score, now.ap)
+        if now.ap >= state.best_score - now.standard_error:
+            state.best_weights = copy_of(self.learner.network)
+        return now.ap
 
 
 @contextmanager
