@@ -17,21 +17,27 @@ def cars(scores, y):
     return Boxes.of(geometry, [Label.CAR] * len(scores), scores)
 
 
+def scorer(true_scores, missed=0):
+    """Each true car is found with its score, beside eight false ones of 0.12."""
+    found = Boxes.joined([cars(true_scores[missed:], y=0), cars([0.12] * 8, y=20)])
+    return Scorer.of([found], [cars(np.ones(len(true_scores)), y=0)], METRICS["nuscenes"])
+
+
 @pytest.mark.parametrize(
-    ("true_scores", "least_kept"),
+    ("true_scores", "missed_before", "least_kept"),
     [
-        ([0.9] * 20, 0.3),
-        ([0.9] * 15 + [0.22] * 5, 0.2),
-        ([0.9] * 15 + [0.11] * 5, 0.1),
-        ([0.9] * 9, 0.1),
-        ([], 0.1),
+        ([0.9] * 20, 0, 0.3),
+        ([0.9] * 15 + [0.22] * 5, 10, 0.2),
+        ([0.9] * 15 + [0.11] * 5, 10, 0.1),  # five of thirteen weak boxes are real
+        ([0.9] * 18 + [0.13] * 2, 10, 0.3),  # two of ten
+        ([0.9] * 18 + [0.13] * 2, 0, 0.1),  # the same, but the AP would fall below its start
+        ([0.9] * 9, 0, 0.1),
+        ([], 0, 0.1),
     ],
 )
-def test_only_scores_that_find_nothing_are_dropped(true_scores, least_kept):
-    found = Boxes.joined([cars(true_scores, y=0), cars([0.12] * 8, y=20)])
-    scorer = Scorer.of([found], [cars(np.ones(len(true_scores)), y=0)], METRICS["nuscenes"])
+def test_only_scores_that_are_seldom_real_are_dropped(true_scores, missed_before, least_kept):
     network = Network(MODEL_CONFIG)
-    drop_useless_scores(network, scorer)
+    drop_useless_scores(network, scorer(true_scores), scorer(true_scores, missed_before))
     car, *others = network.calibration.tolist()
     assert expit(car[0] * logit(least_kept) + car[1]) == pytest.approx(0.1)
     assert others == [[1, 0]] * 4

@@ -41,21 +41,33 @@ def calibrate(network: Network, examples: Iterable[Example]) -> None:
         network.calibration[row] = torch.tensor([slope, offset + shift])
 
 
-def drop_useless_scores(network: Network, scorer: Scorer) -> None:
-    """Lower a class's scores where its weakest boxes, in `scorer`, are nearly all false."""
+def drop_useless_scores(network: Network, now: Scorer, before: Scorer) -> None:
+    """Lower a class's scores where its weakest boxes are real too seldom for the working point.
+
+    `now` holds this network's boxes, and `before` those of the model that it started from.
+    """
     for row, name in enumerate(MODEL_CONFIG.class_names):
-        if threshold := _harmless_threshold(scorer, Label[name]):
-            network.calibration[row, 1] += logit(MODEL_CONFIG.score_threshold) - logit(threshold)
+        threshold = _best_threshold(now, before, Label[name])
+        network.calibration[row, 1] += logit(MODEL_CONFIG.score_threshold) - logit(threshold)
 
 
-def _harmless_threshold(scorer: Scorer, label: Label) -> float | None:
-    if scorer.truth_count(label) < _LEAST_OBJECTS or not (ap := scorer.ap(label)):
-        return None
-    for threshold in _STRICTER_THRESHOLDS:
-        kept = scorer.found.part(scorer.found.boxes.scores >= threshold)
-        if (Scorer(kept, scorer.truth, scorer.metric).ap(label) or 0.0) >= ap - _MOST_AP_LOST:
-            return threshold
-    return None
+def _best_threshold(now: Scorer, before: Scorer, label: Label) -> float:
+    """The one whose boxes are worth most. It may spend AP that the training has gained, no more."""
+    usual = MODEL_CONFIG.score_threshold
+    if now.truth_count(label) < _LEAST_OBJECTS or not (ap := now.ap(label)):
+        return usual
+    least_ap = min(ap, before.ap(label) or 0.0) - _MOST_AP_LOST
+    boxes = now.found.boxes
+
+    def keeps_ap(threshold: float) -> bool:
+        kept = now.found.part(boxes.scores >= threshold)
+        return (Scorer(kept, now.truth, now.metric).ap(label) or 0.0) >= least_ap
+
+    def worth(threshold: float) -> float:
+        is_real = now.hits[(boxes.labels == label) & (boxes.scores >= threshold)]
+        return np.count_nonzero(is_real) - CHANCE_AT_THRESHOLD * len(is_real)
+
+    return max([*filter(keeps_ap, _STRICTER_THRESHOLDS), usual], key=worth)
 
 
 def _platt(logits: NDArray[np.float64], is_real: NDArray[np.bool_]) -> NDArray[np.float64]:

@@ -159,7 +159,8 @@ class Run:
         if self._before and self._request.data:
             # A teacher's misses would make right boxes look false.
             if not self._request.data.survey.is_model_labelled:
-                drop_useless_scores(network, held_out.detections(network, self._held_out()))
+                now = held_out.detections(network, self._held_out())
+                drop_useless_scores(network, now, self._before)
             entries = self._scored_entries(self._request.data)
             after = held_out.detections(network, self._held_out())
             lengths = [len(part) for part in by_recording(entries)]
