@@ -11,6 +11,8 @@ pytest.importorskip("torch")
 
 from support import scenes
 
+from transfusion_py import Detector
+from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.training.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.heavy
@@ -37,6 +39,19 @@ def test_a_teachers_boxes_lead_to_a_model_and_can_be_given_back(cli, refusal, tm
 
 
 @pytest.mark.usefixtures("drive")
+def test_no_area_overrules_the_classes_that_ground_truth_taught(cli, tmp_path):
+    def a_car_may_become():
+        allowed = Detector.load(tmp_path / "mine").config.allow_remapping_by_area_matrix
+        return {label.name for label in Label if allowed[len(Label) * Label.CAR + label]}
+
+    command = "train", "--data", "drive", "--rounds", 1, "-o", "mine"
+    cli(*command, "--truth", "drive.truth.jsonl")
+    assert a_car_may_become() == {"TRAILER"}
+    cli(*command, "--teacher", "builtin", "--force")
+    assert a_car_may_become() == {"TRUCK", "TRAILER"}
+
+
+@pytest.mark.usefixtures("drive")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_it_goes_on_after_a_signal(cli, tmp_path, number):
     command = ["train", "--data", "drive", "--truth", "drive.truth.jsonl", "-o", "mine"]
@@ -54,6 +69,7 @@ def test_it_goes_on_after_a_signal(cli, tmp_path, number):
     assert sorted(file.name for file in path.parent.glob("[!.]*")) == [
         "MODEL_CARD.md",
         "checkpoint.pt",
+        "detection_class_remapper.param.yaml",
         "transfusion.onnx",
         "transfusion_ml_package.param.yaml",
         "weights.pt",

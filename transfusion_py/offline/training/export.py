@@ -30,6 +30,11 @@ def export(model: torch.nn.Module, parameters: Mapping[str, Any], folder: Path) 
             opset_version=13,
             dynamo=False,
         )
-    with replacing(folder / ML_PACKAGE_FILE) as partial:
+    write_parameters(parameters, folder / ML_PACKAGE_FILE)
+
+
+def write_parameters(parameters: Mapping[str, Any], path: Path) -> None:
+    """Write a ROS parameter file that holds for any node."""
+    with replacing(path) as partial:
         sections = {"/**": {"ros__parameters": dict(parameters)}}
         partial.write_text(yaml.safe_dump(sections, default_flow_style=None, sort_keys=False))

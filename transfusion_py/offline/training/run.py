@@ -8,7 +8,7 @@ from pathlib import Path
 
 from transfusion_py.errors import InputError
 from transfusion_py.network.hardware import usable_cores
-from transfusion_py.network.published import sha256_of
+from transfusion_py.network.published import REMAPPER_FILE, sha256_of
 from transfusion_py.offline.evaluation.against import Changes, changes
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.recordings.guard import Guard
@@ -29,6 +29,7 @@ from transfusion_py.offline.training.recorded.data import Data
 from transfusion_py.offline.training.recorded.recordings import stride_for
 from transfusion_py.offline.training.recorded.split import by_recording
 from transfusion_py.offline.training.recorded.store import Entry, RecordedExamples
+from transfusion_py.offline.training.remapper import write_remapper
 from transfusion_py.offline.training.simulated import SimulatedStreets
 from transfusion_py.offline.training.supply import Supply
 from transfusion_py.offline.training.trainer import Progress, Trainer
@@ -80,6 +81,7 @@ def checkpoint_for(request: Request, guard: Guard, force: bool) -> Checkpoint:
             if not force:
                 raise
         guard.check(request.out, MODEL_FOLDER)
+        (request.out / REMAPPER_FILE).unlink(missing_ok=True)
     return Checkpoint(request.recipe(), _starting_weights(request), request.origin())
 
 
@@ -157,10 +159,11 @@ class Run:
             calibrate(network, self._streets("calibration", _CALIBRATION_STREETS))
         found = None
         if self._before and self._request.data:
-            # A teacher's misses would make right boxes look false.
+            # A teacher's misses would make right boxes look false, and its classes are remapped.
             if not self._request.data.survey.is_model_labelled:
                 now = held_out.detections(network, self._held_out())
                 drop_useless_scores(network, now, self._before)
+                write_remapper(out)
             entries = self._scored_entries(self._request.data)
             after = held_out.detections(network, self._held_out())
             lengths = [len(part) for part in by_recording(entries)]
