@@ -79,6 +79,15 @@ def test_with_no_option_the_recipe_is_the_shipped_one(tmp_path):
     assert run.Request(tmp_path, None, None, None, None, None, 1, 0.0).recipe() == Recipe()
 
 
+def test_only_a_mature_model_is_tuned_gently(tmp_path):
+    checkpoint.save_weights(checkpoint.network_of(checkpoint.new_weights(0)), tmp_path)
+    young, mature = (
+        run.Request(tmp_path / "out", start, None, None, None, None, 1, 0.0).recipe()
+        for start in (tmp_path, BUILTIN_FOLDER)
+    )
+    assert young.learning_rate == Recipe().learning_rate > mature.learning_rate
+
+
 def test_the_shipped_graph_agrees_with_the_shipped_weights():
     network = checkpoint.network_of(checkpoint.weights_in(BUILTIN_FOLDER))
     detector = Detector.load("builtin")

@@ -92,6 +92,11 @@ def weights_in(folder: Path) -> Weights:
         raise InputError(f"{path} holds no weights of this network. Copy it again.") from error
 
 
+def steps_taken(weights: Weights) -> int:
+    """How many batches these weights have learnt from, in all their runs. Batch norms count them."""
+    return max(int(count) for name, count in weights.items() if "num_batches_tracked" in name)
+
+
 def save_weights(network: Network, folder: Path) -> None:
     """Write what `weights_in` reads."""
     with replacing(folder / WEIGHTS_FILE) as partial:

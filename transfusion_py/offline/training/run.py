@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from transfusion_py.errors import InputError
@@ -34,6 +35,7 @@ from transfusion_py.offline.training.simulated import SimulatedStreets
 from transfusion_py.offline.training.supply import Supply
 from transfusion_py.offline.training.trainer import Progress, Trainer
 
+_STEPS_TO_MATURE = 8000  # about half of the built-in model's
 _CALIBRATION_STREETS = 4  # for each held-out one
 _SCORED_A_MINUTE, _LEAST_SCORED, _MOST_SCORED = 6, 12, 300  # held-out frames
 _SIMULATED_FRAME_S = 0.5  # to make and score one
@@ -54,10 +56,15 @@ class Request:
     threads: int
     began: float  # by time.monotonic
 
+    @cached_property
+    def start_is_mature(self) -> bool:
+        """Such weights are tuned gently, and keep their calibration. Others have much to learn."""
+        return checkpoint.steps_taken(_starting_weights(self)) >= _STEPS_TO_MATURE
+
     def recipe(self) -> Recipe:
         """That of a new run."""
         recipe = FINE_TUNING if self.data or self.start else Recipe()
-        if self.data and not self.start:
+        if not self.start_is_mature:
             recipe = replace(recipe, learning_rate=Recipe().learning_rate)
         if self.rounds or self.minutes:
             recipe = replace(recipe, rounds=self.rounds or FINE_TUNING.rounds, minutes=self.minutes)
@@ -147,7 +154,7 @@ class Run:
             reserve_s += _LAST_SCORINGS * (time.monotonic() - start)
         else:
             reserve_s += self._simulated_frames(1) * _SIMULATED_FRAME_S
-        if not self._request.start:
+        if not self._request.start_is_mature:
             reserve_s += self._simulated_frames(_CALIBRATION_STREETS) * _SIMULATED_FRAME_S
         rounds = self._supply.rounds(source, self._recipe, self.trainer.state.rounds_done)
         yield from self.trainer.run(rounds, self._score, reserve_s)
@@ -155,7 +162,7 @@ class Run:
     def finish(self) -> Changes | None:
         """Write the best network as a model folder. With data, return what has changed."""
         out, network = self._request.out, self.trainer.best_network().to(self._device)
-        if not self._request.start:  # a trained model has been calibrated
+        if not self._request.start_is_mature:
             calibrate(network, self._streets("calibration", _CALIBRATION_STREETS))
         found = None
         if self._before and self._request.data:
