@@ -1,6 +1,6 @@
 """What `train --data` gains and costs. Usage: python -m benchmarks.fine_tuning [PART]...
 
-The parts are short, long, student, teacher and memory. Together they take over an hour.
+The parts are short, long, student, teacher and memory. Together they take two and a half hours.
 """
 
 import logging
@@ -66,8 +66,8 @@ def student(folder: Path) -> None:
     """A briefly trained model learns from the built-in one, and is scored on other drives' truth."""
     weak, taught, others = folder / "weak", folder / "taught", _drives(folder, 2000, 20, 2)
     _train("--minutes", 3, "-o", weak)
-    data = [word for drive in _drives(folder, 3000, 60, 4) for word in ("--data", drive)]
-    took = _train(*data, "--from", weak, "--teacher", "builtin", "--minutes", 20, "-o", taught)
+    data = [word for drive in _drives(folder, 3000, 200, 3) for word in ("--data", drive)]
+    took = _train(*data, "--from", weak, "--teacher", "builtin", "--minutes", 90, "-o", taught)
     before, after, teacher = (
         scored(others, folder, model).figures["mAP"] or 0.0 for model in (weak, taught, "builtin")
     )
