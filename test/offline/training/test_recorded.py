@@ -27,6 +27,7 @@ from transfusion_py.offline.training.recorded.data import Data, model_labelled
 from transfusion_py.offline.training.recorded.recordings import InputOptions, with_truth
 from transfusion_py.offline.training.recorded.split import split
 from transfusion_py.offline.training.recorded.store import Entry
+from transfusion_py.offline.training.recorded.survey import Findings, Survey
 from transfusion_py.offline.training.targets import lesson_of
 
 
@@ -215,3 +216,18 @@ def test_what_was_found_is_told_before_pytorch_is_needed(drive, cli, refusal, pr
         assert words in done.out
     assert f"--teacher {probe}" in refusal("train", "--data", drive, "--from", probe, "-o", "m")
     assert "--teacher" in refusal("train", "--data", drive, "-o", "m")
+
+
+def test_the_notes_on_many_recordings_are_summed():
+    findings = [Findings(f"bag{i}", "truth", i < 2, clouds=3, frames=1) for i in range(6)]
+    for i, found in enumerate(findings):
+        found.left_out["without truth"], found.ignored["too far"] = 2, i
+    entries = [Entry(i, i, None, 0, 1) for i in range(6)]
+    lines = Survey("key", findings, entries, "first").lines(split(entries))
+    assert lines[:3] == [
+        "6 recordings, 2 of them model-labelled: 6 of 18 clouds.",
+        "  Clouds left out: 12 without truth.",
+        "  Boxes ignored: 15 too far.",
+    ]
+    assert lines[3].startswith("  Labelled in 6 of them")
+    assert lines[4].startswith("Split")

@@ -16,6 +16,8 @@ OTHER_CLASS = "of an unknown class"
 FEW_POINTS = f"with fewer than {LEAST_POINTS} points"
 LOW_SCORE = f"with a score below {SURE_SCORE}"
 
+_MOST_TOLD_SINGLY = 5  # recordings; more are summed, and only the table names each
+
 
 @dataclass
 class Findings:
@@ -57,7 +59,10 @@ class Survey:
 
     def lines(self, split: Split) -> list[str]:
         """What is ignored, and the split."""
-        said = [line for found in self.recordings for line in _lines(found)]
+        if len(self.recordings) > _MOST_TOLD_SINGLY:
+            said = _summed_lines(self.recordings)
+        else:
+            said = [line for found in self.recordings for line in _lines(found)]
         names = [self._name_of(entries[0]) for entries in by_recording(split.held_out)]
         part = "all of" if split.is_by_recording else "the last stretch of"
         said.append(
@@ -72,14 +77,34 @@ class Survey:
         return f"{name} (scene {entry.scene})" if len(scenes) > 1 else name
 
 
-def _lines(found: Findings) -> list[str]:
-    def listed(counts: Counter[str]) -> str:
-        return ", ".join(f"{count} {reason}" for reason, count in (+counts).items()) or "none"
+def _listed(counts: Counter[str]) -> str:
+    return ", ".join(f"{count} {reason}" for reason, count in (+counts).items()) or "none"
 
+
+def _lines(found: Findings) -> list[str]:
     source = "model-labelled boxes" if found.is_model_labelled else "ground truth"
     return [
         f"{found.name}: {found.frames} of {found.clouds} clouds, with the {source} of {found.truth}.",
-        f"  Clouds left out: {listed(found.left_out)}.",
-        f"  Boxes ignored: {listed(found.ignored)}.",
+        f"  Clouds left out: {_listed(found.left_out)}.",
+        f"  Boxes ignored: {_listed(found.ignored)}.",
         f"  Labelled: {found.view.in_words()}. What lies outside is ignored.",
+    ]
+
+
+def _summed_lines(recordings: list[Findings]) -> list[str]:
+    frames = sum(found.frames for found in recordings)
+    clouds = sum(found.clouds for found in recordings)
+    model_labelled = sum(found.is_model_labelled for found in recordings)
+    left_out = sum((found.left_out for found in recordings), Counter[str]())
+    ignored = sum((found.ignored for found in recordings), Counter[str]())
+    views = Counter(found.view.in_words() for found in recordings)
+    return [
+        f"{len(recordings)} recordings, {model_labelled} of them model-labelled: "
+        f"{frames} of {clouds} clouds.",
+        f"  Clouds left out: {_listed(left_out)}.",
+        f"  Boxes ignored: {_listed(ignored)}.",
+        *(
+            f"  Labelled in {count} of them: {view}. What lies outside is ignored."
+            for view, count in views.items()
+        ),
     ]
