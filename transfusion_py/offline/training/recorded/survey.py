@@ -1,6 +1,7 @@
 """What was found in the recordings: kept beside the examples, and told before training."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from transfusion_py.offline.reports.tables import Table
@@ -77,16 +78,11 @@ class Survey:
         return f"{name} (scene {entry.scene})" if len(scenes) > 1 else name
 
 
-def _listed(counts: Counter[str]) -> str:
-    return ", ".join(f"{count} {reason}" for reason, count in (+counts).items()) or "none"
-
-
 def _lines(found: Findings) -> list[str]:
     source = "model-labelled boxes" if found.is_model_labelled else "ground truth"
     return [
         f"{found.name}: {found.frames} of {found.clouds} clouds, with the {source} of {found.truth}.",
-        f"  Clouds left out: {_listed(found.left_out)}.",
-        f"  Boxes ignored: {_listed(found.ignored)}.",
+        *_unused_lines([found]),
         f"  Labelled: {found.view.in_words()}. What lies outside is ignored.",
     ]
 
@@ -95,16 +91,24 @@ def _summed_lines(recordings: list[Findings]) -> list[str]:
     frames = sum(found.frames for found in recordings)
     clouds = sum(found.clouds for found in recordings)
     model_labelled = sum(found.is_model_labelled for found in recordings)
-    left_out = sum((found.left_out for found in recordings), Counter[str]())
-    ignored = sum((found.ignored for found in recordings), Counter[str]())
     views = Counter(found.view.in_words() for found in recordings)
     return [
         f"{len(recordings)} recordings, {model_labelled} of them model-labelled: "
         f"{frames} of {clouds} clouds.",
-        f"  Clouds left out: {_listed(left_out)}.",
-        f"  Boxes ignored: {_listed(ignored)}.",
+        *_unused_lines(recordings),
         *(
             f"  Labelled in {count} of them: {view}. What lies outside is ignored."
             for view, count in views.items()
         ),
+    ]
+
+
+def _unused_lines(recordings: list[Findings]) -> list[str]:
+    def listed(counts: Iterable[Counter[str]]) -> str:
+        total = sum(counts, Counter[str]())  # a sum drops the reasons that count 0
+        return ", ".join(f"{count} {reason}" for reason, count in total.items()) or "none"
+
+    return [
+        f"  Clouds left out: {listed(found.left_out for found in recordings)}.",
+        f"  Boxes ignored: {listed(found.ignored for found in recordings)}.",
     ]
