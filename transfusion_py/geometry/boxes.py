@@ -119,7 +119,11 @@ class Boxes:
         if isinstance(which, int | np.integer):
             name = label_name(int(self.labels[which]))
             return Box(name, float(self.scores[which]), *self.geometry[which].tolist())
-        return Boxes(*(array[which] for array in self._arrays()))
+        if isinstance(which, slice):
+            return Boxes(*(array[which] for array in self._arrays()))
+        # A mask is read once, and `take` copies rows several times faster than indexing.
+        rows = np.arange(len(self))[which]
+        return Boxes(*(array.take(rows, axis=0) for array in self._arrays()))
 
     @property
     def centres(self) -> NDArray[np.float64]:

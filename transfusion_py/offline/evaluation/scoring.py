@@ -35,6 +35,11 @@ class Pool(NamedTuple):
         """Some of the boxes."""
         return Pool(self.boxes[which], self.frames[which])
 
+    def within(self, near: float, far: float) -> "Pool":
+        """The boxes in a band of range."""
+        ranges = self.boxes.ranges
+        return self.part((ranges >= near) & (ranges < far))
+
 
 class Scorer:
     """Detections, best first, and their ground truth."""
@@ -110,8 +115,4 @@ class Scorer:
 
     def within(self, near: float, far: float) -> "Scorer":
         """Only the boxes in a band of range, to be matched anew."""
-        found, truth = (
-            pool.part((pool.boxes.ranges >= near) & (pool.boxes.ranges < far))
-            for pool in (self.found, self.truth)
-        )
-        return Scorer(found, truth, self.metric)
+        return Scorer(self.found.within(near, far), self.truth.within(near, far), self.metric)
