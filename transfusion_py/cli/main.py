@@ -1,5 +1,7 @@
 """Puts the commands together, and turns errors into one line and an exit status."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -68,6 +70,9 @@ def main() -> None:
     logger.handlers = [LogHandler()]
     logger.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial outputs are removed
+    # Python's last garbage collections walk all of numba's objects, for a fifth of a short run.
+    # Without them, a file that is left open may not be flushed: write inside `with`.
+    atexit.register(gc.freeze)
     if hasattr(sys.stdout, "reconfigure"):  # a file's name may be in any script
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
