@@ -148,13 +148,13 @@ class Boxes:
     @property
     def quaternions(self) -> NDArray[np.float64]:
         """N x 4: each box's whole orientation as x, y, z and w."""
-        if self.tilts.any():
+        if np.count_nonzero(self.tilts):
             angles = np.column_stack([self.tilts, self.yaws]).tolist()
             return np.array([quaternion_of(*row) for row in angles])
-        # The same numbers for level boxes, in a quarter of the time.
+        # The same numbers for level boxes, several times faster.
         quaternions, halves = np.zeros((len(self), 4)), (self.yaws / 2).tolist()
-        quaternions[:, 2] = list(map(math.sin, halves))
-        quaternions[:, 3] = list(map(math.cos, halves))
+        quaternions[:, 2] = np.fromiter(map(math.sin, halves), float, len(halves))
+        quaternions[:, 3] = np.fromiter(map(math.cos, halves), float, len(halves))
         return quaternions
 
     def outlines(self) -> NDArray[np.float64]:
