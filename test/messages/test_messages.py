@@ -140,13 +140,15 @@ def test_json_lines_as_people_save_them(tmp_path, content):
         ("[]", "'objects'"),
         (LINE.replace(": 5", ': "5"'), "'stamp_ns' is '5'"),
         (LINE.replace("10.0", "NaN"), "'x' of its object 1 is nan"),
+        (LINE.replace("10.0", "9" * 400), "'x' of its object 1 is 999"),
+        (LINE.replace("10.0", "true"), "'x' of its object 1 is True"),
         (LINE.replace("4.4", "-4.4"), "'length'"),
         (LINE.replace('"yaw"', '"heading"'), "'yaw'"),
         (LINE.replace('"CAR"', "1"), "'label'"),
         ("[" * 100_000, "recursion"),
         (" " * (jsonl.MAX_LINE_LENGTH + 1), "longer than"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_bad_line_is_refused_with_its_number(tmp_path, line, words):
     (tmp_path / "a.jsonl").write_text(f"{LINE}\n\n{line}\n")

@@ -130,7 +130,11 @@ def _no_label(names: list[Any]) -> NoReturn:
 def _column(objects: list[dict[str, Any]], name: str, default: float) -> list[Any]:
     """One value of every object: the default where it is missing, and NaN where it is no number."""
     values = [item.get(name, default) for item in objects]
-    if set(map(type, values)) <= {float}:
+    types = set(map(type, values))
+    if types <= {float}:
+        return values
+    # A whole number may be too large for a float.
+    if types <= {float, int} and max(map(abs, values)) <= _MAX_NUMBER:
         return values
     return [default if value is None else _number_or_nan(value) for value in values]
 
