@@ -12,7 +12,7 @@ from time import perf_counter
 
 from benchmarks.measure import DATA, peak_mb, run_python, transfusion
 from benchmarks.scores import ap_of, false_positives, scored, simulated
-from transfusion_py.offline.simulation.drive import truth_path
+from transfusion_py.offline.simulation.recorder import truth_path
 
 _STREET = DATA / "streets" / "lyft"  # its files count as 0.1 s apart
 

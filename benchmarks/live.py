@@ -53,7 +53,7 @@ def _with_rclpy(boxes: Boxes) -> Any:
 
 def serializing() -> None:
     """100 boxes to bytes."""
-    boxes = Boxes.of(np.random.default_rng(0).random((100, 7)), [1] * 100, 0.5)
+    boxes = Boxes.from_arrays(np.random.default_rng(0).random((100, 7)), [1] * 100, 0.5)
     ours, theirs = medians_ms(
         lambda i: encode_objects(i, "base_link", boxes), lambda _: _with_rclpy(boxes)
     )

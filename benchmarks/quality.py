@@ -15,13 +15,13 @@ from benchmarks.measure import DATA, medians_ms
 from benchmarks.scores import ap_of, backwards, false_positives, scored, simulated
 from transfusion_py.detector import Detector
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.boxes import Frame
+from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.geometry.frames import SENSOR_FRAME
-from transfusion_py.offline.evaluation.detection_sets import read_set
+from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.evaluation import Evaluation
 from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.recordings.jsonl import format_frame
-from transfusion_py.offline.simulation.drive import truth_path
+from transfusion_py.offline.simulation.recorder import truth_path
 
 CLASSES = ("CAR", "TRUCK", "BUS", "BICYCLE", "PEDESTRIAN")
 _STREETS = 20
@@ -72,9 +72,11 @@ def _tilted(street: Path, folder: Path) -> Path:
     if not (copy := folder / street.name).exists():
         copy.mkdir()
         with truth_path(copy).open("w") as truth:
-            for frame in read_set(str(truth_path(street)), LabelTable(())).frames:
-                boxes = frame.boxes.moved(np.linalg.inv(_TILTED))
-                truth.write(format_frame(Frame(frame.stamp_ns, SENSOR_FRAME, boxes), truth=True))
+            for frame in read_detection_set(str(truth_path(street)), LabelTable(())).frames:
+                boxes = frame.boxes.transformed(np.linalg.inv(_TILTED))
+                truth.write(
+                    format_frame(BoxesAtStamp(frame.stamp_ns, SENSOR_FRAME, boxes), truth=True)
+                )
         for file in street.glob("*.npy"):
             points = np.load(file).astype(np.float32)
             points[:, :3] = (points[:, :3] - _TILTED[:3, 3]) @ _TILTED[:3, :3]

@@ -10,10 +10,10 @@ from support.clouds import cloud_bytes
 from benchmarks.frames import two_sweeps
 from benchmarks.measure import medians_ms, peak_mb, run_python, within
 from transfusion_py.detector import Detector
-from transfusion_py.geometry.pose_track import Sample
+from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.outputs import Output
-from transfusion_py.offline.replay.job import Job, run
+from transfusion_py.offline.replay.job import ReplayJob, run
 from transfusion_py.preprocess.densify import Stream
 
 
@@ -28,7 +28,7 @@ def long_bag(source: Path, path: Path, frames: int) -> Path:
                     "/tf",
                     cdr.TF_TYPE,
                     at,
-                    cdr.tf_bytes([Sample("map", "base_link", at, (0, 0, 0, 0, 0, 0, 1))]),
+                    cdr.tf_bytes([StampedTransform("map", "base_link", at, (0, 0, 0, 0, 0, 0, 1))]),
                 )
             )
         cloud.header = cdr.header(stamp, "base_link")
@@ -45,7 +45,7 @@ def against_the_network(bag: Path, folder: Path) -> None:
                 cloud, stream=Stream(0, i * bags.PERIOD_NS, np.eye(4))
             ).onnx_inputs()
         )
-    job = Job((bag,), Output(folder / "replay.jsonl"), "builtin")
+    job = ReplayJob((bag,), Output(folder / "replay.jsonl"), "builtin")
     count, ours, alone = run(job)["frames"], [], []
     for _ in range(5):
         start = perf_counter()
@@ -96,7 +96,7 @@ def growth(folder: Path) -> None:
             if at % bags.PERIOD_NS == 0:
                 messages.append(("/points", cdr.CLOUD_TYPE, at, cloud_bytes(at)))
         bag = bags.write(folder / f"frames_{frames}", messages)
-        jobs.append(Job((bag,), Output(folder / "growth.jsonl"), str(model)))
+        jobs.append(ReplayJob((bag,), Output(folder / "growth.jsonl"), str(model)))
     # The short bag ten times over, so that both are timed for as long.
     short_ms, long_ms = medians_ms(
         lambda _: [run(jobs[0]) for _ in range(10)],

@@ -11,11 +11,11 @@ from benchmarks.measure import medians_ms, within
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.offline.comparison.comparison import compare
 from transfusion_py.offline.comparison.differences import differences_of
-from transfusion_py.offline.evaluation.evaluation import Rules, evaluate
+from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, evaluate
 from transfusion_py.offline.evaluation.metrics import METRICS
-from transfusion_py.offline.recordings.guard import Guard
+from transfusion_py.offline.recordings.guard import OutputGuard
 from transfusion_py.offline.recordings.outputs import Output
-from transfusion_py.offline.replay.job import Job
+from transfusion_py.offline.replay.job import ReplayJob
 from transfusion_py.offline.replay.plan import plan
 
 
@@ -33,8 +33,8 @@ def planning(folder: Path) -> None:
     ]
 
     def work(count: int) -> object:
-        job = Job(tuple(paths[:count]), Output(folder / "planned"), "builtin")
-        return plan(job, False, Guard(job.inputs), False)
+        job = ReplayJob(tuple(paths[:count]), Output(folder / "planned"), "builtin")
+        return plan(job, False, OutputGuard(job.inputs), False)
 
     _row("Planning {} bags", len(paths), work)
 
@@ -45,7 +45,7 @@ def shared_stamps(folder: Path) -> None:
     files = {n: str(scenes.write(folder / f"same{n}.jsonl", [line] * n)) for n in (4000, 16_000)}
 
     def work(count: int) -> object:
-        evaluate(files[count], files[count], Rules(METRICS["nuscenes"]))
+        evaluate(files[count], files[count], EvaluationOptions(METRICS["nuscenes"]))
         return compare(files[count], files[count])
 
     _row("Scoring and comparing {} lines of one stamp", 16_000, work)
@@ -60,7 +60,8 @@ def crowded_frame() -> None:
             (-reach, -reach, 0, 4, 2, 1, 0), (reach, reach, 1, 5, 2, 2, 3), (count, 7)
         )
         a, b = (
-            Boxes.of(geometry + rng.normal(0, 0.05, (count, 7)), [1] * count, 0.5) for _ in "ab"
+            Boxes.from_arrays(geometry + rng.normal(0, 0.05, (count, 7)), [1] * count, 0.5)
+            for _ in "ab"
         )
         tracemalloc.start()
         differences_of([a], [b], 0.1)

@@ -9,13 +9,13 @@ import numpy as np
 
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.comparison.assignment import GATE_M, nearest_gaps
-from transfusion_py.offline.evaluation.evaluation import Evaluation, Rules, evaluate
+from transfusion_py.offline.evaluation.evaluation import Evaluation, EvaluationOptions, evaluate
 from transfusion_py.offline.evaluation.metrics import METRICS, turn_between
 from transfusion_py.offline.recordings.outputs import Output
-from transfusion_py.offline.replay.job import Job, run
-from transfusion_py.offline.replay.selection import Selection
-from transfusion_py.offline.simulation.drive import record_drive, truth_path
+from transfusion_py.offline.replay.job import ReplayJob, run
+from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.simulation.lidar import standard_rig
+from transfusion_py.offline.simulation.recorder import record_drive, truth_path
 
 RANGE_M = 50.0
 
@@ -39,9 +39,9 @@ def scored(
     found, truth = (Path(tempfile.mkdtemp(dir=folder)) for _ in range(2))
     for path in inputs:
         output = Output(found / f"{path.name}.jsonl")
-        run(Job((path,), output, str(model), parameters, selection=Selection(start_s)))
+        run(ReplayJob((path,), output, str(model), parameters, selection=TimeWindow(start_s)))
         (truth / f"{path.name}.jsonl").symlink_to(truth_path(path))
-    return evaluate(str(found), str(truth), Rules(METRICS["nuscenes"], max_range, 5))
+    return evaluate(str(found), str(truth), EvaluationOptions(METRICS["nuscenes"], max_range, 5))
 
 
 def ap_of(result: Evaluation, name: str) -> float:

@@ -6,8 +6,8 @@ from time import perf_counter
 from support import devkit, scenes
 
 from benchmarks.measure import faster, medians_ms, within
-from transfusion_py.offline.evaluation.detection_sets import read_set
-from transfusion_py.offline.evaluation.evaluation import Rules, evaluate
+from transfusion_py.offline.evaluation.detection_sets import read_detection_set
+from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, evaluate
 from transfusion_py.offline.evaluation.figures import figures_of
 from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.evaluation.metrics import METRICS
@@ -29,20 +29,23 @@ def scoring(folder: Path) -> None:
         ]
         for times in (1, 10)
     }
-    boxes = [[frame.boxes for frame in read_set(file, LabelTable()).frames] for file in files[1]]
+    boxes = [
+        [frame.boxes for frame in read_detection_set(file, LabelTable()).frames]
+        for file in files[1]
+    ]
     metric, theirs = METRICS["nuscenes"], (devkit.eval_boxes(found), devkit.eval_boxes(truth))
     start = perf_counter()
     expected = [devkit.figures(*theirs, label)["AP"] for label in scenes.SIZES]
     devkit_ms = 1e3 * (perf_counter() - start)
-    ours = figures_of(Scorer.of(boxes[0], boxes[1], metric))["mAP"] or 0.0
+    ours = figures_of(Scorer.from_frames(boxes[0], boxes[1], metric))["mAP"] or 0.0
     assert abs(ours - sum(expected) / len(expected)) < 1e-9
     (in_memory,) = medians_ms(
-        lambda _: figures_of(Scorer.of(boxes[0], boxes[1], metric)), rounds=1, repeats=5
+        lambda _: figures_of(Scorer.from_frames(boxes[0], boxes[1], metric)), rounds=1, repeats=5
     )
     faster("Scoring 600 frames of 100 boxes", in_memory, "nuscenes-devkit", devkit_ms)
     short, long = medians_ms(
-        lambda _: evaluate(files[1][0], files[1][1], Rules(metric)),
-        lambda _: evaluate(files[10][0], files[10][1], Rules(metric)),
+        lambda _: evaluate(files[1][0], files[1][1], EvaluationOptions(metric)),
+        lambda _: evaluate(files[10][0], files[10][1], EvaluationOptions(metric)),
         rounds=3,
         repeats=1,
         warm_ups=0,

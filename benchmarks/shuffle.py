@@ -13,8 +13,8 @@ from transfusion_py.config import Config
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.reports.tables import number
 from transfusion_py.preprocess.densify import Stream
+from transfusion_py.preprocess.frame_stats import FrameStats
 from transfusion_py.preprocess.preprocessor import Preprocessor
-from transfusion_py.preprocess.verdict import FrameStats
 
 
 def shuffle_cost(bags: list[Path], folder: Path) -> None:

@@ -11,8 +11,8 @@ from typer.main import get_command
 
 from transfusion_py.cli.main import app
 from transfusion_py.offline.replay.perturb import OPERATIONS
-from transfusion_py.offline.simulation.drive import record_drive
 from transfusion_py.offline.simulation.lidar import standard_rig
+from transfusion_py.offline.simulation.recorder import record_drive
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

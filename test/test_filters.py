@@ -45,7 +45,7 @@ def test_points_in_boxes_are_counted_as_numpy_counts_them():
         .sum()
         for row in geometry
     ]
-    assert count_points(Boxes.of(geometry, [1] * 30), points).tolist() == expected
+    assert count_points(Boxes.from_arrays(geometry, [1] * 30), points).tolist() == expected
 
 
 def test_a_box_with_too_few_points_is_removed(probe):

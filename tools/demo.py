@@ -11,10 +11,10 @@ from pathlib import Path
 
 from transfusion_py.errors import TransfusionError
 from transfusion_py.messages.families import FAMILIES
-from transfusion_py.offline.checks.recording import Examination
+from transfusion_py.offline.checks.input_checks import Examination
 from transfusion_py.offline.checks.result import OK
 from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC, OBJECTS_TOPIC
-from transfusion_py.offline.recordings.source import Reading
+from transfusion_py.offline.recordings.source import ReadOptions
 from transfusion_py.ros import installed
 
 
@@ -33,7 +33,7 @@ def run(command: list[str]) -> None:
 
 def options_for(bag: Path) -> tuple[list[str], list[str]]:
     """The topic and the parameters that the doctor finds for this input, as options."""
-    examination = Examination(bag, Reading())
+    examination = Examination(bag, ReadOptions())
     try:
         for level, subject, text in examination.checks():
             if level != OK:

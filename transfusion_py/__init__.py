@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from transfusion_py.config import Config
     from transfusion_py.detector import Detector
-    from transfusion_py.offline.replay.recording import detect_recording
+    from transfusion_py.offline.replay.api import detect_recording
     from transfusion_py.preprocess.densify import Stream, Sweep
     from transfusion_py.preprocess.preprocessor import Preprocessor
 
@@ -23,7 +23,7 @@ _HOMES = {
     "Preprocessor": "preprocess.preprocessor",
     "Stream": "preprocess.densify",
     "Sweep": "preprocess.densify",
-    "detect_recording": "offline.replay.recording",
+    "detect_recording": "offline.replay.api",
 }
 
 

@@ -13,15 +13,15 @@ from transfusion_py.errors import ConfigError
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.containment import count_points
 from transfusion_py.geometry.mount import GroundWatch
-from transfusion_py.network.models import Model, ModelName, resolve
+from transfusion_py.network.models import Model, ModelName, resolve_model
 from transfusion_py.network.network import Network
 from transfusion_py.network.spec import Tensors
 from transfusion_py.postprocess.postprocessor import Postprocessor
 from transfusion_py.preprocess.cuda.start import check_binding
 from transfusion_py.preprocess.densify import Stream, Sweep
-from transfusion_py.preprocess.prepared import Prepared
+from transfusion_py.preprocess.frame_stats import FrameStats
 from transfusion_py.preprocess.preprocessor import Preprocessor
-from transfusion_py.preprocess.verdict import FrameStats
+from transfusion_py.preprocess.result import PreprocessResult
 
 
 class Timings(TypedDict):
@@ -34,7 +34,7 @@ class Timings(TypedDict):
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
+class DetectionResult:
     """One frame's boxes. If `skipped` gives a reason, there are none and the road is unknown."""
 
     boxes: Boxes
@@ -42,7 +42,7 @@ class Result:
     skipped: str | None
     stats: FrameStats
     timings: Timings
-    prepared: Prepared = field(repr=False)
+    prepared: PreprocessResult = field(repr=False)
     network_boxes: Boxes = field(repr=False)  # the same boxes, upright in `prepared.frame_id`
 
 
@@ -82,7 +82,7 @@ class Detector:
         these in turn, and keywords replace all.
         """
         given = config.as_dict(only_given=True) if config else {}
-        return cls(*resolve(model, {**given, **parameters}), reuse_buffers=reuse_buffers)
+        return cls(*resolve_model(model, {**given, **parameters}), reuse_buffers=reuse_buffers)
 
     def __call__(
         self,
@@ -92,7 +92,7 @@ class Detector:
         stream: Stream | None = None,
         sampling_offset: int | None = None,
         model_from_cloud: ArrayLike | None = None,
-    ) -> Result:
+    ) -> DetectionResult:
         """Detect in one frame. The arguments are those of `Preprocessor`."""
         start = perf_counter()
         prepared = self.preprocess(
@@ -104,7 +104,7 @@ class Detector:
         )
         self._ground_watch.look_at(lambda: prepared.points)
         voxelized = inferred = perf_counter()
-        boxes = Boxes.of()
+        boxes = Boxes.empty()
         if not prepared.skipped:
             outputs = self._infer(prepared)
             inferred = perf_counter()
@@ -120,7 +120,7 @@ class Detector:
         )
         is_moved_back = self.frames.network_from_output is not None
         frame_id = prepared.cloud_frame_id if is_moved_back else prepared.frame_id
-        return Result(
+        return DetectionResult(
             published, frame_id, prepared.skipped, prepared.stats(), timings, prepared, boxes
         )
 
@@ -141,12 +141,12 @@ class Detector:
             )
         self.config, self._postprocess = config, Postprocessor(config)
 
-    def _infer(self, prepared: Prepared) -> Tensors:
+    def _infer(self, prepared: PreprocessResult) -> Tensors:
         if self._binds and prepared.device_inputs:
             return self.network.session.run_bound(prepared.device_inputs)
         return self.network(prepared.onnx_inputs())
 
-    def _with_enough_points(self, boxes: Boxes, prepared: Prepared) -> Boxes:
+    def _with_enough_points(self, boxes: Boxes, prepared: PreprocessResult) -> Boxes:
         if not self.config.min_points_per_box:
             return boxes
         return boxes[count_points(boxes, prepared.points) >= self.config.min_points_per_box]

@@ -59,6 +59,6 @@ class InferenceError(FrameError):
     reason = "inference_failed"
 
 
-def one_line(error: BaseException, most: int = 300) -> str:
+def summarize_error(error: BaseException, most: int = 300) -> str:
     """Another library's error, short enough to stand inside a message of ours."""
     return " ".join(str(error).split())[:most] or type(error).__name__

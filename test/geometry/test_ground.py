@@ -11,7 +11,7 @@ from support.data_sets import moved, tilted_street
 
 from transfusion_py import Detector
 from transfusion_py.errors import GroundError
-from transfusion_py.geometry.boxes import Frame
+from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.geometry.ground import find_ground
 from transfusion_py.geometry.transforms import from_euler
 from transfusion_py.offline.recordings.jsonl import format_frame
@@ -58,7 +58,9 @@ def test_a_tilted_cloud_scores_as_the_level_one_and_the_mount_can_be_reused(cli,
     tilted, truth = tilted_street(1.9, 8, 20)
     np.save(tmp_path / "tilted.npy", tilted)
     np.save(tmp_path / "level.npy", moved(tilted, from_euler(0, 0, 1.9, 8, 20)))
-    (tmp_path / "truth.jsonl").write_text(format_frame(Frame(0, "base_link", truth), truth=True))
+    (tmp_path / "truth.jsonl").write_text(
+        format_frame(BoxesAtStamp(0, "base_link", truth), truth=True)
+    )
 
     def run(name, *options):
         done = cli("detect", name, "--model", "builtin", "-o", "x.jsonl", "--force", *options)
@@ -80,7 +82,7 @@ def test_a_tilted_cloud_scores_as_the_level_one_and_the_mount_can_be_reused(cli,
 def test_truth_without_a_frame_draws_a_warning_beside_a_mount(cli, detect, tmp_path):
     tilted, truth = tilted_street(1.9, 8, 20)
     np.save(tmp_path / "tilted.npy", tilted)
-    (tmp_path / "truth.jsonl").write_text(format_frame(Frame(0, "", truth), truth=True))
+    (tmp_path / "truth.jsonl").write_text(format_frame(BoxesAtStamp(0, "", truth), truth=True))
     mounted, cure = ("tilted.npy", "--mount", "0,0,1.9,8,20,0"), "model_frame_id:=base_link"
     detect(*mounted)
     assert cure in cli("evaluate", "out.jsonl", "truth.jsonl").err

@@ -7,7 +7,7 @@ import pytest
 from support import scenes
 
 from transfusion_py.errors import InputError
-from transfusion_py.geometry.boxes import Boxes, Frame
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.messages import cdr
 from transfusion_py.messages.autoware import encode_objects
 from transfusion_py.messages.families import OBJECT_TYPES, decode_objects
@@ -16,7 +16,7 @@ from transfusion_py.offline.evaluation.labels import unfolded
 from transfusion_py.offline.recordings import jsonl
 
 DETECTED = "autoware_perception_msgs/msg/DetectedObjects"
-BOXES = Boxes.of(
+BOXES = Boxes.from_arrays(
     [(1, 2, 3, 4, 2, 1.5, 0.5), (-7, 0.1, 1, 0.7, 0.6, 1.8, -3)], [1, 7], np.float32([0.8, 0.3])
 ).rounded()
 
@@ -95,7 +95,7 @@ def test_markers_clear_the_last_frame_and_show_class_heading_and_score():
 
 
 def test_a_line_has_the_designed_form_and_keeps_float32():
-    line = jsonl.format_frame(Frame(17, "base_link", BOXES[:1], points=9, pillars=4))
+    line = jsonl.format_frame(BoxesAtStamp(17, "base_link", BOXES[:1], points=9, pillars=4))
     assert line == (
         '{"stamp_ns": 17, "frame_id": "base_link", "status": "ok", "points": 9, '
         '"pillars": 4, "objects": [{"label": "CAR", '
@@ -103,7 +103,9 @@ def test_a_line_has_the_designed_form_and_keeps_float32():
         '"yaw": 0.5}]}\n'
     )
     values = (10 ** np.random.default_rng(0).uniform(-9, 4, (200, 7))).astype(np.float32)
-    objects = json.loads(jsonl.format_frame(Frame(0, "", Boxes.of(values, [1] * 200))))["objects"]
+    objects = json.loads(
+        jsonl.format_frame(BoxesAtStamp(0, "", Boxes.from_arrays(values, [1] * 200)))
+    )["objects"]
     assert np.array_equal(
         np.array([list(item.values())[2:] for item in objects], np.float32), values
     )

@@ -35,7 +35,7 @@ def up_of(orientation):
 @pytest.mark.parametrize("frame_id", ["", "a", "base_link", "four"])
 def test_detection_3d_arrays_equal_those_of_the_generated_type(frame_id):
     geometry = np.random.default_rng(0).uniform(0.5, 3, (5, 7))
-    boxes = Boxes.of(geometry, [1, 7, 3, 2, 6], 0.25, tilts=np.full((5, 2), 0.2))
+    boxes = Boxes.from_arrays(geometry, [1, 7, 3, 2, 6], 0.25, tilts=np.full((5, 2), 0.2))
     family = FAMILIES[VISION]
     message = deserialize_message(family.encode(stamp(3), frame_id, boxes), Detection3DArray)
     for detection, box in zip(message.detections, boxes, strict=True):
@@ -78,4 +78,4 @@ def test_with_a_model_frame_boxes_are_level_and_the_mount_is_broadcast(bench):
     assert up_of(pose.orientation) == pytest.approx([0, 0, 1])
     (sent,) = bench.until(bench.heard["static"].copy)[0].transforms
     assert (sent.header.frame_id, sent.child_frame_id) == ("base_link", "lidar")
-    assert np.allclose(transforms.from_quaternion(transforms.pose_of(sent.transform)), MOUNT)
+    assert np.allclose(transforms.from_quaternion(transforms.read_pose(sent.transform)), MOUNT)

@@ -15,7 +15,7 @@ from support.clouds import cloud_bytes
 from support.live import stamp
 
 from transfusion_py import Config
-from transfusion_py.geometry.pose_track import Sample
+from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.messages import cdr
 
 ERROR = 2
@@ -28,7 +28,9 @@ def test_an_unrelated_frame_that_goes_back_in_time_costs_no_cloud(bench):
         bench.tf.publish(cdr.tf_bytes([bags.ego(stamp(i - 0.2)), bags.ego(stamp(i + 0.2))]))
         for at in (i, i - 5):
             bench.tf.publish(
-                cdr.tf_bytes([Sample("camera", "marker", stamp(at), (0, 0, 1, 0, 0, 0, 1))])
+                cdr.tf_bytes(
+                    [StampedTransform("camera", "marker", stamp(at), (0, 0, 1, 0, 0, 0, 1))]
+                )
             )
         bench.pass_time(0.05)
         bench.ask(i, pose=False)

@@ -6,7 +6,7 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from support.clouds import cloud_bytes
-from transfusion_py.geometry.pose_track import Sample
+from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.bags.reader import Bag
 
@@ -17,7 +17,7 @@ MS = 1_000_000
 def ego(stamp_ns, parent="map", child="base_link"):
     """On a bend, far from the map's origin."""
     t = (stamp_ns - START_NS) / 1e9
-    return Sample(
+    return StampedTransform(
         parent, child, stamp_ns, (8e4 + 9 * t, 4e4 + t * t, 3.0, 0.0, 0.0, sin(t / 8), cos(t / 8))
     )
 
@@ -40,7 +40,7 @@ def mounting(child="lidar", pose=(1.0, 0.0, 2.0, 0.0, 0.0, 0.0, 1.0)):
         "/tf_static",
         cdr.TF_TYPE,
         START_NS - 50 * MS,
-        cdr.tf_bytes([Sample("base_link", child, 0, pose)]),
+        cdr.tf_bytes([StampedTransform("base_link", child, 0, pose)]),
     )
 
 

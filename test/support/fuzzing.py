@@ -23,7 +23,7 @@ from transfusion_py.config.files import read_parameters
 from transfusion_py.errors import TransfusionError
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.messages import cdr
-from transfusion_py.offline.evaluation.evaluation import Rules, evaluate
+from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, evaluate
 from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.recordings.cloud_files import read_cloud_file
@@ -152,7 +152,7 @@ def json_lines(folder):
     ]
 
     def read(_):
-        figures = evaluate(*sides, Rules(METRICS["nuscenes"])).figures
+        figures = evaluate(*sides, EvaluationOptions(METRICS["nuscenes"])).figures
         json.dumps(figures, allow_nan=False)
         evaluation_text.tables(figures, None)
 
@@ -167,7 +167,9 @@ def parameters(folder):
 
 
 def labelled_sets(folder):
-    scans = [Scan(_FEW, Boxes.of([(9, 1, 1, 4, 2, 1.5, 0)], [1], points=99), np.eye(4))] * 2
+    scans = [
+        Scan(_FEW, Boxes.from_arrays([(9, 1, 1, 4, 2, 1.5, 0)], [1], points=99), np.eye(4))
+    ] * 2
     roots = (
         data_sets.write_nuscenes(folder / "n", scans, t4=False),
         data_sets.write_kitti(folder / "k", scans[:1]),

@@ -42,14 +42,14 @@ def compare(
 
     if report:
         from transfusion_py.cli import reads
-        from transfusion_py.offline.recordings.guard import Guard
+        from transfusion_py.offline.recordings.guard import OutputGuard
         from transfusion_py.offline.reports.page import REPORT
 
-        report = Guard(reads.of_sets([a, b, baseline, clouds])).check(report, REPORT)
+        report = OutputGuard(reads.of_sets([a, b, baseline, clouds])).check(report, REPORT)
     result = comparison.compare(a, b, baseline, tolerances.parse(tolerance or ()), score_threshold)
     figures = result.figures
     if report:
-        from transfusion_py.offline.reports.of_comparison import write_report
+        from transfusion_py.offline.reports.comparison_report import write_report
 
         names = {"A": a, "B": b, "Baseline": baseline}
         write_report(report, result, {role: name for role, name in names.items() if name}, clouds)

@@ -11,8 +11,8 @@ from transfusion_py.cli import options, terminal
 from transfusion_py.errors import OutputError
 
 if TYPE_CHECKING:
-    from transfusion_py.offline.replay.job import Job
-    from transfusion_py.offline.replay.plan import Outcome
+    from transfusion_py.offline.replay.job import ReplayJob
+    from transfusion_py.offline.replay.plan import JobOutcome
 
 
 def detect(
@@ -54,24 +54,24 @@ def detect(
 ) -> None:
     """Detect in recorded clouds, without ROS."""
     from transfusion_py.cli import reads
-    from transfusion_py.offline.recordings.guard import Guard
+    from transfusion_py.offline.recordings.guard import OutputGuard
     from transfusion_py.offline.recordings.inputs import is_one_input
     from transfusion_py.offline.recordings.outputs import Output
-    from transfusion_py.offline.replay.job import Job, run
+    from transfusion_py.offline.replay.job import ReplayJob, run
     from transfusion_py.offline.replay.plan import plan
-    from transfusion_py.offline.replay.selection import Selection
+    from transfusion_py.offline.replay.selection import TimeWindow
 
-    job = Job(
+    job = ReplayJob(
         tuple(inputs),
         Output(out, (storage or options.Storage.mcap).value, with_input),
         model,
         options.parameters(params, assignments, mount),
         options.reading(topic, tf_topics, columns),
-        Selection(start, duration, stride),
+        TimeWindow(start, duration, stride),
         tuple(perturb or ()),
         seed,
     )
-    guard = Guard([*inputs, *(params or ()), *reads.of_model(model, job.parameters)], force)
+    guard = OutputGuard([*inputs, *(params or ()), *reads.of_model(model, job.parameters)], force)
     if is_one_input(inputs) and (job.output.is_jsonl or not (jobs or ray)):
         job = replace(job, output=job.output.checked(guard))
         with terminal.progress_bar("Detecting") as progress:
@@ -87,7 +87,7 @@ def detect(
 
 
 def _detect_many(
-    todo: list["Job"], settled: list["Outcome"], workers: int, address: str | None
+    todo: list["ReplayJob"], settled: list["JobOutcome"], workers: int, address: str | None
 ) -> None:
     from transfusion_py.offline.replay import fleet
 

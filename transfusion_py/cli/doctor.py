@@ -27,7 +27,7 @@ def doctor(
     if path is None:
         print("\nTry:\n  transfusion simulate -o drive && transfusion detect drive -o drive.jsonl")
         return
-    from transfusion_py.offline.checks.recording import Examination
+    from transfusion_py.offline.checks.input_checks import Examination
 
     print(f"\n{path}")
     examination = Examination(path, options.reading(topic, tf_topics, columns))

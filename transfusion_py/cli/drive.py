@@ -57,12 +57,12 @@ def drive(
     force: options.Force = False,
 ) -> None:
     """Feed a running node, ours or the C++ one, in lock step and record its answers."""
-    from transfusion_py.offline.recordings.guard import Guard
+    from transfusion_py.offline.recordings.guard import OutputGuard
     from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC, OBJECTS_TOPIC, Output
     from transfusion_py.ros.installed import require_ros
 
     require_ros()
-    from transfusion_py.offline.lockstep import drive as lockstep
+    from transfusion_py.offline.lockstep import playback as lockstep
 
     plan = lockstep.Drive(
         inputs=[bag],
@@ -76,6 +76,6 @@ def drive(
         rate=rate,
     )
     with terminal.progress_bar("Driving") as progress:
-        results = lockstep.drive(plan, Guard([bag], force), progress)
+        results = lockstep.drive(plan, OutputGuard([bag], force), progress)
     for name, result in results.items():
         terminal.show_run(name, result)

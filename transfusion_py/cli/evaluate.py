@@ -9,8 +9,8 @@ import typer
 from transfusion_py.cli import options, terminal
 
 if TYPE_CHECKING:
-    from transfusion_py.offline.evaluation.against import Against
-    from transfusion_py.offline.evaluation.evaluation import Figures, Rules
+    from transfusion_py.offline.evaluation.ab_test import Against
+    from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, Figures
 
 
 class MetricName(str, Enum):
@@ -79,13 +79,13 @@ def evaluate(
     options.check_suffix(report, ".html")
     if max_drop is not None and against is None:
         raise typer.BadParameter("--max-drop needs --against OTHER.")
-    from transfusion_py.offline.evaluation import against as comparing
+    from transfusion_py.offline.evaluation import ab_test as comparing
     from transfusion_py.offline.evaluation import evaluation, thresholds
     from transfusion_py.offline.evaluation.gates import Gates, parse_min_ap
     from transfusion_py.offline.evaluation.metrics import METRICS
 
     gates = Gates(min_map, parse_min_ap(min_ap or ()), max_drop, max_unanswered)
-    rules = evaluation.Rules(METRICS[metric.value], max_range, min_points, labels or ())
+    rules = evaluation.EvaluationOptions(METRICS[metric.value], max_range, min_points, labels or ())
     if report or write_thresholds:
         _guard([detections, truth, against, clouds], rules, report, write_thresholds)
 
@@ -93,7 +93,7 @@ def evaluate(
     if against:
         changes = comparing.against(result, evaluation.evaluate(against, truth, rules), against)
     if report:
-        from transfusion_py.offline.reports.of_evaluation import write_report
+        from transfusion_py.offline.reports.evaluation_report import write_report
 
         names = {"Detections": detections, "Ground truth": truth}
         write_report(report, result, changes, names, clouds)
@@ -107,21 +107,21 @@ def evaluate(
 
 
 def _guard(
-    sets: list[str | None], rules: "Rules", report: Path | None, thresholds: Path | None
+    sets: list[str | None], rules: "EvaluationOptions", report: Path | None, thresholds: Path | None
 ) -> None:
     from transfusion_py.cli import reads
     from transfusion_py.offline.evaluation.labels import files_among
     from transfusion_py.offline.evaluation.thresholds import THRESHOLDS_FILE
-    from transfusion_py.offline.recordings.guard import Guard
+    from transfusion_py.offline.recordings.guard import OutputGuard
 
     read = [*reads.of_sets(sets), *files_among(rules.labels)]
     if report:
         from transfusion_py.offline.reports.page import REPORT
 
-        Guard(read).check(report, REPORT)
+        OutputGuard(read).check(report, REPORT)
         read.append(report)
     if thresholds:
-        Guard(read).check(thresholds, THRESHOLDS_FILE)
+        OutputGuard(read).check(thresholds, THRESHOLDS_FILE)
 
 
 def _show(figures: "Figures", changes: "Against | None", as_json: bool) -> None:

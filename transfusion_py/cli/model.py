@@ -50,10 +50,10 @@ def info(
     as_json: options.Json = False,
 ) -> None:
     """Load a model and describe it."""
-    from transfusion_py.network.models import resolve
+    from transfusion_py.network.models import resolve_model
     from transfusion_py.offline.checks.model import describe
 
-    facts = describe(*resolve(name or model, options.parameters(params, assignments)))
+    facts = describe(*resolve_model(name or model, options.parameters(params, assignments)))
     if as_json:
         terminal.show_json(facts)
     else:
@@ -68,11 +68,11 @@ def check(
     assignments: options.Assignments = None,
 ) -> None:
     """Try a model on simulated streets, on every provider that loads, and name known traps."""
-    from transfusion_py.network.models import resolve
+    from transfusion_py.network.models import resolve_model
     from transfusion_py.offline.checks.model import check_model
 
     if not terminal.show_checks(
-        check_model(*resolve(name or model, options.parameters(params, assignments)))
+        check_model(*resolve_model(name or model, options.parameters(params, assignments)))
     ):
         raise typer.Exit(terminal.CHECK_FAILED)
 
@@ -97,26 +97,26 @@ def optimize(
     force: options.Force = False,
 ) -> None:
     """Quantize a model for the CPU. Exit with 1, and write nothing, if its boxes change."""
-    from transfusion_py.network.models import resolve
-    from transfusion_py.offline.quantizing import folder
-    from transfusion_py.offline.quantizing.frames import frames_of
-    from transfusion_py.offline.recordings.guard import Guard
+    from transfusion_py.network.models import resolve_model
+    from transfusion_py.offline.quantizing import optimize
+    from transfusion_py.offline.quantizing.calibration_tensors import load_calibration_tensors
+    from transfusion_py.offline.recordings.guard import OutputGuard
 
-    source, config = resolve(name, options.parameters(params, assignments, mount))
-    guard = Guard([calibrate, *(params or ()), *source.files], force)
-    target = guard.check(out, folder.OPTIMIZED_FOLDER)
+    source, config = resolve_model(name, options.parameters(params, assignments, mount))
+    guard = OutputGuard([calibrate, *(params or ()), *source.files], force)
+    target = guard.check(out, optimize.OPTIMIZED_FOLDER)
     reading = options.reading(topic, tf_topics, columns)
-    frames = frames_of([calibrate], reading, config, checks=not no_verify)
+    frames = load_calibration_tensors([calibrate], reading, config, checks=not no_verify)
     terminal.note(f"Calibrating {precision.value} on {len(frames.calibration)} frames.")
     try:
-        folder.write_int8(
+        optimize.write_int8(
             source,
             config,
             frames,
             target,
             lambda found: terminal.show([found.table()], found.lines()),
         )
-    except folder.DisagreementError as error:
+    except optimize.DisagreementError as error:
         terminal.note(str(error))
         raise typer.Exit(terminal.CHECK_FAILED) from error
     print(f"Wrote the model to {out}{', unchecked' if no_verify else ''}.")

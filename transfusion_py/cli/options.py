@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from transfusion_py.offline.recordings.source import Reading
+    from transfusion_py.offline.recordings.source import ReadOptions
 
 
 class Storage(str, Enum):
@@ -102,12 +102,14 @@ def parameters(
     return given if mount is None else {**given, "mount": mount}
 
 
-def reading(topic: str | None, tf_topics: Sequence[str] | None, columns: str | None) -> "Reading":
+def reading(
+    topic: str | None, tf_topics: Sequence[str] | None, columns: str | None
+) -> "ReadOptions":
     """How the user wants an input read."""
     from transfusion_py.offline.recordings.columns import parse_columns
-    from transfusion_py.offline.recordings.source import Reading
+    from transfusion_py.offline.recordings.source import ReadOptions
 
-    return Reading(topic, tuple(tf_topics or ()), parse_columns(columns) if columns else ())
+    return ReadOptions(topic, tuple(tf_topics or ()), parse_columns(columns) if columns else ())
 
 
 def check_suffix(path: Path | None, suffix: str) -> None:

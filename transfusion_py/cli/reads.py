@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from transfusion_py.offline.evaluation.detection_sets import split_topic
-from transfusion_py.offline.evaluation.folders import paths_read
+from transfusion_py.offline.evaluation.result_folders import paths_read
 from transfusion_py.offline.recordings.run_record import read_record, record_path, recorded_input
 
 
 def of_model(model: str | None, parameters: Mapping[str, Any]) -> list[Path]:
     """The network's file, and the parameter files beside it."""
-    from transfusion_py.network.models import resolve
+    from transfusion_py.network.models import resolve_model
 
-    found, _ = resolve(model, parameters)
+    found, _ = resolve_model(model, parameters)
     return found.files
 
 

@@ -26,14 +26,14 @@ def simulate(
     force: options.Force = False,
 ) -> None:
     """Record a drive down a simulated street: clouds, /tf and truth."""
-    from transfusion_py.offline.recordings.guard import Guard
+    from transfusion_py.offline.recordings.guard import OutputGuard
     from transfusion_py.offline.recordings.outputs import is_jsonl
-    from transfusion_py.offline.simulation.drive import DRIVE, TRUTH, record_drive, truth_path
     from transfusion_py.offline.simulation.lidar import standard_rig
+    from transfusion_py.offline.simulation.recorder import DRIVE, TRUTH, record_drive, truth_path
 
     if is_jsonl(out):
         raise OutputError(f"A drive is a bag, so -o must name a folder, not {out}.")
-    guard = Guard([], force)
+    guard = OutputGuard([], force)
     bag = guard.check(out, DRIVE)
     guard.check(truth_path(bag), TRUTH)
     with terminal.progress_bar("Simulating") as progress:

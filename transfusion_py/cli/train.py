@@ -10,7 +10,7 @@ from transfusion_py.cli import options, terminal
 from transfusion_py.errors import SetupError
 
 if TYPE_CHECKING:
-    from transfusion_py.offline.recordings.guard import Guard
+    from transfusion_py.offline.recordings.guard import OutputGuard
     from transfusion_py.offline.training.recorded.data import Data
     from transfusion_py.offline.training.recorded.recordings import InputOptions
     from transfusion_py.offline.training.run import Request, Run
@@ -74,16 +74,16 @@ def train(
     began = time.monotonic()
     from transfusion_py.cli import reads
     from transfusion_py.offline.evaluation.labels import files_among
-    from transfusion_py.offline.recordings.guard import Guard
-    from transfusion_py.offline.replay.selection import Selection
-    from transfusion_py.offline.training import folder
+    from transfusion_py.offline.recordings.guard import OutputGuard
+    from transfusion_py.offline.replay.selection import TimeWindow
+    from transfusion_py.offline.training import model_folder
     from transfusion_py.offline.training.recipe import FINE_TUNING
     from transfusion_py.offline.training.recorded.recordings import InputOptions
 
     how = InputOptions(
         options.parameters(params, assignments, mount),
         options.reading(topic, tf_topics, columns),
-        Selection(start, duration, stride),
+        TimeWindow(start, duration, stride),
         tuple(perturb or ()),
         seed or 0,
         tuple(labels or ()),
@@ -93,15 +93,15 @@ def train(
     if not inputs and (truth or teacher or how != InputOptions(seed=how.seed)):
         raise typer.BadParameter("These options are about recordings. Name one with --data.")
     start_name = start_from or ("builtin" if inputs else "none")
-    starting = folder.starting_folder(start_name)
+    starting = model_folder.starting_folder(start_name)
 
     read = [*(inputs or ()), *(params or ()), *reads.of_sets(truth or ()), *files_among(how.labels)]
     if starting:
-        read.append(folder.weights_file_in(starting))
+        read.append(model_folder.weights_file_in(starting))
     if teacher:
         read += reads.of_model(teacher, how.parameters)
-    guard = Guard(read, force)
-    folder.check_folder(out, guard)
+    guard = OutputGuard(read, force)
+    model_folder.check_folder(out, guard)
 
     data = None
     if inputs:
@@ -142,7 +142,7 @@ def _gather(
     return data
 
 
-def _run(request: "Request", start_name: str, guard: "Guard", force: bool) -> None:
+def _run(request: "Request", start_name: str, guard: "OutputGuard", force: bool) -> None:
     from transfusion_py.offline.training.card import Card
     from transfusion_py.offline.training.run import Run, checkpoint_for
 

@@ -50,14 +50,14 @@ def view(
     options.check_suffix(save, ".rrd")
     options.check_suffix(out, ".png")
     from transfusion_py.cli import reads
-    from transfusion_py.offline.recordings.guard import Guard
+    from transfusion_py.offline.recordings.guard import OutputGuard
     from transfusion_py.offline.recordings.inputs import open_source
     from transfusion_py.offline.viewing.picture import PICTURE, draw
     from transfusion_py.offline.viewing.rerun_player import RERUN_FILE, play
     from transfusion_py.offline.viewing.scenes import Scenes
 
     given, stored = options.parameters(params, assignments, mount), detections or []
-    guard = Guard([path, *(params or ()), *reads.of_sets([*stored, truth])])
+    guard = OutputGuard([path, *(params or ()), *reads.of_sets([*stored, truth])])
     for output, kind in ((out, PICTURE), (save, RERUN_FILE)):
         if output:
             guard.check(output, kind)

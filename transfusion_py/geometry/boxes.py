@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from transfusion_py.geometry.transforms import Transform, euler_angles, quaternion_of
+from transfusion_py.geometry.transforms import Transform, euler_angles, euler_to_quaternion
 
 
 class Label(IntEnum):
@@ -72,15 +72,20 @@ class Boxes:
     tilts: NDArray[np.float64]  # N x 2: roll and pitch in radians, in a frame that is not level
 
     @classmethod
-    def of(
+    def empty(cls) -> "Boxes":
+        """Return a set of no boxes."""
+        return cls.from_arrays((), ())
+
+    @classmethod
+    def from_arrays(
         cls,
-        geometry: ArrayLike = (),
-        labels: ArrayLike = (),
+        geometry: ArrayLike,
+        labels: ArrayLike,
         scores: ArrayLike = 1.0,
         points: ArrayLike = UNCOUNTED,
         tilts: ArrayLike | None = None,
     ) -> "Boxes":
-        """Boxes from anything array-like; with no argument, none."""
+        """Build boxes from array-likes. A single score or point count holds for every box."""
         codes = np.asarray(labels, np.uint8)
         return cls(
             np.asarray(geometry, np.float64).reshape(-1, len(GEOMETRY)),
@@ -92,9 +97,9 @@ class Boxes:
         )
 
     @classmethod
-    def joined(cls, parts: Iterable["Boxes"]) -> "Boxes":
+    def concatenate(cls, parts: Iterable["Boxes"]) -> "Boxes":
         """All the boxes of several frames, in order."""
-        columns = zip(*(part._arrays() for part in (cls.of(), *parts)), strict=True)
+        columns = zip(*(part._arrays() for part in (cls.empty(), *parts)), strict=True)
         return cls(*(np.concatenate(column) for column in columns))
 
     def _arrays(self) -> list[NDArray[Any]]:
@@ -150,7 +155,7 @@ class Boxes:
         """N x 4: each box's whole orientation as x, y, z and w."""
         if np.count_nonzero(self.tilts):
             angles = np.column_stack([self.tilts, self.yaws]).tolist()
-            return np.array([quaternion_of(*row) for row in angles])
+            return np.array([euler_to_quaternion(*row) for row in angles])
         # The same numbers for level boxes, several times faster.
         quaternions, halves = np.zeros((len(self), 4)), (self.yaws / 2).tolist()
         quaternions[:, 2] = np.fromiter(map(math.sin, halves), float, len(halves))
@@ -165,7 +170,7 @@ class Boxes:
         turned = np.stack([ahead * cos - left * sin, ahead * sin + left * cos], axis=2)
         return turned + self.centres[:, None, :2]
 
-    def moved(self, transform: Transform) -> "Boxes":
+    def transformed(self, transform: Transform) -> "Boxes":
         """The boxes under a 4 x 4 transform, which may also mirror and scale."""
         linear, scale = transform[:3, :3], np.cbrt(np.linalg.det(transform[:3, :3]))
         rotations = linear @ self._rotations()
@@ -197,7 +202,7 @@ class Boxes:
 
 
 @dataclass(frozen=True)
-class Frame:
+class BoxesAtStamp:
     """The boxes of one cloud, or why there are none: one line of a JSON Lines file."""
 
     stamp_ns: int

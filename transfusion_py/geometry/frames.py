@@ -19,7 +19,7 @@ from transfusion_py.errors import PoseError, UnlinkedError
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.mount import Mount, MountSearch
-from transfusion_py.geometry.pose_history import PoseLookup
+from transfusion_py.geometry.transform_buffer import PoseLookup
 from transfusion_py.geometry.transforms import BASE_FRAME, Transform
 
 log = logging.getLogger(__name__)
@@ -94,7 +94,7 @@ class Frames:
     def network_from_cloud(self, model_from_cloud: ArrayLike | None = None) -> Transform | None:
         """The way into the network's frame: the caller's, else the mount, else none."""
         if model_from_cloud is not None:
-            return transforms.checked(model_from_cloud, "model_from_cloud")
+            return transforms.check_transform(model_from_cloud, "model_from_cloud")
         return transforms.from_euler(*self.mount) if self.mount else None
 
     @property
@@ -106,11 +106,11 @@ class Frames:
         """Boxes in the network's frame, as they are published."""
         if (back := self.network_from_output) is None:
             return boxes
-        return boxes.moved(np.linalg.inv(back)).rounded()
+        return boxes.transformed(np.linalg.inv(back)).rounded()
 
     def in_network_frame(self, boxes: Boxes) -> Boxes:
         """The reverse of `published`."""
-        return boxes if (move := self.network_from_output) is None else boxes.moved(move)
+        return boxes if (move := self.network_from_output) is None else boxes.transformed(move)
 
     def locate(
         self, frame_id: str, stamp_ns: int, lookup: PoseLookup, *, alone: bool = False

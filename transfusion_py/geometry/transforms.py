@@ -53,7 +53,7 @@ def euler_angles(rotations: NDArray[Any]) -> NDArray[np.float64]:
     return np.stack([roll, pitch, yaw], axis=-1) + 0.0  # which turns -0.0 into 0.0
 
 
-def quaternion_of(roll: float, pitch: float, yaw: float) -> tuple[float, float, float, float]:
+def euler_to_quaternion(roll: float, pitch: float, yaw: float) -> tuple[float, float, float, float]:
     """x, y, z and w of angles in radians."""
     # numpy's vectorised sine differs in the last bit from one processor to the next.
     yaw_sin, yaw_cos = math.sin(yaw / 2), math.cos(yaw / 2)
@@ -71,7 +71,9 @@ def quaternion_of(roll: float, pitch: float, yaw: float) -> tuple[float, float, 
 
 def to_quaternion(transform: Transform) -> tuple[float, ...]:
     """The seven numbers of `from_quaternion`."""
-    return *transform[:3, 3].tolist(), *quaternion_of(*euler_angles(transform[:3, :3]).tolist())
+    return *transform[:3, 3].tolist(), *euler_to_quaternion(
+        *euler_angles(transform[:3, :3]).tolist()
+    )
 
 
 def apply(transform: Transform, points: NDArray[Any]) -> NDArray[np.float32]:
@@ -79,13 +81,13 @@ def apply(transform: Transform, points: NDArray[Any]) -> NDArray[np.float32]:
     return np.asarray(points[:, :3] @ transform[:3, :3].T + transform[:3, 3], np.float32)
 
 
-def pose_of(transform: Any) -> tuple[float, ...]:
+def read_pose(transform: Any) -> tuple[float, ...]:
     """A geometry_msgs/Transform as the seven numbers of `from_quaternion`."""
     t, q = transform.translation, transform.rotation
     return t.x, t.y, t.z, q.x, q.y, q.z, q.w
 
 
-def checked(value: ArrayLike, name: str) -> Transform:
+def check_transform(value: ArrayLike, name: str) -> Transform:
     """A caller's transform as our own float64 copy, or the reason why it is none."""
     try:
         matrix = np.array(value, np.float64)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from transfusion_py.geometry.boxes import Boxes, Frame, Label, label_name
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp, Label, label_name
 from transfusion_py.messages import cdr
-from transfusion_py.messages.decoding import FoundObject, LabelOf, angles_of, frame_of
+from transfusion_py.messages.decoding import DecodedObject, LabelOf, angles_of, frame_of
 
 _CYLINDER, _POLYGON = 1, 2
 # A DetectedObject with one classification and no footprint, when it starts on a multiple of 8.
@@ -47,13 +47,13 @@ def encode_objects(stamp_ns: int, frame_id: str, boxes: Boxes) -> bytes:
     return b"".join((start, body[:_BEFORE_POSE], padding, body[_BEFORE_POSE:]))
 
 
-def decode_objects(data: cdr.Bytes, message_type: str, label_of: LabelOf) -> Frame:
+def decode_objects(data: cdr.Bytes, message_type: str, label_of: LabelOf) -> BoxesAtStamp:
     """DetectedObjects or TrackedObjects. Cylinders and polygons become the boxes around them."""
     message = cdr.deserialize(data, message_type)
     return frame_of(message.header, map(_object, message.objects), label_of)
 
 
-def _object(item: Any) -> FoundObject:
+def _object(item: Any) -> DecodedObject:
     likeliest = max(item.classification, key=lambda entry: entry.probability, default=None)
     name = label_name(likeliest.label if likeliest else Label.UNKNOWN)
     pose, shape = item.kinematics.pose_with_covariance.pose, item.shape
@@ -69,4 +69,4 @@ def _object(item: Any) -> FoundObject:
         x += ahead * math.cos(yaw) - left * math.sin(yaw)
         y += ahead * math.sin(yaw) + left * math.cos(yaw)
     centre, size = (x, y, pose.position.z), (length, width, shape.dimensions.z)
-    return FoundObject(name, item.existence_probability, centre, size, angles)
+    return DecodedObject(name, item.existence_probability, centre, size, angles)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from transfusion_py.errors import CloudError, InputError
-from transfusion_py.geometry.pose_track import Sample
+from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.messages.definitions import PACKAGES
 
@@ -143,7 +143,7 @@ def cloud_message(stamp_ns: int, frame_id: str, points: NDArray[Any]) -> Any:
     )
 
 
-def tf_bytes(samples: Iterable[Sample]) -> bytes:
+def tf_bytes(samples: Iterable[StampedTransform]) -> bytes:
     """A TFMessage as CDR."""
     transforms = []
     for parent, child, stamp_ns, numbers, _ in samples:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.boxes import Boxes, Frame
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 
 # A name in a file or a message -> its label, or None to leave the object out.
 LabelOf = Callable[[str], int | None]
@@ -13,7 +13,7 @@ LabelOf = Callable[[str], int | None]
 Triple = tuple[float, float, float]
 
 
-class FoundObject(NamedTuple):
+class DecodedObject(NamedTuple):
     """One object of a message."""
 
     name: str
@@ -32,7 +32,7 @@ def angles_of(q: Any) -> Triple:
     return roll + 0.0, pitch + 0.0, math.atan2(ahead_y, ahead_x)
 
 
-def frame_of(header: Any, objects: Iterable[FoundObject], label_of: LabelOf) -> Frame:
+def frame_of(header: Any, objects: Iterable[DecodedObject], label_of: LabelOf) -> BoxesAtStamp:
     """A frame of the objects that have a label, and numbers for their values."""
     geometry, labels, scores, tilts = [], [], [], []
     for name, score, centre, size, (roll, pitch, yaw) in objects:
@@ -42,5 +42,5 @@ def frame_of(header: Any, objects: Iterable[FoundObject], label_of: LabelOf) -> 
             labels.append(label)
             scores.append(score)
             tilts.append((roll, pitch))
-    boxes = Boxes.of(geometry, labels, scores, tilts=tilts)
-    return Frame(transforms.stamp_ns(header.stamp), header.frame_id, boxes)
+    boxes = Boxes.from_arrays(geometry, labels, scores, tilts=tilts)
+    return BoxesAtStamp(transforms.stamp_ns(header.stamp), header.frame_id, boxes)

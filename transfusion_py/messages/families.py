@@ -4,19 +4,19 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from transfusion_py.errors import SetupError
-from transfusion_py.geometry.boxes import Boxes, Frame
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.messages import autoware, cdr, vision
 from transfusion_py.messages.decoding import LabelOf
 from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO, VISION
 
 
-class Family(NamedTuple):
+class MessageFamily(NamedTuple):
     """One row of the table."""
 
     package: str
     messages: tuple[str, ...]  # all are read, and the first is written
     encode: Callable[[int, str, Boxes], bytes]  # stamp, frame id and boxes
-    decode: Callable[[cdr.Bytes, str, LabelOf], Frame]
+    decode: Callable[[cdr.Bytes, str, LabelOf], BoxesAtStamp]
 
     @property
     def type(self) -> str:
@@ -31,9 +31,9 @@ _OF_AUTOWARE = (
 )
 # In the order in which `message_package: auto` looks for them.
 FAMILIES = {
-    AUTOWARE_AUTO: Family(AUTOWARE_AUTO, *_OF_AUTOWARE),
-    AUTOWARE: Family(AUTOWARE, *_OF_AUTOWARE),
-    VISION: Family(
+    AUTOWARE_AUTO: MessageFamily(AUTOWARE_AUTO, *_OF_AUTOWARE),
+    AUTOWARE: MessageFamily(AUTOWARE, *_OF_AUTOWARE),
+    VISION: MessageFamily(
         VISION, ("Detection3DArray",), vision.encode_detections, vision.decode_detections
     ),
 }
@@ -44,9 +44,9 @@ OBJECT_TYPES = {
 }
 
 
-def family_for(
-    message_package: str, is_installed: Callable[[Family], bool] | None = None
-) -> Family:
+def find_family(
+    message_package: str, is_installed: Callable[[MessageFamily], bool] | None = None
+) -> MessageFamily:
     """The family that the parameter stands for. A file needs none installed, and gets Autoware's."""
     if message_package != "auto":
         return FAMILIES[message_package]
@@ -61,6 +61,6 @@ def family_for(
     )
 
 
-def decode_objects(data: cdr.Bytes, message_type: str, label_of: LabelOf) -> Frame:
+def decode_objects(data: cdr.Bytes, message_type: str, label_of: LabelOf) -> BoxesAtStamp:
     """A message of any of OBJECT_TYPES."""
     return OBJECT_TYPES[message_type].decode(data, message_type, label_of)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from transfusion_py.geometry.boxes import Boxes, Frame, Label
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp, Label
 from transfusion_py.messages import cdr
 from transfusion_py.messages.cdr import make
-from transfusion_py.messages.decoding import FoundObject, LabelOf, angles_of, frame_of
+from transfusion_py.messages.decoding import DecodedObject, LabelOf, angles_of, frame_of
 
 _NO_COVARIANCE = np.zeros(36)
 
@@ -28,7 +28,7 @@ def encode_detections(stamp_ns: int, frame_id: str, boxes: Boxes) -> bytes:
     return cdr.serialize(make("vision_msgs/Detection3DArray", header, detections))
 
 
-def decode_detections(data: cdr.Bytes, message_type: str, label_of: LabelOf) -> Frame:
+def decode_detections(data: cdr.Bytes, message_type: str, label_of: LabelOf) -> BoxesAtStamp:
     """Each detection counts as its likeliest result."""
     message = cdr.deserialize(data, message_type)
     header = message.header
@@ -37,11 +37,11 @@ def decode_detections(data: cdr.Bytes, message_type: str, label_of: LabelOf) -> 
     return frame_of(header, map(_object, message.detections), label_of)
 
 
-def _object(detection: Any) -> FoundObject:
+def _object(detection: Any) -> DecodedObject:
     hypotheses = [
         (result.hypothesis.score, result.hypothesis.class_id) for result in detection.results
     ]
     score, name = max(hypotheses, default=(1.0, Label.UNKNOWN.name))
     pose, size = detection.bbox.center, detection.bbox.size
     centre = pose.position.x, pose.position.y, pose.position.z
-    return FoundObject(name, score, centre, (size.x, size.y, size.z), angles_of(pose.orientation))
+    return DecodedObject(name, score, centre, (size.x, size.y, size.z), angles_of(pose.orientation))

@@ -11,7 +11,7 @@ from llvmlite import binding
 from pydantic import BaseModel, ValidationError
 
 from transfusion_py.network.hardware import cache_folder
-from transfusion_py.network.published import sha256_of
+from transfusion_py.network.published import hash_file
 from transfusion_py.network.runtime import onnxruntime
 
 
@@ -37,7 +37,7 @@ class GraphCache:
         """The entry, if it and its graph are whole."""
         with suppress(OSError, ValidationError):
             entry = Entry.model_validate_json(self._entry_path.read_bytes())
-            if not entry.rewrites or sha256_of(self.graph_path) == entry.sha256:
+            if not entry.rewrites or hash_file(self.graph_path) == entry.sha256:
                 return entry
         return None
 

@@ -36,7 +36,7 @@ class Model:
     def sha256(self) -> str:
         """The hash of the network's file."""
         try:
-            return published.sha256_of(self.onnx_path)
+            return published.hash_file(self.onnx_path)
         except OSError as error:
             raise ModelError(f"Cannot read {self.onnx_path}: {error.strerror}.") from error
 
@@ -79,7 +79,7 @@ class Model:
         return config.replace(onnx_path=str(self.onnx_path), engine_path=engine_path)
 
 
-def resolve(model: ModelName, given: Mapping[str, Any]) -> tuple[Model, Config]:
+def resolve_model(model: ModelName, given: Mapping[str, Any]) -> tuple[Model, Config]:
     """The model that a name and parameters mean, and its complete parameters.
 
     The node's own parameter `model` counts if no name is given.

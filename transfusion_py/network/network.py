@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from time import perf_counter
 
 from transfusion_py.config import Config
-from transfusion_py.errors import InferenceError, ModelError, one_line
+from transfusion_py.errors import InferenceError, ModelError, summarize_error
 from transfusion_py.network import spec
 from transfusion_py.network.models import Model
 from transfusion_py.network.optimizer import graph_for
@@ -61,7 +61,7 @@ def _tried(model: Model, provider: Provider, config: Config) -> tuple[Session, T
         _tried(
             model, CPU, config.replace(optimize_graph=False)
         )  # if this fails too, the fault is the model's
-        cause = f"its first run failed ({one_line(error.__cause__ or error)})"
+        cause = f"its first run failed ({summarize_error(error.__cause__ or error)})"
         raise ProviderError(provider.name, cause, provider.cure()) from error
 
 

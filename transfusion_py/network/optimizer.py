@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from transfusion_py.config import Config
-from transfusion_py.errors import TransfusionError, one_line
+from transfusion_py.errors import TransfusionError, summarize_error
 from transfusion_py.network import spec
 from transfusion_py.network.graph import Graph, Target
 from transfusion_py.network.graph_cache import Entry, GraphCache
@@ -76,7 +76,7 @@ def _made(original: Graph, target: Target, config: Config) -> tuple[Entry, bytes
         raise
     except Exception as error:  # of ONNX, protobuf or the runtime, which share no base class
         Session(original, CPU, config)  # raises if the file itself is at fault
-        return Entry(refusal=f"its graph cannot be rewritten ({one_line(error)})"), b""
+        return Entry(refusal=f"its graph cannot be rewritten ({summarize_error(error)})"), b""
     if found is None:
         return Entry(), b""
     content, rewrites = found

@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from transfusion_py.errors import ModelError, one_line
+from transfusion_py.errors import ModelError, summarize_error
 
 ONNX_FILE = "transfusion.onnx"
 ML_PACKAGE_FILE = "transfusion_ml_package.param.yaml"
@@ -25,7 +25,7 @@ RELEASES = {
 }
 
 
-def sha256_of(path: Path) -> str:
+def hash_file(path: Path) -> str:
     """A file's hash in hexadecimal."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
@@ -50,7 +50,7 @@ def download(folder: Path) -> None:
     missing = [name for name in SHA256 if not (folder / name).exists()]
     try:
         for name in SHA256:
-            if name not in missing and sha256_of(folder / name) != SHA256[name]:
+            if name not in missing and hash_file(folder / name) != SHA256[name]:
                 raise ModelError(
                     f"{folder / name} is not the file of {TAG}, and is left as it is. "
                     "Move it away, or download into another folder."
@@ -75,9 +75,9 @@ def _fetch(name: str, staging: str, folder: Path) -> Path:
     try:
         path = Path(hf_hub_download(REPOSITORY, name, revision=TAG, local_dir=staging))
     except Exception as error:  # the hub passes on those of whichever HTTP library it uses
-        cause = one_line(error.__cause__ or error, 200)
+        cause = summarize_error(error.__cause__ or error, 200)
         raise ModelError(f"Cannot download {name} from Hugging Face ({cause}). {cure}") from error
-    if (found := sha256_of(path)) != SHA256[name]:
+    if (found := hash_file(path)) != SHA256[name]:
         raise ModelError(
             f"The downloaded {name} has the SHA-256 {found}, not {SHA256[name]}. {cure}"
         )

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from transfusion_py.config import Config
-from transfusion_py.errors import InferenceError, ModelError, one_line
+from transfusion_py.errors import InferenceError, ModelError, summarize_error
 from transfusion_py.network import hardware, spec
 from transfusion_py.network.graph import Graph
 from transfusion_py.network.providers import Provider, ProviderError, provider_list
@@ -84,9 +84,11 @@ def _open(graph: Graph, provider: Provider, config: Config) -> Any:
             )
         except Exception as error:  # ONNX Runtime's exceptions share no base class
             if provider.needs_gpu:
-                raise ProviderError(provider.name, one_line(error), provider.cure()) from error
+                raise ProviderError(
+                    provider.name, summarize_error(error), provider.cure()
+                ) from error
             raise ModelError(
-                f"ONNX Runtime cannot load {graph.model.onnx_path} ({one_line(error)}). "
+                f"ONNX Runtime cannot load {graph.model.onnx_path} ({summarize_error(error)}). "
                 "Fetch or export it again."
             ) from error
     session.disable_fallback()  # 1.22 ignores `enable_fallback`
@@ -108,4 +110,4 @@ def _as_inference_error() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # ONNX Runtime's exceptions share no base class
-        raise InferenceError(f"The network failed: {one_line(error)}") from error
+        raise InferenceError(f"The network failed: {summarize_error(error)}") from error

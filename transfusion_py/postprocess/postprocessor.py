@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from transfusion_py.config import Config
 from transfusion_py.geometry.boxes import GEOMETRY, Boxes, Label
 from transfusion_py.network.spec import BOX_VALUES, DIRECTION_VALUES
-from transfusion_py.postprocess.decode import Tensor, decode
+from transfusion_py.postprocess.box_decoder import Tensor, decode
 from transfusion_py.postprocess.nms import circle_nms, iou_nms
 from transfusion_py.postprocess.remap import remap, remapping_rules
 
@@ -42,7 +42,7 @@ class Postprocessor:
         order = order[circle_nms(geometry[order], self._circle)]
         limits = config.iou_nms_search_distance_2d, config.iou_nms_threshold
         order = order[iou_nms(geometry[order], labels[order], *limits)]
-        boxes = Boxes.of(geometry[order], labels[order], scores[order])
+        boxes = Boxes.from_arrays(geometry[order], labels[order], scores[order])
         return replace(boxes, labels=remap(boxes.geometry, boxes.labels, self._rules))
 
     def _decoded(self, *outputs: Tensor) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:

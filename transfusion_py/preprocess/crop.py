@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.kernels.jit import kernel, reads, writes
-from transfusion_py.preprocess.decode import Decoded, Rows
+from transfusion_py.preprocess.decode import DecodedCloud, Rows
 
 
 def cropped(
-    cloud: Decoded, box: tuple[float, ...], network_from_cloud: Transform | None
-) -> Decoded:
+    cloud: DecodedCloud, box: tuple[float, ...], network_from_cloud: Transform | None
+) -> DecodedCloud:
     """The cloud without its points in a box of the network's frame. Its rows move up in place."""
     move = np.eye(4) if network_from_cloud is None else network_from_cloud
     count = _keep_outside(cloud.rows, np.ascontiguousarray(move), np.reshape(box, (2, 3)))

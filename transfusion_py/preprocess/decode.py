@@ -13,14 +13,14 @@ from transfusion_py.kernels import simd
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
 from transfusion_py.kernels.simd import load
 from transfusion_py.preprocess import layout as point_field
-from transfusion_py.preprocess.columns import ColumnChecks
+from transfusion_py.preprocess.column_checks import ColumnChecks
 from transfusion_py.preprocess.layout import (
     DATATYPE,
     INTENSITY,
     OFFSET,
     TIME_LAG,
-    Layout,
-    layout_of,
+    PointLayout,
+    read_layout,
 )
 
 Rows = NDArray[np.float32]
@@ -30,7 +30,7 @@ _SLACK = 1.05  # the next cloud may be a little larger, and should fit the same 
 
 
 @dataclass(frozen=True, eq=False)
-class Decoded:
+class DecodedCloud:
     """The rows of one cloud that may enter, and what reading them did."""
 
     rows: Rows
@@ -41,22 +41,22 @@ class Decoded:
     frame_id: str | None
 
     @classmethod
-    def of(cls, rows: Rows) -> "Decoded":
+    def from_rows(cls, rows: Rows) -> "DecodedCloud":
         """Rows that are ready as they are."""
         return cls(rows, rows, len(rows), 0, has_lag=True, frame_id=None)
 
 
-class Decoder:
+class CloudDecoder:
     """Decodes clouds, and has each one's columns checked."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
         self._checks = ColumnChecks(config)
 
-    def __call__(self, points: Any, room: int = 0, spare: Rows | None = None) -> Decoded:
+    def __call__(self, points: Any, room: int = 0, spare: Rows | None = None) -> DecodedCloud:
         """Decode a cloud, with room for so many rows behind its own: into `spare`, if it fits."""
-        layout = layout_of(points, self._config.intensity_field)
-        self._checks.check(layout, lambda: raw_rows(points, self._config))
+        layout = read_layout(points, self._config.intensity_field)
+        self._checks.check(layout, lambda: read_raw_points(points, self._config))
         storage = spare
         if storage is None or len(storage) < layout.size + room:
             storage = np.empty(
@@ -67,14 +67,14 @@ class Decoder:
         )
         if bad_lags:
             raise CloudError("The time_lag column holds NaN or infinity. Give seconds, 0 for now.")
-        return Decoded(
+        return DecodedCloud(
             storage[:count], storage, layout.size, changed, layout.has("time_lag"), layout.frame_id
         )
 
 
-def raw_rows(points: Any, config: Config) -> Rows:
+def read_raw_points(points: Any, config: Config) -> Rows:
     """The rows that may enter, with only the columns that the cloud has, and intensity as it is."""
-    layout = layout_of(points, config.intensity_field)
+    layout = read_layout(points, config.intensity_field)
     columns = max(
         (i + 1 for i, name in enumerate(point_field.COLUMNS) if layout.has(name)), default=3
     )
@@ -83,7 +83,7 @@ def raw_rows(points: Any, config: Config) -> Rows:
     return np.ascontiguousarray(rows[:count, :columns])
 
 
-def _read(layout: Layout, config: Config, scale: float, rows: Rows) -> tuple[int, int, int]:
+def _read(layout: PointLayout, config: Config, scale: float, rows: Rows) -> tuple[int, int, int]:
     data, columns = layout.data, layout.columns
     options = config.drop_zero_points, np.float32(scale)
     if scale and layout.is_usual:

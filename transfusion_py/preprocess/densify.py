@@ -20,7 +20,7 @@ from transfusion_py.geometry.transforms import Transform
 from transfusion_py.kernels import simd
 from transfusion_py.kernels.jit import kernel, reads, writes
 from transfusion_py.preprocess import autoware_compat
-from transfusion_py.preprocess.decode import ROW_BYTES, Decoded, Rows
+from transfusion_py.preprocess.decode import ROW_BYTES, DecodedCloud, Rows
 from transfusion_py.preprocess.layout import COLUMNS, TIME_LAG
 
 MAX_STREAMS = 16
@@ -59,14 +59,14 @@ def stream_of(stream_id: Hashable, stamp_ns: int, poses: Poses) -> Stream | None
     return None
 
 
-class Placed(NamedTuple):
+class PosedSweep(NamedTuple):
     """A sweep, ready to be gathered. Without a transform its rows stay as they are."""
 
-    cloud: Decoded
+    cloud: DecodedCloud
     lag_s: float
     transform: Transform | None
 
-    def moved(self, move: Transform | None) -> "Placed":
+    def transformed(self, move: Transform | None) -> "PosedSweep":
         """The sweep, with one more transform after its own."""
         if move is None:
             return self
@@ -74,7 +74,7 @@ class Placed(NamedTuple):
 
 
 class _Remembered(NamedTuple):
-    cloud: Decoded
+    cloud: DecodedCloud
     stamp_ns: int
     world_from_cloud: Transform
 
@@ -90,21 +90,23 @@ class SweepCache:
         """Empty one stream's cache."""
         self._streams.pop(stream_id, None)
 
-    def past(self, stream_id: Hashable) -> list[Decoded]:
+    def past(self, stream_id: Hashable) -> list[DecodedCloud]:
         """A stream's remembered clouds, newest first."""
         return [sweep.cloud for sweep in self._streams.get(stream_id, ())]
 
-    def advance(self, cloud: Decoded, stream: Stream, mount: Transform | None) -> list[Placed]:
+    def advance(
+        self, cloud: DecodedCloud, stream: Stream, mount: Transform | None
+    ) -> list[PosedSweep]:
         """Remember this cloud. Return it and its past sweeps, newest first."""
         config = self._config
         if config.densification_num_past_frames == 0:
-            return [Placed(cloud, 0.0, None)]
+            return [PosedSweep(cloud, 0.0, None)]
         if stream.world_from_cloud is None:
             raise PoseError(
                 f"The stream {stream.id!r} has no pose for this cloud. Pass world_from_cloud, "
                 "or set densification_num_past_frames to 0."
             )
-        pose = transforms.checked(stream.world_from_cloud, "world_from_cloud")
+        pose = transforms.check_transform(stream.world_from_cloud, "world_from_cloud")
         if isinstance(stream, _StreamOfBase) and mount is not None:
             pose = pose @ mount
         now = _Remembered(cloud, int(stream.stamp_ns), pose)
@@ -112,13 +114,17 @@ class SweepCache:
         if config.autoware_compat:
             sweeps = [now, *past]
             moves = [autoware_compat.relative_pose(pose, old.world_from_cloud) for old in sweeps]
-            placed = [Placed(s.cloud, _lag(now, s), m) for s, m in zip(sweeps, moves, strict=True)]
+            placed = [
+                PosedSweep(s.cloud, _lag(now, s), m) for s, m in zip(sweeps, moves, strict=True)
+            ]
         else:
             if past and not _follows(now, past[0]):
                 past.clear()
             from_world = np.linalg.inv(pose)
-            placed = [Placed(cloud, 0.0, None)]
-            placed += [Placed(s.cloud, _lag(now, s), from_world @ s.world_from_cloud) for s in past]
+            placed = [PosedSweep(cloud, 0.0, None)]
+            placed += [
+                PosedSweep(s.cloud, _lag(now, s), from_world @ s.world_from_cloud) for s in past
+            ]
         past.appendleft(now)
         return placed
 
@@ -140,7 +146,7 @@ def _lag(now: _Remembered, then: _Remembered) -> float:
     return float(now.stamp_ns) / 1e9 - float(then.stamp_ns) / 1e9
 
 
-def young_enough(sweeps: Sequence[Placed], max_age_s: float) -> list[Placed]:
+def young_enough(sweeps: Sequence[PosedSweep], max_age_s: float) -> list[PosedSweep]:
     """The sweeps within the age limit; 0 is no limit."""
     if not max_age_s:
         return list(sweeps)
@@ -148,17 +154,17 @@ def young_enough(sweeps: Sequence[Placed], max_age_s: float) -> list[Placed]:
     return [sweep for sweep in sweeps if sweep.lag_s <= max_age_s + 1e-6]
 
 
-def fitting(sweeps: Sequence[Placed], capacity: int) -> Sequence[Placed]:
+def fitting(sweeps: Sequence[PosedSweep], capacity: int) -> Sequence[PosedSweep]:
     """The sweeps before the first that would bring the count of rows to the capacity."""
     totals = list(accumulate(len(sweep.cloud.rows) for sweep in sweeps))
     return sweeps[: bisect_left(totals, capacity)]
 
 
-class Densified:
+class DensifiedCloud:
     """The sweeps' rows as one array. It is made at first need, which on a GPU may never come."""
 
     def __init__(
-        self, sweeps: Sequence[Placed], in_place: bool = False, read_only: bool = False
+        self, sweeps: Sequence[PosedSweep], in_place: bool = False, read_only: bool = False
     ) -> None:
         self.sweeps = sweeps
         self.count = sum(len(sweep.cloud.rows) for sweep in sweeps)
@@ -192,7 +198,7 @@ class Densified:
         return len(self.sweeps[0].cloud.storage) >= self.count
 
 
-def _write(sweep: Placed, out: Rows) -> None:
+def _write(sweep: PosedSweep, out: Rows) -> None:
     if sweep.transform is None:
         out[:] = sweep.cloud.rows
         if sweep.lag_s:

@@ -38,7 +38,7 @@ class _Field(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class PointLayout:
     """A cloud's bytes, not copied, and how to read the five columns from them."""
 
     data: NDArray[np.uint8]
@@ -87,7 +87,7 @@ class Layout:
         return bool(self.columns[COLUMNS.index(column), DATATYPE] != ABSENT)
 
 
-def layout_of(points: Any, intensity_field: str = "") -> Layout:
+def read_layout(points: Any, intensity_field: str = "") -> PointLayout:
     """The layout of a PointCloud2 (rclpy's or rosbags'), a structured array or a plain one."""
     if hasattr(points, "point_step"):
         return _of_message(points, intensity_field)
@@ -105,7 +105,7 @@ def layout_of(points: Any, intensity_field: str = "") -> Layout:
     step = table.itemsize * int(np.prod(table.shape[1:]))
     columns = _columns(fields, step, intensity_field, len(table))
     data = np.frombuffer(table.reshape(-1).view(np.uint8).data, np.uint8)
-    return Layout(data, 1, len(table), 0, step, columns, False, fields, None)
+    return PointLayout(data, 1, len(table), 0, step, columns, False, fields, None)
 
 
 def _plain_fields(table: NDArray[Any]) -> tuple[NDArray[Any], list[_Field]]:
@@ -136,7 +136,7 @@ def _structured_fields(table: NDArray[Any]) -> tuple[NDArray[Any], list[_Field]]
     return np.ascontiguousarray(table), fields
 
 
-def _of_message(message: Any, intensity_field: str) -> Layout:
+def _of_message(message: Any, intensity_field: str) -> PointLayout:
     height, width, step = int(message.height), int(message.width), int(message.point_step)
     row_step = int(message.row_step) if height > 1 else 0
     try:
@@ -161,7 +161,7 @@ def _of_message(message: Any, intensity_field: str) -> Layout:
             f"need {needed}. It was cut short; check its publisher or recorder."
         )
     big_endian, frame_id = bool(message.is_bigendian), str(message.header.frame_id)
-    return Layout(data, height, width, row_step, step, columns, big_endian, fields, frame_id)
+    return PointLayout(data, height, width, row_step, step, columns, big_endian, fields, frame_id)
 
 
 def _too_many(points: int) -> CloudError:

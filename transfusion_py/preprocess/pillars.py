@@ -24,7 +24,7 @@ from transfusion_py.network.spec import (
     Tensors,
 )
 from transfusion_py.preprocess.decode import ROW_BYTES, Rows
-from transfusion_py.preprocess.densify import Densified
+from transfusion_py.preprocess.densify import DensifiedCloud
 
 _PILLAR_BYTES = POINTS_PER_PILLAR * ROW_BYTES
 _SLOT_BITS = 5  # a kept point's place is its cell, and its slot in the lowest bits
@@ -86,7 +86,7 @@ class Voxelizer:
         self._voxels = _new_voxels(MAX_PILLARS) if reuse else None
         self._dirty_slots = np.zeros(MAX_PILLARS, np.uint8)
 
-    def __call__(self, densified: Densified) -> Pillars:
+    def __call__(self, densified: DensifiedCloud) -> Pillars:
         rows = densified.rows
         if len(self._kept) < 2 * len(rows) + 2:
             self._kept = np.empty(len(rows) * 5 // 2 + 2, np.uint32)

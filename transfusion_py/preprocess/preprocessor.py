@@ -7,11 +7,11 @@ from numpy.typing import ArrayLike
 
 from transfusion_py.config import Config
 from transfusion_py.geometry.frames import Frames
-from transfusion_py.preprocess import densify, verdict
-from transfusion_py.preprocess.densify import Densified, Stream, Sweep
-from transfusion_py.preprocess.intake import Intake
-from transfusion_py.preprocess.prepared import Prepared
-from transfusion_py.preprocess.voxelizing import PillarBuilder
+from transfusion_py.preprocess import densify, frame_stats
+from transfusion_py.preprocess.densify import DensifiedCloud, Stream, Sweep
+from transfusion_py.preprocess.pillar_builder import PillarBuilder
+from transfusion_py.preprocess.result import PreprocessResult
+from transfusion_py.preprocess.sweep_collector import Intake
 
 
 class Preprocessor:
@@ -35,7 +35,7 @@ class Preprocessor:
         stream: Stream | None = None,
         sampling_offset: int | None = None,
         model_from_cloud: ArrayLike | None = None,
-    ) -> Prepared:
+    ) -> PreprocessResult:
         """Prepare one frame. `model_from_cloud` leads into `model_frame_id`, if that is set."""
         config = self.config
         offset = config.sampling_offset if sampling_offset is None else sampling_offset
@@ -44,19 +44,22 @@ class Preprocessor:
         offer = self._take_in(points, list(sweeps or ()), stream, model_from_cloud)
         young = densify.young_enough(offer.sweeps, config.densification_max_age_s)
         used = [
-            s.moved(offer.network_from_cloud) for s in densify.fitting(young, config.cloud_capacity)
+            s.transformed(offer.network_from_cloud)
+            for s in densify.fitting(young, config.cloud_capacity)
         ]
         densified = self._densified(used, is_cached=stream is not None)
         pillars = self._build_pillars(densified, offset)
 
         cloud_frame = self.frames.cloud_frame(offer.sweeps[0].cloud.frame_id)
-        return Prepared(
+        return PreprocessResult(
             cloud_frame if offer.network_from_cloud is None else self.frames.base_frame,
             cloud_frame,
-            verdict.skip_of(densified, pillars, config),
+            frame_stats.skip_of(densified, pillars, config),
             densified,
             pillars,
-            verdict.statistics(offer, len(young), densified, pillars, config.sampling_mode, offset),
+            frame_stats.statistics(
+                offer, len(young), densified, pillars, config.sampling_mode, offset
+            ),
             config,
         )
 
@@ -70,8 +73,8 @@ class Preprocessor:
         """Empty a stream's cache."""
         self._take_in.forget(stream_id)
 
-    def _densified(self, sweeps: list[densify.Placed], is_cached: bool) -> Densified:
+    def _densified(self, sweeps: list[densify.PosedSweep], is_cached: bool) -> DensifiedCloud:
         """The cache keeps a stream's rows, so a result may share them only if it is read-only."""
         if is_cached:
-            return Densified(sweeps, in_place=self._reuse, read_only=self._reuse)
-        return Densified(sweeps, in_place=True)
+            return DensifiedCloud(sweeps, in_place=self._reuse, read_only=self._reuse)
+        return DensifiedCloud(sweeps, in_place=True)

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from transfusion_py.config import Config
-from transfusion_py.preprocess.verdict import FrameStats
+from transfusion_py.preprocess.frame_stats import FrameStats
 
 OK, WARN, ERROR = range(3)
 WARN_AFTER_S, ERROR_AFTER_S = 1.5, 4.0

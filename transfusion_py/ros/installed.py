@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from transfusion_py.errors import SetupError
 
 if TYPE_CHECKING:  # it needs numpy, which may be the very thing that is missing
-    from transfusion_py.messages.families import Family
+    from transfusion_py.messages.families import MessageFamily
 
 
 def optional(module: str) -> Any:
@@ -44,6 +44,6 @@ def required_class(package: str, name: str) -> Any:
     return kind
 
 
-def has_family(family: "Family") -> bool:
+def has_family(family: "MessageFamily") -> bool:
     """Whether this message family is installed."""
     return message_class([family.package], family.messages[0]) is not None

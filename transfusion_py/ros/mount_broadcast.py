@@ -9,11 +9,11 @@ from transfusion_py.config import Config
 from transfusion_py.errors import PoseError, UnlinkedError
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.mount import Mount
-from transfusion_py.geometry.pose_history import PoseLookup
-from transfusion_py.geometry.pose_track import Sample
+from transfusion_py.geometry.pose_series import StampedTransform
+from transfusion_py.geometry.transform_buffer import PoseLookup
 from transfusion_py.messages import cdr
 from transfusion_py.ros import installed
-from transfusion_py.ros.transforms import TF_STATIC_QOS
+from transfusion_py.ros.tf_listener import TF_STATIC_QOS
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,9 @@ class MountBroadcast:
         child, pose = sensor, transforms.from_euler(*mount)
         if parent == sensor:
             child, pose = self._base, np.linalg.inv(pose)
-        sample = Sample(parent, child, stamp_ns, transforms.to_quaternion(pose), static=True)
+        sample = StampedTransform(
+            parent, child, stamp_ns, transforms.to_quaternion(pose), static=True
+        )
         self._publisher.publish(cdr.tf_bytes([sample]))
 
     def _choose_parent(self, sensor: str, stamp_ns: int) -> str | None:

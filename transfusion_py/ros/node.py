@@ -21,16 +21,16 @@ from transfusion_py.detector import Detector
 from transfusion_py.errors import CloudError
 from transfusion_py.geometry.frames import SINGLE_SWEEPS
 from transfusion_py.geometry.mount import as_text
-from transfusion_py.geometry.pose_history import PoseHistory
+from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.messages import cdr
-from transfusion_py.network.models import resolve
-from transfusion_py.ros import parameters
+from transfusion_py.network.models import resolve_model
+from transfusion_py.ros import node_parameters
+from transfusion_py.ros.cloud_queue import Arrival, PoseWait
 from transfusion_py.ros.health import ERROR, Status
-from transfusion_py.ros.intake import Arrival, PoseWait
 from transfusion_py.ros.logs import RosLogHandler, Throttle
 from transfusion_py.ros.mount_broadcast import MountBroadcast
 from transfusion_py.ros.publishers import Publishers
-from transfusion_py.ros.transforms import Transforms
+from transfusion_py.ros.tf_listener import TfListener
 from transfusion_py.ros.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -45,14 +45,14 @@ class TransfusionNode(Node):
         package_log.setLevel(logging.INFO)
         package_log.addHandler(RosLogHandler(self.get_logger()))
 
-        model, self.config = resolve(None, parameters.overrides(self))
+        model, self.config = resolve_model(None, node_parameters.overrides(self))
         self._output = Publishers(self, self.config)
         self._detector = Detector(model, self.config, reuse_buffers=True)
-        parameters.declare(self, self._detector)
+        node_parameters.declare(self, self._detector)
         self._throttle = Throttle()
 
         frames, broadcast = self._detector.frames, None
-        poses = Transforms(self, self._retry_poses) if frames.needs_tf else PoseHistory()
+        poses = TfListener(self, self._retry_poses) if frames.needs_tf else TransformBuffer()
         if self.config.mount and self.config.model_frame_id:
             broadcast = MountBroadcast(self, self.config, poses.lookup)
         self.worker = Worker(self._detector, self._output, broadcast)

@@ -10,12 +10,12 @@ from rclpy.node import Node
 from sensor_msgs.msg import PointCloud2
 
 from transfusion_py.config import Config
-from transfusion_py.detector import Result
+from transfusion_py.detector import DetectionResult
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.messages import cdr
 from transfusion_py.messages.definitions import DEBUG_PACKAGES
-from transfusion_py.messages.families import family_for
+from transfusion_py.messages.families import find_family
 from transfusion_py.messages.markers import encode_markers
 from transfusion_py.ros import installed
 from transfusion_py.ros.health import Status
@@ -42,8 +42,8 @@ class Publishers:
 
     def __init__(self, node: Node, config: Config) -> None:
         self._node = node
-        self._family = family_for(config.message_package, installed.has_family)
-        self._family.encode(0, "", Boxes.of())  # an encoder may be generated at its first use
+        self._family = find_family(config.message_package, installed.has_family)
+        self._family.encode(0, "", Boxes.empty())  # an encoder may be generated at its first use
         self.objects_type = self._family.type
         kind = installed.required_class(self._family.package, self._family.messages[0])
         self._objects = node.create_publisher(kind, "~/output/objects", _DEPTH)
@@ -74,7 +74,9 @@ class Publishers:
         """Whether a result would reach anybody."""
         return any(map(_has_subscriber, (self._objects, self._markers, self._densified)))
 
-    def publish(self, result: Result, stamp_ns: int, started_s: float, waited_ms: float) -> float:
+    def publish(
+        self, result: DetectionResult, stamp_ns: int, started_s: float, waited_ms: float
+    ) -> float:
         """Publish one frame's objects, then its debug messages. Return its total time in ms.
 
         As in the C++ node, that counts the wait for the pose, but not the time in the queue.
@@ -104,7 +106,7 @@ class Publishers:
         self._show(result, stamp_ns)
         return total_ms
 
-    def _show(self, result: Result, stamp_ns: int) -> None:
+    def _show(self, result: DetectionResult, stamp_ns: int) -> None:
         """Publish markers and points in the network's frame, so that RViz needs no tf for a mount."""
         frame_id = result.prepared.frame_id
         if _has_subscriber(self._markers):

@@ -8,10 +8,10 @@ from time import monotonic
 from transfusion_py.detector import Detector
 from transfusion_py.errors import FrameError
 from transfusion_py.messages import cdr
-from transfusion_py.preprocess.decode import raw_rows
+from transfusion_py.preprocess.decode import read_raw_points
 from transfusion_py.preprocess.densify import Stream, stream_of
+from transfusion_py.ros.cloud_queue import Arrival, Mailbox
 from transfusion_py.ros.health import Health, ProcessingTime, warning_about
-from transfusion_py.ros.intake import Arrival, Mailbox
 from transfusion_py.ros.logs import Throttle
 from transfusion_py.ros.mount_broadcast import MountBroadcast
 from transfusion_py.ros.publishers import Publishers
@@ -81,7 +81,7 @@ class Worker:
             cloud = cdr.read_cloud(arrival.data)
             detector.preprocess.remember(cloud, stream, arrival.poses.model_from_cloud)
         elif detector.frames.is_searching:
-            detector.frames.look_at(raw_rows(cdr.read_cloud(arrival.data), detector.config))
+            detector.frames.look_at(read_raw_points(cdr.read_cloud(arrival.data), detector.config))
         self._broadcast_mount(arrival)
 
     def _detect(self, arrival: Arrival) -> None:

@@ -120,7 +120,7 @@ def test_a_known_trap_is_named(cli, tmp_path, trap):
 
 
 def test_a_provider_whose_boxes_differ_fails():
-    boxes = Boxes.of([(10 * i, 0, 1, 4, 2, 1.5, 0) for i in range(9)], [1] * 9, 0.9)
+    boxes = Boxes.from_arrays([(10 * i, 0, 1, 4, 2, 1.5, 0) for i in range(9)], [1] * 9, 0.9)
     assert [
         agreement("cuda", [boxes], [theirs], 0.1).level for theirs in (boxes[::-1], boxes[1:])
     ] == ["ok", "FAIL"]

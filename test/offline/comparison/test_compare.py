@@ -7,7 +7,7 @@ import pytest
 from support import scenes
 from support.scenes import box, frame
 
-from transfusion_py.offline.evaluation.detection_sets import read_set
+from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.labels import unfolded
 from transfusion_py.offline.recordings.jsonl import format_frame
 
@@ -73,7 +73,9 @@ FAULTS = {
 def original(request):
     if request.param == "made up":
         return scenes.scene(1, frames=20)[0]
-    side = read_set(str(request.getfixturevalue("shared") / "bags/autoware_objects"), unfolded)
+    side = read_detection_set(
+        str(request.getfixturevalue("shared") / "bags/autoware_objects"), unfolded
+    )
     return [json.loads(format_frame(line)) for line in side.frames]
 
 

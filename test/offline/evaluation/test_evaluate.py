@@ -6,7 +6,7 @@ from support import bags, scenes, twins
 from support.scenes import box, frame
 
 from transfusion_py.geometry.boxes import Boxes
-from transfusion_py.geometry.pose_track import Sample
+from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.messages import cdr
 from transfusion_py.messages.autoware import encode_objects
 from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO
@@ -234,9 +234,11 @@ def test_two_folders_are_pooled(score, cli, tmp_path):
 
 
 def test_objects_in_the_map_come_through_the_bags_tf(cli, refusal, tmp_path):
-    pose = Sample("map", "base_link", 10**9, (1e5, 2e5, 0.0, 0.0, 0.0, 0.5**0.5, 0.5**0.5))
+    pose = StampedTransform(
+        "map", "base_link", 10**9, (1e5, 2e5, 0.0, 0.0, 0.0, 0.5**0.5, 0.5**0.5)
+    )
     objects = encode_objects(
-        10**9, "map", Boxes.of([(1e5, 2e5 + 10, 1, 4.4, 1.9, 1.6, math.pi / 2)], [1])
+        10**9, "map", Boxes.from_arrays([(1e5, 2e5 + 10, 1, 4.4, 1.9, 1.6, math.pi / 2)], [1])
     )
     messages = [
         ("/tracks", FAMILIES[AUTOWARE].type, 1, objects),

@@ -120,7 +120,7 @@ def test_a_baseline_with_every_label_changed_proves_nothing(cli, tmp_path):
 
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_each_message_family_is_scored(cli, tmp_path, family):
-    boxes = Boxes.of([(10, 0, 1, 4.4, 1.9, 1.6, 0)], [1], 0.9)
+    boxes = Boxes.from_arrays([(10, 0, 1, 4.4, 1.9, 1.6, 0)], [1], 0.9)
     message = family.encode(10**9, "base_link", boxes)
     bag = bags.write(tmp_path / "bag", [("/objects", family.type, 1, message)])
     scenes.write(tmp_path / "truth.jsonl", [frame([box()])])

@@ -8,8 +8,8 @@ from benchmarks import full_size
 from transfusion_py import Config, Detector
 from transfusion_py.network.street_pillars import street_pillars
 from transfusion_py.offline.comparison import tolerances
-from transfusion_py.offline.simulation.drive import record_drive
 from transfusion_py.offline.simulation.lidar import standard_rig
+from transfusion_py.offline.simulation.recorder import record_drive
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from support import bags
 from support.bags import MS, PERIOD_NS, START_NS
 from support.clouds import cloud_bytes, scatter
 
-from transfusion_py.geometry.pose_track import Sample
+from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.messages import cdr
 
 END_NS = START_NS + 10 * PERIOD_NS
@@ -27,14 +27,14 @@ def replay(detect, tmp_path):
 
 LATE = {
     "a new calibration": tf(
-        "/tf_static", END_NS, Sample("base_link", "lidar", 0, (4, 0, 2, 0, 0, 0, 1))
+        "/tf_static", END_NS, StampedTransform("base_link", "lidar", 0, (4, 0, 2, 0, 0, 0, 1))
     ),
     "a new parent": tf("/tf", END_NS, bags.ego(END_NS, parent="odom")),
     "time from the start": tf(
         "/tf",
         END_NS,
         *(
-            Sample("map", "base_link", START_NS + i * 50 * MS, (i, i, 0, 0, 0, 0, 1))
+            StampedTransform("map", "base_link", START_NS + i * 50 * MS, (i, i, 0, 0, 0, 0, 1))
             for i in range(12)
         ),
     ),
@@ -73,7 +73,9 @@ def test_tf_is_found_in_a_namespace(replay):
 
 
 def test_of_two_robots_neither_is_guessed(replay, cli, probe, tmp_path):
-    other = tf("/robot_2/tf", END_NS, Sample("map", "base_link", START_NS, (0, 0, 0, 0, 0, 0, 1)))
+    other = tf(
+        "/robot_2/tf", END_NS, StampedTransform("map", "base_link", START_NS, (0, 0, 0, 0, 0, 0, 1))
+    )
     messages = [*in_namespace(bags.drive(), "/robot_1"), other]
     bag = bags.write(tmp_path / "both", messages)
     refused = cli("detect", bag, "--model", probe, "-o", "x.jsonl", check=False)

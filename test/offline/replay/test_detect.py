@@ -13,7 +13,7 @@ from support.bags import PERIOD_NS, START_NS
 from support.clouds import cloud_bytes, scatter
 
 from transfusion_py import Detector, Stream, detect_recording
-from transfusion_py.geometry.pose_history import PoseHistory
+from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.messages import cdr
 
 
@@ -23,7 +23,7 @@ def bag(tmp_path):
 
 
 def test_a_replay_is_the_detector_with_the_bags_poses(bag, detect, probe):
-    detector, poses = Detector.load(probe), PoseHistory()
+    detector, poses = Detector.load(probe), TransformBuffer()
     for i, line in enumerate(detect(bag)):
         stamp = START_NS + i * PERIOD_NS
         for sample in (bags.ego(stamp - 30 * bags.MS), bags.ego(stamp + 20 * bags.MS)):

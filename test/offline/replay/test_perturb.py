@@ -4,14 +4,14 @@ from support.clouds import scatter
 
 from transfusion_py.errors import ConfigError
 from transfusion_py.geometry.boxes import Boxes
-from transfusion_py.offline.replay.perturb import OPERATIONS, Chain
+from transfusion_py.offline.replay.perturb import OPERATIONS, Perturbation
 
 POINTS = scatter(count=10_000)
 GEOMETRIC = ["rotate:180", "flip", "scale:0.05", "shift:1"]
 
 
 def after(*steps, stamp=1, seed=0):
-    return Chain(steps, seed)(POINTS, stamp)
+    return Perturbation(steps, seed)(POINTS, stamp)
 
 
 def test_what_each_operation_does():
@@ -45,12 +45,15 @@ def test_the_seed_and_the_stamp_decide_alone(name):
 
 
 def test_boxes_move_with_their_points():
-    box = Boxes.of([(10, 5, 1, 4, 2, 1.5, 0.7)], [1])
+    box = Boxes.from_arrays([(10, 5, 1, 4, 2, 1.5, 0.7)], [1])
     front = np.float32([[*box.outlines()[0, 1], 1]])
-    sweep = Chain(GEOMETRIC, 3)(front, 0)
-    assert np.allclose(box.moved(sweep.transform).outlines()[0, 1], sweep.points[0, :2], atol=1e-5)
+    sweep = Perturbation(GEOMETRIC, 3)(front, 0)
     assert np.allclose(
-        box.moved(sweep.transform).moved(np.linalg.inv(sweep.transform)).geometry, box.geometry
+        box.transformed(sweep.transform).outlines()[0, 1], sweep.points[0, :2], atol=1e-5
+    )
+    assert np.allclose(
+        box.transformed(sweep.transform).transformed(np.linalg.inv(sweep.transform)).geometry,
+        box.geometry,
     )
 
 
@@ -80,4 +83,4 @@ def test_the_unchanged_truth_scores_a_turned_mirrored_and_scaled_replay(cli, det
 )
 def test_a_wrong_step_is_refused_with_the_right_form(step):
     with pytest.raises(ConfigError, match=r"[a-z]:[A-Z]"):
-        Chain([step])
+        Perturbation([step])

@@ -13,7 +13,7 @@ from transfusion_py.offline.evaluation import metrics, scoring
 from transfusion_py.offline.evaluation.figures import figures_of
 from transfusion_py.offline.simulation.lidar import Lidar, Order, standard_rig
 from transfusion_py.offline.simulation.scan import scan
-from transfusion_py.offline.simulation.site import Placed
+from transfusion_py.offline.simulation.site import PlacedObject
 from transfusion_py.offline.simulation.solids import Surface, Thing
 from transfusion_py.offline.simulation.street import Street, random_street
 
@@ -28,7 +28,9 @@ EXACT = Lidar(
 
 
 def seen_on_flat_ground(thing, x, y, yaw):
-    street = Street.of(np.zeros((5, 2000)), [Placed(replace(thing, label=Label.CAR), x, y, yaw)])
+    street = Street.of(
+        np.zeros((5, 2000)), [PlacedObject(replace(thing, label=Label.CAR), x, y, yaw)]
+    )
     return scan(street, [EXACT], 0.0, np.random.default_rng(0))
 
 
@@ -147,9 +149,9 @@ def test_the_builtin_model_works_on_other_lidars_whatever_the_intensity(beams, h
         truth.append(seen.truth[(seen.truth.points >= 5) & (seen.truth.ranges < 62)])
     assert detector(seen.points[:, :3]).boxes == found[-1]
     assert (
-        figures_of(scoring.Scorer.of(found, truth, metrics.METRICS["nuscenes"]))["classes"]["CAR"][
-            "AP"
-        ]
+        figures_of(scoring.Scorer.from_frames(found, truth, metrics.METRICS["nuscenes"]))[
+            "classes"
+        ]["CAR"]["AP"]
         > 0.65
     )
     assert max(boxes.ranges.max() for boxes in found) > 60

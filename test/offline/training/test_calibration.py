@@ -8,19 +8,19 @@ from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.training.calibration import drop_useless_scores
-from transfusion_py.offline.training.model.network import Network
+from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
 from transfusion_py.offline.training.recipe import MODEL_CONFIG
 
 
 def cars(scores, y):
     geometry = [(6 * i, y, 1, 4, 2, 1.5, 0) for i in range(len(scores))]
-    return Boxes.of(geometry, [Label.CAR] * len(scores), scores)
+    return Boxes.from_arrays(geometry, [Label.CAR] * len(scores), scores)
 
 
 def scorer(true_scores, missed=0):
     """Each true car is found with its score, beside eight false ones of 0.12."""
-    found = Boxes.joined([cars(true_scores[missed:], y=0), cars([0.12] * 8, y=20)])
-    return Scorer.of([found], [cars(np.ones(len(true_scores)), y=0)], METRICS["nuscenes"])
+    found = Boxes.concatenate([cars(true_scores[missed:], y=0), cars([0.12] * 8, y=20)])
+    return Scorer.from_frames([found], [cars(np.ones(len(true_scores)), y=0)], METRICS["nuscenes"])
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def scorer(true_scores, missed=0):
     ],
 )
 def test_only_scores_that_are_seldom_real_are_dropped(true_scores, missed_before, least_kept):
-    network = Network(MODEL_CONFIG)
+    network = TwoStageNetwork(MODEL_CONFIG)
     drop_useless_scores(network, scorer(true_scores), scorer(true_scores, missed_before))
     car, *others = network.calibration.tolist()
     assert expit(car[0] * logit(least_kept) + car[1]) == pytest.approx(0.1)

@@ -12,13 +12,13 @@ from support.data_sets import write_kitti, write_nuscenes
 from transfusion_py import Detector
 from transfusion_py.errors import InputError, OutputError
 from transfusion_py.messages.families import FAMILIES
-from transfusion_py.offline.evaluation.detection_sets import read_set
+from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.labels import unfolded
 from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.replay.selection import Selection
+from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.replay.steps import Replay
-from transfusion_py.offline.simulation.drive import record_drive, truth_path
 from transfusion_py.offline.simulation.lidar import standard_rig
+from transfusion_py.offline.simulation.recorder import record_drive, truth_path
 from transfusion_py.offline.simulation.scan import scan
 from transfusion_py.offline.simulation.street import random_street
 from transfusion_py.offline.training.grid import Grid
@@ -66,9 +66,9 @@ def each_object(lines, change):
 
 def test_training_sees_the_points_that_the_detector_sees(drive, prepare):
     parameters = {"ego_crop": [0, -9, -1, 9, 9, 3], "densification_num_past_frames": 2}
-    data = prepare(truth_path(drive), parameters=parameters, selection=Selection(start_s=0.15))
+    data = prepare(truth_path(drive), parameters=parameters, selection=TimeWindow(start_s=0.15))
     with open_source([drive]) as source:
-        steps = list(Replay(Detector.load("builtin", **parameters), source).steps(Selection()))
+        steps = list(Replay(Detector.load("builtin", **parameters), source).steps(TimeWindow()))
     for example, step in zip(examples_of(data), steps[2:], strict=True):
         assert np.array_equal(example.rows, step.result.prepared.points)
 
@@ -78,7 +78,7 @@ def test_every_form_of_truth_gives_the_same_boxes(drive, lines, prepare, tmp_pat
     uncounted = each_object(lines, lambda item: {**item, "points": None})
     expected, frames = (
         examples_of(prepare(uncounted)),
-        read_set(str(truth_path(drive)), unfolded).frames,
+        read_detection_set(str(truth_path(drive)), unfolded).frames,
     )
     if form == "uncounted":
         counted = sum(len(example.truth) for example in examples_of(prepare(lines)))
@@ -91,7 +91,7 @@ def test_every_form_of_truth_gives_the_same_boxes(drive, lines, prepare, tmp_pat
         with open_source([drive]) as source:
             for frame in frames:
                 frame_id = "map" if form == "in map" else "base_link"
-                boxes = frame.boxes.moved(
+                boxes = frame.boxes.transformed(
                     source.poses.lookup(frame_id, "base_link", frame.stamp_ns)
                 )
                 messages.append(
@@ -133,7 +133,7 @@ def test_nothing_doubtful_becomes_background(lines, prepare):
     assert [entry.stamp_ns for entry in data.survey.entries] == [
         lines[i]["stamp_ns"] for i in (0, 2, 3)
     ]
-    example, grid = examples_of(data)[0], Grid.of(MODEL_CONFIG)
+    example, grid = examples_of(data)[0], Grid.from_config(MODEL_CONFIG)
     lesson = lesson_of(example, 1, Random(0))
     cells = [
         tuple(int((item[axis] - grid.edge_m) // grid.cell_m) for axis in "yx") for item in near[:5]

@@ -17,8 +17,8 @@ from transfusion_py.offline.training import checkpoint, run
 from transfusion_py.offline.training.checkpoint import Checkpoint
 from transfusion_py.offline.training.held_out import Score
 from transfusion_py.offline.training.recipe import MODEL_CONFIG, Recipe
+from transfusion_py.offline.training.sample_loader import SampleLoader
 from transfusion_py.offline.training.simulated import SimulatedStreets
-from transfusion_py.offline.training.supply import Supply
 from transfusion_py.offline.training.trainer import Trainer
 
 pytestmark = pytest.mark.heavy
@@ -37,7 +37,7 @@ SHORT = Recipe(
 
 def train(path, rounds):
     trainer = Trainer(Checkpoint(SHORT, checkpoint.new_weights(0)), path, 0.0, 1)
-    with Supply(1) as supply:
+    with SampleLoader(1) as supply:
         lessons = supply.rounds(SimulatedStreets(1), SHORT, 0)
         progress = list(islice(trainer.run(lessons, lambda _: Score(0.0, 0), 0.0), rounds))
     trainer.save()
@@ -68,7 +68,7 @@ def test_an_earlier_checkpoint_wins_only_by_more_than_chance(tmp_path, objects, 
 
     recipe = replace(SHORT, checks=2, tiles_per_frame=3)
     trainer = Trainer(Checkpoint(recipe, checkpoint.new_weights(0)), tmp_path / "c.pt", 0.0, 1)
-    with Supply(1) as supply:
+    with SampleLoader(1) as supply:
         list(trainer.run(supply.rounds(SimulatedStreets(1), recipe, 0), score, 0.0))
     best = checkpoint.copy_of(trainer.best_network()).values()
     same = [all(map(torch.equal, best, weights.values())) for weights in seen]

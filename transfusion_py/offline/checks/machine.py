@@ -81,13 +81,13 @@ def _kernel_cache() -> Check:
 
 def _model(name: str | None) -> Iterator[Check]:
     from transfusion_py.network import published
-    from transfusion_py.network.models import resolve
+    from transfusion_py.network.models import resolve_model
     from transfusion_py.network.network import Network
     from transfusion_py.network.providers import PROVIDERS, ProviderError
 
     try:
         fallback = name is None and published.folder_on_disk() is None
-        model, config = resolve("builtin" if fallback else name, {})
+        model, config = resolve_model("builtin" if fallback else name, {})
         if fallback:
             yield Check(
                 NOTE,

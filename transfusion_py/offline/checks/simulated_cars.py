@@ -44,7 +44,9 @@ def simulated_trials(config: Config) -> list[Trial]:
         past = Sweep(before.points, SWEEP_PERIOD_S, now_from_before)
         turn = transforms.from_euler(yaw=degrees)
         prepared = preprocess(now.points, sweeps=[past], model_from_cloud=turn)
-        trials.append(Trial(prepared.onnx_inputs(), _plain_cars(now.truth.moved(turn), config)))
+        trials.append(
+            Trial(prepared.onnx_inputs(), _plain_cars(now.truth.transformed(turn), config))
+        )
     return trials
 
 
@@ -79,7 +81,7 @@ def _matched(found: list[Boxes], truth: list[Boxes]) -> tuple[Boxes, Boxes]:
         rows, columns = assign(best, cars)
         ours.append(best[rows])
         true.append(cars[columns])
-    return Boxes.joined(ours), Boxes.joined(true)
+    return Boxes.concatenate(ours), Boxes.concatenate(true)
 
 
 def _size(ours: Boxes, true: Boxes) -> Check:

@@ -10,15 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.errors import PoseError
-from transfusion_py.geometry.boxes import Boxes, Frame
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.comparison.assignment import assign
 from transfusion_py.offline.evaluation.alignment import in_one_frame
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet
-from transfusion_py.offline.evaluation.finder import FrameFinder
+from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher
 from transfusion_py.offline.evaluation.metrics import Values, turn_between
 from transfusion_py.offline.evaluation.pairing import Pair
-from transfusion_py.offline.evaluation.scoring import Pool
+from transfusion_py.offline.evaluation.scoring import PooledBoxes
 
 SAME_STAMP_NS = 20_000_000  # well under a lidar's period
 MARGIN = 0.05  # an object that scores less than this above the threshold has barely passed it
@@ -38,7 +38,7 @@ class FramePairs:
     def add(self, a: DetectionSet, b: DetectionSet) -> None:
         """Pair two sets' frames, by file name or by header stamp."""
         ours, theirs = ([frame for frame in one.frames if frame.status == "ok"] for one in (a, b))
-        find, taken = FrameFinder(theirs, SAME_STAMP_NS), set()
+        find, taken = FrameMatcher(theirs, SAME_STAMP_NS), set()
         for first in ours:
             partner = find(first.stamp_ns, first.file)
             if partner is None or partner in taken:
@@ -67,8 +67,8 @@ class Differences:
 
     def __init__(self, frames: FramePairs, score_threshold: float) -> None:
         self.frames, self._threshold = frames, score_threshold
-        self.a = Pool.of([pair.first.boxes for pair in frames.pairs])
-        self.b = Pool.of([pair.second.boxes for pair in frames.pairs])
+        self.a = PooledBoxes.from_frames([pair.first.boxes for pair in frames.pairs])
+        self.b = PooledBoxes.from_frames([pair.second.boxes for pair in frames.pairs])
         in_a, in_b, start_a, start_b = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], 0, 0
         for first, second, *_ in frames.pairs:
             rows, columns = assign(first.boxes, second.boxes)
@@ -128,7 +128,9 @@ class Differences:
 def differences_of(a: Sequence[Boxes], b: Sequence[Boxes], score_threshold: float) -> Differences:
     """Of two detectors' boxes for the same frames in the same order."""
     sets = (
-        DetectionSet("", [Frame(i * NS_PER_S, "", boxes) for i, boxes in enumerate(by_frame)])
+        DetectionSet(
+            "", [BoxesAtStamp(i * NS_PER_S, "", boxes) for i, boxes in enumerate(by_frame)]
+        )
         for by_frame in (a, b)
     )
     frames = FramePairs()

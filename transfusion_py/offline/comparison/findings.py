@@ -81,7 +81,7 @@ def _offset(pairs: Sequence[Pair]) -> NDArray[np.float64] | None:
     winner = values[votes.argmax()]
     near = steps[abs(cells - (winner.real, winner.imag)).max(axis=1) <= 1]
     offset = np.median(near, axis=0)
-    shifted = _misfit([(a.moved(transforms.from_euler(*offset)), b) for a, b in frames])
+    shifted = _misfit([(a.transformed(transforms.from_euler(*offset)), b) for a, b in frames])
     sideways = np.hypot(*offset[:2]) > _LEAST_OFFSET_M and shifted < 0.7 * _misfit(frames)
     upwards = abs(offset[2]) > _LEAST_OFFSET_M and _most(abs(near[:, 2] / offset[2] - 1) < 0.5)
     return offset if sideways or (upwards and shifted < GATE_M / 2) else None

@@ -7,19 +7,19 @@ from dataclasses import replace
 import numpy as np
 
 from transfusion_py.errors import PoseError, UnlinkedError
-from transfusion_py.geometry.boxes import Boxes, Frame
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.frames import SENSOR_FRAME, Frames
-from transfusion_py.geometry.pose_history import PoseHistory
+from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import BASE_FRAME, Transform
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet
-from transfusion_py.offline.recordings.source import Cloud, Source
+from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 
 WORLD_FRAMES = ("map", "odom", "world")
 
 
 def in_one_frame(
-    first: Frame, second: Frame, sets: tuple[DetectionSet, DetectionSet]
-) -> tuple[Frame, Frame]:
+    first: BoxesAtStamp, second: BoxesAtStamp, sets: tuple[DetectionSet, DetectionSet]
+) -> tuple[BoxesAtStamp, BoxesAtStamp]:
     """The frame is the one where the first set's network ran, as far as that is known.
 
     Raises PoseError if the two frames differ and neither tf nor a mount links them.
@@ -40,13 +40,17 @@ def in_one_frame(
 
 
 def in_network_frame(
-    frame: Frame, owner: DetectionSet, cloud: Cloud, source: Source, frames: Frames
+    frame: BoxesAtStamp,
+    owner: DetectionSet,
+    cloud: RecordedCloud,
+    source: CloudSource,
+    frames: Frames,
 ) -> Boxes:
     """A set's boxes where a detector with these `frames` has the cloud's points. Raises PoseError."""
     boxes, output_id = frame.boxes, frames.output_frame(cloud.frame_id)
     boxes_id = frame.frame_id.lstrip("/") or output_id
     if (own_mount := owner.detector_frames.network_from_cloud()) is not None:
-        boxes = owner.detector_frames.in_network_frame(boxes).moved(np.linalg.inv(own_mount))
+        boxes = owner.detector_frames.in_network_frame(boxes).transformed(np.linalg.inv(own_mount))
         boxes_id = cloud.frame_id
 
     def way_into(target: str) -> Transform:
@@ -56,11 +60,11 @@ def in_network_frame(
         return look_up([owner], target, boxes_id, cloud.stamp_ns, clamp=True, more_tf=tf)
 
     if (mount := frames.network_from_cloud()) is None:
-        return boxes.moved(way_into(output_id))
+        return boxes.transformed(way_into(output_id))
     try:
-        return boxes.moved(mount @ way_into(cloud.frame_id))
+        return boxes.transformed(mount @ way_into(cloud.frame_id))
     except UnlinkedError:
-        return boxes.moved(way_into(frames.base_frame))
+        return boxes.transformed(way_into(frames.base_frame))
 
 
 def look_up(
@@ -70,7 +74,7 @@ def look_up(
     stamp_ns: int,
     *,
     clamp: bool = False,
-    more_tf: Sequence[PoseHistory] = (),
+    more_tf: Sequence[TransformBuffer] = (),
 ) -> Transform:
     """The way from `source` into `target`, through the sets' tf, their mounts, or both."""
     histories = [*more_tf, *(history for one in reversed(sets) for history in one.tf)]
@@ -99,12 +103,12 @@ def look_up(
         raise
 
 
-def _into(target: str, frame: Frame, sets: Sequence[DetectionSet]) -> Frame:
+def _into(target: str, frame: BoxesAtStamp, sets: Sequence[DetectionSet]) -> BoxesAtStamp:
     source = frame.frame_id.lstrip("/")
     if source == target:
         return frame
     return _moved(frame, target, look_up(sets, target, source, frame.stamp_ns))
 
 
-def _moved(frame: Frame, frame_id: str, transform: Transform) -> Frame:
-    return replace(frame, frame_id=frame_id, boxes=frame.boxes.moved(transform))
+def _moved(frame: BoxesAtStamp, frame_id: str, transform: Transform) -> BoxesAtStamp:
+    return replace(frame, frame_id=frame_id, boxes=frame.boxes.transformed(transform))

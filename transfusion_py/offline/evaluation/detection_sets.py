@@ -9,9 +9,9 @@ from pathlib import Path
 
 from transfusion_py.config import Config
 from transfusion_py.errors import ConfigError, InputError, TransfusionError
-from transfusion_py.geometry.boxes import Boxes, Frame
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.frames import Frames
-from transfusion_py.geometry.pose_history import PoseHistory
+from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.messages.decoding import LabelOf
 from transfusion_py.messages.families import OBJECT_TYPES, decode_objects
@@ -30,7 +30,7 @@ class DetectionSet:
     """Frames of boxes in the order of their stamps, and what else is known of them."""
 
     name: str
-    frames: list[Frame]
+    frames: list[BoxesAtStamp]
     record: RunRecord = field(default_factory=RunRecord)
     bag_topic: tuple[Path, str] | None = None
     data_set: DataSet | None = None
@@ -58,7 +58,7 @@ class DetectionSet:
         return Frames(self.config or Config())
 
     @cached_property
-    def tf(self) -> list[PoseHistory]:
+    def tf(self) -> list[TransformBuffer]:
         """The poses in this set's bag or data set, and in the input that it was made from."""
         histories = [self.data_set.poses] if self.data_set else []
         if self.bag_topic:
@@ -78,7 +78,7 @@ def split_topic(text: str) -> tuple[Path, str | None]:
     return (Path(path), topic) if colon and not os.path.exists(text) else (Path(text), None)
 
 
-def read_set(text: str, label_of: LabelOf) -> DetectionSet:
+def read_detection_set(text: str, label_of: LabelOf) -> DetectionSet:
     """JSON Lines, `BAG`, `BAG:/topic` or a data set's root."""
     path, topic = split_topic(text)
     if not path.exists():
@@ -89,7 +89,9 @@ def read_set(text: str, label_of: LabelOf) -> DetectionSet:
         topic, frames = _bag_frames(path, topic, label_of)
         found = DetectionSet(text, frames, read_record(path, topic), (path, topic))
         skipped = found.record.get("skipped_frames", [])
-        found.frames += [Frame(stamp, "", Boxes.of(), reason) for stamp, reason in skipped]
+        found.frames += [
+            BoxesAtStamp(stamp, "", Boxes.empty(), reason) for stamp, reason in skipped
+        ]
     elif topic:
         raise InputError(f"{path} is no bag, so it has no topic {topic}. Name the path alone.")
     elif data_set := open_data_set(path):
@@ -104,7 +106,7 @@ def read_set(text: str, label_of: LabelOf) -> DetectionSet:
     return found
 
 
-def _bag_frames(path: Path, topic: str | None, label_of: LabelOf) -> tuple[str, list[Frame]]:
+def _bag_frames(path: Path, topic: str | None, label_of: LabelOf) -> tuple[str, list[BoxesAtStamp]]:
     frames, damaged = [], 0
     with Bag(path) as bag:
         kinds = "DetectedObjects, TrackedObjects or Detection3DArray"

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import UNCOUNTED, Boxes
-from transfusion_py.offline.evaluation.detection_sets import read_set
+from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.figures import MetricFigures, figures_of
-from transfusion_py.offline.evaluation.folders import pair_recordings
 from transfusion_py.offline.evaluation.labels import LabelTable, LabelUse, unfolded
 from transfusion_py.offline.evaluation.metrics import Metric
 from transfusion_py.offline.evaluation.pairing import Pair, pair_frames
 from transfusion_py.offline.evaluation.region import Region, RegionFigures, region_figures
+from transfusion_py.offline.evaluation.result_folders import pair_recordings
 from transfusion_py.offline.evaluation.scoring import Scorer
 
 FRAME_COUNTS = ("paired", "skipped_by_detector", "only_truth", "only_detections", "without_pose")
@@ -45,7 +45,7 @@ class Figures(MetricFigures, total=False):
 
 
 @dataclass(frozen=True)
-class Rules:
+class EvaluationOptions:
     """The user's choice of what to score, and how."""
 
     metric: Metric
@@ -66,7 +66,7 @@ class Rules:
         self, pair: Pair, keeps_truth: NDArray[np.bool_], regions: Iterable[Region]
     ) -> Pair:
         """The pair with only the boxes that count. A skipped frame has no detections."""
-        found = pair.first.boxes if pair.first.status == "ok" else Boxes.of()
+        found = pair.first.boxes if pair.first.status == "ok" else Boxes.empty()
         for region in regions:
             found = found[region.holds(found)]
         if (most := self.metric.most_detections) and len(found) > most:
@@ -79,7 +79,7 @@ class Rules:
     def scorer_of(self, pairs: Sequence[Pair]) -> Scorer:
         """Of pairs that are limited already."""
         found, truth = [pair.first.boxes for pair in pairs], [pair.second.boxes for pair in pairs]
-        return Scorer.of(found, truth, self.metric)
+        return Scorer.from_frames(found, truth, self.metric)
 
 
 @dataclass(frozen=True)
@@ -87,19 +87,21 @@ class Evaluation:
     """The figures, and what they were made of."""
 
     figures: Figures
-    rules: Rules
+    rules: EvaluationOptions
     whole_pairs: list[Pair]
     pairs: list[Pair]  # with only the boxes that count
     scorer: Scorer
 
 
-def evaluate(detections: str, truth: str, rules: Rules) -> Evaluation:
+def evaluate(detections: str, truth: str, rules: EvaluationOptions) -> Evaluation:
     """Read both sides, or two folders of them, and score."""
     table, whole_pairs = LabelTable(rules.labels), []
     counts: Counter[str] = Counter()
     recordings = pair_recordings(detections, truth, second_is_truth=True)
     for ours, true in recordings.pairs:
-        whole_pairs += pair_frames(read_set(ours, table), read_set(true, table), counts)
+        whole_pairs += pair_frames(
+            read_detection_set(ours, table), read_detection_set(true, table), counts
+        )
 
     pairs = []
     regions: dict[Region, None] = {}
@@ -137,7 +139,7 @@ def _unanswered(counts: Counter[str], alone: dict[str, str]) -> Unanswered:
     for entry in alone.values():
         frames = 1
         with suppress(InputError):  # such as a bag of clouds
-            frames = len(read_set(entry, unfolded).frames)
+            frames = len(read_detection_set(entry, unfolded).frames)
         unpaired += frames
     missing, asked = unpaired + counts["skipped_by_detector"], unpaired + counts["paired"]
     return Unanswered(frames=missing, of=asked, share=missing / asked, recordings=list(alone))

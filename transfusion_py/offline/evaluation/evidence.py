@@ -7,13 +7,13 @@ import numpy as np
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.evaluation import matching
 from transfusion_py.offline.evaluation.metrics import Values
-from transfusion_py.offline.evaluation.scoring import LABELS, Pool
+from transfusion_py.offline.evaluation.scoring import LABELS, PooledBoxes
 
 _SAME_OBJECT_M = 2.5  # from one frame to the next
 _FRESH_AFTER_S = 1.0
 
 
-def sightings(truth: Pool, stamps_ns: Sequence[int]) -> Values:
+def sightings(truth: PooledBoxes, stamps_ns: Sequence[int]) -> Values:
     """A weight for each true box: 1 if it is new, and then 1 for each second that it stays."""
     geometry = truth.boxes.geometry
     (before,) = matching.match(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from transfusion_py.errors import ConfigError
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.evaluation.against import Against
+from transfusion_py.offline.evaluation.ab_test import Against
 from transfusion_py.offline.evaluation.evaluation import Figures, Unanswered
 
 MOST_UNANSWERED = 0.02

@@ -5,10 +5,10 @@ from collections import Counter
 from typing import NamedTuple
 
 from transfusion_py.errors import InputError, PoseError
-from transfusion_py.geometry.boxes import Frame
+from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.offline.evaluation.alignment import in_one_frame
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet
-from transfusion_py.offline.evaluation.finder import FrameFinder
+from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher
 
 log = logging.getLogger(__name__)
 
@@ -16,15 +16,15 @@ log = logging.getLogger(__name__)
 class Pair(NamedTuple):
     """Two sets' frames of one moment, with their boxes in one frame of reference."""
 
-    first: Frame  # detections, or A
-    second: Frame  # ground truth, or B
+    first: BoxesAtStamp  # detections, or A
+    second: BoxesAtStamp  # ground truth, or B
     sets: tuple[DetectionSet, DetectionSet]
     number: int = 0  # of the second, in its set
 
 
 def pair_frames(detections: DetectionSet, truth: DetectionSet, counts: Counter[str]) -> list[Pair]:
     """The frames of ground truth that have detections. `counts` learns what became of all frames."""
-    find, sets = FrameFinder(detections.frames), (detections, truth)
+    find, sets = FrameMatcher(detections.frames), (detections, truth)
     partners = [
         find(frame.stamp_ns, frame.file) if frame.status == "ok" else None for frame in truth.frames
     ]

@@ -14,28 +14,28 @@ from transfusion_py.offline.evaluation.metrics import Metric, Mode, Values
 LABELS = 256  # that a box can have
 
 
-class Pool(NamedTuple):
+class PooledBoxes(NamedTuple):
     """The boxes of all frames, each with its frame's number."""
 
     boxes: Boxes
     frames: Indices
 
     @classmethod
-    def of(cls, by_frame: Sequence[Boxes]) -> "Pool":
+    def from_frames(cls, by_frame: Sequence[Boxes]) -> "PooledBoxes":
         """Pool the boxes of frames in order."""
         counts = [len(boxes) for boxes in by_frame]
-        return cls(Boxes.joined(by_frame), np.repeat(np.arange(len(by_frame)), counts))
+        return cls(Boxes.concatenate(by_frame), np.repeat(np.arange(len(by_frame)), counts))
 
     @property
     def groups(self) -> Indices:
         """One number for each class in each frame."""
         return self.frames * LABELS + self.boxes.labels
 
-    def part(self, which: NDArray[Any]) -> "Pool":
+    def part(self, which: NDArray[Any]) -> "PooledBoxes":
         """Some of the boxes."""
-        return Pool(self.boxes[which], self.frames[which])
+        return PooledBoxes(self.boxes[which], self.frames[which])
 
-    def within(self, near: float, far: float) -> "Pool":
+    def within(self, near: float, far: float) -> "PooledBoxes":
         """The boxes in a band of range."""
         ranges = self.boxes.ranges
         return self.part((ranges >= near) & (ranges < far))
@@ -44,16 +44,20 @@ class Pool(NamedTuple):
 class Scorer:
     """Detections, best first, and their ground truth."""
 
-    def __init__(self, found: Pool, truth: Pool, metric: Metric) -> None:
+    def __init__(self, found: PooledBoxes, truth: PooledBoxes, metric: Metric) -> None:
         self.found, self.truth, self.metric = found, truth, metric
         self._matches: dict[Mode, Indices] = {}
         self.headline = next(iter(metric.modes.values()))
 
     @classmethod
-    def of(cls, found: Sequence[Boxes], truth: Sequence[Boxes], metric: Metric) -> "Scorer":
+    def from_frames(
+        cls, found: Sequence[Boxes], truth: Sequence[Boxes], metric: Metric
+    ) -> "Scorer":
         """A scorer for each frame's detections and ground truth."""
-        pool = Pool.of(found)
-        return cls(pool.part(metric.ranking(pool.boxes.scores)), Pool.of(truth), metric)
+        pool = PooledBoxes.from_frames(found)
+        return cls(
+            pool.part(metric.ranking(pool.boxes.scores)), PooledBoxes.from_frames(truth), metric
+        )
 
     def matches(self, mode: Mode) -> Indices:
         """For each of the mode's thresholds and each detection, the index of its true box."""

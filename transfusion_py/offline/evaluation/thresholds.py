@@ -16,7 +16,7 @@ from transfusion_py.offline.evaluation.evidence import sightings
 from transfusion_py.offline.evaluation.figures import BAND_LIMITS_M
 from transfusion_py.offline.evaluation.metrics import best_f1
 from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.guard import Kind, head_of
+from transfusion_py.offline.recordings.guard import OutputKind, head_of
 from transfusion_py.postprocess.remap import remap, remapping_rules
 
 LEAST_SIGHTINGS = 30
@@ -24,7 +24,7 @@ LEAST_SIGHTINGS = 30
 _HEADING = "# Score thresholds of best F1 within 2 m, fitted by `transfusion evaluate`."
 _LEAST_LAST_DISTANCE_M = 200.0
 
-THRESHOLDS_FILE = Kind(
+THRESHOLDS_FILE = OutputKind(
     "fitted thresholds", lambda path: head_of(path).startswith(_HEADING.encode()), needs_force=False
 )
 

@@ -15,13 +15,13 @@ from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import PointCloud2
 
 from transfusion_py.errors import SetupError
-from transfusion_py.geometry.pose_track import Sample
+from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.messages import cdr
 from transfusion_py.messages.definitions import DEBUG_PACKAGES
 from transfusion_py.messages.families import OBJECT_TYPES
 from transfusion_py.ros import installed
 from transfusion_py.ros.publishers import DEBUG_TIMES
-from transfusion_py.ros.transforms import TF_QOS, TF_STATIC_QOS
+from transfusion_py.ros.tf_listener import TF_QOS, TF_STATIC_QOS
 from transfusion_py.ros.transport import use_large_cloud_profile
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class Driver:
         kind = installed.required_class("tf2_msgs", "TFMessage")
         self._tf = self._node.create_publisher(kind, cdr.TF_TOPIC, TF_QOS)
         self._tf_static = self._node.create_publisher(kind, cdr.TF_STATIC_TOPIC, TF_STATIC_QOS)
-        self._sent_samples: set[Sample] = set()
+        self._sent_samples: set[StampedTransform] = set()
         self._awaited_ns, self._sent_s = 0, 0.0
         self._answers: dict[str, Answer] = {}
         self.types: dict[str, str] = {}  # of the output topics
@@ -90,7 +90,7 @@ class Driver:
             self._follow_times(topic, on_time)
         self.idle(_SETTLE_S / 2)
 
-    def send_poses(self, samples: Sequence[Sample]) -> None:
+    def send_poses(self, samples: Sequence[StampedTransform]) -> None:
         """Send those that did not go with the cloud before."""
         new = [sample for sample in samples if sample not in self._sent_samples]
         self._sent_samples = set(samples)

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import version_converter
 
-from transfusion_py.errors import ModelError, one_line
+from transfusion_py.errors import ModelError, summarize_error
 from transfusion_py.network import hardware
 from transfusion_py.network.graph import Graph
 from transfusion_py.network.rewriting.editor import Editor
@@ -30,7 +30,9 @@ def quantize(graph: Graph, target: Path, frames: Sequence[Tensors], spared: int)
     try:
         model, convolutions = _prepared(graph.content)
     except Exception as error:  # of ONNX and protobuf, which share no base class
-        raise ModelError(f"{source} cannot be prepared for int8: {one_line(error)}") from error
+        raise ModelError(
+            f"{source} cannot be prepared for int8: {summarize_error(error)}"
+        ) from error
     if any(node.op_type == "QuantizeLinear" for node in model.graph.node):
         raise ModelError(f"{source} is quantized already. Name its source instead.")
     if not convolutions:

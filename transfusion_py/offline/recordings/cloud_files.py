@@ -14,7 +14,7 @@ from transfusion_py.errors import CloudError
 from transfusion_py.offline.recordings import columns as table
 from transfusion_py.offline.recordings.faults import raise_if_of_the_machine
 from transfusion_py.offline.recordings.pcd import read_pcd
-from transfusion_py.preprocess.columns import peak_of
+from transfusion_py.preprocess.column_checks import peak_of
 from transfusion_py.preprocess.layout import COLUMNS, INTENSITY, TIME_LAG
 
 SUFFIXES = (".pcd", ".bin", ".npy")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.errors import ConfigError
-from transfusion_py.preprocess.columns import MOST_LAG_S
+from transfusion_py.preprocess.column_checks import MOST_LAG_S
 from transfusion_py.preprocess.layout import COLUMNS
 
 IGNORED = "_"

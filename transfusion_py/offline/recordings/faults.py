@@ -4,7 +4,7 @@ import errno
 import sqlite3
 from pathlib import Path
 
-from transfusion_py.errors import SetupError, one_line
+from transfusion_py.errors import SetupError, summarize_error
 
 # A damaged offset makes a seek fail with these, and a listed file may be gone.
 _OF_THE_INPUT = (None, errno.EINVAL, errno.EOVERFLOW, errno.ENOENT, errno.EISDIR)
@@ -20,6 +20,7 @@ def raise_if_of_the_machine(error: BaseException, reading: Path) -> None:
     )
     if of_the_system or of_the_disk:
         raise SetupError(
-            f"Cannot read {reading}: {getattr(error, 'strerror', None) or one_line(error)}. Check its "
-            "permissions and its disk, and that TMPDIR names a folder with room to unpack it in."
+            f"Cannot read {reading}: {getattr(error, 'strerror', None) or summarize_error(error)}. "
+            "Check its permissions and its disk, and that TMPDIR names a folder with room to "
+            "unpack it in."
         ) from error

@@ -11,7 +11,7 @@ from transfusion_py.offline.recordings.bags.reader import is_bag
 _HEAD_BYTES = 1 << 16
 
 
-class Kind(NamedTuple):
+class OutputKind(NamedTuple):
     """What an output is, and how to know an earlier one."""
 
     name: str
@@ -32,7 +32,7 @@ def head_of(path: Path) -> bytes:
         return file.read(_HEAD_BYTES)
 
 
-class Guard:
+class OutputGuard:
     """Knows all that a run reads."""
 
     def __init__(self, reads: Iterable[Path], force: bool = False) -> None:
@@ -40,7 +40,7 @@ class Guard:
         self._holders = {parent: path for path in self._reads for parent in (path, *path.parents)}
         self._force = force
 
-    def check(self, path: Path, kind: Kind, *, redo: bool = False) -> Path:
+    def check(self, path: Path, kind: OutputKind, *, redo: bool = False) -> Path:
         """Refuse, or return the real path to write to. `redo` allows what --force allows."""
         target = real(path)
         if read := self._endangered(target):

@@ -9,7 +9,7 @@ from pathlib import Path
 from transfusion_py.config import Config
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.frames import Frames
-from transfusion_py.geometry.pose_history import PoseHistory
+from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import BASE_FRAME
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings import kitti, nuscenes
@@ -17,19 +17,25 @@ from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, Bag, ba
 from transfusion_py.offline.recordings.bags.tf import read_poses, tf_groups
 from transfusion_py.offline.recordings.cloud_files import is_cloud_file, read_cloud_file
 from transfusion_py.offline.recordings.folders import entries_in, files_below, files_in, natural_key
-from transfusion_py.offline.recordings.source import FILE_PERIOD_NS, Cloud, DataSet, Reading, Source
+from transfusion_py.offline.recordings.source import (
+    FILE_PERIOD_NS,
+    CloudSource,
+    DataSet,
+    ReadOptions,
+    RecordedCloud,
+)
 
 log = logging.getLogger(__name__)
 
 _SPLIT_NUMBER = re.compile(r"_\d+$")
 
 
-class BagSource(Source):
+class BagSource(CloudSource):
     """One cloud topic of a bag."""
 
     topic: str
 
-    def __init__(self, bag: Bag, reading: Reading) -> None:
+    def __init__(self, bag: Bag, reading: ReadOptions) -> None:
         self.bag = bag
         try:
             self.topic = bag.pick([cdr.CLOUD_TYPE], reading.topic, "PointCloud2", "--topic")
@@ -42,22 +48,22 @@ class BagSource(Source):
     def __exit__(self, *_: object) -> None:
         self.bag.__exit__()
 
-    def clouds(self) -> Iterator[Cloud]:
+    def clouds(self) -> Iterator[RecordedCloud]:
         delay, frame_id = 0, ""
         for record in self.bag.read([self.topic]):
             # A message too broken for a header is stamped by the delay of the one before.
             stamp, frame_id = cdr.read_header(record.data) or (record.recorded_ns - delay, frame_id)
             delay = record.recorded_ns - stamp
-            yield Cloud(
+            yield RecordedCloud(
                 stamp, frame_id, partial(cdr.read_cloud, record.data), self.topic, record=record
             )
 
     @cached_property
-    def poses(self) -> PoseHistory:
+    def poses(self) -> TransformBuffer:
         return read_poses(self.bag, self.tf_groups)
 
 
-class FileSource(Source):
+class FileSource(CloudSource):
     """Loose cloud files, each one sweep."""
 
     def __init__(self, files: Sequence[Path], columns: Sequence[str]) -> None:
@@ -68,10 +74,10 @@ class FileSource(Source):
         super().adapt_to(config)
         self._frame_id = Frames(config).cloud_frame(None)
 
-    def clouds(self) -> Iterator[Cloud]:
+    def clouds(self) -> Iterator[RecordedCloud]:
         for i, file in enumerate(self._files):
             load = partial(read_cloud_file, file, self._columns, self.intensity_scale)
-            yield Cloud(i * FILE_PERIOD_NS, self._frame_id, load, file=file.name)
+            yield RecordedCloud(i * FILE_PERIOD_NS, self._frame_id, load, file=file.name)
 
 
 def is_data_set(path: Path) -> bool:
@@ -99,10 +105,10 @@ def is_one_input(paths: Sequence[Path]) -> bool:
     return splits and len(origins) == 1
 
 
-def open_source(paths: Sequence[Path], reading: Reading | None = None) -> Source:
+def open_source(paths: Sequence[Path], reading: ReadOptions | None = None) -> CloudSource:
     """Open paths that make one input."""
     paths = [path.parent if path.name == METADATA_FILE else path for path in paths]
-    reading, first = reading or Reading(), paths[0]
+    reading, first = reading or ReadOptions(), paths[0]
     for path in paths:
         if not path.exists():
             raise InputError(f"There is nothing at {path}. Check the path.")
@@ -123,7 +129,7 @@ def open_source(paths: Sequence[Path], reading: Reading | None = None) -> Source
     raise InputError(_why_no_input(first))
 
 
-def files_of(path: Path) -> Iterator[Path]:
+def list_input_files(path: Path) -> Iterator[Path]:
     """Every file that reading this input may touch."""
     if path.name == METADATA_FILE:
         path = path.parent

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic_core import from_json
 
 from transfusion_py.errors import InputError
-from transfusion_py.geometry.boxes import GEOMETRY, UNCOUNTED, Boxes, Frame, label_name
+from transfusion_py.geometry.boxes import GEOMETRY, UNCOUNTED, Boxes, BoxesAtStamp, label_name
 from transfusion_py.messages.decoding import LabelOf
 
 MAX_LINE_LENGTH = 16 * 1024 * 1024
@@ -29,7 +29,7 @@ _SCORE, _POINTS, _ROLL = (list(_DEFAULTS).index(name) for name in ("score", "poi
 _LEAST = [0 if name in ("length", "width", "height") else -_MAX_NUMBER for name in _DEFAULTS]
 
 
-def format_frame(frame: Frame, *, truth: bool = False) -> str:
+def format_frame(frame: BoxesAtStamp, *, truth: bool = False) -> str:
     """One line. Each number is the shortest text that gives its float32 back."""
     head: dict[str, Any] = {"stamp_ns": frame.stamp_ns, "frame_id": frame.frame_id}
     if not truth:
@@ -57,7 +57,7 @@ def format_frame(frame: Frame, *, truth: bool = False) -> str:
     return f'{json.dumps(head)[:-1]}, "objects": [{", ".join(objects)}]}}\n'
 
 
-def read_frames(path: Path, label_of: LabelOf) -> Iterator[Frame]:
+def read_frames(path: Path, label_of: LabelOf) -> Iterator[BoxesAtStamp]:
     """The frames of a file. A line needs only `stamp_ns` and `objects`."""
     number = 0
     try:
@@ -91,7 +91,7 @@ def _parsed(line: str) -> Any:
         return json.loads(line)
 
 
-def _frame(line: Any, label_of: LabelOf) -> Frame:
+def _frame(line: Any, label_of: LabelOf) -> BoxesAtStamp:
     if not isinstance(line, dict) or not isinstance(objects := line.get("objects"), list):
         raise ValueError("it has no list of 'objects'")
     stamp: Any = line.get("stamp_ns")
@@ -109,7 +109,7 @@ def _frame(line: Any, label_of: LabelOf) -> Frame:
         raise ValueError(f"the '{name}' of its object {i + 1} is {objects[i].get(name)!r:.40}")
     if None in labels:
         table = table[[label is not None for label in labels]]
-    boxes = Boxes.of(
+    boxes = Boxes.from_arrays(
         table[:, :_SCORE].copy(),
         [label for label in labels if label is not None],
         table[:, _SCORE],
@@ -117,7 +117,7 @@ def _frame(line: Any, label_of: LabelOf) -> Frame:
         table[:, _ROLL:],
     )
     frame_id, status, file = (line.get(name) for name in ("frame_id", "status", "file"))
-    return Frame(
+    return BoxesAtStamp(
         math.floor(stamp), str(frame_id or ""), boxes, str(status or "ok"), file=file and str(file)
     )
 

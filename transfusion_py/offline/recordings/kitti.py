@@ -8,14 +8,19 @@ import numpy as np
 
 from transfusion_py.errors import InputError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.boxes import Boxes, Frame
-from transfusion_py.geometry.pose_history import PoseHistory
-from transfusion_py.geometry.pose_track import Sample
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
+from transfusion_py.geometry.pose_series import StampedTransform
+from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import BASE_FRAME, Transform
 from transfusion_py.messages.decoding import LabelOf
 from transfusion_py.offline.recordings.cloud_files import is_cloud_file, read_cloud_file
 from transfusion_py.offline.recordings.folders import entries_in, files_in
-from transfusion_py.offline.recordings.source import FILE_PERIOD_NS, Cloud, DataSet, true_boxes
+from transfusion_py.offline.recordings.source import (
+    FILE_PERIOD_NS,
+    DataSet,
+    RecordedCloud,
+    true_boxes,
+)
 
 _LIDAR = "velodyne"
 _MOUNT = (0.0, 0.0, 1.73, 0.0, 0.0, 0.0, 1.0)
@@ -43,18 +48,18 @@ class Kitti(DataSet):
                 f"one, such as {drives[0]}, with --mount 0,0,{_MOUNT[2]},0,0,0."
             )
 
-    def clouds(self) -> Iterator[Cloud]:
+    def clouds(self) -> Iterator[RecordedCloud]:
         for i, file in enumerate(self._files):
             load = partial(read_cloud_file, file, self._columns, self.intensity_scale)
-            yield Cloud(i * FILE_PERIOD_NS, _LIDAR, load, file=file.name)
+            yield RecordedCloud(i * FILE_PERIOD_NS, _LIDAR, load, file=file.name)
 
     @cached_property
-    def poses(self) -> PoseHistory:
-        history = PoseHistory()
-        history.add(Sample(BASE_FRAME, _LIDAR, 0, _MOUNT, static=True))
+    def poses(self) -> TransformBuffer:
+        history = TransformBuffer()
+        history.add(StampedTransform(BASE_FRAME, _LIDAR, 0, _MOUNT, static=True))
         return history
 
-    def truth(self, label_of: LabelOf) -> Iterator[Frame]:
+    def truth(self, label_of: LabelOf) -> Iterator[BoxesAtStamp]:
         for i, file in enumerate(self._files):
             labels, calibration = (
                 self._split / part / f"{file.stem}.txt" for part in ("label_2", "calib")
@@ -70,7 +75,7 @@ class Kitti(DataSet):
                 raise InputError(
                     f"{labels} or {calibration} is not in KITTI's format ({error}). Copy them again."
                 ) from error
-            yield Frame(i * FILE_PERIOD_NS, BASE_FRAME, boxes, file=file.name)
+            yield BoxesAtStamp(i * FILE_PERIOD_NS, BASE_FRAME, boxes, file=file.name)
 
 
 def _lines(path: Path) -> list[list[str]]:

@@ -13,15 +13,15 @@ import numpy as np
 
 from transfusion_py.errors import CloudError, InputError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.boxes import UNCOUNTED, Frame
-from transfusion_py.geometry.pose_history import PoseHistory
-from transfusion_py.geometry.pose_track import Sample
+from transfusion_py.geometry.boxes import UNCOUNTED, BoxesAtStamp
+from transfusion_py.geometry.pose_series import StampedTransform
+from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import BASE_FRAME
 from transfusion_py.messages.decoding import LabelOf
 from transfusion_py.offline.recordings.cloud_files import read_cloud_file
 from transfusion_py.offline.recordings.columns import usual_columns
 from transfusion_py.offline.recordings.folders import entries_in
-from transfusion_py.offline.recordings.source import Cloud, DataSet, true_boxes
+from transfusion_py.offline.recordings.source import DataSet, RecordedCloud, true_boxes
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ class NuScenes(DataSet):
             self._clouds = self._collect_clouds()
         self.count = len(self._clouds)
 
-    def clouds(self) -> Iterator[Cloud]:
+    def clouds(self) -> Iterator[RecordedCloud]:
         if absent := len(self._sweeps) - len(self._clouds):
             log.warning(
                 "%d of the %d listed sweeps are not in %s.", absent, len(self._sweeps), self._root
@@ -86,10 +86,10 @@ class NuScenes(DataSet):
         return iter(self._clouds)
 
     @property
-    def poses(self) -> PoseHistory:
+    def poses(self) -> TransformBuffer:
         return self._poses
 
-    def truth(self, label_of: LabelOf) -> Iterator[Frame]:
+    def truth(self, label_of: LabelOf) -> Iterator[BoxesAtStamp]:
         with self._reading():
             categories = {row["token"]: row["name"] for row in self._table("category")}
             names = {
@@ -110,18 +110,21 @@ class NuScenes(DataSet):
                         [label for label, _ in labelled],
                         points=[row.get("num_lidar_pts", UNCOUNTED) for _, row in labelled],
                     )
-                    yield Frame(_stamp_ns(sweep), BASE_FRAME, boxes, file=sweep["filename"])
+                    yield BoxesAtStamp(_stamp_ns(sweep), BASE_FRAME, boxes, file=sweep["filename"])
 
-    def _collect_poses(self) -> PoseHistory:
-        history = PoseHistory()
+    def _collect_poses(self) -> TransformBuffer:
+        history = TransformBuffer()
         for sweep in self._sweeps:
             stamp, mount = _stamp_ns(sweep), self._mounts[sweep["calibrated_sensor_token"]]
-            history.add(Sample("map", BASE_FRAME, stamp, self._ego[sweep["ego_pose_token"]]), stamp)
+            history.add(
+                StampedTransform("map", BASE_FRAME, stamp, self._ego[sweep["ego_pose_token"]]),
+                stamp,
+            )
             # Each scene has its own calibration, so this is not static.
-            history.add(Sample(BASE_FRAME, self._frame_id, stamp, _pose(mount)), stamp)
+            history.add(StampedTransform(BASE_FRAME, self._frame_id, stamp, _pose(mount)), stamp)
         return history
 
-    def _collect_clouds(self) -> list[Cloud]:
+    def _collect_clouds(self) -> list[RecordedCloud]:
         """A download of key frames alone lacks the other sweeps' files."""
         clouds, scene = [], next(iter(self._scenes.values()), "")
         for sweep in self._sweeps:
@@ -129,7 +132,7 @@ class NuScenes(DataSet):
             if (file := self._root / sweep["filename"]).is_file():
                 load = partial(self._read_sweep, file, sweep.get("info_filename"))
                 clouds.append(
-                    Cloud(_stamp_ns(sweep), self._frame_id, load, scene, sweep["filename"])
+                    RecordedCloud(_stamp_ns(sweep), self._frame_id, load, scene, sweep["filename"])
                 )
         return clouds
 

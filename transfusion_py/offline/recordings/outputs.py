@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from transfusion_py.errors import CloudError, OutputError
-from transfusion_py.geometry.boxes import Frame
+from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.messages import cdr
-from transfusion_py.messages.families import Family, family_for
+from transfusion_py.messages.families import MessageFamily, find_family
 from transfusion_py.messages.markers import MARKERS_TYPE, encode_markers
 from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.bags.storage import Record
+from transfusion_py.offline.recordings.bags.storage import BagMessage
 from transfusion_py.offline.recordings.bags.writer import BagWriter, has_written_form, writing_bag
-from transfusion_py.offline.recordings.guard import Guard, Kind, head_of
+from transfusion_py.offline.recordings.guard import OutputGuard, OutputKind, head_of
 from transfusion_py.offline.recordings.inputs import BagSource
 from transfusion_py.offline.recordings.jsonl import format_frame
 from transfusion_py.offline.recordings.run_record import record_path
-from transfusion_py.offline.recordings.source import Cloud, Source
+from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 
 # The launch files' defaults.
 CLOUD_TOPIC, OBJECTS_TOPIC = "/sensing/lidar/pointcloud", "/objects"
@@ -26,7 +26,7 @@ MARKERS_TOPIC = "/lidar_transfusion/debug/markers"
 
 _TF_MARGIN_NS = 2 * NS_PER_S  # of tf copied from before the first cloud and after the last
 
-Sink = Callable[[Frame, Cloud], None]
+Sink = Callable[[BoxesAtStamp, RecordedCloud], None]
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Output:
         """Whether this is JSON Lines; anything else is a bag."""
         return is_jsonl(self.path)
 
-    def checked(self, guard: Guard, *, redo: bool = False) -> "Output":
+    def checked(self, guard: OutputGuard, *, redo: bool = False) -> "Output":
         """The output at its real path, once it is sure that writing it destroys nothing else."""
         if self.with_input and self.is_jsonl:
             raise OutputError(
@@ -63,27 +63,29 @@ def is_jsonl(path: Path) -> bool:
 
 
 # Only a detector's lines have a status. Ground truth has none.
-_LINES = Kind("earlier detections", lambda path: b'"status": ' in head_of(path))
-_BAG = Kind(
+_LINES = OutputKind("earlier detections", lambda path: b'"status": ' in head_of(path))
+_BAG = OutputKind(
     "earlier detections", lambda path: has_written_form(path) and record_path(path).is_file()
 )
-_RECORD = Kind("a run record", Path.is_file, needs_force=False)
+_RECORD = OutputKind("a run record", Path.is_file, needs_force=False)
 
 
 @contextmanager
-def open_output(output: Output, source: Source, message_package: str = "auto") -> Iterator[Sink]:
+def open_output(
+    output: Output, source: CloudSource, message_package: str = "auto"
+) -> Iterator[Sink]:
     """A function that takes each frame. The output appears when the block ends well."""
     if output.is_jsonl:
         with replacing(output.path) as partial, partial.open("w", newline="\n") as file:
 
-            def write_line(frame: Frame, _: Cloud) -> None:
+            def write_line(frame: BoxesAtStamp, _: RecordedCloud) -> None:
                 file.write(format_frame(frame))
 
             yield write_line
     else:
         with writing_bag(output.path, output.storage) as writer:
             sink = _BagSink(
-                writer, family_for(message_package), source if output.with_input else None
+                writer, find_family(message_package), source if output.with_input else None
             )
             yield sink
             sink.finish()
@@ -92,10 +94,12 @@ def open_output(output: Output, source: Source, message_package: str = "auto") -
 class _BagSink:
     """Each frame's objects are recorded at the time of its cloud, so that they play together."""
 
-    def __init__(self, writer: BagWriter, family: Family, source: Source | None) -> None:
+    def __init__(
+        self, writer: BagWriter, family: MessageFamily, source: CloudSource | None
+    ) -> None:
         self._writer, self._source = writer, source
         self._family = family
-        self._tf: Iterator[Record] = iter(())
+        self._tf: Iterator[BagMessage] = iter(())
         if isinstance(source, BagSource):
             self._tf = source.bag.read([name for group in source.tf_groups for name in group])
         self._next_tf = next(self._tf, None)
@@ -103,7 +107,7 @@ class _BagSink:
         self._last_ns = 0
         writer.declare(OBJECTS_TOPIC, self._family.type)
 
-    def __call__(self, frame: Frame, cloud: Cloud) -> None:
+    def __call__(self, frame: BoxesAtStamp, cloud: RecordedCloud) -> None:
         self._last_ns = now = cloud.recorded_ns
         content = frame.stamp_ns, frame.frame_id, frame.boxes
         if self._source:
@@ -116,7 +120,7 @@ class _BagSink:
         """The last cloud's pose may have been recorded after it."""
         self._copy_tf(self._last_ns + _TF_MARGIN_NS)
 
-    def _write_input(self, source: Source, cloud: Cloud, now: int) -> None:
+    def _write_input(self, source: CloudSource, cloud: RecordedCloud, now: int) -> None:
         self._first_ns = now if self._first_ns is None else self._first_ns
         self._copy_tf(now)
         if cloud.record:

@@ -20,7 +20,7 @@ _MOST_NAMED = 4
 _MOST_LETTERS = 80  # of one value
 
 
-def facts_of(records: Iterable[RunRecord]) -> dict[str, str]:
+def describe_runs(records: Iterable[RunRecord]) -> dict[str, str]:
     """The models, the inputs and the settings that differ from the defaults, each said once."""
     records = list(records)
     facts = {

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py import __version__
-from transfusion_py.geometry.boxes import Frame, label_name
+from transfusion_py.geometry.boxes import BoxesAtStamp, label_name
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, is_bag
 from transfusion_py.offline.recordings.bags.writer import has_written_form
-from transfusion_py.offline.recordings.source import Reading
+from transfusion_py.offline.recordings.source import ReadOptions
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ class RunRecord(TypedDict, total=False):
     skipped_frames: list[tuple[int, str]]
 
 
-class Tally:
+class FrameCounter:
     """Counts and times the frames of a run."""
 
     def __init__(self) -> None:
@@ -75,7 +75,7 @@ class Tally:
         self._objects: Counter[str] = Counter()
         self._timings: dict[str, array[float]] = defaultdict(lambda: array("f"))
 
-    def add(self, frame: Frame, timings: Mapping[str, Any]) -> None:
+    def add(self, frame: BoxesAtStamp, timings: Mapping[str, Any]) -> None:
         """Note one frame."""
         self.frames += 1
         if frame.status != "ok":
@@ -109,7 +109,7 @@ def spread(values: NDArray[np.float64], digits: int = 6) -> Spread:
     return dict(zip(_SPREAD, figures, strict=False))
 
 
-def input_of(paths: Iterable[Path], topic: str | None, reading: Reading) -> InputRecord:
+def input_of(paths: Iterable[Path], topic: str | None, reading: ReadOptions) -> InputRecord:
     """The record's part that tells where the clouds are. `topic` is the one that was picked."""
     record = InputRecord(paths=[str(path.absolute()) for path in paths], topic=topic)
     if reading.tf_topics:
@@ -119,7 +119,7 @@ def input_of(paths: Iterable[Path], topic: str | None, reading: Reading) -> Inpu
     return record
 
 
-def recorded_input(record: RunRecord) -> tuple[list[Path], Reading]:
+def recorded_input(record: RunRecord) -> tuple[list[Path], ReadOptions]:
     """The reverse of `input_of`. What a damaged record garbles is left out."""
     stored = record.get("input", {})
 
@@ -127,7 +127,7 @@ def recorded_input(record: RunRecord) -> tuple[list[Path], Reading]:
         return tuple(map(str, values)) if isinstance(values, list) else ()
 
     topic = str(stored.get("topic") or "") or None
-    reading = Reading(topic, texts(stored.get("tf_topics")), texts(stored.get("columns")))
+    reading = ReadOptions(topic, texts(stored.get("tf_topics")), texts(stored.get("columns")))
     return list(map(Path, texts(stored.get("paths")))), reading
 
 

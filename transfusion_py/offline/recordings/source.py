@@ -8,18 +8,18 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from transfusion_py.config import Config
-from transfusion_py.geometry.boxes import UNCOUNTED, Boxes, Frame
-from transfusion_py.geometry.pose_history import PoseHistory, PoseLookup
+from transfusion_py.geometry.boxes import UNCOUNTED, Boxes, BoxesAtStamp
+from transfusion_py.geometry.transform_buffer import PoseLookup, TransformBuffer
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.messages import cdr
 from transfusion_py.messages.decoding import LabelOf
-from transfusion_py.offline.recordings.bags.storage import Record
+from transfusion_py.offline.recordings.bags.storage import BagMessage
 
 FILE_PERIOD_NS = 100_000_000  # between clouds that have no stamp
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """How the user wants an input read."""
 
     topic: str | None = None
@@ -28,7 +28,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Cloud:
+class RecordedCloud:
     """One sweep. `load` gives a PointCloud2 or an array, or raises CloudError."""
 
     stamp_ns: int
@@ -36,7 +36,7 @@ class Cloud:
     load: Callable[[], Any]
     sequence: str | None = None  # the drive or scene in which it has past sweeps
     file: str | None = None
-    record: Record | None = None  # if it comes from a bag
+    record: BagMessage | None = None  # if it comes from a bag
 
     @property
     def recorded_ns(self) -> int:
@@ -50,7 +50,7 @@ class Cloud:
         return cdr.serialize(cdr.cloud_message(self.stamp_ns, self.frame_id, self.load()))
 
 
-class Source(ABC):
+class CloudSource(ABC):
     """An input. Use it in a `with` block."""
 
     count: int | None = None  # of its clouds, if known
@@ -58,7 +58,7 @@ class Source(ABC):
     parameters: Mapping[str, Any] = {}  # that this input needs; the user's own win
     intensity_scale: float | None = None  # that a detector will apply
 
-    def __enter__(self) -> "Source":
+    def __enter__(self) -> "CloudSource":
         return self
 
     def __exit__(self, *_: object) -> None:  # noqa: B027 - most have nothing to close
@@ -68,7 +68,7 @@ class Source(ABC):
         """Learn of the detector, before the first cloud is read."""
         self.intensity_scale = config.intensity_scale
 
-    def lookup_for(self, cloud: Cloud, *, clamp: bool = False) -> PoseLookup:
+    def lookup_for(self, cloud: RecordedCloud, *, clamp: bool = False) -> PoseLookup:
         """tf as it stood for this cloud. It is read at first need."""
 
         def lookup(target: str, source: str, stamp_ns: int) -> Transform:
@@ -79,29 +79,29 @@ class Source(ABC):
         return lookup
 
     @abstractmethod
-    def clouds(self) -> Iterator[Cloud]:
+    def clouds(self) -> Iterator[RecordedCloud]:
         """The clouds in the order of recording."""
 
     @property
-    def poses(self) -> PoseHistory:
+    def poses(self) -> TransformBuffer:
         """The input's tf."""
-        return PoseHistory()
+        return TransformBuffer()
 
 
 def true_boxes(geometry: ArrayLike, labels: ArrayLike, points: ArrayLike = UNCOUNTED) -> Boxes:
     """A data set's boxes. Raises ValueError if one is no box."""
-    boxes = Boxes.of(geometry, labels, points=points)
+    boxes = Boxes.from_arrays(geometry, labels, points=points)
     if not (abs(boxes.geometry) < 1e9).all() or len(boxes.geometry) != len(boxes):
         raise ValueError("a box has a value that is no number")
     return boxes
 
 
-class DataSet(Source):
+class DataSet(CloudSource):
     """An input with labels. Its detections and its truth are both in `base_link`."""
 
     parameters: Mapping[str, Any] = {"model_frame_id": "base_link"}
     half_view_deg: float | None = None  # to either side of +x, if it has labels only there
 
     @abstractmethod
-    def truth(self, label_of: LabelOf) -> Iterator[Frame]:
+    def truth(self, label_of: LabelOf) -> Iterator[BoxesAtStamp]:
         """The labelled frames."""

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from itertools import chain, pairwise
 
 from transfusion_py.geometry.transforms import NS_PER_S
-from transfusion_py.offline.recordings.source import Cloud
+from transfusion_py.offline.recordings.source import RecordedCloud
 
 log = logging.getLogger(__name__)
 
 
-def timed(clouds: Iterator[Cloud]) -> Iterator[tuple[Cloud, int]]:
+def timed(clouds: Iterator[RecordedCloud]) -> Iterator[tuple[RecordedCloud, int]]:
     """Each cloud with its nanoseconds since the first. They never fall.
 
     Stamps count wherever they are plausible. Across one that is not, the recorder's clock does.
@@ -38,24 +38,26 @@ def timed(clouds: Iterator[Cloud]) -> Iterator[tuple[Cloud, int]]:
         yield cloud, elapsed_ns
 
 
-def _follows(earlier: Cloud, later: Cloud, period_ns: int) -> bool:
+def _follows(earlier: RecordedCloud, later: RecordedCloud, period_ns: int) -> bool:
     """A bag may have been converted in a rush, so the recorder's step is only a rough guide."""
     expected_ns = max(later.recorded_ns - earlier.recorded_ns, period_ns)
     return 0 < later.stamp_ns - earlier.stamp_ns <= NS_PER_S + 10 * expected_ns
 
 
-def _is_spike(anchor: Cloud, cloud: Cloud, following: Cloud | None) -> bool:
+def _is_spike(anchor: RecordedCloud, cloud: RecordedCloud, following: RecordedCloud | None) -> bool:
     return following is not None and anchor.stamp_ns < following.stamp_ns < cloud.stamp_ns
 
 
-def _starts_anew(anchor: Cloud, cloud: Cloud, following: Cloud | None, period_ns: int) -> bool:
+def _starts_anew(
+    anchor: RecordedCloud, cloud: RecordedCloud, following: RecordedCloud | None, period_ns: int
+) -> bool:
     if following is None or _follows(anchor, following, period_ns):
         return False
     # Before any period is known, the step that was just taken may be the usual one.
     return _follows(cloud, following, period_ns or abs(cloud.stamp_ns - anchor.stamp_ns))
 
 
-def _oddity(number: int, previous: Cloud, cloud: Cloud) -> tuple[str, str]:
+def _oddity(number: int, previous: RecordedCloud, cloud: RecordedCloud) -> tuple[str, str]:
     stamp, before = (f"{c.stamp_ns / NS_PER_S:.3f}" for c in (cloud, previous))
     if cloud.stamp_ns == previous.stamp_ns:
         return "repeated", f"Cloud {number} repeats the stamp {stamp} of the one before it."

@@ -13,10 +13,10 @@ from transfusion_py.geometry.frames import Frames, Poses
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.background import read_ahead
-from transfusion_py.offline.recordings.source import Cloud, Source
-from transfusion_py.offline.replay.perturb import Chain
-from transfusion_py.offline.replay.selection import Chooser
-from transfusion_py.preprocess.decode import raw_rows
+from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
+from transfusion_py.offline.replay.perturb import Perturbation
+from transfusion_py.offline.replay.selection import CloudSelector
+from transfusion_py.preprocess.decode import read_raw_points
 from transfusion_py.preprocess.densify import Stream, stream_of
 from transfusion_py.preprocess.layout import INTENSITY
 from transfusion_py.preprocess.preprocessor import Preprocessor
@@ -47,7 +47,7 @@ class Call(NamedTuple):
         return move @ self.perturbed_from_cloud @ np.linalg.inv(move)
 
 
-def config_for(source: Source, config: Config) -> Config:
+def adapt_config(source: CloudSource, config: Config) -> Config:
     """The parameters, with those that a source needs. The user's own, or a mount, replace them."""
     if config.mount:
         return config
@@ -59,18 +59,18 @@ class Feed:
     """One pass over one source."""
 
     def __init__(
-        self, preprocess: Preprocessor, source: Source, perturbation: Chain | None
+        self, preprocess: Preprocessor, source: CloudSource, perturbation: Perturbation | None
     ) -> None:
         self._preprocess, self._source, self._perturbation = preprocess, source, perturbation
         self._sequence: str | None = None
         source.adapt_to(preprocess.config)
 
-    def chosen(self, selection: Chooser) -> Iterator[Cloud]:
+    def chosen(self, selection: CloudSelector) -> Iterator[RecordedCloud]:
         """The chosen clouds. By the time that each comes, those before it are its past sweeps."""
         past_frames = self._preprocess.config.densification_num_past_frames
-        passed: deque[Cloud] = deque(maxlen=past_frames + _SPARE_SWEEPS)
+        passed: deque[RecordedCloud] = deque(maxlen=past_frames + _SPARE_SWEEPS)
         with closing(read_ahead(self._source.clouds())) as clouds:
-            for cloud, is_chosen in selection.of(clouds):
+            for cloud, is_chosen in selection.select(clouds):
                 if not is_chosen:
                     passed.append(cloud)
                     if self._preprocess.frames.is_searching:  # the first clouds give the mount
@@ -81,7 +81,7 @@ class Feed:
                 yield cloud
         self._preprocess.frames.end_search()
 
-    def call_for(self, cloud: Cloud) -> Call:
+    def call_for(self, cloud: RecordedCloud) -> Call:
         """Load a cloud, look up its poses and perturb it. Raises FrameError."""
         points, moved = cloud.load(), None
         lookup, is_alone = self._source.lookup_for(cloud), cloud.sequence is None
@@ -97,7 +97,7 @@ class Feed:
             points, stream_of(_STREAM, cloud.stamp_ns, poses), poses.model_from_cloud, moved
         )
 
-    def _remember(self, cloud: Cloud) -> None:
+    def _remember(self, cloud: RecordedCloud) -> None:
         preprocess, config = self._preprocess, self._preprocess.config
         can_be_past = cloud.sequence is not None and config.densification_num_past_frames
         if can_be_past or preprocess.frames.is_searching:
@@ -106,13 +106,13 @@ class Feed:
                 if call.stream:
                     preprocess.remember(call.points, call.stream, call.model_from_cloud)
                 else:
-                    preprocess.frames.look_at(raw_rows(call.points, config))
+                    preprocess.frames.look_at(read_raw_points(call.points, config))
 
     def _perturbed(
-        self, chain: Chain, cloud: Cloud, points: Any, poses: Poses
+        self, chain: Perturbation, cloud: RecordedCloud, points: Any, poses: Poses
     ) -> tuple[Any, Poses, Transform | None]:
         config = self._preprocess.config
-        sweep = chain(raw_rows(points, config), cloud.stamp_ns)
+        sweep = chain(read_raw_points(points, config), cloud.stamp_ns)
         if sweep.dropped:
             raise DroppedError("frame-drop took it.")
         message = cdr.cloud_message(cloud.stamp_ns, cloud.frame_id, sweep.points)

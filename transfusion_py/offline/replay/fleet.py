@@ -12,10 +12,10 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from dataclasses import replace
 
-from transfusion_py.errors import SetupError, TransfusionError, one_line
+from transfusion_py.errors import SetupError, TransfusionError, summarize_error
 from transfusion_py.network.hardware import usable_cores
-from transfusion_py.offline.replay.job import Job, run
-from transfusion_py.offline.replay.plan import Outcome
+from transfusion_py.offline.replay.job import ReplayJob, run
+from transfusion_py.offline.replay.plan import JobOutcome
 
 RETRIES = 2  # of a bag whose worker died
 _DIED = f"Its worker died {RETRIES + 1} times. Is there enough memory for this many jobs?"
@@ -30,16 +30,16 @@ class _Collector(logging.Handler):
         self.messages.append((record.levelno, record.getMessage()))
 
 
-def attempt(job: Job) -> Outcome:
+def attempt(job: ReplayJob) -> JobOutcome:
     """A worker's task. Whatever goes wrong in it concerns this bag alone."""
     logger, collector = logging.getLogger("transfusion_py"), _Collector()
     logger.setLevel(logging.INFO)
     logger.addHandler(collector)
     try:
-        outcome = Outcome(job, run(job))
+        outcome = JobOutcome(job, run(job))
     except Exception as error:
         known = isinstance(error, TransfusionError)
-        outcome = Outcome(job, error=str(error) if known else f"{type(error).__name__}: {error}")
+        outcome = JobOutcome(job, error=str(error) if known else f"{type(error).__name__}: {error}")
     finally:
         logger.removeHandler(collector)
     return outcome._replace(messages=tuple(collector.messages))
@@ -58,12 +58,12 @@ def _become_worker() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def on_processes(jobs: Sequence[Job], workers: int) -> Iterator[Outcome]:
+def on_processes(jobs: Sequence[ReplayJob], workers: int) -> Iterator[JobOutcome]:
     """Outcomes as they come. Each worker is a pool of its own, so its death harms no other bag."""
     threads = max(1, usable_cores() // max(1, min(workers, len(jobs))))
     waiting = deque((replace(job, threads=threads), 0) for job in jobs)
     idle: list[ProcessPoolExecutor] = []
-    busy: dict[Future[Outcome], tuple[ProcessPoolExecutor, Job, int]] = {}
+    busy: dict[Future[JobOutcome], tuple[ProcessPoolExecutor, ReplayJob, int]] = {}
     try:
         while waiting or busy:
             while waiting and len(busy) < workers:
@@ -80,7 +80,7 @@ def on_processes(jobs: Sequence[Job], workers: int) -> Iterator[Outcome]:
                 elif deaths < RETRIES:
                     waiting.append((job, deaths + 1))
                 else:
-                    yield Outcome(job, error=_DIED)
+                    yield JobOutcome(job, error=_DIED)
     finally:
         if busy:
             for worker in multiprocessing.active_children():
@@ -89,7 +89,7 @@ def on_processes(jobs: Sequence[Job], workers: int) -> Iterator[Outcome]:
             pool.shutdown(cancel_futures=True)
 
 
-def on_ray(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
+def on_ray(jobs: Sequence[ReplayJob], address: str) -> Iterator[JobOutcome]:
     """Outcomes as they come. Every node needs this package, and the same paths."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
@@ -102,7 +102,7 @@ def on_ray(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
         ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise SetupError(
-            f"No Ray cluster answers at {address} ({one_line(error, 200)}). See `ray status`."
+            f"No Ray cluster answers at {address} ({summarize_error(error, 200)}). See `ray status`."
         ) from error
     try:
         task = ray.remote(num_cpus=1, max_retries=RETRIES)(attempt)
@@ -113,6 +113,8 @@ def on_ray(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
             try:
                 yield ray.get(done)
             except ray.exceptions.RayError as error:
-                yield Outcome(job, error=f"Ray gave it up: {' '.join(str(error).split())[-300:]}")
+                yield JobOutcome(
+                    job, error=f"Ray gave it up: {' '.join(str(error).split())[-300:]}"
+                )
     finally:
         ray.shutdown()

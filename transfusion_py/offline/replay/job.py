@@ -9,15 +9,20 @@ from typing import Any
 
 from transfusion_py.config import Config
 from transfusion_py.detector import Detector
-from transfusion_py.network.models import Model, resolve
+from transfusion_py.network.models import Model, resolve_model
 from transfusion_py.network.network import Network
-from transfusion_py.offline.recordings.inputs import files_of, open_source
+from transfusion_py.offline.recordings.inputs import list_input_files, open_source
 from transfusion_py.offline.recordings.outputs import Output, open_output
-from transfusion_py.offline.recordings.run_record import RunRecord, Tally, input_of, writing_record
-from transfusion_py.offline.recordings.source import Reading, Source
-from transfusion_py.offline.replay.feed import config_for
-from transfusion_py.offline.replay.perturb import Chain
-from transfusion_py.offline.replay.selection import Selection
+from transfusion_py.offline.recordings.run_record import (
+    FrameCounter,
+    RunRecord,
+    input_of,
+    writing_record,
+)
+from transfusion_py.offline.recordings.source import CloudSource, ReadOptions
+from transfusion_py.offline.replay.feed import adapt_config
+from transfusion_py.offline.replay.perturb import Perturbation
+from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.replay.steps import Replay
 
 # Told the frames done, and how many there will be if that is known.
@@ -27,15 +32,15 @@ INPUT_STATE = ("input_bytes", "input_changed_ns")  # the settings that change wi
 
 
 @dataclass(frozen=True)
-class Job:
+class ReplayJob:
     """All that a worker needs to know. Its output has been checked."""
 
     inputs: tuple[Path, ...]
     output: Output
     model: str | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
-    reading: Reading = field(default_factory=Reading)
-    selection: Selection = field(default_factory=Selection)
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    selection: TimeWindow = field(default_factory=TimeWindow)
     perturb: tuple[str, ...] = ()
     seed: int = 0
     threads: int = 0  # its share of the cores, if num_threads does not say
@@ -59,7 +64,7 @@ class Job:
 
 def input_state(inputs: tuple[Path, ...], results: Path) -> dict[str, int]:
     """The size and age of an input's files, without any results that were put among them."""
-    files = [file for path in inputs for file in files_of(path) if file.exists()]
+    files = [file for path in inputs for file in list_input_files(path) if file.exists()]
     if any(results.is_relative_to(path.resolve()) for path in inputs):
         files = [file for file in files if not file.name.endswith((".jsonl", ".run.json"))]
     stats = [file.stat() for file in files]
@@ -70,17 +75,17 @@ def input_state(inputs: tuple[Path, ...], results: Path) -> dict[str, int]:
     return dict(zip(INPUT_STATE, values, strict=True))
 
 
-def run(job: Job, progress: Progress | None = None) -> RunRecord:
+def run(job: ReplayJob, progress: Progress | None = None) -> RunRecord:
     """Detect, write the output and its record, and return the record."""
-    perturbation = Chain(job.perturb, job.seed) if job.perturb else None
+    perturbation = Perturbation(job.perturb, job.seed) if job.perturb else None
     with (
         open_source(job.inputs, job.reading) as source,
         writing_record(job.output.path) as write_record,
     ):
-        detector = detector_for(source, job.model, job.parameters, job.threads)
+        detector = load_detector(source, job.model, job.parameters, job.threads)
         record = RunRecord(input=input_of(job.inputs, source.topic, job.reading))
-        settings, tally = job.settings(detector.model), Tally()
-        total = source.count if job.selection == Selection() else None
+        settings, tally = job.settings(detector.model), FrameCounter()
+        total = source.count if job.selection == TimeWindow() else None
         with open_output(job.output, source, detector.config.message_package) as write:
             for step in Replay(detector, source, perturbation).steps(job.selection):
                 write(step.frame, step.cloud)
@@ -89,11 +94,16 @@ def run(job: Job, progress: Progress | None = None) -> RunRecord:
                     record["input"]["frame_id"] = step.cloud.frame_id
                 if progress:
                     progress(tally.frames, total)
-            record = {**record, **record_of(detector), "settings": settings, **tally.results()}
+            record = {
+                **record,
+                **describe_detector(detector),
+                "settings": settings,
+                **tally.results(),
+            }
             return write_record(record)
 
 
-def record_of(detector: Detector) -> RunRecord:
+def describe_detector(detector: Detector) -> RunRecord:
     """The record's part that tells what detected."""
     rewrites = list(detector.network.session.graph.rewrites)
     return {
@@ -107,15 +117,15 @@ def record_of(detector: Detector) -> RunRecord:
     }
 
 
-def detector_for(
-    source: Source, model: str | None, given: Mapping[str, Any], threads: int = 0
+def load_detector(
+    source: CloudSource, model: str | None, given: Mapping[str, Any], threads: int = 0
 ) -> Detector:
     """A fresh detector for a source."""
-    found, config = resolve(model, given)
+    found, config = resolve_model(model, given)
     network = _loaded(
         found, found.sha256, config.replace(num_threads=config.num_threads or threads)
     )
-    return Detector(found, config_for(source, config), reuse_buffers=True, network=network)
+    return Detector(found, adapt_config(source, config), reuse_buffers=True, network=network)
 
 
 @lru_cache(maxsize=1)

@@ -30,7 +30,7 @@ class Perturbed:
         """With only these points."""
         return replace(self, points=self.points.compress(which, axis=0))
 
-    def moved(self, transform: Transform) -> "Perturbed":
+    def transformed(self, transform: Transform) -> "Perturbed":
         """With the points under a transform."""
         points, (x, y, z) = self.points.copy(), self.points[:, :3].T.copy()
         for axis, (a, b, c, shift) in enumerate(transform[:3].astype(np.float32)):
@@ -91,22 +91,24 @@ def remove_ground(sweep: Perturbed, rng: Generator, metres: float) -> Perturbed:
 
 def rotate(sweep: Perturbed, rng: Generator, yaw: float, tilt: float = 0) -> Perturbed:
     """Turn by up to `yaw` degrees either way, and roll and pitch by up to `tilt`."""
-    return sweep.moved(transforms.from_euler(0, 0, 0, *rng.uniform(-1, 1, 3) * (tilt, tilt, yaw)))
+    return sweep.transformed(
+        transforms.from_euler(0, 0, 0, *rng.uniform(-1, 1, 3) * (tilt, tilt, yaw))
+    )
 
 
 def shift(sweep: Perturbed, rng: Generator, sigma_m: float, sigma_z_m: float = 0) -> Perturbed:
     """Shift the whole sweep by a Gaussian step."""
-    return sweep.moved(transforms.from_euler(*rng.normal(0, (sigma_m, sigma_m, sigma_z_m))))
+    return sweep.transformed(transforms.from_euler(*rng.normal(0, (sigma_m, sigma_m, sigma_z_m))))
 
 
 def flip(sweep: Perturbed, rng: Generator, chance: float = 1) -> Perturbed:
     """Exchange left and right with this chance."""
-    return sweep.moved(np.diag([1.0, -1.0, 1.0, 1.0])) if rng.random() < chance else sweep
+    return sweep.transformed(np.diag([1.0, -1.0, 1.0, 1.0])) if rng.random() < chance else sweep
 
 
 def scale(sweep: Perturbed, rng: Generator, share: float) -> Perturbed:
     """Grow or shrink by up to this share."""
-    return sweep.moved(np.diag([1 + rng.uniform(-share, share)] * 3 + [1.0]))
+    return sweep.transformed(np.diag([1 + rng.uniform(-share, share)] * 3 + [1.0]))
 
 
 def pose_noise(sweep: Perturbed, rng: Generator, sigma_m: float, degrees: float = 0) -> Perturbed:
@@ -144,7 +146,7 @@ OPERATIONS = {
 }
 
 
-class Chain:
+class Perturbation:
     """Operations written as `name:number,number`, applied in order."""
 
     def __init__(self, steps: Sequence[str], seed: int = 0) -> None:

@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from transfusion_py.errors import InputError, TransfusionError
-from transfusion_py.network.models import Model, resolve
+from transfusion_py.network.models import Model, resolve_model
 from transfusion_py.offline.recordings.bags.reader import Bag, bag_name
-from transfusion_py.offline.recordings.guard import Guard
+from transfusion_py.offline.recordings.guard import OutputGuard
 from transfusion_py.offline.recordings.outputs import OBJECTS_TOPIC, Output
 from transfusion_py.offline.recordings.run_record import RunRecord, read_record
-from transfusion_py.offline.replay.job import INPUT_STATE, Job
-from transfusion_py.offline.replay.perturb import Chain
+from transfusion_py.offline.replay.job import INPUT_STATE, ReplayJob
+from transfusion_py.offline.replay.perturb import Perturbation
 
 
-class Outcome(NamedTuple):
+class JobOutcome(NamedTuple):
     """How one bag ended: with a record, or with an error."""
 
-    job: Job
+    job: ReplayJob
     record: RunRecord | None = None
     error: str | None = None
     messages: tuple[tuple[int, str], ...] = ()  # what its worker logged, and at which level
@@ -28,11 +28,11 @@ class Outcome(NamedTuple):
 
 
 def plan(
-    template: Job, as_bags: bool, guard: Guard, force: bool
-) -> tuple[list[Job], list[Outcome]]:
+    template: ReplayJob, as_bags: bool, guard: OutputGuard, force: bool
+) -> tuple[list[ReplayJob], list[JobOutcome]]:
     """Give each input a job, with the output as their folder. Return those to do, and the rest."""
-    Chain(template.perturb)  # what is wrong for every bag is said once, here
-    model, _ = resolve(template.model, template.parameters)
+    Perturbation(template.perturb)  # what is wrong for every bag is said once, here
+    model, _ = resolve_model(template.model, template.parameters)
     parameters = dict(template.parameters)
     if "onnx_path" in parameters:
         parameters["onnx_path"] = str(model.onnx_path)
@@ -47,15 +47,15 @@ def plan(
         try:
             is_own, is_current = _compared(record, job, model)
             if is_current and _is_whole(output, record):
-                settled.append(Outcome(job, record, was_finished=True))
+                settled.append(JobOutcome(job, record, was_finished=True))
             else:
                 todo.append(replace(job, output=output.checked(guard, redo=is_own)))
         except TransfusionError as error:
-            settled.append(Outcome(job, error=str(error)))
+            settled.append(JobOutcome(job, error=str(error)))
     return todo, settled
 
 
-def _compared(record: RunRecord, job: Job, model: Model) -> tuple[bool, bool]:
+def _compared(record: RunRecord, job: ReplayJob, model: Model) -> tuple[bool, bool]:
     """Whether the record is of this very job, and whether the input is also as it was then."""
     if record.get("input", {}).get("paths") != [str(path) for path in job.inputs]:
         return False, False

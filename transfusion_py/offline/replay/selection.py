@@ -7,24 +7,24 @@ from typing import Protocol
 
 from transfusion_py.errors import ConfigError, InputError
 from transfusion_py.geometry.transforms import NS_PER_S
-from transfusion_py.offline.recordings.source import Cloud
+from transfusion_py.offline.recordings.source import RecordedCloud
 from transfusion_py.offline.recordings.timeline import timed
 
 
-class Chooser(Protocol):
+class CloudSelector(Protocol):
     """Decides which clouds count. The others still serve as past sweeps."""
 
-    def of(self, clouds: Iterator[Cloud]) -> Iterator[tuple[Cloud, bool]]:
+    def select(self, clouds: Iterator[RecordedCloud]) -> Iterator[tuple[RecordedCloud, bool]]:
         """Each cloud up to the last that may be chosen, and whether it is."""
 
 
 @dataclass(frozen=True)
-class Numbered:
+class FrameNumbers:
     """The clouds of these numbers, from 0."""
 
     numbers: Collection[int]
 
-    def of(self, clouds: Iterator[Cloud]) -> Iterator[tuple[Cloud, bool]]:
+    def select(self, clouds: Iterator[RecordedCloud]) -> Iterator[tuple[RecordedCloud, bool]]:
         """Each cloud up to the last of the numbers, and whether it has one."""
         chosen = set(self.numbers)
         for number, cloud in zip(range(max(chosen, default=-1) + 1), clouds, strict=False):
@@ -32,7 +32,7 @@ class Numbered:
 
 
 @dataclass(frozen=True)
-class Selection:
+class TimeWindow:
     """A window, in seconds from the first cloud, and every Nth cloud in it."""
 
     start_s: float = 0.0
@@ -44,7 +44,7 @@ class Selection:
         if not all(0 <= time < math.inf for time in times) or self.stride < 1:
             raise ConfigError("start and duration must be 0 or more, and stride 1 or more.")
 
-    def of(self, clouds: Iterator[Cloud]) -> Iterator[tuple[Cloud, bool]]:
+    def select(self, clouds: Iterator[RecordedCloud]) -> Iterator[tuple[RecordedCloud, bool]]:
         """Each cloud up to the window's end, and whether it is chosen."""
         start_ns, end_ns = round(self.start_s * NS_PER_S), math.inf
         if self.duration_s is not None:

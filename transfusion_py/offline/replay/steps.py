@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transfusion_py.detector import Detector, Result
+from transfusion_py.detector import DetectionResult, Detector
 from transfusion_py.errors import FrameError, InferenceError, InputError, SetupError
-from transfusion_py.geometry.boxes import Boxes, Frame
-from transfusion_py.offline.recordings.source import Cloud, Source
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
+from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 from transfusion_py.offline.replay.feed import Call, DroppedError, Feed
-from transfusion_py.offline.replay.perturb import Chain
-from transfusion_py.offline.replay.selection import Chooser
+from transfusion_py.offline.replay.perturb import Perturbation
+from transfusion_py.offline.replay.selection import CloudSelector
 
 log = logging.getLogger(__name__)
 
@@ -21,23 +21,23 @@ log = logging.getLogger(__name__)
 class Step(NamedTuple):
     """One chosen cloud, and what became of it. A refused one has no result."""
 
-    cloud: Cloud
-    frame: Frame
-    result: Result | None = None
+    cloud: RecordedCloud
+    frame: BoxesAtStamp
+    result: DetectionResult | None = None
 
 
 class Replay:
     """One pass of one detector over one source."""
 
     def __init__(
-        self, detector: Detector, source: Source, perturbation: Chain | None = None
+        self, detector: Detector, source: CloudSource, perturbation: Perturbation | None = None
     ) -> None:
         self._detector, self._source = detector, source
         self._feed = Feed(detector.preprocess, source, perturbation)
         self._refusals: dict[str, str] = {}  # the first of each reason
         self._refused = 0
 
-    def steps(self, selection: Chooser) -> Iterator[Step]:
+    def steps(self, selection: CloudSelector) -> Iterator[Step]:
         """Detect in the chosen clouds. If every one is refused, that ends in an InputError."""
         frames = 0
         for cloud in self._feed.chosen(selection):
@@ -47,9 +47,11 @@ class Replay:
             first = next(iter(self._refusals.values()))
             raise InputError(first if frames == 1 else f"Every frame was refused. {first}")
 
-    def _detect(self, cloud: Cloud) -> Step:
+    def _detect(self, cloud: RecordedCloud) -> Step:
         frame_id = self._detector.frames.output_frame(cloud.frame_id)
-        frame = Frame(cloud.stamp_ns, frame_id, Boxes.of(), points=0, pillars=0, file=cloud.file)
+        frame = BoxesAtStamp(
+            cloud.stamp_ns, frame_id, Boxes.empty(), points=0, pillars=0, file=cloud.file
+        )
         try:
             call = self._feed.call_for(cloud)
             result = self._detector(
@@ -87,5 +89,5 @@ class Replay:
         if move is None or call.perturbed_from_cloud is None:
             return boxes
         if frames.network_from_output is not None:  # they are in the cloud's frame, and may lean
-            return boxes.moved(np.linalg.inv(call.perturbed_from_cloud)).rounded()
-        return boxes.moved(np.linalg.inv(move)).upright().rounded()
+            return boxes.transformed(np.linalg.inv(call.perturbed_from_cloud)).rounded()
+        return boxes.transformed(np.linalg.inv(move)).upright().rounded()

@@ -1,6 +1,6 @@
 """An evaluation in sentences and tables."""
 
-from transfusion_py.offline.evaluation.against import MEASURES, Against, Change, Changes
+from transfusion_py.offline.evaluation.ab_test import MEASURES, Against, Change, Changes
 from transfusion_py.offline.evaluation.evaluation import Figures
 from transfusion_py.offline.evaluation.figures import ClassFigures
 from transfusion_py.offline.reports.tables import Table, number

@@ -15,7 +15,7 @@ from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.evaluation.region import Region
 from transfusion_py.offline.reports.backdrop import backdrops
-from transfusion_py.offline.reports.layers import (
+from transfusion_py.offline.reports.box_layers import (
     MOST_BOXES,
     STEPS,
     TOP_M,
@@ -62,7 +62,9 @@ def build_viewer(
     if any((layer.pool.frames == i).sum() > MOST_BOXES for layer in layers for i in worst):
         notes.append(f"Only the first {MOST_BOXES} boxes of each kind are drawn in a frame.")
 
-    plot = _plot(Boxes.joined(frame.boxes for pair in shown for frame in (pair.first, pair.second)))
+    plot = _plot(
+        Boxes.concatenate(frame.boxes for pair in shown for frame in (pair.first, pair.second))
+    )
     points = _sources([point_columns(points) for points in backdrops(shown, clouds, notes)])
     borders = _sources([border_columns(region_of(pair)) for pair in shown])
     _draw_backdrop(plot, points.shown, borders.shown)

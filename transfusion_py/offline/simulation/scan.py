@@ -58,10 +58,12 @@ def scan(street: Street, rig: list[Lidar], time_s: float, rng: np.random.Generat
 
     centres = stands[:, :3] - ego + street.sizes * (0, 0, 0.5)
     yaws = (street.yaws + np.pi) % (2 * np.pi) - np.pi
-    things = Boxes.of(np.column_stack([centres, street.sizes, yaws]), street.labels, points=counts)
+    things = Boxes.from_arrays(
+        np.column_stack([centres, street.sizes, yaws]), street.labels, points=counts
+    )
     truth = things[(street.labels != Label.UNKNOWN) & (things.ranges < raycast.MAX_RANGE)]
     points[:, :3] = points[:, :3] @ lean[:3, :3].astype(np.float32)
-    return Scan(points, truth.moved(lean.T).upright().rounded(), world_from_base)
+    return Scan(points, truth.transformed(lean.T).upright().rounded(), world_from_base)
 
 
 def _returns(

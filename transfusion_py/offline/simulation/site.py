@@ -18,7 +18,7 @@ QUARTER_TURN = math.pi / 2
 _CELL_M = 0.25
 
 
-class Placed(NamedTuple):
+class PlacedObject(NamedTuple):
     """A thing, and where it is at time 0. It moves the way that it faces."""
 
     thing: Thing
@@ -41,7 +41,7 @@ class Site:
     def __init__(self, rng: Random) -> None:
         u = rng.uniform
         self.rng = rng
-        self.placed: list[Placed] = []
+        self.placed: list[PlacedObject] = []
         self.lanes, self.lane_width = rng.choice([1, 2, 2, 2, 3, 4, 4, 6]), u(2.9, 3.7)
         self.parking_width = rng.choice([0.0, 2.3, 2.3, 2.3, 5.2])
         self.half_road = self.lanes * self.lane_width / 2 + self.parking_width + u(0.1, 1.2)
@@ -66,7 +66,7 @@ class Site:
     def put(self, thing: Thing, x: float, y: float, yaw: float, speed: float = 0.0) -> None:
         """Place a thing, whatever is there already."""
         self.reserve(thing, x, y, yaw)
-        self.placed.append(Placed(thing, x, y, yaw, speed))
+        self.placed.append(PlacedObject(thing, x, y, yaw, speed))
 
     def put_if_free(self, thing: Thing, x: float, y: float, yaw: float, speed: float = 0.0) -> None:
         """Place a thing, unless another is in its way."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.simulation import roadside, traffic
-from transfusion_py.offline.simulation.site import END, QUARTER_TURN, REACH, Placed, Site
+from transfusion_py.offline.simulation.site import END, QUARTER_TURN, REACH, PlacedObject, Site
 from transfusion_py.offline.simulation.solids import Thing
 from transfusion_py.offline.simulation.terrain import Terrain, random_terrain
 from transfusion_py.offline.simulation.things import structures
@@ -32,7 +32,7 @@ class Street:
     ego_speed: float = 0.0
 
     @classmethod
-    def of(cls, terrain: Terrain, placed: Sequence[Placed]) -> "Street":
+    def of(cls, terrain: Terrain, placed: Sequence[PlacedObject]) -> "Street":
         """The street on which these things stand."""
         things = [item.thing for item in placed]
         yaws, speeds = np.array([(item.yaw, item.speed) for item in placed], np.float64).T
@@ -59,7 +59,7 @@ class Street:
     def with_ego_body(self, body: Thing, centre_x: float) -> "Street":
         """With a vehicle around the sensors, which gives returns and shadows but gets no box."""
         place = self.ego_x + centre_x, self.ego_y
-        own = Street.of(self.terrain, [Placed(body, *place, 0.0, self.ego_speed)])
+        own = Street.of(self.terrain, [PlacedObject(body, *place, 0.0, self.ego_speed)])
         return replace(
             self,
             solids=np.concatenate([own.solids, self.solids]),

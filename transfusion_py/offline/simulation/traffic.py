@@ -6,7 +6,14 @@ from random import Random
 
 import numpy as np
 
-from transfusion_py.offline.simulation.site import END, QUARTER_TURN, REACH, Crossing, Placed, Site
+from transfusion_py.offline.simulation.site import (
+    END,
+    QUARTER_TURN,
+    REACH,
+    Crossing,
+    PlacedObject,
+    Site,
+)
 from transfusion_py.offline.simulation.solids import Span, Thing
 from transfusion_py.offline.simulation.things import people, vehicles
 from transfusion_py.offline.simulation.things.two_wheelers import two_wheeler
@@ -121,4 +128,4 @@ def put_group(site: Site, x: float, y: float, yaw: float) -> None:
         # A label's box is roomy. People stand closer to each other, and to walls, than that.
         if site.is_free(Thing(0.45, 0.45), *place):
             site.reserve(Thing(0.5, 0.5), *place, 0.0)
-            site.placed.append(Placed(person, *place, heading, speed))
+            site.placed.append(PlacedObject(person, *place, heading, speed))

@@ -11,9 +11,9 @@ from torch import Tensor
 from transfusion_py.network.spec import POINTS_PER_PILLAR
 from transfusion_py.offline.training.grid import Grid
 from transfusion_py.offline.training.model.coding import BoxTensors
-from transfusion_py.offline.training.model.pillars import MARGIN, Pillars, describe
+from transfusion_py.offline.training.model.pillar_features import MARGIN, Pillars, describe
 from transfusion_py.offline.training.model.proposals import Tiles
-from transfusion_py.offline.training.targets import TILE_CELLS, Lesson
+from transfusion_py.offline.training.targets import TILE_CELLS, TrainingSample
 
 _NOWHERE_M = 1e4  # where the fillers of a frame's objects stand
 
@@ -30,7 +30,7 @@ class Objects(NamedTuple):
 class Round:
     """Pillars, targets by cell (frames x rows x columns) and objects."""
 
-    def __init__(self, lessons: Sequence[Lesson], grid: Grid, device: torch.device) -> None:
+    def __init__(self, lessons: Sequence[TrainingSample], grid: Grid, device: torch.device) -> None:
         self._device = device
         self.pillars = Pillars.joined([self._pillars_of(lesson, grid) for lesson in lessons])
         self.heat = self._tensor(np.stack([lesson.heat for lesson in lessons])).float()
@@ -62,14 +62,14 @@ class Round:
     def _tensor(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(array).to(self._device)
 
-    def _pillars_of(self, lesson: Lesson, grid: Grid) -> Pillars:
+    def _pillars_of(self, lesson: TrainingSample, grid: Grid) -> Pillars:
         num_points, points = self._tensor(lesson.num_points), self._tensor(lesson.points)
         used = torch.arange(POINTS_PER_PILLAR, device=self._device) < num_points[:, None]
         rows = torch.cat([points[:, :3], torch.zeros_like(points[:, :1]), points[:, 3:]], 1)
         voxels = rows.new_zeros((*used.shape, 5)).masked_scatter_(used[:, :, None], rows)
         return describe(voxels, num_points, self._tensor(lesson.coors), grid)
 
-    def _objects_of(self, lessons: Sequence[Lesson]) -> Objects:
+    def _objects_of(self, lessons: Sequence[TrainingSample]) -> Objects:
         per_frame = 1 + max(len(lesson.classes) for lesson in lessons)
         filler = [_NOWHERE_M, _NOWHERE_M, 0, 1, 1, 1, 0, 0, 1]
         table = np.tile(np.array(filler, np.float32), (len(lessons), per_frame, 1))

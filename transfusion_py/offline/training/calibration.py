@@ -12,7 +12,7 @@ from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.training import held_out
 from transfusion_py.offline.training.examples import Example
-from transfusion_py.offline.training.model.network import Network
+from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
 from transfusion_py.offline.training.recipe import MODEL_CONFIG
 
 # A box that scores Autoware's threshold of 0.1 is real this often: a miss is taken to cost as much
@@ -29,7 +29,7 @@ _LEAST_OBJECTS = 10
 _MOST_AP_LOST = 0.005
 
 
-def calibrate(network: Network, examples: Iterable[Example]) -> None:
+def calibrate(network: TwoStageNetwork, examples: Iterable[Example]) -> None:
     """Platt scaling by class, and then one shift of all odds to the working point."""
     network.calibration[:] = torch.from_numpy(_UNCHANGED)
     scorer = held_out.detections(network, examples, _LEAST_SCORE)
@@ -41,7 +41,7 @@ def calibrate(network: Network, examples: Iterable[Example]) -> None:
         network.calibration[row] = torch.tensor([slope, offset + shift])
 
 
-def drop_useless_scores(network: Network, now: Scorer, before: Scorer) -> None:
+def drop_useless_scores(network: TwoStageNetwork, now: Scorer, before: Scorer) -> None:
     """Lower a class's scores where its weakest boxes are real too seldom for the working point.
 
     `now` holds this network's boxes, and `before` those of the model that it started from.

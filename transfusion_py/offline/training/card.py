@@ -4,21 +4,21 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from transfusion_py import __version__
-from transfusion_py.offline.evaluation import against
-from transfusion_py.offline.evaluation.against import Changes
+from transfusion_py.offline.evaluation import ab_test
+from transfusion_py.offline.evaluation.ab_test import Changes
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.reports.evaluation_text import changes_table
 from transfusion_py.offline.reports.tables import Table
-from transfusion_py.offline.training.folder import CARD_FILE
+from transfusion_py.offline.training.model_folder import CARD_FILE
 from transfusion_py.offline.training.recipe import Recipe
 from transfusion_py.offline.training.recorded.data import Data
 
 _VERDICTS = {
-    against.BETTER: "The new model is better than the one it started from.",
-    against.TRADE: "The new model is a trade: some figures are better, and others worse.",
-    against.SAME: "The new model is no better than the one it started from.",
-    against.WORSE: "The new model is no better: it is worse than the one it started from. Keep that.",
-    against.TOO_FEW: "The new model is no better, as far as these few held-out objects can tell.",
+    ab_test.BETTER: "The new model is better than the one it started from.",
+    ab_test.TRADE: "The new model is a trade: some figures are better, and others worse.",
+    ab_test.SAME: "The new model is no better than the one it started from.",
+    ab_test.WORSE: "The new model is no better: it is worse than the one it started from. Keep that.",
+    ab_test.TOO_FEW: "The new model is no better, as far as these few held-out objects can tell.",
 }
 
 

@@ -13,8 +13,12 @@ from transfusion_py.errors import InputError
 from transfusion_py.network.models import BUILTIN_FOLDER
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.training import migration
-from transfusion_py.offline.training.folder import CHECKPOINT_FILE, WEIGHTS_FILE, weights_file_in
-from transfusion_py.offline.training.model.network import Network
+from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
+from transfusion_py.offline.training.model_folder import (
+    CHECKPOINT_FILE,
+    WEIGHTS_FILE,
+    weights_file_in,
+)
 from transfusion_py.offline.training.recipe import MODEL_CONFIG, Recipe
 
 FORMAT_VERSION = 2
@@ -77,7 +81,7 @@ class Checkpoint:
 def new_weights(seed: int) -> Weights:
     """Those of a network that has learnt nothing."""
     torch.manual_seed(seed)
-    return Network(MODEL_CONFIG).state_dict()
+    return TwoStageNetwork(MODEL_CONFIG).state_dict()
 
 
 def weights_in(folder: Path) -> Weights:
@@ -97,20 +101,20 @@ def steps_taken(weights: Weights) -> int:
     return max(int(count) for name, count in weights.items() if "num_batches_tracked" in name)
 
 
-def save_weights(network: Network, folder: Path) -> None:
+def save_weights(network: TwoStageNetwork, folder: Path) -> None:
     """Write what `weights_in` reads."""
     with replacing(folder / WEIGHTS_FILE) as partial:
         torch.save(copy_of(network), partial)
 
 
-def copy_of(network: Network) -> Weights:
+def copy_of(network: TwoStageNetwork) -> Weights:
     """The network's weights as they are now, off the GPU."""
     return {name: t.cpu().contiguous().clone() for name, t in network.state_dict().items()}
 
 
-def network_of(weights: Weights) -> Network:
+def network_of(weights: Weights) -> TwoStageNetwork:
     """A network with these weights, ready to detect."""
-    network = Network(MODEL_CONFIG)
+    network = TwoStageNetwork(MODEL_CONFIG)
     network.load_state_dict(weights)
     return network.eval()
 

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.geometry.boxes import Boxes
-from transfusion_py.offline.replay.perturb import Chain
+from transfusion_py.offline.replay.perturb import Perturbation
 from transfusion_py.offline.training.recipe import MODEL_CONFIG
-from transfusion_py.preprocess.prepared import Prepared
 from transfusion_py.preprocess.preprocessor import Preprocessor
+from transfusion_py.preprocess.result import PreprocessResult
 
 LEAST_POINTS = 5  # an object with fewer is neither asked for nor held against the network
 
@@ -35,18 +35,18 @@ class Example:
     labelled: Labelled = everywhere
     pillar_sampling: str = "first"
 
-    def prepared(self) -> Prepared:
+    def prepared(self) -> PreprocessResult:
         """The network's inputs, which last until the next call."""
         return _preprocessor(self.pillar_sampling)(self.rows)
 
     def augmented(self, steps: list[str], seed: int) -> "Example":
         """The example under the seeded operations of `perturb`."""
-        sweep = Chain(steps, seed)(self.rows, 0)
+        sweep = Perturbation(steps, seed)(self.rows, 0)
         return replace(
             self,
             rows=sweep.points,
-            truth=self.truth.moved(sweep.transform),
-            doubtful=self.doubtful.moved(sweep.transform),
+            truth=self.truth.transformed(sweep.transform),
+            doubtful=self.doubtful.transformed(sweep.transform),
             labelled=_Moved(self.labelled, np.linalg.inv(sweep.transform)),
         )
 

@@ -14,7 +14,7 @@ class Grid:
     class_names: tuple[str, ...]
 
     @classmethod
-    def of(cls, config: Config) -> "Grid":
+    def from_config(cls, config: Config) -> "Grid":
         """The grid of a model's parameters."""
         return cls(config.grid_size[0], config.voxel_size[0], config.class_names)
 

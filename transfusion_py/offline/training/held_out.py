@@ -12,7 +12,7 @@ from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.training.examples import Example
-from transfusion_py.offline.training.model.network import Network
+from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
 from transfusion_py.offline.training.recipe import MODEL_CONFIG
 from transfusion_py.postprocess.postprocessor import Postprocessor
 
@@ -33,7 +33,7 @@ class Score(NamedTuple):
 
 
 def detections(
-    network: Network,
+    network: TwoStageNetwork,
     examples: Iterable[Example],
     score_threshold: float = MODEL_CONFIG.score_threshold,
 ) -> Scorer:
@@ -48,17 +48,17 @@ def detections(
     postprocess = Postprocessor(config)
     device, found, truth = network.calibration.device, [], []
     for example in examples:
-        prepared, boxes = example.prepared(), Boxes.of()
+        prepared, boxes = example.prepared(), Boxes.empty()
         if not prepared.skipped:
             inputs = {k: torch.tensor(v, device=device) for k, v in prepared.onnx_inputs().items()}
             with torch.no_grad():
                 boxes = postprocess(*(output.cpu().numpy() for output in network.eval()(**inputs)))
         found.append(_scored_part(boxes[~_is_doubtful(boxes, example)], example))
         truth.append(_scored_part(example.truth, example))
-    return Scorer.of(found, truth, METRICS["nuscenes"])
+    return Scorer.from_frames(found, truth, METRICS["nuscenes"])
 
 
-def mean_ap(network: Network, examples: Iterable[Example]) -> Score:
+def mean_ap(network: TwoStageNetwork, examples: Iterable[Example]) -> Score:
     """The AP of the average object: a class with few of them cannot decide by chance."""
     scorer = detections(network, examples)
     labels, counts = np.unique(scorer.truth.boxes.labels, return_counts=True)

@@ -8,10 +8,10 @@ import torch
 from transfusion_py.offline.training.batches import Round
 from transfusion_py.offline.training.checkpoint import Moments
 from transfusion_py.offline.training.loss import loss
-from transfusion_py.offline.training.model.network import Network
+from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
 from transfusion_py.offline.training.muon import Muon
 from transfusion_py.offline.training.recipe import Recipe
-from transfusion_py.offline.training.targets import Lesson
+from transfusion_py.offline.training.targets import TrainingSample
 
 COOL_DOWN = 0.5  # the last share of a run, in which the learning rate falls to zero
 _LEAST_MUON_ROWS = 16  # the output layers have fewer, and are left to AdamW
@@ -21,7 +21,7 @@ _MOST_GRADIENT = 10.0
 class Learner:
     """Works on a GPU if PyTorch has one."""
 
-    def __init__(self, network: Network, recipe: Recipe) -> None:
+    def __init__(self, network: TwoStageNetwork, recipe: Recipe) -> None:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.network = network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._recipe = recipe
@@ -54,7 +54,7 @@ class Learner:
             optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
 
     def learn(
-        self, lessons: Sequence[Lesson], number: int, share_done: Callable[[float], float]
+        self, lessons: Sequence[TrainingSample], number: int, share_done: Callable[[float], float]
     ) -> list[float]:
         """Learn from round `number`, and return each stage's mean loss.
 

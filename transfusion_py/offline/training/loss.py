@@ -8,8 +8,8 @@ from transfusion_py.offline.training.batches import Round
 from transfusion_py.offline.training.grid import Grid
 from transfusion_py.offline.training.model import coding
 from transfusion_py.offline.training.model.backbone import Maps
-from transfusion_py.offline.training.model.network import Network
 from transfusion_py.offline.training.model.proposals import Cells, Proposals, Tiles
+from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
 from transfusion_py.offline.training.targets import BOX_HEAT, NOBODY, TILE_CELLS
 
 _PROPOSALS_PER_TILE = 20
@@ -20,7 +20,7 @@ _MATCH_MARGIN_M = 0.3  # a proposal stands for the object whose box, grown by th
 _MATCH_DISTANCES_M = (0.5, 1.0, 2.0)
 
 
-def loss(network: Network, data: Round, tiles: Tiles) -> Tensor:
+def loss(network: TwoStageNetwork, data: Round, tiles: Tiles) -> Tensor:
     """The second stage learns from what the first proposes now, and so from its mistakes."""
     maps = network.backbone(*data.pillars_of(tiles), len(tiles.frame), 2 * TILE_CELLS)
     first = _first_stage(network, data, tiles, maps)
@@ -32,7 +32,7 @@ def loss(network: Network, data: Round, tiles: Tiles) -> Tensor:
     return torch.stack([first, second]) / (_OBJECTS_PER_TILE * len(tiles.frame))
 
 
-def _first_stage(network: Network, data: Round, tiles: Tiles, maps: Maps) -> Tensor:
+def _first_stage(network: TwoStageNetwork, data: Round, tiles: Tiles, maps: Maps) -> Tensor:
     objects, grid = data.objects, network.grid
     heat, owners = data.cells_of(data.heat, tiles), data.cells_of(data.owners, tiles)
     rows = tiles.frame[:, None, None] * objects.per_frame + owners.clamp(min=0)
@@ -76,7 +76,7 @@ def _box_loss(values: Tensor, targets: Tensor) -> Tensor:
     return errors.abs() @ values.new_tensor(_BOX_WEIGHTS) + _HEADING_WEIGHT * heading + 0.5 * guess
 
 
-def _second_stage(network: Network, data: Round, proposals: Proposals) -> Tensor:
+def _second_stage(network: TwoStageNetwork, data: Round, proposals: Proposals) -> Tensor:
     verdicts = network.refiner(proposals, network.pick_points(proposals, data.pillars))
     rows, is_object = _match(proposals, data)
     background = verdicts.logits.shape[1] - 1

@@ -9,30 +9,30 @@ from pathlib import Path
 
 from transfusion_py.errors import InputError
 from transfusion_py.network.hardware import usable_cores
-from transfusion_py.network.published import REMAPPER_FILE, sha256_of
-from transfusion_py.offline.evaluation.against import Changes, changes
+from transfusion_py.network.published import REMAPPER_FILE, hash_file
+from transfusion_py.offline.evaluation.ab_test import Changes, changes
 from transfusion_py.offline.evaluation.scoring import Scorer
-from transfusion_py.offline.recordings.guard import Guard
+from transfusion_py.offline.recordings.guard import OutputGuard
 from transfusion_py.offline.training import checkpoint, held_out
 from transfusion_py.offline.training.calibration import calibrate, drop_useless_scores
 from transfusion_py.offline.training.checkpoint import Checkpoint
 from transfusion_py.offline.training.examples import Example, ExampleSource
 from transfusion_py.offline.training.export import export
-from transfusion_py.offline.training.folder import (
+from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
+from transfusion_py.offline.training.model_folder import (
     CHECKPOINT_FILE,
     EXAMPLES_FOLDER,
     MODEL_FOLDER,
     weights_file_in,
 )
-from transfusion_py.offline.training.model.network import Network
 from transfusion_py.offline.training.recipe import FINE_TUNING, MODEL_PARAMETERS, Recipe
 from transfusion_py.offline.training.recorded.data import Data
 from transfusion_py.offline.training.recorded.recordings import stride_for
 from transfusion_py.offline.training.recorded.split import by_recording
 from transfusion_py.offline.training.recorded.store import Entry, RecordedExamples
 from transfusion_py.offline.training.remapper import write_remapper
+from transfusion_py.offline.training.sample_loader import SampleLoader
 from transfusion_py.offline.training.simulated import SimulatedStreets
-from transfusion_py.offline.training.supply import Supply
 from transfusion_py.offline.training.trainer import Progress, Trainer
 
 _STEPS_TO_MATURE = 8000  # about half of the built-in model's
@@ -74,11 +74,11 @@ class Request:
         """What a checkpoint must share with it."""
         origin = {"data": self.data.survey.key} if self.data else {}
         if self.start:
-            origin["starting model"] = sha256_of(weights_file_in(self.start))
+            origin["starting model"] = hash_file(weights_file_in(self.start))
         return origin
 
 
-def checkpoint_for(request: Request, guard: Guard, force: bool) -> Checkpoint:
+def checkpoint_for(request: Request, guard: OutputGuard, force: bool) -> Checkpoint:
     """The folder's checkpoint if it is of this run. One of another run gives way only to --force."""
     path = request.out / CHECKPOINT_FILE
     if path.exists():
@@ -126,7 +126,7 @@ class Run:
         self._request, self._recipe = request, state.recipe
         self.trainer = Trainer(state, request.out / CHECKPOINT_FILE, request.began, request.threads)
         self._device = self.trainer.learner.device
-        self._supply = Supply(max(usable_cores() - request.threads, 1))
+        self._supply = SampleLoader(max(usable_cores() - request.threads, 1))
         self._simulated = SimulatedStreets(self._recipe.views_per_street)
         self._most_scored = _MOST_SCORED
         if minutes := self._recipe.minutes:
@@ -180,7 +180,7 @@ class Run:
         shutil.rmtree(out / EXAMPLES_FOLDER, ignore_errors=True)
         return found
 
-    def _score(self, network: Network) -> held_out.Score:
+    def _score(self, network: TwoStageNetwork) -> held_out.Score:
         return held_out.mean_ap(network, self._held_out())
 
     def _held_out(self) -> Iterator[Example]:

@@ -41,7 +41,7 @@ def _view(street: Street, choice: Random) -> Example:
         before = scan(street, rig, -lag, rng)
         past = perturb.pose_noise(perturb.Perturbed(before.points), rng, 0.015, 0.04)
         into_now = np.linalg.inv(now.world_from_base) @ past.pose(before.world_from_base)
-        sweeps.append((past.moved(into_now).points, lag))
+        sweeps.append((past.transformed(into_now).points, lag))
     if choice.random() < 0.15:
         sweeps.append((_own_vehicle(rng), 0.0))
     if choice.random() < 0.5:

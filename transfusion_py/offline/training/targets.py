@@ -23,7 +23,7 @@ _SHARE_AT_OBJECTS = 0.6  # of the tiles
 _INTEREST = {"TRUCK": 3.0, "BUS": 4.0, "BICYCLE": 3.0, "PEDESTRIAN": 1.5}
 
 
-class Lesson(NamedTuple):
+class TrainingSample(NamedTuple):
     """One frame with its targets, packed for the way between two processes."""
 
     points: NDArray[np.float32]  # the pillars' used slots: x, y, z and time lag
@@ -38,9 +38,9 @@ class Lesson(NamedTuple):
     tiles: NDArray[np.int64]  # each one's top and left cell
 
 
-def lesson_of(example: Example, tiles: int, rng: Random) -> Lesson | None:
+def lesson_of(example: Example, tiles: int, rng: Random) -> TrainingSample | None:
     """None if no point lies on the grid."""
-    grid, prepared = Grid.of(MODEL_CONFIG), example.prepared()
+    grid, prepared = Grid.from_config(MODEL_CONFIG), example.prepared()
     if prepared.skipped:
         return None
     inputs = prepared.onnx_inputs()
@@ -52,7 +52,7 @@ def lesson_of(example: Example, tiles: int, rng: Random) -> Lesson | None:
     heat, owners = _heat_map(truth, grid)
     asked = heat > BOX_HEAT
     loss_mask = _loss_mask(example, example.truth[~on_grid], grid) | asked
-    return Lesson(
+    return TrainingSample(
         points,
         inputs["num_points"].copy(),
         inputs["coors"].copy(),

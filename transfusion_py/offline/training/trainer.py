@@ -13,8 +13,8 @@ from transfusion_py.errors import InputError
 from transfusion_py.offline.training.checkpoint import Checkpoint, copy_of, network_of
 from transfusion_py.offline.training.held_out import Score
 from transfusion_py.offline.training.learner import COOL_DOWN, Learner
-from transfusion_py.offline.training.model.network import Network
-from transfusion_py.offline.training.targets import Lesson
+from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
+from transfusion_py.offline.training.targets import TrainingSample
 
 _SAVE_EVERY_S = 10.0
 
@@ -39,7 +39,10 @@ class Trainer:
         self.learner.restore(checkpoint.moments)
 
     def run(
-        self, rounds: Iterator[list[Lesson]], score: Callable[[Network], Score], reserve_s: float
+        self,
+        rounds: Iterator[list[TrainingSample]],
+        score: Callable[[TwoStageNetwork], Score],
+        reserve_s: float,
     ) -> Iterator[Progress]:
         """Learn until the rounds are done, or until only `reserve_s` of the minutes is left."""
         state, share_done = self.state, self._schedule(reserve_s)
@@ -63,7 +66,7 @@ class Trainer:
                 saved_at = time.monotonic()
             yield Progress(state.rounds_done, state.share_done, sum(losses), checked)
 
-    def best_network(self) -> Network:
+    def best_network(self) -> TwoStageNetwork:
         """The network as it was at the last check that was as good as any."""
         return network_of(self.state.best_weights or self.state.weights)
 
@@ -91,7 +94,7 @@ class Trainer:
         cooled = 1 - (1 - self.state.share_done) / COOL_DOWN
         return math.floor(cooled * self.state.recipe.checks)
 
-    def _check(self, score: Callable[[Network], Score]) -> float:
+    def _check(self, score: Callable[[TwoStageNetwork], Score]) -> float:
         """Later weights have settled further, so they are kept unless they are clearly worse."""
         state, now = self.state, score(self.learner.network)
         state.checks_done = self._checks_due()

@@ -12,7 +12,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from transfusion_py.geometry.boxes import COLOURS, Boxes
 from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.guard import Kind, head_of
+from transfusion_py.offline.recordings.guard import OutputKind, head_of
 from transfusion_py.offline.viewing.points import Points, height_colours
 from transfusion_py.offline.viewing.scenes import TRUTH, Scene
 
@@ -25,7 +25,9 @@ _LETTERS = 180  # in a line of the caption
 _MOST_SCORES = 500
 
 _SIZE_IN_HEADER = b"IHDR" + WIDTH.to_bytes(4, "big") + HEIGHT.to_bytes(4, "big")
-PICTURE = Kind("an earlier picture", lambda path: _SIZE_IN_HEADER in head_of(path)[:24], False)
+PICTURE = OutputKind(
+    "an earlier picture", lambda path: _SIZE_IN_HEADER in head_of(path)[:24], False
+)
 
 Colour = tuple[int, int, int]
 

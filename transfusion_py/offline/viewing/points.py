@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.errors import FrameError
-from transfusion_py.geometry.boxes import Frame
+from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.geometry.transforms import Transform
-from transfusion_py.offline.evaluation.finder import FrameFinder
-from transfusion_py.offline.recordings.source import Cloud, Source
-from transfusion_py.preprocess.decode import raw_rows
+from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher
+from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
+from transfusion_py.preprocess.decode import read_raw_points
 
 Points = NDArray[np.float32]
 
@@ -22,13 +22,13 @@ _SHADES = {0.1: (72, 84, 104), 0.5: (150, 175, 195), 1.8: (235, 235, 225), 4.0: 
 
 
 def points_in(
-    cloud: Cloud, frame_id: str, source: Source, mount: Transform | None = None
+    cloud: RecordedCloud, frame_id: str, source: CloudSource, mount: Transform | None = None
 ) -> Points:
     """A cloud's x, y and z in this frame: by the mount if there is one, else by tf.
 
     Raises FrameError.
     """
-    points, move = raw_rows(cloud.load(), Config())[:, :3], mount
+    points, move = read_raw_points(cloud.load(), Config())[:, :3], mount
     if move is None:
         if frame_id in ("", cloud.frame_id):
             return points
@@ -37,10 +37,10 @@ def points_in(
 
 
 def points_of(
-    frames: Sequence[Frame], source: Source, mount: Transform | None
+    frames: Sequence[BoxesAtStamp], source: CloudSource, mount: Transform | None
 ) -> dict[int, Points]:
     """By a frame's index, the points of its cloud, where the source has one."""
-    find = FrameFinder(frames)
+    find = FrameMatcher(frames)
     best: dict[int, tuple[int, Points]] = {}
     for cloud in source.clouds():
         if (i := find(cloud.stamp_ns, cloud.file)) is not None:

@@ -11,11 +11,11 @@ from transfusion_py.errors import SetupError
 from transfusion_py.geometry.boxes import COLOURS, Boxes
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.guard import Kind, head_of
+from transfusion_py.offline.recordings.guard import OutputKind, head_of
 from transfusion_py.offline.viewing.points import height_colours
 from transfusion_py.offline.viewing.scenes import TRUTH, Scene
 
-RERUN_FILE = Kind("a Rerun recording", lambda path: head_of(path).startswith(b"RRF"), False)
+RERUN_FILE = OutputKind("a Rerun recording", lambda path: head_of(path).startswith(b"RRF"), False)
 
 
 def play(scenes: Iterable[Scene], save: Path | None, progress: Callable[[int], None]) -> None:
@@ -50,7 +50,7 @@ def play(scenes: Iterable[Scene], save: Path | None, progress: Callable[[int], N
             recording.log("points", rerun.Points3D(scene.points, colors=colours, radii=0.03))
             names.update(scene.boxes)
             for name in sorted(names):  # a source without this frame must not keep its old boxes
-                boxes = scene.boxes.get(name, Boxes.of())
+                boxes = scene.boxes.get(name, Boxes.empty())
                 entity = "truth" if name == TRUTH else name
                 recording.log(["boxes", entity], _boxes(rerun, boxes, name == TRUTH))
             progress(done + 1)

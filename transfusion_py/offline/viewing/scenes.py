@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 from transfusion_py.config import Config
 from transfusion_py.config.files import MODEL
 from transfusion_py.errors import FrameError, InputError, PoseError
-from transfusion_py.geometry.boxes import Boxes, Frame
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.frames import Frames
 from transfusion_py.offline.evaluation.alignment import in_network_frame
-from transfusion_py.offline.evaluation.detection_sets import DetectionSet, read_set
-from transfusion_py.offline.evaluation.finder import FrameFinder
+from transfusion_py.offline.evaluation.detection_sets import DetectionSet, read_detection_set
+from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher
 from transfusion_py.offline.evaluation.labels import LabelTable, unfolded
-from transfusion_py.offline.recordings.provenance import facts_of
-from transfusion_py.offline.recordings.source import Cloud, Source
-from transfusion_py.offline.replay.feed import config_for
-from transfusion_py.offline.replay.job import detector_for, record_of
-from transfusion_py.offline.replay.selection import Selection
+from transfusion_py.offline.recordings.provenance import describe_runs
+from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
+from transfusion_py.offline.replay.feed import adapt_config
+from transfusion_py.offline.replay.job import describe_detector, load_detector
+from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.replay.steps import Replay
 from transfusion_py.offline.viewing.points import Points, points_in
-from transfusion_py.preprocess.decode import raw_rows
+from transfusion_py.preprocess.decode import read_raw_points
 
 TRUTH = "ground truth"
 
@@ -34,8 +34,8 @@ class Scene(NamedTuple):
 
 
 class _Moment(NamedTuple):
-    cloud: Cloud
-    stored: dict[str, Frame]  # by set
+    cloud: RecordedCloud
+    stored: dict[str, BoxesAtStamp]  # by set
     detected: Boxes | None  # in the network's frame
 
 
@@ -44,7 +44,7 @@ class Scenes:
 
     def __init__(
         self,
-        source: Source,
+        source: CloudSource,
         detections: Sequence[str],
         truth: str | None,
         model: str | None,
@@ -52,17 +52,17 @@ class Scenes:
         min_score: float,
     ) -> None:
         self._source, self._min_score = source, min_score
-        self._sets = {name: read_set(name, unfolded) for name in detections}
-        self._detector = None if detections else detector_for(source, model, parameters)
+        self._sets = {name: read_detection_set(name, unfolded) for name in detections}
+        self._detector = None if detections else load_detector(source, model, parameters)
         if self._detector:
             self._frames = self._detector.frames
         else:
-            config = config_for(source, _config_to_show(self._sets[detections[0]], parameters))
+            config = adapt_config(source, _config_to_show(self._sets[detections[0]], parameters))
             source.adapt_to(config)
             source.intensity_scale = None  # it is not drawn
             self._frames = Frames(config)
         if truth:
-            self._sets[TRUTH] = read_set(truth, LabelTable())
+            self._sets[TRUTH] = read_detection_set(truth, LabelTable())
 
     def all(self) -> Iterator[Scene]:
         """Every frame that can be read."""
@@ -83,30 +83,30 @@ class Scenes:
     def facts(self) -> dict[str, str]:
         """The model and the settings of the detections that are shown."""
         if self._detector is None:
-            return facts_of(one.record for name, one in self._sets.items() if name != TRUTH)
+            return describe_runs(one.record for name, one in self._sets.items() if name != TRUTH)
         settings = {"model_parameters": self._detector.model.own_parameters()}
-        return facts_of([{**record_of(self._detector), "settings": settings}])
+        return describe_runs([{**describe_detector(self._detector), "settings": settings}])
 
     def _moments(self, stride: int) -> Iterator[_Moment]:
-        finders = {name: FrameFinder(one.frames) for name, one in self._sets.items()}
+        finders = {name: FrameMatcher(one.frames) for name, one in self._sets.items()}
         for cloud, is_chosen, detected in self._clouds(stride):
             found = {name: find(cloud.stamp_ns, cloud.file) for name, find in finders.items()}
             if is_chosen:
                 stored = {n: self._sets[n].frames[i] for n, i in found.items() if i is not None}
                 yield _Moment(cloud, stored, detected)
 
-    def _clouds(self, stride: int) -> Iterator[tuple[Cloud, bool, Boxes | None]]:
+    def _clouds(self, stride: int) -> Iterator[tuple[RecordedCloud, bool, Boxes | None]]:
         if self._detector is None:
             for number, cloud in enumerate(self._source.clouds()):
                 yield cloud, number % stride == 0, None
             return
-        for step in Replay(self._detector, self._source).steps(Selection(stride=stride)):
-            yield step.cloud, True, step.result.network_boxes if step.result else Boxes.of()
+        for step in Replay(self._detector, self._source).steps(TimeWindow(stride=stride)):
+            yield step.cloud, True, step.result.network_boxes if step.result else Boxes.empty()
 
     def _scene(self, moment: _Moment) -> Scene:
         cloud, frames = moment.cloud, self._frames
         if self._detector is None and frames.is_searching:
-            frames.look_at(raw_rows(cloud.load(), Config()))
+            frames.look_at(read_raw_points(cloud.load(), Config()))
         boxes = {} if moment.detected is None else {"detections": moment.detected}
         for name, frame in moment.stored.items():
             try:

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from transfusion_py.config import Config
-from transfusion_py.errors import InferenceError, SetupError, one_line
+from transfusion_py.errors import InferenceError, SetupError, summarize_error
 from transfusion_py.geometry import transforms
 from transfusion_py.network.network import Network
-from transfusion_py.preprocess.decode import Decoded
-from transfusion_py.preprocess.densify import Densified, Placed
+from transfusion_py.preprocess.decode import DecodedCloud
+from transfusion_py.preprocess.densify import DensifiedCloud, PosedSweep
 from transfusion_py.preprocess.pillars import Voxelizer
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def start_voxelizer(config: Config, reuse: bool) -> "CudaVoxelizer":
         theirs = voxelize(trial_sweeps(config)).tensors
     except Exception as error:  # numba, its CUDA target and the driver each have their own
         raise SetupError(
-            f"The CUDA kernels do not start ({one_line(error, 200)}). They need an NVIDIA GPU and "
+            f"The CUDA kernels do not start ({summarize_error(error, 200)}). They need an NVIDIA GPU and "
             f"pip install 'transfusion_py[cuda12]', or [cuda13] for CUDA 13. Or: {CURE}."
         ) from error
     ours = Voxelizer(config, reuse=False)(trial_sweeps(config)).tensors
@@ -56,13 +56,13 @@ def check_binding(network: Network, config: Config) -> None:
         )
 
 
-def trial_sweeps(config: Config) -> Densified:
+def trial_sweeps(config: Config) -> DensifiedCloud:
     """Two sweeps with full pillars, sparse ones, and points out of range."""
     low, high = np.reshape(config.point_cloud_range, (2, 3))
     count, rng = min(_TRIAL_POINTS, config.cloud_capacity // 2), np.random.default_rng(0)
     rows = np.zeros((count, 5), np.float32)
     spread = rng.choice([0.002, 1.1], (count, 1), p=[0.2, 0.8]) * rng.uniform(-0.5, 0.5, (count, 3))
     rows[:, :3], rows[:, 3] = (low + high) / 2 + spread * (high - low), rng.integers(0, 256, count)
-    cloud = Decoded.of(rows)
-    past = Placed(cloud, 0.1, transforms.from_euler(0.3, 0.1, 0, 0.5, 1, 2))
-    return Densified([Placed(cloud, 0.0, None), past])
+    cloud = DecodedCloud.from_rows(rows)
+    past = PosedSweep(cloud, 0.1, transforms.from_euler(0.3, 0.1, 0, 0.5, 1, 2))
+    return DensifiedCloud([PosedSweep(cloud, 0.0, None), past])

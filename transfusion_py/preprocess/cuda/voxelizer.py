@@ -10,8 +10,8 @@ from numba import cuda
 from transfusion_py.config import Config
 from transfusion_py.network.spec import INPUTS, MAX_PILLARS, POINT_COLUMNS, POINTS_PER_PILLAR
 from transfusion_py.preprocess.cuda import kernels
-from transfusion_py.preprocess.decode import Decoded
-from transfusion_py.preprocess.densify import Densified, Placed
+from transfusion_py.preprocess.decode import DecodedCloud
+from transfusion_py.preprocess.densify import DensifiedCloud, PosedSweep
 from transfusion_py.preprocess.pillars import Pillars, grid_table
 
 _LAUNCH = (2, 2) if kernels.SIMULATED else (512, 256)  # blocks, and threads in each
@@ -23,7 +23,7 @@ class CudaVoxelizer:
     def __init__(self, config: Config, reuse: bool) -> None:
         self._run = {f: cuda.jit(types)(f)[_LAUNCH] for f, types in kernels.SIGNATURES.items()}
         self._spreads = config.pillar_sampling == "spread"
-        self._uploaded: WeakKeyDictionary[Decoded, Any] = WeakKeyDictionary()
+        self._uploaded: WeakKeyDictionary[DecodedCloud, Any] = WeakKeyDictionary()
         self._grid, self._width = cuda.to_device(grid_table(config)), config.grid_size[0]
         chunks = math.ceil(math.prod(config.grid_size) / kernels.CHUNK)
         rows = config.cloud_capacity + POINTS_PER_PILLAR
@@ -35,7 +35,7 @@ class CudaVoxelizer:
         self._rows = cuda.device_array((rows, POINT_COLUMNS), np.float32)
         self._tensors = _new_tensors() if reuse else None
 
-    def __call__(self, densified: Densified) -> Pillars:
+    def __call__(self, densified: DensifiedCloud) -> Pillars:
         run, tensors, end = self._run, self._tensors or _new_tensors(), 0
         run[kernels.reset](self._counts, self._groups, self._totals, self._slots)
         for sweep in densified.sweeps:
@@ -51,7 +51,7 @@ class CudaVoxelizer:
         kept = {name: tensor[: min(found, MAX_PILLARS)] for name, tensor in tensors.items()}
         return Pillars(None, found, end - inside, inside - fitting, device_tensors=kept)
 
-    def _place(self, sweep: Placed, start: int) -> int:
+    def _place(self, sweep: PosedSweep, start: int) -> int:
         """Put a sweep into the rows from `start` on, and return where it ends."""
         cloud, end = sweep.cloud, start + len(sweep.cloud.rows)
         if end == start:

@@ -10,7 +10,7 @@ from mcap.stream_reader import StreamReader, breakup_chunk
 
 from transfusion_py.offline.recordings.bags.storage import (
     MAX_UNPACKED_BYTES,
-    Record,
+    BagMessage,
     Storage,
     Topic,
     from_ros1,
@@ -49,7 +49,7 @@ class McapStorage(Storage):
                 kind, None if counts is None else earlier + counts.get(number, 0)
             )
 
-    def read(self, topics: Collection[str]) -> Iterator[Record]:
+    def read(self, topics: Collection[str]) -> Iterator[BagMessage]:
         latest = -1
         if self._indexed:
             with self.path.open("rb") as file, self.salvaging(quietly=True):
@@ -69,11 +69,11 @@ class McapStorage(Storage):
             ):
                 yield self._record(wanted[record.channel_id], record)
 
-    def _record(self, channel: Channel, message: Message) -> Record:
+    def _record(self, channel: Channel, message: Message) -> BagMessage:
         if channel.message_encoding == "ros1":
             data = from_ros1(message.data, self.topics[channel.topic].type)
-            return Record(channel.topic, message.log_time, data)
-        return Record(channel.topic, message.log_time, message.data)
+            return BagMessage(channel.topic, message.log_time, data)
+        return BagMessage(channel.topic, message.log_time, message.data)
 
     def _from_start(self) -> Iterator[Any]:
         """Every record outside chunks and in the intact ones, up to where the file breaks off."""

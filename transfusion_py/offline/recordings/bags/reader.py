@@ -18,7 +18,7 @@ from transfusion_py.offline.recordings.bags.mcap import McapStorage
 from transfusion_py.offline.recordings.bags.sqlite import SqliteStorage
 from transfusion_py.offline.recordings.bags.storage import (
     MAX_UNPACKED_BYTES,
-    Record,
+    BagMessage,
     Storage,
     Topic,
     too_large,
@@ -75,7 +75,7 @@ class Bag:
         if self._temporary:
             self._temporary.cleanup()
 
-    def read(self, topics: Collection[str]) -> Iterator[Record]:
+    def read(self, topics: Collection[str]) -> Iterator[BagMessage]:
         """The messages of these topics, in the order of recording."""
         for file in self._files:
             if not file.topics.keys() & set(topics):

@@ -14,7 +14,7 @@ from rosbags.rosbag1 import Reader
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.recordings.bags.storage import (
     MAX_UNPACKED_BYTES,
-    Record,
+    BagMessage,
     Storage,
     Topic,
     from_ros1,
@@ -54,14 +54,14 @@ class Ros1Storage(Storage):
             messages += self.topics[topic].messages or 0
         self.topics[topic] = Topic(ros2_type(kind), messages)
 
-    def read(self, topics: Collection[str]) -> Iterator[Record]:
+    def read(self, topics: Collection[str]) -> Iterator[BagMessage]:
         for fields, data in self._all_records():
             topic = self._connections.get(fields.get(b"conn", b""), "")
             time = fields.get(b"time", b"")
             if fields.get(b"op") == _MESSAGE and topic in topics and len(time) == 8:
                 seconds, nanoseconds = struct.unpack("<II", time)
                 converted = from_ros1(data, self.topics[topic].type)
-                yield Record(topic, seconds * NS_PER_S + nanoseconds, converted)
+                yield BagMessage(topic, seconds * NS_PER_S + nanoseconds, converted)
 
     def _all_records(self) -> Iterator[tuple[_Fields, bytes]]:
         with self.path.open("rb") as file:

@@ -12,7 +12,7 @@ from pathlib import Path
 from transfusion_py.errors import InputError
 from transfusion_py.offline.recordings.bags.storage import (
     MAX_UNPACKED_BYTES,
-    Record,
+    BagMessage,
     Storage,
     Topic,
     too_large,
@@ -69,7 +69,7 @@ class SqliteStorage(Storage):
         db.execute("PRAGMA writable_schema=ON")  # tolerates missing pages
         return db
 
-    def read(self, topics: Collection[str]) -> Iterator[Record]:
+    def read(self, topics: Collection[str]) -> Iterator[BagMessage]:
         numbers = [number for number, name in self._names.items() if name in topics]
         query = (
             f"SELECT id, topic_id, timestamp, iif(length(data) > {MAX_UNPACKED_BYTES}, NULL, data) "
@@ -95,7 +95,7 @@ class SqliteStorage(Storage):
                 if row - last > _GIVE_UP_AFTER:
                     return
 
-    def _record(self, topic_id: int, recorded_ns: int, data: bytes | None) -> Record:
+    def _record(self, topic_id: int, recorded_ns: int, data: bytes | None) -> BagMessage:
         if data is None:
             raise too_large(self.name)
-        return Record(self._names[topic_id], recorded_ns, data)
+        return BagMessage(self._names[topic_id], recorded_ns, data)

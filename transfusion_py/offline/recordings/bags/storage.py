@@ -23,7 +23,7 @@ class Topic(NamedTuple):
     messages: int | None
 
 
-class Record(NamedTuple):
+class BagMessage(NamedTuple):
     """One message as CDR, and when it was recorded, which is later than its stamp."""
 
     topic: str
@@ -40,7 +40,7 @@ class Storage(ABC):
         self._damage_reported = False
 
     @abstractmethod
-    def read(self, topics: Collection[str]) -> Iterator[Record]:
+    def read(self, topics: Collection[str]) -> Iterator[BagMessage]:
         """The messages of these topics, in the order of recording."""
 
     @contextmanager

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from transfusion_py.errors import InputError
-from transfusion_py.geometry.pose_history import PoseHistory, sample_of
+from transfusion_py.geometry.transform_buffer import TransformBuffer, read_transform_message
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.bags.reader import Bag
 
@@ -37,9 +37,9 @@ def tf_groups(bag: Bag, beside: str, named: Sequence[str] = ()) -> list[list[str
     return [groups[space] for space in chosen]
 
 
-def read_poses(bag: Bag, groups: Sequence[Sequence[str]]) -> PoseHistory:
+def read_poses(bag: Bag, groups: Sequence[Sequence[str]]) -> TransformBuffer:
     """All poses of these topics. A later group adds only frames that no earlier one has."""
-    history, damaged = PoseHistory(), 0
+    history, damaged = TransformBuffer(), 0
     owners: dict[str, int] = {}
     for number, topics in enumerate(groups):
         for record in bag.read(topics):
@@ -49,7 +49,7 @@ def read_poses(bag: Bag, groups: Sequence[Sequence[str]]) -> PoseHistory:
                 damaged += 1
                 continue
             for transform in message.transforms:
-                sample = sample_of(transform, cdr.is_static_tf(record.topic))
+                sample = read_transform_message(transform, cdr.is_static_tf(record.topic))
                 if owners.setdefault(sample.child.lstrip("/"), number) == number:
                     history.add(sample, record.recorded_ns)
     if damaged:

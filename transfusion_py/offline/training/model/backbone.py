@@ -12,7 +12,7 @@ from transfusion_py.offline.training.model.layers import (
     training_precision,
     zeros_at_run_time,
 )
-from transfusion_py.offline.training.model.pillars import FEATURES
+from transfusion_py.offline.training.model.pillar_features import FEATURES
 
 FINE_CHANNELS, MIDDLE_CHANNELS = 16, 64
 _PILLAR_CHANNELS = 8

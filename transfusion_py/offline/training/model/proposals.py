@@ -11,7 +11,7 @@ from transfusion_py.offline.training.model import coding
 from transfusion_py.offline.training.model.backbone import FINE_CHANNELS, MIDDLE_CHANNELS, Maps
 from transfusion_py.offline.training.model.coding import BoxTensors
 from transfusion_py.offline.training.model.layers import dense, rows_of
-from transfusion_py.offline.training.model.pillars import Pillars
+from transfusion_py.offline.training.model.pillar_features import Pillars
 
 _CANDIDATES_PER_PROPOSAL = 2
 _PENALTY = 30.0  # on a logit: puts a cell behind all others

@@ -18,7 +18,7 @@ _BOX_FACTS = 8
 _FEATURE_LIMIT = 4.0
 
 
-class Verdicts(NamedTuple):
+class HeadOutputs(NamedTuple):
     """What the second stage says of each proposal."""
 
     logits: Tensor  # of each class, and last of the background
@@ -39,13 +39,13 @@ class Refiner(nn.Module):
         self.logits = nn.Linear(256, classes + 1)
         self.values = nn.Linear(256, coding.VALUES)
 
-    def forward(self, proposals: Proposals, points: Surroundings) -> Verdicts:
+    def forward(self, proposals: Proposals, points: Surroundings) -> HeadOutputs:
         """Judge the proposals."""
         sight = _line_of_sight(proposals)
         features, facts = _point_features(proposals, sight, points), _box_facts(proposals, sight)
         with training_precision(self):
             hidden = self._summed_up(features, facts).float()
-        return Verdicts(self.logits(hidden), self.values(hidden))
+        return HeadOutputs(self.logits(hidden), self.values(hidden))
 
     def _summed_up(self, features: Tensor, facts: Tensor) -> Tensor:
         first = self.first(features.reshape(-1, _POINT_FEATURES))

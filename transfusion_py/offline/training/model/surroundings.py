@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from transfusion_py.network.spec import POINTS_PER_PILLAR
 from transfusion_py.offline.training.grid import Grid
 from transfusion_py.offline.training.model.layers import rows_of
-from transfusion_py.offline.training.model.pillars import MARGIN, Pillars
+from transfusion_py.offline.training.model.pillar_features import MARGIN, Pillars
 from transfusion_py.offline.training.model.proposals import Proposals
 
 POINTS = 128  # of a proposal

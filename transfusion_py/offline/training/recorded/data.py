@@ -9,7 +9,7 @@ from pathlib import Path
 from transfusion_py.errors import InputError
 from transfusion_py.offline.replay.job import Progress
 from transfusion_py.offline.replay.plan import distinct_names
-from transfusion_py.offline.training.folder import EXAMPLES_FOLDER, LABELS_FOLDER
+from transfusion_py.offline.training.model_folder import EXAMPLES_FOLDER, LABELS_FOLDER
 from transfusion_py.offline.training.recorded.preparing import prepare
 from transfusion_py.offline.training.recorded.recordings import InputOptions, Recording
 from transfusion_py.offline.training.recorded.split import Split, split

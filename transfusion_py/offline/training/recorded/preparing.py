@@ -9,14 +9,14 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from transfusion_py.errors import InputError
-from transfusion_py.network.published import sha256_of
+from transfusion_py.network.published import hash_file
 from transfusion_py.offline.evaluation.detection_sets import split_topic
 from transfusion_py.offline.evaluation.labels import files_among
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.guard import head_of
-from transfusion_py.offline.recordings.inputs import files_of, open_source
+from transfusion_py.offline.recordings.inputs import list_input_files, open_source
 from transfusion_py.offline.replay.job import Progress
-from transfusion_py.offline.training.recorded.examples_of import RecordingPass, student_config
+from transfusion_py.offline.training.recorded.recorded_samples import RecordingPass, student_config
 from transfusion_py.offline.training.recorded.recordings import (
     InputOptions,
     Recording,
@@ -36,7 +36,11 @@ def data_key(recordings: Sequence[Recording], options: InputOptions) -> str:
     for recording in recordings:
         truth, topic = split_topic(recording.truth)
         digest.update(repr(topic).encode())
-        for file in (*files_of(recording.path), *files_of(truth), *files_among(options.labels)):
+        for file in (
+            *list_input_files(recording.path),
+            *list_input_files(truth),
+            *files_among(options.labels),
+        ):
             digest.update(_fingerprint(file))
     return digest.hexdigest()[:16]
 
@@ -45,7 +49,7 @@ def _fingerprint(file: Path) -> bytes:
     """Text is hashed whole. Clouds are too large for that, and nobody corrects them by hand."""
     try:
         if file.suffix.lower() in (".jsonl", ".json", ".txt", ".yaml"):
-            return sha256_of(file).encode()
+            return hash_file(file).encode()
         return b"%d" % file.stat().st_size + head_of(file)
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from error

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from transfusion_py.errors import InputError
-from transfusion_py.geometry.boxes import Boxes, Frame
-from transfusion_py.offline.evaluation.folders import is_folder_of_results, truth_for
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
+from transfusion_py.offline.evaluation.result_folders import is_folder_of_results, truth_for
 from transfusion_py.offline.recordings.inputs import is_data_set
-from transfusion_py.offline.recordings.source import Reading, Source
-from transfusion_py.offline.replay.perturb import Chain
-from transfusion_py.offline.replay.selection import Selection
+from transfusion_py.offline.recordings.source import CloudSource, ReadOptions
+from transfusion_py.offline.replay.perturb import Perturbation
+from transfusion_py.offline.replay.selection import TimeWindow
 
 
 class Recording(NamedTuple):
@@ -28,16 +28,16 @@ class InputOptions:
     """The options of `detect`, which hold for every recording."""
 
     parameters: Mapping[str, Any] = field(default_factory=dict)
-    reading: Reading = field(default_factory=Reading)
-    selection: Selection = field(default_factory=Selection)
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    selection: TimeWindow = field(default_factory=TimeWindow)
     perturb: tuple[str, ...] = ()
     seed: int = 0
     labels: tuple[str, ...] = ()
 
     @property
-    def perturbation(self) -> Chain | None:
+    def perturbation(self) -> Perturbation | None:
         """What `--perturb` does to each cloud."""
-        return Chain(self.perturb, self.seed) if self.perturb else None
+        return Perturbation(self.perturb, self.seed) if self.perturb else None
 
 
 def with_truth(paths: Sequence[Path], truths: Sequence[str]) -> list[Recording]:
@@ -56,11 +56,11 @@ def with_truth(paths: Sequence[Path], truths: Sequence[str]) -> list[Recording]:
     return [Recording(path, truth_for(path, given.get(path, str(path)))) for path in paths]
 
 
-def list_clouds(source: Source, selection: Selection) -> tuple[list[Frame], list[int]]:
+def list_clouds(source: CloudSource, selection: TimeWindow) -> tuple[list[BoxesAtStamp], list[int]]:
     """A frame without boxes for each cloud, and the numbers of those that are chosen."""
-    frames, chosen, none = [], [], Boxes.of()
-    for number, (cloud, is_chosen) in enumerate(selection.of(source.clouds())):
-        frames.append(Frame(cloud.stamp_ns, cloud.frame_id, none, file=cloud.file))
+    frames, chosen, none = [], [], Boxes.empty()
+    for number, (cloud, is_chosen) in enumerate(selection.select(source.clouds())):
+        frames.append(BoxesAtStamp(cloud.stamp_ns, cloud.frame_id, none, file=cloud.file))
         if is_chosen:
             chosen.append(number)
     return frames, chosen

@@ -40,8 +40,8 @@ class Store:
     def load(self, entry: Entry) -> Example:
         """Read one frame."""
         with np.load(self.folder / f"{entry.number}.npz") as file:
-            truth = Boxes.of(file["geometry"], file["labels"])
-            doubtful = Boxes.of(file["doubtful"], np.zeros(len(file["doubtful"])))
+            truth = Boxes.from_arrays(file["geometry"], file["labels"])
+            doubtful = Boxes.from_arrays(file["doubtful"], np.zeros(len(file["doubtful"])))
             view = self.views[entry.recording]
             return Example(file["rows"], truth, doubtful, view, self.pillar_sampling)
 

@@ -8,20 +8,20 @@ from pathlib import Path
 
 from transfusion_py.detector import Detector
 from transfusion_py.errors import OutputError
-from transfusion_py.network.models import resolve
+from transfusion_py.network.models import resolve_model
 from transfusion_py.offline.evaluation.labels import unfolded
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.jsonl import format_frame, read_frames
 from transfusion_py.offline.recordings.outputs import Output
 from transfusion_py.offline.recordings.run_record import (
+    FrameCounter,
     RunRecord,
-    Tally,
     input_of,
     read_record,
     writing_record,
 )
-from transfusion_py.offline.replay.job import Job, Progress, detector_for, record_of
-from transfusion_py.offline.replay.selection import Numbered
+from transfusion_py.offline.replay.job import Progress, ReplayJob, describe_detector, load_detector
+from transfusion_py.offline.replay.selection import FrameNumbers
 from transfusion_py.offline.replay.steps import Replay
 from transfusion_py.offline.training.recorded.recordings import (
     InputOptions,
@@ -50,8 +50,8 @@ class Teacher:
     def label(self, recording: Path, labels: Path, progress: Progress) -> None:
         """Write JSON Lines with a run record, unless an earlier run has."""
         options = self.options
-        model, _ = resolve(self.model, options.parameters)
-        job = Job(
+        model, _ = resolve_model(self.model, options.parameters)
+        job = ReplayJob(
             (recording,),
             Output(labels),
             self.model,
@@ -72,13 +72,13 @@ class Teacher:
                 "another folder, or replace them with --force."
             )
         with open_source([recording], options.reading) as source, writing_record(labels) as write:
-            detector = detector_for(source, self.model, options.parameters)
+            detector = load_detector(source, self.model, options.parameters)
             clouds, chosen = list_clouds(source, options.selection)
             partial, stride = self._partial_file(labels, key, len(chosen), detector)
             numbers = chosen[::stride]
             _fill(partial, numbers, Replay(detector, source, options.perturbation), progress)
 
-            tally = Tally()
+            tally = FrameCounter()
             for frame in read_frames(partial, unfolded):
                 tally.add(frame, {})
             origin = input_of([recording], source.topic, options.reading)
@@ -86,7 +86,7 @@ class Teacher:
                 origin["frame_id"] = clouds[0].frame_id
             settings.update({_KEY: key, "stride": stride * options.selection.stride})
             record = RunRecord(input=origin, settings=settings)
-            write({**record, **record_of(detector), **tally.results()})
+            write({**record, **describe_detector(detector), **tally.results()})
             partial.replace(labels)
         log.info(
             "%s model-labelled %d of %d frames in %s.",
@@ -117,7 +117,7 @@ def _fill(partial: Path, numbers: list[int], replay: Replay, progress: Progress)
         del whole[len(numbers) - 1 :]  # one frame always runs, for the mount that the record holds
         file.truncate(sum(whole))
         done = len(whole)
-        for step in replay.steps(Numbered(numbers[done:])):
+        for step in replay.steps(FrameNumbers(numbers[done:])):
             file.write(format_frame(step.frame).encode())
             file.flush()
             done += 1

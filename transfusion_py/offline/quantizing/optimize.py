@@ -14,11 +14,11 @@ from transfusion_py.network.models import Model
 from transfusion_py.network.network import Network
 from transfusion_py.network.optimizer import graph_to_quantize
 from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE, REMAPPER_FILE
+from transfusion_py.offline.quantizing.calibration_tensors import CalibrationTensors
 from transfusion_py.offline.quantizing.check import Agreement, agreement
-from transfusion_py.offline.quantizing.frames import Frames
 from transfusion_py.offline.quantizing.int8 import quantize
 from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.guard import Kind
+from transfusion_py.offline.recordings.guard import OutputKind
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def _is_optimized(path: Path) -> bool:
     return (path / _NOTE_FILE).is_file() and {entry.name for entry in path.iterdir()} <= own
 
 
-OPTIMIZED_FOLDER = Kind("an optimized model", _is_optimized)
+OPTIMIZED_FOLDER = OutputKind("an optimized model", _is_optimized)
 
 
 class DisagreementError(TransfusionError):
@@ -40,7 +40,11 @@ class DisagreementError(TransfusionError):
 
 
 def write_int8(
-    source: Model, config: Config, frames: Frames, out: Path, show: Callable[[Agreement], None]
+    source: Model,
+    config: Config,
+    frames: CalibrationTensors,
+    out: Path,
+    show: Callable[[Agreement], None],
 ) -> None:
     """The folder appears only if the frames of the check, where there are any, agree."""
     Network(source, config.replace(optimize_graph=False))  # a model that does not fit says so here
@@ -74,7 +78,7 @@ def write_int8(
         (folder / _NOTE_FILE).write_text("\n\n".join(lines) + "\n", "utf-8", "backslashreplace")
 
 
-def _quantize_gently(graph: Graph, target: Path, config: Config, frames: Frames) -> int:
+def _quantize_gently(graph: Graph, target: Path, config: Config, frames: CalibrationTensors) -> int:
     """Spare the first convolutions if the calibration frames ask for it. The check's stay unseen."""
     for spared in _SPARED:
         count = quantize(graph, target, frames.calibration, spared)

@@ -12,21 +12,21 @@ from transfusion_py.network.spec import OUTPUT_STRIDE
 from transfusion_py.offline.training.grid import Grid
 from transfusion_py.offline.training.model import coding
 from transfusion_py.offline.training.model.backbone import Backbone
-from transfusion_py.offline.training.model.pillars import describe
+from transfusion_py.offline.training.model.pillar_features import describe
 from transfusion_py.offline.training.model.proposals import Proposer, Tiles
-from transfusion_py.offline.training.model.refiner import Refiner, Verdicts
+from transfusion_py.offline.training.model.refiner import HeadOutputs, Refiner
 from transfusion_py.offline.training.model.surroundings import PointPicker
 
 REFINED = 224  # proposals of a frame; the rest of the output tensors is filled with a score of 0
 _LEAST_CHANCE = 1e-4  # keeps a logit finite, in half precision too
 
 
-class Network(nn.Module):
+class TwoStageNetwork(nn.Module):
     """`forward` is what is exported. Training calls the same steps, on tiles."""
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.grid, self._num_proposals = Grid.of(config), config.num_proposals
+        self.grid, self._num_proposals = Grid.from_config(config), config.num_proposals
         classes = len(config.class_names)
         self.backbone = Backbone(classes)
         self.proposer = Proposer(self.grid)
@@ -55,7 +55,7 @@ class Network(nn.Module):
             functional.pad(t.T, filler)[None] for t in (scores, regressions, boxes.direction)
         )
 
-    def _scores(self, verdicts: Verdicts) -> Tensor:
+    def _scores(self, verdicts: HeadOutputs) -> Tensor:
         """The chance that a box is an object, under its likeliest class. The others get 0."""
         chances = verdicts.logits.softmax(1)[:, :-1]
         is_likeliest = (chances == chances.amax(1, keepdim=True)).float()

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from transfusion_py.errors import UnlinkedError
-from transfusion_py.geometry.pose_track import Sample, Track
+from transfusion_py.geometry.pose_series import PoseSeries, StampedTransform
 from transfusion_py.geometry.transforms import (
     NS_PER_S,
     Transform,
     from_quaternion,
-    pose_of,
+    read_pose,
     stamp_ns,
 )
 
@@ -29,14 +29,16 @@ PoseLookup = Callable[[str, str, int], Transform]
 RESTART_NS = 300_000_000  # a frame's stamps going back by more mean that time started again
 
 
-def sample_of(transform: Any, static: bool) -> Sample:
+def read_transform_message(transform: Any, static: bool) -> StampedTransform:
     """A geometry_msgs/TransformStamped."""
     header = transform.header
-    pose = pose_of(transform.transform)
-    return Sample(header.frame_id, transform.child_frame_id, stamp_ns(header.stamp), pose, static)
+    pose = read_pose(transform.transform)
+    return StampedTransform(
+        header.frame_id, transform.child_frame_id, stamp_ns(header.stamp), pose, static
+    )
 
 
-class PoseHistory:
+class TransformBuffer:
     """A tree of frames over time. It interpolates and never extrapolates. Safe across threads.
 
     With `keep_s` it follows live tf, and keeps only so much of each frame's latest track.
@@ -44,11 +46,11 @@ class PoseHistory:
 
     def __init__(self, keep_s: float | None = None) -> None:
         self._keep_ns = None if keep_s is None else round(keep_s * NS_PER_S)
-        self._tracks: dict[str, list[Track]] = {}  # by child, in the order in which they began
+        self._tracks: dict[str, list[PoseSeries]] = {}  # by child, in the order in which they began
         self._delay_ns: int | None = None  # from a moving frame's stamp until it was heard
         self._lock = threading.Lock()
 
-    def add(self, sample: Sample, heard_ns: int = 0) -> None:
+    def add(self, sample: StampedTransform, heard_ns: int = 0) -> None:
         """Note a pose. As in tf2, one that is no pose is ignored."""
         parent, child = sys.intern(sample.parent.lstrip("/")), sample.child.lstrip("/")
         position, rotation = sample.pose[:3], sample.pose[3:]
@@ -62,7 +64,7 @@ class PoseHistory:
             if tracks and _continues(tracks[-1], sample):
                 tracks[-1].insert(sample, heard_ns)
             else:
-                tracks.append(Track(sample, heard_ns))
+                tracks.append(PoseSeries(sample, heard_ns))
             if self._keep_ns is not None:
                 del tracks[:-1]
                 tracks[0].forget_before(tracks[0].last_stamp_ns - self._keep_ns)
@@ -98,7 +100,7 @@ class PoseHistory:
             from_target = self._chain(down[: down.index(common)], stamp, known_ns, clamp)
         return np.linalg.inv(from_target) @ from_source
 
-    def samples_around(self, stamp: int, known_ns: int | None = None) -> list[Sample]:
+    def samples_around(self, stamp: int, known_ns: int | None = None) -> list[StampedTransform]:
         """All that a lookup at this time can need: each frame's poses just before and after it."""
         with self._lock:
             known_ns = self._known(stamp, known_ns)
@@ -110,7 +112,7 @@ class PoseHistory:
             return sys.maxsize
         return stamp + (self._delay_ns or 0) if known_ns is None else known_ns
 
-    def _track(self, child: str, stamp: int, known_ns: int) -> Track:
+    def _track(self, child: str, stamp: int, known_ns: int) -> PoseSeries:
         tracks = self._tracks[child]
         now = max(bisect_right(tracks, known_ns, key=lambda track: track.since_ns) - 1, 0)
         if tracks[now].static:
@@ -143,7 +145,7 @@ class PoseHistory:
         return sorted({*self._tracks, *parents})
 
 
-def _continues(track: Track, sample: Sample) -> bool:
+def _continues(track: PoseSeries, sample: StampedTransform) -> bool:
     if track.static or sample.static:
         return False
     return sample.stamp_ns >= track.last_stamp_ns - RESTART_NS

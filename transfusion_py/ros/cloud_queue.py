@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from transfusion_py.errors import PoseError
 from transfusion_py.geometry.frames import Frames, Poses
-from transfusion_py.geometry.pose_history import PoseLookup
+from transfusion_py.geometry.transform_buffer import PoseLookup
 
 POSE_TIMEOUT_S = 0.5
 _MOST_WAITING = 64

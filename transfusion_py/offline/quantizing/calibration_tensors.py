@@ -10,30 +10,32 @@ from transfusion_py.config import Config
 from transfusion_py.errors import FrameError, InputError
 from transfusion_py.network.spec import Tensors
 from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.recordings.source import Reading
-from transfusion_py.offline.replay.feed import Feed, config_for
-from transfusion_py.offline.replay.selection import Numbered
+from transfusion_py.offline.recordings.source import ReadOptions
+from transfusion_py.offline.replay.feed import Feed, adapt_config
+from transfusion_py.offline.replay.selection import FrameNumbers
 from transfusion_py.preprocess.preprocessor import Preprocessor
 
 _MOST_FRAMES = 32
 
 
-class Frames(NamedTuple):
+class CalibrationTensors(NamedTuple):
     """The network's inputs. The two parts share no frame."""
 
     calibration: list[Tensors]
     check: list[Tensors]
 
 
-def frames_of(paths: Sequence[Path], reading: Reading, config: Config, checks: bool) -> Frames:
+def load_calibration_tensors(
+    paths: Sequence[Path], reading: ReadOptions, config: Config, checks: bool
+) -> CalibrationTensors:
     """Spread over the whole recording. With `checks`, its second half is kept for the check."""
     frames, refusal = [], "It has no clouds."
     with open_source(paths, reading) as source:
         count = source.count or sum(1 for _ in source.clouds())
         numbers = np.linspace(0, count - 1, min(count, _MOST_FRAMES)).round().astype(int).tolist()
-        preprocess = Preprocessor(config_for(source, config.replace(preprocess_device="cpu")))
+        preprocess = Preprocessor(adapt_config(source, config.replace(preprocess_device="cpu")))
         feed = Feed(preprocess, source, None)
-        for cloud in feed.chosen(Numbered(numbers)):
+        for cloud in feed.chosen(FrameNumbers(numbers)):
             try:
                 call = feed.call_for(cloud)
                 prepared = preprocess(
@@ -49,10 +51,10 @@ def frames_of(paths: Sequence[Path], reading: Reading, config: Config, checks: b
     if not frames:
         raise InputError(f"No frame of {paths[0]} can be used. {refusal}")
     if not checks:
-        return Frames(frames, [])
+        return CalibrationTensors(frames, [])
     if len(frames) < 2:
         raise InputError(
             f"{paths[0]} has one usable frame, and the check needs another. Give a longer "
             "recording, or add --no-verify."
         )
-    return Frames(frames[: len(frames) // 2], frames[len(frames) // 2 :])
+    return CalibrationTensors(frames[: len(frames) // 2], frames[len(frames) // 2 :])

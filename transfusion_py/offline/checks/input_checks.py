@@ -13,7 +13,7 @@ from transfusion_py.config import Config
 from transfusion_py.errors import FrameError, GroundError, PoseError, UnlinkedError
 from transfusion_py.geometry import mount, transforms
 from transfusion_py.geometry.ground import find_ground
-from transfusion_py.geometry.pose_track import clock_hint
+from transfusion_py.geometry.pose_series import clock_hint
 from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S, Transform
 from transfusion_py.messages import cdr
 from transfusion_py.offline.checks.ego_points import ego_box
@@ -26,12 +26,12 @@ from transfusion_py.offline.recordings.cloud_files import (
     has_kitti_scale,
 )
 from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.recordings.source import Cloud, Reading, Source
+from transfusion_py.offline.recordings.source import CloudSource, ReadOptions, RecordedCloud
 from transfusion_py.offline.viewing.points import Points, points_in
-from transfusion_py.preprocess.columns import better_intensity, peak_of
-from transfusion_py.preprocess.decode import raw_rows
-from transfusion_py.preprocess.layout import INTENSITY, layout_of
-from transfusion_py.preprocess.verdict import FAR_M, far_cloud_advice
+from transfusion_py.preprocess.column_checks import better_intensity, peak_of
+from transfusion_py.preprocess.decode import read_raw_points
+from transfusion_py.preprocess.frame_stats import FAR_M, far_cloud_advice
+from transfusion_py.preprocess.layout import INTENSITY, read_layout
 
 _CLOUDS = 30  # from the start
 
@@ -39,7 +39,7 @@ _CLOUDS = 30  # from the start
 class Examination:
     """Run `checks` to its end. Then `reading` and `parameters` are what the input needs."""
 
-    def __init__(self, path: Path, reading: Reading) -> None:
+    def __init__(self, path: Path, reading: ReadOptions) -> None:
         self._path, self.reading = path, reading
         self.parameters: dict[str, str] = {}
         self._level_frame: str | None = None  # where the ground is level, if that is known
@@ -108,13 +108,13 @@ class Examination:
             except FrameError:
                 return  # the check of the layout reports it
 
-    def _intensity(self, cloud: Cloud) -> Check:
+    def _intensity(self, cloud: RecordedCloud) -> Check:
         points = cloud.load()
-        layout = layout_of(points)
+        layout = read_layout(points)
         if layout.intensity_name is None:
             text = "There is none, so 0 is used. Autoware's model may find less."
             return Check(NOTE, "intensity", text)
-        peak = peak_of(raw_rows(points, Config())[:, INTENSITY])
+        peak = peak_of(read_raw_points(points, Config())[:, INTENSITY])
         if has_kitti_scale(cloud.file or "") and peak > 2 * 255:
             self.parameters["intensity_scale"] = UNDO_KITTI_SCALE
             text = f"It reaches {peak / 255:.4g}, but a .bin file's is taken to run from 0 to 1."
@@ -125,7 +125,7 @@ class Examination:
             return Check(NOTE, "intensity", f"{text} Models expect 0 to 255.")
         return Check(OK, "intensity", text)
 
-    def _ground(self, clouds: list[Cloud], source: Source) -> Check:
+    def _ground(self, clouds: list[RecordedCloud], source: CloudSource) -> Check:
         first = clouds[0]
         points = points_in(first, first.frame_id, source)
         try:
@@ -153,7 +153,7 @@ class Examination:
         text += " The cloud is in the sensor's frame, and needs a mount."
         return Check(NOTE, "ground", text)
 
-    def _ego_points(self, clouds: list[Cloud], source: Source) -> Iterator[Check]:
+    def _ego_points(self, clouds: list[RecordedCloud], source: CloudSource) -> Iterator[Check]:
         if self._level_frame is None:
             return
         if box := ego_box(list(_readable(clouds, self._level_frame, source, self._mount))):
@@ -161,7 +161,7 @@ class Examination:
             text = "Some points ride along with the sensor. ego_crop keeps boxes off the vehicle."
             yield Check(NOTE, "ego vehicle", text)
 
-    def _poses(self, clouds: list[Cloud], source: Source) -> Check:
+    def _poses(self, clouds: list[RecordedCloud], source: CloudSource) -> Check:
         frames, failure = [clouds[0].frame_id], ""
         if self._mount is not None:
             frames.insert(0, BASE_FRAME)
@@ -184,12 +184,12 @@ class Examination:
         return Check(NOTE, "tf", f"{failure} Without poses, each cloud is used alone.")
 
 
-def _from_first_usable(clouds: list[Cloud]) -> list[Cloud]:
+def _from_first_usable(clouds: list[RecordedCloud]) -> list[RecordedCloud]:
     """Raises FrameError if no cloud has a point."""
     failure = FrameError("There are no clouds. Check the recording.")
     for number, cloud in enumerate(clouds):
         try:
-            if len(raw_rows(cloud.load(), Config())):
+            if len(read_raw_points(cloud.load(), Config())):
                 return clouds[number:]
             failure = FrameError("The first clouds have no usable point. Check the lidar.")
         except FrameError as error:
@@ -198,14 +198,14 @@ def _from_first_usable(clouds: list[Cloud]) -> list[Cloud]:
 
 
 def _readable(
-    clouds: list[Cloud], frame_id: str, source: Source, move: Transform | None = None
+    clouds: list[RecordedCloud], frame_id: str, source: CloudSource, move: Transform | None = None
 ) -> Iterator[Points]:
     for cloud in clouds:
         with suppress(FrameError):
             yield points_in(cloud, frame_id, source, move)
 
 
-def _mount_of(clouds: list[Cloud], source: Source) -> mount.Mount:
+def _mount_of(clouds: list[RecordedCloud], source: CloudSource) -> mount.Mount:
     """What `mount: auto` would find."""
     fits = []
     for points in _readable(clouds[: mount.CLOUDS_TO_FIT], "", source):
@@ -214,9 +214,9 @@ def _mount_of(clouds: list[Cloud], source: Source) -> mount.Mount:
     return mount.levelling(mount.most_typical(fits))
 
 
-def _layout(cloud: Cloud) -> Check:
+def _layout(cloud: RecordedCloud) -> Check:
     points = cloud.load()
-    layout, rows = layout_of(points), raw_rows(points, Config())
+    layout, rows = read_layout(points), read_raw_points(points, Config())
     text = (
         f"{len(rows)} usable points of {layout.size} in '{cloud.frame_id}', "
         f"each {layout.point_step} bytes: {', '.join(layout.field_names)}"
@@ -224,7 +224,7 @@ def _layout(cloud: Cloud) -> Check:
     return Check(OK, "layout", text)
 
 
-def _rate(clouds: list[Cloud]) -> Check:
+def _rate(clouds: list[RecordedCloud]) -> Check:
     steps = np.diff([cloud.stamp_ns for cloud in clouds]) / NS_PER_S
     if not len(steps):
         return Check(OK, "rate", "There is one cloud.")

@@ -9,20 +9,20 @@ from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.preprocess.decode import Rows
-from transfusion_py.preprocess.densify import Densified
+from transfusion_py.preprocess.densify import DensifiedCloud
 from transfusion_py.preprocess.features import canvas_index, decorated_slots
+from transfusion_py.preprocess.frame_stats import FrameStats, SkipReason, autoware_would_skip
 from transfusion_py.preprocess.pillars import Pillars
-from transfusion_py.preprocess.verdict import FrameStats, Skip, autoware_would_skip
 
 
 @dataclass(frozen=True, eq=False)
-class Prepared:
+class PreprocessResult:
     """The network's inputs for one frame, unless `skipped` gives a reason not to run it."""
 
     frame_id: str  # of the points
     cloud_frame_id: str  # another only with `mount` or `model_frame_id`
-    skip: Skip | None
-    _densified: Densified = field(repr=False)
+    skip: SkipReason | None
+    _densified: DensifiedCloud = field(repr=False)
     _pillars: Pillars = field(repr=False)
     _stats: FrameStats
     _config: Config = field(repr=False)

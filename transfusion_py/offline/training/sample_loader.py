@@ -11,12 +11,12 @@ from random import Random
 
 from transfusion_py.offline.training.examples import Example, ExampleSource
 from transfusion_py.offline.training.recipe import Recipe
-from transfusion_py.offline.training.targets import Lesson, lesson_of
+from transfusion_py.offline.training.targets import TrainingSample, lesson_of
 
 _TASKS_AHEAD = 3  # for each worker
 
 
-class Supply:
+class SampleLoader:
     """Use it in a `with` block. What it gives does not depend on the number of workers."""
 
     def __init__(self, workers: int) -> None:
@@ -25,7 +25,7 @@ class Supply:
         spawn = multiprocessing.get_context("spawn")
         self._pool = ProcessPoolExecutor(workers, spawn, _become_worker)
 
-    def __enter__(self) -> "Supply":
+    def __enter__(self) -> "SampleLoader":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -41,11 +41,13 @@ class Supply:
         for task in waiting:
             yield from task.result()
 
-    def rounds(self, source: ExampleSource, recipe: Recipe, first: int) -> Iterator[list[Lesson]]:
+    def rounds(
+        self, source: ExampleSource, recipe: Recipe, first: int
+    ) -> Iterator[list[TrainingSample]]:
         """Each round's lessons, which depend on the seed and the round alone."""
         per_round = recipe.streets_per_round
         rounds_ahead = 1 + _TASKS_AHEAD * self._workers // per_round
-        waiting: deque[list[Future[list[Lesson]]]] = deque()
+        waiting: deque[list[Future[list[TrainingSample]]]] = deque()
         for number in range(first, recipe.rounds):
             names = [f"{recipe.seed} {number} {i}" for i in range(per_round)]
             tiles = recipe.tiles_per_frame
@@ -56,7 +58,7 @@ class Supply:
             yield _gathered(waiting.popleft())
 
 
-def _gathered(tasks: list[Future[list[Lesson]]]) -> list[Lesson]:
+def _gathered(tasks: list[Future[list[TrainingSample]]]) -> list[TrainingSample]:
     return [lesson for task in tasks for lesson in task.result()]
 
 
@@ -72,7 +74,7 @@ def _become_worker() -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-def _lessons(source: ExampleSource, name: str, tiles: int) -> list[Lesson]:
+def _lessons(source: ExampleSource, name: str, tiles: int) -> list[TrainingSample]:
     rng = Random(f"tiles of {name}")
     lessons = [lesson_of(example, tiles, rng) for example in source(name)]
     return [lesson for lesson in lessons if lesson is not None]

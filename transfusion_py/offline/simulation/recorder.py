@@ -6,14 +6,14 @@ from random import Random
 
 import numpy as np
 
-from transfusion_py.geometry.boxes import Frame
-from transfusion_py.geometry.pose_track import Sample
+from transfusion_py.geometry.boxes import BoxesAtStamp
+from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S, to_quaternion
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE
 from transfusion_py.offline.recordings.bags.writer import has_written_form, writing_bag
-from transfusion_py.offline.recordings.guard import Kind, head_of
+from transfusion_py.offline.recordings.guard import OutputKind, head_of
 from transfusion_py.offline.recordings.jsonl import format_frame
 from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC
 from transfusion_py.offline.simulation.lidar import Lidar
@@ -42,8 +42,8 @@ def _is_drive(path: Path) -> bool:
     return has_written_form(path) and start in head_of(path / METADATA_FILE)
 
 
-DRIVE = Kind("a simulated drive", _is_drive)
-TRUTH = Kind(
+DRIVE = OutputKind("a simulated drive", _is_drive)
+TRUTH = OutputKind(
     "a simulated drive's ground truth",
     lambda path: head_of(path).startswith(
         b'{"stamp_ns": %d, "frame_id": "base_link", "o' % START_NS
@@ -53,7 +53,7 @@ TRUTH = Kind(
 
 def record_drive(
     bag: Path, rig: list[Lidar], frames: int, seed: int, storage: str
-) -> Iterator[Frame]:
+) -> Iterator[BoxesAtStamp]:
     """Write the drive, giving each frame's truth as it is done. The same seed gives the same bag."""
     street, rng = random_street(Random(f"drive {seed}"), moving=True), np.random.default_rng(seed)
     with (
@@ -66,7 +66,7 @@ def record_drive(
             for step in range(1 - _POSES_PER_SWEEP, 1):
                 at = stamp + step * _SWEEP_NS // _POSES_PER_SWEEP
                 pose = to_quaternion(ego_pose(street, (at - START_NS) / NS_PER_S))
-                message = cdr.tf_bytes([Sample("map", BASE_FRAME, at, pose)])
+                message = cdr.tf_bytes([StampedTransform("map", BASE_FRAME, at, pose)])
                 writer.write(cdr.TF_TOPIC, cdr.TF_TYPE, at, message)
             seen = scan(street, rig, (stamp - START_NS) / NS_PER_S, rng)
             points = np.zeros(len(seen.points), POINT)
@@ -74,6 +74,6 @@ def record_drive(
                 points[name] = column
             cloud = cdr.cloud_message(stamp, BASE_FRAME, points)
             writer.write(CLOUD_TOPIC, cdr.CLOUD_TYPE, stamp, cdr.serialize(cloud))
-            frame = Frame(stamp, BASE_FRAME, seen.truth[seen.truth.points > 0])
+            frame = BoxesAtStamp(stamp, BASE_FRAME, seen.truth[seen.truth.points > 0])
             truth.write(format_frame(frame, truth=True))
             yield frame

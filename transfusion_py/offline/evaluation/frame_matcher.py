@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from transfusion_py.geometry.boxes import Frame
+from transfusion_py.geometry.boxes import BoxesAtStamp
 
 TOLERANCE_NS = 75_000_000
 
@@ -25,13 +25,13 @@ def nearest(stamps: Sequence[int], stamp: int, tolerance_ns: int) -> int | None:
     return min(near, key=lambda i: abs(stamps[i] - stamp), default=None)
 
 
-class FrameFinder:
+class FrameMatcher:
     """By file name where both sides have one, else by the nearest stamp.
 
     A name or a stamp may repeat, as in a looping bag: its second asking gets its second frame.
     """
 
-    def __init__(self, frames: Sequence[Frame], tolerance_ns: int = TOLERANCE_NS) -> None:
+    def __init__(self, frames: Sequence[BoxesAtStamp], tolerance_ns: int = TOLERANCE_NS) -> None:
         self._frames, self._tolerance_ns = frames, tolerance_ns
         self._by_name: dict[str, list[int]] = defaultdict(list)
         self._by_stamp: dict[int, list[int]] = defaultdict(list)

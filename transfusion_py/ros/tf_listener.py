@@ -12,8 +12,12 @@ from rclpy.time import Time
 
 from transfusion_py.errors import PoseError, UnlinkedError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.pose_history import RESTART_NS, PoseHistory, sample_of
-from transfusion_py.geometry.pose_track import clock_hint
+from transfusion_py.geometry.pose_series import clock_hint
+from transfusion_py.geometry.transform_buffer import (
+    RESTART_NS,
+    TransformBuffer,
+    read_transform_message,
+)
 from transfusion_py.geometry.transforms import NS_PER_S, Transform
 from transfusion_py.messages.cdr import TF_STATIC_TOPIC, TF_TOPIC
 from transfusion_py.ros import installed
@@ -37,10 +41,10 @@ class _OwnBuffer:
     """In a PoseHistory, a frame whose stamps go back starts again by itself."""
 
     def __init__(self) -> None:
-        self._history = PoseHistory(_KEEP_S)
+        self._history = TransformBuffer(_KEEP_S)
 
     def add(self, transform: Any, static: bool) -> None:
-        self._history.add(sample_of(transform, static))
+        self._history.add(read_transform_message(transform, static))
 
     def lookup(self, target: str, source: str, stamp_ns: int) -> Transform:
         return self._history.lookup(target, source, stamp_ns)
@@ -95,7 +99,7 @@ class _Tf2Buffer:
                 ) from error
             except self._tf2_ros.TransformException as error:
                 raise UnlinkedError(f"{str(error).strip(' .')}.") from error
-        return transforms.from_quaternion(transforms.pose_of(found.transform))
+        return transforms.from_quaternion(transforms.read_pose(found.transform))
 
     def _set(self, transform: Any, static: bool) -> None:
         if static:
@@ -125,7 +129,7 @@ class _Tf2Buffer:
         return f" The cloud's stamp is {gap_s:.0f} s from tf's.{hint}" if hint else ""
 
 
-class Transforms:
+class TfListener:
     """The poses heard so far. A lookup never waits."""
 
     def __init__(self, node: Node, on_news: Callable[[], None]) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 from transfusion_py.geometry.boxes import Boxes, label_name
 from transfusion_py.offline.comparison.comparison import Comparison
 from transfusion_py.offline.comparison.differences import Differences
-from transfusion_py.offline.recordings.provenance import facts_of
+from transfusion_py.offline.recordings.provenance import describe_runs
 from transfusion_py.offline.reports import charts, comparison_text
-from transfusion_py.offline.reports.layers import Layer
+from transfusion_py.offline.reports.box_layers import Layer
 from transfusion_py.offline.reports.page import Page
 from transfusion_py.offline.reports.viewer import Viewer, build_viewer
 
@@ -34,7 +34,7 @@ def write_report(
     facts = {}
     by_side = zip(*dict.fromkeys(pair.sets for pair in differences.frames.pairs), strict=True)
     for side, sets in zip("AB", by_side, strict=True):
-        for subject, text in facts_of(one.record for one in sets).items():
+        for subject, text in describe_runs(one.record for one in sets).items():
             facts[f"{subject} of {side}"] = text
     facts["Region"] = "everywhere, with no filter"
     lines, tables = comparison_text.lines(figures), comparison_text.tables(figures)

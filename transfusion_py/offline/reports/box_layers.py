@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from transfusion_py.geometry.boxes import Boxes, label_name
 from transfusion_py.offline.evaluation.region import Region
-from transfusion_py.offline.evaluation.scoring import Pool
+from transfusion_py.offline.evaluation.scoring import PooledBoxes
 from transfusion_py.offline.viewing.points import Points, ground_level
 
 STEPS = 100  # of the score slider, whose positions are called levels
@@ -30,13 +30,13 @@ class Layer(NamedTuple):
     name: str
     colour: str
     width: float
-    pool: Pool
+    pool: PooledBoxes
     first_levels: Levels
     last_levels: Levels
     has_scores: bool = False
 
     @classmethod
-    def of_detections(cls, name: str, colour: str, width: float, pool: Pool) -> "Layer":
+    def of_detections(cls, name: str, colour: str, width: float, pool: PooledBoxes) -> "Layer":
         """Boxes that are shown up to their own score."""
         last = levels_of(pool.boxes.scores)
         return cls(name, colour, width, pool, np.zeros_like(last), last, has_scores=True)

@@ -7,13 +7,13 @@ from typing import Any
 
 from transfusion_py.detector import Detector
 from transfusion_py.errors import InputError
-from transfusion_py.geometry.boxes import Frame
+from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.offline.recordings.columns import parse_columns
 from transfusion_py.offline.recordings.inputs import is_one_input, open_source
-from transfusion_py.offline.recordings.source import Reading
-from transfusion_py.offline.replay.feed import config_for
-from transfusion_py.offline.replay.perturb import Chain
-from transfusion_py.offline.replay.selection import Selection
+from transfusion_py.offline.recordings.source import ReadOptions
+from transfusion_py.offline.replay.feed import adapt_config
+from transfusion_py.offline.replay.perturb import Perturbation
+from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.replay.steps import Replay
 
 PathName = str | os.PathLike[str]
@@ -32,7 +32,7 @@ def detect_recording(
     stride: int = 1,
     perturb: str | Sequence[str] = (),
     seed: int = 0,
-) -> Iterator[Frame]:
+) -> Iterator[BoxesAtStamp]:
     """The frames that `transfusion detect` would write, with the options of the same names.
 
     The detector lends its model and its parameters, and is not changed.
@@ -44,13 +44,13 @@ def detect_recording(
     )
     if not paths or not is_one_input(paths):
         raise InputError("These are not one recording. Call detect_recording for each.")
-    reading = Reading(topic, _listed(tf_topic), parse_columns(columns) if columns else ())
-    selection = Selection(start, duration, stride)
-    perturbation = Chain(_listed(perturb), seed) if perturb else None
+    reading = ReadOptions(topic, _listed(tf_topic), parse_columns(columns) if columns else ())
+    selection = TimeWindow(start, duration, stride)
+    perturbation = Perturbation(_listed(perturb), seed) if perturb else None
     lender = detector or Detector.load()
     config = lender.config if mount is None else lender.config.replace(mount=mount)
     with open_source(paths, reading) as source:
-        config = config_for(source, config)
+        config = adapt_config(source, config)
         own = Detector(lender.model, config, reuse_buffers=True, network=lender.network)
         for step in Replay(own, source, perturbation).steps(selection):
             yield step.frame

@@ -5,7 +5,7 @@ from pathlib import Path
 from transfusion_py.errors import ModelError
 from transfusion_py.network.models import find_model
 from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE, REMAPPER_FILE
-from transfusion_py.offline.recordings.guard import Guard, Kind
+from transfusion_py.offline.recordings.guard import OutputGuard, OutputKind
 
 WEIGHTS_FILE = "weights.pt"  # what a later `train --from` starts with
 CHECKPOINT_FILE = "checkpoint.pt"  # what this run resumes from
@@ -25,11 +25,11 @@ def _holds_only_a_model(path: Path) -> bool:
     return all(entry.name in _OWN or entry.name.startswith(".partial-") for entry in path.iterdir())
 
 
-MODEL_FOLDER = Kind("a model", _holds_only_a_model)
-_ANY_PART = Kind("a part of a model", Path.exists, needs_force=False)
+MODEL_FOLDER = OutputKind("a model", _holds_only_a_model)
+_ANY_PART = OutputKind("a part of a model", Path.exists, needs_force=False)
 
 
-def check_folder(folder: Path, guard: Guard) -> None:
+def check_folder(folder: Path, guard: OutputGuard) -> None:
     """Refuse a folder in which training would change an input, or replace a model unasked."""
     for name in sorted(_OWN):
         guard.check(folder / name, _ANY_PART)

@@ -9,12 +9,12 @@ import numpy as np
 
 from transfusion_py.geometry.boxes import Label, label_name
 from transfusion_py.offline.evaluation import matching, metrics
-from transfusion_py.offline.evaluation.against import Against
+from transfusion_py.offline.evaluation.ab_test import Against
 from transfusion_py.offline.evaluation.evaluation import Evaluation
 from transfusion_py.offline.evaluation.scoring import Scorer
-from transfusion_py.offline.recordings.provenance import facts_of
+from transfusion_py.offline.recordings.provenance import describe_runs
 from transfusion_py.offline.reports import charts, evaluation_text
-from transfusion_py.offline.reports.layers import STEPS, Layer, levels_of
+from transfusion_py.offline.reports.box_layers import STEPS, Layer, levels_of
 from transfusion_py.offline.reports.page import Page
 from transfusion_py.offline.reports.viewer import Viewer, build_viewer
 
@@ -30,7 +30,7 @@ def write_report(
 ) -> None:
     """Write the page."""
     figures, sets = result.figures, dict.fromkeys(pair.sets[0] for pair in result.pairs)
-    facts = facts_of(one.record for one in sets)
+    facts = describe_runs(one.record for one in sets)
     facts.update(Region=figures["region"]["description"], Filters=_filters(result))
     drawn, viewer = _charts(result), _viewer(result, clouds)
     if timings := next(iter(sets)).record.get("timings"):

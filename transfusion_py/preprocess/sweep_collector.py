@@ -14,16 +14,16 @@ from transfusion_py.geometry import transforms
 from transfusion_py.geometry.frames import Frames
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.preprocess.crop import cropped
-from transfusion_py.preprocess.decode import Decoded, Decoder
-from transfusion_py.preprocess.densify import Placed, Stream, Sweep, SweepCache
-from transfusion_py.preprocess.recycling import Recycler
+from transfusion_py.preprocess.decode import CloudDecoder, DecodedCloud
+from transfusion_py.preprocess.densify import PosedSweep, Stream, Sweep, SweepCache
+from transfusion_py.preprocess.recycling import BufferPool
 
 
 class Offer(NamedTuple):
     """The sweeps that one call brings."""
 
     way_in: str
-    sweeps: list[Placed]  # in the cloud's frame, the current one first
+    sweeps: list[PosedSweep]  # in the cloud's frame, the current one first
     network_from_cloud: Transform | None
 
 
@@ -32,9 +32,9 @@ class Intake:
 
     def __init__(self, config: Config, frames: Frames, reuse_buffers: bool) -> None:
         self._config, self._frames = config, frames
-        self._decode = Decoder(config)
+        self._decode = CloudDecoder(config)
         self._cache = SweepCache(config)
-        self._recycler = Recycler(reuse_buffers)
+        self._recycler = BufferPool(reuse_buffers)
 
     def __call__(
         self,
@@ -60,9 +60,12 @@ class Intake:
             way_in, placed = "stream", self._cache.advance(cloud, stream, move)
         elif sweeps:
             given = [self._place(sweep, move) for sweep in sweeps]
-            way_in, placed = "sweeps", [Placed(cloud, 0.0, None), *given]
+            way_in, placed = "sweeps", [PosedSweep(cloud, 0.0, None), *given]
         else:
-            way_in, placed = "densified" if cloud.has_lag else "single", [Placed(cloud, 0.0, None)]
+            way_in, placed = (
+                "densified" if cloud.has_lag else "single",
+                [PosedSweep(cloud, 0.0, None)],
+            )
         self._recycler.release([cloud, *past], still_needed=self._past(stream))
         return Offer(way_in, placed, move)
 
@@ -70,24 +73,24 @@ class Intake:
         """Empty a stream's cache."""
         self._cache.forget(stream_id)
 
-    def _past(self, stream: Stream | None) -> list[Decoded]:
+    def _past(self, stream: Stream | None) -> list[DecodedCloud]:
         return self._cache.past(stream.id) if stream else []
 
-    def _cropped(self, cloud: Decoded, move: Transform | None) -> Decoded:
+    def _cropped(self, cloud: DecodedCloud, move: Transform | None) -> DecodedCloud:
         return cropped(cloud, self._config.ego_crop, move) if self._config.ego_crop else cloud
 
-    def _place(self, sweep: Sweep, move: Transform | None) -> Placed:
+    def _place(self, sweep: Sweep, move: Transform | None) -> PosedSweep:
         lag, transform = sweep.time_lag_s, sweep.current_from_sweep
         if not (isinstance(lag, Real) and math.fabs(lag) <= float(np.finfo(np.float32).max)):
             raise CloudError(f"A sweep's time_lag_s is {lag!r}. Give its age in seconds.")
         if transform is not None:
-            transform = transforms.checked(transform, "current_from_sweep")
+            transform = transforms.check_transform(transform, "current_from_sweep")
         cloud = self._decode(sweep.points)
         _check_is_one_sweep(cloud)
-        return Placed(self._cropped(cloud, move), float(lag), transform)
+        return PosedSweep(self._cropped(cloud, move), float(lag), transform)
 
 
-def _check_is_one_sweep(cloud: Decoded) -> None:
+def _check_is_one_sweep(cloud: DecodedCloud) -> None:
     if cloud.has_lag:
         raise CloudError(
             "Points with a time_lag column are densified already. "

@@ -11,18 +11,18 @@ import numpy as np
 from transfusion_py.config import Config
 from transfusion_py.config.files import MODEL
 from transfusion_py.errors import CloudError, FrameError, GroundError, InputError, PoseError
-from transfusion_py.geometry.boxes import UNCOUNTED, Boxes, Frame, Label
+from transfusion_py.geometry.boxes import UNCOUNTED, Boxes, BoxesAtStamp, Label
 from transfusion_py.geometry.containment import count_points
 from transfusion_py.geometry.ground import find_ground
 from transfusion_py.geometry.mount import ground_advice
 from transfusion_py.offline.evaluation.alignment import in_network_frame
-from transfusion_py.offline.evaluation.detection_sets import DetectionSet, read_set
-from transfusion_py.offline.evaluation.finder import FrameFinder
+from transfusion_py.offline.evaluation.detection_sets import DetectionSet, read_detection_set
+from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher
 from transfusion_py.offline.evaluation.labels import LabelTable
-from transfusion_py.offline.recordings.source import Cloud, Source
-from transfusion_py.offline.replay.feed import Feed, config_for
+from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
+from transfusion_py.offline.replay.feed import Feed, adapt_config
 from transfusion_py.offline.replay.job import Progress
-from transfusion_py.offline.replay.selection import Numbered
+from transfusion_py.offline.replay.selection import FrameNumbers
 from transfusion_py.offline.training.examples import LEAST_POINTS, Example
 from transfusion_py.offline.training.recipe import MODEL_CONFIG, MODEL_PARAMETERS
 from transfusion_py.offline.training.recorded import survey
@@ -47,12 +47,12 @@ _CLASSES = [Label[name] for name in MODEL_CONFIG.class_names]
 class RecordingPass:
     """One pass over one recording. `findings` is complete when `examples` has ended."""
 
-    def __init__(self, recording: Recording, source: Source, options: InputOptions) -> None:
+    def __init__(self, recording: Recording, source: CloudSource, options: InputOptions) -> None:
         table = LabelTable(options.labels)
         # A box of a class that is not scored is still no background.
-        self._truth = read_set(recording.truth, lambda name: table(name) or Label.UNKNOWN)
+        self._truth = read_detection_set(recording.truth, lambda name: table(name) or Label.UNKNOWN)
         self._source, self._options = source, options
-        self._preprocess = Preprocessor(config_for(source, student_config(options)))
+        self._preprocess = Preprocessor(adapt_config(source, student_config(options)))
         self._feed = Feed(self._preprocess, source, options.perturbation)
         self._ground_advice: str | None = None
         self._has_teacher = recording.has_teacher
@@ -60,13 +60,13 @@ class RecordingPass:
         self.findings = Findings(*names, recording.has_teacher or _has_scores(self._truth))
         self._fit, self._views = Fit(self.findings.is_model_labelled), ViewFinder(self._truth)
 
-    def examples(self, most: int, progress: Progress) -> Iterator[tuple[Cloud, Example]]:
+    def examples(self, most: int, progress: Progress) -> Iterator[tuple[RecordedCloud, Example]]:
         """Raises InputError if none comes of it, or if the boxes do not lie on points."""
         findings, refusal = self.findings, ""
         truth_of = self._paired()
         numbers = sorted(truth_of)[:: stride_for(len(truth_of), most)]
         findings.left_out["to save time and room"] = len(truth_of) - len(numbers)
-        for done, cloud in enumerate(self._feed.chosen(Numbered(numbers))):
+        for done, cloud in enumerate(self._feed.chosen(FrameNumbers(numbers))):
             progress(done, len(numbers))
             try:
                 example = self._example(cloud, truth_of[numbers[done]])
@@ -81,11 +81,11 @@ class RecordingPass:
         self._check_fit()
         findings.view = self._views.view()
 
-    def _paired(self) -> dict[int, Frame]:
+    def _paired(self) -> dict[int, BoxesAtStamp]:
         """By a chosen cloud's number, its ground truth. A frame that was skipped has none."""
         clouds, chosen = list_clouds(self._source, self._options.selection)
-        find = FrameFinder(clouds)
-        partners: dict[int | None, Frame] = {}
+        find = FrameMatcher(clouds)
+        partners: dict[int | None, BoxesAtStamp] = {}
         for frame in self._truth.frames:
             if frame.status == "ok" and (number := find(frame.stamp_ns, frame.file)) is not None:
                 offers = partners.get(number, frame), frame
@@ -101,7 +101,7 @@ class RecordingPass:
         self.findings.left_out["without ground truth"] = len(chosen) - len(truth_of)
         return truth_of
 
-    def _example(self, cloud: Cloud, frame: Frame) -> Example:
+    def _example(self, cloud: RecordedCloud, frame: BoxesAtStamp) -> Example:
         call, frames = self._feed.call_for(cloud), self._preprocess.frames
         prepared = self._preprocess(
             call.points, stream=call.stream, model_from_cloud=call.model_from_cloud
@@ -116,7 +116,7 @@ class RecordingPass:
                 "Use a bag that holds /tf, or give the sensor's --mount."
             ) from error
         if (move := call.perturbation_in_network_frame(frames)) is not None:
-            boxes = boxes.moved(move)
+            boxes = boxes.transformed(move)
         rows = prepared.points
         if not self.findings.frames:
             with suppress(GroundError):
@@ -168,7 +168,7 @@ def student_config(options: InputOptions) -> Config:
     return Config(**{**given, **MODEL_PARAMETERS, "preprocess_device": "cpu"})
 
 
-def _gap_ns(cloud: Frame, frame: Frame) -> int:
+def _gap_ns(cloud: BoxesAtStamp, frame: BoxesAtStamp) -> int:
     return abs(frame.stamp_ns - cloud.stamp_ns)
 
 

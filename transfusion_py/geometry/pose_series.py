@@ -23,7 +23,7 @@ def clock_hint(gap_s: float) -> str:
     return " The lidar and tf seem to use different clocks: set the driver to stamp with ROS time."
 
 
-class Sample(NamedTuple):
+class StampedTransform(NamedTuple):
     """One pose of a frame in its parent: x, y, z and a quaternion x, y, z, w."""
 
     parent: str
@@ -33,10 +33,10 @@ class Sample(NamedTuple):
     static: bool = False
 
 
-class Track:
+class PoseSeries:
     """Samples in the order of their stamps. As in tf2, each has a parent of its own."""
 
-    def __init__(self, first: Sample, heard_ns: int) -> None:
+    def __init__(self, first: StampedTransform, heard_ns: int) -> None:
         self.child, self.static, self.since_ns = first.child, first.static, heard_ns
         self._stamps, self._heard, self._poses = array("q"), array("q"), array("d")
         self._parents: list[str] = []
@@ -52,7 +52,7 @@ class Track:
         """The parent at the greatest stamp."""
         return self._parents[-1]
 
-    def insert(self, sample: Sample, heard_ns: int) -> None:
+    def insert(self, sample: StampedTransform, heard_ns: int) -> None:
         """Add a sample. As in tf2, the first of a stamp stands."""
         at = bisect_left(self._stamps, sample.stamp_ns)
         if at == len(self._stamps) or self._stamps[at] != sample.stamp_ns:
@@ -79,7 +79,7 @@ class Track:
         """When the pose for this time, or the nearest one, was heard."""
         return self._heard[min(bisect_left(self._stamps, stamp_ns), len(self._stamps) - 1)]
 
-    def samples_around(self, stamp_ns: int, known_ns: int) -> list[Sample]:
+    def samples_around(self, stamp_ns: int, known_ns: int) -> list[StampedTransform]:
         """The one or two samples that the pose at this time is made of."""
         return [self._sample(i) for i in sorted(set(self._bracket(stamp_ns, known_ns)))]
 
@@ -113,9 +113,9 @@ class Track:
             return before, after
         return known_before, known_after
 
-    def _sample(self, i: int) -> Sample:
+    def _sample(self, i: int) -> StampedTransform:
         pose = tuple(self._poses[_POSE_SIZE * i : _POSE_SIZE * (i + 1)])
-        return Sample(self._parents[i], self.child, self._stamps[i], pose, self.static)
+        return StampedTransform(self._parents[i], self.child, self._stamps[i], pose, self.static)
 
 
 def _between(first: Sequence[float], second: Sequence[float], share: float) -> list[float]:

@@ -7,22 +7,27 @@ from pathlib import Path
 from time import monotonic
 
 from transfusion_py.errors import ConfigError, SetupError
-from transfusion_py.geometry.boxes import Boxes, Frame
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.messages.families import decode_objects
 from transfusion_py.offline.evaluation.labels import unfolded
 from transfusion_py.offline.lockstep.driver import Answer, Driver, driving
 from transfusion_py.offline.recordings.bags.writer import writing_bag
-from transfusion_py.offline.recordings.guard import Guard
+from transfusion_py.offline.recordings.guard import OutputGuard
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.outputs import Output, open_output
-from transfusion_py.offline.recordings.run_record import RunRecord, Tally, input_of, writing_record
-from transfusion_py.offline.recordings.source import Cloud, Reading, Source
+from transfusion_py.offline.recordings.run_record import (
+    FrameCounter,
+    RunRecord,
+    input_of,
+    writing_record,
+)
+from transfusion_py.offline.recordings.source import CloudSource, ReadOptions, RecordedCloud
 from transfusion_py.offline.replay.job import Progress
 
 _LONGEST_PAUSE_S = 2.0
 
-_Recorder = Callable[[Frame, Cloud, Answer | None], None]
+_Recorder = Callable[[BoxesAtStamp, RecordedCloud, Answer | None], None]
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class Drive:
     """What to play to whom. `outputs` is empty, one for each output topic, or one bag for all."""
 
     inputs: Sequence[Path]
-    reading: Reading
+    reading: ReadOptions
     input_topics: Sequence[str]
     output_topics: Sequence[str]
     outputs: Sequence[Output]
@@ -40,9 +45,9 @@ class Drive:
     rate: float | None
 
 
-def drive(plan: Drive, guard: Guard, progress: Progress) -> dict[str, RunRecord]:
+def drive(plan: Drive, guard: OutputGuard, progress: Progress) -> dict[str, RunRecord]:
     """Run the plan. Return each output topic's results."""
-    tallies = {f"/{topic.lstrip('/')}": Tally() for topic in plan.output_topics}
+    tallies = {f"/{topic.lstrip('/')}": FrameCounter() for topic in plan.output_topics}
     outputs = [output.checked(guard) for output in plan.outputs]
     targets = _targets(outputs, list(tallies))
     with (
@@ -65,8 +70,8 @@ def drive(plan: Drive, guard: Guard, progress: Progress) -> dict[str, RunRecord]
             driver.send_poses(poses.samples_around(cloud.stamp_ns, cloud.recorded_ns))
             answers = driver.ask(cloud.as_cdr(), cloud.stamp_ns, plan.timeout_s, plan.resends)
             for topic, tally in tallies.items():
-                frame = Frame(
-                    cloud.stamp_ns, cloud.frame_id, Boxes.of(), "no_answer", file=cloud.file
+                frame = BoxesAtStamp(
+                    cloud.stamp_ns, cloud.frame_id, Boxes.empty(), "no_answer", file=cloud.file
                 )
                 if answer := answers.get(topic):
                     frame = replace(
@@ -99,7 +104,7 @@ def _targets(outputs: list[Output], topics: list[str]) -> dict[str, Output]:
 
 
 def _recorders(
-    targets: dict[str, Output], driver: Driver, source: Source, files: ExitStack
+    targets: dict[str, Output], driver: Driver, source: CloudSource, files: ExitStack
 ) -> dict[str, _Recorder]:
     """A bag gets each node's own bytes under its own topic."""
     bags = {
@@ -114,7 +119,7 @@ def _recorders(
             return lambda frame, cloud, _: write(frame, cloud)
         bags[output].declare(topic, driver.types[topic])
 
-        def to_bag(frame: Frame, cloud: Cloud, answer: Answer | None) -> None:
+        def to_bag(frame: BoxesAtStamp, cloud: RecordedCloud, answer: Answer | None) -> None:
             if answer:
                 bags[output].write(topic, driver.types[topic], cloud.stamp_ns, answer.data)
 

@@ -5,9 +5,9 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from transfusion_py.config import Config
-from transfusion_py.preprocess.densify import Densified
-from transfusion_py.preprocess.intake import Offer
+from transfusion_py.preprocess.densify import DensifiedCloud
 from transfusion_py.preprocess.pillars import Pillars, any_in_range
+from transfusion_py.preprocess.sweep_collector import Offer
 
 FAR_M = 500.0  # no lidar sees so far
 
@@ -32,7 +32,7 @@ class FrameStats(TypedDict):
     sweeps_over_capacity: int
 
 
-class Skip(NamedTuple):
+class SkipReason(NamedTuple):
     """Why the network is not run."""
 
     reason: str
@@ -50,24 +50,24 @@ def autoware_would_skip(pillars: Pillars, config: Config) -> str | None:
     return None
 
 
-def skip_of(densified: Densified, pillars: Pillars, config: Config) -> Skip | None:
+def skip_of(densified: DensifiedCloud, pillars: Pillars, config: Config) -> SkipReason | None:
     """The reason to skip a frame. Past sweeps alone never make a dead lidar look alive."""
     if not densified.sweeps:
-        return Skip("over_capacity", "The cloud alone reaches cloud_capacity. Raise it.")
+        return SkipReason("over_capacity", "The cloud alone reaches cloud_capacity. Raise it.")
     if not (pillars.found and any_in_range(densified.own_rows, config)):
         return _without_points(densified)
     if config.autoware_compat and (reason := autoware_would_skip(pillars, config)):
         advice = f"It has {pillars.found} pillars, outside voxels_num. Try sampling_mode clean."
-        return Skip(reason, advice)
+        return SkipReason(reason, advice)
     return None
 
 
-def _without_points(densified: Densified) -> Skip:
+def _without_points(densified: DensifiedCloud) -> SkipReason:
     places = densified.own_rows[:, :3].astype(np.float64)
     distance = float(np.median(np.linalg.norm(places, axis=1))) if len(places) else 0.0
     if distance < FAR_M:
-        return Skip("no_points", "The cloud has no usable point in range. Check the lidar.")
-    return Skip("no_points", far_cloud_advice(distance), is_misuse=True)
+        return SkipReason("no_points", "The cloud has no usable point in range. Check the lidar.")
+    return SkipReason("no_points", far_cloud_advice(distance), is_misuse=True)
 
 
 def far_cloud_advice(distance_m: float) -> str:
@@ -79,7 +79,7 @@ def far_cloud_advice(distance_m: float) -> str:
 
 
 def statistics(
-    offer: Offer, young: int, densified: Densified, pillars: Pillars, mode: str, offset: int
+    offer: Offer, young: int, densified: DensifiedCloud, pillars: Pillars, mode: str, offset: int
 ) -> FrameStats:
     """`young` is the number of sweeps within the age limit."""
     used = densified.sweeps

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.errors import CloudError
-from transfusion_py.preprocess.layout import INTENSITY, TIME_LAG, Layout
+from transfusion_py.preprocess.layout import INTENSITY, TIME_LAG, PointLayout
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ class ColumnChecks:
         self._config = config
         self._has_missed_intensity = self._has_judged_values = False
 
-    def check(self, layout: Layout, read_rows: Callable[[], NDArray[np.float32]]) -> None:
+    def check(self, layout: PointLayout, read_rows: Callable[[], NDArray[np.float32]]) -> None:
         """Look at a cloud's fields, and at the values of the first one that is large enough."""
         if layout.size and not layout.has("intensity"):
             self._note_missing_intensity(layout)
@@ -31,7 +31,7 @@ class ColumnChecks:
             self._has_judged_values = True
             self._judge(layout, read_rows())
 
-    def _note_missing_intensity(self, layout: Layout) -> None:
+    def _note_missing_intensity(self, layout: PointLayout) -> None:
         text = f"The cloud has no intensity (its fields: {', '.join(layout.field_names)})"
         if self._config.autoware_compat:
             raise CloudError(f"{text}. Set intensity_field, or sampling_mode to clean.")
@@ -39,7 +39,7 @@ class ColumnChecks:
             self._has_missed_intensity = True
             log.warning("%s, so 0 is used. If another field holds it, set intensity_field.", text)
 
-    def _judge(self, layout: Layout, rows: NDArray[np.float32]) -> None:
+    def _judge(self, layout: PointLayout, rows: NDArray[np.float32]) -> None:
         peak, scale = peak_of(rows[:, INTENSITY]), self._config.intensity_scale
         if better := better_intensity(layout, peak, scale):
             log.warning(
@@ -58,7 +58,7 @@ def peak_of(values: NDArray[np.float32]) -> float:
     return float(values[np.isfinite(values)].max(initial=0))
 
 
-def better_intensity(layout: Layout, peak: float, scale: float) -> tuple[str, str] | None:
+def better_intensity(layout: PointLayout, peak: float, scale: float) -> tuple[str, str] | None:
     """The parameter to set, and its value, if the scaled intensity is far from 0 to 255."""
     if peak == 0 or 1 < peak * scale <= 256:
         return None
