@@ -1,10 +1,11 @@
-"""Labelled 3D boxes: what the detector finds, and what truth files hold."""
+"""Labelled 3D boxes: detections, tracks and ground truth."""
 
+import hashlib
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any, NamedTuple, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -27,7 +28,10 @@ class Label(IntEnum):
 
 GEOMETRY = ("x", "y", "z", "length", "width", "height", "yaw")
 X, Y, Z, LENGTH, WIDTH, HEIGHT, YAW = range(len(GEOMETRY))  # the columns, for kernels
-UNCOUNTED = -1
+UNCOUNTED = -1  # in place of the number of points in a box
+NO_ID = -1
+VelocityReference = Literal["ground", "sensor"]
+Labeller = Literal["model", "person"]
 # Red, green and blue of each label, wherever boxes are drawn.
 COLOURS = {
     "UNKNOWN": (170, 170, 170),
@@ -42,13 +46,16 @@ COLOURS = {
 
 
 def label_name(label: int) -> str:
-    """A label's name. Labels that Autoware added later count as UNKNOWN."""
+    """Return a label's name. Labels that Autoware added later count as UNKNOWN."""
     return Label(label if label < len(Label) else Label.UNKNOWN).name
 
 
-class Box(NamedTuple):
-    """One box: its centre and size in metres, and its heading in radians from +x towards +y."""
+def id_from_token(token: bytes) -> int:
+    """Turn a foreign id, such as a UUID, into a whole number that JSON readers keep exactly."""
+    return int.from_bytes(hashlib.blake2b(token, digest_size=8).digest(), "big") >> 11
 
+
+class _BoxFields(NamedTuple):
     label: str
     score: float
     x: float
@@ -58,6 +65,18 @@ class Box(NamedTuple):
     width: float
     height: float
     yaw: float
+
+
+class Box(_BoxFields):
+    """One box: its centre and size in metres, and its heading in radians from +x towards +y.
+
+    A track also has an `id`, and a velocity `vx`, `vy` in m/s along the frame's axes. They are None
+    for a detection. They are not part of the tuple, so every box unpacks into the same nine fields.
+    """
+
+    id: int | None = None
+    vx: float | None = None
+    vy: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +89,9 @@ class Boxes:
     points: NDArray[np.int64]  # returns from the object, or UNCOUNTED
     oriented: NDArray[np.bool_]  # Autoware's SIGN_UNKNOWN, which it decides before remapping
     tilts: NDArray[np.float64]  # N x 2: roll and pitch in radians, in a frame that is not level
+    ids: NDArray[np.int64]  # the same for one object in every frame, or NO_ID
+    velocities: NDArray[np.float64]  # N x 3: m/s along the frame's axes, or NaN if unknown
+    doubtful: NDArray[np.bool_]  # a label that may be wrong, and so carries no training loss
 
     @classmethod
     def empty(cls) -> "Boxes":
@@ -84,8 +106,12 @@ class Boxes:
         scores: ArrayLike = 1.0,
         points: ArrayLike = UNCOUNTED,
         tilts: ArrayLike | None = None,
+        *,
+        ids: ArrayLike = NO_ID,
+        velocities: ArrayLike = math.nan,
+        doubtful: ArrayLike = False,
     ) -> "Boxes":
-        """Build boxes from array-likes. A single score or point count holds for every box."""
+        """Build boxes from array-likes. A single value in place of a column holds for every box."""
         codes = np.asarray(labels, np.uint8)
         return cls(
             np.asarray(geometry, np.float64).reshape(-1, len(GEOMETRY)),
@@ -94,16 +120,19 @@ class Boxes:
             np.full(len(codes), points, np.int64),
             (codes >= Label.CAR) & (codes <= Label.TRAILER),
             np.zeros((len(codes), 2)) if tilts is None else np.asarray(tilts, float).reshape(-1, 2),
+            np.full(len(codes), ids, np.int64),
+            np.full((len(codes), 3), velocities, np.float64),
+            np.full(len(codes), doubtful, np.bool_),
         )
 
     @classmethod
     def concatenate(cls, parts: Iterable["Boxes"]) -> "Boxes":
-        """All the boxes of several frames, in order."""
+        """Join the boxes of several frames, in order."""
         columns = zip(*(part._arrays() for part in (cls.empty(), *parts)), strict=True)
         return cls(*(np.concatenate(column) for column in columns))
 
     def _arrays(self) -> list[NDArray[Any]]:
-        return [getattr(self, field.name) for field in fields(self)]
+        return list(vars(self).values())
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -114,7 +143,10 @@ class Boxes:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Boxes):
             return False
-        return list(self) == list(other) and np.array_equal(self.tilts, other.tilts)
+        return list(self) == list(other) and all(
+            np.array_equal(getattr(self, column), getattr(other, column), equal_nan=True)
+            for column in ("tilts", "ids", "velocities", "doubtful")
+        )
 
     @overload
     def __getitem__(self, which: int) -> Box: ...
@@ -122,22 +154,35 @@ class Boxes:
     def __getitem__(self, which: slice | NDArray[Any]) -> "Boxes": ...
     def __getitem__(self, which: int | slice | NDArray[Any]) -> "Box | Boxes":
         if isinstance(which, int | np.integer):
-            name = label_name(int(self.labels[which]))
-            return Box(name, float(self.scores[which]), *self.geometry[which].tolist())
+            return self._make_box(which)
         if isinstance(which, slice):
             return Boxes(*(array[which] for array in self._arrays()))
         # A mask is read once, and `take` copies rows several times faster than indexing.
         rows = np.arange(len(self))[which]
         return Boxes(*(array.take(rows, axis=0) for array in self._arrays()))
 
+    def _make_box(self, row: int) -> Box:
+        name = label_name(int(self.labels[row]))
+        box = Box(name, float(self.scores[row]), *self.geometry[row].tolist())
+        if self.ids[row] != NO_ID:
+            box.id = int(self.ids[row])
+        if not math.isnan(self.velocities[row, 0]):
+            box.vx, box.vy = self.velocities[row, :2].tolist()
+        return box
+
+    @property
+    def has_ids(self) -> bool:
+        """Whether any box has an id."""
+        return bool((self.ids != NO_ID).any())
+
     @property
     def centres(self) -> NDArray[np.float64]:
-        """N x 3: x, y and z."""
+        """The centres as N x 3: x, y and z."""
         return self.geometry[:, :LENGTH]
 
     @property
     def sizes(self) -> NDArray[np.float64]:
-        """N x 3: length, width and height."""
+        """The sizes as N x 3: length, width and height."""
         return self.geometry[:, LENGTH:YAW]
 
     @property
@@ -152,7 +197,7 @@ class Boxes:
 
     @property
     def quaternions(self) -> NDArray[np.float64]:
-        """N x 4: each box's whole orientation as x, y, z and w."""
+        """The orientations, with roll and pitch, as N x 4 quaternions: x, y, z and w."""
         if np.count_nonzero(self.tilts):
             angles = np.column_stack([self.tilts, self.yaws]).tolist()
             return np.array([euler_to_quaternion(*row) for row in angles])
@@ -163,7 +208,7 @@ class Boxes:
         return quaternions
 
     def outlines(self) -> NDArray[np.float64]:
-        """N x 7 x 2: a line from each centre to its front, and once around the footprint."""
+        """Return N x 7 x 2 lines to draw: from each centre to its front, then around the footprint."""
         unit = np.array([(0, 0), (1, 0), (1, 1), (-1, 1), (-1, -1), (1, -1), (1, 0)]) / 2
         ahead, left = (unit * self.sizes[:, None, :2]).transpose(2, 0, 1)
         cos, sin = np.cos(self.yaws[:, None]), np.sin(self.yaws[:, None])
@@ -171,7 +216,10 @@ class Boxes:
         return turned + self.centres[:, None, :2]
 
     def transformed(self, transform: Transform) -> "Boxes":
-        """The boxes under a 4 x 4 transform, which may also mirror and scale."""
+        """Return the boxes under a 4 x 4 transform, which may also mirror and scale.
+
+        Velocities turn with the axes. The motion of the two frames against each other is not added.
+        """
         linear, scale = transform[:3, :3], np.cbrt(np.linalg.det(transform[:3, :3]))
         rotations = linear @ self._rotations()
         if scale < 0:  # a mirrored box is the same box with its left and right exchanged
@@ -179,7 +227,8 @@ class Boxes:
         angles = euler_angles(rotations)
         centres = self.centres @ linear.T + transform[:3, 3]
         geometry = np.column_stack([centres, self.sizes * abs(scale), angles[:, 2]])
-        return replace(self, geometry=geometry, tilts=angles[:, :2].round(9) + 0.0)
+        tilts, velocities = angles[:, :2].round(9) + 0.0, self.velocities @ linear.T
+        return replace(self, geometry=geometry, tilts=tilts, velocities=velocities)
 
     def _rotations(self) -> NDArray[np.float64]:
         (sr, sp), (cr, cp) = np.sin(self.tilts.T), np.cos(self.tilts.T)
@@ -192,13 +241,16 @@ class Boxes:
         return np.array(rows).transpose(2, 0, 1)
 
     def upright(self) -> "Boxes":
-        """The boxes with their yaw alone."""
+        """Return the boxes without roll and pitch."""
         return replace(self, tilts=np.zeros_like(self.tilts))
 
     def rounded(self) -> "Boxes":
-        """The boxes at float32's precision, in which all detections are stored."""
-        geometry, tilts = (a.astype(np.float32).astype(float) for a in (self.geometry, self.tilts))
-        return replace(self, geometry=geometry, tilts=tilts)
+        """Return the boxes at float32's precision, in which all detections are stored."""
+        geometry, tilts, velocities = (
+            column.astype(np.float32).astype(float)
+            for column in (self.geometry, self.tilts, self.velocities)
+        )
+        return replace(self, geometry=geometry, tilts=tilts, velocities=velocities)
 
 
 @dataclass(frozen=True)
@@ -212,3 +264,6 @@ class BoxesAtStamp:
     points: int | None = None
     pillars: int | None = None
     file: str | None = None
+    tracks: Boxes | None = None  # with tracking on; `boxes` are then still the detections
+    velocity_relative_to: VelocityReference = "ground"
+    labelled_by: Labeller | None = None  # None if the boxes were stored without this mark

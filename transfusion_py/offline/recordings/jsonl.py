@@ -5,13 +5,23 @@ import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 import numpy as np
 from pydantic_core import from_json
 
 from transfusion_py.errors import InputError
-from transfusion_py.geometry.boxes import GEOMETRY, UNCOUNTED, Boxes, BoxesAtStamp, label_name
+from transfusion_py.geometry.boxes import (
+    GEOMETRY,
+    NO_ID,
+    UNCOUNTED,
+    Boxes,
+    BoxesAtStamp,
+    Labeller,
+    VelocityReference,
+    id_from_token,
+    label_name,
+)
 from transfusion_py.messages.decoding import LabelOf
 
 MAX_LINE_LENGTH = 16 * 1024 * 1024
@@ -30,7 +40,10 @@ _LEAST = [0 if name in ("length", "width", "height") else -_MAX_NUMBER for name 
 
 
 def format_frame(frame: BoxesAtStamp, *, truth: bool = False) -> str:
-    """One line. Each number is the shortest text that gives its float32 back."""
+    """Format a frame as one line. If it has tracks, they are the line's objects.
+
+    Each number is the shortest text that gives its float32 back. Ground truth has no scores.
+    """
     head: dict[str, Any] = {"stamp_ns": frame.stamp_ns, "frame_id": frame.frame_id}
     if not truth:
         rest = {
@@ -40,25 +53,43 @@ def format_frame(frame: BoxesAtStamp, *, truth: bool = False) -> str:
             "pillars": frame.pillars,
         }
         head.update({name: value for name, value in rest.items() if value is not None})
-    boxes, objects = frame.boxes, []
+    if frame.velocity_relative_to != "ground":
+        head["velocity_relative_to"] = frame.velocity_relative_to
+    if frame.labelled_by:
+        head["labelled_by"] = frame.labelled_by
+    boxes, objects = frame.boxes if frame.tracks is None else frame.tracks, []
     names, columns = list(GEOMETRY), [boxes.scores, boxes.geometry]
     if boxes.tilts.any():
         names, columns = [*names, "roll", "pitch"], [*columns, boxes.tilts]
     places = ", ".join(f'"{name}": %s' for name in names)
     numbers = np.column_stack(columns).astype(np.float32).astype(str).tolist()
-    for label, (score, *geometry), points in zip(
-        boxes.labels.tolist(), numbers, boxes.points, strict=True
+    for label, (score, *geometry), optional in zip(
+        boxes.labels.tolist(), numbers, _format_optional_keys(boxes), strict=True
     ):
         scored = "" if truth else f'"score": {score}, '
-        counted = "" if points == UNCOUNTED else f', "points": {points}'
         objects.append(
-            f'{{"label": "{label_name(label)}", {scored}{places % tuple(geometry)}{counted}}}'
+            f'{{"label": "{label_name(label)}", {scored}{places % tuple(geometry)}{optional}}}'
         )
     return f'{json.dumps(head)[:-1]}, "objects": [{", ".join(objects)}]}}\n'
 
 
+def _format_optional_keys(boxes: Boxes) -> list[str]:
+    """Format the keys that a box may lack, as one text for each box."""
+    texts = ["" if points == UNCOUNTED else f', "points": {points}' for points in boxes.points]
+    for row in np.flatnonzero(boxes.ids != NO_ID):
+        texts[row] += f', "id": {boxes.ids[row]}'
+    for row in np.flatnonzero(~np.isnan(boxes.velocities[:, 0])):
+        vx, vy, vz = boxes.velocities[row].astype(np.float32).astype(str)
+        texts[row] += f', "vx": {vx}, "vy": {vy}'
+        if boxes.tilts.any():
+            texts[row] += f', "vz": {vz}'
+    for row in np.flatnonzero(boxes.doubtful):
+        texts[row] += ', "doubtful": true'
+    return texts
+
+
 def read_frames(path: Path, label_of: LabelOf) -> Iterator[BoxesAtStamp]:
-    """The frames of a file. A line needs only `stamp_ns` and `objects`."""
+    """Read the frames of a file. A line needs only `stamp_ns` and `objects`."""
     number = 0
     try:
         with path.open("rb") as start:
@@ -69,7 +100,7 @@ def read_frames(path: Path, label_of: LabelOf) -> Iterator[BoxesAtStamp]:
                 if len(line) > MAX_LINE_LENGTH:
                     raise ValueError(f"it is longer than {MAX_LINE_LENGTH} characters")
                 if line := line.lstrip("\ufeff").strip():
-                    yield _frame(_parsed(line), label_of)
+                    yield _parse_frame(_parse_json(line), label_of)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except UnicodeError as error:
@@ -84,51 +115,92 @@ def read_frames(path: Path, label_of: LabelOf) -> Iterator[BoxesAtStamp]:
         ) from error
 
 
-def _parsed(line: str) -> Any:
+def _parse_json(line: str) -> Any:
     try:
         return from_json(line)  # several times faster, but with poorer messages
     except ValueError:
         return json.loads(line)
 
 
-def _frame(line: Any, label_of: LabelOf) -> BoxesAtStamp:
+def _parse_frame(line: Any, label_of: LabelOf) -> BoxesAtStamp:
     if not isinstance(line, dict) or not isinstance(objects := line.get("objects"), list):
         raise ValueError("it has no list of 'objects'")
     stamp: Any = line.get("stamp_ns")
     if type(stamp) not in _NUMBERS or not abs(stamp) < 2**62:
         raise ValueError(f"its 'stamp_ns' is {stamp!r:.40}, not a number of nanoseconds")
     names = [item.get("label") if isinstance(item, dict) else None for item in objects]
-    labels = [label_of(name) if isinstance(name, str) else _no_label(names) for name in names]
+    labels = [
+        label_of(name) if isinstance(name, str) else _refuse_missing_label(names) for name in names
+    ]
     table = np.array(
-        [_column(objects, name, default) for name, default in _DEFAULTS.items()], np.float64
+        [_read_column(objects, name, default) for name, default in _DEFAULTS.items()], np.float64
     ).T
     wrong = ~((table >= _LEAST) & (table <= _MAX_NUMBER))
     if wrong.any():
         i, column = np.argwhere(wrong)[0]
         name = list(_DEFAULTS)[column]
         raise ValueError(f"the '{name}' of its object {i + 1} is {objects[i].get(name)!r:.40}")
-    if None in labels:
-        table = table[[label is not None for label in labels]]
     boxes = Boxes.from_arrays(
         table[:, :_SCORE].copy(),
-        [label for label in labels if label is not None],
+        [label or 0 for label in labels],
         table[:, _SCORE],
         table[:, _POINTS],
         table[:, _ROLL:],
+        **_read_optional_columns(objects),
     )
+    if None in labels:
+        boxes = boxes[np.array([label is not None for label in labels])]
     frame_id, status, file = (line.get(name) for name in ("frame_id", "status", "file"))
     return BoxesAtStamp(
-        math.floor(stamp), str(frame_id or ""), boxes, str(status or "ok"), file=file and str(file)
+        math.floor(stamp),
+        str(frame_id or ""),
+        boxes,
+        str(status or "ok"),
+        file=file and str(file),
+        velocity_relative_to=_read_choice(line, "velocity_relative_to", VelocityReference)
+        or "ground",
+        labelled_by=_read_choice(line, "labelled_by", Labeller),
     )
 
 
-def _no_label(names: list[Any]) -> NoReturn:
+def _read_choice(line: dict[str, Any], key: str, choices: Any) -> Any:
+    value, allowed = line.get(key), get_args(choices)
+    if value is not None and value not in allowed:
+        raise ValueError(f"its '{key}' is {value!r:.40}, not {' or '.join(map(repr, allowed))}")
+    return value
+
+
+def _read_optional_columns(objects: list[dict[str, Any]]) -> dict[str, Any]:
+    """Read those of the ids, velocities and doubtful marks that any of the objects has."""
+    keys, columns = set().union(*objects), dict[str, Any]()
+    if "id" in keys:
+        columns["ids"] = [_read_id(item.get("id")) for item in objects]
+    if "vx" in keys:
+        axes = [_read_column(objects, "vx", math.nan), _read_column(objects, "vy", math.nan)]
+        velocities = np.array([*axes, _read_column(objects, "vz", 0.0)], np.float64).T
+        velocities[~np.isfinite(velocities).all(axis=1)] = math.nan
+        columns["velocities"] = velocities
+    if "doubtful" in keys:
+        columns["doubtful"] = [item.get("doubtful") is True for item in objects]
+    return columns
+
+
+def _read_id(value: Any) -> int:
+    """Read an object's id. A text, such as a data set's token, is hashed to a number."""
+    if type(value) in _NUMBERS and 0 <= value < 2**63 and value == int(value):
+        return int(value)
+    return (
+        id_from_token(value.encode(errors="replace")) if value and isinstance(value, str) else NO_ID
+    )
+
+
+def _refuse_missing_label(names: list[Any]) -> NoReturn:
     i = next(i for i, name in enumerate(names, 1) if not isinstance(name, str))
     raise ValueError(f"its object {i} has no 'label' in text")
 
 
-def _column(objects: list[dict[str, Any]], name: str, default: float) -> list[Any]:
-    """One value of every object: the default where it is missing, and NaN where it is no number."""
+def _read_column(objects: list[dict[str, Any]], name: str, default: float) -> list[Any]:
+    """Read one key of every object: the default where it is missing, and NaN where it is no number."""
     values = [item.get(name, default) for item in objects]
     types = set(map(type, values))
     if types <= {float}:

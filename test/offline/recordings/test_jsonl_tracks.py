@@ -1,0 +1,65 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+from transfusion_py.errors import InputError
+from transfusion_py.geometry import transforms
+from transfusion_py.geometry.boxes import NO_ID, Boxes, BoxesAtStamp, Label
+from transfusion_py.offline.recordings import jsonl
+
+CAR = {"label": "CAR", "x": 1, "y": 2, "z": 1, "length": 4, "width": 2, "height": 2, "yaw": 0}
+TRACKS = Boxes.from_arrays(
+    [[1, 2, 1, 4, 2, 2, 0.5], [9, 0, 1, 1, 1, 2, 0]],
+    [Label.CAR, Label.PEDESTRIAN],
+    ids=[7, NO_ID],
+    velocities=[[3, -4, 0], [np.nan] * 3],
+    doubtful=[False, True],
+)
+
+
+def read(tmp_path, text):
+    (tmp_path / "a.jsonl").write_text(text)
+    (frame,) = jsonl.read_frames(tmp_path / "a.jsonl", Label.__members__.get)
+    return frame
+
+
+def test_a_track_unpacks_like_a_detection_and_has_an_id_and_a_velocity():
+    track, detection = pickle.loads(pickle.dumps(list(TRACKS)))
+    assert tuple(track) == ("CAR", 1.0, 1, 2, 1, 4, 2, 2, 0.5)
+    assert (track.id, track.vx, track.vy) == (7, 3, -4)
+    assert (detection.id, detection.vx, detection.vy) == (None, None, None)
+
+
+def test_a_line_keeps_ids_velocities_and_marks(tmp_path):
+    frame = BoxesAtStamp(
+        5, "a", Boxes.empty(), tracks=TRACKS, velocity_relative_to="sensor", labelled_by="model"
+    )
+    line = jsonl.format_frame(frame)
+    car, person = json.loads(line)["objects"]
+    assert (car["id"], car["vx"], car["vy"], person["doubtful"]) == (7, 3, -4, True)
+    assert not {"id", "vx", "vy"} & set(person)
+    again = read(tmp_path, line)
+    assert again.boxes == TRACKS
+    assert (again.velocity_relative_to, again.labelled_by) == ("sensor", "model")
+
+
+def test_a_velocity_survives_a_tilted_frame(tmp_path):
+    tilt = transforms.from_euler(0, 0, 2, -90, 0, -90)
+    line = jsonl.format_frame(BoxesAtStamp(5, "a", TRACKS.transformed(np.linalg.inv(tilt))))
+    level = read(tmp_path, line).boxes.transformed(tilt)
+    assert level.velocities[0] == pytest.approx([3, -4, 0], abs=1e-6)
+
+
+def test_ids_in_text_stay_apart_and_ids_follow_their_boxes(tmp_path):
+    objects = [CAR | {"id": name} for name in ("a", "b", "a", None)]
+    objects.insert(0, CAR | {"label": "cone", "id": 3})
+    ids = read(tmp_path, json.dumps({"stamp_ns": 0, "objects": objects})).boxes.ids
+    assert ids[0] == ids[2] != ids[1]
+    assert ids[3] == NO_ID
+
+
+def test_an_unknown_mark_is_refused(tmp_path):
+    with pytest.raises(InputError, match="'labelled_by' is 'me', not 'model' or 'person'"):
+        read(tmp_path, json.dumps({"stamp_ns": 0, "objects": [], "labelled_by": "me"}))
