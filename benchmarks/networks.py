@@ -24,7 +24,7 @@ from transfusion_py.network import spec
 from transfusion_py.network.hardware import usable_cores
 from transfusion_py.network.published import ONNX_FILE
 from transfusion_py.network.runtime import onnxruntime
-from transfusion_py.offline.comparison.assignment import nearest_gaps
+from transfusion_py.offline.comparison.assignment import measure_nearest_distances
 from transfusion_py.offline.recordings.run_record import read_record
 
 _PLAIN = "a plain session on the original file"
@@ -69,7 +69,9 @@ def _frames(model: Path, int8: Path, bag: Path) -> float:
     faster("The same in int8", int8_ms, _PLAIN, plain_ms)
     faster("A whole frame of the built-in model", small_ms, _PLAIN, plain_ms)
     pairs: list[Any] = [[work(i) for work in works[:2]] for i in range(2)]
-    return float(np.mean(np.concatenate([nearest_gaps(a, b) for a, b in pairs]) < 0.01))
+    return float(
+        np.mean(np.concatenate([measure_nearest_distances(a, b) for a, b in pairs]) < 0.01)
+    )
 
 
 def _openvino(model: Path) -> Any:

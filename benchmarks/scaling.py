@@ -10,7 +10,7 @@ from support import bags, scenes
 from benchmarks.measure import medians_ms, within
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.offline.comparison.comparison import compare
-from transfusion_py.offline.comparison.differences import differences_of
+from transfusion_py.offline.comparison.differences import compare_boxes
 from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, evaluate
 from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.recordings.guard import OutputGuard
@@ -64,7 +64,7 @@ def crowded_frame() -> None:
             for _ in "ab"
         )
         tracemalloc.start()
-        differences_of([a], [b], 0.1)
+        compare_boxes([a], [b], 0.1)
         peaks_mb.append(tracemalloc.get_traced_memory()[1] / 1e6)
         tracemalloc.stop()
     within(

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.comparison.assignment import GATE_M, nearest_gaps
+from transfusion_py.offline.comparison.assignment import GATE_M, measure_nearest_distances
 from transfusion_py.offline.evaluation.evaluation import Evaluation, EvaluationOptions, evaluate
-from transfusion_py.offline.evaluation.metrics import METRICS, turn_between
+from transfusion_py.offline.evaluation.metrics import METRICS, angle_between
 from transfusion_py.offline.recordings.outputs import Output
 from transfusion_py.offline.replay.job import ReplayJob, run
 from transfusion_py.offline.replay.selection import TimeWindow
@@ -55,7 +55,7 @@ def false_positives(result: Evaluation) -> float:
     counts = []
     for pair in result.whole_pairs:
         found = pair.first.boxes[pair.first.boxes.ranges < RANGE_M]
-        counts.append((nearest_gaps(found, pair.second.boxes) >= GATE_M).sum())
+        counts.append((measure_nearest_distances(found, pair.second.boxes) >= GATE_M).sum())
     return float(np.mean(counts))
 
 
@@ -65,4 +65,4 @@ def backwards(result: Evaluation) -> tuple[int, int]:
     matches = scorer.matches(scorer.headline)[scorer.headline.thresholds.index(1.0)]
     found, true = scorer.found.boxes[matches >= 0], scorer.truth.boxes[matches[matches >= 0]]
     plain = (true.labels == Label.CAR) & (true.points >= 50)
-    return int((turn_between(found.yaws, true.yaws)[plain] > np.pi / 2).sum()), int(plain.sum())
+    return int((angle_between(found.yaws, true.yaws)[plain] > np.pi / 2).sum()), int(plain.sum())

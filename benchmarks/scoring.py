@@ -8,7 +8,7 @@ from support import devkit, scenes
 from benchmarks.measure import faster, medians_ms, within
 from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, evaluate
-from transfusion_py.offline.evaluation.figures import figures_of
+from transfusion_py.offline.evaluation.figures import compute_figures
 from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.evaluation.scoring import Scorer
@@ -37,10 +37,12 @@ def scoring(folder: Path) -> None:
     start = perf_counter()
     expected = [devkit.figures(*theirs, label)["AP"] for label in scenes.SIZES]
     devkit_ms = 1e3 * (perf_counter() - start)
-    ours = figures_of(Scorer.from_frames(boxes[0], boxes[1], metric))["mAP"] or 0.0
+    ours = compute_figures(Scorer.from_frames(boxes[0], boxes[1], metric))["mAP"] or 0.0
     assert abs(ours - sum(expected) / len(expected)) < 1e-9
     (in_memory,) = medians_ms(
-        lambda _: figures_of(Scorer.from_frames(boxes[0], boxes[1], metric)), rounds=1, repeats=5
+        lambda _: compute_figures(Scorer.from_frames(boxes[0], boxes[1], metric)),
+        rounds=1,
+        repeats=5,
     )
     faster("Scoring 600 frames of 100 boxes", in_memory, "nuscenes-devkit", devkit_ms)
     short, long = medians_ms(

@@ -11,7 +11,7 @@ from benchmarks.measure import DATA
 from benchmarks.scores import scored, simulated
 from transfusion_py.config import Config
 from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.reports.tables import number
+from transfusion_py.offline.reports.tables import format_number
 from transfusion_py.preprocess.densify import Stream
 from transfusion_py.preprocess.frame_stats import FrameStats
 from transfusion_py.preprocess.preprocessor import Preprocessor
@@ -40,7 +40,7 @@ def shuffle_cost(bags: list[Path], folder: Path) -> None:
             figures = scored(
                 [bag], folder, "builtin", 50, voxels_num=(1, 30_000, 60_000), **parameters
             ).figures
-            precision = f"{number(figures['classes']['CAR']['AP'])} | {number(figures['mAP'])}"
+            precision = f"{format_number(figures['classes']['CAR']['AP'])} | {format_number(figures['mAP'])}"
             skips = f"{sum(bool(reason) for _, reason in frames)} of {len(frames)}"
             print(
                 f"| {bag.name} | {name} | {1 - lost / given:.1%} | {precision} | {skips} |",

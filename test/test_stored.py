@@ -9,7 +9,7 @@ import pytest
 from support import bags, scenes
 
 from transfusion_py.offline.evaluation.detection_sets import read_detection_set
-from transfusion_py.offline.evaluation.labels import unfolded
+from transfusion_py.offline.evaluation.labels import parse_label
 from transfusion_py.offline.recordings.run_record import FORMAT_VERSION, recorded_input
 
 STORED = Path(__file__).parent / "stored"
@@ -20,7 +20,7 @@ VERSIONS = [STORED / f"format_{version}" for version in range(1, FORMAT_VERSION 
 @pytest.mark.parametrize("name", ["objects.jsonl", "objects"])
 def test_outputs_and_their_records_open_whole(folder, name):
     side, lines = (
-        read_detection_set(str(folder / name), unfolded),
+        read_detection_set(str(folder / name), parse_label),
         scenes.read(folder / "objects.jsonl"),
     )
     assert [(f.stamp_ns, f.status) for f in side.frames] == [
@@ -56,7 +56,7 @@ def test_a_record_of_a_later_release_costs_only_itself(tmp_path, caplog):
     (tmp_path / "objects.jsonl.run.json").write_text(
         json.dumps({"format_version": FORMAT_VERSION + 1})
     )
-    assert len(read_detection_set(str(tmp_path / "objects.jsonl"), unfolded).frames) == 3
+    assert len(read_detection_set(str(tmp_path / "objects.jsonl"), parse_label).frames) == 3
     assert "later release" in caplog.text
 
 

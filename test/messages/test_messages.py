@@ -12,7 +12,7 @@ from transfusion_py.messages import cdr
 from transfusion_py.messages.autoware import encode_objects
 from transfusion_py.messages.families import OBJECT_TYPES, decode_objects
 from transfusion_py.messages.markers import MARKERS_TYPE, encode_markers
-from transfusion_py.offline.evaluation.labels import unfolded
+from transfusion_py.offline.evaluation.labels import parse_label
 from transfusion_py.offline.recordings import jsonl
 
 DETECTED = "autoware_perception_msgs/msg/DetectedObjects"
@@ -52,7 +52,7 @@ def test_our_bytes_are_those_of_rosbags_at_every_alignment(length, count):
         bytes(cdr.store_for(DETECTED).serialize_cdr(cdr.deserialize(data, DETECTED), DETECTED))
         == data
     )
-    frame = decode_objects(data, DETECTED, unfolded)
+    frame = decode_objects(data, DETECTED, parse_label)
     assert (
         (frame.stamp_ns, frame.frame_id)
         == cdr.read_header(data)
@@ -63,9 +63,9 @@ def test_our_bytes_are_those_of_rosbags_at_every_alignment(length, count):
 
 @pytest.mark.parametrize("kind", [kind for kind in OBJECT_TYPES if "autoware" in kind])
 def test_the_reference_messages(shared, kind):
-    (frame,) = jsonl.read_frames(shared / "messages/three_objects.jsonl", unfolded)
+    (frame,) = jsonl.read_frames(shared / "messages/three_objects.jsonl", parse_label)
     data = (shared / "messages" / f"{kind.replace('/msg/', '.')}.cdr").read_bytes()
-    assert decode_objects(data, kind, unfolded).boxes.rounded() == frame.boxes
+    assert decode_objects(data, kind, parse_label).boxes.rounded() == frame.boxes
     assert "Tracked" in kind or encode_objects(frame.stamp_ns, frame.frame_id, frame.boxes) == data
 
 
@@ -77,7 +77,7 @@ def test_cylinders_and_polygons_become_boxes():
         cdr.make("geometry_msgs/Point32", x, y, 0) for x, y in ((0, -1), (6, 0), (0, 1))
     ]
     first, second = decode_objects(
-        cdr.store_for(DETECTED).serialize_cdr(message, DETECTED), DETECTED, unfolded
+        cdr.store_for(DETECTED).serialize_cdr(message, DETECTED), DETECTED, parse_label
     ).boxes
     assert first[2:7] == pytest.approx((1 + 3 * math.cos(0.5), 2 + 3 * math.sin(0.5), 3, 6, 2))
     assert second.length == second.width == np.float32(0.7)
@@ -127,7 +127,7 @@ LINE = json.dumps({"stamp_ns": 5, "objects": [scenes.box(10.0, score=0.1)]})
 )
 def test_json_lines_as_people_save_them(tmp_path, content):
     (tmp_path / "a.jsonl").write_bytes(content)
-    (frame,) = jsonl.read_frames(tmp_path / "a.jsonl", unfolded)
+    (frame,) = jsonl.read_frames(tmp_path / "a.jsonl", parse_label)
     assert (frame.stamp_ns, frame.status, list(frame.boxes)) == (
         5,
         "ok",
@@ -155,4 +155,4 @@ def test_json_lines_as_people_save_them(tmp_path, content):
 def test_a_bad_line_is_refused_with_its_number(tmp_path, line, words):
     (tmp_path / "a.jsonl").write_text(f"{LINE}\n\n{line}\n")
     with pytest.raises(InputError, match=f"a.jsonl, line 3: .*{words}"):
-        list(jsonl.read_frames(tmp_path / "a.jsonl", unfolded))
+        list(jsonl.read_frames(tmp_path / "a.jsonl", parse_label))

@@ -18,7 +18,7 @@ from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO, VISION
 from transfusion_py.messages.families import FAMILIES
-from transfusion_py.offline.evaluation.labels import unfolded
+from transfusion_py.offline.evaluation.labels import parse_label
 
 MOUNT = transforms.from_euler(0, 0, 1.9, 0, 15)
 
@@ -47,7 +47,7 @@ def test_detection_3d_arrays_equal_those_of_the_generated_type(frame_id):
         assert (detection.header, detection.header.frame_id) == (message.header, frame_id)
         assert (result.hypothesis.class_id, result.hypothesis.score) == box[:2]
         assert (centre.x, centre.y, centre.z, size.x, size.y, size.z) == box[2:8]
-    again = family.decode(serialize_message(message), family.type, unfolded).boxes
+    again = family.decode(serialize_message(message), family.type, parse_label).boxes
     assert np.allclose(again.quaternions, boxes.quaternions)
 
 

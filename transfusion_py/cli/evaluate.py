@@ -110,11 +110,11 @@ def _guard(
     sets: list[str | None], rules: "EvaluationOptions", report: Path | None, thresholds: Path | None
 ) -> None:
     from transfusion_py.cli import reads
-    from transfusion_py.offline.evaluation.labels import files_among
+    from transfusion_py.offline.evaluation.labels import list_label_files
     from transfusion_py.offline.evaluation.thresholds import THRESHOLDS_FILE
     from transfusion_py.offline.recordings.guard import OutputGuard
 
-    read = [*reads.of_sets(sets), *files_among(rules.labels)]
+    read = [*reads.of_sets(sets), *list_label_files(rules.labels)]
     if report:
         from transfusion_py.offline.reports.page import REPORT
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from transfusion_py.offline.evaluation.detection_sets import split_topic
-from transfusion_py.offline.evaluation.result_folders import paths_read
+from transfusion_py.offline.evaluation.result_folders import list_result_paths
 from transfusion_py.offline.recordings.run_record import read_record, record_path, recorded_input
 
 
@@ -21,7 +21,7 @@ def of_sets(names: Iterable[str | None]) -> list[Path]:
     """Detections or ground truth, with their run records and the inputs that these name."""
     paths = []
     for name in filter(None, names):
-        for path in paths_read(name):
+        for path in list_result_paths(name):
             inputs, _ = recorded_input(read_record(path, split_topic(name)[1]))
             paths += [path, record_path(path), *inputs]
     return paths

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from transfusion_py.offline.checks.result import FAIL, Check
-from transfusion_py.offline.reports.tables import Table, timing_table
+from transfusion_py.offline.reports.tables import Table, build_timing_table
 
 CHECK_FAILED, BAD_INPUT = 1, 2
 
@@ -76,7 +76,7 @@ def show_run(name: str, results: Mapping[str, Any]) -> None:
         f"{sum(objects.values())} objects{listed(objects)}"
     )
     if results["timings"] and sys.stdout.isatty():
-        show([timing_table(results["timings"])])
+        show([build_timing_table(results["timings"])])
     print(summary)
 
 

@@ -73,7 +73,7 @@ def train(
     """Train the small network on your own recordings, or on simulated streets."""
     began = time.monotonic()
     from transfusion_py.cli import reads
-    from transfusion_py.offline.evaluation.labels import files_among
+    from transfusion_py.offline.evaluation.labels import list_label_files
     from transfusion_py.offline.recordings.guard import OutputGuard
     from transfusion_py.offline.replay.selection import TimeWindow
     from transfusion_py.offline.training import model_folder
@@ -95,7 +95,12 @@ def train(
     start_name = start_from or ("builtin" if inputs else "none")
     starting = model_folder.starting_folder(start_name)
 
-    read = [*(inputs or ()), *(params or ()), *reads.of_sets(truth or ()), *files_among(how.labels)]
+    read = [
+        *(inputs or ()),
+        *(params or ()),
+        *reads.of_sets(truth or ()),
+        *list_label_files(how.labels),
+    ]
     if starting:
         read.append(model_folder.weights_file_in(starting))
     if teacher:

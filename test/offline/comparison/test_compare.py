@@ -8,7 +8,7 @@ from support import scenes
 from support.scenes import box, frame
 
 from transfusion_py.offline.evaluation.detection_sets import read_detection_set
-from transfusion_py.offline.evaluation.labels import unfolded
+from transfusion_py.offline.evaluation.labels import parse_label
 from transfusion_py.offline.recordings.jsonl import format_frame
 
 
@@ -74,7 +74,7 @@ def original(request):
     if request.param == "made up":
         return scenes.scene(1, frames=20)[0]
     side = read_detection_set(
-        str(request.getfixturevalue("shared") / "bags/autoware_objects"), unfolded
+        str(request.getfixturevalue("shared") / "bags/autoware_objects"), parse_label
     )
     return [json.loads(format_frame(line)) for line in side.frames]
 

@@ -10,7 +10,7 @@ from support import bags, installs, scenes, twins
 from transfusion_py import Detector
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.evaluation import metrics, scoring
-from transfusion_py.offline.evaluation.figures import figures_of
+from transfusion_py.offline.evaluation.figures import compute_figures
 from transfusion_py.offline.simulation.lidar import Lidar, Order, standard_rig
 from transfusion_py.offline.simulation.scan import scan
 from transfusion_py.offline.simulation.site import PlacedObject
@@ -149,7 +149,7 @@ def test_the_builtin_model_works_on_other_lidars_whatever_the_intensity(beams, h
         truth.append(seen.truth[(seen.truth.points >= 5) & (seen.truth.ranges < 62)])
     assert detector(seen.points[:, :3]).boxes == found[-1]
     assert (
-        figures_of(scoring.Scorer.from_frames(found, truth, metrics.METRICS["nuscenes"]))[
+        compute_figures(scoring.Scorer.from_frames(found, truth, metrics.METRICS["nuscenes"]))[
             "classes"
         ]["CAR"]["AP"]
         > 0.65

@@ -13,7 +13,7 @@ from transfusion_py import Detector
 from transfusion_py.errors import InputError, OutputError
 from transfusion_py.messages.families import FAMILIES
 from transfusion_py.offline.evaluation.detection_sets import read_detection_set
-from transfusion_py.offline.evaluation.labels import unfolded
+from transfusion_py.offline.evaluation.labels import parse_label
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.replay.steps import Replay
@@ -78,7 +78,7 @@ def test_every_form_of_truth_gives_the_same_boxes(drive, lines, prepare, tmp_pat
     uncounted = each_object(lines, lambda item: {**item, "points": None})
     expected, frames = (
         examples_of(prepare(uncounted)),
-        read_detection_set(str(truth_path(drive)), unfolded).frames,
+        read_detection_set(str(truth_path(drive)), parse_label).frames,
     )
     if form == "uncounted":
         counted = sum(len(example.truth) for example in examples_of(prepare(lines)))

@@ -15,8 +15,8 @@ from transfusion_py.network.providers import PROVIDERS, ProviderError
 from transfusion_py.network.spec import Tensors, pillars_at
 from transfusion_py.offline.checks.result import FAIL, NOTE, OK, Check
 from transfusion_py.offline.checks.simulated_cars import check_cars, simulated_trials
-from transfusion_py.offline.comparison.differences import differences_of
-from transfusion_py.offline.comparison.tolerances import beyond_defaults
+from transfusion_py.offline.comparison.differences import compare_boxes
+from transfusion_py.offline.comparison.tolerances import find_failed_checks
 from transfusion_py.postprocess.postprocessor import Postprocessor
 
 _STANDARD_DOMAINS = {"", "ai.onnx", "ai.onnx.ml"}
@@ -148,8 +148,8 @@ def agreement(
     provider: str, on_cpu: list[Boxes], theirs: list[Boxes], score_threshold: float
 ) -> Check:
     """Hold another provider's boxes against the CPU's, by the tolerances of `compare`."""
-    differences = differences_of(on_cpu, theirs, score_threshold)
-    beyond = [f"{name} {value:.3g}" for name, value in beyond_defaults(differences).items()]
+    differences = compare_boxes(on_cpu, theirs, score_threshold)
+    beyond = [f"{name} {value:.3g}" for name, value in find_failed_checks(differences).items()]
     if beyond:
         return Check(
             FAIL,

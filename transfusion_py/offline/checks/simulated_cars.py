@@ -11,8 +11,8 @@ from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.network.spec import Tensors
 from transfusion_py.offline.checks.result import FAIL, OK, Check
-from transfusion_py.offline.comparison.assignment import assign
-from transfusion_py.offline.evaluation.metrics import turn_between
+from transfusion_py.offline.comparison.assignment import assign_boxes
+from transfusion_py.offline.evaluation.metrics import angle_between
 from transfusion_py.offline.simulation.lidar import standard_rig
 from transfusion_py.offline.simulation.scan import SWEEP_PERIOD_S, scan
 from transfusion_py.offline.simulation.street import random_street
@@ -78,7 +78,7 @@ def _matched(found: list[Boxes], truth: list[Boxes]) -> tuple[Boxes, Boxes]:
         is_vehicle = np.isin(boxes.labels, (Label.CAR, Label.TRUCK))
         # Only the best count: a model that strews boxes everywhere must not find cars by chance.
         best = boxes[is_vehicle & (boxes.ranges < _NEAR_M + 2)][: 2 * len(cars) + 10]
-        rows, columns = assign(best, cars)
+        rows, columns = assign_boxes(best, cars)
         ours.append(best[rows])
         true.append(cars[columns])
     return Boxes.concatenate(ours), Boxes.concatenate(true)
@@ -94,7 +94,7 @@ def _size(ours: Boxes, true: Boxes) -> Check:
 
 
 def _heading(ours: Boxes, true: Boxes) -> Check:
-    turns = np.degrees(turn_between(ours.yaws, true.yaws))
+    turns = np.degrees(angle_between(ours.yaws, true.yaws))
     turn = float(np.median(np.minimum(turns, 180 - turns)))
     trap = "Is dir_cls_pred0 the sine, then the cosine?"
     if turn > 60:

@@ -19,7 +19,7 @@ _NEIGHBOURS = 24  # that an object of a crowded frame may pair with
 _STEPS_PER_M = 10_000  # the sparse solver can stall on costs that differ very little
 
 
-def assign(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
+def assign_boxes(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
     """The pairs within the gate that make the least sum, where an object alone costs half the gate."""
     if len(a) * len(b) <= _MOST_DENSE_PAIRS:
         return _among_all(a, b)
@@ -29,7 +29,7 @@ def assign(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
     return np.concatenate([equal_a, rest_a[rows]]), np.concatenate([equal_b, rest_b[columns]])
 
 
-def nearest_gaps(a: Boxes, b: Boxes) -> Values:
+def measure_nearest_distances(a: Boxes, b: Boxes) -> Values:
     """From each centre of `a` to the nearest of `b`, seen from above, up to the gate."""
     gaps, _ = KDTree(_places(b)).query(_places(a), distance_upper_bound=GATE_M)
     return np.asarray(np.minimum(gaps, GATE_M))

@@ -15,7 +15,7 @@ from transfusion_py.offline.comparison import findings, tolerances
 from transfusion_py.offline.comparison.differences import Differences, FramePairs
 from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.figures import bands
-from transfusion_py.offline.evaluation.labels import unfolded
+from transfusion_py.offline.evaluation.labels import parse_label
 from transfusion_py.offline.evaluation.result_folders import pair_recordings
 from transfusion_py.offline.recordings.run_record import Spread, spread
 
@@ -102,7 +102,7 @@ def _differences(a: str, b: str, score_threshold: float | None) -> Differences:
     recordings = pair_recordings(a, b, second_is_truth=False)
     frames = FramePairs(missing_recordings=list(recordings.alone))
     for first, second in recordings.pairs:
-        sets = read_detection_set(first, unfolded), read_detection_set(second, unfolded)
+        sets = read_detection_set(first, parse_label), read_detection_set(second, parse_label)
         frames.add(*sets)
     if not frames.pairs:
         raise InputError(

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from transfusion_py.errors import PoseError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.transforms import NS_PER_S
-from transfusion_py.offline.comparison.assignment import assign
+from transfusion_py.offline.comparison.assignment import assign_boxes
 from transfusion_py.offline.evaluation.alignment import in_one_frame
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet
 from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher
-from transfusion_py.offline.evaluation.metrics import Values, turn_between
+from transfusion_py.offline.evaluation.metrics import Values, angle_between
 from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.evaluation.scoring import PooledBoxes
 
@@ -71,7 +71,7 @@ class Differences:
         self.b = PooledBoxes.from_frames([pair.second.boxes for pair in frames.pairs])
         in_a, in_b, start_a, start_b = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], 0, 0
         for first, second, *_ in frames.pairs:
-            rows, columns = assign(first.boxes, second.boxes)
+            rows, columns = assign_boxes(first.boxes, second.boxes)
             in_a.append(rows + start_a)
             in_b.append(columns + start_b)
             start_a, start_b = start_a + len(first.boxes), start_b + len(second.boxes)
@@ -86,7 +86,7 @@ class Differences:
         return {
             "position_m": np.linalg.norm(a.centres - b.centres, axis=1),
             "size_m": abs(a.sizes - b.sizes).max(axis=1),
-            "heading_deg": np.degrees(turn_between(a.yaws, b.yaws)),
+            "heading_deg": np.degrees(angle_between(a.yaws, b.yaws)),
             "score": abs(a.scores - b.scores),
         }
 
@@ -125,7 +125,7 @@ class Differences:
         return shares
 
 
-def differences_of(a: Sequence[Boxes], b: Sequence[Boxes], score_threshold: float) -> Differences:
+def compare_boxes(a: Sequence[Boxes], b: Sequence[Boxes], score_threshold: float) -> Differences:
     """Of two detectors' boxes for the same frames in the same order."""
     sets = (
         DetectionSet(

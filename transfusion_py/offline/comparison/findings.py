@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes
-from transfusion_py.offline.comparison.assignment import GATE_M, nearest_gaps
+from transfusion_py.offline.comparison.assignment import GATE_M, measure_nearest_distances
 from transfusion_py.offline.comparison.differences import Differences
 from transfusion_py.offline.evaluation.pairing import Pair
 
@@ -52,7 +52,7 @@ def _sample(count: int) -> range:
 
 def _misfit(frames: Sequence[tuple[Boxes, Boxes]]) -> float:
     """The mean distance from an object to the other side's nearest, up to the gate."""
-    nearest = [nearest_gaps(a, b) for a, b in frames if len(a)]
+    nearest = [measure_nearest_distances(a, b) for a, b in frames if len(a)]
     return float(np.concatenate(nearest).mean()) if nearest else GATE_M
 
 

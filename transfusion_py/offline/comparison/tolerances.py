@@ -52,7 +52,7 @@ def measure(differences: Differences) -> dict[str, float | None]:
     return values
 
 
-def beyond_defaults(differences: Differences) -> dict[str, float]:
+def find_failed_checks(differences: Differences) -> dict[str, float]:
     """The checks that fail under the default tolerances, with their values."""
     values = measure(differences).items()
     return {name: value for name, value in values if value and value > DEFAULTS[name]}

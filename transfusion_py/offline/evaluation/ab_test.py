@@ -77,7 +77,7 @@ def against(ours: Evaluation, other: Evaluation, other_name: str) -> Against:
             other_pairs.append(rules.limited(twin, inside, regions))
     if not own_pairs:
         raise InputError(f"{other_name} has none of the same frames. Detect in the same input.")
-    found = changes(
+    found = compare_scorers(
         rules.scorer_of(own_pairs),
         rules.scorer_of(other_pairs),
         [pair.second.stamp_ns for pair in own_pairs],
@@ -86,7 +86,7 @@ def against(ours: Evaluation, other: Evaluation, other_name: str) -> Against:
     return {"other": other_name, **found, "unanswered": other.figures["unanswered"]}
 
 
-def changes(
+def compare_scorers(
     ours: Scorer, other: Scorer, stamps_ns: Sequence[int], lengths: Sequence[int]
 ) -> Changes:
     """Two scorers of the same frames, which come from recordings of these lengths."""

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import UNCOUNTED, Boxes
 from transfusion_py.offline.evaluation.detection_sets import read_detection_set
-from transfusion_py.offline.evaluation.figures import MetricFigures, figures_of
-from transfusion_py.offline.evaluation.labels import LabelTable, LabelUse, unfolded
+from transfusion_py.offline.evaluation.figures import MetricFigures, compute_figures
+from transfusion_py.offline.evaluation.labels import LabelTable, LabelUse, parse_label
 from transfusion_py.offline.evaluation.metrics import Metric
 from transfusion_py.offline.evaluation.pairing import Pair, pair_frames
 from transfusion_py.offline.evaluation.region import Region, RegionFigures, region_figures
@@ -120,7 +120,7 @@ def evaluate(detections: str, truth: str, rules: EvaluationOptions) -> Evaluatio
             "Check --labels, --max-range and --min-points, and that the boxes lie around the origin."
         )
     figures: Figures = {
-        **figures_of(scorer, max(region.reach_m for region in regions)),
+        **compute_figures(scorer, max(region.reach_m for region in regions)),
         "max_range": rules.max_range,
         "min_points": rules.min_points,
         "region": region_figures(
@@ -139,7 +139,7 @@ def _unanswered(counts: Counter[str], alone: dict[str, str]) -> Unanswered:
     for entry in alone.values():
         frames = 1
         with suppress(InputError):  # such as a bag of clouds
-            frames = len(read_detection_set(entry, unfolded).frames)
+            frames = len(read_detection_set(entry, parse_label).frames)
         unpaired += frames
     missing, asked = unpaired + counts["skipped_by_detector"], unpaired + counts["paired"]
     return Unanswered(frames=missing, of=asked, share=missing / asked, recordings=list(alone))

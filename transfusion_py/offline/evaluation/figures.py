@@ -63,7 +63,7 @@ def bands(reach_m: float = math.inf) -> dict[str, tuple[float, float]]:
     }
 
 
-def figures_of(scorer: Scorer, reach_m: float = math.inf) -> MetricFigures:
+def compute_figures(scorer: Scorer, reach_m: float = math.inf) -> MetricFigures:
     """Every figure of the scorer's metric."""
     present = np.union1d(scorer.found.boxes.labels, scorer.truth.boxes.labels)
     labels = sorted(set(map(Label, present)) | _ALWAYS_SHOWN)

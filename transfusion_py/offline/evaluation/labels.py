@@ -66,12 +66,12 @@ class LabelTable:
         return {name: {"class": classes[name], "objects": n} for name, n in counts}
 
 
-def unfolded(name: str) -> Label:
+def parse_label(name: str) -> Label:
     """Autoware's own labels stay as they are, so that no difference between them is hidden."""
     return Label.__members__.get(name.strip().upper()) or _usual_class(name) or Label.UNKNOWN
 
 
-def files_among(overrides: Iterable[str]) -> list[Path]:
+def list_label_files(overrides: Iterable[str]) -> list[Path]:
     """The values of `--labels` that name a file."""
     return [Path(text) for text in overrides if "=" not in text]
 

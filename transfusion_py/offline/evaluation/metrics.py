@@ -126,6 +126,6 @@ def best_f1(scores: Values, hits: NDArray[np.bool_], truth: int) -> BestF1 | Non
     }
 
 
-def turn_between(first: Values, second: Values) -> Values:
+def angle_between(first: Values, second: Values) -> Values:
     """The angle between headings, from 0 to pi."""
     return abs((first - second + np.pi) % (2 * np.pi) - np.pi)

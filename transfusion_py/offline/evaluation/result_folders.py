@@ -46,7 +46,7 @@ def pair_recordings(first: str, second: str, *, second_is_truth: bool) -> Record
     return Recordings(pairs, alone)
 
 
-def paths_read(text: str) -> list[Path]:
+def list_result_paths(text: str) -> list[Path]:
     """What reading one side may open."""
     path, _ = split_topic(text)
     if not is_folder_of_results(text):
@@ -54,7 +54,7 @@ def paths_read(text: str) -> list[Path]:
     return [entry for entry in entries_in(path) if _is_jsonl(entry) or is_bag(entry)]
 
 
-def truth_for(recording: Path, text: str) -> str:
+def find_truth(recording: Path, text: str) -> str:
     """The ground truth that `text` names; or, of a folder, the entry with the recording's name."""
     if not is_folder_of_results(text):
         return text

@@ -92,7 +92,7 @@ class Scorer:
             hits = matched != UNMATCHED
             credits = hits.astype(np.float64)
             if with_heading:
-                turns = metrics.turn_between(
+                turns = metrics.angle_between(
                     self.found.boxes.yaws[own], self.truth.boxes.yaws[matched]
                 )
                 credits *= (1 - turns / np.pi).round(10)
@@ -114,7 +114,7 @@ class Scorer:
         return {
             "translation": np.hypot(dx, dy),
             "scale": 1 - shared / np.maximum(union, 1e-300),
-            "orientation": metrics.turn_between(ours.yaws, true.yaws),
+            "orientation": metrics.angle_between(ours.yaws, true.yaws),
         }
 
     def within(self, near: float, far: float) -> "Scorer":

@@ -10,7 +10,7 @@ from transfusion_py.errors import ConfigError, SetupError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.messages.families import decode_objects
-from transfusion_py.offline.evaluation.labels import unfolded
+from transfusion_py.offline.evaluation.labels import parse_label
 from transfusion_py.offline.lockstep.driver import Answer, Driver, driving
 from transfusion_py.offline.recordings.bags.writer import writing_bag
 from transfusion_py.offline.recordings.guard import OutputGuard
@@ -75,7 +75,8 @@ def drive(plan: Drive, guard: OutputGuard, progress: Progress) -> dict[str, RunR
                 )
                 if answer := answers.get(topic):
                     frame = replace(
-                        decode_objects(answer.data, driver.types[topic], unfolded), file=cloud.file
+                        decode_objects(answer.data, driver.types[topic], parse_label),
+                        file=cloud.file,
                     )
                 tally.add(frame, {"round_trip_ms": answer.round_trip_ms} if answer else {})
                 if topic in recorders:

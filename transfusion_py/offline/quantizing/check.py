@@ -12,8 +12,8 @@ from transfusion_py.network.models import Model
 from transfusion_py.network.network import Network
 from transfusion_py.network.spec import Tensors
 from transfusion_py.offline.comparison import tolerances
-from transfusion_py.offline.comparison.differences import differences_of
-from transfusion_py.offline.reports.tables import Table, number
+from transfusion_py.offline.comparison.differences import compare_boxes
+from transfusion_py.offline.reports.tables import Table, format_number
 from transfusion_py.postprocess.postprocessor import Postprocessor
 
 _CLOSE = 0.7  # of each tolerance
@@ -40,7 +40,9 @@ class Agreement(NamedTuple):
         rows = []
         for name, value in self.values.items():
             mark = "FAILS" if name in self.failed else ""
-            rows.append([name, number(value), number(tolerances.DEFAULTS[name]), mark])
+            rows.append(
+                [name, format_number(value), format_number(tolerances.DEFAULTS[name]), mark]
+            )
         title = (
             f"Against its source, on {self.frames} other frames with {self.objects} shared objects"
         )
@@ -63,13 +65,16 @@ def agreement(
     (expected, source_ms), (found, quantized_ms) = (
         _detected(model, config, frames) for model in (source, quantized)
     )
-    differences = differences_of(expected, found, config.score_threshold)
+    differences = compare_boxes(expected, found, config.score_threshold)
     if differences.is_empty:
         raise InputError(
             "Neither model clearly finds an object, so nothing can be checked. Calibrate on a "
             "recording with road users in it, or add --no-verify."
         )
-    values, failed = tolerances.measure(differences), list(tolerances.beyond_defaults(differences))
+    values, failed = (
+        tolerances.measure(differences),
+        list(tolerances.find_failed_checks(differences)),
+    )
     return Agreement(len(frames), len(differences.in_a), values, failed, source_ms, quantized_ms)
 
 

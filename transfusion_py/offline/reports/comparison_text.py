@@ -1,7 +1,7 @@
 """A comparison in sentences and tables."""
 
 from transfusion_py.offline.comparison.comparison import ComparisonFigures
-from transfusion_py.offline.reports.tables import Table, number, spread_text
+from transfusion_py.offline.reports.tables import Table, format_number, format_spread
 
 QUANTITIES = {
     "position_m": "Position (m)",
@@ -44,19 +44,21 @@ def _checks(figures: ComparisonFigures) -> Table:
     rows = []
     for name, check in figures["checks"].items():
         mark = "" if check["passed"] else "FAILS"
-        rows.append([name, number(check["value"]), number(check["tolerance"]), mark])
+        rows.append([name, format_number(check["value"]), format_number(check["tolerance"]), mark])
     return Table("Checks", ["Check", "Value", "Tolerance", ""], rows)
 
 
 def _differences(figures: ComparisonFigures) -> Table:
     parts, rows = figures["differences"], []
     for name, part in {"All": parts["all"], **parts["classes"], **parts["ranges"]}.items():
-        cells = [spread_text(part[key], 1 if key == "heading_deg" else 2) for key in QUANTITIES]
+        cells = [format_spread(part[key], 1 if key == "heading_deg" else 2) for key in QUANTITIES]
         rows.append([name, str(part["objects"]), *cells])
     return Table("Differences: median / 95 % / most", ["", "Objects", *QUANTITIES.values()], rows)
 
 
 def _latency(figures: ComparisonFigures) -> Table:
     a, b = figures["latency"]["a"], figures["latency"]["b"]
-    rows = [[stage, spread_text(a.get(stage), 1), spread_text(b.get(stage), 1)] for stage in a | b]
+    rows = [
+        [stage, format_spread(a.get(stage), 1), format_spread(b.get(stage), 1)] for stage in a | b
+    ]
     return Table("Latency: median / 95 % / most", ["", "A", "B"], rows)

@@ -3,7 +3,7 @@
 from transfusion_py.offline.evaluation.ab_test import MEASURES, Against, Change, Changes
 from transfusion_py.offline.evaluation.evaluation import Figures
 from transfusion_py.offline.evaluation.figures import ClassFigures
-from transfusion_py.offline.reports.tables import Table, number
+from transfusion_py.offline.reports.tables import Table, format_number
 
 NO_TRUTH = "no truth"
 _MOST_LABELS = 100
@@ -31,9 +31,9 @@ def frame_lines(figures: Figures) -> list[str]:
 
 def lines(figures: Figures, against: Against | None) -> list[str]:
     """The headline, its definition, and what it rests on."""
-    headline = f"mAP {number(figures['mAP'])}"
+    headline = f"mAP {format_number(figures['mAP'])}"
     if "mAPH" in figures:
-        headline += f"   mAPH {number(figures['mAPH'])}"
+        headline += f"   mAPH {format_number(figures['mAPH'])}"
     region = figures["region"]
     said = [
         headline,
@@ -61,11 +61,11 @@ def tables(figures: Figures, against: Against | None) -> list[Table]:
     every = [_by_class(figures), _by_range(figures, scored), closer_look(figures, scored)]
     every.append(_labels(figures))
     if against:
-        every.append(changes_table(f"Against {against['other']}", against, ("Other", "This")))
+        every.append(build_changes_table(f"Against {against['other']}", against, ("Other", "This")))
     return every
 
 
-def changes_table(title: str, changes: Changes, sides: tuple[str, str]) -> Table:
+def build_changes_table(title: str, changes: Changes, sides: tuple[str, str]) -> Table:
     """Four rows for each class. `sides` names the other's column, and then this one's."""
     rows = []
     for name, row in changes["classes"].items():
@@ -80,18 +80,27 @@ def changes_table(title: str, changes: Changes, sides: tuple[str, str]) -> Table
 def _change_cells(change: Change) -> list[str]:
     step = "-" if change["change"] is None else f"{change['change']:+.3f}"
     interval = "{:+.3f} to {:+.3f}".format(*change["interval"]) if change["interval"] else "-"
-    return [number(change["other"]), number(change["value"]), step, interval]
+    return [format_number(change["other"]), format_number(change["value"]), step, interval]
 
 
 def _by_class(figures: Figures) -> Table:
     has_heading, rows = "mAPH" in figures, []
     for name, row in figures["classes"].items():
-        cells = [name, str(row["truth"]), str(row["detections"]), number(row["AP"], NO_TRUTH)]
+        cells = [
+            name,
+            str(row["truth"]),
+            str(row["detections"]),
+            format_number(row["AP"], NO_TRUTH),
+        ]
         if has_heading:
-            cells.append(number(row["APH"], NO_TRUTH))
+            cells.append(format_number(row["APH"], NO_TRUTH))
         best = row["best_F1"]
-        cells += [number(best["F1"]), number(best["score_threshold"])] if best else ["-", "-"]
-        rows.append([*cells, number(row["precision"]), number(row["recall"])])
+        cells += (
+            [format_number(best["F1"]), format_number(best["score_threshold"])]
+            if best
+            else ["-", "-"]
+        )
+        rows.append([*cells, format_number(row["precision"]), format_number(row["recall"])])
     kinds = ["AP", "APH"] if has_heading else ["AP"]
     columns = ["Class", "Truth", "Detections", *kinds, "Best F1", "at score", "Precision", "Recall"]
     return Table("By class", columns, rows)
@@ -99,10 +108,10 @@ def _by_class(figures: Figures) -> Table:
 
 def _by_range(figures: Figures, scored: list[str]) -> Table:
     def with_count(row: ClassFigures) -> str:
-        return f"{number(row['AP'])} ({row['truth']})" if row["truth"] else NO_TRUTH
+        return f"{format_number(row['AP'])} ({row['truth']})" if row["truth"] else NO_TRUTH
 
     rows = [
-        [band, number(part["mAP"]), *(with_count(part["classes"][name]) for name in scored)]
+        [band, format_number(part["mAP"]), *(with_count(part["classes"][name]) for name in scored)]
         for band, part in figures["ranges"].items()
     ]
     return Table("AP by range (true objects)", ["Range", "mAP", *scored], rows)
@@ -124,7 +133,7 @@ def _errors(figures: Figures, scored: list[str]) -> Table:
         row = figures["classes"][name]
         errors = row["translation_error"], row["scale_error"], row["orientation_error"]
         rows.append(
-            [name, str(row["truth"]), *map(number, (*errors, row["median_axis_error_deg"]))]
+            [name, str(row["truth"]), *map(format_number, (*errors, row["median_axis_error_deg"]))]
         )
     kinds = ["Translation (m)", "Scale (1 - IoU)", "Orientation (rad)", "Median axis (°)"]
     return Table("Errors of the matches within 2 m", ["Class", "Truth", *kinds], rows)

@@ -7,7 +7,7 @@ from transfusion_py import __version__
 from transfusion_py.offline.evaluation import ab_test
 from transfusion_py.offline.evaluation.ab_test import Changes
 from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.reports.evaluation_text import changes_table
+from transfusion_py.offline.reports.evaluation_text import build_changes_table
 from transfusion_py.offline.reports.tables import Table
 from transfusion_py.offline.training.model_folder import CARD_FILE
 from transfusion_py.offline.training.recipe import Recipe
@@ -38,7 +38,7 @@ class Card:
         if self.changes is None:
             return []
         title = f"On {self.changes['frames']} held-out frames, within 50 m"
-        return [changes_table(title, self.changes, ("Before", "After"))]
+        return [build_changes_table(title, self.changes, ("Before", "After"))]
 
     def lines(self) -> list[str]:
         """What the table means."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from transfusion_py.errors import InputError
 from transfusion_py.network.hardware import usable_cores
 from transfusion_py.network.published import REMAPPER_FILE, hash_file
-from transfusion_py.offline.evaluation.ab_test import Changes, changes
+from transfusion_py.offline.evaluation.ab_test import Changes, compare_scorers
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.recordings.guard import OutputGuard
 from transfusion_py.offline.training import checkpoint, held_out
@@ -174,7 +174,9 @@ class Run:
             entries = self._scored_entries(self._request.data)
             after = held_out.detections(network, self._held_out())
             lengths = [len(part) for part in by_recording(entries)]
-            found = changes(after, self._before, [entry.stamp_ns for entry in entries], lengths)
+            found = compare_scorers(
+                after, self._before, [entry.stamp_ns for entry in entries], lengths
+            )
         checkpoint.save_weights(network, out)
         export(network.cpu(), MODEL_PARAMETERS, out)
         shutil.rmtree(out / EXAMPLES_FOLDER, ignore_errors=True)

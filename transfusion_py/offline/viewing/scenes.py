@@ -12,7 +12,7 @@ from transfusion_py.geometry.frames import Frames
 from transfusion_py.offline.evaluation.alignment import in_network_frame
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet, read_detection_set
 from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher
-from transfusion_py.offline.evaluation.labels import LabelTable, unfolded
+from transfusion_py.offline.evaluation.labels import LabelTable, parse_label
 from transfusion_py.offline.recordings.provenance import describe_runs
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 from transfusion_py.offline.replay.feed import adapt_config
@@ -52,7 +52,7 @@ class Scenes:
         min_score: float,
     ) -> None:
         self._source, self._min_score = source, min_score
-        self._sets = {name: read_detection_set(name, unfolded) for name in detections}
+        self._sets = {name: read_detection_set(name, parse_label) for name in detections}
         self._detector = None if detections else load_detector(source, model, parameters)
         if self._detector:
             self._frames = self._detector.frames

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from transfusion_py.errors import InputError
 from transfusion_py.network.published import hash_file
 from transfusion_py.offline.evaluation.detection_sets import split_topic
-from transfusion_py.offline.evaluation.labels import files_among
+from transfusion_py.offline.evaluation.labels import list_label_files
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.guard import head_of
 from transfusion_py.offline.recordings.inputs import list_input_files, open_source
@@ -39,7 +39,7 @@ def data_key(recordings: Sequence[Recording], options: InputOptions) -> str:
         for file in (
             *list_input_files(recording.path),
             *list_input_files(truth),
-            *files_among(options.labels),
+            *list_label_files(options.labels),
         ):
             digest.update(_fingerprint(file))
     return digest.hexdigest()[:16]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
-from transfusion_py.offline.evaluation.result_folders import is_folder_of_results, truth_for
+from transfusion_py.offline.evaluation.result_folders import find_truth, is_folder_of_results
 from transfusion_py.offline.recordings.inputs import is_data_set
 from transfusion_py.offline.recordings.source import CloudSource, ReadOptions
 from transfusion_py.offline.replay.perturb import Perturbation
@@ -45,7 +45,7 @@ def with_truth(paths: Sequence[Path], truths: Sequence[str]) -> list[Recording]:
     if len(truths) == 1 and is_folder_of_results(truths[0]):
         truths = [truths[0] for path in paths if not is_data_set(path)]
     if len(truths) == len(paths):
-        return [Recording(p, truth_for(p, truth)) for p, truth in zip(paths, truths, strict=True)]
+        return [Recording(p, find_truth(p, truth)) for p, truth in zip(paths, truths, strict=True)]
     unlabelled = [path for path in paths if not is_data_set(path)]
     if len(truths) != len(unlabelled):
         raise InputError(
@@ -53,7 +53,7 @@ def with_truth(paths: Sequence[Path], truths: Sequence[str]) -> list[Recording]:
             "times. Give one for each --data, in the same order, or let a --teacher label them all."
         )
     given = dict(zip(unlabelled, truths, strict=True))
-    return [Recording(path, truth_for(path, given.get(path, str(path)))) for path in paths]
+    return [Recording(path, find_truth(path, given.get(path, str(path)))) for path in paths]
 
 
 def list_clouds(source: CloudSource, selection: TimeWindow) -> tuple[list[BoxesAtStamp], list[int]]:

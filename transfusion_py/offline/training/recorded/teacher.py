@@ -9,7 +9,7 @@ from pathlib import Path
 from transfusion_py.detector import Detector
 from transfusion_py.errors import OutputError
 from transfusion_py.network.models import resolve_model
-from transfusion_py.offline.evaluation.labels import unfolded
+from transfusion_py.offline.evaluation.labels import parse_label
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.jsonl import format_frame, read_frames
 from transfusion_py.offline.recordings.outputs import Output
@@ -79,7 +79,7 @@ class Teacher:
             _fill(partial, numbers, Replay(detector, source, options.perturbation), progress)
 
             tally = FrameCounter()
-            for frame in read_frames(partial, unfolded):
+            for frame in read_frames(partial, parse_label):
                 tally.add(frame, {})
             origin = input_of([recording], source.topic, options.reading)
             if detector.mount:
