@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from time import perf_counter
 
 from transfusion_py.config import Config
-from transfusion_py.errors import InferenceError, ModelError, summarize_error
+from transfusion_py.errors import InferenceError, ModelError, SetupError, summarize_error
 from transfusion_py.network import spec
 from transfusion_py.network.models import Model
 from transfusion_py.network.optimizer import graph_for
 from transfusion_py.network.providers import CPU, PROVIDERS, Provider, ProviderError
-from transfusion_py.network.session import Session
+from transfusion_py.network.session import OutOfMemoryError, Session
 from transfusion_py.network.spec import Tensors
 
 log = logging.getLogger(__name__)
@@ -46,12 +46,17 @@ class Network:
 def _tried(model: Model, provider: Provider, config: Config) -> tuple[Session, Tensors, float]:
     """A session, its outputs for the trial pillars, and their time. Some libraries load only then."""
     provider.check_machine()
-    session = Session(graph_for(model, provider, config), provider, config)
     try:
+        session = Session(graph_for(model, provider, config), provider, config)
         start = perf_counter()
         outputs = session.run(spec.trial_pillars(config))
         # A GPU's first run builds its engine, which says nothing of the later ones.
         return session, outputs, 0.0 if provider.needs_gpu else perf_counter() - start
+    except OutOfMemoryError as error:
+        if provider is CPU:
+            raise SetupError(str(error)) from error
+        cause = f"there is not enough memory ({error.cause})"
+        raise ProviderError(provider.name, cause, "Free some of the GPU's memory.") from error
     except InferenceError as error:
         if provider is CPU:
             raise ModelError(

@@ -1,6 +1,7 @@
 """One graph in ONNX Runtime, on one provider, bound by tensor name."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -16,6 +17,26 @@ from transfusion_py.network.spec import Tensors
 
 # Before 1.21 this fusion breaks the published model's encoder, and the file does not load.
 _FAULTY_OPTIMIZERS = ["MatMul_BatchNormalization_Fusion"] if VERSION < (1, 21) else []
+# ONNX Runtime has no exception type for a lack of memory. These are the words of its arena, of the
+# C++ libraries, of CUDA, and of cuDNN and cuBLAS.
+_OUT_OF_MEMORY = re.compile(
+    "Failed to allocate memory|is smaller than requested bytes|bad_alloc|bad allocation"
+    "|out of memory|ALLOC_FAILED|ALLOCATION_FAILED"
+)
+
+
+class OutOfMemoryError(InferenceError):
+    """There was not enough memory to load or run the network. The model itself may be fine."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return (
+            f"There is not enough memory for the network ({self.cause}). Free some memory, or use "
+            "a smaller model."
+        )
 
 
 class Session:
@@ -83,6 +104,7 @@ def _open(graph: Graph, provider: Provider, config: Config) -> Any:
                 disabled_optimizers=_FAULTY_OPTIMIZERS,
             )
         except Exception as error:  # ONNX Runtime's exceptions share no base class
+            _raise_if_out_of_memory(error)
             if provider.needs_gpu:
                 raise ProviderError(
                     provider.name, summarize_error(error), provider.cure()
@@ -110,4 +132,10 @@ def _as_inference_error() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # ONNX Runtime's exceptions share no base class
+        _raise_if_out_of_memory(error)
         raise InferenceError(f"The network failed: {summarize_error(error)}") from error
+
+
+def _raise_if_out_of_memory(error: Exception) -> None:
+    if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+        raise OutOfMemoryError(summarize_error(error)) from error

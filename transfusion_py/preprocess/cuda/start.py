@@ -7,12 +7,12 @@ import numpy as np
 from transfusion_py.config import Config
 from transfusion_py.errors import InferenceError, SetupError, summarize_error
 from transfusion_py.geometry import transforms
-from transfusion_py.network.network import Network
 from transfusion_py.preprocess.decode import DecodedCloud
 from transfusion_py.preprocess.densify import DensifiedCloud, PosedSweep
 from transfusion_py.preprocess.pillars import Voxelizer
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # importing these loads ONNX Runtime and numba's CUDA target
+    from transfusion_py.network.network import Network
     from transfusion_py.preprocess.cuda.voxelizer import CudaVoxelizer
 
 CURE = "Set preprocess_device to cpu"
@@ -39,7 +39,7 @@ def start_voxelizer(config: Config, reuse: bool) -> "CudaVoxelizer":
     return voxelize
 
 
-def check_binding(network: Network, config: Config) -> None:
+def check_binding(network: "Network", config: Config) -> None:
     """Refuse a network that answers tensors on the GPU otherwise than the same ones on the host."""
     pillars = start_voxelizer(config, reuse=False)(trial_sweeps(config))
     assert pillars.device_tensors is not None
