@@ -52,8 +52,8 @@ def view(
     from transfusion_py.cli import reads
     from transfusion_py.offline.recordings.guard import OutputGuard
     from transfusion_py.offline.recordings.inputs import open_source
-    from transfusion_py.offline.viewing.picture import PICTURE, draw
-    from transfusion_py.offline.viewing.rerun_player import RERUN_FILE, play
+    from transfusion_py.offline.viewing.picture import PICTURE, write_picture
+    from transfusion_py.offline.viewing.rerun_player import RERUN_FILE, play_in_rerun
     from transfusion_py.offline.viewing.scenes import Scenes
 
     given, stored = options.parameters(params, assignments, mount), detections or []
@@ -67,10 +67,10 @@ def view(
             scene = scenes.one(frame)
             facts = {**scenes.facts(), "Input": f"{path.resolve().name}, frame {frame}"}
             facts["Shown"] = f"scores of {min_score:g} and more" if min_score else "all boxes"
-            draw(scene, reach, facts, out)
+            write_picture(scene, reach, facts, out)
             print(f"Wrote {out}.")
         if save or not out:
             with terminal.progress_bar("Playing") as progress:
-                play(scenes.all(), save, lambda done: progress(done, source.count))
+                play_in_rerun(scenes.all(), save, lambda done: progress(done, source.count))
             if save:
                 print(f"Wrote {save}. Open it with: rerun {save}")

@@ -27,7 +27,7 @@ from transfusion_py.offline.recordings.cloud_files import (
 )
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.source import CloudSource, ReadOptions, RecordedCloud
-from transfusion_py.offline.viewing.points import Points, points_in
+from transfusion_py.offline.viewing.points import Points, load_points
 from transfusion_py.preprocess.column_checks import better_intensity, peak_of
 from transfusion_py.preprocess.decode import read_raw_points
 from transfusion_py.preprocess.frame_stats import FAR_M, far_cloud_advice
@@ -127,7 +127,7 @@ class Examination:
 
     def _ground(self, clouds: list[RecordedCloud], source: CloudSource) -> Check:
         first = clouds[0]
-        points = points_in(first, first.frame_id, source)
+        points = load_points(first, first.frame_id, source)
         try:
             ground = find_ground(points)
             text = f"It {mount.in_words(ground)}."
@@ -137,7 +137,7 @@ class Examination:
             self._level_frame = first.frame_id
             return Check(OK, "ground", text)
         with suppress(FrameError):
-            if mount.is_level(in_base := find_ground(points_in(first, BASE_FRAME, source))):
+            if mount.is_level(in_base := find_ground(load_points(first, BASE_FRAME, source))):
                 self._level_frame = BASE_FRAME
                 if not source.parameters:
                     self.parameters["model_frame_id"] = BASE_FRAME
@@ -202,7 +202,7 @@ def _readable(
 ) -> Iterator[Points]:
     for cloud in clouds:
         with suppress(FrameError):
-            yield points_in(cloud, frame_id, source, move)
+            yield load_points(cloud, frame_id, source, move)
 
 
 def _mount_of(clouds: list[RecordedCloud], source: CloudSource) -> mount.Mount:

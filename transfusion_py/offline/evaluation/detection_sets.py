@@ -17,7 +17,7 @@ from transfusion_py.messages.decoding import LabelOf
 from transfusion_py.messages.families import OBJECT_TYPES, decode_objects
 from transfusion_py.offline.recordings import jsonl
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, Bag, is_bag
-from transfusion_py.offline.recordings.bags.tf import read_poses, tf_groups
+from transfusion_py.offline.recordings.bags.tf import find_tf_topics, read_poses
 from transfusion_py.offline.recordings.inputs import open_data_set, open_source
 from transfusion_py.offline.recordings.run_record import RunRecord, read_record, recorded_input
 from transfusion_py.offline.recordings.source import DataSet
@@ -64,7 +64,7 @@ class DetectionSet:
         if self.bag_topic:
             path, topic = self.bag_topic
             with Bag(path) as bag:
-                histories.append(read_poses(bag, tf_groups(bag, topic)))
+                histories.append(read_poses(bag, find_tf_topics(bag, topic)))
         paths, reading = recorded_input(self.record)
         if paths:
             with suppress(TransfusionError), open_source(paths, reading) as source:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from transfusion_py.errors import InputError
 from transfusion_py.offline.evaluation.detection_sets import split_topic
 from transfusion_py.offline.recordings.bags.reader import bag_name, is_bag
-from transfusion_py.offline.recordings.folders import entries_in
+from transfusion_py.offline.recordings.folders import list_entries
 from transfusion_py.offline.recordings.inputs import is_data_set
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def list_result_paths(text: str) -> list[Path]:
     path, _ = split_topic(text)
     if not is_folder_of_results(text):
         return [path]
-    return [entry for entry in entries_in(path) if _is_jsonl(entry) or is_bag(entry)]
+    return [entry for entry in list_entries(path) if _is_jsonl(entry) or is_bag(entry)]
 
 
 def find_truth(recording: Path, text: str) -> str:
@@ -83,7 +83,7 @@ def _entries(text: str, as_truth: bool) -> dict[str, str]:
     """Of several entries with one name, JSON Lines wins over a bag, and a truth file over both."""
     folder, topic = split_topic(text)
     bags, lines, truth = {}, {}, {}
-    for path in entries_in(folder):
+    for path in list_entries(folder):
         if path.name.lower().endswith(_TRUTH_SUFFIX):
             truth[path.name[: -len(_TRUTH_SUFFIX)]] = str(path)
         elif _is_jsonl(path):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from transfusion_py.config.parameters import MAX_POINTS
 from transfusion_py.errors import CloudError
 from transfusion_py.offline.recordings import columns as table
-from transfusion_py.offline.recordings.faults import raise_if_of_the_machine
+from transfusion_py.offline.recordings.faults import raise_if_system_error
 from transfusion_py.offline.recordings.pcd import read_pcd
 from transfusion_py.preprocess.column_checks import peak_of
 from transfusion_py.preprocess.layout import COLUMNS, INTENSITY, TIME_LAG
@@ -66,7 +66,7 @@ def read_cloud_file(
     except CloudError:
         raise
     except (OSError, MemoryError) as error:
-        raise_if_of_the_machine(error, path)
+        raise_if_system_error(error, path)
         raise CloudError(f"Cannot read {path}: {error}. Check the path.") from error
     except ValueError as error:
         raise CloudError(f"Cannot read {path}: {error}. Export or copy it again.") from error
@@ -81,15 +81,15 @@ def _floats(path: Path, columns: Sequence[str], usual_width: int) -> NDArray[np.
     width, size = len(columns) or usual_width, path.stat().st_size
     _check_count(path, size // (4 * width))
     numbers = np.fromfile(path, "<f4")
-    if not columns and (better := table.better_width(numbers, width)):
+    if not columns and (better := table.guess_other_width(numbers, width)):
         text = f"{path} seems to have rows of {better} float32, not of the usual {width}."
-        raise ColumnsError(text, table.usual_columns(better))
+        raise ColumnsError(text, table.default_columns(better))
     if size % (4 * width):
         raise CloudError(
             f"The {size} bytes of {path} are no rows of {width} float32 (.bin has 4 and .pcd.bin "
             "has 5). Copy it again, or say what its columns are with --columns."
         )
-    return table.as_points(numbers.reshape(-1, width), columns or table.usual_columns(width))
+    return table.select_columns(numbers.reshape(-1, width), columns or table.default_columns(width))
 
 
 def _scaled(path: Path, points: NDArray[np.float32], scale: float | None) -> NDArray[np.float32]:
@@ -116,13 +116,13 @@ def _npy(path: Path, columns: Sequence[str]) -> NDArray[Any]:
     if columns and len(columns) != width:
         raise CloudError(f"{path} has {width} columns, but --columns names {len(columns)}.")
     if columns:
-        return table.as_points(points, columns)
+        return table.select_columns(points, columns)
     if width > len(COLUMNS):
-        raise ColumnsError(f"{path} has {width} columns.", table.usual_columns(width))
+        raise ColumnsError(f"{path} has {width} columns.", table.default_columns(width))
     has_lag = width == len(COLUMNS) and points.dtype.kind in "fiu"
-    if has_lag and (cause := table.why_no_time_lag(points[:, TIME_LAG])):
+    if has_lag and (cause := table.explain_bad_time_lags(points[:, TIME_LAG])):
         text = f"The fifth column of {path} is taken as a time lag in seconds, but holds {cause}."
-        raise ColumnsError(text, table.usual_columns(width))
+        raise ColumnsError(text, table.default_columns(width))
     return points
 
 

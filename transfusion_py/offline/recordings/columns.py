@@ -31,12 +31,12 @@ def parse_columns(names: str | Sequence[str]) -> tuple[str, ...]:
     return columns
 
 
-def usual_columns(width: int) -> tuple[str, ...]:
+def default_columns(width: int) -> tuple[str, ...]:
     """x, y, z and intensity, as far as the width goes, and then columns to ignore."""
     return (*COLUMNS[: min(width, 4)], *[IGNORED] * (width - 4))
 
 
-def as_points(table: NDArray[Any], columns: Sequence[str]) -> NDArray[Any]:
+def select_columns(table: NDArray[Any], columns: Sequence[str]) -> NDArray[Any]:
     """The named columns in the order of COLUMNS. A time lag without an intensity gets one of 0."""
     last = max(i for i, name in enumerate(COLUMNS) if name in columns)
     if tuple(columns[: last + 1]) == COLUMNS[: last + 1]:
@@ -48,7 +48,7 @@ def as_points(table: NDArray[Any], columns: Sequence[str]) -> NDArray[Any]:
     return points
 
 
-def better_width(numbers: NDArray[np.float32], width: int) -> int | None:
+def guess_other_width(numbers: NDArray[np.float32], width: int) -> int | None:
     """The width that a flat list of numbers plainly has, if that is not this one.
 
     At the right width each column keeps to its own range. At a wrong one they are all mixed.
@@ -68,7 +68,7 @@ def better_width(numbers: NDArray[np.float32], width: int) -> int | None:
     return next(other for other in fitting if mixing[other] <= 1.05 * least)
 
 
-def why_no_time_lag(values: NDArray[Any]) -> str | None:
+def explain_bad_time_lags(values: NDArray[Any]) -> str | None:
     """Why a column does not hold the ages of a few sweeps."""
     lags = np.unique(values[np.isfinite(values)])
     if len(lags) > 2 and (lags == lags.round()).all():

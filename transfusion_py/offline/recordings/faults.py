@@ -10,7 +10,7 @@ from transfusion_py.errors import SetupError, summarize_error
 _OF_THE_INPUT = (None, errno.EINVAL, errno.EOVERFLOW, errno.ENOENT, errno.EISDIR)
 
 
-def raise_if_of_the_machine(error: BaseException, reading: Path) -> None:
+def raise_if_system_error(error: BaseException, reading: Path) -> None:
     """Raise for a lack of memory, room or permission, or a failing disk."""
     if isinstance(error, MemoryError):
         raise SetupError(f"There is not enough memory to read {reading}. Free some.") from error

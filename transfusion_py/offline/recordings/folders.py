@@ -15,7 +15,7 @@ def natural_key(path: Path) -> list[tuple[str, int]]:
     ]
 
 
-def entries_in(folder: Path) -> list[Path]:
+def list_entries(folder: Path) -> list[Path]:
     """Files and folders in natural order, without hidden ones such as macOS's `._` twins."""
     try:
         return sorted((path for path in folder.iterdir() if path.name[0] != "."), key=natural_key)
@@ -23,19 +23,19 @@ def entries_in(folder: Path) -> list[Path]:
         raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
 
 
-def files_in(folder: Path) -> list[Path]:
-    """The files among `entries_in`."""
-    return [path for path in entries_in(folder) if path.is_file()]
+def list_files(folder: Path) -> list[Path]:
+    """The files among `list_entries`."""
+    return [path for path in list_entries(folder) if path.is_file()]
 
 
-def files_below(folder: Path) -> Iterator[Path]:
+def walk_files(folder: Path) -> Iterator[Path]:
     """The files at any depth. Links are followed, each folder once."""
     seen, waiting = set(), [folder]
     while waiting:
         current = waiting.pop()
         if current.resolve() not in seen:
             seen.add(current.resolve())
-            for entry in entries_in(current):
+            for entry in list_entries(current):
                 if entry.is_dir():
                     waiting.append(entry)
                 else:

@@ -14,9 +14,14 @@ from transfusion_py.geometry.transforms import BASE_FRAME
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings import kitti, nuscenes
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, Bag, bag_name, is_bag
-from transfusion_py.offline.recordings.bags.tf import read_poses, tf_groups
+from transfusion_py.offline.recordings.bags.tf import find_tf_topics, read_poses
 from transfusion_py.offline.recordings.cloud_files import is_cloud_file, read_cloud_file
-from transfusion_py.offline.recordings.folders import entries_in, files_below, files_in, natural_key
+from transfusion_py.offline.recordings.folders import (
+    list_entries,
+    list_files,
+    natural_key,
+    walk_files,
+)
 from transfusion_py.offline.recordings.source import (
     FILE_PERIOD_NS,
     CloudSource,
@@ -39,7 +44,7 @@ class BagSource(CloudSource):
         self.bag = bag
         try:
             self.topic = bag.pick([cdr.CLOUD_TYPE], reading.topic, "PointCloud2", "--topic")
-            self.tf_groups = tf_groups(bag, self.topic, reading.tf_topics)
+            self.tf_groups = find_tf_topics(bag, self.topic, reading.tf_topics)
         except InputError:
             bag.__exit__()
             raise
@@ -137,13 +142,13 @@ def list_input_files(path: Path) -> Iterator[Path]:
         yield path
     elif is_data_set(path):
         tables = nuscenes.find_tables(path)
-        yield from files_below(tables.resolve().parent if tables else path)
+        yield from walk_files(tables.resolve().parent if tables else path)
     else:
-        yield from files_in(path)
+        yield from list_files(path)
 
 
 def _cloud_files(path: Path) -> list[Path]:
-    return list(filter(is_cloud_file, files_in(path) if path.is_dir() else [path]))
+    return list(filter(is_cloud_file, list_files(path) if path.is_dir() else [path]))
 
 
 def _warn_of_merging(files: Sequence[Path]) -> None:
@@ -156,7 +161,7 @@ def _warn_of_merging(files: Sequence[Path]) -> None:
 
 
 def _why_no_input(path: Path) -> str:
-    inside = entries_in(path) if path.is_dir() else []
+    inside = list_entries(path) if path.is_dir() else []
     if any(map(is_bag, inside)):
         return f"{path} holds bags. Name one, or all as {path / '*'}."
     if folder := next((entry for entry in inside if entry.is_dir() and _cloud_files(entry)), None):

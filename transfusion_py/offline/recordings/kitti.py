@@ -14,12 +14,12 @@ from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import BASE_FRAME, Transform
 from transfusion_py.messages.decoding import LabelOf
 from transfusion_py.offline.recordings.cloud_files import is_cloud_file, read_cloud_file
-from transfusion_py.offline.recordings.folders import entries_in, files_in
+from transfusion_py.offline.recordings.folders import list_entries, list_files
 from transfusion_py.offline.recordings.source import (
     FILE_PERIOD_NS,
     DataSet,
     RecordedCloud,
-    true_boxes,
+    build_truth_boxes,
 )
 
 _LIDAR = "velodyne"
@@ -40,9 +40,9 @@ class Kitti(DataSet):
 
     def __init__(self, split: Path, columns: Sequence[str] = ()) -> None:
         self._split, self._columns = split, columns
-        self._files = [file for file in files_in(split / _LIDAR) if is_cloud_file(file)]
+        self._files = [file for file in list_files(split / _LIDAR) if is_cloud_file(file)]
         self.count = len(self._files)
-        if not self._files and (drives := [p for p in entries_in(split / _LIDAR) if p.is_dir()]):
+        if not self._files and (drives := [p for p in list_entries(split / _LIDAR) if p.is_dir()]):
             raise InputError(
                 f"{split} has a folder of clouds for each drive, as KITTI's tracking set does. Name "
                 f"one, such as {drives[0]}, with --mount 0,0,{_MOUNT[2]},0,0,0."
@@ -101,4 +101,4 @@ def _read_boxes(path: Path, base_from_camera: Transform, label_of: LabelOf) -> B
                 [*centre[:3], length, width, height, np.arctan2(heading[1], heading[0])]
             )
             labels.append(label)
-    return true_boxes(geometry, labels)
+    return build_truth_boxes(geometry, labels)

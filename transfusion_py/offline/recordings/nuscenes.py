@@ -19,9 +19,9 @@ from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import BASE_FRAME
 from transfusion_py.messages.decoding import LabelOf
 from transfusion_py.offline.recordings.cloud_files import read_cloud_file
-from transfusion_py.offline.recordings.columns import usual_columns
-from transfusion_py.offline.recordings.folders import entries_in
-from transfusion_py.offline.recordings.source import DataSet, RecordedCloud, true_boxes
+from transfusion_py.offline.recordings.columns import default_columns
+from transfusion_py.offline.recordings.folders import list_entries
+from transfusion_py.offline.recordings.source import DataSet, RecordedCloud, build_truth_boxes
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +37,8 @@ def find_tables(path: Path) -> Path | None:
     """The folder of JSON tables, if `path` is one or a data set's root."""
     if not path.is_dir():
         return None
-    folders = [p for p in (path, *entries_in(path)) if (p / "sample_data.json").is_file()]
-    if not folders and (versions := [p for p in entries_in(path) if p.name.isdecimal()]):
+    folders = [p for p in (path, *list_entries(path)) if (p / "sample_data.json").is_file()]
+    if not folders and (versions := [p for p in list_entries(path) if p.name.isdecimal()]):
         # As in t4-devkit, the highest of a T4 data set's numbered versions counts.
         tables = max(versions, key=lambda version: int(version.name)) / _T4_TABLES
         return tables if (tables / "sample_data.json").is_file() else None
@@ -105,7 +105,7 @@ class NuScenes(DataSet):
                         transforms.from_quaternion(self._ego[sweep["ego_pose_token"]])
                     )
                     labelled = by_sample[sweep["sample_token"]]
-                    boxes = true_boxes(
+                    boxes = build_truth_boxes(
                         [_box(row, base_from_world) for _, row in labelled],
                         [label for label, _ in labelled],
                         points=[row.get("num_lidar_pts", UNCOUNTED) for _, row in labelled],
@@ -146,7 +146,7 @@ class NuScenes(DataSet):
                 width = None
             if not (isinstance(width, int) and 3 <= width <= _MOST_WIDTH):
                 raise CloudError(f"{info} gives no usable num_pts_feats. Copy it again.")
-            columns = usual_columns(width)
+            columns = default_columns(width)
         return read_cloud_file(file, columns)
 
     def _table(self, name: str) -> list[Row]:

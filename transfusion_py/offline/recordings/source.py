@@ -88,7 +88,9 @@ class CloudSource(ABC):
         return TransformBuffer()
 
 
-def true_boxes(geometry: ArrayLike, labels: ArrayLike, points: ArrayLike = UNCOUNTED) -> Boxes:
+def build_truth_boxes(
+    geometry: ArrayLike, labels: ArrayLike, points: ArrayLike = UNCOUNTED
+) -> Boxes:
     """A data set's boxes. Raises ValueError if one is no box."""
     boxes = Boxes.from_arrays(geometry, labels, points=points)
     if not (abs(boxes.geometry) < 1e9).all() or len(boxes.geometry) != len(boxes):

@@ -10,7 +10,7 @@ from transfusion_py.offline.recordings.source import RecordedCloud
 log = logging.getLogger(__name__)
 
 
-def timed(clouds: Iterator[RecordedCloud]) -> Iterator[tuple[RecordedCloud, int]]:
+def add_elapsed_times(clouds: Iterator[RecordedCloud]) -> Iterator[tuple[RecordedCloud, int]]:
     """Each cloud with its nanoseconds since the first. They never fall.
 
     Stamps count wherever they are plausible. Across one that is not, the recorder's clock does.

@@ -8,7 +8,7 @@ from typing import Protocol
 from transfusion_py.errors import ConfigError, InputError
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.recordings.source import RecordedCloud
-from transfusion_py.offline.recordings.timeline import timed
+from transfusion_py.offline.recordings.timeline import add_elapsed_times
 
 
 class CloudSelector(Protocol):
@@ -50,7 +50,7 @@ class TimeWindow:
         if self.duration_s is not None:
             end_ns = start_ns + round(self.duration_s * NS_PER_S)
         elapsed_ns, inside = None, 0
-        for cloud, elapsed_ns in timed(clouds):
+        for cloud, elapsed_ns in add_elapsed_times(clouds):
             if elapsed_ns >= end_ns:
                 break
             if elapsed_ns < start_ns:

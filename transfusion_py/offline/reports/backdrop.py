@@ -10,7 +10,7 @@ from transfusion_py.offline.evaluation.detection_sets import split_topic
 from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.run_record import recorded_input
-from transfusion_py.offline.viewing.points import Points, points_of
+from transfusion_py.offline.viewing.points import Points, load_frame_points
 
 MOST_POINTS = 900_000  # over all frames, at 12 bytes each in the file
 
@@ -47,7 +47,7 @@ def _points(pairs: Sequence[Pair], clouds: str | None) -> dict[int, Points]:
         raise InputError("no run record names the input.")
     frames = [replace(p.first, frame_id=p.first.frame_id or p.second.frame_id) for p in pairs]
     with open_source(paths, reading) as source:
-        return points_of(frames, source, first.detector_frames.network_from_cloud())
+        return load_frame_points(frames, source, first.detector_frames.network_from_cloud())
 
 
 def _thinned(points: Points, most: int) -> Points:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from transfusion_py.geometry.boxes import Boxes, label_name
 from transfusion_py.offline.evaluation.region import Region
 from transfusion_py.offline.evaluation.scoring import PooledBoxes
-from transfusion_py.offline.viewing.points import Points, ground_level
+from transfusion_py.offline.viewing.points import Points, estimate_ground_level
 
 STEPS = 100  # of the score slider, whose positions are called levels
 MOST_BOXES = 500  # in one layer of one frame
@@ -68,7 +68,7 @@ class Layer(NamedTuple):
 def point_columns(points: Points) -> Columns:
     """A frame's points, with their height as a shade."""
     x, y, z = points.T
-    shades = np.clip((z - ground_level(z)) / TOP_M, 0, 1) * 255
+    shades = np.clip((z - estimate_ground_level(z)) / TOP_M, 0, 1) * 255
     return {"x": x.copy(), "y": y.copy(), "z": shades.astype(np.uint8)}
 
 

@@ -24,7 +24,7 @@ from transfusion_py.offline.reports.box_layers import (
     border_columns,
     point_columns,
 )
-from transfusion_py.offline.viewing.points import height_colours
+from transfusion_py.offline.viewing.points import colour_by_height
 
 # With the limits on points and boxes, this keeps the file under 20 MB, however long the run.
 MOST_FRAMES = 40
@@ -131,7 +131,7 @@ def _plot(boxes: Boxes) -> Any:
 
 
 def _draw_backdrop(plot: Any, points: Any, border: Any) -> None:
-    shades = height_colours(np.linspace(0, TOP_M, 32), 0.0)
+    shades = colour_by_height(np.linspace(0, TOP_M, 32), 0.0)
     fill = linear_cmap("z", [f"#{r:02x}{g:02x}{b:02x}" for r, g, b in shades], 0, 255)
     plot.scatter(
         "x", "y", source=points, size=1.5, marker="square", line_color=None, fill_color=fill

@@ -13,7 +13,7 @@ from PIL.PngImagePlugin import PngInfo
 from transfusion_py.geometry.boxes import COLOURS, Boxes
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.guard import OutputKind, head_of
-from transfusion_py.offline.viewing.points import Points, height_colours
+from transfusion_py.offline.viewing.points import Points, colour_by_height
 from transfusion_py.offline.viewing.scenes import TRUTH, Scene
 
 WIDTH, HEIGHT = 1400, 880
@@ -41,7 +41,9 @@ class _Canvas:
         points = points[np.argsort(points[:, 2], kind="stable")]
         column, row = self._pixels(points[:, :2]).T
         seen = (column >= 0) & (column < WIDTH) & (row >= 0) & (row < HEIGHT)
-        pixels[row[seen].astype(int), column[seen].astype(int)] = height_colours(points[:, 2])[seen]
+        pixels[row[seen].astype(int), column[seen].astype(int)] = colour_by_height(points[:, 2])[
+            seen
+        ]
         size = WIDTH * _FINE, HEIGHT * _FINE
         self.image = Image.fromarray(pixels).resize(size, Image.Resampling.NEAREST)
         self._pen = ImageDraw.Draw(self.image)
@@ -77,7 +79,7 @@ class _Canvas:
         return np.asarray(np.clip(pixels, -5e4, 5e4), np.float64)
 
 
-def draw(scene: Scene, reach_m: float, facts: Mapping[str, str], path: Path) -> None:
+def write_picture(scene: Scene, reach_m: float, facts: Mapping[str, str], path: Path) -> None:
     """Write a PNG that reaches this far ahead and behind, with the facts as its caption."""
     canvas = _Canvas(scene.points, reach_m)
     for radius in range(_RING_M, int(min(reach_m, 200) * 1.2), _RING_M):

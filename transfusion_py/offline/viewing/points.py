@@ -21,7 +21,7 @@ Points = NDArray[np.float32]
 _SHADES = {0.1: (72, 84, 104), 0.5: (150, 175, 195), 1.8: (235, 235, 225), 4.0: (120, 135, 110)}
 
 
-def points_in(
+def load_points(
     cloud: RecordedCloud, frame_id: str, source: CloudSource, mount: Transform | None = None
 ) -> Points:
     """A cloud's x, y and z in this frame: by the mount if there is one, else by tf.
@@ -36,7 +36,7 @@ def points_in(
     return np.asarray(points @ move[:3, :3].T + move[:3, 3], np.float32)
 
 
-def points_of(
+def load_frame_points(
     frames: Sequence[BoxesAtStamp], source: CloudSource, mount: Transform | None
 ) -> dict[int, Points]:
     """By a frame's index, the points of its cloud, where the source has one."""
@@ -47,18 +47,20 @@ def points_of(
             gap = abs(frames[i].stamp_ns - cloud.stamp_ns)
             if i not in best or gap < best[i][0]:
                 with suppress(FrameError):
-                    best[i] = gap, points_in(cloud, frames[i].frame_id, source, mount)
+                    best[i] = gap, load_points(cloud, frames[i].frame_id, source, mount)
     return {i: points for i, (_, points) in best.items()}
 
 
-def ground_level(z: NDArray[np.floating[Any]]) -> float:
+def estimate_ground_level(z: NDArray[np.floating[Any]]) -> float:
     """Roughly where the ground is, which is enough for shading."""
     return float(np.percentile(z, 15)) if len(z) else 0.0
 
 
-def height_colours(z: NDArray[np.floating[Any]], ground: float | None = None) -> NDArray[np.uint8]:
+def colour_by_height(
+    z: NDArray[np.floating[Any]], ground: float | None = None
+) -> NDArray[np.uint8]:
     """Greys that are dim on the ground and bright at the height of road users."""
-    above = z - (ground_level(z) if ground is None else ground)
+    above = z - (estimate_ground_level(z) if ground is None else ground)
     channels = [
         np.interp(above, list(_SHADES), part) for part in zip(*_SHADES.values(), strict=True)
     ]

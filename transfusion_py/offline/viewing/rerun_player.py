@@ -12,13 +12,15 @@ from transfusion_py.geometry.boxes import COLOURS, Boxes
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.guard import OutputKind, head_of
-from transfusion_py.offline.viewing.points import height_colours
+from transfusion_py.offline.viewing.points import colour_by_height
 from transfusion_py.offline.viewing.scenes import TRUTH, Scene
 
 RERUN_FILE = OutputKind("a Rerun recording", lambda path: head_of(path).startswith(b"RRF"), False)
 
 
-def play(scenes: Iterable[Scene], save: Path | None, progress: Callable[[int], None]) -> None:
+def play_in_rerun(
+    scenes: Iterable[Scene], save: Path | None, progress: Callable[[int], None]
+) -> None:
     """Log every scene. Without `save`, a viewer opens."""
     try:
         import rerun
@@ -46,7 +48,7 @@ def play(scenes: Iterable[Scene], save: Path | None, progress: Callable[[int], N
             first_ns = scene.stamp_ns if first_ns is None else first_ns
             recording.set_time("frame", sequence=done)
             recording.set_time("time", duration=(scene.stamp_ns - first_ns) / NS_PER_S)
-            colours = height_colours(scene.points[:, 2])
+            colours = colour_by_height(scene.points[:, 2])
             recording.log("points", rerun.Points3D(scene.points, colors=colours, radii=0.03))
             names.update(scene.boxes)
             for name in sorted(names):  # a source without this frame must not keep its old boxes

@@ -19,7 +19,7 @@ from transfusion_py.offline.replay.feed import adapt_config
 from transfusion_py.offline.replay.job import describe_detector, load_detector
 from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.replay.steps import Replay
-from transfusion_py.offline.viewing.points import Points, points_in
+from transfusion_py.offline.viewing.points import Points, load_points
 from transfusion_py.preprocess.decode import read_raw_points
 
 TRUTH = "ground truth"
@@ -119,7 +119,7 @@ class Scenes:
         for name in boxes.keys() - {TRUTH}:
             boxes[name] = boxes[name][boxes[name].scores >= self._min_score]
         frame_id = frames.output_frame(cloud.frame_id)
-        points = points_in(cloud, frame_id, self._source, frames.network_from_cloud())
+        points = load_points(cloud, frame_id, self._source, frames.network_from_cloud())
         return Scene(cloud.stamp_ns, points, boxes)
 
 

@@ -23,8 +23,8 @@ from transfusion_py.offline.recordings.bags.storage import (
     Topic,
     too_large,
 )
-from transfusion_py.offline.recordings.faults import raise_if_of_the_machine
-from transfusion_py.offline.recordings.folders import files_in
+from transfusion_py.offline.recordings.faults import raise_if_system_error
+from transfusion_py.offline.recordings.folders import list_files
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ _BLOCK = 1 << 22
 def is_bag(path: Path) -> bool:
     """Whether this is a bag's folder or one of its files."""
     if path.is_dir():
-        return (path / METADATA_FILE).is_file() or any(map(is_bag, files_in(path)))
+        return (path / METADATA_FILE).is_file() or any(map(is_bag, list_files(path)))
     return bool(_BAG_SUFFIX.search(path.name))
 
 
@@ -86,7 +86,7 @@ class Bag:
                         record = record._replace(data=_unpacked(record.data, file.name))
                     yield record
             except OSError as error:
-                raise_if_of_the_machine(error, file.name)
+                raise_if_system_error(error, file.name)
                 raise InputError(f"Cannot read {file.name}: {error.strerror}.") from error
 
     def pick(self, types: Collection[str], wanted: str | None, what: str, how: str) -> str:
@@ -114,7 +114,7 @@ class Bag:
             try:
                 opened.append(self._open(file, file))
             except OSError as error:
-                raise_if_of_the_machine(error, file)
+                raise_if_system_error(error, file)
                 errors.append(InputError(f"Cannot read {file}: {error.strerror}."))
             except InputError as error:
                 errors.append(error)
@@ -183,7 +183,7 @@ def _files_of(path: Path) -> list[Path]:
     """A folder's files in numeric order. The metadata is not needed, and may be wrong."""
     if not path.is_dir():
         return [path]
-    files = {file.name: file for file in files_in(path) if is_bag(file)}
+    files = {file.name: file for file in list_files(path) if is_bag(file)}
     listed = set()
     with suppress(Exception):
         metadata = yaml.safe_load((path / METADATA_FILE).read_bytes())

@@ -17,7 +17,7 @@ from transfusion_py.offline.recordings.bags.storage import (
     Topic,
     too_large,
 )
-from transfusion_py.offline.recordings.faults import raise_if_of_the_machine
+from transfusion_py.offline.recordings.faults import raise_if_system_error
 
 _GIVE_UP_AFTER = 5000  # unreadable rows in a row
 
@@ -37,7 +37,7 @@ class SqliteStorage(Storage):
                     query = "SELECT topic_id, count(*) FROM messages GROUP BY topic_id"
                     counts = None if self._cut else dict(db.execute(query))
         except (sqlite3.Error, struct.error, UnicodeError) as error:
-            raise_if_of_the_machine(error, name)
+            raise_if_system_error(error, name)
             raise InputError(
                 f"{name} is no readable rosbag2 database ({error}). Copy it again."
             ) from error

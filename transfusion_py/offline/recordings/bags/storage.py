@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from transfusion_py.errors import InputError, TransfusionError
 from transfusion_py.messages import cdr
-from transfusion_py.offline.recordings.faults import raise_if_of_the_machine
+from transfusion_py.offline.recordings.faults import raise_if_system_error
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Storage(ABC):
         except TransfusionError:
             raise
         except Exception as error:
-            raise_if_of_the_machine(error, self.name)
+            raise_if_system_error(error, self.name)
             if not quietly:
                 self.report_damage()
 

@@ -11,7 +11,7 @@ from transfusion_py.offline.recordings.bags.reader import Bag
 log = logging.getLogger(__name__)
 
 
-def tf_groups(bag: Bag, beside: str, named: Sequence[str] = ()) -> list[list[str]]:
+def find_tf_topics(bag: Bag, beside: str, named: Sequence[str] = ()) -> list[list[str]]:
     """The tf topics for the topic `beside`, by namespace, those that count most first.
 
     Robots in one bag often use the same frame names. So the topic's own namespace comes first,
