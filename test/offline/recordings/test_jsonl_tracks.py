@@ -63,3 +63,41 @@ def test_ids_in_text_stay_apart_and_ids_follow_their_boxes(tmp_path):
 def test_an_unknown_mark_is_refused(tmp_path):
     with pytest.raises(InputError, match="'labelled_by' is 'me', not 'model' or 'person'"):
         read(tmp_path, json.dumps({"stamp_ns": 0, "objects": [], "labelled_by": "me"}))
+
+
+def read_objects(tmp_path, *extras):
+    objects = [CAR | extra for extra in extras]
+    return read(tmp_path, json.dumps({"stamp_ns": 0, "objects": objects})).boxes
+
+
+def test_one_id_may_be_spelt_in_several_ways_and_odd_ids_stay_apart(tmp_path):
+    same, none, odd = (
+        [7, 7.0, "7"],
+        [-1, "-1", "", np.nan],
+        [0, -2, -3, 1.5, 2**63, 2**70, "\ud800"],
+    )
+    ids = read_objects(tmp_path, *({"id": value} for value in same + none + odd)).ids.tolist()
+    assert ids[:8] == [7] * 3 + [NO_ID] * 4 + [0]
+    assert len(set(ids[7:])) == len(odd)
+    assert min(ids[7:]) >= 0
+
+
+def test_a_velocity_of_null_or_nan_is_unknown(tmp_path):
+    boxes = read_objects(tmp_path, {"vx": None, "vy": None}, {"vx": np.nan, "vy": np.nan}, {})
+    assert [box.vx for box in boxes] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("extra", "cause"),
+    [
+        ({"vx": "3.5", "vy": 1}, "'vx' of its object 2 is '3.5', not a number"),
+        ({"vx": 1, "vy": True}, "'vy' of its object 2 is True"),
+        ({"vy": 1}, "velocity of its object 2"),
+        ({"vx": np.inf, "vy": 1}, "velocity of its object 2"),
+        ({"id": [1]}, "'id' of its object 2 is \\[1\\]"),
+        ({"doubtful": "yes"}, "'doubtful' of its object 2 is 'yes', not true or false"),
+    ],
+)
+def test_an_optional_key_that_is_wrong_is_refused_and_not_dropped(tmp_path, extra, cause):
+    with pytest.raises(InputError, match=cause):
+        read_objects(tmp_path, {}, extra)

@@ -1,13 +1,15 @@
-"""Detections and truth as JSON Lines: one frame a line."""
+"""Reads and writes boxes as JSON Lines, with one frame on each line."""
 
 import codecs
 import json
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic_core import from_json
 
 from transfusion_py.errors import InputError
@@ -28,6 +30,7 @@ MAX_LINE_LENGTH = 16 * 1024 * 1024
 
 _MAX_NUMBER = 1e9
 _NUMBERS = (float, int)
+_WHOLE_NUMBER = re.compile(r"-?[0-9]{1,40}")
 _DEFAULTS = {
     **dict.fromkeys(GEOMETRY, math.nan),
     "score": 1.0,
@@ -89,7 +92,11 @@ def _format_optional_keys(boxes: Boxes) -> list[str]:
 
 
 def read_frames(path: Path, label_of: LabelOf) -> Iterator[BoxesAtStamp]:
-    """Read the frames of a file. A line needs only `stamp_ns` and `objects`."""
+    """Yield the frames of a file. A line needs only `stamp_ns` and `objects`.
+
+    `label_of` gives a name's class, or None to leave the object out. Raises InputError with the
+    line and the key that is wrong.
+    """
     number = 0
     try:
         with path.open("rb") as start:
@@ -174,24 +181,55 @@ def _read_optional_columns(objects: list[dict[str, Any]]) -> dict[str, Any]:
     """Read those of the ids, velocities and doubtful marks that any of the objects has."""
     keys, columns = set().union(*objects), dict[str, Any]()
     if "id" in keys:
-        columns["ids"] = [_read_id(item.get("id")) for item in objects]
-    if "vx" in keys:
-        axes = [_read_column(objects, "vx", math.nan), _read_column(objects, "vy", math.nan)]
-        velocities = np.array([*axes, _read_column(objects, "vz", 0.0)], np.float64).T
-        velocities[~np.isfinite(velocities).all(axis=1)] = math.nan
-        columns["velocities"] = velocities
+        _check_types(objects, "id", (*_NUMBERS, str), "a whole number or a text")
+        columns["ids"] = [parse_id(item.get("id")) for item in objects]
+    if not keys.isdisjoint(("vx", "vy")):
+        columns["velocities"] = _read_velocities(objects)
     if "doubtful" in keys:
+        _check_types(objects, "doubtful", (bool,), "true or false")
         columns["doubtful"] = [item.get("doubtful") is True for item in objects]
     return columns
 
 
-def _read_id(value: Any) -> int:
-    """Read an object's id. A text, such as a data set's token, is hashed to a number."""
-    if type(value) in _NUMBERS and 0 <= value < 2**63 and value == int(value):
-        return int(value)
-    return (
-        id_from_token(value.encode(errors="replace")) if value and isinstance(value, str) else NO_ID
-    )
+def _read_velocities(objects: list[dict[str, Any]]) -> NDArray[np.float64]:
+    """Read N x 3 velocities. One is unknown if `vx` and `vy` are both absent, null or NaN."""
+    for name in ("vx", "vy", "vz"):
+        _check_types(objects, name, _NUMBERS, "a number of m/s")
+    axes = [_read_column(objects, "vx", math.nan), _read_column(objects, "vy", math.nan)]
+    velocities = np.array([*axes, _read_column(objects, "vz", 0.0)], np.float64).T
+    is_unknown = np.isnan(velocities[:, :2]).all(axis=1)
+    for i in np.flatnonzero(~is_unknown & ~(abs(velocities) <= _MAX_NUMBER).all(axis=1)):
+        found = {name: objects[i].get(name) for name in ("vx", "vy")}
+        raise ValueError(f"the velocity of its object {i + 1} is {found!r:.80}, not two numbers")
+    velocities[is_unknown] = math.nan
+    return velocities
+
+
+def _check_types(
+    objects: list[dict[str, Any]], name: str, types: tuple[type, ...], expected: str
+) -> None:
+    for number, item in enumerate(objects, 1):
+        if (value := item.get(name)) is not None and type(value) not in types:
+            raise ValueError(
+                f"the '{name}' of its object {number} is {value!r:.40}, not {expected}"
+            )
+
+
+def parse_id(value: float | str | None) -> int:
+    """Turn an id from a file into a number. 7, 7.0 and "7" are the same id.
+
+    Nothing, an empty text, -1 and NaN mean that there is no id. Any other value, such as a data
+    set's token or a number beyond 63 bits, is hashed.
+    """
+    if isinstance(value, str) and _WHOLE_NUMBER.fullmatch(value):
+        value = int(value)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, int) and NO_ID <= value < 2**63:
+        return value
+    if not value or (isinstance(value, float) and math.isnan(value)):
+        return NO_ID
+    return id_from_token(str(value).encode(errors="backslashreplace"))
 
 
 def _refuse_missing_label(names: list[Any]) -> NoReturn:
@@ -208,8 +246,8 @@ def _read_column(objects: list[dict[str, Any]], name: str, default: float) -> li
     # A whole number may be too large for a float.
     if types <= {float, int} and max(map(abs, values)) <= _MAX_NUMBER:
         return values
-    return [default if value is None else _number_or_nan(value) for value in values]
+    return [default if value is None else _keep_usable_number(value) for value in values]
 
 
-def _number_or_nan(value: Any) -> Any:
+def _keep_usable_number(value: Any) -> Any:
     return value if type(value) in _NUMBERS and abs(value) <= _MAX_NUMBER else math.nan
