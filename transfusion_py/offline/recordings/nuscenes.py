@@ -1,4 +1,4 @@
-"""The data sets nuScenes and T4, which is TIER IV's variant of it."""
+"""Reads data sets in the layout of nuScenes, or of T4, which is TIER IV's variant of it."""
 
 import json
 import logging
@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from transfusion_py.errors import CloudError, InputError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.boxes import UNCOUNTED, BoxesAtStamp
+from transfusion_py.geometry.boxes import UNCOUNTED, BoxesAtStamp, id_from_token
 from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.geometry.transform_buffer import TransformBuffer
-from transfusion_py.geometry.transforms import BASE_FRAME
+from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S
 from transfusion_py.messages.decoding import LabelOf
 from transfusion_py.offline.recordings.cloud_files import read_cloud_file
 from transfusion_py.offline.recordings.columns import default_columns
@@ -27,14 +28,15 @@ log = logging.getLogger(__name__)
 
 _T4_TABLES = "annotation"
 _USUAL_WIDTH, _MOST_WIDTH = 5, 1000
-_NO_MOVE = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0)
+_IDENTITY = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0)
+_MOST_VELOCITY_GAP_S = 1.5  # between two annotations, as in nuscenes-devkit
 _CHANNELS = ("LIDAR_CONCAT", "LIDAR_TOP")
 
 Row = dict[str, Any]
 
 
 def find_tables(path: Path) -> Path | None:
-    """The folder of JSON tables, if `path` is one or a data set's root."""
+    """Find the folder of JSON tables, if `path` is that folder or a data set's root."""
     if not path.is_dir():
         return None
     folders = [p for p in (path, *list_entries(path)) if (p / "sample_data.json").is_file()]
@@ -50,29 +52,33 @@ def find_tables(path: Path) -> Path | None:
 
 
 class NuScenes(DataSet):
-    """Every lidar sweep, scene by scene. Key frames have truth."""
+    """Every lidar sweep of a data set, scene by scene. Only the key frames are labelled."""
 
     def __init__(self, tables: Path, columns: Sequence[str] = ()) -> None:
         self._tables, self._root = tables, tables.resolve().parent
         self._columns = columns
-        with self._reading():
-            channels = {row["token"]: row["channel"] for row in self._table("sensor")}
-            self._mounts = {row["token"]: row for row in self._table("calibrated_sensor")}
+        with self._explaining_errors():
+            channels = {row["token"]: row["channel"] for row in self._read_table("sensor")}
+            self._mounts = {row["token"]: row for row in self._read_table("calibrated_sensor")}
             by_channel = defaultdict(list)
-            for row in self._table("sample_data"):
+            for row in self._read_table("sample_data"):
                 mount = self._mounts[row["calibrated_sensor_token"]]
                 if row.get("is_valid", True):
                     by_channel[channels[mount["sensor_token"]]].append(row)
             channel = next((name for name in _CHANNELS if name in by_channel), None)
             if channel is None:
                 raise InputError(f"{tables} lists no clouds of {' or '.join(_CHANNELS)}.")
-            self._sweeps = sorted(by_channel[channel], key=_stamp_ns)
-            mounts = {_pose(self._mounts[row["calibrated_sensor_token"]]) for row in self._sweeps}
-            self._frame_id = BASE_FRAME if mounts == {_NO_MOVE} else channel.lower()
-            self._scenes = {row["token"]: row["scene_token"] for row in self._table("sample")}
+            self._sweeps = sorted(by_channel[channel], key=_read_stamp)
+            mounts = {
+                _read_pose(self._mounts[row["calibrated_sensor_token"]]) for row in self._sweeps
+            }
+            self._frame_id = BASE_FRAME if mounts == {_IDENTITY} else channel.lower()
+            self._scenes = {row["token"]: row["scene_token"] for row in self._read_table("sample")}
             needed = {row["ego_pose_token"] for row in self._sweeps}
             self._ego = {
-                r["token"]: _pose(r) for r in self._table("ego_pose") if r["token"] in needed
+                r["token"]: _read_pose(r)
+                for r in self._read_table("ego_pose")
+                if r["token"] in needed
             }
             self._poses = self._collect_poses()
             self._clouds = self._collect_clouds()
@@ -90,13 +96,17 @@ class NuScenes(DataSet):
         return self._poses
 
     def truth(self, label_of: LabelOf) -> Iterator[BoxesAtStamp]:
-        with self._reading():
-            categories = {row["token"]: row["name"] for row in self._table("category")}
+        with self._explaining_errors():
+            categories = {row["token"]: row["name"] for row in self._read_table("category")}
             names = {
-                row["token"]: categories[row["category_token"]] for row in self._table("instance")
+                row["token"]: categories[row["category_token"]]
+                for row in self._read_table("instance")
             }
             by_sample = defaultdict(list)
-            for row in self._table("sample_annotation"):
+            annotations = self._read_table("sample_annotation")
+            by_token = {row.get("token"): row for row in annotations}
+            samples = {row["token"]: row for row in self._read_table("sample")}
+            for row in annotations:
                 if (label := label_of(names[row["instance_token"]])) is not None:
                     by_sample[row["sample_token"]].append((label, row))
             for sweep in self._sweeps:
@@ -105,39 +115,50 @@ class NuScenes(DataSet):
                         transforms.from_quaternion(self._ego[sweep["ego_pose_token"]])
                     )
                     labelled = by_sample[sweep["sample_token"]]
+                    velocities = [_estimate_velocity(row, by_token, samples) for _, row in labelled]
                     boxes = build_truth_boxes(
-                        [_box(row, base_from_world) for _, row in labelled],
+                        [_read_box(row, base_from_world) for _, row in labelled],
                         [label for label, _ in labelled],
                         points=[row.get("num_lidar_pts", UNCOUNTED) for _, row in labelled],
+                        ids=[id_from_token(row["instance_token"].encode()) for _, row in labelled],
+                        velocities=np.reshape(velocities, (-1, 3)) @ base_from_world[:3, :3].T,
                     )
-                    yield BoxesAtStamp(_stamp_ns(sweep), BASE_FRAME, boxes, file=sweep["filename"])
+                    yield BoxesAtStamp(
+                        _read_stamp(sweep), BASE_FRAME, boxes, file=sweep["filename"]
+                    )
 
     def _collect_poses(self) -> TransformBuffer:
         history = TransformBuffer()
         for sweep in self._sweeps:
-            stamp, mount = _stamp_ns(sweep), self._mounts[sweep["calibrated_sensor_token"]]
+            stamp, mount = _read_stamp(sweep), self._mounts[sweep["calibrated_sensor_token"]]
             history.add(
                 StampedTransform("map", BASE_FRAME, stamp, self._ego[sweep["ego_pose_token"]]),
                 stamp,
             )
             # Each scene has its own calibration, so this is not static.
-            history.add(StampedTransform(BASE_FRAME, self._frame_id, stamp, _pose(mount)), stamp)
+            history.add(
+                StampedTransform(BASE_FRAME, self._frame_id, stamp, _read_pose(mount)), stamp
+            )
         return history
 
     def _collect_clouds(self) -> list[RecordedCloud]:
-        """A download of key frames alone lacks the other sweeps' files."""
+        """List the sweeps whose files exist. A download of the key frames lacks the others."""
         clouds, scene = [], next(iter(self._scenes.values()), "")
         for sweep in self._sweeps:
-            scene = self._scenes.get(sweep["sample_token"], scene)  # T4 gives a mere sweep none
+            scene = self._scenes.get(
+                sweep["sample_token"], scene
+            )  # T4 names no sample between key frames
             if (file := self._root / sweep["filename"]).is_file():
                 load = partial(self._read_sweep, file, sweep.get("info_filename"))
                 clouds.append(
-                    RecordedCloud(_stamp_ns(sweep), self._frame_id, load, scene, sweep["filename"])
+                    RecordedCloud(
+                        _read_stamp(sweep), self._frame_id, load, scene, sweep["filename"]
+                    )
                 )
         return clouds
 
     def _read_sweep(self, file: Path, info_name: str | None) -> Any:
-        """T4 states a cloud's width in a file of its own."""
+        """Read a sweep. T4 states its number of columns in the file `info_name`."""
         columns, info = self._columns, self._root / str(info_name)
         if info_name and not columns and info.is_file():
             try:
@@ -149,7 +170,7 @@ class NuScenes(DataSet):
             columns = default_columns(width)
         return read_cloud_file(file, columns)
 
-    def _table(self, name: str) -> list[Row]:
+    def _read_table(self, name: str) -> list[Row]:
         path = self._tables / f"{name}.json"
         try:
             return list(json.loads(path.read_bytes()))
@@ -160,7 +181,7 @@ class NuScenes(DataSet):
             ) from error
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -170,16 +191,31 @@ class NuScenes(DataSet):
             ) from error
 
 
-def _stamp_ns(row: Row) -> int:
+def _read_stamp(row: Row) -> int:
     return int(row["timestamp"]) * 1000
 
 
-def _pose(row: Row) -> tuple[float, ...]:
+def _read_pose(row: Row) -> tuple[float, ...]:
     (w, x, y, z), (tx, ty, tz) = map(float, row["rotation"]), map(float, row["translation"])
     return tx, ty, tz, x, y, z, w
 
 
-def _box(row: Row, base_from_world: transforms.Transform) -> list[float]:
-    pose = base_from_world @ transforms.from_quaternion(_pose(row))
+def _read_box(row: Row, base_from_world: transforms.Transform) -> list[float]:
+    pose = base_from_world @ transforms.from_quaternion(_read_pose(row))
     width, length, height = row["size"]
     return [*pose[:3, 3], length, width, height, np.arctan2(pose[1, 0], pose[0, 0])]
+
+
+def _estimate_velocity(
+    row: Row, annotations: dict[Any, Row], samples: dict[str, Row]
+) -> NDArray[np.float64]:
+    """Return an object's velocity in the world, from its previous and its next annotation.
+
+    As in nuscenes-devkit's `box_velocity`, it is NaN if there is neither, or if they lie too far apart.
+    """
+    first, last = (annotations.get(row.get(link) or "", row) for link in ("prev", "next"))
+    if steps := (first is not row) + (last is not row):
+        start_ns, end_ns = (_read_stamp(samples[one["sample_token"]]) for one in (first, last))
+        if 0 < (seconds := (end_ns - start_ns) / NS_PER_S) <= steps * _MOST_VELOCITY_GAP_S:
+            return np.subtract(last["translation"], first["translation"], dtype=float) / seconds
+    return np.full(3, np.nan)

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from transfusion_py.config import Config
-from transfusion_py.geometry.boxes import UNCOUNTED, Boxes, BoxesAtStamp
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.transform_buffer import PoseLookup, TransformBuffer
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.messages import cdr
@@ -88,11 +88,9 @@ class CloudSource(ABC):
         return TransformBuffer()
 
 
-def build_truth_boxes(
-    geometry: ArrayLike, labels: ArrayLike, points: ArrayLike = UNCOUNTED
-) -> Boxes:
+def build_truth_boxes(geometry: ArrayLike, labels: ArrayLike, **columns: Any) -> Boxes:
     """A data set's boxes. Raises ValueError if one is no box."""
-    boxes = Boxes.from_arrays(geometry, labels, points=points)
+    boxes = Boxes.from_arrays(geometry, labels, **columns)
     if not (abs(boxes.geometry) < 1e9).all() or len(boxes.geometry) != len(boxes):
         raise ValueError("a box has a value that is no number")
     return boxes
