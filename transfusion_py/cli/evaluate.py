@@ -92,6 +92,8 @@ def evaluate(
     result, changes = evaluation.evaluate(detections, truth, rules), None
     if against:
         changes = comparing.against(result, evaluation.evaluate(against, truth, rules), against)
+    for warning in result.figures["warnings"]:
+        terminal.note(f"Warning: {warning}")
     if report:
         from transfusion_py.offline.reports.evaluation_report import write_report
 

@@ -11,7 +11,11 @@ import numpy as np
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.evaluation.evaluation import Evaluation, Unanswered
-from transfusion_py.offline.evaluation.evidence import sightings
+from transfusion_py.offline.evaluation.identities import (
+    count_sightings,
+    number_recordings,
+    number_true_objects,
+)
 from transfusion_py.offline.evaluation.matching import UNMATCHED, Indices
 from transfusion_py.offline.evaluation.metrics import Values, average_precision
 from transfusion_py.offline.evaluation.pairing import Pair
@@ -93,7 +97,9 @@ def compare_scorers(
     stretch_of = _stretches(lengths)
     count = int(stretch_of[-1]) + 1
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
-    weights = sightings(ours.truth, stamps_ns)
+    weights = count_sightings(
+        ours.truth, number_true_objects(ours.truth, number_recordings(lengths)), stamps_ns
+    )
     pools = ours.found, other.found, ours.truth
     classes = {}
     for label in np.unique(np.concatenate([pool.boxes.labels for pool in pools])):

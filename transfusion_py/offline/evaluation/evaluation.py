@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TypedDict
+from typing import TypedDict, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +13,15 @@ from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import UNCOUNTED, Boxes
 from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.figures import MetricFigures, compute_figures
+from transfusion_py.offline.evaluation.input_warnings import find_warnings
 from transfusion_py.offline.evaluation.labels import LabelTable, LabelUse, parse_label
-from transfusion_py.offline.evaluation.metrics import Metric
+from transfusion_py.offline.evaluation.metrics import ERROR_DISTANCE_M, Metric
 from transfusion_py.offline.evaluation.pairing import Pair, pair_frames
 from transfusion_py.offline.evaluation.region import Region, RegionFigures, region_figures
 from transfusion_py.offline.evaluation.result_folders import pair_recordings
 from transfusion_py.offline.evaluation.scoring import Scorer
+from transfusion_py.offline.evaluation.steadiness import Steadiness, measure_steadiness
+from transfusion_py.offline.evaluation.tracking_figures import TrackingFigures, TrackScorer
 
 FRAME_COUNTS = ("paired", "skipped_by_detector", "only_truth", "only_detections", "without_pose")
 
@@ -42,6 +45,10 @@ class Figures(MetricFigures, total=False):
     frames: dict[str, int]
     unanswered: Unanswered
     labels: dict[str, LabelUse]
+    doubtful_truth: int
+    tracking: dict[str, TrackingFigures]  # only if both sides have ids
+    steadiness: Steadiness  # only if the ground truth has ids
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,10 @@ class EvaluationOptions:
             found = found[region.holds(found)]
         if (most := self.metric.most_detections) and len(found) > most:
             found = found[np.sort(np.argsort(-found.scores, kind="stable")[:most])]
-        truth = pair.second.boxes[keeps_truth & self.has_enough_points(pair.second.boxes)]
+        truth = pair.second.boxes
+        if truth.doubtful.any():
+            found = found[~_lies_on_doubtful_box(found, truth)]
+        truth = truth[keeps_truth & self.has_enough_points(truth) & ~truth.doubtful]
         return pair._replace(
             first=replace(pair.first, boxes=found), second=replace(pair.second, boxes=truth)
         )
@@ -112,7 +122,8 @@ def evaluate(detections: str, truth: str, rules: EvaluationOptions) -> Evaluatio
         regions[region] = None
         counts["truth_outside"] += int((enough & ~inside).sum())
         counts["too_few_points"] += int((~enough).sum())
-        counts["detections_outside"] += len(pair.first.boxes) - len(pairs[-1].first.boxes)
+        counts["doubtful"] += int((enough & inside & true_boxes.doubtful).sum())
+        counts["detections_outside"] += int((~region.holds(pair.first.boxes)).sum())
     scorer = rules.scorer_of(pairs)
     if not len(scorer.truth.boxes):
         raise InputError(
@@ -120,7 +131,7 @@ def evaluate(detections: str, truth: str, rules: EvaluationOptions) -> Evaluatio
             "Check --labels, --max-range and --min-points, and that the boxes lie around the origin."
         )
     figures: Figures = {
-        **compute_figures(scorer, max(region.reach_m for region in regions)),
+        **cast(Figures, compute_figures(scorer, max(region.reach_m for region in regions))),
         "max_range": rules.max_range,
         "min_points": rules.min_points,
         "region": region_figures(
@@ -130,8 +141,25 @@ def evaluate(detections: str, truth: str, rules: EvaluationOptions) -> Evaluatio
         "frames": {name: counts[name] for name in FRAME_COUNTS},
         "unanswered": _unanswered(counts, recordings.alone),
         "labels": table.used(),
+        "doubtful_truth": counts["doubtful"],
+        "warnings": find_warnings(whole_pairs),
     }
+    if tracking := TrackScorer(pairs).figures:
+        figures["tracking"] = tracking
+    if steadiness := measure_steadiness(pairs):
+        figures["steadiness"] = steadiness
     return Evaluation(figures, rules, whole_pairs, pairs, scorer)
+
+
+def _lies_on_doubtful_box(found: Boxes, truth: Boxes) -> NDArray[np.bool_]:
+    """Return which detections have a doubtful box within 2 m, and no nearer sure one of their class.
+
+    The doubtful box may be of any class, since its class is in doubt too.
+    """
+    distances = np.linalg.norm(found.centres[:, None, :2] - truth.centres[:, :2], axis=2)
+    is_sure_match = (found.labels[:, None] == truth.labels) & ~truth.doubtful
+    to_sure = distances.min(axis=1, where=is_sure_match, initial=ERROR_DISTANCE_M)
+    return np.asarray(distances[:, truth.doubtful].min(axis=1) < to_sure)
 
 
 def _unanswered(counts: Counter[str], alone: dict[str, str]) -> Unanswered:

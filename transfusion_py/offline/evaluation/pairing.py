@@ -2,6 +2,8 @@
 
 import logging
 from collections import Counter
+from collections.abc import Iterable
+from itertools import groupby
 from typing import NamedTuple
 
 from transfusion_py.errors import InputError, PoseError
@@ -20,6 +22,11 @@ class Pair(NamedTuple):
     second: BoxesAtStamp  # ground truth, or B
     sets: tuple[DetectionSet, DetectionSet]
     number: int = 0  # of the second, in its set
+
+
+def split_by_recording(pairs: Iterable[Pair]) -> list[list[Pair]]:
+    """Split pairs that follow each other in time into one list for each recording."""
+    return [list(recording) for _, recording in groupby(pairs, lambda pair: pair.sets)]
 
 
 def pair_frames(detections: DetectionSet, truth: DetectionSet, counts: Counter[str]) -> list[Pair]:

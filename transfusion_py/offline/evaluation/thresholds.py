@@ -12,9 +12,14 @@ from transfusion_py.config import Config
 from transfusion_py.config.parameters import THRESHOLDS
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.evaluation.evaluation import Evaluation
-from transfusion_py.offline.evaluation.evidence import sightings
 from transfusion_py.offline.evaluation.figures import BAND_LIMITS_M
+from transfusion_py.offline.evaluation.identities import (
+    count_sightings,
+    number_recordings,
+    number_true_objects,
+)
 from transfusion_py.offline.evaluation.metrics import best_f1
+from transfusion_py.offline.evaluation.pairing import split_by_recording
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.guard import OutputKind, head_of
 from transfusion_py.postprocess.remap import remap, remapping_rules
@@ -40,7 +45,10 @@ class _Fitter:
     def __init__(self, result: Evaluation, config: Config) -> None:
         scorer = result.scorer
         self._found, self._hits, self._truth = scorer.found.boxes, scorer.hits, scorer.truth.boxes
-        self._sightings = sightings(scorer.truth, [pair.second.stamp_ns for pair in result.pairs])
+        recordings = number_recordings(list(map(len, split_by_recording(result.pairs))))
+        objects = number_true_objects(scorer.truth, recordings)
+        stamps_ns = [pair.second.stamp_ns for pair in result.pairs]
+        self._sightings = count_sightings(scorer.truth, objects, stamps_ns)
         # A box too large to have kept its label was another class to the network, and one unknown.
         relabelled = remap(self._found.geometry, self._found.labels, remapping_rules(config))
         self._is_networks_class = relabelled == self._found.labels

@@ -3,6 +3,8 @@
 from transfusion_py.offline.evaluation.ab_test import MEASURES, Against, Change, Changes
 from transfusion_py.offline.evaluation.evaluation import Figures
 from transfusion_py.offline.evaluation.figures import ClassFigures
+from transfusion_py.offline.evaluation.steadiness import Steadiness
+from transfusion_py.offline.evaluation.tracking_figures import TrackingFigures
 from transfusion_py.offline.reports.tables import Table, format_number
 
 NO_TRUTH = "no truth"
@@ -43,6 +45,10 @@ def lines(figures: Figures, against: Against | None) -> list[str]:
     ]
     if few := figures["truth_with_too_few_points"]:
         said.append(f"{few} true objects have too few points, and are left out.")
+    if doubtful := figures["doubtful_truth"]:
+        said.append(
+            f"{doubtful} true objects are marked doubtful. They and their detections are left out."
+        )
     said += frame_lines(figures)
     if absent := [name for name, row in figures["classes"].items() if not row["truth"]]:
         said.append(f"The mean leaves out {', '.join(absent)}, for lack of truth.")
@@ -59,6 +65,10 @@ def tables(figures: Figures, against: Against | None) -> list[Table]:
     scored = [name for name, row in figures["classes"].items() if row["truth"]]
     closer_look = _by_matching if "mAPH" in figures else _errors
     every = [_by_class(figures), _by_range(figures, scored), closer_look(figures, scored)]
+    if "tracking" in figures:
+        every.append(_build_tracking_table(figures["tracking"]))
+    if "steadiness" in figures:
+        every.append(_build_steadiness_table(figures["steadiness"]))
     every.append(_labels(figures))
     if against:
         every.append(build_changes_table(f"Against {against['other']}", against, ("Other", "This")))
@@ -137,6 +147,26 @@ def _errors(figures: Figures, scored: list[str]) -> Table:
         )
     kinds = ["Translation (m)", "Scale (1 - IoU)", "Orientation (rad)", "Median axis (°)"]
     return Table("Errors of the matches within 2 m", ["Class", "Truth", *kinds], rows)
+
+
+def _build_tracking_table(tracking: dict[str, TrackingFigures]) -> Table:
+    rows = []
+    for name, row in tracking.items():
+        scores = map(format_number, (row["MOTA"], row["IDF1"], row["AMOTA"]))
+        errors = map(format_number, (row["velocity_error"], row["velocity_error_p95"]))
+        rows.append([name, str(row["truth"]), *scores, str(row["id_switches"]), *errors])
+    scores_shown = ["MOTA", "IDF1", "AMOTA", "Id switches", "Velocity error (m/s): median", "95 %"]
+    return Table("Tracking, within 2 m", ["Class", "Truth", *scores_shown], rows)
+
+
+def _build_steadiness_table(steadiness: Steadiness) -> Table:
+    rows = []
+    for name, row in {"All": steadiness, **steadiness["classes"]}.items():
+        shares = row["heading_flips"], row["class_changes"], row["id_changes"]
+        cells = ["-" if share is None else f"{100 * share:.1f} %" for share in shares]
+        rows.append([name, str(row["steps"]), *cells])
+    columns = ["Class", "Steps", "Heading flips", "Class changes", "Id changes"]
+    return Table("Changes from one frame to the next", columns, rows)
 
 
 def _labels(figures: Figures) -> Table:
