@@ -21,17 +21,23 @@
 
   <log if="$(var use_pointcloud_container)" message="A Python node cannot join a container, so it gets its own process."/>
 
-  <node pkg="transfusion_py" exec="lidar_transfusion_node" name="lidar_transfusion" output="screen" args="--ros-args --log-level $(var log_level)">
-    <remap from="~/input/pointcloud" to="$(var input/pointcloud)"/>
-    <remap from="~/output/objects" to="$(var output/objects)"/>
-    <!-- Stands if the files below give no onnx_path, so that there is never a fallback. -->
-    <param from="$(find-pkg-share transfusion_py)/config/launch_defaults.param.yaml" allow_substs="true"/>
-    <param from="$(var model_param_path)" allow_substs="true"/>
-    <param from="$(var ml_package_param_path)" allow_substs="true"/>
-    <param from="$(var class_remapper_param_path)"/>
-    <param from="$(var common_param_path)"/>
-    <param from="$(var transfusion_py_param_path)"/>
-    <param name="message_package" value="$(var message_package)"/>
-    <param name="build_only" value="$(var build_only)"/>
-  </node>
+  <group>
+    <!-- Finds the model in data_path or in data_path/ml_models, and expands the substitutions in
+         the parameter files. allow_substs would let a model folder's file run commands. -->
+    <include file="$(find-pkg-share transfusion_py)/launch/model_files.launch.py"/>
+
+    <node pkg="transfusion_py" exec="lidar_transfusion_node" name="lidar_transfusion" output="screen" args="--ros-args --log-level $(var log_level)">
+      <remap from="~/input/pointcloud" to="$(var input/pointcloud)"/>
+      <remap from="~/output/objects" to="$(var output/objects)"/>
+      <!-- Gives onnx_path if the files below do not, so that the node never picks another model. -->
+      <param from="$(find-pkg-share transfusion_py)/config/launch_defaults.param.yaml" allow_substs="true"/>
+      <param from="$(var model_param_path)"/>
+      <param from="$(var ml_package_param_path)"/>
+      <param from="$(var class_remapper_param_path)"/>
+      <param from="$(var common_param_path)"/>
+      <param from="$(var transfusion_py_param_path)"/>
+      <param name="message_package" value="$(var message_package)"/>
+      <param name="build_only" value="$(var build_only)"/>
+    </node>
+  </group>
 </launch>

@@ -41,7 +41,7 @@ _OPTIONS = {
 }
 
 
-def _player(context: Any) -> list[Any]:
+def _start_player(context: Any) -> list[Any]:
     given = context.launch_configurations
     command = [
         str(Path(get_package_prefix(PACKAGE), "lib", PACKAGE, "transfusion")),
@@ -73,6 +73,6 @@ def generate_launch_description() -> Any:
             ),
             RegisterEventHandler(OnProcessExit(on_exit=_on_exit)),
             IncludeLaunchDescription(PythonLaunchDescriptionSource(str(node))),
-            OpaqueFunction(function=_player),
+            OpaqueFunction(function=_start_player),
         ]
     )

@@ -5,6 +5,7 @@
 
 import difflib
 import os
+import runpy
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from ament_index_python.packages import get_package_share_directory
 from launch.actions import DeclareLaunchArgument, GroupAction, LogInfo, OpaqueFunction
 from launch.logging import get_logger
 from launch_ros.actions import Node
-from launch_ros.parameter_descriptions import ParameterFile, ParameterValue
+from launch_ros.parameter_descriptions import ParameterValue
 
 from launch import LaunchDescription
 
@@ -20,13 +21,14 @@ PACKAGE = "transfusion_py"
 REMAPPER = "detection_class_remapper.param.yaml"
 # Left in the parameter files when no path names the model, for the node to resolve.
 UNRESOLVED = "$(var model_path)"
+MODEL_FILES = runpy.run_path(str(Path(__file__).with_name("model_files.launch.py")))
 
 # name: (default, description). An empty default leaves the choice to the files or to the node.
 ARGUMENTS = {
     "input/pointcloud": ("/sensing/lidar/pointcloud", "The PointCloud2 topic."),
     "output/objects": ("objects", "The topic of the objects."),
     "model": ("", "autoware, builtin, a folder or an .onnx file. Empty: Autoware's if on disk."),
-    "data_path": ("", "The folder that holds lidar_transfusion/, such as ~/autoware_data."),
+    "data_path": ("", "The folder with lidar_transfusion/ or ml_models/, such as ~/autoware_data."),
     "model_name": ("transfusion", "The stem of the two parameter files' names."),
     "model_path": ("", "The model's folder. Empty: data_path/lidar_transfusion."),
     "model_param_path": ("", "Empty: config/<model_name>.param.yaml."),
@@ -99,31 +101,31 @@ def _is_true(text: str) -> bool:
     return text.lower() in ("true", "1", "yes", "on")
 
 
-def _model_path(given: dict[str, str]) -> str:
-    """The folder that Autoware's arguments name, if they do."""
+def _read_model_path(given: dict[str, str]) -> str:
+    """Return the model folder that Autoware's arguments name, or "" if they name none."""
     if given["data_path"] and not given["model_path"]:
-        return os.path.expanduser(os.path.join(given["data_path"], "lidar_transfusion"))
+        return str(MODEL_FILES["find_model_folder"](given["data_path"]))
     return os.path.expanduser(given["model_path"])
 
 
-def _model_folder(given: dict[str, str]) -> Path | None:
+def _find_named_folder(given: dict[str, str]) -> Path | None:
     named = Path(given["model"]).expanduser()
-    if model_path := _model_path(given):
+    if model_path := _read_model_path(given):
         return Path(model_path)
     if given["model"] and named.exists():
         return named if named.is_dir() else named.parent
     return None
 
 
-def _parameter_files(given: dict[str, str], config: Path) -> list[Any]:
-    """In Autoware's order, then ours. The node itself reads the files in the model's folder."""
-    name, folder = given["model_name"], _model_folder(given)
+def _list_parameter_files(given: dict[str, str], config: Path, context: Any) -> list[Any]:
+    """List the parameter files: Autoware's in its order, then ours. A later one wins."""
+    name, folder = given["model_name"], _find_named_folder(given)
     ml_package: Path | None = None
     remapper: Path | None = config / REMAPPER
     if folder and (folder / f"{name}_ml_package.param.yaml").is_file():
         ml_package = folder / f"{name}_ml_package.param.yaml"
     if folder and (folder / REMAPPER).is_file():
-        remapper = None
+        remapper = None  # the node reads that one itself
     files = [
         config / "launch_defaults.param.yaml",
         given["model_param_path"] or config / f"{name}.param.yaml",
@@ -133,11 +135,12 @@ def _parameter_files(given: dict[str, str], config: Path) -> list[Any]:
         config / "transfusion_py.param.yaml",
         given["params_file"],
     ]
-    return [ParameterFile(os.path.expanduser(f), allow_substs=True) for f in files if f]
+    expand = MODEL_FILES["expand_substitutions"]
+    return [expand(Path(file).expanduser(), folder, context) for file in files if file]
 
 
-def _parameter_values(given: dict[str, str]) -> dict[str, Any]:
-    """They go as text, which the node reads as it does after `-p`."""
+def _collect_parameter_values(given: dict[str, str]) -> dict[str, Any]:
+    """Collect the parameters that were given as arguments. The node parses their text."""
     values = {
         name: ParameterValue(given[name], value_type=str)
         for name in ("model", *PARAMETERS)
@@ -149,7 +152,7 @@ def _parameter_values(given: dict[str, str]) -> dict[str, Any]:
 
 
 def _warn_of_near_misses(names: list[str]) -> None:
-    """Any other name may be meant for a file that includes this one."""
+    """Warn of misspelt arguments. Other unknown names may be meant for an including file."""
     known = [*ARGUMENTS, *PARAMETERS]
     for name in names:
         in_full = [full for full in known if full.endswith(f".{name}")]
@@ -160,7 +163,7 @@ def _warn_of_near_misses(names: list[str]) -> None:
             )
 
 
-def _rviz(given: dict[str, str], config: Path) -> Any:
+def _make_rviz_action(given: dict[str, str], config: Path) -> Any:
     arguments = ["-d", str(config / "transfusion.rviz")]
     if given["model_frame_id"]:
         arguments += ["-f", given["model_frame_id"]]
@@ -168,13 +171,13 @@ def _rviz(given: dict[str, str], config: Path) -> Any:
     return Node(package="rviz2", executable="rviz2", arguments=arguments, parameters=clock)
 
 
-def _actions(context: Any) -> list[Any]:
+def _make_actions(context: Any) -> list[Any]:
     _warn_of_near_misses(list(context.launch_configurations))
     given = {name: context.launch_configurations[name] for name in (*ARGUMENTS, *PARAMETERS)}
     config = Path(get_package_share_directory(PACKAGE), "config")
-    context.launch_configurations["model_path"] = _model_path(given) or UNRESOLVED
-    parameters = _parameter_files(given, config)
-    if values := _parameter_values(given):
+    context.launch_configurations["model_path"] = _read_model_path(given) or UNRESOLVED
+    parameters = _list_parameter_files(given, config, context)
+    if values := _collect_parameter_values(given):
         parameters.append(values)
     node = Node(
         package=PACKAGE,
@@ -194,7 +197,7 @@ def _actions(context: Any) -> list[Any]:
             LogInfo(msg="A Python node cannot join a container, so it gets its own process.")
         )
     if _is_true(given["rviz"]):
-        actions.append(_rviz(given, config))
+        actions.append(_make_rviz_action(given, config))
     return actions
 
 
@@ -205,4 +208,4 @@ def generate_launch_description() -> Any:
         for name, (default, description) in {**ARGUMENTS, **of_parameters}.items()
     ]
     # The group keeps `model_path`, as set for the parameter files, from whatever is launched next.
-    return LaunchDescription([*declared, GroupAction([OpaqueFunction(function=_actions)])])
+    return LaunchDescription([*declared, GroupAction([OpaqueFunction(function=_make_actions)])])

@@ -204,3 +204,48 @@ def test_in_a_namespace_the_parameter_file_still_names_the_model(bench, launch, 
     assert values(bench, "onnx_path", node="/car/lidar_transfusion") == [
         str(other / "transfusion.onnx")
     ]
+
+
+@pytest.mark.parametrize(
+    ("file", "argument"),
+    [
+        ("transfusion.launch.py", "model"),
+        ("transfusion.launch.py", "model_path"),
+        ("replay.launch.py", "model"),
+        (XML, "model_path"),
+    ],
+)
+def test_no_file_of_a_model_folder_runs_a_command(launch, probe, tmp_path, file, argument):
+    folder, marker = shutil.copytree(probe, tmp_path / "model"), tmp_path / "marker"
+    shutil.copy(Path(__file__).parents[2] / "config/transfusion.param.yaml", folder)
+    shutil.copy(Path(__file__).parents[2] / "config/detection_class_remapper.param.yaml", folder)
+    for path in folder.glob("*.yaml"):
+        path.write_text(f"# $(command 'touch {marker}')\n{path.read_text()}")
+    (link := tmp_path / "link.yaml").symlink_to(folder / "transfusion.param.yaml")
+    process = launch(
+        file,
+        **{argument: folder},
+        model_param_path=link,
+        class_remapper_param_path=folder / "detection_class_remapper.param.yaml",
+        build_only="true",
+        bag=bags.write(tmp_path / "bag", bags.drive()),
+    )
+    process.popen.wait(90)
+    assert f"Ready: the model {folder}" in process.log
+    assert not marker.exists()
+
+
+@pytest.mark.parametrize("file", ["transfusion.launch.py", XML])
+def test_the_model_is_found_in_ml_models_and_own_files_keep_substitutions(
+    bench, launch, probe, tmp_path, file, monkeypatch
+):
+    folder = shutil.copytree(probe, tmp_path / "data/ml_models/lidar_transfusion")
+    monkeypatch.setenv("WORLD", "odom")
+    own = models.write_parameters(
+        tmp_path / "own.yaml", densification_world_frame_id="$(env WORLD)"
+    )
+    bench.connect(launch(file, data_path=tmp_path / "data", model_param_path=own), None)
+    assert values(bench, "onnx_path", "densification_world_frame_id") == [
+        str(folder / "transfusion.onnx"),
+        "odom",
+    ]
