@@ -32,7 +32,7 @@ def imported(tree):
 
 
 def test_the_top_of_the_package_stays_small():
-    assert len({part for _, part, _ in modules()} - {"__main__"}) <= 12
+    assert len({part for _, part, _ in modules()} - {"__main__"}) <= 14
 
 
 def test_only_the_command_line_prints_or_exits():
@@ -94,6 +94,7 @@ def test_the_public_names():
     assert [getattr(transfusion_py, name).__name__ for name in transfusion_py.__all__] == [
         "Config",
         "Detector",
+        "Pipeline",
         "Preprocessor",
         "Stream",
         "Sweep",

@@ -10,16 +10,18 @@ if TYPE_CHECKING:
     from transfusion_py.config import Config
     from transfusion_py.detector import Detector
     from transfusion_py.offline.replay.api import detect_recording
+    from transfusion_py.pipeline import Pipeline
     from transfusion_py.preprocess.densify import Stream, Sweep
     from transfusion_py.preprocess.preprocessor import Preprocessor
 
 __version__ = "0.1.0"
-__all__ = ["Config", "Detector", "Preprocessor", "Stream", "Sweep", "detect_recording"]
+__all__ = ["Config", "Detector", "Pipeline", "Preprocessor", "Stream", "Sweep", "detect_recording"]
 
 # Imported on first use: numba and ONNX Runtime take a second that `--help` should not pay.
-_HOMES = {
+_MODULES = {
     "Config": "config",
     "Detector": "detector",
+    "Pipeline": "pipeline",
     "Preprocessor": "preprocess.preprocessor",
     "Stream": "preprocess.densify",
     "Sweep": "preprocess.densify",
@@ -28,6 +30,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

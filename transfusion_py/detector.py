@@ -1,4 +1,4 @@
-"""The whole line from points to boxes. The node and the replay are two thin callers of it."""
+"""The detector: pre-processing, the network and post-processing, for one cloud."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from transfusion_py.config.parameters import is_tunable
 from transfusion_py.errors import ConfigError
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.containment import count_points
-from transfusion_py.geometry.mount import GroundWatch
+from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.network.models import Model, ModelName, resolve_model
 from transfusion_py.network.network import Network
 from transfusion_py.network.spec import Tensors
@@ -25,7 +25,7 @@ from transfusion_py.preprocess.result import PreprocessResult
 
 
 class Timings(TypedDict):
-    """How long one frame's stages took."""
+    """How long one frame's stages took, in milliseconds."""
 
     preprocess_ms: float
     inference_ms: float
@@ -35,7 +35,7 @@ class Timings(TypedDict):
 
 @dataclass(frozen=True, eq=False)
 class DetectionResult:
-    """One frame's boxes. If `skipped` gives a reason, there are none and the road is unknown."""
+    """One frame's boxes. If `skipped` gives a reason, there are none, and the road is unknown."""
 
     boxes: Boxes
     frame_id: str  # of the boxes
@@ -43,11 +43,16 @@ class DetectionResult:
     stats: FrameStats
     timings: Timings
     prepared: PreprocessResult = field(repr=False)
-    network_boxes: Boxes = field(repr=False)  # the same boxes, upright in `prepared.frame_id`
+    network_boxes: Boxes = field(repr=False)  # the same boxes, upright in the network's frame
+
+    @property
+    def frames(self) -> CloudFrames:
+        """The frames of the cloud, the network and the boxes, and the transforms between them."""
+        return self.prepared.frames
 
 
 class Detector:
-    """Finds road users in clouds. Make one with `Detector.load`; give each thread its own."""
+    """Finds road users in one cloud. Make one with `Detector.load`, and give each thread its own."""
 
     def __init__(
         self,
@@ -59,12 +64,12 @@ class Detector:
     ) -> None:
         self.model, self.config = model, config
         self.preprocess = Preprocessor(config, reuse_buffers=reuse_buffers)
-        self.frames = self.preprocess.frames
         self.network = network or Network(model, config)
         self._postprocess = Postprocessor(config)
-        self._ground_watch = GroundWatch(config)
-        self._binds = config.preprocess_device == "cuda" and self.network.provider != "cpu"
-        if self._binds:
+        self._keeps_inputs_on_gpu = (
+            config.preprocess_device == "cuda" and self.network.provider != "cpu"
+        )
+        if self._keeps_inputs_on_gpu:
             check_binding(self.network, config)
 
     @classmethod
@@ -76,10 +81,19 @@ class Detector:
         reuse_buffers: bool = False,
         **parameters: Any,
     ) -> "Detector":
-        """Load `"autoware"`, `"builtin"`, a model folder or an .onnx file.
+        """Load a model, and run it once to see that it works.
 
-        The parameters in the model's folder replace the defaults. Those set in `config` replace
-        these in turn, and keywords replace all.
+        Args:
+            model: `"autoware"`, `"builtin"`, a model folder or an .onnx file. None is Autoware's if
+                it is on disk, else the built-in one.
+            config: The parameters that were set in it replace those of the model's folder.
+            reuse_buffers: Saves time, but a result's arrays then last only until the next call.
+            **parameters: Single parameters by name. They replace all others.
+
+        Raises:
+            ConfigError: A parameter is unknown or wrong.
+            ModelError: The model cannot be found or loaded, or does not fit the parameters.
+            SetupError: The machine lacks what the parameters ask for, such as a GPU.
         """
         given = config.as_dict(only_given=True) if config else {}
         return cls(*resolve_model(model, {**given, **parameters}), reuse_buffers=reuse_buffers)
@@ -93,8 +107,15 @@ class Detector:
         sampling_offset: int | None = None,
         model_from_cloud: ArrayLike | None = None,
     ) -> DetectionResult:
-        """Detect in one frame. The arguments are those of `Preprocessor`."""
-        start = perf_counter()
+        """Detect in one frame. The arguments are those of a call of `Preprocessor`.
+
+        Returns:
+            The boxes in falling score, or the reason why the frame was skipped.
+
+        Raises:
+            FrameError: This frame is refused, for its points, its poses or a failure of the network.
+        """
+        started_s = perf_counter()
         prepared = self.preprocess(
             points,
             sweeps=sweeps,
@@ -102,35 +123,42 @@ class Detector:
             sampling_offset=sampling_offset,
             model_from_cloud=model_from_cloud,
         )
-        self._ground_watch.look_at(lambda: prepared.points)
-        voxelized = inferred = perf_counter()
+        self.preprocess.last_estimator.check_ground(lambda: prepared.points)
+        return self.find_boxes(prepared, started_s)
+
+    def find_boxes(self, prepared: PreprocessResult, started_s: float) -> DetectionResult:
+        """Run the network and the post-processing. `started_s` is when pre-processing began."""
+        prepared_s = inferred_s = perf_counter()
         boxes = Boxes.empty()
         if not prepared.skipped:
-            outputs = self._infer(prepared)
-            inferred = perf_counter()
-            boxes = self._with_enough_points(self._postprocess(**outputs), prepared)
-        published = self.frames.published(boxes)
-        end = perf_counter()
+            outputs = self._run_network(prepared)
+            inferred_s = perf_counter()
+            boxes = self._drop_sparse_boxes(self._postprocess(**outputs), prepared)
+        published = prepared.frames.to_output_frame(boxes)
+        ended_s = perf_counter()
 
         timings = Timings(
-            preprocess_ms=1e3 * (voxelized - start),
-            inference_ms=1e3 * (inferred - voxelized),
-            postprocess_ms=1e3 * (end - inferred),
-            total_ms=1e3 * (end - start),
+            preprocess_ms=1e3 * (prepared_s - started_s),
+            inference_ms=1e3 * (inferred_s - prepared_s),
+            postprocess_ms=1e3 * (ended_s - inferred_s),
+            total_ms=1e3 * (ended_s - started_s),
         )
-        is_moved_back = self.frames.network_from_output is not None
-        frame_id = prepared.cloud_frame_id if is_moved_back else prepared.frame_id
+        frame_id = prepared.frames.output_frame_id
         return DetectionResult(
             published, frame_id, prepared.skipped, prepared.stats(), timings, prepared, boxes
         )
 
     @property
     def mount(self) -> tuple[float, ...]:
-        """The mount in use, which with `mount="auto"` is the one found so far."""
-        return self.frames.mount
+        """The mount that the last call has used: x, y, z (m), roll, pitch, yaw (degrees)."""
+        return self.preprocess.last_estimator.mount
 
     def tune(self, **thresholds: Any) -> None:
-        """Change the thresholds on scores, yaws, points and overlaps, from the next frame on."""
+        """Change the thresholds on scores, yaws, points and overlaps, from the next frame on.
+
+        Raises:
+            ConfigError: A value is wrong, or the parameter is fixed at load. Nothing has changed.
+        """
         if fixed := [name for name in Config.by_ros_name(thresholds) if not is_tunable(name)]:
             raise ConfigError(f"Parameter {fixed[0]} is fixed at load. Load the detector again.")
         config = self.config.replace(**thresholds)
@@ -141,12 +169,12 @@ class Detector:
             )
         self.config, self._postprocess = config, Postprocessor(config)
 
-    def _infer(self, prepared: PreprocessResult) -> Tensors:
-        if self._binds and prepared.device_inputs:
+    def _run_network(self, prepared: PreprocessResult) -> Tensors:
+        if self._keeps_inputs_on_gpu and prepared.device_inputs:
             return self.network.session.run_bound(prepared.device_inputs)
         return self.network(prepared.onnx_inputs())
 
-    def _with_enough_points(self, boxes: Boxes, prepared: PreprocessResult) -> Boxes:
+    def _drop_sparse_boxes(self, boxes: Boxes, prepared: PreprocessResult) -> Boxes:
         if not self.config.min_points_per_box:
             return boxes
         return boxes[count_points(boxes, prepared.points) >= self.config.min_points_per_box]

@@ -55,38 +55,27 @@ def ground_advice(ground: Ground, so_far: Mount) -> str | None:
     )
 
 
-class GroundWatch:
-    """Warns once if the first cloud that shows the ground has it where no model expects it."""
+class MountEstimator:
+    """Finds one sensor's mount for `mount: auto`, and checks the ground against any other.
+
+    Use it from one thread.
+    """
 
     def __init__(self, config: Config) -> None:
-        self._mount = config.fixed_mount
-        self._tries_left = 0 if config.mount == "auto" else CLOUDS_TO_FIT
-
-    def look_at(self, rows: Callable[[], NDArray[np.float32]]) -> None:
-        """`rows` gives a cloud in the network's frame."""
-        if not self._tries_left:
-            return
-        try:
-            ground = find_ground(rows())
-        except GroundError:
-            self._tries_left -= 1
-            return
-        self._tries_left = 0
-        if advice := ground_advice(ground, self._mount):
-            log.warning("%s", advice)
-
-
-class MountSearch:
-    """`mount: auto`. The most typical of the first clouds' fits is the mount."""
-
-    def __init__(self) -> None:
-        self.mount: Mount = ()
-        self.is_over = False
+        self.mount: Mount = config.fixed_mount  # with `auto`, the best estimate so far
+        self.is_searching = config.mount == "auto"
         self._fits: list[Ground] = []
-        self._clouds = 0
+        self._clouds_searched = 0
+        self._checks_left = 0 if self.is_searching else CLOUDS_TO_FIT
 
-    def look_at(self, rows: NDArray[np.float32]) -> None:
-        """Fit one cloud. Raises GroundError for as long as none has had a ground."""
+    def add_cloud(self, rows: NDArray[np.float32]) -> None:
+        """Fit the ground in a cloud of the sensor's frame, while the search lasts.
+
+        The most typical fit of the first clouds becomes the mount. Raises GroundError for as long
+        as no cloud has shown the ground.
+        """
+        if not (self.is_searching and len(rows)):
+            return
         try:
             self._fits.append(find_ground(rows))
         except GroundError as error:
@@ -96,16 +85,32 @@ class MountSearch:
                     "measure the mount: x,y,z,roll,pitch,yaw."
                 ) from error
         self.mount = levelling(most_typical(self._fits))
-        self._clouds += 1
-        if self._clouds == CLOUDS_TO_FIT:
-            self.end()
+        self._clouds_searched += 1
+        if self._clouds_searched == CLOUDS_TO_FIT:
+            self.finish_search()
 
-    def end(self) -> None:
-        """Fix the mount, and say what it is."""
-        if self.mount and not self.is_over:
-            self.is_over = True
+    def finish_search(self) -> None:
+        """Keep the mount that has been found so far, and log it."""
+        if self.mount and self.is_searching:
+            self.is_searching = False
             text = as_text(self.mount)
             log.info("The ground gives mount:=%s (--mount %s). Use that to keep it.", text, text)
+
+    def check_ground(self, get_rows: Callable[[], NDArray[np.float32]]) -> None:
+        """Warn once if the ground is not where models expect it.
+
+        `get_rows` gives a cloud in the network's frame, and is called only if it is needed.
+        """
+        if not self._checks_left:
+            return
+        try:
+            ground = find_ground(get_rows())
+        except GroundError:
+            self._checks_left -= 1
+            return
+        self._checks_left = 0
+        if advice := ground_advice(ground, self.mount):
+            log.warning("%s", advice)
 
 
 def most_typical(fits: list[Ground]) -> Ground:

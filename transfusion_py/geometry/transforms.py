@@ -102,3 +102,8 @@ def check_transform(value: ArrayLike, name: str) -> Transform:
             f"{name} is no transform. It needs a rotation and a last row of 0, 0, 0, 1."
         )
     return matrix
+
+
+def check_optional_transform(value: ArrayLike | None, name: str) -> Transform | None:
+    """Check a caller's transform as `check_transform` does, and let None pass."""
+    return None if value is None else check_transform(value, name)

@@ -11,10 +11,10 @@ from transfusion_py.kernels.jit import kernel, reads, writes
 from transfusion_py.preprocess.decode import DecodedCloud, Rows
 
 
-def cropped(
+def crop_ego_points(
     cloud: DecodedCloud, box: tuple[float, ...], network_from_cloud: Transform | None
 ) -> DecodedCloud:
-    """The cloud without its points in a box of the network's frame. Its rows move up in place."""
+    """Remove the points inside a box of the network's frame. The rows are changed in place."""
     move = np.eye(4) if network_from_cloud is None else network_from_cloud
     count = _keep_outside(cloud.rows, np.ascontiguousarray(move), np.reshape(box, (2, 3)))
     return replace(cloud, rows=cloud.rows[:count])

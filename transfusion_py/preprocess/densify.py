@@ -1,7 +1,7 @@
-"""Remembers past sweeps, and lays them behind the current one in its frame."""
+"""Densification: remembers past sweeps, and joins them to the current one in its frame."""
 
 from bisect import bisect_left
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,8 +14,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.errors import PoseError
-from transfusion_py.geometry import transforms
-from transfusion_py.geometry.frames import Poses
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.kernels import simd
 from transfusion_py.kernels.jit import kernel, reads, writes
@@ -23,12 +21,16 @@ from transfusion_py.preprocess import autoware_compat
 from transfusion_py.preprocess.decode import ROW_BYTES, DecodedCloud, Rows
 from transfusion_py.preprocess.layout import COLUMNS, TIME_LAG
 
-MAX_STREAMS = 16
-
 
 @dataclass(frozen=True)
 class Sweep:
-    """A past cloud that the caller brings, with its age and its way into the current frame."""
+    """A past cloud that the caller passes together with the current one.
+
+    Attributes:
+        points: The cloud, in any form that the current one may have.
+        time_lag_s: How much older it is than the current cloud, in seconds.
+        current_from_sweep: The 4 x 4 transform into the current cloud's frame. None is the identity.
+    """
 
     points: Any
     time_lag_s: float
@@ -37,7 +39,14 @@ class Sweep:
 
 @dataclass(frozen=True)
 class Stream:
-    """Says that a cloud continues a sequence, whose past sweeps the preprocessor remembers."""
+    """Marks a cloud as the next of a sequence, whose past sweeps the preprocessor remembers.
+
+    Attributes:
+        id: The sequence's name. Each has its own past sweeps, and its own `mount="auto"`.
+        stamp_ns: The cloud's time in nanoseconds.
+        world_from_cloud: The cloud's 4 x 4 pose in a fixed frame, in metres.
+        reset: Whether to forget the past sweeps first.
+    """
 
     id: Hashable
     stamp_ns: int
@@ -45,123 +54,97 @@ class Stream:
     reset: bool = False
 
 
-@dataclass(frozen=True)
-class _StreamOfBase(Stream):
-    """Its `world_from_cloud` is still that of the mount's base, because the mount is being found."""
-
-
-def stream_of(stream_id: Hashable, stamp_ns: int, poses: Poses) -> Stream | None:
-    """The stream for a cloud with these poses. Without a place in the world, it stands alone."""
-    if poses.world_from_base is not None:
-        return _StreamOfBase(stream_id, stamp_ns, poses.world_from_base)
-    if poses.world_from_cloud is not None:
-        return Stream(stream_id, stamp_ns, poses.world_from_cloud)
-    return None
-
-
 class PosedSweep(NamedTuple):
-    """A sweep, ready to be gathered. Without a transform its rows stay as they are."""
+    """A decoded sweep with its time lag, and the transform that its points still need, if any."""
 
     cloud: DecodedCloud
     lag_s: float
     transform: Transform | None
 
     def transformed(self, move: Transform | None) -> "PosedSweep":
-        """The sweep, with one more transform after its own."""
+        """Return the sweep with one more transform after its own."""
         if move is None:
             return self
         return self._replace(transform=move if self.transform is None else move @ self.transform)
 
 
-class _Remembered(NamedTuple):
+class _PastSweep(NamedTuple):
     cloud: DecodedCloud
     stamp_ns: int
     world_from_cloud: Transform
 
 
-class SweepCache:
-    """Autoware's densification state, once for each stream."""
+class SweepHistory:
+    """The past sweeps of one sensor, kept as Autoware's densification keeps them."""
 
     def __init__(self, config: Config) -> None:
-        self._config = config
-        self._streams: OrderedDict[Hashable, deque[_Remembered]] = OrderedDict()
+        self._autoware_compat = config.autoware_compat
+        self._past: deque[_PastSweep] = deque(maxlen=config.densification_num_past_frames)
 
-    def forget(self, stream_id: Hashable) -> None:
-        """Empty one stream's cache."""
-        self._streams.pop(stream_id, None)
+    @property
+    def clouds(self) -> list[DecodedCloud]:
+        """The remembered clouds, newest first."""
+        return [sweep.cloud for sweep in self._past]
 
-    def past(self, stream_id: Hashable) -> list[DecodedCloud]:
-        """A stream's remembered clouds, newest first."""
-        return [sweep.cloud for sweep in self._streams.get(stream_id, ())]
+    def clear(self) -> None:
+        """Forget all sweeps."""
+        self._past.clear()
 
-    def advance(
-        self, cloud: DecodedCloud, stream: Stream, mount: Transform | None
-    ) -> list[PosedSweep]:
-        """Remember this cloud. Return it and its past sweeps, newest first."""
-        config = self._config
-        if config.densification_num_past_frames == 0:
+    def add(self, cloud: DecodedCloud, stamp_ns: int, pose: Transform | None) -> list[PosedSweep]:
+        """Remember a cloud. Return it and its past sweeps in its own frame, newest first."""
+        past = self._past
+        if past.maxlen == 0:
             return [PosedSweep(cloud, 0.0, None)]
-        if stream.world_from_cloud is None:
+        if pose is None:
             raise PoseError(
-                f"The stream {stream.id!r} has no pose for this cloud. Pass world_from_cloud, "
+                "The stream has no pose for this cloud. Pass world_from_cloud, "
                 "or set densification_num_past_frames to 0."
             )
-        pose = transforms.check_transform(stream.world_from_cloud, "world_from_cloud")
-        if isinstance(stream, _StreamOfBase) and mount is not None:
-            pose = pose @ mount
-        now = _Remembered(cloud, int(stream.stamp_ns), pose)
-        past = self._past_of(stream.id)
-        if config.autoware_compat:
-            sweeps = [now, *past]
-            moves = [autoware_compat.relative_pose(pose, old.world_from_cloud) for old in sweeps]
-            placed = [
-                PosedSweep(s.cloud, _lag(now, s), m) for s, m in zip(sweeps, moves, strict=True)
-            ]
+        now = _PastSweep(cloud, stamp_ns, pose)
+        if self._autoware_compat:  # the C++ node moves the current sweep too, by a near identity
+            older, sweeps = [now, *past], []
+            moves = [autoware_compat.relative_pose(pose, old.world_from_cloud) for old in older]
         else:
-            if past and not _follows(now, past[0]):
+            if past and not _continues(now, past[0]):
                 past.clear()
-            from_world = np.linalg.inv(pose)
-            placed = [PosedSweep(cloud, 0.0, None)]
-            placed += [
-                PosedSweep(s.cloud, _lag(now, s), from_world @ s.world_from_cloud) for s in past
-            ]
+            older, sweeps = list(past), [PosedSweep(cloud, 0.0, None)]
+            cloud_from_world = np.linalg.inv(pose)
+            moves = [cloud_from_world @ old.world_from_cloud for old in older]
+        for old, move in zip(older, moves, strict=True):
+            sweeps.append(PosedSweep(old.cloud, _compute_lag(now, old), move))
         past.appendleft(now)
-        return placed
-
-    def _past_of(self, stream_id: Hashable) -> deque[_Remembered]:
-        if stream_id not in self._streams:
-            self._streams[stream_id] = deque(maxlen=self._config.densification_num_past_frames)
-        self._streams.move_to_end(stream_id)
-        if len(self._streams) > MAX_STREAMS:
-            self._streams.popitem(last=False)
-        return self._streams[stream_id]
+        return sweeps
 
 
-def _follows(now: _Remembered, last: _Remembered) -> bool:
+def _continues(now: _PastSweep, last: _PastSweep) -> bool:
     return now.stamp_ns >= last.stamp_ns and now.cloud.frame_id == last.cloud.frame_id
 
 
-def _lag(now: _Remembered, then: _Remembered) -> float:
-    """Each stamp becomes seconds before they are subtracted, as in the C++ node."""
+def _compute_lag(now: _PastSweep, then: _PastSweep) -> float:
+    """Compute the lag as the C++ node does, which turns each stamp into seconds first."""
     return float(now.stamp_ns) / 1e9 - float(then.stamp_ns) / 1e9
 
 
-def young_enough(sweeps: Sequence[PosedSweep], max_age_s: float) -> list[PosedSweep]:
-    """The sweeps within the age limit; 0 is no limit."""
+def drop_old_sweeps(sweeps: Sequence[PosedSweep], max_age_s: float) -> list[PosedSweep]:
+    """Return the sweeps within the age limit. A limit of 0 keeps all."""
     if not max_age_s:
         return list(sweeps)
     # Stamps near 1.7e9 s make lags 0.2 µs coarse: a sweep just at the limit must not flicker.
     return [sweep for sweep in sweeps if sweep.lag_s <= max_age_s + 1e-6]
 
 
-def fitting(sweeps: Sequence[PosedSweep], capacity: int) -> Sequence[PosedSweep]:
-    """The sweeps before the first that would bring the count of rows to the capacity."""
+def limit_to_capacity(sweeps: Sequence[PosedSweep], capacity: int) -> Sequence[PosedSweep]:
+    """Return the sweeps before the first that would bring the count of points to the capacity."""
     totals = list(accumulate(len(sweep.cloud.rows) for sweep in sweeps))
     return sweeps[: bisect_left(totals, capacity)]
 
 
 class DensifiedCloud:
-    """The sweeps' rows as one array. It is made at first need, which on a GPU may never come."""
+    """The points of several sweeps as one array.
+
+    The array is built when it is first read, because pre-processing on a GPU does not need it. With
+    `in_place`, the past sweeps are written into the spare room behind the current one.
+    """
 
     def __init__(
         self, sweeps: Sequence[PosedSweep], in_place: bool = False, read_only: bool = False
@@ -172,7 +155,7 @@ class DensifiedCloud:
 
     @cached_property
     def rows(self) -> Rows:
-        """Moved, and with their lags. `in_place`, they go into the first sweep's spare room."""
+        """All points in the network's frame: x, y, z, intensity and time lag."""
         sweeps, start = self.sweeps, 0
         if self._in_place and self._fits_first_sweep():
             first, *sweeps = sweeps
@@ -181,14 +164,14 @@ class DensifiedCloud:
             out = np.empty((self.count, len(COLUMNS)), np.float32)
         for sweep in sweeps:
             end = start + len(sweep.cloud.rows)
-            _write(sweep, out[start:end])
+            _write_sweep(sweep, out[start:end])
             start = end
         out.flags.writeable = not self._read_only
         return out
 
     @property
     def own_rows(self) -> Rows:
-        """Those of the current sweep."""
+        """The current sweep's points in the network's frame."""
         own = self.sweeps[0]
         return own.cloud.rows if own.transform is None else self.rows[: len(own.cloud.rows)]
 
@@ -198,7 +181,7 @@ class DensifiedCloud:
         return len(self.sweeps[0].cloud.storage) >= self.count
 
 
-def _write(sweep: PosedSweep, out: Rows) -> None:
+def _write_sweep(sweep: PosedSweep, out: Rows) -> None:
     if sweep.transform is None:
         out[:] = sweep.cloud.rows
         if sweep.lag_s:
@@ -206,12 +189,12 @@ def _write(sweep: PosedSweep, out: Rows) -> None:
         return
     with np.errstate(over="ignore"):
         columns, lag = np.ascontiguousarray(sweep.transform.T, np.float32), np.float32(sweep.lag_s)
-    _move(sweep.cloud.rows, columns, lag, out)
+    _transform_rows(sweep.cloud.rows, columns, lag, out)
 
 
 @kernel(reads(float32, 2), reads(float32, 2), float32, writes(float32, 2))
-def _move(rows: Rows, columns: NDArray[np.float32], lag: np.float32, out: Rows) -> None:
-    """The products are fused in the order of the C++ node's CUDA kernel."""
+def _transform_rows(rows: Rows, columns: NDArray[np.float32], lag: np.float32, out: Rows) -> None:
+    """Transform points and add the lag. Products are fused as in the C++ node's CUDA kernel."""
     for i in range(len(rows)):
         simd.prefetch(rows, i * ROW_BYTES + simd.AHEAD_BYTES)
         simd.prefetch(out, i * ROW_BYTES + simd.AHEAD_BYTES)

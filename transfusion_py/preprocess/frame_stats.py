@@ -1,4 +1,4 @@
-"""Says whether a frame is fit for the network, and where its points went."""
+"""Counts where a frame's points went, and decides whether the network is run on it."""
 
 from typing import NamedTuple, TypedDict
 
@@ -7,7 +7,7 @@ import numpy as np
 from transfusion_py.config import Config
 from transfusion_py.preprocess.densify import DensifiedCloud
 from transfusion_py.preprocess.pillars import Pillars, any_in_range
-from transfusion_py.preprocess.sweep_collector import Offer
+from transfusion_py.preprocess.sweep_collector import CollectedSweeps
 
 FAR_M = 500.0  # no lidar sees so far
 
@@ -33,15 +33,15 @@ class FrameStats(TypedDict):
 
 
 class SkipReason(NamedTuple):
-    """Why the network is not run."""
+    """The reason why the network is not run on a frame, with advice for the user."""
 
     reason: str
     advice: str
-    is_misuse: bool = False  # no later frame of the same source will do better
+    is_misuse: bool = False  # the input is set up wrongly, so later frames will fail too
 
 
-def autoware_would_skip(pillars: Pillars, config: Config) -> str | None:
-    """The C++ node's reason to skip a frame with so many pillars, if it has one."""
+def find_autoware_skip_reason(pillars: Pillars, config: Config) -> str | None:
+    """Return the C++ node's reason to skip a frame with so many pillars, or None."""
     least, _, most = config.voxels_num
     if pillars.found < least:
         return "too_few_voxels"
@@ -50,19 +50,24 @@ def autoware_would_skip(pillars: Pillars, config: Config) -> str | None:
     return None
 
 
-def skip_of(densified: DensifiedCloud, pillars: Pillars, config: Config) -> SkipReason | None:
-    """The reason to skip a frame. Past sweeps alone never make a dead lidar look alive."""
+def find_skip_reason(
+    densified: DensifiedCloud, pillars: Pillars, config: Config
+) -> SkipReason | None:
+    """Return the reason to skip a frame, or None.
+
+    The current sweep must have points in range. Past sweeps alone would hide a dead lidar.
+    """
     if not densified.sweeps:
         return SkipReason("over_capacity", "The cloud alone reaches cloud_capacity. Raise it.")
     if not (pillars.found and any_in_range(densified.own_rows, config)):
-        return _without_points(densified)
-    if config.autoware_compat and (reason := autoware_would_skip(pillars, config)):
+        return _explain_missing_points(densified)
+    if config.autoware_compat and (reason := find_autoware_skip_reason(pillars, config)):
         advice = f"It has {pillars.found} pillars, outside voxels_num. Try sampling_mode clean."
         return SkipReason(reason, advice)
     return None
 
 
-def _without_points(densified: DensifiedCloud) -> SkipReason:
+def _explain_missing_points(densified: DensifiedCloud) -> SkipReason:
     places = densified.own_rows[:, :3].astype(np.float64)
     distance = float(np.median(np.linalg.norm(places, axis=1))) if len(places) else 0.0
     if distance < FAR_M:
@@ -71,21 +76,26 @@ def _without_points(densified: DensifiedCloud) -> SkipReason:
 
 
 def far_cloud_advice(distance_m: float) -> str:
-    """What to tell a user whose points lie this far away."""
+    """Return the advice for a cloud whose points lie this far away."""
     return (
         f"The cloud lies {distance_m / 1000:.3g} km from the origin, as in a map frame, or is not in "
         "metres. Give it in the vehicle's or the sensor's frame, or set model_frame_id to base_link."
     )
 
 
-def statistics(
-    offer: Offer, young: int, densified: DensifiedCloud, pillars: Pillars, mode: str, offset: int
+def count_frame_stats(
+    collected: CollectedSweeps,
+    recent_sweeps: int,
+    densified: DensifiedCloud,
+    pillars: Pillars,
+    mode: str,
+    offset: int,
 ) -> FrameStats:
-    """`young` is the number of sweeps within the age limit."""
+    """Count a frame's statistics. `recent_sweeps` is the number of sweeps within the age limit."""
     used = densified.sweeps
-    clouds = [sweep.cloud for sweep in used or offer.sweeps[:1]]
+    clouds = [sweep.cloud for sweep in used or collected.sweeps[:1]]
     return FrameStats(
-        way_in=offer.way_in,
+        way_in=collected.way_in,
         sampling_mode=mode,
         sampling_offset=offset,
         points_given=sum(cloud.given for cloud in clouds),
@@ -98,6 +108,6 @@ def statistics(
         pillars_found=pillars.found,
         pillars_kept=pillars.kept,
         sweeps_used=len(used),
-        sweeps_left_out=len(offer.sweeps) - len(used),
-        sweeps_over_capacity=young - len(used),
+        sweeps_left_out=len(collected.sweeps) - len(used),
+        sweeps_over_capacity=recent_sweeps - len(used),
     )

@@ -1,31 +1,46 @@
-"""Runs one frame from points to pillars."""
+"""Pre-processing: from a cloud to the pillars that the network takes."""
 
+from collections import OrderedDict
 from collections.abc import Hashable, Iterable
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from transfusion_py.config import Config
-from transfusion_py.geometry.frames import Frames
-from transfusion_py.preprocess import densify, frame_stats
-from transfusion_py.preprocess.densify import DensifiedCloud, Stream, Sweep
+from transfusion_py.errors import CloudError
+from transfusion_py.geometry.frames import StampedCloud
+from transfusion_py.geometry.mount import MountEstimator
+from transfusion_py.geometry.transforms import check_optional_transform
+from transfusion_py.preprocess import densify
+from transfusion_py.preprocess.densify import DensifiedCloud, Stream, Sweep, SweepHistory
+from transfusion_py.preprocess.frame_stats import count_frame_stats, find_skip_reason
 from transfusion_py.preprocess.pillar_builder import PillarBuilder
 from transfusion_py.preprocess.result import PreprocessResult
-from transfusion_py.preprocess.sweep_collector import Intake
+from transfusion_py.preprocess.sweep_collector import PastSweeps, SweepCollector
+
+MAX_STREAMS = 16
 
 
 class Preprocessor:
     """Turns clouds into the network's inputs. Give each thread its own.
 
-    With `reuse_buffers`, a result's arrays last only until the next call, and some are read-only.
+    Args:
+        config: The parameters. The default has Autoware's shipped values.
+        reuse_buffers: Saves time, but a result's arrays then last only until the next call, and
+            some are read-only.
+
+    Raises:
+        SetupError: `preprocess_device` is `cuda`, and the GPU cannot be used.
     """
 
     def __init__(self, config: Config | None = None, *, reuse_buffers: bool = False) -> None:
         self.config = config or Config()
-        self.frames = Frames(self.config)
-        self._reuse = reuse_buffers
-        self._take_in = Intake(self.config, self.frames, reuse_buffers)
+        self.collector = SweepCollector(self.config, reuse_buffers)
+        self._reuse_buffers = reuse_buffers
         self._build_pillars = PillarBuilder(self.config, reuse_buffers)
+        self._streams: OrderedDict[Hashable, tuple[MountEstimator, SweepHistory]] = OrderedDict()
+        self._default_estimator = MountEstimator(self.config)
+        self.last_estimator = self._default_estimator  # the one that the last call has used
 
     def __call__(
         self,
@@ -36,45 +51,76 @@ class Preprocessor:
         sampling_offset: int | None = None,
         model_from_cloud: ArrayLike | None = None,
     ) -> PreprocessResult:
-        """Prepare one frame. `model_from_cloud` leads into `model_frame_id`, if that is set."""
+        """Prepare one frame for the network.
+
+        Args:
+            points: An array of rows of x, y, z (m), and perhaps intensity and time lag (s); a
+                structured array; or a PointCloud2 of rclpy or rosbags.
+            sweeps: Past clouds to add.
+            stream: The sequence whose remembered past sweeps to add, in place of `sweeps`.
+            sampling_offset: In `autoware_compat` mode, replaces the parameter for this frame.
+            model_from_cloud: The 4 x 4 transform from the cloud's frame into `model_frame_id`.
+
+        Returns:
+            The network's inputs with statistics, or the reason not to run the network.
+
+        Raises:
+            CloudError: The points cannot be read, or `mount="auto"` finds no ground.
+            PoseError: A transform that the frame needs is missing or unusable.
+        """
+        past: PastSweeps = list(sweeps or ())
+        if past and stream:
+            raise CloudError("Both sweeps and a stream were given. Pass one or the other.")
+        estimator, stamp_ns, pose = self._default_estimator, 0, None
+        if stream:
+            (estimator, past), stamp_ns = self._open_stream(stream), int(stream.stamp_ns)
+            if self.config.densification_num_past_frames:
+                pose = check_optional_transform(stream.world_from_cloud, "world_from_cloud")
+        move = check_optional_transform(model_from_cloud, "model_from_cloud")
+        cloud = StampedCloud(points, stamp_ns, model_from_cloud=move, world_from_cloud=pose)
+        self.last_estimator = estimator
+        return self.prepare(cloud, estimator, past, sampling_offset)
+
+    def prepare(
+        self,
+        cloud: StampedCloud,
+        mount_estimator: MountEstimator,
+        past: PastSweeps,
+        sampling_offset: int | None = None,
+    ) -> PreprocessResult:
+        """Prepare one frame, for a caller that keeps the sensor's mount and past sweeps itself."""
         config = self.config
         offset = config.sampling_offset if sampling_offset is None else sampling_offset
         config.check_sampling_offset(offset)
 
-        offer = self._take_in(points, list(sweeps or ()), stream, model_from_cloud)
-        young = densify.young_enough(offer.sweeps, config.densification_max_age_s)
+        collected = self.collector.collect(cloud, mount_estimator, past)
+        recent = densify.drop_old_sweeps(collected.sweeps, config.densification_max_age_s)
         used = [
-            s.transformed(offer.network_from_cloud)
-            for s in densify.fitting(young, config.cloud_capacity)
+            sweep.transformed(collected.frames.network_from_cloud)
+            for sweep in densify.limit_to_capacity(recent, config.cloud_capacity)
         ]
-        densified = self._densified(used, is_cached=stream is not None)
+        if isinstance(past, SweepHistory):  # it keeps the rows, so a result may only read them
+            densified = DensifiedCloud(used, self._reuse_buffers, read_only=self._reuse_buffers)
+        else:
+            densified = DensifiedCloud(used, in_place=True)
         pillars = self._build_pillars(densified, offset)
 
-        cloud_frame = self.frames.cloud_frame(offer.sweeps[0].cloud.frame_id)
-        return PreprocessResult(
-            cloud_frame if offer.network_from_cloud is None else self.frames.base_frame,
-            cloud_frame,
-            frame_stats.skip_of(densified, pillars, config),
-            densified,
-            pillars,
-            frame_stats.statistics(
-                offer, len(young), densified, pillars, config.sampling_mode, offset
-            ),
-            config,
+        skip = find_skip_reason(densified, pillars, config)
+        stats = count_frame_stats(
+            collected, len(recent), densified, pillars, config.sampling_mode, offset
         )
+        return PreprocessResult(collected.frames, skip, densified, pillars, stats, config)
 
-    def remember(
-        self, points: Any, stream: Stream, model_from_cloud: ArrayLike | None = None
-    ) -> None:
-        """Make a cloud the stream's newest past sweep, without building its pillars."""
-        self._take_in(points, [], stream, model_from_cloud)
-
-    def forget(self, stream_id: Hashable) -> None:
-        """Empty a stream's cache."""
-        self._take_in.forget(stream_id)
-
-    def _densified(self, sweeps: list[densify.PosedSweep], is_cached: bool) -> DensifiedCloud:
-        """The cache keeps a stream's rows, so a result may share them only if it is read-only."""
-        if is_cached:
-            return DensifiedCloud(sweeps, in_place=self._reuse, read_only=self._reuse)
-        return DensifiedCloud(sweeps, in_place=True)
+    def _open_stream(self, stream: Stream) -> tuple[MountEstimator, SweepHistory]:
+        """Return a stream's mount and past sweeps. The least recently used stream makes room."""
+        if stream.id not in self._streams:
+            has_own_mount = self.config.mount == "auto"
+            estimator = MountEstimator(self.config) if has_own_mount else self._default_estimator
+            self._streams[stream.id] = estimator, SweepHistory(self.config)
+        self._streams.move_to_end(stream.id)
+        if len(self._streams) > MAX_STREAMS:
+            self._streams.popitem(last=False)
+        estimator, history = self._streams[stream.id]
+        if stream.reset:
+            history.clear()
+        return estimator, history

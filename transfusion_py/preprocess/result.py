@@ -1,4 +1,4 @@
-"""What pre-processing makes of one frame."""
+"""The result of pre-processing one frame."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
+from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.preprocess.decode import Rows
 from transfusion_py.preprocess.densify import DensifiedCloud
 from transfusion_py.preprocess.features import canvas_index, decorated_slots
-from transfusion_py.preprocess.frame_stats import FrameStats, SkipReason, autoware_would_skip
+from transfusion_py.preprocess.frame_stats import FrameStats, SkipReason, find_autoware_skip_reason
 from transfusion_py.preprocess.pillars import Pillars
 
 
@@ -19,13 +20,17 @@ from transfusion_py.preprocess.pillars import Pillars
 class PreprocessResult:
     """The network's inputs for one frame, unless `skipped` gives a reason not to run it."""
 
-    frame_id: str  # of the points
-    cloud_frame_id: str  # another only with `mount` or `model_frame_id`
+    frames: CloudFrames = field(repr=False)
     skip: SkipReason | None
     _densified: DensifiedCloud = field(repr=False)
     _pillars: Pillars = field(repr=False)
     _stats: FrameStats
     _config: Config = field(repr=False)
+
+    @property
+    def frame_id(self) -> str:
+        """The frame of `points` and of the pillars."""
+        return self.frames.network_frame_id
 
     @property
     def skipped(self) -> str | None:
@@ -35,7 +40,7 @@ class PreprocessResult:
     @property
     def autoware_would_skip(self) -> str | None:
         """The reason for which the C++ node would not run it."""
-        return autoware_would_skip(self._pillars, self._config)
+        return find_autoware_skip_reason(self._pillars, self._config)
 
     @property
     def points(self) -> Rows:
@@ -53,11 +58,11 @@ class PreprocessResult:
         return self._pillars.device_tensors
 
     def onnx_inputs(self) -> dict[str, NDArray[Any]]:
-        """The three input tensors by name."""
+        """Return the network's three input tensors by name."""
         return dict(self._pillars.tensors)
 
     def stats(self) -> FrameStats:
-        """Where the points, pillars and sweeps went."""
+        """Return the counts of the points, pillars and sweeps that were used and left out."""
         return self._stats.copy()
 
     @cached_property

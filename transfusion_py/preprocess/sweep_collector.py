@@ -1,85 +1,84 @@
-"""The four ways in: a cloud alone, one that is densified already, given sweeps, or a stream."""
+"""Decodes a cloud, and collects the past sweeps that go with it."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from transfusion_py.config import Config
-from transfusion_py.errors import CloudError
+from transfusion_py.errors import CloudError, PoseError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.frames import Frames
-from transfusion_py.geometry.transforms import Transform
-from transfusion_py.preprocess.crop import cropped
-from transfusion_py.preprocess.decode import CloudDecoder, DecodedCloud
-from transfusion_py.preprocess.densify import PosedSweep, Stream, Sweep, SweepCache
-from transfusion_py.preprocess.recycling import BufferPool
+from transfusion_py.geometry.frames import CloudFrames, StampedCloud
+from transfusion_py.geometry.mount import MountEstimator
+from transfusion_py.preprocess.crop import crop_ego_points
+from transfusion_py.preprocess.decode import CloudDecoder, DecodedCloud, Rows
+from transfusion_py.preprocess.densify import PosedSweep, Sweep, SweepHistory
+
+# Where a cloud's past sweeps come from: a sensor's history, or the caller's own list.
+PastSweeps = SweepHistory | Sequence[Sweep]
 
 
-class Offer(NamedTuple):
-    """The sweeps that one call brings."""
+class CollectedSweeps(NamedTuple):
+    """A cloud and its past sweeps, before they are joined."""
 
-    way_in: str
+    way_in: str  # single, densified, sweeps or stream
     sweeps: list[PosedSweep]  # in the cloud's frame, the current one first
-    network_from_cloud: Transform | None
+    frames: CloudFrames
 
 
-class Intake:
-    """Decodes what a caller brings, and remembers the sweeps of streams."""
+class SweepCollector:
+    """The first step of pre-processing: from a cloud's bytes to a list of decoded sweeps.
 
-    def __init__(self, config: Config, frames: Frames, reuse_buffers: bool) -> None:
-        self._config, self._frames = config, frames
+    With `reuse_buffers`, a sweep that is no longer needed lends its memory to the next cloud,
+    because new memory costs a page fault for every 200 points.
+    """
+
+    def __init__(self, config: Config, reuse_buffers: bool) -> None:
+        self._config, self._reuse_buffers = config, reuse_buffers
         self._decode = CloudDecoder(config)
-        self._cache = SweepCache(config)
-        self._recycler = BufferPool(reuse_buffers)
+        self._spare_buffer: Rows | None = None
 
-    def __call__(
-        self,
-        points: Any,
-        sweeps: Sequence[Sweep],
-        stream: Stream | None,
-        model_from_cloud: ArrayLike | None,
-    ) -> Offer:
-        if sweeps and stream:
-            raise CloudError("Both sweeps and a stream were given. Pass one or the other.")
-        if stream and stream.reset:
-            self.forget(stream.id)
-        past = self._past(stream)
-        cloud = self._decode(points, self._recycler.room_for(past), self._recycler.spare)
-        if sweeps or stream:
-            _check_is_one_sweep(cloud)
-        if model_from_cloud is None:
-            self._frames.look_at(cloud.rows)
-        move = self._frames.network_from_cloud(model_from_cloud)
-        cloud = self._cropped(cloud, move)
+    def collect(
+        self, cloud: StampedCloud, mount_estimator: MountEstimator, past: PastSweeps
+    ) -> CollectedSweeps:
+        """Decode the cloud and pose its past sweeps. A history also remembers the cloud."""
+        remembered = past.clouds if isinstance(past, SweepHistory) else []
+        room = len(remembered[0].rows) if remembered and self._reuse_buffers else 0
+        decoded = self._decode(cloud.points, room, self._spare_buffer)
+        if past:
+            _check_is_one_sweep(decoded)
+        frames = self._find_frames(cloud, decoded, mount_estimator)
+        decoded = self._crop(decoded, frames)
 
-        if stream:
-            way_in, placed = "stream", self._cache.advance(cloud, stream, move)
-        elif sweeps:
-            given = [self._place(sweep, move) for sweep in sweeps]
-            way_in, placed = "sweeps", [PosedSweep(cloud, 0.0, None), *given]
+        if isinstance(past, SweepHistory):
+            way_in, sweeps = "stream", past.add(decoded, cloud.stamp_ns, frames.world_from_cloud)
+            unused = [old for old in (decoded, *remembered) if old not in past.clouds]
         else:
-            way_in, placed = (
-                "densified" if cloud.has_lag else "single",
-                [PosedSweep(cloud, 0.0, None)],
-            )
-        self._recycler.release([cloud, *past], still_needed=self._past(stream))
-        return Offer(way_in, placed, move)
+            way_in = "sweeps" if past else "densified" if decoded.has_lag else "single"
+            given = [self._decode_sweep(sweep, frames) for sweep in past]
+            sweeps, unused = [PosedSweep(decoded, 0.0, None), *given], [decoded]
+        if self._reuse_buffers:
+            self._spare_buffer = unused[0].storage if unused else None
+        return CollectedSweeps(way_in, sweeps, frames)
 
-    def forget(self, stream_id: Hashable) -> None:
-        """Empty a stream's cache."""
-        self._cache.forget(stream_id)
+    def _find_frames(
+        self, cloud: StampedCloud, decoded: DecodedCloud, mount_estimator: MountEstimator
+    ) -> CloudFrames:
+        config = self._config
+        frame_id = decoded.frame_id if cloud.frame_id is None else cloud.frame_id
+        _check_reaches_model_frame(cloud, (frame_id or "").lstrip("/"), config)
+        if cloud.model_from_cloud is None:
+            mount_estimator.add_cloud(decoded.rows)
+        frames = CloudFrames.from_config(config, frame_id, mount_estimator.mount)
+        return frames.add_transforms(cloud)
 
-    def _past(self, stream: Stream | None) -> list[DecodedCloud]:
-        return self._cache.past(stream.id) if stream else []
+    def _crop(self, cloud: DecodedCloud, frames: CloudFrames) -> DecodedCloud:
+        box = self._config.ego_crop
+        return crop_ego_points(cloud, box, frames.network_from_cloud) if box else cloud
 
-    def _cropped(self, cloud: DecodedCloud, move: Transform | None) -> DecodedCloud:
-        return cropped(cloud, self._config.ego_crop, move) if self._config.ego_crop else cloud
-
-    def _place(self, sweep: Sweep, move: Transform | None) -> PosedSweep:
+    def _decode_sweep(self, sweep: Sweep, frames: CloudFrames) -> PosedSweep:
         lag, transform = sweep.time_lag_s, sweep.current_from_sweep
         if not (isinstance(lag, Real) and math.fabs(lag) <= float(np.finfo(np.float32).max)):
             raise CloudError(f"A sweep's time_lag_s is {lag!r}. Give its age in seconds.")
@@ -87,7 +86,7 @@ class Intake:
             transform = transforms.check_transform(transform, "current_from_sweep")
         cloud = self._decode(sweep.points)
         _check_is_one_sweep(cloud)
-        return PosedSweep(self._cropped(cloud, move), float(lag), transform)
+        return PosedSweep(self._crop(cloud, frames), float(lag), transform)
 
 
 def _check_is_one_sweep(cloud: DecodedCloud) -> None:
@@ -95,4 +94,20 @@ def _check_is_one_sweep(cloud: DecodedCloud) -> None:
         raise CloudError(
             "Points with a time_lag column are densified already. "
             "Pass them without sweeps or a stream (densification_num_past_frames 0), or drop it."
+        )
+
+
+def _check_reaches_model_frame(cloud: StampedCloud, frame_id: str, config: Config) -> None:
+    """Refuse a cloud that has no way into the network's frame, or two ways that may disagree."""
+    target = config.model_frame_id.lstrip("/")
+    if cloud.model_from_cloud is not None and config.mount and not target:
+        raise PoseError(
+            "Both a mount and model_from_cloud were given, but no model_frame_id that says where "
+            "the boxes belong. Leave one of the two out, or set model_frame_id."
+        )
+    has_transform = cloud.model_from_cloud is not None or config.mount
+    if target and frame_id not in ("", target) and not has_transform:
+        raise PoseError(
+            f"The cloud is in '{frame_id}', but model_frame_id is '{target}', and no transform "
+            "between them was given. Pass model_from_cloud, set a mount, or unset model_frame_id."
         )

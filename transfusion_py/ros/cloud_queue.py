@@ -1,4 +1,4 @@
-"""A cloud's way from the subscription to the detecting thread: first its pose, then its turn."""
+"""The two places where a cloud waits in the node: first for its pose, then for the detector."""
 
 import threading
 from collections import deque
@@ -7,93 +7,96 @@ from time import monotonic
 from typing import NamedTuple
 
 from transfusion_py.errors import PoseError
-from transfusion_py.geometry.frames import Frames, Poses
+from transfusion_py.geometry.frames import StampedCloud
+from transfusion_py.geometry.pose_source import PoseSource
 from transfusion_py.geometry.transform_buffer import PoseLookup
 
 POSE_TIMEOUT_S = 0.5
-_MOST_WAITING = 64
+_MAX_WAITING = 64
 
-# Told a skipped frame's reason, and the words for the log if there are any.
-OnSkip = Callable[[str, str], None]
-
-
-class Arrival(NamedTuple):
-    """A cloud as it came, and its poses once they are known."""
-
-    data: bytes
-    stamp_ns: int
-    frame_id: str
-    arrived_s: float
-    poses: Poses = Poses()
-    waited_ms: float = 0.0  # for them
+# Called with a skipped frame's reason, and with a message for the log.
+SkipCallback = Callable[[str, str], None]
 
 
-class PoseWait:
-    """Holds clouds until their poses come. It checks tf without blocking the executor."""
+class ReceivedCloud(NamedTuple):
+    """A cloud, the time at which the node received it, and how long it then waited for its pose."""
+
+    cloud: StampedCloud
+    received_s: float
+    pose_wait_ms: float = 0.0
+
+
+class PoseFilter:
+    """Holds clouds until tf has their poses, as tf2's MessageFilter does. It never blocks."""
 
     def __init__(
         self,
-        frames: Frames,
+        poses: PoseSource,
         lookup: PoseLookup,
-        on_ready: Callable[[Arrival], None],
-        on_skip: OnSkip,
+        on_ready: Callable[[ReceivedCloud], None],
+        on_skip: SkipCallback,
     ) -> None:
-        self._frames, self._lookup = frames, lookup
+        self._poses, self._lookup = poses, lookup
         self._on_ready, self._on_skip = on_ready, on_skip
-        self._waiting: list[Arrival] = []
+        self._waiting: list[ReceivedCloud] = []
 
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def add(self, arrival: Arrival) -> None:
-        """Take a cloud, and pass it on at once if its poses are there."""
-        self._waiting.append(arrival)
+    def add(self, received: ReceivedCloud) -> None:
+        """Take a cloud, and pass it on at once if its poses are known."""
+        self._waiting.append(received)
         self.retry()
 
     def retry(self) -> None:
-        """Pass on what has become ready, and give up what has waited too long."""
-        failed: list[tuple[Arrival, PoseError]] = []
-        for arrival in self._waiting:
+        """Pass on the clouds whose poses have come, and stop waiting for those that are overdue."""
+        waiting: list[ReceivedCloud] = []
+        for received in self._waiting:
             try:
-                poses = self._frames.locate(arrival.frame_id, arrival.stamp_ns, self._lookup)
-            except PoseError as error:
-                failed.append((arrival, error))
+                cloud = self._poses.locate(received.cloud, self._lookup, may_wait=True)
+            except PoseError:
+                waiting.append(received)
                 continue
-            for _, failure in failed:  # clouds go on in order, so these have lost their turn
-                self._on_skip(failure.reason, str(failure))
-            failed.clear()
-            waited_ms = 1e3 * (monotonic() - arrival.arrived_s)
-            self._on_ready(arrival._replace(poses=poses, waited_ms=waited_ms))
-        self._waiting = []
-        for place, (arrival, failure) in enumerate(failed):
-            is_crowded_out = place < len(failed) - _MOST_WAITING
-            if is_crowded_out or monotonic() - arrival.arrived_s >= POSE_TIMEOUT_S:
-                self._on_skip(failure.reason, str(failure))
-            else:
-                self._waiting.append(arrival)
+            while waiting:  # clouds must stay in order, so the earlier ones cannot wait any longer
+                self._stop_waiting(waiting.pop(0))
+            self._pass_on(received, cloud)
+        deadline_s = monotonic() - POSE_TIMEOUT_S
+        while len(waiting) > _MAX_WAITING or (waiting and waiting[0].received_s <= deadline_s):
+            self._stop_waiting(waiting.pop(0))
+        self._waiting = waiting
+
+    def _stop_waiting(self, received: ReceivedCloud) -> None:
+        try:
+            self._pass_on(received, self._poses.locate(received.cloud, self._lookup))
+        except PoseError as error:
+            self._on_skip(error.reason, str(error))
+
+    def _pass_on(self, received: ReceivedCloud, cloud: StampedCloud) -> None:
+        waited_ms = 1e3 * (monotonic() - received.received_s)
+        self._on_ready(ReceivedCloud(cloud, received.received_s, waited_ms))
 
 
-class Mailbox:
-    """The newest cloud, and as many before it as can still become its past sweeps."""
+class LatestCloudQueue:
+    """Hands the newest cloud to the detecting thread, with the older ones that can be its past sweeps."""
 
-    def __init__(self, past_sweeps: int, on_skip: OnSkip) -> None:
-        self._clouds: deque[Arrival] = deque(maxlen=past_sweeps + 1)
+    def __init__(self, past_sweeps: int, on_skip: SkipCallback) -> None:
+        self._clouds: deque[ReceivedCloud] = deque(maxlen=past_sweeps + 1)
         self._on_skip = on_skip
         self._changed = threading.Condition()
         self._closed = False
 
-    def put(self, arrival: Arrival) -> None:
-        """Leave a cloud. One that is still there has been passed over."""
+    def put(self, received: ReceivedCloud) -> None:
+        """Add a cloud. If the one before it has not been taken, that one is passed over."""
         with self._changed:
             if self._clouds:
                 self._on_skip(
                     "overloaded", "Detection is slower than the sensor, so clouds are passed over."
                 )
-            self._clouds.append(arrival)
+            self._clouds.append(received)
             self._changed.notify()
 
-    def take(self) -> list[Arrival]:
-        """Wait for clouds, and take all, oldest first. Nothing means that the box is closed."""
+    def take(self) -> list[ReceivedCloud]:
+        """Wait for clouds and take all of them, oldest first. After `close`, return none."""
         with self._changed:
             self._changed.wait_for(lambda: self._clouds or self._closed)
             clouds = [] if self._closed else list(self._clouds)
@@ -101,7 +104,7 @@ class Mailbox:
             return clouds
 
     def close(self) -> None:
-        """End the waiting."""
+        """Wake the thread that waits in `take`, for good."""
         with self._changed:
             self._closed = True
             self._changed.notify()

@@ -1,62 +1,98 @@
-"""With `mount` and `model_frame_id`, tells tf where the sensor sits."""
+"""Publishes the mount on /tf_static, if both `mount` and `model_frame_id` are set."""
 
 import logging
+from time import monotonic
+from typing import NamedTuple
 
 import numpy as np
 from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from transfusion_py.config import Config
-from transfusion_py.errors import PoseError, UnlinkedError
+from transfusion_py.errors import PoseError
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.mount import Mount
 from transfusion_py.geometry.pose_series import StampedTransform
-from transfusion_py.geometry.transform_buffer import PoseLookup
+from transfusion_py.geometry.transforms import Transform
 from transfusion_py.messages import cdr
 from transfusion_py.ros import installed
-from transfusion_py.ros.tf_listener import TF_STATIC_QOS
+from transfusion_py.ros.tf_listener import TfListener
 
 log = logging.getLogger(__name__)
 
+_LISTEN_FIRST_S = 2.0  # for DDS to find the other publishers of tf, and to bring their messages
+_LATEST_ONLY = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
-class MountBroadcast:
-    """A frame has one parent in tf, so it takes care not to replace the one that a sensor has."""
 
-    def __init__(self, node: Node, config: Config, lookup: PoseLookup) -> None:
-        kind = installed.required_class("tf2_msgs", "TFMessage")
-        self._publisher = node.create_publisher(kind, cdr.TF_STATIC_TOPIC, TF_STATIC_QOS)
-        self._base, self._world = config.model_frame_id, config.densification_world_frame_id
-        self._lookup = lookup
-        self._sent: dict[str, Mount] = {}
-        self._parents: dict[str, str | None] = {}  # by sensor; None if nothing is to be sent
+class SensorMount(NamedTuple):
+    """A sensor's frame and its mount, with the stamp of one of its clouds."""
 
-    def send(self, sensor: str, stamp_ns: int, mount: Mount) -> None:
-        """Broadcast a sensor's mount, unless it has been sent like this."""
-        if not (mount and sensor) or self._sent.get(sensor) == mount:
+    frame_id: str
+    stamp_ns: int
+    mount: Mount
+
+
+class MountBroadcaster:
+    """Joins the sensor's tf tree to that of `model_frame_id`, without replacing any link.
+
+    A frame has one parent in tf, and the last one that is published wins. So only the root of a
+    tree is ever given a parent, and the link is taken back if another publisher claims that frame.
+    """
+
+    def __init__(self, node: Node, config: Config, tf: TfListener) -> None:
+        message_class = installed.required_class("tf2_msgs", "TFMessage")
+        self._publisher = node.create_publisher(message_class, cdr.TF_STATIC_TOPIC, _LATEST_ONLY)
+        self._base_frame = config.model_frame_id.lstrip("/")
+        self._world_frame = config.densification_world_frame_id.lstrip("/")
+        self._tf = tf
+        self._started_s = monotonic()
+        self._decided_for: tuple[str, str, str] | None = None  # the sensor, and both trees' roots
+        self._has_published = False
+
+    def update(self, sensor: SensorMount | None) -> None:
+        """Publish the link, or change it if tf's trees have changed. Call this regularly."""
+        if sensor is None or monotonic() - self._started_s < _LISTEN_FIRST_S:
             return
-        self._sent[sensor] = mount
-        if sensor not in self._parents:
-            self._parents[sensor] = self._choose_parent(sensor, stamp_ns)
-        if (parent := self._parents[sensor]) is None:
+        frame = sensor.frame_id.lstrip("/")
+        trees = frame, self._tf.find_root(frame), self._tf.find_root(self._base_frame)
+        if trees == self._decided_for:
             return
-        child, pose = sensor, transforms.from_euler(*mount)
-        if parent == sensor:
-            child, pose = self._base, np.linalg.inv(pose)
-        sample = StampedTransform(
-            parent, child, stamp_ns, transforms.to_quaternion(pose), static=True
+        self._decided_for = trees
+        links = self._choose_links(sensor, *trees)
+        if links or self._has_published:
+            self._has_published = True
+            self._tf.ignore(links)
+            self._publisher.publish(cdr.tf_bytes(links))
+
+    def _choose_links(
+        self, sensor: SensorMount, frame: str, sensor_root: str, base_root: str
+    ) -> list[StampedTransform]:
+        """Return the one link to publish, or none if no link would be safe."""
+        base = self._base_frame
+        if sensor_root == base_root:
+            log.warning("tf has '%s' in '%s' already, so the mount is not broadcast.", frame, base)
+            return []
+        base_from_sensor = transforms.from_euler(*sensor.mount)
+        options = [
+            (base, base_from_sensor, frame, sensor_root),
+            (frame, np.linalg.inv(base_from_sensor), base, base_root),
+        ]
+        for parent, parent_from_member, member, root in options:
+            if (member_from_root := self._look_up_static(member, root)) is not None:
+                pose = transforms.to_quaternion(parent_from_member @ member_from_root)
+                return [StampedTransform(parent, root, sensor.stamp_ns, pose, static=True)]
+        log.warning(
+            "tf has '%s' under '%s' and '%s' under '%s'. A fixed link cannot join those two trees, "
+            "so the mount is not broadcast. Publish the sensor's transform yourself.",
+            *(frame, sensor_root, base, base_root),
         )
-        self._publisher.publish(cdr.tf_bytes([sample]))
+        return []
 
-    def _choose_parent(self, sensor: str, stamp_ns: int) -> str | None:
-        if self._are_linked(self._base, sensor, stamp_ns):
-            log.warning(
-                "tf has '%s' in '%s' already, so the mount is not broadcast.", sensor, self._base
-            )
+    def _look_up_static(self, frame: str, root: str) -> Transform | None:
+        """Return frame_from_root if the whole tree may hang on that frame, else None."""
+        if root == self._world_frame or not self._tf.is_fixed_in_tree(frame):
             return None
-        return sensor if self._are_linked(self._world, sensor, stamp_ns) else self._base
-
-    def _are_linked(self, first: str, second: str, stamp_ns: int) -> bool:
         try:
-            self._lookup(first, second, stamp_ns)
-        except PoseError as error:
-            return not isinstance(error, UnlinkedError)
-        return True
+            return np.eye(4) if frame == root else self._tf.lookup(frame, root, 0)
+        except PoseError:  # tf has dropped the link as invalid
+            return None

@@ -19,19 +19,21 @@ from sensor_msgs.msg import PointCloud2
 from transfusion_py.config.files import NODE_NAME
 from transfusion_py.detector import Detector
 from transfusion_py.errors import CloudError
-from transfusion_py.geometry.frames import SINGLE_SWEEPS
+from transfusion_py.geometry.frames import StampedCloud
 from transfusion_py.geometry.mount import as_text
-from transfusion_py.geometry.transform_buffer import TransformBuffer
+from transfusion_py.geometry.pose_source import SINGLE_SWEEPS
+from transfusion_py.geometry.transform_buffer import PoseLookup, TransformBuffer
 from transfusion_py.messages import cdr
 from transfusion_py.network.models import resolve_model
+from transfusion_py.pipeline import Pipeline
 from transfusion_py.ros import node_parameters
-from transfusion_py.ros.cloud_queue import Arrival, PoseWait
+from transfusion_py.ros.cloud_queue import PoseFilter, ReceivedCloud
 from transfusion_py.ros.health import ERROR, Status
 from transfusion_py.ros.logs import RosLogHandler, Throttle
-from transfusion_py.ros.mount_broadcast import MountBroadcast
+from transfusion_py.ros.mount_broadcast import MountBroadcaster
 from transfusion_py.ros.publishers import Publishers
 from transfusion_py.ros.tf_listener import TfListener
-from transfusion_py.ros.worker import Worker
+from transfusion_py.ros.worker import DetectionWorker
 
 log = logging.getLogger(__name__)
 
@@ -47,18 +49,17 @@ class TransfusionNode(Node):
 
         model, self.config = resolve_model(None, node_parameters.overrides(self))
         self._output = Publishers(self, self.config)
-        self._detector = Detector(model, self.config, reuse_buffers=True)
-        node_parameters.declare(self, self._detector)
+        detector = Detector(model, self.config, reuse_buffers=True)
+        self._pipeline = Pipeline(detector)
+        node_parameters.declare(self, detector)
         self._throttle = Throttle()
 
-        frames, broadcast = self._detector.frames, None
-        poses = TfListener(self, self._retry_poses) if frames.needs_tf else TransformBuffer()
-        if self.config.mount and self.config.model_frame_id:
-            broadcast = MountBroadcast(self, self.config, poses.lookup)
-        self.worker = Worker(self._detector, self._output, broadcast)
-        self._pose_wait = PoseWait(frames, poses.lookup, self.worker.mailbox.put, self.worker.skip)
-
+        self.worker = DetectionWorker(self._pipeline, self._output)
         steady = Clock(clock_type=ClockType.STEADY_TIME)  # these go on when simulated time stops
+        lookup = self._listen_to_tf(steady)
+        self._pose_filter = PoseFilter(
+            self._pipeline.poses, lookup, self.worker.queue.put, self.worker.skip
+        )
         self._pose_timer = self.create_timer(0.02, self._retry_poses, clock=steady)
         diagnosis_s = self.config.validation_callback_interval_ms / 1e3
         self.create_timer(diagnosis_s, self._diagnose, clock=steady)
@@ -72,11 +73,24 @@ class TransfusionNode(Node):
         log.info(
             "Ready: the model %s on %s, from %s to %s (%s).",
             model.name,
-            self._detector.network.provider,
+            detector.network.provider,
             self._input.topic_name,
             self._output.objects_topic,
             self._output.objects_type,
         )
+
+    def _listen_to_tf(self, clock: Clock) -> PoseLookup:
+        """Subscribe to tf if the parameters need it, and return the way to look transforms up."""
+        broadcasts_mount = self.config.mount and self.config.model_frame_id
+        if not (self._pipeline.poses.uses_tf or broadcasts_mount):
+            return TransformBuffer().lookup
+        tf = TfListener(self, self._retry_poses)
+        if broadcasts_mount:
+            broadcaster = MountBroadcaster(self, self.config, tf)
+            self.create_timer(
+                0.2, lambda: broadcaster.update(self.worker.sensor_mount), clock=clock
+            )
+        return tf.lookup
 
     def _on_cloud(self, data: bytes) -> None:
         header = cdr.read_header(data)
@@ -86,13 +100,22 @@ class TransfusionNode(Node):
         elif self.config.autoware_compat and not self._output.anyone_listens:
             self.worker.skip("no_subscriber")
         else:
-            self._pose_wait.add(Arrival(data, *header, monotonic()))
-            if len(self._pose_wait) and self._pose_timer.is_canceled():
-                self._pose_timer.reset()
+            self._add_cloud(data, *header)
+
+    def _add_cloud(self, data: bytes, stamp_ns: int, frame_id: str) -> None:
+        received_s = monotonic()
+        try:
+            cloud = StampedCloud(cdr.read_cloud(data), stamp_ns, frame_id)
+        except CloudError as error:
+            self.worker.skip(error.reason, str(error))
+            return
+        self._pose_filter.add(ReceivedCloud(cloud, received_s))
+        if len(self._pose_filter) and self._pose_timer.is_canceled():
+            self._pose_timer.reset()
 
     def _retry_poses(self) -> None:
-        if len(self._pose_wait):
-            self._pose_wait.retry()
+        if len(self._pose_filter):
+            self._pose_filter.retry()
         elif not self._pose_timer.is_canceled():
             self._pose_timer.cancel()
 
@@ -104,12 +127,12 @@ class TransfusionNode(Node):
 
     def _status(self) -> Status:
         """The detector's health, with what a reader must know about how it is set up."""
-        detector = self._detector
+        pipeline, detector = self._pipeline, self._pipeline.detector
         level, message, counts = self.worker.health.status()
         facts = {"model": detector.model.name, "provider": detector.network.provider}
-        if detector.mount:
-            facts["mount"] = as_text(detector.mount)
-        if detector.frames.uses_single_sweeps:
+        if pipeline.mount:
+            facts["mount"] = as_text(pipeline.mount)
+        if pipeline.poses.uses_single_sweeps:
             message += f" {SINGLE_SWEEPS}"
         if detector.model.is_builtin:
             message += " The built-in model is running, which is not for driving."

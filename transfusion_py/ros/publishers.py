@@ -10,13 +10,13 @@ from rclpy.node import Node
 from sensor_msgs.msg import PointCloud2
 
 from transfusion_py.config import Config
-from transfusion_py.detector import DetectionResult
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.messages import cdr
 from transfusion_py.messages.definitions import DEBUG_PACKAGES
 from transfusion_py.messages.families import find_family
 from transfusion_py.messages.markers import encode_markers
+from transfusion_py.pipeline import PipelineResult
 from transfusion_py.ros import installed
 from transfusion_py.ros.health import Status
 
@@ -74,13 +74,12 @@ class Publishers:
         """Whether a result would reach anybody."""
         return any(map(_has_subscriber, (self._objects, self._markers, self._densified)))
 
-    def publish(
-        self, result: DetectionResult, stamp_ns: int, started_s: float, waited_ms: float
-    ) -> float:
+    def publish(self, result: PipelineResult, started_s: float, waited_ms: float) -> float:
         """Publish one frame's objects, then its debug messages. Return its total time in ms.
 
         As in the C++ node, that counts the wait for the pose, but not the time in the queue.
         """
+        stamp_ns = result.stamp_ns
         self._objects.publish(self._family.encode(stamp_ns, result.frame_id, result.boxes))
         now_s, now = time.monotonic(), self._node.get_clock().now()
         if _has_subscriber(self._published_time):
@@ -103,12 +102,12 @@ class Publishers:
         for publisher, value in zip(self._times, times, strict=True):
             if _has_subscriber(publisher):
                 publisher.publish(publisher.msg_type(stamp=now.to_msg(), data=value))
-        self._show(result, stamp_ns)
+        self._publish_debug_views(result)
         return total_ms
 
-    def _show(self, result: DetectionResult, stamp_ns: int) -> None:
+    def _publish_debug_views(self, result: PipelineResult) -> None:
         """Publish markers and points in the network's frame, so that RViz needs no tf for a mount."""
-        frame_id = result.prepared.frame_id
+        stamp_ns, frame_id = result.stamp_ns, result.prepared.frame_id
         if _has_subscriber(self._markers):
             self._markers.publish(encode_markers(stamp_ns, frame_id, result.network_boxes))
         if _has_subscriber(self._densified):

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from rclpy.node import Node
@@ -12,7 +12,7 @@ from rclpy.time import Time
 
 from transfusion_py.errors import PoseError, UnlinkedError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.pose_series import clock_hint
+from transfusion_py.geometry.pose_series import StampedTransform, clock_hint
 from transfusion_py.geometry.transform_buffer import (
     RESTART_NS,
     TransformBuffer,
@@ -31,7 +31,12 @@ _KEEP_S = 10  # tf2's default
 _MOST_KEPT = 10_000  # messages of one frame, however its stamps run
 
 
-class _Heard(NamedTuple):
+class _Parent(NamedTuple):
+    frame: str
+    is_static: bool
+
+
+class _ReceivedTransform(NamedTuple):
     stamp_ns: int
     transform: Any
     static: bool
@@ -58,7 +63,7 @@ class _Tf2Buffer:
 
     def __init__(self, tf2_ros: Any) -> None:
         self._tf2_ros, self._buffer = tf2_ros, tf2_ros.Buffer()
-        self._recent: dict[str, deque[_Heard]] = {}  # by child frame
+        self._recent: dict[str, deque[_ReceivedTransform]] = {}  # by child frame
         self._latest_ns: dict[str, int] = {}  # of the moving frames
         self._restarted: set[str] = set()
         self._lock = threading.Lock()
@@ -77,7 +82,7 @@ class _Tf2Buffer:
                 self._latest_ns[child] = stamp
             else:
                 self._latest_ns[child] = max(stamp, latest)
-            recent.append(_Heard(stamp, transform, static))
+            recent.append(_ReceivedTransform(stamp, transform, static))
             while recent[0].stamp_ns < stamp - _KEEP_S * NS_PER_S:
                 recent.popleft()
             if child not in self._restarted:  # else tf2 would log each message as too old
@@ -130,10 +135,12 @@ class _Tf2Buffer:
 
 
 class TfListener:
-    """The poses heard so far. A lookup never waits."""
+    """Subscribes to tf, and looks up the transforms received so far. A lookup never waits."""
 
-    def __init__(self, node: Node, on_news: Callable[[], None]) -> None:
-        self._on_news = on_news
+    def __init__(self, node: Node, on_transform: Callable[[], None]) -> None:
+        self._on_transform = on_transform
+        self._parents: dict[str, _Parent] = {}  # by child frame
+        self._own_links: set[tuple[str, str, int]] = set()  # parent, child and stamp
         self._buffer: _Tf2Buffer | _OwnBuffer
         if tf2_ros := installed.optional("tf2_ros"):
             self._buffer = _Tf2Buffer(tf2_ros)
@@ -146,18 +153,45 @@ class TfListener:
         node.create_subscription(kind, TF_STATIC_TOPIC, self._on_tf_static, TF_STATIC_QOS)
 
     def lookup(self, target: str, source: str, stamp_ns: int) -> Transform:
-        """target_from_source at that time, or PoseError."""
+        """Return target_from_source at that time. Raises PoseError."""
         return self._buffer.lookup(target, source, stamp_ns)
+
+    def find_root(self, frame: str) -> str:
+        """Return the root of a frame's tree, which is the frame itself if it has no parent."""
+        ancestors = self._list_ancestors(frame)
+        return ancestors[-1].frame if ancestors else frame
+
+    def is_fixed_in_tree(self, frame: str) -> bool:
+        """Tell whether all links from a frame up to its root are static."""
+        return all(parent.is_static for parent in self._list_ancestors(frame))
+
+    def ignore(self, links: Iterable[StampedTransform]) -> None:
+        """Drop these links when they arrive, because this node has published them itself."""
+        self._own_links.update((link.parent, link.child, link.stamp_ns) for link in links)
 
     def set_transform(self, transform: Any, authority: str = "") -> None:
         """Take a moving frame's pose. tf2_ros' listener calls this."""
-        self._buffer.add(transform, static=False)
-        self._on_news()
+        self._add(transform, static=False)
 
     def set_transform_static(self, transform: Any, authority: str = "") -> None:
         """Take a fixed frame's pose, which outlasts a jump in time."""
-        self._buffer.add(transform, static=True)
-        self._on_news()
+        self._add(transform, static=True)
+
+    def _add(self, transform: Any, static: bool) -> None:
+        header, child = transform.header, transform.child_frame_id.lstrip("/")
+        parent = header.frame_id.lstrip("/")
+        if static and (parent, child, transforms.stamp_ns(header.stamp)) in self._own_links:
+            return
+        self._parents[child] = _Parent(parent, static)
+        self._buffer.add(transform, static)
+        self._on_transform()
+
+    def _list_ancestors(self, frame: str) -> list[_Parent]:
+        ancestors: list[_Parent] = []
+        while (parent := self._parents.get(frame)) and parent not in ancestors:
+            ancestors.append(parent)
+            frame = parent.frame
+        return ancestors
 
     def _on_tf(self, message: Any) -> None:
         for transform in message.transforms:

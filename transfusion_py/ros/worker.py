@@ -1,112 +1,91 @@
-"""The node's second thread: takes the newest cloud, detects, and publishes."""
+"""The node's second thread, which runs the pipeline and publishes its results."""
 
 import logging
 import threading
 from contextlib import suppress
 from time import monotonic
 
-from transfusion_py.detector import Detector
 from transfusion_py.errors import FrameError
-from transfusion_py.messages import cdr
-from transfusion_py.preprocess.decode import read_raw_points
-from transfusion_py.preprocess.densify import Stream, stream_of
-from transfusion_py.ros.cloud_queue import Arrival, Mailbox
+from transfusion_py.pipeline import Pipeline
+from transfusion_py.ros.cloud_queue import LatestCloudQueue, ReceivedCloud
 from transfusion_py.ros.health import Health, ProcessingTime, warning_about
 from transfusion_py.ros.logs import Throttle
-from transfusion_py.ros.mount_broadcast import MountBroadcast
+from transfusion_py.ros.mount_broadcast import SensorMount
 from transfusion_py.ros.publishers import Publishers
 
 log = logging.getLogger(__name__)
 
-_PATIENCE_S = 3.0  # for the frame in hand, at the end; launch sends its next signal after 5 s
+_STOP_TIMEOUT_S = 3.0  # `ros2 launch` sends its next signal after 5 s
 
 
-class Worker:
-    """No frame ends it, and each is accounted for."""
+class DetectionWorker:
+    """The thread that runs detection on the newest cloud. An error skips one frame, and is counted."""
 
-    def __init__(
-        self, detector: Detector, output: Publishers, broadcast: MountBroadcast | None
-    ) -> None:
-        config = detector.config
-        self._detector, self._output, self._broadcast = detector, output, broadcast
-        self.health = Health(detector.network.trial_s)
+    def __init__(self, pipeline: Pipeline, publishers: Publishers) -> None:
+        config = pipeline.config
+        self._pipeline, self._publishers = pipeline, publishers
+        self.health = Health(pipeline.detector.network.trial_s)
         self.processing_time = ProcessingTime(config)
+        self.sensor_mount: SensorMount | None = None  # for other threads to read, once it is fixed
         self._throttle = Throttle()
         # The C++ node never sees a cloud that it is too slow for, so none becomes a past sweep.
         kept_sweeps = 0 if config.autoware_compat else config.densification_num_past_frames
-        self.mailbox = Mailbox(kept_sweeps, self.skip)
-        self._thread = threading.Thread(target=self._work, name="detect", daemon=True)
+        self.queue = LatestCloudQueue(kept_sweeps, self.skip)
+        self._thread = threading.Thread(target=self._run, name="detect", daemon=True)
         self._thread.start()
 
     def stop(self) -> bool:
-        """Let the frame in hand finish. Return False if it has not, in the time that it gets."""
-        self.mailbox.close()
-        self._thread.join(_PATIENCE_S)
+        """Stop after the current frame. Return False if that frame does not finish in time."""
+        self.queue.close()
+        self._thread.join(_STOP_TIMEOUT_S)
         return not self._thread.is_alive()
 
-    def skip(self, reason: str, words: str = "") -> None:
-        """Count a frame that gives no result, and log why now and then."""
+    def skip(self, reason: str, message: str = "") -> None:
+        """Count a frame that gives no result, and log the message now and then."""
         self.health.skipped(reason)
-        if words:
-            self._throttle.warn(reason, f"Skipping a frame ({reason}). {words}")
+        if message:
+            self._throttle.warn(reason, f"Skipping a frame ({reason}). {message}")
 
-    def _work(self) -> None:
+    def _run(self) -> None:
         try:
-            while arrivals := self.mailbox.take():
+            while clouds := self.queue.take():
                 with self.health.working():
-                    self._take_turn(*arrivals)
+                    self._process_clouds(*clouds)
+                    self._note_mount(clouds[-1])
         finally:
             self.health.thread_ended()
 
-    def _take_turn(self, *arrivals: Arrival) -> None:
-        *passed_over, newest = arrivals
-        for arrival in passed_over:
-            with suppress(Exception):  # it is counted already, whatever is wrong with it
-                self._remember(arrival)
+    def _process_clouds(self, *clouds: ReceivedCloud) -> None:
+        *passed_over, newest = clouds
+        for received in passed_over:
+            with suppress(Exception):  # it is counted as skipped already, whatever is wrong with it
+                self._pipeline.add_cloud(received.cloud)
         try:
-            if self._detector.config.autoware_compat or self._output.anyone_listens:
+            if self._pipeline.config.autoware_compat or self._publishers.anyone_listens:
                 self._detect(newest)
             else:
-                self._remember(newest)
+                self._pipeline.add_cloud(newest.cloud)
                 self.skip("no_subscriber")
         except FrameError as error:
             self.skip(error.reason, str(error))
-        except Exception:  # even a fault of ours, or a lack of memory, costs one frame only
+        except Exception:  # even a bug of ours, or a lack of memory, costs one frame only
             self.skip("internal_error")
             self._throttle.warn("internal_error", "Skipping a frame:", with_traceback=True)
 
-    def _remember(self, arrival: Arrival) -> None:
-        detector = self._detector
-        if stream := _stream(arrival):
-            cloud = cdr.read_cloud(arrival.data)
-            detector.preprocess.remember(cloud, stream, arrival.poses.model_from_cloud)
-        elif detector.frames.is_searching:
-            detector.frames.look_at(read_raw_points(cdr.read_cloud(arrival.data), detector.config))
-        self._broadcast_mount(arrival)
-
-    def _detect(self, arrival: Arrival) -> None:
+    def _detect(self, received: ReceivedCloud) -> None:
         started_s = monotonic()
-        result = self._detector(
-            cdr.read_cloud(arrival.data),
-            stream=_stream(arrival),
-            model_from_cloud=arrival.poses.model_from_cloud,
-        )
-        self._broadcast_mount(arrival)
+        result = self._pipeline.detect(received.cloud)
         if skip := result.prepared.skip:
             self.skip(skip.reason, skip.advice)
             return
-        self.processing_time.last_ms = self._output.publish(
-            result, arrival.stamp_ns, started_s, arrival.waited_ms
-        )
+        total_ms = self._publishers.publish(result, started_s, received.pose_wait_ms)
+        self.processing_time.last_ms = total_ms
         warning = warning_about(result.stats, result.prepared.autoware_would_skip)
         self.health.published(warning)
         if warning:
             self._throttle.warn("result", warning)
 
-    def _broadcast_mount(self, arrival: Arrival) -> None:
-        if self._broadcast:
-            self._broadcast.send(arrival.frame_id, arrival.stamp_ns, self._detector.mount)
-
-
-def _stream(arrival: Arrival) -> Stream | None:
-    return stream_of("input", arrival.stamp_ns, arrival.poses)
+    def _note_mount(self, received: ReceivedCloud) -> None:
+        estimator, cloud = self._pipeline.mount_estimator, received.cloud
+        if estimator.mount and not estimator.is_searching and cloud.frame_id:
+            self.sensor_mount = SensorMount(cloud.frame_id, cloud.stamp_ns, estimator.mount)

@@ -9,7 +9,6 @@ import pytest
 from support import bags, scenes
 from support.data_sets import write_kitti, write_nuscenes
 
-from transfusion_py import Detector
 from transfusion_py.errors import InputError, OutputError
 from transfusion_py.messages.families import FAMILIES
 from transfusion_py.offline.evaluation.detection_sets import read_detection_set
@@ -29,6 +28,7 @@ from transfusion_py.offline.training.recorded.split import split
 from transfusion_py.offline.training.recorded.store import Entry
 from transfusion_py.offline.training.recorded.survey import Findings, Survey
 from transfusion_py.offline.training.targets import lesson_of
+from transfusion_py.pipeline import Pipeline
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +68,7 @@ def test_training_sees_the_points_that_the_detector_sees(drive, prepare):
     parameters = {"ego_crop": [0, -9, -1, 9, 9, 3], "densification_num_past_frames": 2}
     data = prepare(truth_path(drive), parameters=parameters, selection=TimeWindow(start_s=0.15))
     with open_source([drive]) as source:
-        steps = list(Replay(Detector.load("builtin", **parameters), source).steps(TimeWindow()))
+        steps = list(Replay(Pipeline.load("builtin", **parameters), source).run(TimeWindow()))
     for example, step in zip(examples_of(data), steps[2:], strict=True):
         assert np.array_equal(example.rows, step.result.prepared.points)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from transfusion_py.errors import PoseError, UnlinkedError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
-from transfusion_py.geometry.frames import SENSOR_FRAME, Frames
+from transfusion_py.geometry.frames import SENSOR_FRAME, CloudFrames
 from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import BASE_FRAME, Transform
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet
@@ -35,7 +35,9 @@ def in_one_frame(
             first, second = _moved(first, target, move), _moved(second, target, move)
     frames = sets[0].detector_frames
     if (level := frames.network_from_output) is not None:
-        return _moved(first, frames.base_frame, level), _moved(second, frames.base_frame, level)
+        return _moved(first, frames.network_frame_id, level), _moved(
+            second, frames.network_frame_id, level
+        )
     return first, second
 
 
@@ -44,13 +46,13 @@ def in_network_frame(
     owner: DetectionSet,
     cloud: RecordedCloud,
     source: CloudSource,
-    frames: Frames,
+    frames: CloudFrames,
 ) -> Boxes:
     """A set's boxes where a detector with these `frames` has the cloud's points. Raises PoseError."""
-    boxes, output_id = frame.boxes, frames.output_frame(cloud.frame_id)
+    boxes, output_id = frame.boxes, frames.output_frame_id
     boxes_id = frame.frame_id.lstrip("/") or output_id
-    if (own_mount := owner.detector_frames.network_from_cloud()) is not None:
-        boxes = owner.detector_frames.in_network_frame(boxes).transformed(np.linalg.inv(own_mount))
+    if (own_mount := owner.detector_frames.network_from_cloud) is not None:
+        boxes = owner.detector_frames.to_network_frame(boxes).transformed(np.linalg.inv(own_mount))
         boxes_id = cloud.frame_id
 
     def way_into(target: str) -> Transform:
@@ -59,12 +61,12 @@ def in_network_frame(
         tf = [source.poses]
         return look_up([owner], target, boxes_id, cloud.stamp_ns, clamp=True, more_tf=tf)
 
-    if (mount := frames.network_from_cloud()) is None:
+    if (mount := frames.network_from_cloud) is None or not frames.mount:
         return boxes.transformed(way_into(output_id))
     try:
         return boxes.transformed(mount @ way_into(cloud.frame_id))
     except UnlinkedError:
-        return boxes.transformed(way_into(frames.base_frame))
+        return boxes.transformed(way_into(frames.network_frame_id))
 
 
 def look_up(
@@ -94,7 +96,10 @@ def look_up(
         return by_tf(target, source)
     except UnlinkedError:
         for one in sets:
-            base, mount = one.detector_frames.base_frame, one.detector_frames.network_from_cloud()
+            base, mount = (
+                one.detector_frames.network_frame_id,
+                one.detector_frames.network_from_cloud,
+            )
             sensor = str(one.record.get("input", {}).get("frame_id", SENSOR_FRAME)).lstrip("/")
             if mount is not None and source == sensor:
                 return by_tf(target, base) @ mount

@@ -10,7 +10,7 @@ from pathlib import Path
 from transfusion_py.config import Config
 from transfusion_py.errors import ConfigError, InputError, TransfusionError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
-from transfusion_py.geometry.frames import Frames
+from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.messages.decoding import LabelOf
@@ -53,9 +53,9 @@ class DetectionSet:
         return None
 
     @cached_property
-    def detector_frames(self) -> Frames:
+    def detector_frames(self) -> CloudFrames:
         """The frames in which the run detected and published."""
-        return Frames(self.config or Config())
+        return CloudFrames.from_config(self.config or Config())
 
     @cached_property
     def tf(self) -> list[TransformBuffer]:

@@ -11,8 +11,9 @@ from transfusion_py.errors import FrameError, InputError
 from transfusion_py.network.spec import Tensors
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.source import ReadOptions
-from transfusion_py.offline.replay.feed import Feed, adapt_config
+from transfusion_py.offline.replay.feed import CloudFeeder, adapt_config
 from transfusion_py.offline.replay.selection import FrameNumbers
+from transfusion_py.pipeline import PreprocessingPipeline
 from transfusion_py.preprocess.preprocessor import Preprocessor
 
 _MOST_FRAMES = 32
@@ -33,14 +34,12 @@ def load_calibration_tensors(
     with open_source(paths, reading) as source:
         count = source.count or sum(1 for _ in source.clouds())
         numbers = np.linspace(0, count - 1, min(count, _MOST_FRAMES)).round().astype(int).tolist()
-        preprocess = Preprocessor(adapt_config(source, config.replace(preprocess_device="cpu")))
-        feed = Feed(preprocess, source, None)
-        for cloud in feed.chosen(FrameNumbers(numbers)):
+        config = adapt_config(source, config.replace(preprocess_device="cpu"))
+        pipeline = PreprocessingPipeline(Preprocessor(config))
+        feeder = CloudFeeder(pipeline, source)
+        for cloud in feeder.select(FrameNumbers(numbers)):
             try:
-                call = feed.call_for(cloud)
-                prepared = preprocess(
-                    call.points, stream=call.stream, model_from_cloud=call.model_from_cloud
-                )
+                prepared = pipeline.prepare(feeder.load(cloud).cloud)
             except FrameError as error:
                 refusal = str(error)
                 continue

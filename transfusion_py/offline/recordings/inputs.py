@@ -8,7 +8,7 @@ from pathlib import Path
 
 from transfusion_py.config import Config
 from transfusion_py.errors import InputError
-from transfusion_py.geometry.frames import Frames
+from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import BASE_FRAME
 from transfusion_py.messages import cdr
@@ -77,7 +77,7 @@ class FileSource(CloudSource):
 
     def adapt_to(self, config: Config) -> None:
         super().adapt_to(config)
-        self._frame_id = Frames(config).cloud_frame(None)
+        self._frame_id = CloudFrames.from_config(config).cloud_frame_id
 
     def clouds(self) -> Iterator[RecordedCloud]:
         for i, file in enumerate(self._files):

@@ -15,6 +15,7 @@ from transfusion_py.offline.replay.feed import adapt_config
 from transfusion_py.offline.replay.perturb import Perturbation
 from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.replay.steps import Replay
+from transfusion_py.pipeline import Pipeline
 
 PathName = str | os.PathLike[str]
 
@@ -52,7 +53,7 @@ def detect_recording(
     with open_source(paths, reading) as source:
         config = adapt_config(source, config)
         own = Detector(lender.model, config, reuse_buffers=True, network=lender.network)
-        for step in Replay(own, source, perturbation).steps(selection):
+        for step in Replay(Pipeline(own), source, perturbation).run(selection):
             yield step.frame
 
 

@@ -24,6 +24,7 @@ from transfusion_py.offline.replay.feed import adapt_config
 from transfusion_py.offline.replay.perturb import Perturbation
 from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.replay.steps import Replay
+from transfusion_py.pipeline import Pipeline
 
 # Told the frames done, and how many there will be if that is known.
 Progress = Callable[[int, int | None], None]
@@ -82,29 +83,30 @@ def run(job: ReplayJob, progress: Progress | None = None) -> RunRecord:
         open_source(job.inputs, job.reading) as source,
         writing_record(job.output.path) as write_record,
     ):
-        detector = load_detector(source, job.model, job.parameters, job.threads)
+        pipeline = load_pipeline(source, job.model, job.parameters, job.threads)
         record = RunRecord(input=input_of(job.inputs, source.topic, job.reading))
-        settings, tally = job.settings(detector.model), FrameCounter()
+        settings, tally = job.settings(pipeline.detector.model), FrameCounter()
         total = source.count if job.selection == TimeWindow() else None
-        with open_output(job.output, source, detector.config.message_package) as write:
-            for step in Replay(detector, source, perturbation).steps(job.selection):
+        with open_output(job.output, source, pipeline.config.message_package) as write:
+            for step in Replay(pipeline, source, perturbation).run(job.selection):
                 write(step.frame, step.cloud)
                 tally.add(step.frame, step.result.timings if step.result else {})
-                if detector.mount:
+                if pipeline.mount:
                     record["input"]["frame_id"] = step.cloud.frame_id
                 if progress:
                     progress(tally.frames, total)
             record = {
                 **record,
-                **describe_detector(detector),
+                **describe_pipeline(pipeline),
                 "settings": settings,
                 **tally.results(),
             }
             return write_record(record)
 
 
-def describe_detector(detector: Detector) -> RunRecord:
-    """The record's part that tells what detected."""
+def describe_pipeline(pipeline: Pipeline) -> RunRecord:
+    """Return the part of a run record that names the model and the parameters."""
+    detector = pipeline.detector
     rewrites = list(detector.network.session.graph.rewrites)
     return {
         "model": {
@@ -113,19 +115,20 @@ def describe_detector(detector: Detector) -> RunRecord:
             "rewrites": rewrites,
         },
         "provider": detector.network.provider,
-        "parameters": {**detector.config.as_dict(), "mount": detector.mount},
+        "parameters": {**pipeline.config.as_dict(), "mount": pipeline.mount},
     }
 
 
-def load_detector(
+def load_pipeline(
     source: CloudSource, model: str | None, given: Mapping[str, Any], threads: int = 0
-) -> Detector:
-    """A fresh detector for a source."""
+) -> Pipeline:
+    """Load a model into a new pipeline, with the parameters that the source needs."""
     found, config = resolve_model(model, given)
     network = _loaded(
         found, found.sha256, config.replace(num_threads=config.num_threads or threads)
     )
-    return Detector(found, adapt_config(source, config), reuse_buffers=True, network=network)
+    config = adapt_config(source, config)
+    return Pipeline(Detector(found, config, reuse_buffers=True, network=network))
 
 
 @lru_cache(maxsize=1)

@@ -37,9 +37,14 @@ class Perturbed:
             points[:, axis] = a * x + b * y + c * z + shift
         return replace(self, points=points, transform=transform @ self.transform)
 
+    @property
+    def pose_correction(self) -> Transform:
+        """The transform that, on the right of the original pose, gives the pose of these points."""
+        return self.pose_error @ np.linalg.inv(self.transform)
+
     def pose(self, world_from_original: Transform) -> Transform:
-        """The pose to give with these points."""
-        return world_from_original @ self.pose_error @ np.linalg.inv(self.transform)
+        """Return the pose of these points."""
+        return world_from_original @ self.pose_correction
 
 
 def dropout(sweep: Perturbed, rng: Generator, share: float) -> Perturbed:

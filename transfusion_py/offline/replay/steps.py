@@ -1,93 +1,81 @@
-"""The frame loop: gives what the node publishes when it is fed the same clouds in lock step."""
+"""The replay's frame loop. It gives the boxes that the node would publish for the same clouds."""
 
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
-from transfusion_py.detector import DetectionResult, Detector
-from transfusion_py.errors import FrameError, InferenceError, InputError, SetupError
+from transfusion_py.errors import FrameError, InputError, SetupError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
+from transfusion_py.geometry.frames import CloudFrames
+from transfusion_py.network.session import OutOfMemoryError
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
-from transfusion_py.offline.replay.feed import Call, DroppedError, Feed
+from transfusion_py.offline.replay.feed import CloudFeeder, DroppedError
 from transfusion_py.offline.replay.perturb import Perturbation
 from transfusion_py.offline.replay.selection import CloudSelector
+from transfusion_py.pipeline import Pipeline, PipelineResult
 
 log = logging.getLogger(__name__)
 
 
-class Step(NamedTuple):
-    """One chosen cloud, and what became of it. A refused one has no result."""
+class ReplayStep(NamedTuple):
+    """One selected cloud, its line of output, and the pipeline's result unless it was refused."""
 
     cloud: RecordedCloud
     frame: BoxesAtStamp
-    result: DetectionResult | None = None
+    result: PipelineResult | None = None
 
 
 class Replay:
-    """One pass of one detector over one source."""
+    """Runs a pipeline once over a recording."""
 
     def __init__(
-        self, detector: Detector, source: CloudSource, perturbation: Perturbation | None = None
+        self, pipeline: Pipeline, source: CloudSource, perturbation: Perturbation | None = None
     ) -> None:
-        self._detector, self._source = detector, source
-        self._feed = Feed(detector.preprocess, source, perturbation)
-        self._refusals: dict[str, str] = {}  # the first of each reason
-        self._refused = 0
+        self._pipeline, self._source = pipeline, source
+        self._feeder = CloudFeeder(pipeline, source, perturbation)
+        self._first_refusals: dict[str, str] = {}  # the message, by reason
+        self._refused_count = 0
 
-    def steps(self, selection: CloudSelector) -> Iterator[Step]:
-        """Detect in the chosen clouds. If every one is refused, that ends in an InputError."""
-        frames = 0
-        for cloud in self._feed.chosen(selection):
-            frames += 1
+    def run(self, selector: CloudSelector) -> Iterator[ReplayStep]:
+        """Detect in the selected clouds. Raises InputError at the end if every one was refused."""
+        count = 0
+        for cloud in self._feeder.select(selector):
+            count += 1
             yield self._detect(cloud)
-        if self._refused == frames:
-            first = next(iter(self._refusals.values()))
-            raise InputError(first if frames == 1 else f"Every frame was refused. {first}")
+        if count and self._refused_count == count:
+            first = next(iter(self._first_refusals.values()))
+            raise InputError(first if count == 1 else f"Every frame was refused. {first}")
 
-    def _detect(self, cloud: RecordedCloud) -> Step:
-        frame_id = self._detector.frames.output_frame(cloud.frame_id)
+    def _detect(self, cloud: RecordedCloud) -> ReplayStep:
+        frame_id = CloudFrames.from_config(self._pipeline.config, cloud.frame_id).output_frame_id
         frame = BoxesAtStamp(
             cloud.stamp_ns, frame_id, Boxes.empty(), points=0, pillars=0, file=cloud.file
         )
         try:
-            call = self._feed.call_for(cloud)
-            result = self._detector(
-                call.points, stream=call.stream, model_from_cloud=call.model_from_cloud
-            )
+            loaded = self._feeder.load(cloud)
+            result = self._pipeline.detect(loaded.cloud)
         except DroppedError as error:
-            return Step(cloud, replace(frame, status=error.reason))
+            return ReplayStep(cloud, replace(frame, status=error.reason))
+        except OutOfMemoryError as error:
+            raise SetupError(str(error)) from error
         except FrameError as error:
-            if isinstance(error, InferenceError) and "alloc" in str(error):
-                raise SetupError(f"There is not enough memory for the network. {error}") from error
-            self._note_refusal(error.reason, str(error))
-            return Step(cloud, replace(frame, status=error.reason))
+            self._count_refusal(error.reason, str(error))
+            return ReplayStep(cloud, replace(frame, status=error.reason))
         if (skip := result.prepared.skip) and skip.is_misuse:
-            self._note_refusal(skip.reason, skip.advice)
+            self._count_refusal(skip.reason, skip.advice)
         frame = replace(
             frame,
-            boxes=self._unperturbed(result.boxes, call),
+            boxes=loaded.restore_boxes(result.boxes, result.frames),
             status=result.skipped or "ok",
             points=result.stats["points_densified"],
             pillars=result.prepared.num_pillars,
         )
-        return Step(cloud, frame, result)
+        return ReplayStep(cloud, frame, result)
 
-    def _note_refusal(self, reason: str, text: str) -> None:
-        self._refused += 1
-        if reason not in self._refusals:
-            self._refusals[reason] = text
+    def _count_refusal(self, reason: str, text: str) -> None:
+        self._refused_count += 1
+        if reason not in self._first_refusals:
+            self._first_refusals[reason] = text
             if self._source.count != 1:  # a lone cloud's error ends the run, and is shown then
                 log.warning("Skipping a frame, and any like it, as %s: %s", reason, text)
-
-    def _unperturbed(self, boxes: Boxes, call: Call) -> Boxes:
-        """Boxes that were found among moved points, back where the unchanged truth has them."""
-        frames = self._detector.frames
-        move = call.perturbation_in_network_frame(frames)
-        if move is None or call.perturbed_from_cloud is None:
-            return boxes
-        if frames.network_from_output is not None:  # they are in the cloud's frame, and may lean
-            return boxes.transformed(np.linalg.inv(call.perturbed_from_cloud)).rounded()
-        return boxes.transformed(np.linalg.inv(move)).upright().rounded()

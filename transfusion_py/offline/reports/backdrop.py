@@ -47,7 +47,7 @@ def _points(pairs: Sequence[Pair], clouds: str | None) -> dict[int, Points]:
         raise InputError("no run record names the input.")
     frames = [replace(p.first, frame_id=p.first.frame_id or p.second.frame_id) for p in pairs]
     with open_source(paths, reading) as source:
-        return load_frame_points(frames, source, first.detector_frames.network_from_cloud())
+        return load_frame_points(frames, source, first.detector_frames.network_from_cloud)
 
 
 def _thinned(points: Points, most: int) -> Points:

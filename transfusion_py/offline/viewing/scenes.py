@@ -8,7 +8,8 @@ from transfusion_py.config import Config
 from transfusion_py.config.files import MODEL
 from transfusion_py.errors import FrameError, InputError, PoseError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
-from transfusion_py.geometry.frames import Frames
+from transfusion_py.geometry.frames import CloudFrames
+from transfusion_py.geometry.mount import MountEstimator
 from transfusion_py.offline.evaluation.alignment import in_network_frame
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet, read_detection_set
 from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher
@@ -16,7 +17,7 @@ from transfusion_py.offline.evaluation.labels import LabelTable, parse_label
 from transfusion_py.offline.recordings.provenance import describe_runs
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 from transfusion_py.offline.replay.feed import adapt_config
-from transfusion_py.offline.replay.job import describe_detector, load_detector
+from transfusion_py.offline.replay.job import describe_pipeline, load_pipeline
 from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.replay.steps import Replay
 from transfusion_py.offline.viewing.points import Points, load_points
@@ -53,14 +54,17 @@ class Scenes:
     ) -> None:
         self._source, self._min_score = source, min_score
         self._sets = {name: read_detection_set(name, parse_label) for name in detections}
-        self._detector = None if detections else load_detector(source, model, parameters)
-        if self._detector:
-            self._frames = self._detector.frames
+        self._pipeline = None if detections else load_pipeline(source, model, parameters)
+        if self._pipeline:
+            self._config, self._mount_estimator = (
+                self._pipeline.config,
+                self._pipeline.mount_estimator,
+            )
         else:
             config = adapt_config(source, _config_to_show(self._sets[detections[0]], parameters))
             source.adapt_to(config)
             source.intensity_scale = None  # it is not drawn
-            self._frames = Frames(config)
+            self._config, self._mount_estimator = config, MountEstimator(config)
         if truth:
             self._sets[TRUTH] = read_detection_set(truth, LabelTable())
 
@@ -82,10 +86,10 @@ class Scenes:
 
     def facts(self) -> dict[str, str]:
         """The model and the settings of the detections that are shown."""
-        if self._detector is None:
+        if self._pipeline is None:
             return describe_runs(one.record for name, one in self._sets.items() if name != TRUTH)
-        settings = {"model_parameters": self._detector.model.own_parameters()}
-        return describe_runs([{**describe_detector(self._detector), "settings": settings}])
+        settings = {"model_parameters": self._pipeline.detector.model.own_parameters()}
+        return describe_runs([{**describe_pipeline(self._pipeline), "settings": settings}])
 
     def _moments(self, stride: int) -> Iterator[_Moment]:
         finders = {name: FrameMatcher(one.frames) for name, one in self._sets.items()}
@@ -96,17 +100,18 @@ class Scenes:
                 yield _Moment(cloud, stored, detected)
 
     def _clouds(self, stride: int) -> Iterator[tuple[RecordedCloud, bool, Boxes | None]]:
-        if self._detector is None:
+        if self._pipeline is None:
             for number, cloud in enumerate(self._source.clouds()):
                 yield cloud, number % stride == 0, None
             return
-        for step in Replay(self._detector, self._source).steps(TimeWindow(stride=stride)):
+        for step in Replay(self._pipeline, self._source).run(TimeWindow(stride=stride)):
             yield step.cloud, True, step.result.network_boxes if step.result else Boxes.empty()
 
     def _scene(self, moment: _Moment) -> Scene:
-        cloud, frames = moment.cloud, self._frames
-        if self._detector is None and frames.is_searching:
-            frames.look_at(read_raw_points(cloud.load(), Config()))
+        cloud, estimator = moment.cloud, self._mount_estimator
+        if self._pipeline is None and estimator.is_searching:
+            estimator.add_cloud(read_raw_points(cloud.load(), Config()))
+        frames = CloudFrames.from_config(self._config, cloud.frame_id, estimator.mount)
         boxes = {} if moment.detected is None else {"detections": moment.detected}
         for name, frame in moment.stored.items():
             try:
@@ -118,8 +123,7 @@ class Scenes:
                 ) from error
         for name in boxes.keys() - {TRUTH}:
             boxes[name] = boxes[name][boxes[name].scores >= self._min_score]
-        frame_id = frames.output_frame(cloud.frame_id)
-        points = load_points(cloud, frame_id, self._source, frames.network_from_cloud())
+        points = load_points(cloud, frames.output_frame_id, self._source, frames.network_from_cloud)
         return Scene(cloud.stamp_ns, points, boxes)
 
 

@@ -20,7 +20,7 @@ from transfusion_py.offline.evaluation.detection_sets import DetectionSet, read_
 from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher
 from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
-from transfusion_py.offline.replay.feed import Feed, adapt_config
+from transfusion_py.offline.replay.feed import CloudFeeder, adapt_config
 from transfusion_py.offline.replay.job import Progress
 from transfusion_py.offline.replay.selection import FrameNumbers
 from transfusion_py.offline.training.examples import LEAST_POINTS, Example
@@ -35,6 +35,7 @@ from transfusion_py.offline.training.recorded.recordings import (
 )
 from transfusion_py.offline.training.recorded.survey import Findings
 from transfusion_py.offline.training.recorded.view import ViewFinder
+from transfusion_py.pipeline import PreprocessingPipeline
 from transfusion_py.preprocess.decode import Rows
 from transfusion_py.preprocess.layout import TIME_LAG
 from transfusion_py.preprocess.preprocessor import Preprocessor
@@ -52,8 +53,10 @@ class RecordingPass:
         # A box of a class that is not scored is still no background.
         self._truth = read_detection_set(recording.truth, lambda name: table(name) or Label.UNKNOWN)
         self._source, self._options = source, options
-        self._preprocess = Preprocessor(adapt_config(source, student_config(options)))
-        self._feed = Feed(self._preprocess, source, options.perturbation)
+        self._pipeline = PreprocessingPipeline(
+            Preprocessor(adapt_config(source, student_config(options)))
+        )
+        self._feeder = CloudFeeder(self._pipeline, source, options.perturbation)
         self._ground_advice: str | None = None
         self._has_teacher = recording.has_teacher
         names = recording.path.resolve().name, Path(recording.truth).name
@@ -66,7 +69,7 @@ class RecordingPass:
         truth_of = self._paired()
         numbers = sorted(truth_of)[:: stride_for(len(truth_of), most)]
         findings.left_out["to save time and room"] = len(truth_of) - len(numbers)
-        for done, cloud in enumerate(self._feed.chosen(FrameNumbers(numbers))):
+        for done, cloud in enumerate(self._feeder.select(FrameNumbers(numbers))):
             progress(done, len(numbers))
             try:
                 example = self._example(cloud, truth_of[numbers[done]])
@@ -102,10 +105,9 @@ class RecordingPass:
         return truth_of
 
     def _example(self, cloud: RecordedCloud, frame: BoxesAtStamp) -> Example:
-        call, frames = self._feed.call_for(cloud), self._preprocess.frames
-        prepared = self._preprocess(
-            call.points, stream=call.stream, model_from_cloud=call.model_from_cloud
-        )
+        loaded = self._feeder.load(cloud)
+        prepared = self._pipeline.prepare(loaded.cloud)
+        frames = prepared.frames
         if prepared.skip:
             raise CloudError(prepared.skip.advice)
         try:
@@ -115,8 +117,7 @@ class RecordingPass:
                 f"The boxes are in '{frame.frame_id}' and the clouds in '{cloud.frame_id}'. {error} "
                 "Use a bag that holds /tf, or give the sensor's --mount."
             ) from error
-        if (move := call.perturbation_in_network_frame(frames)) is not None:
-            boxes = boxes.transformed(move)
+        boxes = loaded.perturb_boxes(boxes, frames)
         rows = prepared.points
         if not self.findings.frames:
             with suppress(GroundError):

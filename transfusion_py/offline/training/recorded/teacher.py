@@ -20,7 +20,7 @@ from transfusion_py.offline.recordings.run_record import (
     read_record,
     writing_record,
 )
-from transfusion_py.offline.replay.job import Progress, ReplayJob, describe_detector, load_detector
+from transfusion_py.offline.replay.job import Progress, ReplayJob, describe_pipeline, load_pipeline
 from transfusion_py.offline.replay.selection import FrameNumbers
 from transfusion_py.offline.replay.steps import Replay
 from transfusion_py.offline.training.recorded.recordings import (
@@ -72,21 +72,21 @@ class Teacher:
                 "another folder, or replace them with --force."
             )
         with open_source([recording], options.reading) as source, writing_record(labels) as write:
-            detector = load_detector(source, self.model, options.parameters)
+            pipeline = load_pipeline(source, self.model, options.parameters)
             clouds, chosen = list_clouds(source, options.selection)
-            partial, stride = self._partial_file(labels, key, len(chosen), detector)
+            partial, stride = self._partial_file(labels, key, len(chosen), pipeline.detector)
             numbers = chosen[::stride]
-            _fill(partial, numbers, Replay(detector, source, options.perturbation), progress)
+            _fill(partial, numbers, Replay(pipeline, source, options.perturbation), progress)
 
             tally = FrameCounter()
             for frame in read_frames(partial, parse_label):
                 tally.add(frame, {})
             origin = input_of([recording], source.topic, options.reading)
-            if detector.mount:
+            if pipeline.mount:
                 origin["frame_id"] = clouds[0].frame_id
             settings.update({_KEY: key, "stride": stride * options.selection.stride})
             record = RunRecord(input=origin, settings=settings)
-            write({**record, **describe_detector(detector), **tally.results()})
+            write({**record, **describe_pipeline(pipeline), **tally.results()})
             partial.replace(labels)
         log.info(
             "%s model-labelled %d of %d frames in %s.",
@@ -117,7 +117,7 @@ def _fill(partial: Path, numbers: list[int], replay: Replay, progress: Progress)
         del whole[len(numbers) - 1 :]  # one frame always runs, for the mount that the record holds
         file.truncate(sum(whole))
         done = len(whole)
-        for step in replay.steps(FrameNumbers(numbers[done:])):
+        for step in replay.run(FrameNumbers(numbers[done:])):
             file.write(format_frame(step.frame).encode())
             file.flush()
             done += 1
