@@ -83,7 +83,7 @@ def install_wheels() -> Path:
 def build_messages(name: str, python: Path, home: Path, env: dict[str, str]) -> Path:
     """Build one message package, unless it is there. Return its prefix."""
     prefix, source, build = (home / part / name for part in ("install", "source", "build"))
-    messages = {kind: lines for kind, lines in PACKAGES[name].items() if "Tracked" not in kind}
+    messages = PACKAGES[name]
     stamp = prefix / "built.txt"
     if stamp.exists() and stamp.read_text() == repr(messages):
         return prefix

@@ -65,7 +65,7 @@ def test_our_bytes_are_those_of_rosbags_at_every_alignment(length, count):
 def test_the_reference_messages(shared, kind):
     (frame,) = jsonl.read_frames(shared / "messages/three_objects.jsonl", parse_label)
     data = (shared / "messages" / f"{kind.replace('/msg/', '.')}.cdr").read_bytes()
-    assert decode_objects(data, kind, parse_label).boxes.rounded() == frame.boxes
+    assert list(decode_objects(data, kind, parse_label).boxes.rounded()) == list(frame.boxes)
     assert "Tracked" in kind or encode_objects(frame.stamp_ns, frame.frame_id, frame.boxes) == data
 
 

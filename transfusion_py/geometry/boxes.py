@@ -221,7 +221,7 @@ class Boxes:
         Velocities turn with the axes. The motion of the two frames against each other is not added.
         """
         linear, scale = transform[:3, :3], np.cbrt(np.linalg.det(transform[:3, :3]))
-        rotations = linear @ self._rotations()
+        rotations = linear @ self.rotations()
         if scale < 0:  # a mirrored box is the same box with its left and right exchanged
             rotations[:, :, 1] *= -1
         angles = euler_angles(rotations)
@@ -230,7 +230,8 @@ class Boxes:
         tilts, velocities = angles[:, :2].round(9) + 0.0, self.velocities @ linear.T
         return replace(self, geometry=geometry, tilts=tilts, velocities=velocities)
 
-    def _rotations(self) -> NDArray[np.float64]:
+    def rotations(self) -> NDArray[np.float64]:
+        """Return N x 3 x 3 matrices, whose columns are each box's axes: ahead, left and up."""
         (sr, sp), (cr, cp) = np.sin(self.tilts.T), np.cos(self.tilts.T)
         sy, cy = np.sin(self.yaws), np.cos(self.yaws)
         rows = [
@@ -253,6 +254,22 @@ class Boxes:
         return replace(self, geometry=geometry, tilts=tilts, velocities=velocities)
 
 
+@dataclass(frozen=True, eq=False)
+class TrackedBoxes:
+    """One frame's tracks with their uncertainties: all that a message of tracks holds.
+
+    The covariances are along each box's own axes, ahead and left, so they hold in any frame.
+    """
+
+    frame_id: str
+    boxes: Boxes  # with ids and velocities
+    position_covariances: NDArray[np.float64]  # N x 2 x 2, in m²
+    velocity_covariances: NDArray[np.float64]  # N x 2 x 2, in (m/s)²
+    yaw_variances: NDArray[np.float64]  # in rad²
+    yaw_rates: NDArray[np.float64]  # in rad/s
+    stationary: NDArray[np.bool_]  # known to stand still on the ground
+
+
 @dataclass(frozen=True)
 class BoxesAtStamp:
     """The boxes of one cloud, or why there are none: one line of a JSON Lines file."""
@@ -267,3 +284,4 @@ class BoxesAtStamp:
     tracks: Boxes | None = None  # with tracking on; `boxes` are then still the detections
     velocity_relative_to: VelocityReference = "ground"
     labelled_by: Labeller | None = None  # None if the boxes were stored without this mark
+    published_tracks: TrackedBoxes | None = None  # as the node sends them: in the world frame

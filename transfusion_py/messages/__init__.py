@@ -1,1 +1,1 @@
-"""ROS messages as bytes. Nothing here needs ROS."""
+"""Encoders and decoders between boxes and the bytes of ROS messages. Nothing here needs ROS."""

@@ -1,63 +1,153 @@
-"""Boxes to and from Autoware's object messages."""
+"""Encodes and decodes Autoware's DetectedObjects and TrackedObjects.
+
+The encoders fill numpy records that have the layout of the bytes on the wire. That is many times
+faster than building a message object for each box.
+"""
 
 import math
 import struct
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp, Label, label_name
+from transfusion_py.geometry.boxes import (
+    NO_ID,
+    Boxes,
+    BoxesAtStamp,
+    Label,
+    TrackedBoxes,
+    id_from_token,
+    label_name,
+)
 from transfusion_py.messages import cdr
-from transfusion_py.messages.decoding import DecodedObject, LabelOf, angles_of, frame_of
+from transfusion_py.messages.covariances import build_pose_covariances, build_twist_covariances
+from transfusion_py.messages.decoding import (
+    UNKNOWN_VELOCITY,
+    DecodedObject,
+    LabelOf,
+    Triple,
+    build_frame,
+    quaternion_to_euler,
+)
+from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO
 
 _CYLINDER, _POLYGON = 1, 2
-# A DetectedObject with one classification and no footprint, when it starts on a multiple of 8.
-_PLACES = {
-    "score": ("<f4", 0),
-    "classifications": ("<u4", 4),
-    "label": ("u1", 8),
-    "probability": ("<f4", 12),
-    "position": ("(3,)<f8", 16),
-    "quaternion": ("(4,)<f8", 40),
-    "orientation_availability": ("u1", 361),
-    "dimensions": ("(3,)<f8", 712),
+
+# The fields that are ever set. All other bytes are zero.
+_FIELD_TYPES = {
+    "id": "<i8",  # the first half of the UUID
+    "score": "<f4",
+    "classifications": "<u4",
+    "label": "u1",
+    "probability": "<f4",
+    "position": "(3,)<f8",
+    "quaternion": "(4,)<f8",
+    "pose_covariance": "(6,6)<f8",
+    "velocity": "(3,)<f8",
+    "yaw_rate": "<f8",
+    "twist_covariance": "(6,6)<f8",
+    "orientation_availability": "u1",
+    "is_stationary": "u1",
+    "dimensions": "(3,)<f8",
 }
-_OBJECT = np.dtype(
-    {
-        "names": list(_PLACES),
-        "formats": [kind for kind, _ in _PLACES.values()],
-        "offsets": [offset for _, offset in _PLACES.values()],
-    }
-)
-_BEFORE_POSE = 16
+
+
+def _define_layout(start: int, **offsets: int) -> np.dtype[Any]:
+    """Return the layout of an object that has one class and no footprint, and is aligned to 8.
+
+    All object messages share the fields from the score to the pose, which begin at `start`.
+    """
+    shared = {"score": 0, "classifications": 4, "label": 8, "probability": 12}
+    shared |= {"position": 16, "quaternion": 40}
+    offsets |= {name: start + offset for name, offset in shared.items()}
+    formats = [_FIELD_TYPES[name] for name in offsets]
+    return np.dtype({"names": list(offsets), "formats": formats, "offsets": list(offsets.values())})
+
+
+_DETECTED_OBJECT = _define_layout(0, orientation_availability=361, dimensions=712)
+_TRACKED_OBJECTS = {
+    AUTOWARE: _define_layout(
+        16,
+        id=0,
+        pose_covariance=88,
+        velocity=376,
+        yaw_rate=416,
+        twist_covariance=424,
+        orientation_availability=1048,
+        is_stationary=1049,
+        dimensions=1056,
+    ),
+    AUTOWARE_AUTO: _define_layout(
+        16,
+        id=0,
+        pose_covariance=88,
+        orientation_availability=376,
+        velocity=384,
+        yaw_rate=424,
+        twist_covariance=432,
+        is_stationary=1056,
+        dimensions=1064,
+    ),
+}
 
 
 def encode_objects(stamp_ns: int, frame_id: str, boxes: Boxes) -> bytes:
-    """DetectedObjects as CDR with zeroed padding. Autoware's two packages lay it out alike."""
-    start = cdr.header_bytes(stamp_ns, frame_id) + struct.pack("<I", len(boxes))
-    objects = np.zeros(len(boxes), _OBJECT)
-    objects["score"], objects["label"] = boxes.scores, boxes.labels
-    objects["classifications"] = objects["probability"] = 1
-    objects["position"], objects["dimensions"] = boxes.centres, boxes.sizes
-    objects["quaternion"] = boxes.quaternions
-    objects["orientation_availability"] = boxes.oriented
-    body = objects.view(np.uint8).data
-    # Alignment counts from the end of the four leading bytes. Only the first pose can be off.
-    padding = bytes(-(len(start) - 4) % 8 if len(boxes) else 0)
-    return b"".join((start, body[:_BEFORE_POSE], padding, body[_BEFORE_POSE:]))
+    """Encode detections as DetectedObjects in CDR, which is the same in both of Autoware's packages."""
+    return _join_message(stamp_ns, frame_id, _fill_records(_DETECTED_OBJECT, boxes))
+
+
+def encode_tracks(package: str, stamp_ns: int, tracks: TrackedBoxes) -> bytes:
+    """Encode tracks as TrackedObjects of one of Autoware's two packages, in CDR.
+
+    As in Autoware's tracker, the pose and its covariance are in the header's frame, and the twist
+    and its covariance are along the object's own axes. The UUID is the id as a little-endian number.
+    """
+    boxes = tracks.boxes
+    records = _fill_records(_TRACKED_OBJECTS[package], boxes)
+    records["id"] = boxes.ids
+    records["pose_covariance"] = build_pose_covariances(tracks)
+    records["velocity"] = np.einsum("nji,nj->ni", boxes.rotations(), boxes.velocities)
+    records["yaw_rate"] = tracks.yaw_rates
+    records["twist_covariance"] = build_twist_covariances(tracks)
+    records["is_stationary"] = tracks.stationary
+    return _join_message(stamp_ns, tracks.frame_id, records)
+
+
+def _fill_records(layout: np.dtype[Any], boxes: Boxes) -> NDArray[Any]:
+    records = np.zeros(len(boxes), layout)
+    records["score"], records["label"] = boxes.scores, boxes.labels
+    records["classifications"] = records["probability"] = 1
+    records["position"], records["dimensions"] = boxes.centres, boxes.sizes
+    records["quaternion"] = boxes.quaternions
+    records["orientation_availability"] = boxes.oriented
+    return records
+
+
+def _join_message(stamp_ns: int, frame_id: str, records: NDArray[Any]) -> bytes:
+    start = cdr.encode_header(stamp_ns, frame_id) + struct.pack("<I", len(records))
+    fields: Any = records.dtype.fields
+    body, pose_offset = records.view(np.uint8).data, fields["position"][1]
+    # A pose is aligned to 8, counted from the end of the message's four leading bytes. Objects end
+    # aligned, so only the first one can need padding.
+    padding = bytes(-(len(start) - 4) % 8 if len(records) else 0)
+    return b"".join((start, body[:pose_offset], padding, body[pose_offset:]))
 
 
 def decode_objects(data: cdr.Bytes, message_type: str, label_of: LabelOf) -> BoxesAtStamp:
-    """DetectedObjects or TrackedObjects. Cylinders and polygons become the boxes around them."""
+    """Decode DetectedObjects or TrackedObjects, with their ids and velocities if they have any.
+
+    Cylinders and polygons become the boxes around them.
+    """
     message = cdr.deserialize(data, message_type)
-    return frame_of(message.header, map(_object, message.objects), label_of)
+    return build_frame(message.header, map(_decode_object, message.objects), label_of)
 
 
-def _object(item: Any) -> DecodedObject:
+def _decode_object(item: Any) -> DecodedObject:
     likeliest = max(item.classification, key=lambda entry: entry.probability, default=None)
     name = label_name(likeliest.label if likeliest else Label.UNKNOWN)
     pose, shape = item.kinematics.pose_with_covariance.pose, item.shape
-    x, y, angles = pose.position.x, pose.position.y, angles_of(pose.orientation)
+    x, y, angles = pose.position.x, pose.position.y, quaternion_to_euler(pose.orientation)
     length, width = shape.dimensions.x, shape.dimensions.y
     if shape.type == _CYLINDER:
         width = length
@@ -69,4 +159,21 @@ def _object(item: Any) -> DecodedObject:
         x += ahead * math.cos(yaw) - left * math.sin(yaw)
         y += ahead * math.sin(yaw) + left * math.cos(yaw)
     centre, size = (x, y, pose.position.z), (length, width, shape.dimensions.z)
-    return DecodedObject(name, item.existence_probability, centre, size, angles)
+    object_id = _decode_uuid(item.object_id.uuid.tobytes()) if hasattr(item, "object_id") else NO_ID
+    velocity = _decode_velocity(item.kinematics)
+    return DecodedObject(
+        name, item.existence_probability, centre, size, angles, object_id, velocity
+    )
+
+
+def _decode_uuid(uuid: bytes) -> int:
+    """Return the number that `encode_tracks` wrote. Another tracker's random UUID is hashed."""
+    number = int.from_bytes(uuid, "little")
+    return number if number < 2**63 else id_from_token(uuid)
+
+
+def _decode_velocity(kinematics: Any) -> Triple:
+    if not getattr(kinematics, "has_twist", True):  # a tracked object always has one
+        return UNKNOWN_VELOCITY
+    linear = kinematics.twist_with_covariance.twist.linear
+    return linear.x, linear.y, linear.z

@@ -1,4 +1,4 @@
-"""ROS 2 messages as bytes, through rosbags: the type store, headers, clouds and transforms."""
+"""Builds, serializes and reads ROS 2 messages through rosbags. CDR is their form on the wire."""
 
 import struct
 from collections.abc import Iterable
@@ -27,7 +27,10 @@ Bytes = bytes | memoryview
 
 @cache
 def typestore(package: str = "") -> Any:
-    """Humble's types, whose layouts Jazzy and Kilted share, and those of one of PACKAGES."""
+    """Return a rosbags type store with Humble's types, and those of one of PACKAGES.
+
+    Jazzy and Kilted lay these types out in the same way.
+    """
     store = get_typestore(Stores.ROS2_HUMBLE)
     for name, lines in PACKAGES.get(package, {}).items():
         store.register(get_types_from_msg("\n".join(lines), f"{package}/msg/{name}"))
@@ -35,35 +38,41 @@ def typestore(package: str = "") -> Any:
 
 
 def store_for(message_type: str) -> Any:
-    """The type store that knows this type. Parsing definitions is slow, so it waits for a need."""
+    """Return the type store that knows this type. A package is parsed at its first use."""
     if message_type in typestore().types:
         return typestore()
     return typestore(message_type.split("/")[0])
 
 
 def make(message_type: str, *values: Any, **fields: Any) -> Any:
-    """A message of a type such as "geometry_msgs/Point"."""
+    """Build a message of a type such as "geometry_msgs/Point"."""
     name = message_type.replace("/", "/msg/")
     return store_for(name).types[name](*values, **fields)
 
 
 def serialize(message: Any) -> bytes:
-    """A message from `make` as CDR."""
+    """Serialize a rosbags message to CDR."""
     return bytes(store_for(message.__msgtype__).serialize_cdr(message, message.__msgtype__))
 
 
 def deserialize(data: Bytes, message_type: str) -> Any:
-    """The message in these bytes. Arrays of numbers are views of them."""
+    """Read a message from CDR. Its arrays of numbers are views of `data`.
+
+    Raises InputError if the bytes are cut short or of another type.
+    """
     try:
         return store_for(message_type).deserialize_cdr(data, message_type)
     except MemoryError:
         raise
     except Exception as error:  # rosbags fails in as many ways as the bytes can be wrong
-        raise InputError(f"A message of {len(data)} bytes is no whole {message_type}.") from error
+        raise InputError(
+            f"A message of {len(data)} bytes is no whole {message_type}: it is cut short, damaged "
+            "or of another type."
+        ) from error
 
 
 def read_cloud(data: Bytes) -> Any:
-    """The PointCloud2 in these bytes."""
+    """Read a PointCloud2 from CDR. Raises CloudError if the bytes are not one."""
     try:
         return deserialize(data, CLOUD_TYPE)
     except InputError as error:
@@ -71,12 +80,12 @@ def read_cloud(data: Bytes) -> Any:
 
 
 def prepare_cloud_decoder() -> None:
-    """rosbags generates a type's decoder at its first use, which should not be the first frame."""
+    """Make rosbags generate its PointCloud2 decoder now, so that the first cloud is not slow."""
     typestore().get_msgdef(CLOUD_TYPE)
 
 
 def read_header(data: Bytes) -> tuple[int, str] | None:
-    """The stamp and frame id at a message's start, if that much of it is there."""
+    """Read the stamp (ns) and frame id at a message's start. Return None if it is too short."""
     if len(data) < 16:
         return None
     byte_order = "<" if data[1] & 1 else ">"
@@ -88,32 +97,32 @@ def read_header(data: Bytes) -> tuple[int, str] | None:
 
 
 def is_static_tf(topic: str) -> bool:
-    """Whether a topic of transforms holds fixed ones."""
+    """Tell by its name whether a tf topic holds static transforms."""
     return "static" in topic.rpartition("/")[2]
 
 
-def header_bytes(stamp_ns: int, frame_id: str) -> bytes:
-    """How a message with this header starts, padded to a multiple of four."""
+def encode_header(stamp_ns: int, frame_id: str) -> bytes:
+    """Return the first bytes of a message with this header, padded to a multiple of four."""
     name = frame_id.encode() + b"\0"
     fixed = struct.pack("<iII", *divmod(stamp_ns, NS_PER_S), len(name))
     return _LITTLE_ENDIAN + fixed + name + bytes(-len(name) % 4)
 
 
 def header(stamp_ns: int, frame_id: str) -> Any:
-    """A std_msgs/Header."""
+    """Build a std_msgs/Header."""
     return make(
         "std_msgs/Header", make("builtin_interfaces/Time", *divmod(stamp_ns, NS_PER_S)), frame_id
     )
 
 
-def pose(position: Iterable[float], quaternion: Iterable[float]) -> Any:
-    """A geometry_msgs/Pose."""
+def build_pose(position: Iterable[float], quaternion: Iterable[float]) -> Any:
+    """Build a geometry_msgs/Pose."""
     parts = make("geometry_msgs/Point", *position), make("geometry_msgs/Quaternion", *quaternion)
     return make("geometry_msgs/Pose", *parts)
 
 
 def cloud_message(stamp_ns: int, frame_id: str, points: NDArray[Any]) -> Any:
-    """A PointCloud2 of a structured array, or of rows of x, y, z, intensity and time lag."""
+    """Build a PointCloud2 from a structured array, or from rows of x, y, z, intensity and time lag."""
     if points.dtype.names is None:
         columns = [(name, "<f4") for name in _COLUMNS[: points.shape[1]]]
         points = np.ascontiguousarray(points, "<f4").view(columns)
@@ -144,7 +153,7 @@ def cloud_message(stamp_ns: int, frame_id: str, points: NDArray[Any]) -> Any:
 
 
 def tf_bytes(samples: Iterable[StampedTransform]) -> bytes:
-    """A TFMessage as CDR."""
+    """Encode transforms as a TFMessage in CDR."""
     transforms = []
     for parent, child, stamp_ns, numbers, _ in samples:
         parts = (

@@ -1,4 +1,4 @@
-"""The message types that are not part of ROS 2 itself, in .msg form.
+"""Definitions, in .msg form, of the message types that are not part of ROS 2 itself.
 
 Bags need not carry definitions, and the tests build ROS packages from these.
 """
@@ -14,21 +14,27 @@ _ACCELERATION = "geometry_msgs/AccelWithCovariance acceleration_with_covariance"
 _ORIENTATION = "uint8 orientation_availability"
 
 
-def _constants(*names: str) -> list[str]:
+def _number_constants(*names: str) -> list[str]:
+    """Return .msg lines that number these constants from 0."""
     return [f"uint8 {name}={value}" for value, name in enumerate(names)]
 
 
-def _family(package: str) -> dict[str, list[str]]:
-    availability = _constants("UNAVAILABLE", "SIGN_UNKNOWN", "AVAILABLE")
+def _define_autoware_messages(package: str) -> dict[str, list[str]]:
+    """Return the .msg lines of each object message, in one of Autoware's two packages."""
+    availability = _number_constants("UNAVAILABLE", "SIGN_UNKNOWN", "AVAILABLE")
     # The one difference on the wire between the families.
     if package == AUTOWARE:
         tracked = [_TWIST, _ACCELERATION, _ORIENTATION]
     else:
         tracked = [_ORIENTATION, _TWIST, _ACCELERATION]
     messages = {
-        "ObjectClassification": [*_constants(*_LABELS), "uint8 label", "float32 probability"],
+        "ObjectClassification": [
+            *_number_constants(*_LABELS),
+            "uint8 label",
+            "float32 probability",
+        ],
         "Shape": [
-            *_constants("BOUNDING_BOX", "CYLINDER", "POLYGON"),
+            *_number_constants("BOUNDING_BOX", "CYLINDER", "POLYGON"),
             "uint8 type",
             "geometry_msgs/Polygon footprint",
             "geometry_msgs/Vector3 dimensions",
@@ -58,7 +64,7 @@ def _family(package: str) -> dict[str, list[str]]:
 
 # package -> message -> lines
 PACKAGES = {
-    **{package: _family(package) for package in (AUTOWARE, AUTOWARE_AUTO)},
+    **{package: _define_autoware_messages(package) for package in (AUTOWARE, AUTOWARE_AUTO)},
     **{
         package: {"Float64Stamped": ["builtin_interfaces/Time stamp", "float64 data"]}
         for package in DEBUG_PACKAGES

@@ -1,53 +1,79 @@
 """The message families that carry boxes: each one's types, encoder and decoder."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from transfusion_py.errors import SetupError
-from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp, TrackedBoxes
 from transfusion_py.messages import autoware, cdr, vision
 from transfusion_py.messages.decoding import LabelOf
 from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO, VISION
 
 
 class MessageFamily(NamedTuple):
-    """One row of the table."""
+    """A ROS package of object messages, with the functions that write and read them."""
 
     package: str
-    messages: tuple[str, ...]  # all are read, and the first is written
-    encode: Callable[[int, str, Boxes], bytes]  # stamp, frame id and boxes
-    decode: Callable[[cdr.Bytes, str, LabelOf], BoxesAtStamp]
+    objects_message: str  # the name of the message for detections
+    tracks_message: str
+    encode: Callable[[int, str, Boxes], bytes]  # takes the stamp (ns), the frame id and detections
+    encode_tracks: Callable[[int, TrackedBoxes], bytes]  # takes the stamp (ns) and tracks
+    decode: Callable[[cdr.Bytes, str, LabelOf], BoxesAtStamp]  # reads either message
+
+    @property
+    def messages(self) -> tuple[str, str]:
+        """The names of the messages for detections and for tracks."""
+        return self.objects_message, self.tracks_message
 
     @property
     def type(self) -> str:
-        """The full name of the type that is written."""
-        return f"{self.package}/msg/{self.messages[0]}"
+        """The full name of the type for detections."""
+        return f"{self.package}/msg/{self.objects_message}"
+
+    @property
+    def tracks_type(self) -> str:
+        """The full name of the type for tracks."""
+        return f"{self.package}/msg/{self.tracks_message}"
 
 
-_OF_AUTOWARE = (
-    ("DetectedObjects", "TrackedObjects"),
-    autoware.encode_objects,
-    autoware.decode_objects,
-)
+def _build_autoware_family(package: str) -> MessageFamily:
+    return MessageFamily(
+        package,
+        "DetectedObjects",
+        "TrackedObjects",
+        autoware.encode_objects,
+        partial(autoware.encode_tracks, package),
+        autoware.decode_objects,
+    )
+
+
 # In the order in which `message_package: auto` looks for them.
 FAMILIES = {
-    AUTOWARE_AUTO: MessageFamily(AUTOWARE_AUTO, *_OF_AUTOWARE),
-    AUTOWARE: MessageFamily(AUTOWARE, *_OF_AUTOWARE),
+    AUTOWARE_AUTO: _build_autoware_family(AUTOWARE_AUTO),
+    AUTOWARE: _build_autoware_family(AUTOWARE),
     VISION: MessageFamily(
-        VISION, ("Detection3DArray",), vision.encode_detections, vision.decode_detections
+        VISION,
+        "Detection3DArray",
+        "Detection3DArray",
+        vision.encode_detections,
+        vision.encode_tracks,
+        vision.decode_detections,
     ),
 }
 OBJECT_TYPES = {
-    f"{family.package}/msg/{name}": family
-    for family in FAMILIES.values()
-    for name in family.messages
+    name: family for family in FAMILIES.values() for name in (family.type, family.tracks_type)
 }
 
 
 def find_family(
     message_package: str, is_installed: Callable[[MessageFamily], bool] | None = None
 ) -> MessageFamily:
-    """The family that the parameter stands for. A file needs none installed, and gets Autoware's."""
+    """Return the family that the parameter `message_package` stands for.
+
+    `auto` is the first family that `is_installed`; SetupError is raised if none is. Writing a bag
+    needs no installed package, so without `is_installed` it is autoware_perception_msgs.
+    """
     if message_package != "auto":
         return FAMILIES[message_package]
     if is_installed is None:
@@ -62,5 +88,5 @@ def find_family(
 
 
 def decode_objects(data: cdr.Bytes, message_type: str, label_of: LabelOf) -> BoxesAtStamp:
-    """A message of any of OBJECT_TYPES."""
+    """Decode a message of any of OBJECT_TYPES. Raises InputError if it is damaged."""
     return OBJECT_TYPES[message_type].decode(data, message_type, label_of)

@@ -1,38 +1,66 @@
-"""Boxes as a MarkerArray, for RViz and Foxglove."""
+"""Draws boxes as a MarkerArray, for RViz and Foxglove."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from transfusion_py.geometry.boxes import COLOURS, Box, Boxes
-from transfusion_py.messages.cdr import header, make, pose, serialize
+from transfusion_py.geometry.boxes import COLOURS, Box, Boxes, VelocityReference
+from transfusion_py.geometry.transforms import euler_to_quaternion
+from transfusion_py.messages.cdr import build_pose, header, make, serialize
 
 MARKERS_TYPE = "visualization_msgs/msg/MarkerArray"
 
 _ARROW, _CUBE, _TEXT = 0, 1, 9
 _ADD, _DELETE_ALL = 0, 3
 _LIFETIME_S = 3  # boxes must not stand for ever when the detector stops
+_LEAST_DRAWN_SPEED = 0.3  # m/s
 
 
-def encode_markers(stamp_ns: int, frame_id: str, boxes: Boxes) -> bytes:
-    """Clear the last frame's markers, then draw each box, its heading and its score."""
-    head = header(stamp_ns, frame_id)
-    markers = [
-        _marker(head, "", 0, _CUBE, Box("UNKNOWN", *(0.0,) * 8), (0, 0, 0, 1), action=_DELETE_ALL)
-    ]
-    for i, (box, turn) in enumerate(zip(boxes, boxes.quaternions.tolist(), strict=True)):
+def encode_markers(
+    stamp_ns: int, frame_id: str, boxes: Boxes, velocity_relative_to: VelocityReference = "ground"
+) -> bytes:
+    """Encode a MarkerArray that clears the last frame's markers, and then draws these boxes.
+
+    Each box gets an arrow for its heading. A detection shows its score. A track shows its id and
+    its speed, and an arrow to where it will be in one second.
+    """
+    head, no_box = header(stamp_ns, frame_id), Box("UNKNOWN", *(0.0,) * 8)
+    markers = [_build_marker(head, "", 0, _CUBE, no_box, (0, 0, 0, 1), action=_DELETE_ALL)]
+    for i, (box, quaternion, velocity) in enumerate(
+        zip(boxes, boxes.quaternions.tolist(), boxes.velocities.tolist(), strict=True)
+    ):
         arrow = box._replace(length=box.length / 2 + 0.6, width=0.12, height=0.12)
         above = box._replace(z=box.z + box.height / 2 + 0.5, length=0.0, width=0.0, height=0.7)
+        speed = math.hypot(*velocity)
+        namespace, text = "score", f"{box.score:.2f}"
+        if box.id is not None:
+            namespace, text = "id", _describe_track(box.id, speed, velocity_relative_to)
         markers += [
-            _marker(head, box.label, i, _CUBE, box, turn, alpha=0.45),
-            _marker(head, "heading", i, _ARROW, arrow, turn),
-            _marker(head, "score", i, _TEXT, above, turn, text=f"{box.score:.2f}"),
+            _build_marker(head, box.label, i, _CUBE, box, quaternion, alpha=0.45),
+            _build_marker(head, "heading", i, _ARROW, arrow, quaternion),
+            _build_marker(head, namespace, i, _TEXT, above, quaternion, text=text),
         ]
+        if speed >= _LEAST_DRAWN_SPEED:
+            vx, vy, vz = velocity
+            direction = euler_to_quaternion(0.0, -math.asin(vz / speed), math.atan2(vy, vx))
+            arrow = box._replace(z=box.z + box.height / 2, length=speed, width=0.25, height=0.25)
+            markers.append(_build_marker(head, "velocity", i, _ARROW, arrow, direction))
     return serialize(make("visualization_msgs/MarkerArray", markers))
 
 
-def _marker(
+def _describe_track(track_id: int, speed: float, velocity_relative_to: VelocityReference) -> str:
+    # The text has lines and no spaces, because RViz draws a space far too wide.
+    lines = [f"#{track_id}"]
+    if speed >= _LEAST_DRAWN_SPEED:
+        lines.append(f"{speed:.1f}m/s")
+        if velocity_relative_to == "sensor":
+            lines.append("relative")
+    return "\n".join(lines)
+
+
+def _build_marker(
     head: Any,
     namespace: str,
     number: int,
@@ -52,7 +80,7 @@ def _marker(
         id=number,
         type=kind,
         action=action,
-        pose=pose((box.x, box.y, box.z), quaternion),
+        pose=build_pose((box.x, box.y, box.z), quaternion),
         scale=make("geometry_msgs/Vector3", box.length, box.width, box.height),
         color=make("std_msgs/ColorRGBA", *(part / 255 for part in COLOURS[box.label]), alpha),
         lifetime=make("builtin_interfaces/Duration", _LIFETIME_S, 0),
