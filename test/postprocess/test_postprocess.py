@@ -176,3 +176,22 @@ def test_the_whole_stage_equals_its_twin(seed):
     expected = twins.postprocess(*outputs, Config())
     assert len(expected) > 100
     assert list(Postprocessor(Config())(*outputs)) == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_weak_boxes_follow_the_detections_and_remove_none_of_them(seed):
+    rng = np.random.default_rng(seed)
+    scores, boxes, directions = tensors(range(500))
+    scores[:] = rng.uniform(size=scores.shape) ** 20
+    boxes[0, :2], boxes[0, 3:6] = rng.uniform(40, 90, (2, 500)), rng.uniform(0, 1.6, (3, 500))
+    postprocess = Postprocessor(
+        V1.replace(
+            distance_bin_upper_limits=[20, 30], car_scores=[0.9, 0.5], bus_scores=[0.01, 0.3]
+        )
+    )
+    detections = postprocess(scores, boxes, directions)
+    candidates = postprocess.find_candidates(scores, boxes, directions)
+    assert candidates[: len(detections)] == detections
+    weak = candidates[len(detections) :].scores
+    assert weak.max() > 0.5 > detections.scores.min()
+    assert 0.02 < weak.min() < 0.1

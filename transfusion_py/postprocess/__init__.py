@@ -1,1 +1,1 @@
-"""From the network's three output tensors to final boxes, as the C++ node does it."""
+"""Turns the network's three output tensors into boxes, as Autoware's C++ node does."""

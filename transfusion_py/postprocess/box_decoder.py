@@ -1,4 +1,4 @@
-"""Turns proposals into boxes, in float32."""
+"""Turns the network's proposals into boxes. It computes in float32, as the C++ node does."""
 
 import numpy as np
 from numba import float32, float64, int64
@@ -28,7 +28,7 @@ Tensor = NDArray[np.float32]
     writes(int64),
     writes(float64),
 )
-def decode(
+def decode_proposals(
     class_scores: Tensor,
     regressions: Tensor,
     directions: Tensor,
@@ -40,11 +40,12 @@ def decode(
     classes: NDArray[np.int64],
     scores: NDArray[np.float64],
 ) -> int:
-    """Write the proposals that pass, in their own order, and return how many.
+    """Decode the proposals that pass the thresholds, and return how many there are.
 
-    `grid` is the least x and y, then the pillar's size in x and y. `score_thresholds` has a row
-    for each class, and a column for each of the `distances` and for beyond. exp and atan2 are taken
-    in float64 and rounded, so that every machine gets the same bits.
+    They are written to `geometry`, `classes` and `scores`, in the proposals' order. `grid` is the
+    least x and y of the range, then the pillar's size in x and y. `score_thresholds` has a row for
+    each class, and a column for each of the `distances` and one for beyond the last. exp and atan2
+    are computed in float64 and rounded, so that every machine gets the same bits.
     """
     count = 0
     least = np.array([row.min() for row in score_thresholds])

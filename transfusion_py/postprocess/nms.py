@@ -1,4 +1,7 @@
-"""Autoware's two ways of removing duplicates. Both take boxes best first."""
+"""Autoware's two kinds of non-maximum suppression (NMS), which remove duplicate boxes.
+
+Both take the boxes sorted with the best first. A box can only remove boxes that come after it.
+"""
 
 import numpy as np
 from numba import float32, float64, uint8
@@ -13,7 +16,7 @@ _PEDESTRIAN = int(Label.PEDESTRIAN)
 
 @kernel(reads(float64, 2), float32)
 def circle_nms(geometry: Geometry, distance: np.float32) -> NDArray[np.bool_]:
-    """Which boxes have no better, kept box of any class within the distance. In float32."""
+    """Return a mask of the boxes that have no better, kept box of any class within the distance."""
     keep = np.ones(len(geometry), np.bool_)
     x, y = geometry[:, X].astype(np.float32), geometry[:, Y].astype(np.float32)
     for i in range(len(geometry)):
@@ -29,7 +32,7 @@ def circle_nms(geometry: Geometry, distance: np.float32) -> NDArray[np.bool_]:
 def iou_nms(
     geometry: Geometry, labels: NDArray[np.uint8], search_distance: float, threshold: float
 ) -> NDArray[np.bool_]:
-    """Which boxes overlap no better box.
+    """Return a mask of the boxes that overlap no better box by more than the threshold.
 
     This is not greedy: a box that was removed still removes others. A pedestrian is compared
     with pedestrians only.

@@ -1,4 +1,4 @@
-"""Changes labels by footprint: a very large car is a truck."""
+"""Changes labels by the area of the footprint. For example, a very large car becomes a truck."""
 
 import math
 
@@ -12,7 +12,10 @@ from transfusion_py.kernels.jit import kernel, reads
 
 
 def remapping_rules(config: Config) -> NDArray[np.float64]:
-    """The three matrices as one array: allowed, least area, greatest area; from; to."""
+    """Return the three remapping matrices as one array: allowed, least area and greatest area.
+
+    In each matrix, the row is the old label and the column is the new one.
+    """
     side = math.isqrt(len(config.allow_remapping_by_area_matrix))
     matrices = config.allow_remapping_by_area_matrix, config.min_area_matrix, config.max_area_matrix
     rules = np.array(matrices, np.float64).reshape(3, side, side)
@@ -23,7 +26,7 @@ def remapping_rules(config: Config) -> NDArray[np.float64]:
 def remap(
     geometry: NDArray[np.float64], labels: NDArray[np.uint8], rules: NDArray[np.float64]
 ) -> NDArray[np.uint8]:
-    """The first label that a rule allows for each box, in one step; else its own."""
+    """Return each box's new label: the first that a rule allows for its area, or else its own."""
     allowed, least, most = rules
     remapped = labels.copy()
     for i, old in enumerate(labels):
