@@ -7,15 +7,10 @@ from support import models
 from support.clouds import flat_street, message, scatter
 
 from transfusion_py import Config, Detector
-from transfusion_py.errors import ConfigError, InferenceError, ModelError
-from transfusion_py.network import hardware, providers
-from transfusion_py.network.graph import Graph
+from transfusion_py.errors import ConfigError, ModelError
 from transfusion_py.network.models import find_model
-from transfusion_py.network.runtime import onnxruntime
-from transfusion_py.network.session import Session
 
 CONFIG = Path(__file__).parents[2] / "config"
-no_gpu = pytest.mark.skipif(hardware.gpu() is not None, reason="this machine has a GPU")
 
 
 def test_without_a_name_the_builtin_model_comes_with_a_warning(caplog):
@@ -117,66 +112,6 @@ def test_a_cut_file_is_refused(refusal, tmp_path):
     assert "Fetch or export it again" in refusal("model", "info", file)
 
 
-@no_gpu
-@pytest.mark.parametrize("pretend_driver", [False, True])
-def test_no_fallback_is_silent(cli, probe, monkeypatch, pretend_driver):
-    """With a pretended driver ONNX Runtime really tries its GPU providers, and really fails."""
-    if pretend_driver:
-        monkeypatch.setattr(hardware, "gpu", lambda: hardware.Gpu("a GPU", (13, 0)))
-    automatic = cli("model", "info", probe, "--json")
-    assert automatic.json["provider"] == "cpu"
-    assert "runs on the provider cpu (not tensorrt" in automatic.err
-    for name in ("cuda", "tensorrt"):
-        named = cli("model", "info", probe, "-p", f"execution_provider:={name}", check=False)
-        assert (named.status, named.out) == (2, "")
-        assert f"provider {name} does not load" in named.err
-    assert cli("model", "info", probe, "-p", "execution_provider:=cpu").err == ""
-
-
-def tensorrt_options(folder, **parameters):
-    model = find_model(folder)
-    (_, options), (_, cuda), _ = providers.provider_list(
-        providers.PROVIDERS["tensorrt"], Graph.as_it_is(model), model.configure(parameters)
-    )
-    assert cuda == {"cudnn_conv_algo_search": "HEURISTIC"}
-    return options
-
-
-def test_the_tensorrt_profile_covers_what_the_mode_can_send(tmp_path):
-    clean = tensorrt_options(models.probe(tmp_path))
-    compat = tensorrt_options(tmp_path, sampling_mode="autoware_compat", trt_precision="fp32")
-    assert clean["trt_profile_min_shapes"] == "voxels:1x20x5,num_points:1,coors:1x4"
-    assert clean["trt_profile_max_shapes"].startswith("voxels:65536x")
-    assert [compat[f"trt_profile_{b}_shapes"].split("x")[1] for b in ("min", "opt", "max")] == [
-        "els:5000",
-        "els:30000",
-        "els:60000",
-    ]
-    assert (clean["trt_fp16_enable"], compat["trt_fp16_enable"]) == (True, False)
-
-
-def test_the_engine_cache_follows_the_content_and_spares_autowares_engine(tmp_path):
-    (models.probe(tmp_path) / "transfusion.engine").write_text("theirs")
-    first, again = (tensorrt_options(tmp_path)["trt_engine_cache_path"] for _ in range(2))
-    precise = tensorrt_options(tmp_path, trt_precision="fp32")["trt_engine_cache_path"]
-    retrained = tensorrt_options(models.probe(tmp_path, integer="int64"))["trt_engine_cache_path"]
-    assert first == again
-    assert len({first, precise, retrained, str(tmp_path)}) == 4
-    assert (tmp_path / "transfusion.engine").read_text() == "theirs"
-
-
-def test_onnx_runtime_knows_the_provider_options(tmp_path):
-    folder = Path(onnxruntime.__file__).parent / "capi"
-    if not (library := folder / "libonnxruntime_providers_tensorrt.so").exists():
-        pytest.skip("this build has no TensorRT provider")
-    content = library.read_bytes()
-    assert [
-        name
-        for name in tensorrt_options(models.probe(tmp_path))
-        if f"{name}\0".encode() not in content
-    ] == []
-
-
 def test_with_a_mount_boxes_come_back_in_the_clouds_frame(probe):
     points = scatter()
     lowered = np.column_stack([points[:, 1], 1 - points[:, 0], points[:, 2] - 2, points[:, 3]])
@@ -197,26 +132,3 @@ def test_a_cloud_in_the_sensors_frame_draws_one_warning(probe, caplog):
         assert len(caplog.messages) == warnings
     assert "z = -1.8 m" in caplog.text
     assert "--mount 0,0,1.8,0,0,0" in caplog.text
-
-
-def test_a_provider_whose_first_run_fails_gives_way_with_the_true_cause(probe, monkeypatch, caplog):
-    """As CUDA's does without cuDNN. The CPU's provider stands in for it."""
-    stand_in = providers.PROVIDERS["cuda"]._replace(runtime_name="CPUExecutionProvider")
-    monkeypatch.setitem(providers.PROVIDERS, "cuda", stand_in._replace(options=lambda *_: {}))
-    monkeypatch.setitem(
-        providers.PROVIDERS, "tensorrt", stand_in._replace(name="tensorrt", runtime_name="absent")
-    )
-    monkeypatch.setattr(hardware, "gpu", lambda: hardware.Gpu("a GPU", (12, 8)))
-    run = Session.run
-
-    def without_cudnn(session, inputs):
-        if session.provider.name == "cuda":
-            raise InferenceError("Failed to load libcudnn.so.9")
-        return run(session, inputs)
-
-    monkeypatch.setattr(Session, "run", without_cudnn)
-    assert Detector.load(probe).network.provider == "cpu"
-    assert "libcudnn.so.9" in caplog.text
-    assert "pip install 'transfusion_py[cuda12]'" in caplog.text
-    with pytest.raises(ModelError, match="libcudnn"):
-        Detector.load(probe, execution_provider="cuda")

@@ -1,5 +1,6 @@
 """The rewrites, on the published graph's structure at a small size."""
 
+import json
 import re
 from collections import Counter
 
@@ -12,13 +13,14 @@ from support.clouds import scatter
 
 from benchmarks import full_size
 from transfusion_py import Config, Detector
-from transfusion_py.network import graph_cache, hardware, spec
+from transfusion_py.network import graph_cache, hardware, optimizer, spec
 from transfusion_py.network.graph import Target
 from transfusion_py.network.models import find_model
-from transfusion_py.network.optimizer import agreeing_share
+from transfusion_py.network.optimizer import measure_agreement
 from transfusion_py.network.rewriting import attention, rewrite
 from transfusion_py.network.runtime import onnxruntime
-from transfusion_py.network.street_pillars import street_pillars
+from transfusion_py.network.session import OutOfMemoryError
+from transfusion_py.network.street_pillars import make_street_pillars
 
 GRID = {"point_cloud_range": [-11.52, -11.52, -3, 11.52, 11.52, 7], "num_proposals": 50}
 SMALL = Config(**GRID)
@@ -32,14 +34,14 @@ def _small_attention_counts(monkeypatch):
 
 
 def with_counts(count):
-    street = street_pillars(SMALL)
+    street = make_street_pillars(SMALL)
     full = {name: tensor[street["num_points"] == 20] for name, tensor in street.items()}
     full["num_points"][:], full["voxels"][:, count:] = count, 0
     return full
 
 
 PILLARS = {
-    "street": street_pillars(SMALL),
+    "street": make_street_pillars(SMALL),
     "full": with_counts(20),
     "nineteen": with_counts(19),
     "single points": with_counts(1),
@@ -60,14 +62,14 @@ def outputs_of(graph, inputs):
 def rewrites_of(model, folder, target=Target.CPU, cases=("street",)):
     """The names of what was applied. The outputs must be the original's."""
     onnx.save(model, path := folder / "model.onnx")
-    content, names = rewrite.rewritten(path, target)
+    content, names = rewrite.rewrite_graph(path, target)
     for case in cases:
         original, new = (outputs_of(graph, PILLARS[case]) for graph in (path, content))
         if case in ("one", "none"):  # the empty map's cells tie, so only the best scores are fixed
             assert new["cls_score0"].shape == original["cls_score0"].shape
             assert np.isfinite(new["bbox_pred0"]).all()
         else:
-            assert agreeing_share(original, new) == 1
+            assert measure_agreement(original, new) == 1
     return names
 
 
@@ -93,7 +95,7 @@ def test_the_shared_map_is_exact(tmp_path, case):
         onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"]).run(
             shared.output, PILLARS[case]
         )[0]
-        for graph in (path, rewrite.rewritten(path, Target.CPU)[0])
+        for graph in (path, rewrite.rewrite_graph(path, Target.CPU)[0])
     )
     assert 0.01 < original.std() < 100
     assert abs(new - original).max() < 1e-4 * abs(original).max()
@@ -187,7 +189,7 @@ def test_a_graph_is_rewritten_once_and_what_was_applied_is_told(folder, cli, tmp
     before = (folder / "transfusion.onnx").read_bytes()
     first = cli("model", "info", folder, "--json")
     assert (tuple(first.json["rewrites"]), ENCODER in first.err) == (ALL, True)
-    monkeypatch.setattr(rewrite, "rewritten", None)
+    monkeypatch.setattr(rewrite, "rewrite_graph", None)
     np.save(tmp_path / "cloud.npy", scatter(reach=11))
     cli("detect", "cloud.npy", "--model", folder, "-o", "x.jsonl")
     assert ENCODER in (tmp_path / "x.jsonl.run.json").read_text()
@@ -211,16 +213,44 @@ def test_the_cache_follows_the_source_the_rewriter_and_the_runtime(monkeypatch):
     places = [
         graph_cache.GraphCache(*key).graph_path for key in (("a", False), ("b", False), ("a", True))
     ]
-    for change in ((onnxruntime, "__version__", "9.9"), (graph_cache, "_rewriter_version", str)):
+    for change in ((onnxruntime, "__version__", "9.9"), (graph_cache, "_hash_sources", str)):
         monkeypatch.setattr(*change)
         places.append(graph_cache.GraphCache("a", False).graph_path)
     assert len(set(places)) == 5
 
 
 def test_a_rewrite_that_is_wrong_is_never_used(folder, monkeypatch, caplog):
-    monkeypatch.setattr("transfusion_py.network.rewriting.winograd._TO_TILE", np.eye(4, 6))
+    monkeypatch.setattr("transfusion_py.network.rewriting.winograd._OUTPUT_TRANSFORM", np.eye(4, 6))
     assert [rewrites_in(folder), rewrites_in(folder)] == [(), ()]
     assert caplog.text.count("runs as it is") == 2
+
+
+@pytest.mark.parametrize(
+    ("where", "fault"),
+    [
+        ((rewrite, "rewrite_graph"), MemoryError()),
+        ((rewrite.folding, "fold_constants"), RuntimeError("std::bad_alloc")),
+        ((optimizer, "measure_agreement"), OutOfMemoryError("Failed to allocate memory")),
+    ],
+)
+@pytest.mark.slow
+def test_a_passing_fault_is_not_remembered(folder, monkeypatch, caplog, where, fault):
+    def fail(*_):
+        raise fault
+
+    with monkeypatch.context() as patch:
+        patch.setattr(*where, fail)
+        assert rewrites_in(folder) == ()
+    assert "The next start tries again" in caplog.text
+    assert rewrites_in(folder) == ALL
+
+
+def test_a_fault_that_an_earlier_release_cached_is_forgotten(folder):
+    path = graph_cache.GraphCache(find_model(folder).sha256, False).graph_path.with_suffix(".json")
+    path.parent.mkdir(parents=True)
+    refusal = "its rewritten graph fails (The network failed: std::bad_alloc)"
+    path.write_text(json.dumps({"rewrites": [], "sha256": "", "refusal": refusal}))
+    assert rewrites_in(folder) == ALL
 
 
 def test_the_stand_in_has_the_published_graphs_operators(shared):
@@ -234,11 +264,13 @@ def test_the_stand_in_has_the_published_graphs_operators(shared):
 def test_every_graph_for_a_gpu_keeps_tensorrts_rules(folder):
     builtin = find_model("builtin")
     assert (
-        tensorrt.broken_rules(onnx.load(builtin.onnx_path), street_pillars(builtin.configure({})))
+        tensorrt.broken_rules(
+            onnx.load(builtin.onnx_path), make_street_pillars(builtin.configure({}))
+        )
         == []
     )
     for_gpu, for_cpu = (
-        onnx.load_from_string(rewrite.rewritten(folder / "transfusion.onnx", target)[0])
+        onnx.load_from_string(rewrite.rewrite_graph(folder / "transfusion.onnx", target)[0])
         for target in (Target.GPU, Target.CPU)
     )
     for model in (stand_in(), for_gpu):

@@ -54,8 +54,8 @@ def test_the_tensors_and_counts_are_the_cpus(parameters):
 def test_overflow_keeps_the_first_pillars(monkeypatch):
     for module in (kernels, voxelizer):
         monkeypatch.setattr(module, "MAX_PILLARS", 50)
-    sweeps = start.trial_sweeps(SMALL)
-    expected = Voxelizer(SMALL, False)(start.trial_sweeps(SMALL)).tensors
+    sweeps = start.make_trial_cloud(SMALL)
+    expected = Voxelizer(SMALL, False)(start.make_trial_cloud(SMALL)).tensors
     twins.assert_same_bits(
         voxelizer.CudaVoxelizer(SMALL, False)(sweeps).tensors,
         {k: v[:50] for k, v in expected.items()},

@@ -10,7 +10,7 @@ from support.clouds import scatter
 from transfusion_py import Config, Detector, Preprocessor, Sweep
 from transfusion_py.errors import SetupError
 from transfusion_py.geometry.transforms import from_euler
-from transfusion_py.network.hardware import gpu
+from transfusion_py.network.hardware import find_gpu
 
 numba_cuda = pytest.importorskip("numba_cuda")
 
@@ -43,11 +43,11 @@ def test_the_kernels_compile_to_exactly_rounded_ptx():
         installs.run(python if python.exists() else sys.executable, "-c", COMPILE).stdout
     )
     assert all(".entry" in text for text in code.values())
-    place = code["place"]
+    place = code["place_points"]
     assert all(step in place for step in ("mul.rn.f32", "add.rn.f32", "div.rn.f32"))
     assert place.count("fma.rn.f32") == 2 * place.count("mul.rn.f32")
     assert not any(step in place for step in (".ftz", "approx", "div.rn.f64"))
-    assert "atom.global.min.s32" in code["choose"]
+    assert "atom.global.min.s32" in code["select_first_points"]
 
 
 def test_io_binding_gives_the_same_outputs_on_host_memory(probe):
@@ -58,13 +58,13 @@ def test_io_binding_gives_the_same_outputs_on_host_memory(probe):
     )
 
 
-@pytest.mark.skipif(gpu() is not None, reason="this machine has a GPU")
+@pytest.mark.skipif(find_gpu() is not None, reason="this machine has a GPU")
 def test_without_a_gpu_it_is_refused():
     with pytest.raises(SetupError, match="NVIDIA GPU"):
         Preprocessor(Config(preprocess_device="cuda"))
 
 
-@pytest.mark.skipif(gpu() is None, reason="this machine has no GPU")
+@pytest.mark.skipif(find_gpu() is None, reason="this machine has no GPU")
 @pytest.mark.parametrize("sampling", ["first", "spread"])
 def test_on_a_real_gpu(sampling):
     points, sweeps = (

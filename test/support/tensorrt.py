@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from transfusion_py.network.rewriting.editor import Editor, attribute
+from transfusion_py.network.rewriting.editor import GraphEditor, get_attribute
 from transfusion_py.network.rewriting.folding import fold_constants
 from transfusion_py.network.runtime import onnxruntime
 
@@ -17,10 +17,10 @@ Slice Softmax Split Sqrt Squeeze Sub Tanh Tile TopK Transpose Unsqueeze Where"""
 
 
 def broken_rules(model, inputs):
-    graph = Editor(model)
+    graph = GraphEditor(model)
     fold_constants(graph)
     shape, broken = _shapes(graph, inputs), []
-    for node in graph.nodes():
+    for node in graph.list_nodes():
         first, *others = node.input
         if node.domain or node.op_type not in OPERATORS.split():
             broken.append(f"{node.op_type} is unknown")
@@ -30,7 +30,7 @@ def broken_rules(model, inputs):
             broken.append("K is not fixed, or beyond 3840")
         elif node.op_type == "OneHot" and others[0] not in graph.constants:
             broken.append("the depth of OneHot is not fixed")
-        elif node.op_type == "Cast" and attribute(node, "to") == TensorProto.DOUBLE:
+        elif node.op_type == "Cast" and get_attribute(node, "to") == TensorProto.DOUBLE:
             broken.append("there is no double")
         elif node.op_type == "QuantizeLinear" and graph.constants[others[1]].any():
             broken.append("a zero point is not 0")
@@ -39,8 +39,8 @@ def broken_rules(model, inputs):
 
 def _shapes(graph, inputs):
     """Those of the scatters' inputs, from a run."""
-    names = [name for node in graph.nodes("ScatterElements") for name in node.input[:2]]
-    model = graph.model()
+    names = [name for node in graph.list_nodes("ScatterElements") for name in node.input[:2]]
+    model = graph.build_model()
     for i, name in enumerate(names):
         model.graph.node.append(helper.make_node("Shape", [name], [f"shape {i}"]))
         model.graph.output.append(onnx.ValueInfoProto(name=f"shape {i}"))

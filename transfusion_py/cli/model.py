@@ -1,4 +1,4 @@
-"""`transfusion model`."""
+"""The commands of `transfusion model`: download, info, check and optimize."""
 
 from enum import Enum
 from pathlib import Path
@@ -19,7 +19,7 @@ Name = Annotated[
 
 
 class Precision(str, Enum):
-    """What `optimize` can make."""
+    """The precisions that `optimize` can quantize to."""
 
     int8 = "int8"
 
@@ -67,7 +67,7 @@ def check(
     params: options.ParamFiles = None,
     assignments: options.Assignments = None,
 ) -> None:
-    """Try a model on simulated streets, on every provider that loads, and name known traps."""
+    """Try a model on simulated streets, on every provider that loads, and name known faults."""
     from transfusion_py.network.models import resolve_model
     from transfusion_py.offline.checks.model import check_model
 
@@ -84,7 +84,9 @@ def optimize(
     calibrate: Annotated[
         Path, typer.Option(metavar="INPUT", help="Any input of detect, from your own lidar.")
     ],
-    precision: Annotated[Precision, typer.Option(help="Of the convolutions.")] = Precision.int8,
+    precision: Annotated[
+        Precision, typer.Option(help="The precision of the convolutions.")
+    ] = Precision.int8,
     no_verify: Annotated[
         bool, typer.Option("--no-verify", help="Do not compare the result with its source.")
     ] = False,
@@ -114,7 +116,7 @@ def optimize(
             config,
             frames,
             target,
-            lambda found: terminal.show([found.table()], found.lines()),
+            lambda found: terminal.show([found.build_table()], found.summarize()),
         )
     except optimize.DisagreementError as error:
         terminal.note(str(error))

@@ -1,1 +1,1 @@
-"""Finding, fetching and running the ONNX model."""
+"""Finds, downloads and runs the ONNX model."""

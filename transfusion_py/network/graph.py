@@ -1,4 +1,4 @@
-"""The graph that a session opens."""
+"""The ONNX graph that a session opens: a model's own file, or a rewritten copy of it."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -8,23 +8,23 @@ from transfusion_py.network.models import Model
 
 
 class Target(Enum):
-    """What a graph is rewritten for."""
+    """The hardware and precision that a graph is rewritten for."""
 
     CPU = auto()
     GPU = auto()
-    INT8 = auto()  # the CPU, once its convolutions are quantized
+    INT8 = auto()  # the CPU, with convolutions that are quantized afterwards
 
 
 @dataclass(frozen=True)
 class Graph:
-    """A model's own file, or a rewritten one that gives the same outputs."""
+    """A model's own ONNX file, or a rewritten graph that gives the same outputs."""
 
     model: Model
-    content: Path | bytes
-    sha256: str
-    rewrites: tuple[str, ...] = ()
+    content: Path | bytes  # an ONNX file, or the bytes of one
+    sha256: str  # of the content
+    rewrites: tuple[str, ...] = ()  # the names of the rewrites that were applied
 
     @classmethod
-    def as_it_is(cls, model: Model) -> "Graph":
-        """The model's own file."""
+    def from_model(cls, model: Model) -> "Graph":
+        """Return the graph in the model's own file, without rewrites."""
         return cls(model, model.onnx_path, model.sha256)

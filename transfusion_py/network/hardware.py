@@ -1,4 +1,4 @@
-"""What this machine offers a network: cores, and perhaps a GPU."""
+"""Facts about this machine: its usable cores, its processor's features and its GPU."""
 
 import ctypes
 import math
@@ -11,31 +11,33 @@ from typing import NamedTuple
 from llvmlite import binding
 
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_COMPUTE_CAPABILITY = 75, 76  # the driver's numbers for the device attributes major and minor
 
 
 class Gpu(NamedTuple):
-    """An NVIDIA GPU, and the newest CUDA that its driver takes."""
+    """An NVIDIA GPU, as its driver describes it."""
 
     name: str
-    cuda: tuple[int, int]
+    cuda: tuple[int, int]  # the newest CUDA version that the driver runs
+    compute_capability: tuple[int, int]
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, and that its container's quota pays for."""
+    """Count the cores that this process may use, within its container's CPU quota."""
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    return max(1, math.floor(min([cores, *_cpu_quotas()])))
+    return max(1, math.floor(min([cores, *_read_cpu_quotas()])))
 
 
 @cache
 def cpu_has(feature: str) -> bool:
-    """Whether the processor has an extension, by LLVM's name for it, such as avx512bf16."""
+    """Return whether the processor has a feature, by LLVM's name for it, such as avx512bf16."""
     return bool(binding.get_host_cpu_features().get(feature))
 
 
-def _cpu_quotas() -> list[float]:
-    """In cores: those of this process's control groups, and of their parents."""
+def _read_cpu_quotas() -> list[float]:
+    """Return the quotas, in cores, of this process's control groups and of their parents."""
     try:
         paths = {
             Path(line.split(":", 2)[2].lstrip("/"))
@@ -58,8 +60,11 @@ def _cpu_quotas() -> list[float]:
 
 
 @cache
-def gpu() -> Gpu | None:
-    """The first GPU. Asking the driver keeps ONNX Runtime's log clean where there is none."""
+def find_gpu() -> Gpu | None:
+    """Return the first NVIDIA GPU, or None.
+
+    It asks the driver, because ONNX Runtime would fill the log with errors where there is no GPU.
+    """
     try:
         driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
@@ -68,9 +73,23 @@ def gpu() -> Gpu | None:
     if driver.cuInit(0) or driver.cuDeviceGetName(name, len(name), 0):
         return None
     driver.cuDriverGetVersion(ctypes.byref(version))
-    return Gpu(name.value.decode(), (version.value // 1000, version.value % 1000 // 10))
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    for value, attribute in zip((major, minor), _COMPUTE_CAPABILITY, strict=True):
+        driver.cuDeviceGetAttribute(ctypes.byref(value), attribute, 0)
+    cuda = version.value // 1000, version.value % 1000 // 10
+    return Gpu(name.value.decode(), cuda, (major.value, minor.value))
 
 
-def cache_folder() -> Path:
-    """Where this user's programs keep what they can make again."""
+def suggest_cuda_install(only_cuda_12: bool = False) -> str:
+    """Return the pip command for a CUDA and a cuDNN that this machine's GPU and driver can run."""
+    gpu = find_gpu()
+    if gpu and gpu.compute_capability < (7, 5):
+        # CUDA 13 and cuDNN 9.11 dropped these GPUs, although their driver still reports CUDA 13.
+        return "pip install 'transfusion_py[cuda12]' 'nvidia-cudnn-cu12<9.11'"
+    version = 12 if only_cuda_12 or (gpu and gpu.cuda < (13, 0)) else 13
+    return f"pip install 'transfusion_py[cuda{version}]'"
+
+
+def find_cache_folder() -> Path:
+    """Return the user's cache folder: XDG_CACHE_HOME, or ~/.cache."""
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))

@@ -1,4 +1,4 @@
-"""Decides which model a user means, and joins its parameters with theirs."""
+"""Finds the model that a user names, and merges its parameters with the user's."""
 
 import logging
 import os
@@ -20,21 +20,21 @@ from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE, REMAPPE
 log = logging.getLogger(__name__)
 
 BUILTIN_FOLDER = Path(__file__).parent / "builtin"
-_GRID = ("point_cloud_range", "voxel_size")
+_GRID_PARAMETERS = ("point_cloud_range", "voxel_size")
 
 ModelName = str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True)
 class Model:
-    """A network's file, and the name under which it is reported."""
+    """An ONNX file, and the name under which messages and run records report it."""
 
     name: str
     onnx_path: Path
 
     @cached_property
     def sha256(self) -> str:
-        """The hash of the network's file."""
+        """The SHA-256 of the ONNX file."""
         try:
             return published.hash_file(self.onnx_path)
         except OSError as error:
@@ -47,30 +47,33 @@ class Model:
 
     @property
     def parameter_files(self) -> list[Path]:
-        """Those that lie beside the network."""
+        """The parameter files that are in the same folder as the ONNX file."""
         files = [self.onnx_path.with_name(name) for name in (ML_PACKAGE_FILE, REMAPPER_FILE)]
         return [file for file in files if file.exists()]
 
     @property
     def files(self) -> list[Path]:
-        """All that loading the model reads."""
+        """Every file that loading the model reads."""
         return [self.onnx_path, *self.parameter_files]
 
     def own_parameters(self) -> dict[str, Any]:
-        """Those in the files beside the network."""
+        """Read the parameters in the model's folder."""
         return {k: v for file in self.parameter_files for k, v in read_parameters(file).items()}
 
     def configure(self, given: Mapping[str, Any]) -> Config:
-        """The defaults, then the parameters in the model's folder, then those given."""
+        """Return the defaults, overridden by the model's own parameters and then by `given`.
+
+        Raise ConfigError if `given` changes the grid that the model was trained with.
+        """
         folder, own = self.onnx_path.parent, self.own_parameters()
         config = Config(**{**own, **given})
-        for name in _GRID:
+        for name in _GRID_PARAMETERS:
             if name in own and not np.allclose(own[name], getattr(config, name), 1e-6, 0):
                 raise ConfigError(
                     f"Parameter {name} is {list(getattr(config, name))}, but the model in {folder} "
                     f"was trained with {own[name]}. Leave it out, or name the model that it is for."
                 )
-        if not all(name in own or name in given for name in _GRID):
+        if not all(name in own or name in given for name in _GRID_PARAMETERS):
             log.warning(
                 "No %s gives the grid of %s, so Autoware's is used.", ML_PACKAGE_FILE, self.name
             )
@@ -80,9 +83,16 @@ class Model:
 
 
 def resolve_model(model: ModelName, given: Mapping[str, Any]) -> tuple[Model, Config]:
-    """The model that a name and parameters mean, and its complete parameters.
+    """Find a model, and return it with its complete parameters.
 
-    The node's own parameter `model` counts if no name is given.
+    Args:
+        model: `autoware`, `builtin`, a model folder or an ONNX file. If it is None, the parameter
+            `model` in `given` is used, and without that the default model.
+        given: The user's parameters.
+
+    Raises:
+        ModelError: The model cannot be found or downloaded.
+        ConfigError: A parameter is wrong.
     """
     parameters = dict(given)
     named = parameters.pop(MODEL, None)
@@ -96,9 +106,10 @@ def resolve_model(model: ModelName, given: Mapping[str, Any]) -> tuple[Model, Co
 
 
 def find_model(model: ModelName = None, onnx_path: str = "") -> Model:
-    """The model of this name or path. One that was asked for never gives way to another.
+    """Return the model of this name or path. If it is missing, raise ModelError.
 
-    `onnx_path` is the parameter: a path of its own, or one under `$(var model_path)`.
+    `onnx_path` is the parameter of that name: a full path, or one under `$(var model_path)`. With
+    neither argument, this is Autoware's model if that is on disk, and else the built-in one.
     """
     onnx_path = onnx_path.replace(MODEL_NAME_VARIABLE, MODEL_NAME)
     inside_model = onnx_path.startswith(MODEL_PATH_VARIABLE)
@@ -109,16 +120,21 @@ def find_model(model: ModelName = None, onnx_path: str = "") -> Model:
             "write the path out."
         )
     if onnx_path and not inside_model:
-        by_parameter = _at(Path(onnx_path))
-        if model is not None and not _named(model).onnx_path.samefile(by_parameter.onnx_path):
+        by_parameter = _find_at_path(Path(onnx_path))
+        if model is not None and not _find_by_name(model).onnx_path.samefile(
+            by_parameter.onnx_path
+        ):
             raise ConfigError(
                 f"The model is '{model}', but onnx_path is {onnx_path}. Give only one."
             )
-        return by_parameter if model is None else _named(model)
-    return _named(model, onnx_path.removeprefix(MODEL_PATH_VARIABLE).lstrip("/") or ONNX_FILE)
+        return by_parameter if model is None else _find_by_name(model)
+    return _find_by_name(
+        model, onnx_path.removeprefix(MODEL_PATH_VARIABLE).lstrip("/") or ONNX_FILE
+    )
 
 
-def _named(model: ModelName, file: str = ONNX_FILE) -> Model:
+def _find_by_name(model: ModelName, file: str = ONNX_FILE) -> Model:
+    """Return the model of a name or path. Download Autoware's if it is named and missing."""
     if model is None and published.folder_on_disk() is None:
         log.warning(
             "Autoware's model is not on this machine, so the small built-in one is used, which is "
@@ -126,21 +142,22 @@ def _named(model: ModelName, file: str = ONNX_FILE) -> Model:
         )
         model = "builtin"
     if model == "builtin":
-        return Model("builtin", _at(BUILTIN_FOLDER, file).onnx_path)
+        return Model("builtin", _find_at_path(BUILTIN_FOLDER, file).onnx_path)
     if model is not None and model != "autoware":
-        return _at(Path(model), file)
+        return _find_at_path(Path(model), file)
     if (folder := published.folder_on_disk()) is None:
         folder = published.usual_folders()[0]
         log.warning("Downloading Autoware's model (172 MB) to %s.", folder)
         published.download(folder)
-    found = Model("autoware", _at(folder, file).onnx_path)
+    found = Model("autoware", _find_at_path(folder, file).onnx_path)
     if (release := published.RELEASES.get(found.sha256)) != published.TAG:
         what = f"Autoware's {release}" if release else "no file that Autoware published"
         log.warning("%s is %s, not %s.", found.onnx_path, what, published.TAG)
     return found
 
 
-def _at(path: Path, file: str = ONNX_FILE) -> Model:
+def _find_at_path(path: Path, file: str = ONNX_FILE) -> Model:
+    """Return the model in an ONNX file, or in the folder that holds `file`."""
     path = Path(os.path.expanduser(path))
     onnx_path = path / file if os.path.isdir(path) else path
     if not os.path.isfile(onnx_path):

@@ -1,4 +1,4 @@
-"""Loads a model on the best provider that really runs it, and never falls back unsaid."""
+"""Loads a model on the best execution provider that runs it, and warns of any fallback."""
 
 import logging
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from transfusion_py.config import Config
 from transfusion_py.errors import InferenceError, ModelError, SetupError, summarize_error
 from transfusion_py.network import spec
 from transfusion_py.network.models import Model
-from transfusion_py.network.optimizer import graph_for
+from transfusion_py.network.optimizer import select_graph
 from transfusion_py.network.providers import CPU, PROVIDERS, Provider, ProviderError
 from transfusion_py.network.session import OutOfMemoryError, Session
 from transfusion_py.network.spec import Tensors
@@ -17,14 +17,25 @@ log = logging.getLogger(__name__)
 
 
 class Network:
-    """A model that has run once, and whose outputs fit the parameters."""
+    """A loaded model that has passed a trial run, and whose outputs fit the parameters.
+
+    Attributes:
+        session: The ONNX Runtime session.
+        provider: The execution provider in use: `tensorrt`, `cuda` or `cpu`.
+        output_shapes: Each output's shape, by name.
+        trial_s: The seconds that the trial run took on the CPU, or 0 on a GPU.
+
+    Raises:
+        ModelError: The model does not load or fit, or the provider that was named does not run.
+        SetupError: There is not enough memory.
+    """
 
     def __init__(self, model: Model, config: Config) -> None:
         wanted = config.execution_provider
         failures: list[ProviderError] = []
         for provider in PROVIDERS.values() if wanted == "auto" else [PROVIDERS[wanted]]:
             try:
-                self.session, outputs, self.trial_s = _tried(model, provider, config)
+                self.session, outputs, self.trial_s = _start_session(model, provider, config)
                 break
             except ProviderError as error:
                 if wanted != "auto":
@@ -37,21 +48,31 @@ class Network:
         except ModelError as error:
             raise ModelError(f"{model.onnx_path} does not fit: {error}.") from error
         if failures:
-            log.warning("The network runs on the provider %s (%s).", self.provider, _why(failures))
+            causes = _describe_failures(failures)
+            log.warning("The network runs on the provider %s (%s).", self.provider, causes)
 
     def __call__(self, inputs: Tensors) -> Tensors:
+        """Run the network on one frame's inputs, and return its outputs. Both go by name."""
         return self.session.run(inputs)
 
 
-def _tried(model: Model, provider: Provider, config: Config) -> tuple[Session, Tensors, float]:
-    """A session, its outputs for the trial pillars, and their time. Some libraries load only then."""
+def _start_session(
+    model: Model, provider: Provider, config: Config
+) -> tuple[Session, Tensors, float]:
+    """Open a session and run it, since some libraries load only at the first run.
+
+    Return the session, the trial's outputs, and `Network.trial_s`.
+    """
     provider.check_machine()
     try:
-        session = Session(graph_for(model, provider, config), provider, config)
+        session = Session(select_graph(model, provider, config), provider, config)
         start = perf_counter()
-        outputs = session.run(spec.trial_pillars(config))
-        # A GPU's first run builds its engine, which says nothing of the later ones.
-        return session, outputs, 0.0 if provider.needs_gpu else perf_counter() - start
+        outputs = session.run(spec.make_trial_pillars(config))
+        if not provider.needs_gpu:
+            return session, outputs, perf_counter() - start
+        # A GPU's limits and memory must fail now, and not on the first crowded street.
+        session.run(spec.make_trial_pillars(config, spec.MAX_PILLARS))
+        return session, outputs, 0.0  # the first run builds an engine, so its time says nothing
     except OutOfMemoryError as error:
         if provider is CPU:
             raise SetupError(str(error)) from error
@@ -59,18 +80,19 @@ def _tried(model: Model, provider: Provider, config: Config) -> tuple[Session, T
         raise ProviderError(provider.name, cause, "Free some of the GPU's memory.") from error
     except InferenceError as error:
         if provider is CPU:
+            width, height = config.grid_size
             raise ModelError(
-                "{} does not run on a grid of {} x {} pillars. Are point_cloud_range and voxel_size "
-                "the model's own? {}".format(model.onnx_path, *config.grid_size, error)
+                f"{model.onnx_path} does not run on a grid of {width} x {height} pillars. Are "
+                f"point_cloud_range and voxel_size the model's own? {error}"
             ) from error
-        _tried(
-            model, CPU, config.replace(optimize_graph=False)
-        )  # if this fails too, the fault is the model's
-        cause = f"its first run failed ({summarize_error(error.__cause__ or error)})"
-        raise ProviderError(provider.name, cause, provider.cure()) from error
+        # If the CPU fails too, the fault is the model's, and this raises a ModelError.
+        _start_session(model, CPU, config.replace(optimize_graph=False))
+        cause = f"its trial run failed ({summarize_error(error.__cause__ or error)})"
+        raise ProviderError(provider.name, cause, provider.suggest_cure()) from error
 
 
-def _why(failures: Sequence[ProviderError]) -> str:
+def _describe_failures(failures: Sequence[ProviderError]) -> str:
+    """Say why each provider was passed over. Those with the same cause are named together."""
     names_by_cause: dict[str, list[str]] = {}
     for failure in failures:
         cause = f"{failure.cause}. {failure.cure}".rstrip(". ")

@@ -1,4 +1,4 @@
-"""The execution providers: each one's name and options, whether it can load, and the cure if not."""
+"""ONNX Runtime's execution providers: their options, and what to do if one does not load."""
 
 import contextlib
 import hashlib
@@ -12,7 +12,9 @@ from transfusion_py.network import hardware, spec
 from transfusion_py.network.graph import Graph
 from transfusion_py.network.runtime import VERSION, onnxruntime
 
-_LAST_FOR_CUDA_12 = (1, 26)
+_LAST_FOR_CUDA_12 = (1, 26)  # of ONNX Runtime's versions
+# The pillars are the batch of the encoder's batch norm, and cuDNN takes no larger batch.
+_MAX_PILLARS_ON_GPU = 65_535
 
 
 class ProviderError(ModelError):
@@ -23,8 +25,8 @@ class ProviderError(ModelError):
         self.provider, self.cause, self.cure = provider, cause, cure
 
     @property
-    def in_brief(self) -> str:
-        """The cause and the cure, for a list that names the provider already."""
+    def summary(self) -> str:
+        """The cause and the cure without the provider's name, for a list that has it already."""
         return f"It does not load: {self.cause}. {self.cure}".rstrip()
 
     def __str__(self) -> str:
@@ -36,60 +38,67 @@ class ProviderError(ModelError):
 
 
 class Provider(NamedTuple):
-    """One row of the table."""
+    """An execution provider: TensorRT, CUDA or the CPU."""
 
-    name: str
-    runtime_name: str
+    name: str  # as in the parameter execution_provider
+    runtime_name: str  # as in ONNX Runtime
     needs_gpu: bool
-    options: Callable[[Graph, Config], dict[str, Any]]
-    cure: Callable[[], str]  # if its libraries do not load
+    build_options: Callable[[Graph, Config], dict[str, Any]]
+    suggest_cure: Callable[[], str]  # says what to do if its libraries do not load
+
+    @property
+    def max_pillars(self) -> int:
+        """The most pillars that the network is given on this provider."""
+        return _MAX_PILLARS_ON_GPU if self.needs_gpu else spec.MAX_PILLARS
 
     def check_machine(self) -> None:
-        """Raise ProviderError if it is plain, without a session, that it cannot load."""
-        if self.needs_gpu and hardware.gpu() is None:
+        """Raise ProviderError if this machine has no GPU for it, or ONNX Runtime lacks it."""
+        if self.needs_gpu and hardware.find_gpu() is None:
             raise ProviderError(self.name, "there is no NVIDIA GPU with a driver")
         if self.runtime_name not in onnxruntime.get_available_providers():
             cure = "Replace onnxruntime with onnxruntime-gpu, or on a Jetson with NVIDIA's build."
             raise ProviderError(self.name, "this build of ONNX Runtime lacks it", cure)
 
 
-def _cuda_options(graph: Graph, config: Config) -> dict[str, Any]:
+def _build_cuda_options(graph: Graph, config: Config) -> dict[str, Any]:
     # Searching exhaustively stalls on every new pillar count; DEFAULT picks a slow fallback.
     return {"cudnn_conv_algo_search": "HEURISTIC"}
 
 
-def _cuda_cure() -> str:
-    """The one command that brings cuDNN and CUDA, in the version that the driver can run."""
-    gpu = hardware.gpu()
-    is_for_12 = VERSION <= _LAST_FOR_CUDA_12 or (gpu is not None and gpu.cuda < (13, 0))
-    return f"Run: pip install 'transfusion_py[cuda{12 if is_for_12 else 13}]'."
+def _suggest_cuda_cure() -> str:
+    """Say how to install cuDNN and CUDA."""
+    return f"Run: {hardware.suggest_cuda_install(only_cuda_12=VERSION <= _LAST_FOR_CUDA_12)}."
 
 
-def _tensorrt_options(graph: Graph, config: Config) -> dict[str, Any]:
+def _build_tensorrt_options(graph: Graph, config: Config) -> dict[str, Any]:
+    """Return options with one profile for every pillar count, so that one engine is built."""
     options: dict[str, Any] = {
         "trt_fp16_enable": config.trt_precision != "fp32",
         "trt_int8_enable": config.trt_precision == "int8",
         "trt_engine_cache_enable": True,
-        "trt_engine_cache_path": str(_engine_folder(graph, config)),
+        "trt_engine_cache_path": str(_make_engine_folder(graph, config)),
     }
-    for bound, pillars in zip(("min", "opt", "max"), spec.pillar_counts(config), strict=True):
-        shapes = spec.input_shapes(pillars).items()
+    for bound, pillars in zip(("min", "opt", "max"), spec.get_pillar_limits(config), strict=True):
+        shapes = spec.input_shapes(min(pillars, _MAX_PILLARS_ON_GPU)).items()
         entries = (f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes)
         options[f"trt_profile_{bound}_shapes"] = ",".join(entries)
     return options
 
 
-def _engine_folder(graph: Graph, config: Config) -> Path:
-    """A folder of its own for each engine: ONNX Runtime's cache key misses the weights."""
+def _make_engine_folder(graph: Graph, config: Config) -> Path:
+    """Create and return the folder for this graph's TensorRT engine.
+
+    Each engine has a folder of its own, because ONNX Runtime's cache key ignores the weights.
+    """
     facts = (
         graph.sha256,
         config.trt_precision,
-        spec.pillar_counts(config),
-        hardware.gpu(),
+        spec.get_pillar_limits(config),
+        hardware.find_gpu(),
         onnxruntime.__version__,
     )
     key = hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
-    parents = [hardware.cache_folder()]
+    parents = [hardware.find_cache_folder()]
     if not graph.model.is_builtin:
         parents.insert(0, Path(config.engine_path or graph.model.onnx_path).parent)
     for parent in parents:
@@ -97,10 +106,12 @@ def _engine_folder(graph: Graph, config: Config) -> Path:
             folder = parent / "transfusion_py_engines" / key
             folder.mkdir(parents=True, exist_ok=True)
             return folder
-    raise ProviderError("tensorrt", "there is no folder to keep its engine in", "Set engine_path.")
+    raise ProviderError(
+        "tensorrt", "there is no writable folder for its engine", "Set engine_path to one."
+    )
 
 
-# Best first. What one cannot take of a graph goes to those after it.
+# Best first. Nodes of a graph that one provider cannot run go to the providers after it.
 PROVIDERS = {
     provider.name: provider
     for provider in (
@@ -108,17 +119,20 @@ PROVIDERS = {
             "tensorrt",
             "TensorrtExecutionProvider",
             True,
-            _tensorrt_options,
-            lambda: f"It needs TensorRT 10, as Autoware installs it, and cuDNN. {_cuda_cure()}",
+            _build_tensorrt_options,
+            lambda: (
+                f"It needs TensorRT 10, as Autoware installs it, and cuDNN. {_suggest_cuda_cure()}"
+            ),
         ),
-        Provider("cuda", "CUDAExecutionProvider", True, _cuda_options, _cuda_cure),
-        Provider("cpu", "CPUExecutionProvider", False, lambda *_: {}, str),
+        Provider("cuda", "CUDAExecutionProvider", True, _build_cuda_options, _suggest_cuda_cure),
+        Provider("cpu", "CPUExecutionProvider", False, lambda *_: {}, lambda: ""),
     )
 }
 CPU = PROVIDERS["cpu"]
 
 
-def provider_list(provider: Provider, graph: Graph, config: Config) -> list[tuple[str, Any]]:
-    """ONNX Runtime's `providers` argument: this one, then those that take what it cannot."""
-    rows = list(PROVIDERS.values())
-    return [(row.runtime_name, row.options(graph, config)) for row in rows[rows.index(provider) :]]
+def list_providers(provider: Provider, graph: Graph, config: Config) -> list[tuple[str, Any]]:
+    """Return ONNX Runtime's `providers` argument: this provider, then the slower ones."""
+    ranked = list(PROVIDERS.values())
+    chosen = ranked[ranked.index(provider) :]
+    return [(each.runtime_name, each.build_options(graph, config)) for each in chosen]

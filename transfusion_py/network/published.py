@@ -1,4 +1,4 @@
-"""Autoware's published model: where it lies, how to know it, and how to fetch it."""
+"""Autoware's published model: its usual folders, its hashes and its download."""
 
 import hashlib
 import os
@@ -12,7 +12,7 @@ ML_PACKAGE_FILE = "transfusion_ml_package.param.yaml"
 REMAPPER_FILE = "detection_class_remapper.param.yaml"
 
 REPOSITORY, TAG = "AutowareFoundation/lidar_transfusion", "v2.1"
-# The network comes last: a folder that has it is complete.
+# Files are put in place in this order, so a folder that has the ONNX file is complete.
 SHA256 = {
     ML_PACKAGE_FILE: "476f7727adc17a823962f2e09ba23d40f3116c50be48361d98179d054cd131b6",
     REMAPPER_FILE: "c711f8875ece9b527dfe31ffc75f8c0de2e77945ef67860a959a4e04c36772d5",
@@ -26,7 +26,7 @@ RELEASES = {
 
 
 def hash_file(path: Path) -> str:
-    """A file's hash in hexadecimal."""
+    """Return a file's SHA-256 in hexadecimal."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(1 << 20):
@@ -35,18 +35,22 @@ def hash_file(path: Path) -> str:
 
 
 def usual_folders() -> list[Path]:
-    """Where Autoware keeps the model, and where it did before May 2026."""
+    """Return the folder where Autoware keeps the model, and the one it used before May 2026."""
     data = Path(os.path.expanduser("~/autoware_data"))
     return [data / "ml_models" / "lidar_transfusion", data / "lidar_transfusion"]
 
 
 def folder_on_disk() -> Path | None:
-    """The first usual folder that holds a network."""
+    """Return the first usual folder that holds the ONNX file, or None."""
     return next((folder for folder in usual_folders() if os.path.isfile(folder / ONNX_FILE)), None)
 
 
 def download(folder: Path) -> None:
-    """Fetch the files that the folder lacks. None appears there before all have their hashes."""
+    """Download the model's files that `folder` lacks.
+
+    No file appears there until all have the right hashes. Raise ModelError if the download fails,
+    or if the folder holds another file under one of their names.
+    """
     missing = [name for name in SHA256 if not (folder / name).exists()]
     try:
         for name in SHA256:
@@ -59,7 +63,7 @@ def download(folder: Path) -> None:
             return
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as staging:
-            for name, path in [(name, _fetch(name, staging, folder)) for name in missing]:
+            for name, path in [(name, _download_file(name, staging, folder)) for name in missing]:
                 path.replace(folder / name)
     except OSError as error:
         raise ModelError(
@@ -67,7 +71,8 @@ def download(folder: Path) -> None:
         ) from error
 
 
-def _fetch(name: str, staging: str, folder: Path) -> Path:
+def _download_file(name: str, staging: str, folder: Path) -> Path:
+    """Download one file into `staging`, check its hash, and return its path."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import hf_hub_download
 

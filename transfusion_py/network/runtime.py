@@ -12,9 +12,9 @@ onnxruntime.disable_telemetry_events()
 
 VERSION = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
 
-__all__ = ["VERSION", "onnxruntime", "quantization_tools"]
+__all__ = ["VERSION", "import_quantization_tools", "onnxruntime"]
 
 
-def quantization_tools() -> ModuleType:
-    """`onnxruntime.quantization`, which is slow to import."""
+def import_quantization_tools() -> ModuleType:
+    """Import and return `onnxruntime.quantization`, which is too slow to import at every start."""
     return import_module("onnxruntime.quantization")

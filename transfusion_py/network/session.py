@@ -1,4 +1,4 @@
-"""One graph in ONNX Runtime, on one provider, bound by tensor name."""
+"""A wrapper of ONNX Runtime's InferenceSession that checks tensors and explains errors."""
 
 import contextlib
 import re
@@ -11,7 +11,7 @@ from transfusion_py.config import Config
 from transfusion_py.errors import InferenceError, ModelError, summarize_error
 from transfusion_py.network import hardware, spec
 from transfusion_py.network.graph import Graph
-from transfusion_py.network.providers import Provider, ProviderError, provider_list
+from transfusion_py.network.providers import Provider, ProviderError, list_providers
 from transfusion_py.network.runtime import VERSION, onnxruntime
 from transfusion_py.network.spec import Tensors
 
@@ -40,57 +40,66 @@ class OutOfMemoryError(InferenceError):
 
 
 class Session:
-    """It never falls back to another provider by itself."""
+    """One graph on one execution provider. It never falls back to another provider."""
 
     def __init__(self, graph: Graph, provider: Provider, config: Config) -> None:
         self.graph, self.provider = graph, provider
-        self._session = _open(graph, provider, config)
+        self._session = _open_session(graph, provider, config)
         self.inputs = self._session.get_inputs()
         try:
-            self._types = spec.input_types(self.inputs, self._session.get_outputs())
+            self._input_dtypes = spec.check_inputs(self.inputs, self._session.get_outputs())
         except ModelError as error:
             raise ModelError(f"{graph.model.onnx_path} does not fit: {error}.") from error
 
     def run(self, inputs: Tensors) -> Tensors:
-        """The three outputs by name."""
-        feed = {name: inputs[name].astype(kind, copy=False) for name, kind in self._types.items()}
-        with _as_inference_error():
+        """Run on input tensors by name, and return the three outputs by name.
+
+        Pillars beyond the provider's `max_pillars` are left out. Raise InferenceError if the run
+        fails.
+        """
+        limit = self.provider.max_pillars
+        with _translate_errors():
+            feed = {
+                name: inputs[name][:limit].astype(dtype, copy=False)
+                for name, dtype in self._input_dtypes.items()
+            }
             values = self._session.run(list(spec.OUTPUTS), feed)
         return dict(zip(spec.OUTPUTS, values, strict=True))
 
     def run_bound(self, inputs: Mapping[str, Any], device: str = "cuda") -> Tensors:
-        """Run on tensors where they lie, through I/O binding. The outputs come to the host."""
+        """Do as `run` does, through I/O binding, for contiguous inputs that are on `device`."""
         interface = "__cuda_array_interface__" if device == "cuda" else "__array_interface__"
-        with _as_inference_error():
+        with _translate_errors():
             binding = self._session.io_binding()
             for name, tensor in inputs.items():
                 address, _ = getattr(tensor, interface)["data"]
-                binding.bind_input(name, device, 0, tensor.dtype.type, tensor.shape, address)
+                shape = min(tensor.shape[0], self.provider.max_pillars), *tensor.shape[1:]
+                binding.bind_input(name, device, 0, tensor.dtype.type, shape, address)
             for name in spec.OUTPUTS:
                 binding.bind_output(name)
             self._session.run_with_iobinding(binding)
             return dict(zip(spec.OUTPUTS, binding.copy_outputs_to_cpu(), strict=True))
 
 
-def session_options(threads: int) -> Any:
-    """The options for every provider. 0 threads are all usable cores."""
+def _build_options(threads: int) -> Any:
+    """Return the session options for any provider. 0 threads means all usable cores."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or hardware.usable_cores()
     # Spinning between frames would take the cores from pre-processing, the bag reader and DDS.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # Planned memory is one more block whenever a pillar count comes again, and is no faster. The
+    # Memory patterns take one more block whenever a pillar count repeats, and are no faster. The
     # arena stays on: without it the published graph takes a quarter more time.
     options.enable_mem_pattern = False
     return options
 
 
-def _open(graph: Graph, provider: Provider, config: Config) -> Any:
+def _open_session(graph: Graph, provider: Provider, config: Config) -> Any:
     provider.check_machine()
-    options = session_options(config.num_threads)
+    options = _build_options(config.num_threads)
     # On the CPU every error comes as an exception too. A GPU provider's cause is only in the log.
     options.log_severity_level = 3 if provider.needs_gpu else 4
     content = graph.content if isinstance(graph.content, bytes) else str(graph.content)
-    providers = provider_list(provider, graph, config)
+    providers = list_providers(provider, graph, config)
     # ONNX Runtime's own notices go to standard output, where results are.
     with contextlib.redirect_stdout(sys.stderr):
         if provider.needs_gpu:
@@ -107,7 +116,7 @@ def _open(graph: Graph, provider: Provider, config: Config) -> Any:
             _raise_if_out_of_memory(error)
             if provider.needs_gpu:
                 raise ProviderError(
-                    provider.name, summarize_error(error), provider.cure()
+                    provider.name, summarize_error(error), provider.suggest_cure()
                 ) from error
             raise ModelError(
                 f"ONNX Runtime cannot load {graph.model.onnx_path} ({summarize_error(error)}). "
@@ -116,19 +125,20 @@ def _open(graph: Graph, provider: Provider, config: Config) -> Any:
     session.disable_fallback()  # 1.22 ignores `enable_fallback`
     if session.get_providers()[0] != provider.runtime_name:
         cause = "its libraries did not load (ONNX Runtime's log names them)"
-        raise ProviderError(provider.name, cause, provider.cure())
+        raise ProviderError(provider.name, cause, provider.suggest_cure())
     return session
 
 
 @cache
 def _preload_cuda() -> None:
-    """CUDA and cuDNN from pip lie where the linker does not look."""
+    """Load the CUDA and cuDNN that pip installed, where the linker does not look."""
     if hasattr(onnxruntime, "preload_dlls"):
         onnxruntime.preload_dlls()
 
 
 @contextlib.contextmanager
-def _as_inference_error() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
+    """Turn ONNX Runtime's exceptions into InferenceError or OutOfMemoryError."""
     try:
         yield
     except Exception as error:  # ONNX Runtime's exceptions share no base class

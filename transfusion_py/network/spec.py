@@ -1,4 +1,8 @@
-"""What makes a model a TransFusion model: its six tensors, their shapes and their limits."""
+"""The names, shapes and limits of a TransFusion model's six tensors.
+
+Every other module takes them from here. Pre-processing imports this module, so it must not import
+ONNX Runtime.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,66 +18,82 @@ Tensors = dict[str, NDArray[Any]]
 POINTS_PER_PILLAR = 20
 POINT_COLUMNS = 5  # x, y, z, intensity and time lag
 MAX_PILLARS = 65_536
-OUTPUT_STRIDE = 4  # pillars to a cell of bbox_pred0
-BOX_VALUES, DIRECTION_VALUES = 8, 2  # of a proposal
+OUTPUT_STRIDE = 4  # the unit of a box's x and y, in pillars
+BOX_VALUES, DIRECTION_VALUES = 8, 2  # for each proposal
+
+VOXELS, NUM_POINTS, COORS = "voxels", "num_points", "coors"
+CLASS_SCORES, BOXES, DIRECTIONS = "cls_score0", "bbox_pred0", "dir_cls_pred0"
+PILLAR_AXIS = "voxels_num"  # the name of the inputs' first axis in an exported graph
 
 # Each input's type, and its shape after the axis of the pillars.
 INPUTS: dict[str, tuple[Any, tuple[int, ...]]] = {
-    "voxels": (np.float32, (POINTS_PER_PILLAR, POINT_COLUMNS)),
-    "num_points": (np.int32, ()),
-    "coors": (np.int32, (4,)),
+    VOXELS: (np.float32, (POINTS_PER_PILLAR, POINT_COLUMNS)),
+    NUM_POINTS: (np.int32, ()),
+    COORS: (np.int32, (4,)),
 }
-ROW, COLUMN = 2, 3  # in coors
-OUTPUTS = ("cls_score0", "bbox_pred0", "dir_cls_pred0")
+ROW, COLUMN = 2, 3  # the places of a pillar's row and column in COORS
+OUTPUTS = (CLASS_SCORES, BOXES, DIRECTIONS)
 
 _FLOATS = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
 _INTEGERS = {"tensor(int32)": "int32", "tensor(int64)": "int64", "tensor(uint32)": "uint32"}
 
 
 def input_shapes(pillars: int) -> dict[str, tuple[int, ...]]:
-    """The inputs' shapes for so many pillars."""
+    """Return each input's shape for so many pillars, by name."""
     return {name: (pillars, *shape) for name, (_, shape) in INPUTS.items()}
 
 
-def pillar_counts(config: Config) -> tuple[int, int, int]:
-    """The least, usual and greatest pillar count that this sampling mode can send."""
+def allocate_inputs(pillars: int) -> Tensors:
+    """Return the three inputs for so many pillars, filled with zeros."""
+    return {name: np.zeros((pillars, *shape), dtype) for name, (dtype, shape) in INPUTS.items()}
+
+
+def get_pillar_limits(config: Config) -> tuple[int, int, int]:
+    """Return the least, usual and greatest pillar count that the sampling mode can send."""
     least, usual, most = (min(max(count, 1), MAX_PILLARS) for count in config.voxels_num)
     if not config.autoware_compat:
         least, most = 1, MAX_PILLARS
     return least, min(max(usual, least), most), most
 
 
-def pillars_at(cells: NDArray[Any], config: Config) -> Tensors:
-    """The inputs for one point in the middle of each of these cells."""
-    tensors = {name: np.zeros((len(cells), *shape), kind) for name, (kind, shape) in INPUTS.items()}
+def make_pillars(cells: NDArray[Any], config: Config) -> Tensors:
+    """Return inputs with one point in the middle of each cell. A cell is row * width + column."""
+    tensors = allocate_inputs(len(cells))
     rows, columns = np.divmod(cells, config.grid_size[0])
-    tensors["coors"][:, ROW], tensors["coors"][:, COLUMN] = rows, columns
-    tensors["num_points"][:] = 1
+    tensors[COORS][:, ROW], tensors[COORS][:, COLUMN] = rows, columns
+    tensors[NUM_POINTS][:] = 1
     middles = (np.column_stack([columns, rows]) + 0.5) * config.voxel_size[:2]
-    tensors["voxels"][:, 0, :2] = middles + config.point_cloud_range[:2]
+    tensors[VOXELS][:, 0, :2] = middles + config.point_cloud_range[:2]
     return tensors
 
 
-def trial_pillars(config: Config) -> Tensors:
-    """Pillars from the grid's first cell to its last: a model with a smaller canvas fails on them."""
+def make_trial_pillars(config: Config, count: int = 2) -> Tensors:
+    """Return inputs for a trial run, with as near to `count` pillars as the limits allow.
+
+    They reach from the grid's first cell to its last, so a model with a smaller canvas fails on
+    them.
+    """
     cells = config.grid_size[0] * config.grid_size[1]
-    least, _, _ = pillar_counts(config)
-    count = min(max(least, 2), cells)
-    return pillars_at(np.linspace(0, cells - 1, count).round().astype(np.int32), config)
+    least, _, most = get_pillar_limits(config)
+    count = min(max(least, count), most, cells)
+    return make_pillars(np.linspace(0, cells - 1, count).round().astype(np.int32), config)
 
 
-def input_types(inputs: Sequence[Any], outputs: Sequence[Any]) -> dict[str, str]:
-    """Check a session's tensors by name. Return the numpy type that each input must have."""
+def check_inputs(inputs: Sequence[Any], outputs: Sequence[Any]) -> dict[str, str]:
+    """Check a session's tensor names and input shapes, and return each input's numpy type.
+
+    Raise ModelError if they are not those of a TransFusion model.
+    """
     taken, given = [tensor.name for tensor in inputs], [tensor.name for tensor in outputs]
     if set(taken) != set(INPUTS) or not set(OUTPUTS) <= set(given):
         raise ModelError(
             f"it takes {', '.join(taken)} and gives {', '.join(given)}, but a TransFusion model "
             f"takes {', '.join(INPUTS)} and gives {', '.join(OUTPUTS)}. Export it with these names"
         )
-    return {tensor.name: _input_type(tensor) for tensor in inputs}
+    return {tensor.name: _check_input(tensor) for tensor in inputs}
 
 
-def _input_type(tensor: Any) -> str:
+def _check_input(tensor: Any) -> str:
     usual_type, wanted = INPUTS[tensor.name]
     allowed = _FLOATS if usual_type == np.float32 else _FLOATS | _INTEGERS
     sizes = [size if isinstance(size, int) else None for size in tensor.shape]
@@ -89,13 +109,13 @@ def _input_type(tensor: Any) -> str:
 
 
 def check_outputs(shapes: Mapping[str, tuple[int, ...]], config: Config) -> None:
-    """Check the shapes that a model really gave, against each other and the parameters."""
+    """Raise ModelError unless the outputs' shapes fit each other and the parameters."""
     scores, boxes, directions = (shapes[name] for name in OUTPUTS)
     proposals = scores[-1] if scores else 0
     right_boxes, right_directions = (1, BOX_VALUES, proposals), (1, DIRECTION_VALUES, proposals)
     if (boxes, directions) == (right_directions, right_boxes):
         raise ModelError(
-            "bbox_pred0 and dir_cls_pred0 are exchanged, as in Autoware's old v2 file. "
+            f"{BOXES} and {DIRECTIONS} are exchanged, as in Autoware's old v2 file. "
             "Get v2.1 with `transfusion model download`"
         )
     if len(scores) != 3 or (scores[0], boxes, directions) != (1, right_boxes, right_directions):

@@ -1,4 +1,4 @@
-"""The pillars of a made-up street, on which two graphs can be held against each other."""
+"""A seeded synthetic street, as input for comparing a rewritten graph with the original."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,16 +7,18 @@ from transfusion_py.config import Config
 from transfusion_py.network import spec
 from transfusion_py.network.spec import POINTS_PER_PILLAR, Tensors
 
-_RINGS, _STEPS = 40, 900  # on the ground, and around each
-_THINGS = 150  # cars, people and walls
+_RINGS, _POINTS_PER_RING = 40, 900  # on the ground
+_OBJECTS = 150  # cars, people and walls
 _SIZES_M = np.array([(4.4, 1.8, 1.5), (0.6, 0.6, 1.7), (12.0, 0.3, 3.0)])
 
 
-def street_pillars(config: Config) -> Tensors:
-    """Rings on the ground with things among them: pillars of every count from one to full."""
+def make_street_pillars(config: Config) -> Tensors:
+    """Return the network's inputs for the street. Its pillars hold from 1 to 20 points."""
     rng, (least, most) = np.random.default_rng(0), np.reshape(config.point_cloud_range, (2, 3))
     reach = float(min(most[:2] - least[:2])) / 2
-    points = np.concatenate([_ground(reach, rng), *(_thing(reach, rng) for _ in range(_THINGS))])
+    points = np.concatenate(
+        [_sample_ground(reach, rng), *(_sample_object(reach, rng) for _ in range(_OBJECTS))]
+    )
     points[:, :2] += (least + most)[:2] / 2
     intensities, lags = rng.gamma(2, 10, len(points)).round(), rng.choice([0, 0.1], len(points))
     rows = rng.permutation(np.column_stack([points, intensities, lags]))
@@ -26,23 +28,24 @@ def street_pillars(config: Config) -> Tensors:
     cells = places[on_grid] @ (1, config.grid_size[0])
     order = np.argsort(cells, kind="stable")
     occupied, firsts, counts = np.unique(cells[order], return_index=True, return_counts=True)
-    tensors = spec.pillars_at(occupied, config)
-    tensors["num_points"][:] = np.minimum(counts, POINTS_PER_PILLAR)
+    tensors = spec.make_pillars(occupied, config)
+    tensors[spec.NUM_POINTS][:] = np.minimum(counts, POINTS_PER_PILLAR)
     is_used = np.arange(POINTS_PER_PILLAR) < counts[:, None]
     taken = (firsts[:, None] + np.arange(POINTS_PER_PILLAR))[is_used]
-    tensors["voxels"][is_used] = rows[on_grid][order][taken]
+    tensors[spec.VOXELS][is_used] = rows[on_grid][order][taken]
     return {name: tensor[: spec.MAX_PILLARS] for name, tensor in tensors.items()}
 
 
-def _ground(reach: float, rng: np.random.Generator) -> NDArray[np.float64]:
-    radii = np.repeat(np.geomspace(0.04, 0.8, _RINGS) * reach, _STEPS)
+def _sample_ground(reach: float, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Return x, y and z of points on rings around the sensor."""
+    radii = np.repeat(np.geomspace(0.04, 0.8, _RINGS) * reach, _POINTS_PER_RING)
     bearings = rng.uniform(0, 2 * np.pi, len(radii))
     heights = rng.normal(0, 0.03, len(radii))
     return np.column_stack([radii * np.cos(bearings), radii * np.sin(bearings), heights])
 
 
-def _thing(reach: float, rng: np.random.Generator) -> NDArray[np.float64]:
-    """Points on two sides of a box, fewer the further away it stands."""
+def _sample_object(reach: float, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Return points on two sides of a random box. A box that is further away has fewer."""
     distance, bearing, yaw = rng.uniform((0.05, 0, 0), (0.9, 2 * np.pi, 2 * np.pi))
     size = rng.choice(_SIZES_M)
     points = rng.uniform(0, size, (int(8 * size[0] * size[2] / distance), 3))

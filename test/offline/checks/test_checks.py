@@ -13,7 +13,7 @@ from support.clouds import cloud_bytes, flat_street
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.messages import cdr
 from transfusion_py.network.models import find_model
-from transfusion_py.offline.checks.model import agreement
+from transfusion_py.offline.checks.model import check_provider_agreement
 
 
 def changed(name, *steps):
@@ -122,7 +122,8 @@ def test_a_known_trap_is_named(cli, tmp_path, trap):
 def test_a_provider_whose_boxes_differ_fails():
     boxes = Boxes.from_arrays([(10 * i, 0, 1, 4, 2, 1.5, 0) for i in range(9)], [1] * 9, 0.9)
     assert [
-        agreement("cuda", [boxes], [theirs], 0.1).level for theirs in (boxes[::-1], boxes[1:])
+        check_provider_agreement("cuda", [boxes], [theirs], 0.1).level
+        for theirs in (boxes[::-1], boxes[1:])
     ] == ["ok", "FAIL"]
 
 

@@ -6,7 +6,7 @@ from support import tensorrt
 
 from benchmarks import full_size
 from transfusion_py import Config, Detector
-from transfusion_py.network.street_pillars import street_pillars
+from transfusion_py.network.street_pillars import make_street_pillars
 from transfusion_py.offline.comparison import tolerances
 from transfusion_py.offline.simulation.lidar import standard_rig
 from transfusion_py.offline.simulation.recorder import record_drive
@@ -30,7 +30,7 @@ def test_the_builtin_model_in_int8_is_an_ordinary_model(drive, cli, tmp_path):
     cli("model", "check", "int8")
     quantized = onnx.load(tmp_path / "int8/transfusion.onnx")
     assert sum(t.data_type == t.INT8 and len(t.dims) == 4 for t in quantized.graph.initializer) > 5
-    inputs = street_pillars(Detector.load(tmp_path / "int8").config)
+    inputs = make_street_pillars(Detector.load(tmp_path / "int8").config)
     assert set(tensorrt.broken_rules(quantized, inputs)) <= {"a zero point is not 0"}
     again = "model", "optimize", "int8", "-o", "twice", "--calibrate", drive
     assert "quantized already" in cli(*again, check=False).error

@@ -1,1 +1,1 @@
-"""Rewrites a graph so that it gives the same outputs in less time and memory."""
+"""Graph rewrites that give the same outputs in less time and memory."""

@@ -1,4 +1,4 @@
-"""An ONNX graph that can be searched along its edges, and added to."""
+"""Tools to search an ONNX graph for a pattern, and to replace that pattern with new nodes."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,42 +17,51 @@ _AXES_AS_INPUT_SINCE = {"Squeeze": 13, "Unsqueeze": 13, "ReduceSum": 13, "Reduce
 
 
 class MismatchError(Exception):
-    """This part of the graph is not what a rewrite looks for, and stays as it is."""
+    """This part of the graph is not the pattern that a rewrite looks for, so it stays as it is."""
 
 
 def require(condition: object) -> None:
-    """Give up on a part unless this holds."""
+    """Raise MismatchError unless the condition holds."""
     if not condition:
         raise MismatchError
 
 
-def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
-    """A node's attribute as a Python value."""
+def get_attribute(node: NodeProto, name: str, default: Any = None) -> Any:
+    """Return a node's attribute as a Python value."""
     values = (helper.get_attribute_value(entry) for entry in node.attribute if entry.name == name)
     return next(values, default)
 
 
-class Editor:
-    """A rewrite adds nodes, and then lets them stand for a tensor. What is left unused is dropped."""
+class GraphEditor:
+    """An editable ONNX graph, in which tensors go by their names.
+
+    A rewrite adds nodes with `add`, and then calls `replace` to put their output in an old tensor's
+    place. Nodes that no output needs any more are dropped. The `require_` methods raise
+    MismatchError.
+    """
 
     def __init__(self, model: onnx.ModelProto) -> None:
         graph = model.graph
         self.opsets = {entry.domain: entry.version for entry in model.opset_import}
         self._ir_version = model.ir_version
         self.constants = {t.name: numpy_helper.to_array(t) for t in graph.initializer}
-        self.inputs = [_copy(value) for value in graph.input if value.name not in self.constants]
-        self.outputs = [_copy(value) for value in graph.output]
+        self.inputs = [
+            _copy_message(value) for value in graph.input if value.name not in self.constants
+        ]
+        self.outputs = [_copy_message(value) for value in graph.output]
         self.shapes: dict[str, tuple[int | None, ...]] = {}
         self._producers: dict[str, NodeProto] = {}
         self._numbers = count()
         for node in graph.node:
-            if node.op_type == "Constant" and (value := attribute(node, "value")) is not None:
+            if node.op_type == "Constant" and (value := get_attribute(node, "value")) is not None:
                 self.constants[node.output[0]] = numpy_helper.to_array(value)
             else:
-                self._producers.update(dict.fromkeys(filter(None, node.output), _copy(node)))
+                self._producers.update(
+                    dict.fromkeys(filter(None, node.output), _copy_message(node))
+                )
 
-    def nodes(self, op_type: str | None = None) -> list[NodeProto]:
-        """Those that the outputs need, each after its inputs."""
+    def list_nodes(self, op_type: str | None = None) -> list[NodeProto]:
+        """Return the nodes that the outputs need, or those of one type, in topological order."""
         ordered: dict[str, NodeProto] = {}
         waiting, opened = [value.name for value in self.outputs], set()
         while waiting:
@@ -70,36 +79,32 @@ class Editor:
                 ordered[node.output[0]] = node
         return [node for node in ordered.values() if op_type in (None, node.op_type)]
 
-    def producer(self, name: str) -> NodeProto | None:
-        """The node that gives a tensor. An input and a constant have none."""
-        return self._producers.get(name)
-
     def is_made_by(self, name: str, *op_types: str) -> bool:
-        """Whether a standard node of one of these types gives the tensor."""
+        """Return whether a standard node of one of these types produces the tensor."""
         node = self._producers.get(name)
         return node is not None and node.op_type in op_types and not node.domain
 
-    def made_by(self, name: str, *op_types: str) -> NodeProto:
-        """That node, which must be there."""
+    def require_producer(self, name: str, *op_types: str) -> NodeProto:
+        """Return the node that produces a tensor, which must be of one of these types."""
         require(self.is_made_by(name, *op_types))
         return self._producers[name]
 
-    def before(self, name: str, *op_types: str) -> str:
-        """The tensor that a chain of nodes of these types starts from."""
+    def trace_back(self, name: str, *op_types: str) -> str:
+        """Follow first inputs back through nodes of these types, and return the tensor reached."""
         while self.is_made_by(name, *op_types):
             name = self._producers[name].input[0]
         return name
 
-    def consumers(self) -> dict[str, list[NodeProto]]:
-        """By a tensor's name, the nodes that read it."""
+    def find_consumers(self) -> dict[str, list[NodeProto]]:
+        """Return the nodes that read each tensor, by the tensor's name."""
         readers = defaultdict(list)
-        for node in self.nodes():
+        for node in self.list_nodes():
             for name in node.input:
                 readers[name].append(node)
         return readers
 
-    def ancestors(self, name: str) -> Iterator[str]:
-        """The tensors whose values a tensor depends on."""
+    def find_ancestors(self, name: str) -> Iterator[str]:
+        """Yield a tensor, and every tensor whose values it depends on."""
         seen, waiting = set(), [name]
         while waiting:
             if (current := waiting.pop()) not in seen:
@@ -108,22 +113,22 @@ class Editor:
                 if (node := self._producers.get(current)) and node.op_type != "Shape":
                     waiting += node.input
 
-    def constant(self, name: str) -> Array:
-        """A tensor's value, which must be fixed."""
+    def require_constant(self, name: str) -> Array:
+        """Return the value of a tensor, which must be a constant."""
         require(name in self.constants)
         return self.constants[name]
 
-    def shape(self, name: str) -> tuple[int, ...]:
-        """A tensor's shape, which must be known and fixed."""
+    def require_shape(self, name: str) -> tuple[int, ...]:
+        """Return the shape of a tensor, which must be known and fixed."""
         shape = self.shapes.get(name)
         require(shape is not None and None not in shape)
         return tuple(size or 0 for size in shape or ())
 
-    def axes(self, node: NodeProto) -> list[int]:
-        """A node's axes, which later opsets give as an input."""
+    def get_axes(self, node: NodeProto) -> list[int]:
+        """Return a node's axes: an attribute in early opsets, and an input in later ones."""
         if len(node.input) > 1:
-            return list(self.constant(node.input[1]).tolist())
-        return list(attribute(node, "axes", []))
+            return list(self.require_constant(node.input[1]).tolist())
+        return list(get_attribute(node, "axes", []))
 
     def add(self, op_type: str, *operands: Operand, domain: str = "", **attributes: Any) -> str:
         """Add a node, and return its output's name."""
@@ -131,50 +136,50 @@ class Editor:
             operands = (*operands, attributes.pop("axes"))
         if domain:
             self.opsets.setdefault(domain, 1)
-        name, inputs = self._new_name(op_type), list(map(self.named, operands))
+        name, inputs = self._make_name(op_type), list(map(self.add_operand, operands))
         self._producers[name] = helper.make_node(
             op_type, inputs, [name], name, domain=domain or None, **attributes
         )
         return name
 
-    def counting(self, values: str) -> str:
-        """Add the numbers from 0, one for each of a vector's values."""
+    def add_range(self, values: str) -> str:
+        """Add the tensor 0, 1, ..., n - 1 for a tensor of n values, and return its name."""
         return self.add("Range", np.int64(0), self.add("Size", values), np.int64(1))
 
-    def named(self, operand: Operand) -> str:
-        """The name of a tensor, or of a new constant. A list is of int64."""
+    def add_operand(self, operand: Operand) -> str:
+        """Return a tensor's name as it is, or add a constant and return its. A list is int64."""
         if isinstance(operand, str):
             return operand
-        name = self._new_name("constant")
+        name = self._make_name("constant")
         self.constants[name] = np.asarray(operand, np.int64 if isinstance(operand, list) else None)
         return name
 
     def replace(self, old: str, new: str) -> None:
-        """Let every reader of one tensor read another."""
-        for node in self.consumers()[old]:
+        """Make every node that reads the tensor `old` read `new` instead."""
+        for node in self.find_consumers()[old]:
             node.input[:] = [new if name == old else name for name in node.input]
         if old in self.shapes:
             self.shapes[new] = self.shapes[old]
         if any(value.name == old for value in self.outputs):
             self._producers[old] = helper.make_node("Identity", [new], [old])
 
-    def fix(self, name: str, value: Array) -> None:
+    def set_constant(self, name: str, value: Array) -> None:
         """Turn a node's output into a constant."""
         self.constants[name] = value
         del self._producers[name]
 
-    def model(self, most_values: float = np.inf) -> onnx.ModelProto:
-        """The graph as it stands. Constants with more than `most_values` become inputs."""
-        return self.model_of(self.nodes(), self.inputs, self.outputs, most_values)
+    def build_model(self, most_values: float = np.inf) -> onnx.ModelProto:
+        """Return the edited graph. Constants with more than `most_values` values become inputs."""
+        return self.build_submodel(self.list_nodes(), self.inputs, self.outputs, most_values)
 
-    def model_of(
+    def build_submodel(
         self,
         nodes: Sequence[NodeProto],
         inputs: Sequence[onnx.ValueInfoProto],
         outputs: Sequence[onnx.ValueInfoProto],
         most_values: float = np.inf,
     ) -> onnx.ModelProto:
-        """A graph of some nodes, with the constants that they need."""
+        """Return a graph of the given nodes, with the constants that they need."""
         used = [name for node in nodes for name in node.input] + [value.name for value in outputs]
         opsets = [helper.make_opsetid(*entry) for entry in self.opsets.items()]
         graph = helper.make_graph(nodes, "transfusion", inputs, outputs)
@@ -189,15 +194,15 @@ class Editor:
                 model.graph.initializer.append(numpy_helper.from_array(value, name))
         return model
 
-    def _new_name(self, kind: str) -> str:
+    def _make_name(self, kind: str) -> str:
         while True:
             name = f"{kind}.{next(self._numbers)}"
             if name not in self._producers and name not in self.constants:
                 return name
 
 
-def _copy(message: Any) -> Any:
-    """A part of a message would keep the whole alive, with its weights."""
+def _copy_message(message: Any) -> Any:
+    """Copy part of a protobuf message. A reference would keep all the weights in memory."""
     copy = type(message)()
     copy.CopyFrom(message)
     return copy

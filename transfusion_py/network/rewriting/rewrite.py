@@ -1,4 +1,4 @@
-"""Applies each rewrite wherever it fits. They match structure, and never names."""
+"""Applies each rewrite wherever it fits. Rewrites match a graph's structure, not its names."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +11,7 @@ from onnx.external_data_helper import uses_external_data
 
 from transfusion_py.network.graph import Target
 from transfusion_py.network.rewriting import attention, canvas, encoder, folding
-from transfusion_py.network.rewriting.editor import Editor, MismatchError
+from transfusion_py.network.rewriting.editor import GraphEditor, MismatchError
 from transfusion_py.network.rewriting.winograd import Winograd
 
 _LEAST_OPSET = 11
@@ -20,33 +20,33 @@ _LEAST_OPSET = 11
 class _Rewrite(NamedTuple):
     name: str
     op_type: str  # of the nodes that it is tried on
-    apply: Callable[[Editor, NodeProto], None]
+    apply: Callable[[GraphEditor, NodeProto], None]
     targets: tuple[Target, ...]
 
 
-def _rewrites() -> list[_Rewrite]:
+def _list_rewrites() -> list[_Rewrite]:
     # On a GPU dense work is cheap, and shapes should not depend on values.
     on_cpu = Target.CPU, Target.INT8
     return [
         _Rewrite("encoder on real points", "ReduceMax", encoder.rewrite, on_cpu),
         _Rewrite("sparse first convolution", "Conv", canvas.convolve_sparsely, on_cpu),
-        _Rewrite("no stored canvas", "Reshape", canvas.gather, tuple(Target)),
+        _Rewrite("no stored canvas", "Reshape", canvas.replace_scatter, tuple(Target)),
         _Rewrite("attention in blocks", "MatMul", attention.rewrite, on_cpu),
         _Rewrite("Winograd convolutions", "Conv", Winograd(), (Target.CPU,)),
     ]
 
 
-def rewritten(path: Path, target: Target) -> tuple[bytes, tuple[str, ...]] | None:
-    """A model's new graph, and the names of what was applied. None if nothing is recognised."""
-    if (graph := _editor_for(path)) is None:
+def rewrite_graph(path: Path, target: Target) -> tuple[bytes, tuple[str, ...]] | None:
+    """Return a rewritten ONNX file's bytes and the rewrites' names, or None if none applies."""
+    if (graph := _load_editor(path)) is None:
         return None
     folded = folding.fold_constants(graph)
-    folding.learn_shapes(graph)
+    folding.infer_tensor_shapes(graph)
     applied = []
-    for rewrite in _rewrites():
+    for rewrite in _list_rewrites():
         if target not in rewrite.targets:
             continue
-        for node in graph.nodes(rewrite.op_type):
+        for node in graph.list_nodes(rewrite.op_type):
             with suppress(MismatchError):
                 rewrite.apply(graph, node)
                 applied.append(rewrite.name)
@@ -54,11 +54,11 @@ def rewritten(path: Path, target: Target) -> tuple[bytes, tuple[str, ...]] | Non
         return None
     if folded:
         applied.insert(0, "constants folded")
-    return graph.model().SerializeToString(), tuple(dict.fromkeys(applied))
+    return graph.build_model().SerializeToString(), tuple(dict.fromkeys(applied))
 
 
-def _editor_for(path: Path) -> Editor | None:
-    """None for a file that holds more than plain nodes and their weights."""
+def _load_editor(path: Path) -> GraphEditor | None:
+    """Load an ONNX file. Return None if it has subgraphs, external data or too old an opset."""
     model = onnx.load(path, load_external_data=False)
     graph = model.graph
     has_subgraphs = any(a.HasField("g") or a.graphs for node in graph.node for a in node.attribute)
@@ -66,5 +66,5 @@ def _editor_for(path: Path) -> Editor | None:
         return None
     if any(map(uses_external_data, graph.initializer)):
         return None
-    editor = Editor(model)
+    editor = GraphEditor(model)
     return editor if editor.opsets.get("", 0) >= _LEAST_OPSET else None

@@ -1,4 +1,6 @@
-"""Computes wide 3 x 3 convolutions by Winograd's F(4 x 4, 3 x 3), with a quarter of the products.
+"""Rewrite: computes wide 3 x 3 convolutions by Winograd's F(4 x 4, 3 x 3) algorithm.
+
+That takes a quarter of the multiplications.
 
 A map is held as rows of channels, one for each pixel. Tiles of 6 x 6 pixels are gathered from the
 rows, and three matrix products turn each into 4 x 4 pixels of the result. That is done for a few
@@ -10,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 from onnx import NodeProto
 
-from transfusion_py.network.rewriting.convolution import Convolution, as_maps
-from transfusion_py.network.rewriting.editor import Array, Editor, require
+from transfusion_py.network.rewriting.convolution import Convolution, add_rows_to_maps
+from transfusion_py.network.rewriting.editor import Array, GraphEditor, require
 
 _TILE, _PATCH = 4, 6
 _LEAST_CHANNELS = 128  # with fewer, the two transforms cost what the products save
 _TILES_PER_CHANNEL = 1.5  # in one step: the wider the weights, the more tiles should share them
 
 # Lavin and Gray's matrices, for the interpolation points 0, ±1, ±2 and infinity.
-_OF_PATCH = np.array(
+_INPUT_TRANSFORM = np.array(
     [
         [4, 0, -5, 0, 1, 0],
         [0, -4, -4, 1, 1, 0],
@@ -28,87 +30,99 @@ _OF_PATCH = np.array(
         [0, 4, 0, -5, 0, 1],
     ]
 )
-_OF_KERNEL = (
+_KERNEL_TRANSFORM = (
     np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 )
-_TO_TILE = np.array(
+_OUTPUT_TRANSFORM = np.array(
     [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
 )
 
 
 class _Rows(NamedTuple):
-    """A map whose row 0 holds zeros."""
+    """A feature map as a table with one row of channels for each pixel. Row 0 holds zeros."""
 
     name: str
     numbers: Array  # of each pixel's row, height x width
 
 
 class Winograd:
-    """One convolution hands its rows on to the next, without a way back through maps."""
+    """The rewrite. It remembers each result's rows, so that the next convolution can read them."""
 
     def __init__(self) -> None:
         self._rows: dict[str, _Rows] = {}  # by the name of the same values as maps
 
-    def __call__(self, graph: Editor, node: NodeProto) -> None:
-        conv = Convolution.of(graph, node)
-        batch, inputs, height, width = graph.shape(conv.source)
+    def __call__(self, graph: GraphEditor, node: NodeProto) -> None:
+        conv = Convolution.from_node(graph, node)
+        batch, inputs, height, width = graph.require_shape(conv.source)
         outputs = len(conv.bias)
         require((conv.size, conv.stride, conv.padding, batch) == (3, 1, 1, 1))
         require(min(inputs, outputs) >= _LEAST_CHANNELS and height % _TILE == width % _TILE == 0)
 
-        source = self._rows.get(conv.source) or _as_rows(graph, conv.source)
-        patches = _patches(source.numbers)
+        source = self._rows.get(conv.source) or _add_maps_to_rows(graph, conv.source)
+        patches = _index_patches(source.numbers)
         tiles = patches.shape[1]
         steps = np.array_split(
             np.arange(tiles), max(round(tiles / (_TILES_PER_CHANNEL * outputs)), 1)
         )
-        convolve = _Step(graph, conv)
+        convolve = _TileConvolver(graph, conv)
         parts = [convolve(source.name, patches[:, step]) for step in steps]
         rows = graph.add("Concat", np.zeros((1, outputs), np.float32), *parts, axis=0)
 
-        result = _Rows(rows, _numbers_after(steps, height, width))
-        maps = as_maps(graph, graph.add("Gather", rows, result.numbers.ravel()), height, width)
+        result = _Rows(rows, _index_results(steps, height, width))
+        maps = add_rows_to_maps(
+            graph, graph.add("Gather", rows, result.numbers.ravel()), height, width
+        )
         self._rows[maps] = result
         graph.replace(conv.result, maps)
 
 
-class _Step:
-    """Adds the nodes for some tiles. All steps share the matrices."""
+class _TileConvolver:
+    """Adds the nodes that convolve one batch of tiles. All batches share the matrices."""
 
-    def __init__(self, graph: Editor, conv: Convolution) -> None:
+    def __init__(self, graph: GraphEditor, conv: Convolution) -> None:
         self._graph, self._conv = graph, conv
         outputs, inputs, _, _ = conv.weights.shape
-        kernels = np.kron(_OF_KERNEL, _OF_KERNEL) @ conv.weights.reshape(-1, 9).T
+        kernels = np.kron(_KERNEL_TRANSFORM, _KERNEL_TRANSFORM) @ conv.weights.reshape(-1, 9).T
         kernels = kernels.reshape(-1, outputs, inputs).transpose(0, 2, 1)
-        matrices = np.kron(_OF_PATCH, _OF_PATCH), kernels, np.kron(_TO_TILE, _TO_TILE), conv.bias
-        self._of_patch, self._kernels, self._to_tile, self._bias = (
-            graph.named(matrix.astype(np.float32)) for matrix in matrices
+        matrices = (
+            np.kron(_INPUT_TRANSFORM, _INPUT_TRANSFORM),
+            kernels,
+            np.kron(_OUTPUT_TRANSFORM, _OUTPUT_TRANSFORM),
+            conv.bias,
+        )
+        self._input_transform, self._kernels, self._output_transform, self._bias = (
+            graph.add_operand(matrix.astype(np.float32)) for matrix in matrices
         )
 
     def __call__(self, rows: str, patches: Array) -> str:
         add, (outputs, inputs, _, _) = self._graph.add, self._conv.weights.shape
         pixels = add("Reshape", add("Gather", rows, patches), [_PATCH**2, -1])
-        spectra = add("Reshape", add("MatMul", self._of_patch, pixels), [_PATCH**2, -1, inputs])
+        spectra = add(
+            "Reshape", add("MatMul", self._input_transform, pixels), [_PATCH**2, -1, inputs]
+        )
         products = add("Reshape", add("MatMul", spectra, self._kernels), [_PATCH**2, -1])
-        tiles = add("Reshape", add("MatMul", self._to_tile, products), [-1, outputs])
-        return self._conv.activated(self._graph, add("Add", tiles, self._bias))
+        tiles = add("Reshape", add("MatMul", self._output_transform, products), [-1, outputs])
+        return self._conv.add_activation(self._graph, add("Add", tiles, self._bias))
 
 
-def _as_rows(graph: Editor, maps: str) -> _Rows:
-    _, channels, height, width = graph.shape(maps)
+def _add_maps_to_rows(graph: GraphEditor, maps: str) -> _Rows:
+    _, channels, height, width = graph.require_shape(maps)
     rows = graph.add("Reshape", graph.add("Transpose", maps, perm=[0, 2, 3, 1]), [-1, channels])
     with_zeros = graph.add("Concat", np.zeros((1, channels), np.float32), rows, axis=0)
     return _Rows(with_zeros, 1 + np.arange(height * width, dtype=np.int32).reshape(height, width))
 
 
-def _patches(numbers: Array) -> Array:
-    """The rows of each pixel of a patch, by tile."""
+def _index_patches(numbers: Array) -> Array:
+    """Return the row number of each pixel of each 6 x 6 patch, as 36 x tiles."""
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(numbers, 1), (_PATCH, _PATCH))
     return windows[::_TILE, ::_TILE].reshape(-1, _PATCH**2).T
 
 
-def _numbers_after(steps: list[Array], height: int, width: int) -> Array:
-    """Each step gives the first pixel of all its tiles, then the second, and so on."""
+def _index_results(steps: list[Array], height: int, width: int) -> Array:
+    """Return the row number of each pixel of the result, as height x width.
+
+    Each step writes the first pixel of all its tiles, then the second, and so on.
+    """
     by_tile = [
         1 + _TILE**2 * step[0] + np.arange(_TILE**2 * len(step)).reshape(_TILE**2, -1).T
         for step in steps

@@ -1,4 +1,7 @@
-"""Checks this machine. It imports nothing at its top that could be the very thing that is broken."""
+"""The checks of `doctor` on this machine: its libraries, the model, ROS and socket buffers.
+
+Libraries are imported inside the functions, because any of them may be the thing that is broken.
+"""
 
 import os
 import platform
@@ -20,28 +23,28 @@ _CLOUD_BYTES = 10_000_000
 
 
 def check_machine(model: str | None) -> Iterator[Check]:
-    """Each check as it is made."""
+    """Yield each check as soon as it is done. `model` is a model's name, or None for the default."""
     yield Check(
         OK, "python", f"{platform.python_version()} at {sys.executable}, on {platform.machine()}"
     )
-    libraries = list(_libraries())
+    libraries = list(_check_libraries())
     yield from libraries
     if all(check.level != FAIL for check in libraries):
-        yield _kernel_cache()
-        yield from _model(model)
-    yield from _ros()
-    yield _socket_buffers()
+        yield _check_kernel_cache()
+        yield from _check_providers(model)
+    yield from _check_ros()
+    yield _check_socket_buffers()
 
 
-def _version(distribution: str) -> str | None:
+def _find_version(distribution: str) -> str | None:
     try:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:
         return None
 
 
-def _libraries() -> Iterator[Check]:
-    if all(map(_version, _RUNTIMES)):
+def _check_libraries() -> Iterator[Check]:
+    if all(map(_find_version, _RUNTIMES)):
         yield Check(
             FAIL,
             "onnxruntime",
@@ -55,7 +58,7 @@ def _libraries() -> Iterator[Check]:
                 module = import_module("transfusion_py.network.runtime").onnxruntime
             else:
                 module = import_module(name)
-            versions.append(f"{name} {getattr(module, '__version__', None) or _version(name)}")
+            versions.append(f"{name} {getattr(module, '__version__', None) or _find_version(name)}")
         except Exception as error:  # a clash of versions can raise anything
             cure = "coverage>=7.6" if "coverage" in str(error) else name
             yield Check(
@@ -66,7 +69,7 @@ def _libraries() -> Iterator[Check]:
     yield Check(OK, "libraries", ", ".join(versions))
 
 
-def _kernel_cache() -> Check:
+def _check_kernel_cache() -> Check:
     from transfusion_py.kernels.jit import cache_folder
     from transfusion_py.postprocess.remap import remap
 
@@ -75,11 +78,12 @@ def _kernel_cache() -> Check:
     return Check(
         NOTE,
         "kernel cache",
-        "None, so every start compiles. Set NUMBA_CACHE_DIR to a writable folder.",
+        "There is none, so every start compiles the kernels again. Set NUMBA_CACHE_DIR to a writable folder.",
     )
 
 
-def _model(name: str | None) -> Iterator[Check]:
+def _check_providers(name: str | None) -> Iterator[Check]:
+    """Find the model, and try it on each execution provider."""
     from transfusion_py.network import published
     from transfusion_py.network.models import resolve_model
     from transfusion_py.network.network import Network
@@ -101,12 +105,12 @@ def _model(name: str | None) -> Iterator[Check]:
                 Network(model, config.replace(execution_provider=provider))
                 yield Check(OK, provider, "It loads the model, and runs it.")
             except ProviderError as error:
-                yield Check(NOTE, provider, error.in_brief)
+                yield Check(NOTE, provider, error.summary)
     except TransfusionError as error:
         yield Check(FAIL, "model", str(error))
 
 
-def _ros() -> Iterator[Check]:
+def _check_ros() -> Iterator[Check]:
     if installed.optional("rclpy") is None:
         yield Check(NOTE, "ros", "There is no rclpy. The node and `drive` need it: source ROS 2.")
         return
@@ -125,7 +129,7 @@ def _ros() -> Iterator[Check]:
             yield Check(NOTE, subject, f"Without {' or '.join(packages)}, {loss}.")
 
 
-def _socket_buffers() -> Check:
+def _check_socket_buffers() -> Check:
     try:
         size = int(_RECEIVE_BUFFER.read_text())
     except (OSError, ValueError):

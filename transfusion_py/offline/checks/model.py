@@ -1,4 +1,4 @@
-"""Verifies a model file: what it is, whether it loads, and whether it finds simulated cars."""
+"""`model info` and `model check`: what a model is, and whether it loads and finds cars."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,9 +12,10 @@ from transfusion_py.network import published
 from transfusion_py.network.models import Model
 from transfusion_py.network.network import Network
 from transfusion_py.network.providers import PROVIDERS, ProviderError
-from transfusion_py.network.spec import Tensors, pillars_at
+from transfusion_py.network.session import OutOfMemoryError
+from transfusion_py.network.spec import CLASS_SCORES, Tensors, make_pillars
 from transfusion_py.offline.checks.result import FAIL, NOTE, OK, Check
-from transfusion_py.offline.checks.simulated_cars import check_cars, simulated_trials
+from transfusion_py.offline.checks.simulated_cars import check_cars, simulate_trials
 from transfusion_py.offline.comparison.differences import compare_boxes
 from transfusion_py.offline.comparison.tolerances import find_failed_checks
 from transfusion_py.postprocess.postprocessor import Postprocessor
@@ -23,7 +24,7 @@ _STANDARD_DOMAINS = {"", "ai.onnx", "ai.onnx.ml"}
 
 
 def describe(model: Model, config: Config) -> dict[str, Any]:
-    """The facts of a model that loads."""
+    """Load a model, and return what `model info` prints: its file, tensors, classes and grid."""
     network = Network(model, config)
     inputs = {tensor.name: f"{tensor.type} {tensor.shape}" for tensor in network.session.inputs}
     return {
@@ -31,7 +32,7 @@ def describe(model: Model, config: Config) -> dict[str, Any]:
         "file": str(model.onnx_path),
         "bytes": model.onnx_path.stat().st_size,
         "sha256": model.sha256,
-        "identity": _identity(model),
+        "identity": _identify(model),
         "provider": network.provider,
         "rewrites": list(network.session.graph.rewrites),
         **inputs,
@@ -43,7 +44,7 @@ def describe(model: Model, config: Config) -> dict[str, Any]:
     }
 
 
-def _identity(model: Model) -> str:
+def _identify(model: Model) -> str:
     if release := published.RELEASES.get(model.sha256):
         return f"Autoware's {release}"
     if model.is_builtin:
@@ -52,9 +53,9 @@ def _identity(model: Model) -> str:
 
 
 def check_model(model: Model, config: Config) -> Iterator[Check]:
-    """Each check as it is made. Later ones are left out when they can no longer mean anything."""
-    yield _hash(model)
-    yield _operators(model)
+    """Yield each check as soon as it is done. If the model does not load, the rest are left out."""
+    yield _check_hash(model)
+    yield _check_operators(model)
     config = config.replace(
         sampling_mode="clean", sampling_offset=0, mount=(), model_frame_id="", ego_crop=()
     )
@@ -66,11 +67,11 @@ def check_model(model: Model, config: Config) -> Iterator[Check]:
     yield Check(
         OK, "tensors", ", ".join(f"{name} {list(s)}" for name, s in network.output_shapes.items())
     )
-    yield _canvas(network, config)
+    yield _check_grid(network, config)
 
-    trials, postprocess = simulated_trials(config), Postprocessor(config)
+    trials, postprocess = simulate_trials(config), Postprocessor(config)
     outputs = [network(trial.inputs) for trial in trials]
-    yield _scores(outputs)
+    yield _check_scores(outputs)
     found = [postprocess(**tensors) for tensors in outputs]
     yield from check_cars(found, [trial.cars for trial in trials])
     for provider in [name for name in PROVIDERS if name != "cpu"]:
@@ -78,21 +79,21 @@ def check_model(model: Model, config: Config) -> Iterator[Check]:
             other = Network(model, config.replace(execution_provider=provider))
             theirs = [postprocess(**other(trial.inputs)) for trial in trials]
         except ProviderError as error:
-            yield Check(NOTE, provider, error.in_brief)
+            yield Check(NOTE, provider, error.summary)
         except (ModelError, InferenceError) as error:
             yield Check(FAIL, provider, str(error))
         else:
-            yield agreement(provider, found, theirs, config.score_threshold)
+            yield check_provider_agreement(provider, found, theirs, config.score_threshold)
 
 
-def _hash(model: Model) -> Check:
-    text = f"{model.sha256}: {_identity(model)}"
+def _check_hash(model: Model) -> Check:
+    text = f"{model.sha256}: {_identify(model)}"
     if model.is_builtin or published.RELEASES.get(model.sha256) == published.TAG:
         return Check(OK, "hash", text)
     return Check(FAIL if model.name == "autoware" else NOTE, "hash", text)
 
 
-def _operators(model: Model) -> Check:
+def _check_operators(model: Model) -> Check:
     import onnx
 
     try:
@@ -118,11 +119,13 @@ def _operators(model: Model) -> Check:
     return Check(OK, "operators", f"{len(graph.graph.node)} nodes, all standard, opset {opset}")
 
 
-def _canvas(network: Network, config: Config) -> Check:
-    """A model whose canvas is the grid's size has no room for a pillar in the row after the last."""
+def _check_grid(network: Network, config: Config) -> Check:
+    """Check that the model's canvas ends with the grid: it must refuse a pillar just beyond."""
     width, height = config.grid_size
     try:
-        network(pillars_at(np.array([0, width * height]), config))
+        network(make_pillars(np.array([0, width * height]), config))
+    except OutOfMemoryError:  # which says nothing about the grid
+        raise
     except InferenceError:
         return Check(OK, "grid", f"The model's canvas ends with the grid of {width} x {height}.")
     return Check(
@@ -132,22 +135,22 @@ def _canvas(network: Network, config: Config) -> Check:
     )
 
 
-def _scores(outputs: list[Tensors]) -> Check:
+def _check_scores(outputs: list[Tensors]) -> Check:
     if not all(np.isfinite(tensor).all() for tensors in outputs for tensor in tensors.values()):
         return Check(
             FAIL, "scores", "The outputs hold NaN or infinity. Export it again in float32."
         )
-    scores = np.concatenate([tensors["cls_score0"].ravel() for tensors in outputs])
-    text = f"cls_score0 spans {scores.min():.2f} to {scores.max():.2f}"
+    scores = np.concatenate([tensors[CLASS_SCORES].ravel() for tensors in outputs])
+    text = f"{CLASS_SCORES} spans {scores.min():.2f} to {scores.max():.2f}"
     if scores.min() < 0 or scores.max() > 1:
         return Check(FAIL, "scores", f"{text}: these are raw logits. Export it with the sigmoid.")
     return Check(OK, "scores", f"{text}.")
 
 
-def agreement(
+def check_provider_agreement(
     provider: str, on_cpu: list[Boxes], theirs: list[Boxes], score_threshold: float
 ) -> Check:
-    """Hold another provider's boxes against the CPU's, by the tolerances of `compare`."""
+    """Compare another provider's boxes with the CPU's, by the tolerances of `compare`."""
     differences = compare_boxes(on_cpu, theirs, score_threshold)
     beyond = [f"{name} {value:.3g}" for name, value in find_failed_checks(differences).items()]
     if beyond:

@@ -1,4 +1,4 @@
-"""Tries a model on plainly visible simulated cars, and names the trap if it gets them wrong."""
+"""Tries a model on clearly visible simulated cars, and names the likely cause if it fails."""
 
 from collections.abc import Iterator
 from random import Random
@@ -9,7 +9,7 @@ import numpy as np
 from transfusion_py.config import Config
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes, Label
-from transfusion_py.network.spec import Tensors
+from transfusion_py.network.spec import DIRECTIONS, Tensors
 from transfusion_py.offline.checks.result import FAIL, OK, Check
 from transfusion_py.offline.comparison.assignment import assign_boxes
 from transfusion_py.offline.evaluation.metrics import angle_between
@@ -19,25 +19,25 @@ from transfusion_py.offline.simulation.street import random_street
 from transfusion_py.preprocess.densify import Sweep
 from transfusion_py.preprocess.preprocessor import Preprocessor
 
-# Of each street, in degrees. Cars along the axes would hide an exchanged sine and cosine.
-_TURNS = (15, 25, -20, -160)
-_NEAR_M, _PLAIN_POINTS = 35.0, 60  # a car that any working model finds
-_GRID_TRAP = (
+# In degrees. Cars along the axes would hide an exchanged sine and cosine.
+_STREET_YAWS = (15, 25, -20, -160)
+_NEAR_M, _VISIBLE_POINTS = 35.0, 60  # a car that any working model finds
+_GRID_HINT = (
     "Does the grid fit the model? Use the point_cloud_range and voxel_size of its training."
 )
 
 
 class Trial(NamedTuple):
-    """One frame, and the cars in it that must be found."""
+    """The network's inputs for one frame, and the cars in it that must be found."""
 
     inputs: Tensors
     cars: Boxes
 
 
-def simulated_trials(config: Config) -> list[Trial]:
-    """A frame of each of a few streets."""
+def simulate_trials(config: Config) -> list[Trial]:
+    """Simulate and pre-process one frame of each of a few streets."""
     preprocess, rig, trials = Preprocessor(config), standard_rig(), []
-    for i, degrees in enumerate(_TURNS):
+    for i, degrees in enumerate(_STREET_YAWS):
         street, rng = random_street(Random(f"model check {i}")), np.random.default_rng(i)
         now, before = (scan(street, rig, time_s, rng) for time_s in (0.0, -SWEEP_PERIOD_S))
         now_from_before = np.linalg.inv(now.world_from_base) @ before.world_from_base
@@ -45,34 +45,35 @@ def simulated_trials(config: Config) -> list[Trial]:
         turn = transforms.from_euler(yaw=degrees)
         prepared = preprocess(now.points, sweeps=[past], model_from_cloud=turn)
         trials.append(
-            Trial(prepared.onnx_inputs(), _plain_cars(now.truth.transformed(turn), config))
+            Trial(prepared.onnx_inputs(), _select_visible_cars(now.truth.transformed(turn), config))
         )
     return trials
 
 
-def _plain_cars(truth: Boxes, config: Config) -> Boxes:
+def _select_visible_cars(truth: Boxes, config: Config) -> Boxes:
     least, most = np.reshape(config.point_cloud_range, (2, 3))[:, :2]
     places = truth.centres[:, :2]
     on_grid = ((places > least) & (places < most)).all(axis=1)
-    is_plain = (truth.ranges < _NEAR_M) & (truth.points >= _PLAIN_POINTS)
-    return truth[on_grid & is_plain & (truth.labels == Label.CAR)]
+    is_visible = (truth.ranges < _NEAR_M) & (truth.points >= _VISIBLE_POINTS)
+    return truth[on_grid & is_visible & (truth.labels == Label.CAR)]
 
 
 def check_cars(found: list[Boxes], truth: list[Boxes]) -> Iterator[Check]:
-    """Whether the cars are found, and if so, in the right place, size and heading."""
-    ours, true = _matched(found, truth)
+    """Check that the cars are found, and if so, their place, size and heading."""
+    ours, true = _match_cars(found, truth)
     total = sum(map(len, truth))
     enough = len(ours) > total / 2
     text = f"{len(ours)} of {total} plainly visible cars are found."
-    yield _verdict(enough, "cars", text, _GRID_TRAP)
+    yield _make_check(enough, "cars", text, _GRID_HINT)
     if enough:
         error = float(np.median(np.linalg.norm(ours.centres - true.centres, axis=1)))
-        yield _verdict(error < 0.6, "place", f"The median error is {error:.2f} m.", _GRID_TRAP)
-        yield _size(ours, true)
-        yield _heading(ours, true)
+        yield _make_check(error < 0.6, "place", f"The median error is {error:.2f} m.", _GRID_HINT)
+        yield _check_size(ours, true)
+        yield _check_heading(ours, true)
 
 
-def _matched(found: list[Boxes], truth: list[Boxes]) -> tuple[Boxes, Boxes]:
+def _match_cars(found: list[Boxes], truth: list[Boxes]) -> tuple[Boxes, Boxes]:
+    """Pair the found boxes with the true cars, and return both sides in the same order."""
     ours, true = [], []
     for boxes, cars in zip(found, truth, strict=True):
         is_vehicle = np.isin(boxes.labels, (Label.CAR, Label.TRUCK))
@@ -84,24 +85,25 @@ def _matched(found: list[Boxes], truth: list[Boxes]) -> tuple[Boxes, Boxes]:
     return Boxes.concatenate(ours), Boxes.concatenate(true)
 
 
-def _size(ours: Boxes, true: Boxes) -> Check:
+def _check_size(ours: Boxes, true: Boxes) -> Check:
     length, width, height = ratios = np.median(ours.sizes / true.sizes, axis=0)
     text = f"Length, width and height are {length:.2f}, {width:.2f} and {height:.2f} of the truth."
-    trap = "Are the sizes logarithms of metres?"
+    hint = "Are the sizes logarithms of metres?"
     if length < 0.6 and width > 1.6:
-        trap = "Length and width are exchanged."
-    return _verdict(all(0.8 < ratio < 1.25 for ratio in ratios), "size", text, trap)
+        hint = "Length and width are exchanged."
+    return _make_check(all(0.8 < ratio < 1.25 for ratio in ratios), "size", text, hint)
 
 
-def _heading(ours: Boxes, true: Boxes) -> Check:
+def _check_heading(ours: Boxes, true: Boxes) -> Check:
     turns = np.degrees(angle_between(ours.yaws, true.yaws))
     turn = float(np.median(np.minimum(turns, 180 - turns)))
-    trap = "Is dir_cls_pred0 the sine, then the cosine?"
+    hint = f"Is {DIRECTIONS} the sine, then the cosine?"
     if turn > 60:
-        trap = "The boxes are a quarter turn off."
+        hint = "The boxes are a quarter turn off."
     text = f"The median error is {turn:.1f}°, either way round."
-    return _verdict(turn < 15, "heading", text, trap)
+    return _make_check(turn < 15, "heading", text, hint)
 
 
-def _verdict(passed: bool, subject: str, text: str, trap: str) -> Check:
-    return Check(OK, subject, text) if passed else Check(FAIL, subject, f"{text} {trap}")
+def _make_check(passed: bool, subject: str, text: str, hint: str) -> Check:
+    """Return a check, whose text has the hint only if it failed."""
+    return Check(OK, subject, text) if passed else Check(FAIL, subject, f"{text} {hint}")

@@ -1,1 +1,1 @@
-"""Makes an int8 model of a float one, and checks it against its source."""
+"""Quantizes a float model to int8, and checks the result against it."""

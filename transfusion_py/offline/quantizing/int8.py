@@ -14,9 +14,9 @@ from onnx import version_converter
 from transfusion_py.errors import ModelError, summarize_error
 from transfusion_py.network import hardware
 from transfusion_py.network.graph import Graph
-from transfusion_py.network.rewriting.editor import Editor
-from transfusion_py.network.rewriting.folding import learn_shapes
-from transfusion_py.network.runtime import quantization_tools
+from transfusion_py.network.rewriting.editor import GraphEditor
+from transfusion_py.network.rewriting.folding import infer_tensor_shapes
+from transfusion_py.network.runtime import import_quantization_tools
 from transfusion_py.network.spec import Tensors
 
 _LEAST_OPSET = 13  # for a scale per channel
@@ -24,11 +24,15 @@ _LEAST_STORED_ZEROS = 1 << 16
 _LEAST_OUTPUTS = 16  # a convolution with fewer gives a heat map, whose order rounding would change
 
 
-def quantize(graph: Graph, target: Path, frames: Sequence[Tensors], spared: int) -> int:
-    """Write it with the first `spared` convolutions left as they are. Return how many are int8."""
+def quantize(graph: Graph, target: Path, frames: Sequence[Tensors], keep_float: int) -> int:
+    """Write the graph to `target` with int8 convolutions, and return how many those are.
+
+    The value ranges are calibrated on `frames`. The first `keep_float` convolutions stay in
+    float32. Raise ModelError if the graph cannot be quantized.
+    """
     source = graph.model.onnx_path
     try:
-        model, convolutions = _prepared(graph.content)
+        model, convolutions = _prepare_graph(graph.content)
     except Exception as error:  # of ONNX and protobuf, which share no base class
         raise ModelError(
             f"{source} cannot be prepared for int8: {summarize_error(error)}"
@@ -37,13 +41,16 @@ def quantize(graph: Graph, target: Path, frames: Sequence[Tensors], spared: int)
         raise ModelError(f"{source} is quantized already. Name its source instead.")
     if not convolutions:
         raise ModelError(f"{source} has no convolution to quantize. Run it as it is.")
-    tools, chosen = quantization_tools(), convolutions[min(spared, len(convolutions) - 1) :]
+    tools, chosen = (
+        import_quantization_tools(),
+        convolutions[min(keep_float, len(convolutions) - 1) :],
+    )
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch, _quiet_root_logger():
         onnx.save(model, prepared := Path(scratch, "prepared.onnx"))
         tools.quantize_static(
             prepared,
             target,
-            _Reader(frames),
+            _CalibrationReader(frames),
             quant_format=tools.QuantFormat.QDQ,
             op_types_to_quantize=["Conv", "Relu"],
             nodes_to_quantize=[name for names in chosen for name in names],
@@ -58,11 +65,13 @@ def quantize(graph: Graph, target: Path, frames: Sequence[Tensors], spared: int)
 
 
 def has_exact_int8() -> bool:
-    """Whether this processor sums products of bytes in 32 bits, as VNNI and Arm do."""
+    """Return whether this processor sums products of bytes in 32 bits, as VNNI and Arm do."""
     return not hardware.cpu_has("sse2") or any(map(hardware.cpu_has, ("avx512vnni", "avxvnni")))
 
 
-class _Reader:
+class _CalibrationReader:
+    """Hands frames to ONNX Runtime's calibration, one at a time."""
+
     def __init__(self, frames: Sequence[Tensors]) -> None:
         self._frames = iter(frames)
 
@@ -70,29 +79,32 @@ class _Reader:
         return next(self._frames, None)
 
 
-def _prepared(content: Path | bytes) -> tuple[onnx.ModelProto, list[list[str]]]:
-    """The graph without a stored canvas, and what can be quantized in it."""
-    graph = Editor(onnx.load(io.BytesIO(content) if isinstance(content, bytes) else content))
+def _prepare_graph(content: Path | bytes) -> tuple[onnx.ModelProto, list[list[str]]]:
+    """Return the graph without its stored zeros, and the nodes to quantize in it."""
+    graph = GraphEditor(onnx.load(io.BytesIO(content) if isinstance(content, bytes) else content))
     for name, value in list(graph.constants.items()):
         if value.size >= _LEAST_STORED_ZEROS and value.dtype == np.float32 and not value.any():
             graph.replace(name, graph.add("ConstantOfShape", list(value.shape)))
-    learn_shapes(graph)
-    model = graph.model()
+    infer_tensor_shapes(graph)
+    model = graph.build_model()
     if graph.opsets[""] < _LEAST_OPSET:
         model = version_converter.convert_version(model, _LEAST_OPSET)
     for number, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}_{number}"
-    return model, _convolutions(Editor(model))
+    return model, _find_convolutions(GraphEditor(model))
 
 
-def _convolutions(graph: Editor) -> list[list[str]]:
-    """The names of each wide 2-D one and its ReLU. That on the canvas stays in floats."""
-    readers, names = graph.consumers(), []
-    for conv in graph.nodes("Conv"):
+def _find_convolutions(graph: GraphEditor) -> list[list[str]]:
+    """Return the node names of each wide 2-D convolution and its ReLU.
+
+    The convolution that reads the canvas is left out, and stays in floats.
+    """
+    readers, names = graph.find_consumers(), []
+    for conv in graph.list_nodes("Conv"):
         weights = graph.constants.get(conv.input[1])
         if weights is None or weights.ndim != 4 or len(weights) < _LEAST_OUTPUTS:
             continue
-        source = graph.before(conv.input[0], "Reshape", "Transpose")
+        source = graph.trace_back(conv.input[0], "Reshape", "Transpose")
         if not graph.is_made_by(source, "ScatterElements", "ScatterND"):
             relus = [node.name for node in readers[conv.output[0]] if node.op_type == "Relu"]
             names.append([conv.name, *relus])
@@ -101,7 +113,7 @@ def _convolutions(graph: Editor) -> list[list[str]]:
 
 @contextlib.contextmanager
 def _quiet_root_logger() -> Iterator[None]:
-    """The tools give advice on the root logger that does not apply here."""
+    """Hide the advice that ONNX Runtime's tools give on the root logger. It does not apply here."""
     handler = logging.NullHandler()
     logging.root.addHandler(handler)
     try:

@@ -12,10 +12,10 @@ from transfusion_py.errors import TransfusionError
 from transfusion_py.network.graph import Graph
 from transfusion_py.network.models import Model
 from transfusion_py.network.network import Network
-from transfusion_py.network.optimizer import graph_to_quantize
+from transfusion_py.network.optimizer import select_graph_to_quantize
 from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE, REMAPPER_FILE
+from transfusion_py.offline.quantizing.agreement import Agreement, compare_models
 from transfusion_py.offline.quantizing.calibration_tensors import CalibrationTensors
-from transfusion_py.offline.quantizing.check import Agreement, agreement
 from transfusion_py.offline.quantizing.int8 import quantize
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.guard import OutputKind
@@ -23,8 +23,16 @@ from transfusion_py.offline.recordings.guard import OutputKind
 log = logging.getLogger(__name__)
 
 _NOTE_FILE = "OPTIMIZED.md"
-_SPARED = (0, 2, 4)  # early layers have the widest outliers, and so lose most in eight bits
-_OF_THE_MODEL = ("class_names", "voxels_num", "point_cloud_range", "voxel_size", "num_proposals")
+# How many of the first convolutions stay in float32, in the order of the attempts. Early layers have
+# the widest outliers, and so lose most in eight bits.
+_KEEP_FLOAT = (0, 2, 4)
+_MODEL_PARAMETERS = (
+    "class_names",
+    "voxels_num",
+    "point_cloud_range",
+    "voxel_size",
+    "num_proposals",
+)
 
 
 def _is_optimized(path: Path) -> bool:
@@ -46,18 +54,22 @@ def write_int8(
     out: Path,
     show: Callable[[Agreement], None],
 ) -> None:
-    """The folder appears only if the frames of the check, where there are any, agree."""
-    Network(source, config.replace(optimize_graph=False))  # a model that does not fit says so here
+    """Quantize a model, and write it as the model folder `out`.
+
+    If `frames` has some for the check, the result is compared with its source on them, and `show`
+    gets that comparison. If they disagree, raise DisagreementError and write nothing.
+    """
+    Network(source, config.replace(optimize_graph=False))  # raises if the model does not fit
     with replacing(out) as folder:
         folder.mkdir()
         for file in source.parameter_files:
             shutil.copyfile(file, folder / file.name)
         if not (folder / ML_PACKAGE_FILE).exists():
-            parameters = {name: config.as_dict()[name] for name in _OF_THE_MODEL}
+            parameters = {name: config.as_dict()[name] for name in _MODEL_PARAMETERS}
             sections = {"/**": {"ros__parameters": parameters}}
             (folder / ML_PACKAGE_FILE).write_text(yaml.safe_dump(sections, default_flow_style=None))
-        graph = graph_to_quantize(source, config)
-        count = _quantize_gently(graph, folder / ONNX_FILE, config, frames)
+        graph = select_graph_to_quantize(source, config)
+        count = _quantize_within_tolerance(graph, folder / ONNX_FILE, config, frames)
         lines = [
             f"{count} convolutions of {source.name} (SHA-256 {source.sha256}) in int8, calibrated "
             f"on {len(frames.calibration)} frames."
@@ -65,27 +77,35 @@ def write_int8(
         if graph.rewrites:
             lines.append(f"Its graph was rewritten first: {', '.join(graph.rewrites)}.")
         if frames.check:
-            found = agreement(source, Model(out.name, folder / ONNX_FILE), config, frames.check)
+            found = compare_models(
+                source, Model(out.name, folder / ONNX_FILE), config, frames.check
+            )
             show(found)
             if found.failed:
                 raise DisagreementError(
                     "The int8 model disagrees with its source, so no folder is written. Calibrate "
                     "on a longer recording, or keep it with --no-verify and score it with evaluate."
                 )
-            lines += found.lines()
+            lines += found.summarize()
         else:
             lines.append("It was not checked against its source.")
         (folder / _NOTE_FILE).write_text("\n\n".join(lines) + "\n", "utf-8", "backslashreplace")
 
 
-def _quantize_gently(graph: Graph, target: Path, config: Config, frames: CalibrationTensors) -> int:
-    """Spare the first convolutions if the calibration frames ask for it. The check's stay unseen."""
-    for spared in _SPARED:
-        count = quantize(graph, target, frames.calibration, spared)
-        if not frames.check or spared == _SPARED[-1]:
+def _quantize_within_tolerance(
+    graph: Graph, target: Path, config: Config, frames: CalibrationTensors
+) -> int:
+    """Quantize, with more and more convolutions left in float32 until the boxes agree.
+
+    Only the calibration frames decide that, so those of the check stay unseen. Return the number of
+    int8 convolutions.
+    """
+    for keep_float in _KEEP_FLOAT:
+        count = quantize(graph, target, frames.calibration, keep_float)
+        if not frames.check or keep_float == _KEEP_FLOAT[-1]:
             break
         quantized = Model(target.parent.name, target)
-        if agreement(graph.model, quantized, config, frames.calibration).is_close:
+        if compare_models(graph.model, quantized, config, frames.calibration).is_close:
             break
         log.info(
             "With %d convolutions in int8 the boxes change too much, so fewer are tried.", count

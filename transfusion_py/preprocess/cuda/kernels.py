@@ -18,7 +18,7 @@ GROUP = 96  # chunks whose pillars are added up together
 FOUND, INSIDE, FITTING, LISTED = range(4)  # the entries of `totals`
 LEAST, GREATEST, SIZE, LAST = range(4)  # the rows of `grid`
 
-if SIMULATED:  # it has no libdevice, and its fma rounds twice
+if SIMULATED:  # numba's simulator has no libdevice, and its fma rounds twice
 
     def fma(a: Any, b: Any, c: Any) -> Any:
         return np.float32(np.float64(a) * np.float64(b) + np.float64(c))
@@ -30,8 +30,8 @@ else:  # the compiler would fuse a plain * and +
     fma, multiply, add = libdevice.fmaf, libdevice.fmul_rn, libdevice.fadd_rn
 
 
-def reset(counts: Any, groups: Any, totals: Any, slots: Any) -> None:
-    """Empty the grid and the slots."""
+def reset_buffers(counts: Any, groups: Any, totals: Any, slots: Any) -> None:
+    """Zero the counts, and mark every slot as empty."""
     for i in range(cuda.grid(1), len(slots), cuda.gridsize(1)):
         slots[i] = NOTHING
     for i in range(cuda.grid(1), len(counts), cuda.gridsize(1)):
@@ -42,10 +42,10 @@ def reset(counts: Any, groups: Any, totals: Any, slots: Any) -> None:
             totals[i] = 0
 
 
-def place(
+def place_points(
     sweep: Any, matrix: Any, moves: Any, lag: Any, grid: Any, rows: Any, cells: Any, counts: Any
 ) -> None:
-    """Move one sweep into its part of the rows, and count its points in their cells."""
+    """Transform one sweep into its part of `rows`, and count its points in their cells."""
     for i in range(cuda.grid(1), len(sweep), cuda.gridsize(1)):
         x, y, z = sweep[i, 0], sweep[i, 1], sweep[i, 2]
         inside = True
@@ -68,8 +68,8 @@ def place(
             cuda.atomic.add(counts, cells[i], 1)
 
 
-def total(counts: Any, chunks: Any, groups: Any, totals: Any) -> None:
-    """Count the pillars of each chunk and group; and all pillars, points, and points that fit."""
+def count_pillars(counts: Any, chunks: Any, groups: Any, totals: Any) -> None:
+    """Count the pillars in each chunk and group, and total the pillars and their points."""
     for chunk in range(cuda.grid(1), len(chunks), cuda.gridsize(1)):
         pillars, points, fitting = 0, 0, 0
         for cell in range(chunk * CHUNK, (chunk + 1) * CHUNK):
@@ -84,7 +84,7 @@ def total(counts: Any, chunks: Any, groups: Any, totals: Any) -> None:
             cuda.atomic.add(totals, FITTING, fitting)
 
 
-def number(
+def number_pillars(
     counts: Any, chunks: Any, groups: Any, width: Any, sizes: Any, num_points: Any, coors: Any
 ) -> None:
     """Number the pillars in raster order. Each cell's count is replaced by its pillar."""
@@ -108,10 +108,10 @@ def number(
             pillar += 1
 
 
-def choose(cells: Any, pillar_of_cell: Any, slots: Any) -> None:
-    """Leave each pillar's first rows in its slots, in order.
+def select_first_points(cells: Any, pillar_of_cell: Any, slots: Any) -> None:
+    """Put the indices of each pillar's first rows into its slots, in order.
 
-    A slot keeps the least row that comes to it, and hands the other on to the next slot.
+    A slot keeps the lowest index that reaches it, and passes the other on to the next slot.
     """
     for i in range(cuda.grid(1), len(cells), cuda.gridsize(1)):
         if cells[i] == NOTHING or pillar_of_cell[cells[i]] >= MAX_PILLARS:
@@ -123,23 +123,26 @@ def choose(cells: Any, pillar_of_cell: Any, slots: Any) -> None:
             row = max(row, cuda.atomic.min(slots, slot, row))
 
 
-def reserve(sizes: Any, totals: Any, ends: Any) -> None:
-    """Give each pillar a stretch of the list of members. `ends` starts out at its beginning."""
+def reserve_members(sizes: Any, totals: Any, ends: Any) -> None:
+    """Give each pillar a range in the list of members, and set `ends` to the range's start."""
     for pillar in range(cuda.grid(1), min(totals[FOUND], MAX_PILLARS), cuda.gridsize(1)):
         ends[pillar] = cuda.atomic.add(totals, LISTED, sizes[pillar])
 
 
-def enlist(cells: Any, pillar_of_cell: Any, ends: Any, members: Any) -> None:
-    """List each pillar's rows in its stretch, in any order."""
+def list_members(cells: Any, pillar_of_cell: Any, ends: Any, members: Any) -> None:
+    """List the indices of each pillar's rows in its range, in any order."""
     for i in range(cuda.grid(1), len(cells), cuda.gridsize(1)):
         if cells[i] != NOTHING and pillar_of_cell[cells[i]] < MAX_PILLARS:
             members[cuda.atomic.add(ends, pillar_of_cell[cells[i]], 1)] = i
 
 
-def choose_spread(
+def select_spread_points(
     cells: Any, pillar_of_cell: Any, sizes: Any, ends: Any, members: Any, slots: Any
 ) -> None:
-    """Of a full pillar's n rows, slot k gets number k * n // 20. Each row counts those before it."""
+    """Put row number k * n // 20 of a full pillar's n rows into its slot k.
+
+    Each row finds its number by counting the pillar's rows with a lower index.
+    """
     for i in range(cuda.grid(1), len(cells), cuda.gridsize(1)):
         if cells[i] == NOTHING or pillar_of_cell[cells[i]] >= MAX_PILLARS:
             continue
@@ -153,8 +156,8 @@ def choose_spread(
             slots[pillar * POINTS_PER_PILLAR + slot] = i
 
 
-def fill(rows: Any, slots: Any, totals: Any, voxels: Any) -> None:
-    """Copy each slot's row, or zeros."""
+def fill_voxels(rows: Any, slots: Any, totals: Any, voxels: Any) -> None:
+    """Copy each slot's row into the voxels, or zeros for an empty slot."""
     used = min(totals[FOUND], MAX_PILLARS) * POINTS_PER_PILLAR
     for i in range(cuda.grid(1), used, cuda.gridsize(1)):
         pillar, slot = i // POINTS_PER_PILLAR, i % POINTS_PER_PILLAR
@@ -165,13 +168,14 @@ def fill(rows: Any, slots: Any, totals: Any, voxels: Any) -> None:
 _ROWS, _INTS = "float32[:, ::1]", "int32[::1]"
 # With signatures, they compile before the first cloud.
 SIGNATURES = {
-    reset: f"void({_INTS}, {_INTS}, {_INTS}, {_INTS})",
-    place: f"void({_ROWS}, UniTuple(float32, 12), boolean, float32, {_ROWS}, {_ROWS}, {_INTS}, {_INTS})",
-    total: f"void({_INTS}, {_INTS}, {_INTS}, {_INTS})",
-    number: f"void({_INTS}, {_INTS}, {_INTS}, int32, {_INTS}, {_INTS}, int32[:, ::1])",
-    choose: f"void({_INTS}, {_INTS}, {_INTS})",
-    reserve: f"void({_INTS}, {_INTS}, {_INTS})",
-    enlist: f"void({_INTS}, {_INTS}, {_INTS}, {_INTS})",
-    choose_spread: f"void({_INTS}, {_INTS}, {_INTS}, {_INTS}, {_INTS}, {_INTS})",
-    fill: f"void({_ROWS}, {_INTS}, {_INTS}, float32[:, :, ::1])",
+    reset_buffers: f"void({_INTS}, {_INTS}, {_INTS}, {_INTS})",
+    place_points: f"void({_ROWS}, UniTuple(float32, 12), boolean, float32, {_ROWS}, {_ROWS}, "
+    f"{_INTS}, {_INTS})",
+    count_pillars: f"void({_INTS}, {_INTS}, {_INTS}, {_INTS})",
+    number_pillars: f"void({_INTS}, {_INTS}, {_INTS}, int32, {_INTS}, {_INTS}, int32[:, ::1])",
+    select_first_points: f"void({_INTS}, {_INTS}, {_INTS})",
+    reserve_members: f"void({_INTS}, {_INTS}, {_INTS})",
+    list_members: f"void({_INTS}, {_INTS}, {_INTS}, {_INTS})",
+    select_spread_points: f"void({_INTS}, {_INTS}, {_INTS}, {_INTS}, {_INTS}, {_INTS})",
+    fill_voxels: f"void({_ROWS}, {_INTS}, {_INTS}, float32[:, :, ::1])",
 }

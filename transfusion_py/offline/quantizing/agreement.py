@@ -1,4 +1,4 @@
-"""Holds a quantized model against its source, by the checks of `compare`."""
+"""Compares a quantized model's boxes with its source's, by the checks of `compare`."""
 
 from collections.abc import Sequence
 from statistics import median
@@ -16,27 +16,29 @@ from transfusion_py.offline.comparison.differences import compare_boxes
 from transfusion_py.offline.reports.tables import Table, format_number
 from transfusion_py.postprocess.postprocessor import Postprocessor
 
-_CLOSE = 0.7  # of each tolerance
+_SAFE_SHARE = 0.7  # of each tolerance
 
 
 class Agreement(NamedTuple):
-    """On some frames."""
+    """How well a quantized model agrees with its source on some frames, and how fast each is."""
 
     frames: int
-    objects: int  # that both find
-    values: dict[str, float | None]
-    failed: list[str]
-    source_ms: float
+    objects: int  # that both models find
+    values: dict[str, float | None]  # by the name of the check
+    failed: list[str]  # the checks that are beyond their tolerance
+    source_ms: float  # the median time of the network
     quantized_ms: float
 
     @property
     def is_close(self) -> bool:
-        """Whether it leaves so much room that other frames should agree too."""
+        """Whether every check is so far within its tolerance that other frames should pass too."""
         limits = tolerances.DEFAULTS
-        return all((value or 0) <= _CLOSE * limits[name] for name, value in self.values.items())
+        return all(
+            (value or 0) <= _SAFE_SHARE * limits[name] for name, value in self.values.items()
+        )
 
-    def table(self) -> Table:
-        """Each check."""
+    def build_table(self) -> Table:
+        """Return a table with each check's value and tolerance."""
         rows = []
         for name, value in self.values.items():
             mark = "FAILS" if name in self.failed else ""
@@ -48,8 +50,8 @@ class Agreement(NamedTuple):
         )
         return Table(title, ["Check", "Value", "Tolerance", ""], rows)
 
-    def lines(self) -> list[str]:
-        """The speed, and the verdict."""
+    def summarize(self) -> list[str]:
+        """Return one line on the speed, and one with the verdict."""
         verdict = f"differ, in {', '.join(self.failed)}" if self.failed else "agree"
         return [
             f"The network takes {self.quantized_ms:.0f} ms, against {self.source_ms:.0f} ms: "
@@ -58,12 +60,15 @@ class Agreement(NamedTuple):
         ]
 
 
-def agreement(
+def compare_models(
     source: Model, quantized: Model, config: Config, frames: Sequence[Tensors]
 ) -> Agreement:
-    """Both run as they will for the user."""
+    """Run both models on the frames, loaded as `detect` loads them, and compare their boxes.
+
+    Raise InputError if neither finds an object.
+    """
     (expected, source_ms), (found, quantized_ms) = (
-        _detected(model, config, frames) for model in (source, quantized)
+        _detect_and_time(model, config, frames) for model in (source, quantized)
     )
     differences = compare_boxes(expected, found, config.score_threshold)
     if differences.is_empty:
@@ -78,9 +83,12 @@ def agreement(
     return Agreement(len(frames), len(differences.in_a), values, failed, source_ms, quantized_ms)
 
 
-def _detected(model: Model, config: Config, frames: Sequence[Tensors]) -> tuple[list[Boxes], float]:
+def _detect_and_time(
+    model: Model, config: Config, frames: Sequence[Tensors]
+) -> tuple[list[Boxes], float]:
+    """Return each frame's boxes, and the network's median time in milliseconds."""
     network, postprocess, boxes, times = Network(model, config), Postprocessor(config), [], []
-    network(frames[0])  # the first run takes its memory
+    network(frames[0])  # the first run allocates memory, so it is not timed
     for inputs in frames:
         start = perf_counter()
         outputs = network(inputs)
