@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 def read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
-    """The same items, none of which may be None. The next is fetched while one is in use."""
+    """Yield the same items, and fetch the next while one is in use. No item may be None."""
     with ThreadPoolExecutor(1, "read_ahead") as thread:
         coming = thread.submit(next, items, None)
         while (item := coming.result()) is not None:

@@ -1,4 +1,4 @@
-"""Files that hold one sweep: PCD, KITTI's .bin, nuScenes' .pcd.bin and .npy."""
+"""Reads files that hold one sweep: PCD, KITTI's .bin, nuScenes' .pcd.bin and .npy."""
 
 import math
 import tokenize
@@ -11,7 +11,12 @@ from numpy.typing import NDArray
 
 from transfusion_py.config.parameters import MAX_POINTS
 from transfusion_py.errors import CloudError
-from transfusion_py.offline.recordings import columns as table
+from transfusion_py.offline.recordings.columns import (
+    default_columns,
+    explain_bad_time_lags,
+    guess_other_width,
+    select_columns,
+)
 from transfusion_py.offline.recordings.faults import raise_if_system_error
 from transfusion_py.offline.recordings.pcd import read_pcd
 from transfusion_py.preprocess.column_checks import peak_of
@@ -23,11 +28,11 @@ UNDO_KITTI_SCALE = "0.003921569"  # 1/255, rounded up so that no value is trunca
 
 _KITTI_WIDTH, _NUSCENES_WIDTH = 4, 5  # nuScenes' fifth column is a ring
 _MOST_REFLECTANCE = 2.0  # some sensors overshoot 1 a little
-_NPY_FAULTS = (ValueError, EOFError, SyntaxError, TypeError, OverflowError, tokenize.TokenError)
+_NPY_ERRORS = (ValueError, EOFError, SyntaxError, TypeError, OverflowError, tokenize.TokenError)
 
 
 class ColumnsError(CloudError):
-    """The default reading of a file gives implausible values."""
+    """A file's values do not fit the columns that its suffix implies. `columns` is a better guess."""
 
     def __init__(self, text: str, columns: Sequence[str]) -> None:
         self.columns = ",".join(columns)
@@ -35,21 +40,23 @@ class ColumnsError(CloudError):
 
 
 def is_cloud_file(path: Path) -> bool:
-    """Whether the name is a cloud file's."""
+    """Tell whether a path has the suffix of a cloud file."""
     return path.suffix.lower() in SUFFIXES and not path.is_dir()
 
 
 def has_kitti_scale(name: str) -> bool:
-    """Whether a file of this name has its intensity from 0 to 1, to be multiplied by 255."""
+    """Tell whether a file of this name holds intensities from 0 to 1, which we multiply by 255."""
     return name.lower().endswith(".bin") and not name.lower().endswith(".pcd.bin")
 
 
 def read_cloud_file(
     path: Path, columns: Sequence[str] = (), intensity_scale: float | None = None
 ) -> NDArray[Any]:
-    """The points, with intensity from 0 to 255 where the format fixes its scale.
+    """Read a file's points, as a structured array or as rows in the order of COLUMNS.
 
-    Told that an `intensity_scale` of 1 will follow, it refuses a file of another scale.
+    `columns` names the columns of a .bin or .npy file. A .bin file's intensity is multiplied by 255.
+    If the detector's `intensity_scale` is given as 1, a .bin file that is scaled already is refused.
+    Raises CloudError with the cause and the cure.
     """
     try:
         if (size := path.stat().st_size) > MAX_FILE_BYTES:
@@ -59,10 +66,10 @@ def read_cloud_file(
         if path.suffix.lower() == ".pcd":
             return read_pcd(path)
         if path.suffix.lower() == ".npy":
-            return _npy(path, columns)
+            return _read_npy(path, columns)
         if has_kitti_scale(path.name):
-            return _scaled(path, _floats(path, columns, _KITTI_WIDTH), intensity_scale)
-        return _floats(path, columns, _NUSCENES_WIDTH)
+            return _scale_intensity(path, _read_bin(path, columns, _KITTI_WIDTH), intensity_scale)
+        return _read_bin(path, columns, _NUSCENES_WIDTH)
     except CloudError:
         raise
     except (OSError, MemoryError) as error:
@@ -77,22 +84,24 @@ def _check_count(path: Path, points: int) -> None:
         raise CloudError(f"{path} has {points} points, and the limit is {MAX_POINTS}. Thin it.")
 
 
-def _floats(path: Path, columns: Sequence[str], usual_width: int) -> NDArray[np.float32]:
+def _read_bin(path: Path, columns: Sequence[str], usual_width: int) -> NDArray[np.float32]:
     width, size = len(columns) or usual_width, path.stat().st_size
     _check_count(path, size // (4 * width))
     numbers = np.fromfile(path, "<f4")
-    if not columns and (better := table.guess_other_width(numbers, width)):
+    if not columns and (better := guess_other_width(numbers, width)):
         text = f"{path} seems to have rows of {better} float32, not of the usual {width}."
-        raise ColumnsError(text, table.default_columns(better))
+        raise ColumnsError(text, default_columns(better))
     if size % (4 * width):
         raise CloudError(
             f"The {size} bytes of {path} are no rows of {width} float32 (.bin has 4 and .pcd.bin "
             "has 5). Copy it again, or say what its columns are with --columns."
         )
-    return table.select_columns(numbers.reshape(-1, width), columns or table.default_columns(width))
+    return select_columns(numbers.reshape(-1, width), columns or default_columns(width))
 
 
-def _scaled(path: Path, points: NDArray[np.float32], scale: float | None) -> NDArray[np.float32]:
+def _scale_intensity(
+    path: Path, points: NDArray[np.float32], scale: float | None
+) -> NDArray[np.float32]:
     if points.shape[1] > INTENSITY:
         peak = peak_of(points[:, INTENSITY])
         if scale == 1 and peak > _MOST_REFLECTANCE:
@@ -106,28 +115,30 @@ def _scaled(path: Path, points: NDArray[np.float32], scale: float | None) -> NDA
     return points
 
 
-def _npy(path: Path, columns: Sequence[str]) -> NDArray[Any]:
-    points = _npy_array(path)
+def _read_npy(path: Path, columns: Sequence[str]) -> NDArray[Any]:
+    points = _load_npy_array(path)
     if points.dtype.names is not None:
         return points
     if points.ndim != 2 or points.shape[1] < 3:
         raise ValueError(f"its shape is {points.shape}, not N rows of x, y, z and perhaps more")
     width = points.shape[1]
     if columns and len(columns) != width:
-        raise CloudError(f"{path} has {width} columns, but --columns names {len(columns)}.")
+        raise CloudError(
+            f"{path} has {width} columns, but --columns names {len(columns)}. Name each, with _ for one to skip."
+        )
     if columns:
-        return table.select_columns(points, columns)
+        return select_columns(points, columns)
     if width > len(COLUMNS):
-        raise ColumnsError(f"{path} has {width} columns.", table.default_columns(width))
+        raise ColumnsError(f"{path} has {width} columns.", default_columns(width))
     has_lag = width == len(COLUMNS) and points.dtype.kind in "fiu"
-    if has_lag and (cause := table.explain_bad_time_lags(points[:, TIME_LAG])):
+    if has_lag and (cause := explain_bad_time_lags(points[:, TIME_LAG])):
         text = f"The fifth column of {path} is taken as a time lag in seconds, but holds {cause}."
-        raise ColumnsError(text, table.default_columns(width))
+        raise ColumnsError(text, default_columns(width))
     return points
 
 
-def _npy_array(path: Path) -> NDArray[Any]:
-    """The header is checked first. Mapping the file then proves its size, and never unpickles."""
+def _load_npy_array(path: Path) -> NDArray[Any]:
+    """Load an array after checking its header. Mapping it checks its size, and never unpickles."""
     try:
         with path.open("rb") as file:
             is_first_version = np.lib.format.read_magic(file) == (1, 0)
@@ -139,5 +150,5 @@ def _npy_array(path: Path) -> NDArray[Any]:
         return np.array(np.lib.format.open_memmap(path, "r"))
     except CloudError:
         raise
-    except _NPY_FAULTS as error:
+    except _NPY_ERRORS as error:
         raise ValueError(f"it is no whole array of numbers ({error!s:.100})") from error

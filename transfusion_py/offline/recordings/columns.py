@@ -1,4 +1,4 @@
-"""What the columns of a bare table of numbers mean, and whether a reading of them is plausible."""
+"""Names the columns of .bin and .npy files, which have no header, and notices wrong names."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +20,10 @@ _MOST_SWEEPS = 101
 
 
 def parse_columns(names: str | Sequence[str]) -> tuple[str, ...]:
-    """From `--columns`. A column of any other name than those of COLUMNS is ignored."""
+    """Parse the value of `--columns`. A name that is not in COLUMNS marks a column to skip.
+
+    Raises ConfigError if x, y or z is missing, or if a name is repeated.
+    """
     parts = names.split(",") if isinstance(names, str) else names
     columns = tuple(part.strip().lower() for part in parts)
     if any(columns.count(name) != 1 for name in "xyz") or max(map(columns.count, COLUMNS)) > 1:
@@ -32,12 +35,12 @@ def parse_columns(names: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def default_columns(width: int) -> tuple[str, ...]:
-    """x, y, z and intensity, as far as the width goes, and then columns to ignore."""
+    """Name so many columns: x, y, z and intensity, and after them columns to skip."""
     return (*COLUMNS[: min(width, 4)], *[IGNORED] * (width - 4))
 
 
 def select_columns(table: NDArray[Any], columns: Sequence[str]) -> NDArray[Any]:
-    """The named columns in the order of COLUMNS. A time lag without an intensity gets one of 0."""
+    """Put the named columns in the order of COLUMNS. A missing intensity before a time lag is 0."""
     last = max(i for i, name in enumerate(COLUMNS) if name in columns)
     if tuple(columns[: last + 1]) == COLUMNS[: last + 1]:
         return table[:, : last + 1]
@@ -49,9 +52,10 @@ def select_columns(table: NDArray[Any], columns: Sequence[str]) -> NDArray[Any]:
 
 
 def guess_other_width(numbers: NDArray[np.float32], width: int) -> int | None:
-    """The width that a flat list of numbers plainly has, if that is not this one.
+    """Return the width of a flattened table, if it is clearly not `width`.
 
-    At the right width each column keeps to its own range. At a wrong one they are all mixed.
+    At the right width, each column has its own range of values. At a wrong width, x, y, z and
+    intensity mix in every column, which raises the variance within the columns.
     """
     if len(numbers) < _LEAST_NUMBERS:
         return None
@@ -69,7 +73,7 @@ def guess_other_width(numbers: NDArray[np.float32], width: int) -> int | None:
 
 
 def explain_bad_time_lags(values: NDArray[Any]) -> str | None:
-    """Why a column does not hold the ages of a few sweeps."""
+    """Say why a column cannot hold the ages of a few sweeps. Return None if it can."""
     lags = np.unique(values[np.isfinite(values)])
     if len(lags) > 2 and (lags == lags.round()).all():
         return f"whole numbers from {lags[0]:g} to {lags[-1]:g}, like rings"

@@ -1,4 +1,8 @@
-"""Tells a fault of the machine from damage to an input. Only damage may cost a part of a run."""
+"""Tells an error of the machine, such as a full disk, from damage in an input.
+
+A run skips damaged data and goes on. After an error of the machine it must stop, or good data
+would be dropped.
+"""
 
 import errno
 import sqlite3
@@ -7,18 +11,18 @@ from pathlib import Path
 from transfusion_py.errors import SetupError, summarize_error
 
 # A damaged offset makes a seek fail with these, and a listed file may be gone.
-_OF_THE_INPUT = (None, errno.EINVAL, errno.EOVERFLOW, errno.ENOENT, errno.EISDIR)
+_INPUT_ERRNOS = (None, errno.EINVAL, errno.EOVERFLOW, errno.ENOENT, errno.EISDIR)
 
 
 def raise_if_system_error(error: BaseException, reading: Path) -> None:
-    """Raise for a lack of memory, room or permission, or a failing disk."""
+    """Raise SetupError if `error` comes from a lack of memory, room or permission, or a bad disk."""
     if isinstance(error, MemoryError):
         raise SetupError(f"There is not enough memory to read {reading}. Free some.") from error
-    of_the_system = isinstance(error, OSError) and error.errno not in _OF_THE_INPUT
-    of_the_disk = isinstance(error, sqlite3.OperationalError) and (
+    is_os_error = isinstance(error, OSError) and error.errno not in _INPUT_ERRNOS
+    is_disk_error = isinstance(error, sqlite3.OperationalError) and (
         "disk is full" in str(error) or "I/O" in str(error)
     )
-    if of_the_system or of_the_disk:
+    if is_os_error or is_disk_error:
         raise SetupError(
             f"Cannot read {reading}: {getattr(error, 'strerror', None) or summarize_error(error)}. "
             "Check its permissions and its disk, and that TMPDIR names a folder with room to "

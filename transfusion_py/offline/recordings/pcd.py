@@ -1,4 +1,7 @@
-"""Reads PCD files in their three encodings. Every size is checked before memory is taken."""
+"""Reads PCD files in their three encodings, and writes binary ones.
+
+Every size in a header is checked before memory is allocated for it.
+"""
 
 import codecs
 import io
@@ -23,28 +26,38 @@ _WINDOWS_NAN = re.compile(rb"1\.#(QNAN|SNAN|IND|INF)\d*|nan\(\w*\)", re.IGNORECA
 
 
 def read_pcd(path: Path) -> NDArray[Any]:
-    """The points as a structured array. Raises ValueError with the cause."""
+    """Read the points as a structured array. Raises ValueError with the cause."""
     with path.open("rb") as file:
         start = file.read(len(codecs.BOM_UTF8))
         if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return _parse(io.BytesIO((start + file.read()).decode("utf-16").encode()))
+            return _parse_file(io.BytesIO((start + file.read()).decode("utf-16").encode()))
         if start != codecs.BOM_UTF8:
             file.seek(0)
-        return _parse(file)
+        return _parse_file(file)
 
 
-def _parse(stream: BinaryIO) -> NDArray[Any]:
-    header = _header(stream)
-    point, count = _point_type(header), _point_count(header)
+def write_pcd(path: Path, points: NDArray[np.float32]) -> None:
+    """Write rows of x, y, z and intensity as a binary PCD file."""
+    header = (
+        "# .PCD v0.7 - Point Cloud Data file format\nVERSION 0.7\nFIELDS x y z intensity\n"
+        f"SIZE 4 4 4 4\nTYPE F F F F\nCOUNT 1 1 1 1\nWIDTH {len(points)}\nHEIGHT 1\n"
+        f"VIEWPOINT 0 0 0 1 0 0 0\nPOINTS {len(points)}\nDATA binary\n"
+    )
+    path.write_bytes(header.encode() + points.astype("<f4").tobytes())
+
+
+def _parse_file(stream: BinaryIO) -> NDArray[Any]:
+    header = _read_header(stream)
+    point, count = _build_point_type(header), _parse_point_count(header)
     encoding, body = "".join(header["DATA"][:1]).lower(), stream.read()
     if encoding not in ("ascii", "binary", "binary_compressed"):
         raise ValueError(f"its DATA is '{encoding}', not ascii, binary or binary_compressed")
     if count == 0:
         return np.zeros(0, point)
     if encoding == "ascii":
-        return _ascii(body, point, count)
+        return _parse_ascii(body, point, count)
     if encoding == "binary_compressed":
-        return _compressed(body, point, count)
+        return _decompress(body, point, count)
     if len(body) < count * point.itemsize:
         raise ValueError(
             f"its header promises {count} points, but {len(body) // point.itemsize} follow"
@@ -52,7 +65,7 @@ def _parse(stream: BinaryIO) -> NDArray[Any]:
     return np.frombuffer(body, point, count)
 
 
-def _header(stream: BinaryIO) -> dict[str, list[str]]:
+def _read_header(stream: BinaryIO) -> dict[str, list[str]]:
     header = {}
     for _ in range(_MAX_HEADER_LINES):
         words = stream.readline(1 << 16).decode("latin-1").partition("#")[0].split()
@@ -63,18 +76,18 @@ def _header(stream: BinaryIO) -> dict[str, list[str]]:
     raise ValueError("it has no PCD header that ends in a DATA line")
 
 
-def _integers(header: dict[str, list[str]], key: str, default: list[int]) -> list[int]:
+def _parse_integers(header: dict[str, list[str]], key: str, default: list[int]) -> list[int]:
     words = header.get(key) or []
     if not all(word.isascii() and word.isdigit() for word in words):
         raise ValueError(f"its {key} is '{' '.join(words):.60}', not whole numbers")
     return [int(word) for word in words] or default
 
 
-def _point_type(header: dict[str, list[str]]) -> np.dtype[Any]:
+def _build_point_type(header: dict[str, list[str]]) -> np.dtype[Any]:
     names = header.get("FIELDS") or []
     sizes, counts = (
-        _integers(header, "SIZE", [4] * len(names)),
-        _integers(header, "COUNT", [1] * len(names)),
+        _parse_integers(header, "SIZE", [4] * len(names)),
+        _parse_integers(header, "COUNT", [1] * len(names)),
     )
     kinds = [kind.upper() for kind in header.get("TYPE") or ["F"] * len(names)]
     if not 0 < len(names) == len(sizes) == len(kinds) == len(counts):
@@ -93,22 +106,22 @@ def _point_type(header: dict[str, list[str]]) -> np.dtype[Any]:
     return np.dtype(fields)
 
 
-def _point_count(header: dict[str, list[str]]) -> int:
+def _parse_point_count(header: dict[str, list[str]]) -> int:
     if not (header.get("POINTS") or header.get("WIDTH")):
         raise ValueError("it gives neither POINTS nor WIDTH")
-    grid = _integers(header, "WIDTH", [0])[0] * _integers(header, "HEIGHT", [1])[0]
-    count = _integers(header, "POINTS", [grid])[0]
+    grid = _parse_integers(header, "WIDTH", [0])[0] * _parse_integers(header, "HEIGHT", [1])[0]
+    count = _parse_integers(header, "POINTS", [grid])[0]
     if count > MAX_POINTS:
         raise ValueError(f"its header claims {count} points, and the limit is {MAX_POINTS}")
     return count
 
 
-def _ascii(body: bytes, point: np.dtype[Any], count: int) -> NDArray[Any]:
+def _parse_ascii(body: bytes, point: np.dtype[Any], count: int) -> NDArray[Any]:
     body = body.rstrip(b"\x00\x1a")
     if b"#" in body or b"(" in body:
         body = _WINDOWS_NAN.sub(b"nan", body)
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of an empty body
+        warnings.simplefilter("ignore")  # numpy warns of an empty body
         try:
             table = np.loadtxt(io.StringIO(body.decode("latin-1"), newline=None), ndmin=2)
         except ValueError as error:
@@ -126,7 +139,7 @@ def _ascii(body: bytes, point: np.dtype[Any], count: int) -> NDArray[Any]:
     )
 
 
-def _compressed(body: bytes, point: np.dtype[Any], count: int) -> NDArray[Any]:
+def _decompress(body: bytes, point: np.dtype[Any], count: int) -> NDArray[Any]:
     packed, plain = struct.unpack("<II", body[:8].ljust(8, b"\0"))
     if plain != count * point.itemsize:
         raise ValueError(

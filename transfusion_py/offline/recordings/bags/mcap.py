@@ -1,4 +1,4 @@
-"""MCAP files."""
+"""Reads the MCAP files of a bag, also if they are cut off."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -13,35 +13,35 @@ from transfusion_py.offline.recordings.bags.storage import (
     BagMessage,
     Storage,
     Topic,
-    from_ros1,
-    ros2_type,
-    too_large,
+    build_size_error,
+    convert_ros1_message,
+    convert_ros1_type,
 )
 
 
 class McapStorage(Storage):
-    """Reads by the file's index, or from its start if that is missing."""
+    """An MCAP file. It is read by its index, or from its start if the index is lost."""
 
     def __init__(self, path: Path, name: Path) -> None:
         super().__init__(path, name)
         summary = None
-        with path.open("rb") as file, self.salvaging(quietly=True):
+        with path.open("rb") as file, self.stop_at_damage(quietly=True):
             summary = SeekingReader(file, record_size_limit=MAX_UNPACKED_BYTES).get_summary()
         self._indexed = bool(summary and summary.chunk_indexes and summary.channels)
         counts = None
         if summary and self._indexed:
             if any(chunk.uncompressed_size > MAX_UNPACKED_BYTES for chunk in summary.chunk_indexes):
-                raise too_large(name)
+                raise build_size_error(name)
             schemas, self._channels = summary.schemas, summary.channels
             counts = summary.statistics.channel_message_counts if summary.statistics else None
         else:
-            declared = [r for r in self._from_start() if isinstance(r, Schema | Channel)]
+            declared = [r for r in self._scan_records() if isinstance(r, Schema | Channel)]
             schemas = {r.id: r for r in declared if isinstance(r, Schema)}
             self._channels = {r.id: r for r in declared if isinstance(r, Channel)}
         for number, channel in self._channels.items():
             kind = schemas[channel.schema_id].name if channel.schema_id in schemas else "no type"
             if channel.message_encoding == "ros1":
-                kind = ros2_type(kind)
+                kind = convert_ros1_type(kind)
             elif channel.message_encoding != "cdr":
                 kind = f"{kind} as {channel.message_encoding}"
             earlier = self.topics.get(channel.topic, Topic(kind, 0)).messages or 0
@@ -52,42 +52,42 @@ class McapStorage(Storage):
     def read(self, topics: Collection[str]) -> Iterator[BagMessage]:
         latest = -1
         if self._indexed:
-            with self.path.open("rb") as file, self.salvaging(quietly=True):
+            with self.path.open("rb") as file, self.stop_at_damage(quietly=True):
                 reader = SeekingReader(
                     file, validate_crcs=True, record_size_limit=MAX_UNPACKED_BYTES
                 )
                 for _, channel, message in reader.iter_messages(list(topics)):
                     latest = message.log_time
-                    yield self._record(channel, message)
+                    yield self._build_message(channel, message)
                 return
         wanted = {number: c for number, c in self._channels.items() if c.topic in topics}
-        for record in self._from_start():
+        for record in self._scan_records():
             if (
                 isinstance(record, Message)
                 and record.channel_id in wanted
                 and record.log_time > latest
             ):
-                yield self._record(wanted[record.channel_id], record)
+                yield self._build_message(wanted[record.channel_id], record)
 
-    def _record(self, channel: Channel, message: Message) -> BagMessage:
+    def _build_message(self, channel: Channel, message: Message) -> BagMessage:
         if channel.message_encoding == "ros1":
-            data = from_ros1(message.data, self.topics[channel.topic].type)
+            data = convert_ros1_message(message.data, self.topics[channel.topic].type)
             return BagMessage(channel.topic, message.log_time, data)
         return BagMessage(channel.topic, message.log_time, message.data)
 
-    def _from_start(self) -> Iterator[Any]:
-        """Every record outside chunks and in the intact ones, up to where the file breaks off."""
-        with self.path.open("rb") as file, self.salvaging():
+    def _scan_records(self) -> Iterator[Any]:
+        """Yield the file's records up to where it breaks off, without those of damaged chunks."""
+        with self.path.open("rb") as file, self.stop_at_damage():
             reader = StreamReader(file, emit_chunks=True, record_size_limit=MAX_UNPACKED_BYTES)
             for record in reader.records:
                 if isinstance(record, Chunk):
-                    yield from self._opened(record)
+                    yield from self._unpack_chunk(record)
                 else:
                     yield record
 
-    def _opened(self, chunk: Chunk) -> list[Any]:
+    def _unpack_chunk(self, chunk: Chunk) -> list[Any]:
         if chunk.uncompressed_size > MAX_UNPACKED_BYTES:
-            raise too_large(self.name)
-        with self.salvaging():
+            raise build_size_error(self.name)
+        with self.stop_at_damage():
             return breakup_chunk(chunk, validate_crc=True)
         return []

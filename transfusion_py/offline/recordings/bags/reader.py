@@ -1,4 +1,4 @@
-"""A bag as one sequence of messages, however it is split, packed or broken. It is never written."""
+"""Reads a bag as one sequence of messages, also if it is split, compressed or damaged."""
 
 import logging
 import re
@@ -21,7 +21,7 @@ from transfusion_py.offline.recordings.bags.storage import (
     BagMessage,
     Storage,
     Topic,
-    too_large,
+    build_size_error,
 )
 from transfusion_py.offline.recordings.faults import raise_if_system_error
 from transfusion_py.offline.recordings.folders import list_files
@@ -37,25 +37,29 @@ _BLOCK = 1 << 22
 
 
 def is_bag(path: Path) -> bool:
-    """Whether this is a bag's folder or one of its files."""
+    """Tell whether a path is a bag's folder or one of its files."""
     if path.is_dir():
         return (path / METADATA_FILE).is_file() or any(map(is_bag, list_files(path)))
     return bool(_BAG_SUFFIX.search(path.name))
 
 
 def bag_name(path: Path) -> str:
-    """A bag's folder or file name without its suffixes."""
+    """Return the name of a bag's folder or file, without suffixes such as `.mcap`."""
     return _BAG_SUFFIX.sub("", path.resolve().name)
 
 
 class Bag:
-    """Open it with `with`: packed files are unpacked into a temporary folder."""
+    """A ROS 1 or ROS 2 bag, opened for reading. The paths are its folder, or its files in order.
+
+    Use it in a `with` block, because compressed files are unpacked into a temporary folder.
+    Raises InputError if none of its files can be read.
+    """
 
     def __init__(self, *paths: Path) -> None:
         self.path = paths[0]
         self._temporary: tempfile.TemporaryDirectory[str] | None = None
         try:
-            self._files = self._open_all([file for path in paths for file in _files_of(path)])
+            self._files = self._open_all([file for path in paths for file in _list_bag_files(path)])
         except BaseException:
             self.__exit__()
             raise
@@ -76,33 +80,41 @@ class Bag:
             self._temporary.cleanup()
 
     def read(self, topics: Collection[str]) -> Iterator[BagMessage]:
-        """The messages of these topics, in the order of recording."""
+        """Yield the messages of these topics, in the order of recording."""
         for file in self._files:
             if not file.topics.keys() & set(topics):
                 continue
             try:
                 for record in file.read(topics):
-                    if record.data[:4] == _ZSTD:  # CDR never starts so
-                        record = record._replace(data=_unpacked(record.data, file.name))
+                    if record.data[:4] == _ZSTD:  # no CDR message starts with these bytes
+                        record = record._replace(data=_decompress_message(record.data, file.name))
                     yield record
             except OSError as error:
                 raise_if_system_error(error, file.name)
-                raise InputError(f"Cannot read {file.name}: {error.strerror}.") from error
+                raise InputError(
+                    f"Cannot read {file.name}: {error.strerror}. Copy it again."
+                ) from error
 
     def pick(self, types: Collection[str], wanted: str | None, what: str, how: str) -> str:
-        """The wanted topic, or the only one of these types. `how` tells the user how to name one."""
-        fitting = [name for name, topic in self.topics.items() if topic.type in types]
+        """Return the `wanted` topic, or else the only topic that has one of these message types.
+
+        Raises InputError if there is none, or a choice. In that message, `what` names the types, and
+        `how` is the option that chooses a topic.
+        """
+        candidates = [name for name, topic in self.topics.items() if topic.type in types]
         if wanted:
-            chosen = [name for name in fitting if name.strip("/") == wanted.strip("/")][:1]
+            chosen = [name for name in candidates if name.strip("/") == wanted.strip("/")][:1]
         else:
-            chosen = [name for name in fitting if self.topics[name].messages != 0] or fitting
+            chosen = [name for name in candidates if self.topics[name].messages != 0] or candidates
         if len(chosen) == 1:
             return chosen[0]
-        if fitting:
+        if candidates:
             problem = (
                 f"has no topic {wanted} of {what}" if wanted else f"has several topics of {what}"
             )
-            raise InputError(f"{self.path} {problem}. Name one with {how}: {', '.join(fitting)}.")
+            raise InputError(
+                f"{self.path} {problem}. Name one with {how}: {', '.join(candidates)}."
+            )
         listing = ", ".join(f"{name} ({topic.type})" for name, topic in self.topics.items())
         raw = re.search("Scan|Packet|CustomMsg|foxglove", listing) and cdr.CLOUD_TYPE in types
         cure = "Play it through the lidar's driver and record PointCloud2" if raw else "Record one"
@@ -128,9 +140,9 @@ class Bag:
         with path.open("rb") as file:
             start = file.read(16)
         if start.startswith(_ZSTD) and path == name:
-            return self._open(self._unpack(path), name)
+            return self._open(self._unpack_file(path), name)
         if start.startswith(b"SQLite format 3"):
-            return SqliteStorage(path, name, self._scratch)
+            return SqliteStorage(path, name, self._make_scratch_path)
         if start.startswith(b"\x89MCAP"):
             return McapStorage(path, name)
         if start.startswith(ros1.MAGIC):
@@ -138,14 +150,14 @@ class Bag:
         what = "is a Git LFS pointer" if start.startswith(b"version https") else "is no bag file"
         raise InputError(f"{name} {what if start else 'is empty'}. Copy or download it again.")
 
-    def _scratch(self) -> Path:
+    def _make_scratch_path(self) -> Path:
         self._temporary = self._temporary or tempfile.TemporaryDirectory(prefix="transfusion-")
         return Path(tempfile.mkdtemp(dir=self._temporary.name)) / "bag"
 
-    def _unpack(self, path: Path) -> Path:
-        """As much as the file holds. Its format's reader reports a missing end."""
+    def _unpack_file(self, path: Path) -> Path:
+        """Unpack a zstd file as far as it is intact. If its end is lost, the storage reports that."""
         target, limit = (
-            self._scratch(),
+            self._make_scratch_path(),
             MAX_UNPACKED_BYTES + MAX_PACKING_RATIO * path.stat().st_size,
         )
         with path.open("rb") as packed, suppress(zstandard.ZstdError):
@@ -161,26 +173,26 @@ class Bag:
         return target
 
 
-def _unpacked(data: cdr.Bytes, name: Path) -> bytes:
-    """A message is kept in memory only once it is known to be within the limit."""
+def _decompress_message(data: cdr.Bytes, name: Path) -> bytes:
+    """Decompress one message, after checking that it stays within the limit on memory."""
     declared = -1
     with suppress(zstandard.ZstdError):
         declared = zstandard.frame_content_size(data)
-    sizes = [declared] if declared >= 0 else accumulate(map(len, _blocks(data)))
+    sizes = [declared] if declared >= 0 else accumulate(map(len, _decompress_blocks(data)))
     if any(size > MAX_UNPACKED_BYTES for size in sizes):
-        raise too_large(name)
-    return b"".join(_blocks(data))
+        raise build_size_error(name)
+    return b"".join(_decompress_blocks(data))
 
 
-def _blocks(data: cdr.Bytes) -> Iterator[bytes]:
-    with suppress(zstandard.ZstdError):  # what is missing then, the message's reader reports
+def _decompress_blocks(data: cdr.Bytes) -> Iterator[bytes]:
+    with suppress(zstandard.ZstdError):  # the message's decoder reports a lost end
         stream = zstandard.ZstdDecompressor().stream_reader(data)
         while block := stream.read1(_BLOCK):
             yield block
 
 
-def _files_of(path: Path) -> list[Path]:
-    """A folder's files in numeric order. The metadata is not needed, and may be wrong."""
+def _list_bag_files(path: Path) -> list[Path]:
+    """List a bag's files in numeric order. Its metadata may be wrong, so it is only checked."""
     if not path.is_dir():
         return [path]
     files = {file.name: file for file in list_files(path) if is_bag(file)}

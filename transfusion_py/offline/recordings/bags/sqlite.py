@@ -1,4 +1,4 @@
-"""rosbag2's sqlite3 files."""
+"""Reads the sqlite3 files of a bag, also if they are cut off."""
 
 import os
 import shutil
@@ -15,7 +15,7 @@ from transfusion_py.offline.recordings.bags.storage import (
     BagMessage,
     Storage,
     Topic,
-    too_large,
+    build_size_error,
 )
 from transfusion_py.offline.recordings.faults import raise_if_system_error
 
@@ -23,19 +23,19 @@ _GIVE_UP_AFTER = 5000  # unreadable rows in a row
 
 
 class SqliteStorage(Storage):
-    """Opens the file as immutable, so not even a journal appears beside it."""
+    """A `.db3` file. It is opened as immutable, so that sqlite writes nothing beside it."""
 
     def __init__(self, path: Path, name: Path, scratch: Callable[[], Path]) -> None:
         super().__init__(path, name)
-        self._cut = False
+        self._is_cut_off = False
         try:
-            self._mend(scratch)
+            self._repair_copy(scratch)
             with closing(self._connect()) as db:
                 rows = db.execute("SELECT id, name, type FROM topics").fetchall()
                 counts = None
                 with suppress(sqlite3.DatabaseError):
                     query = "SELECT topic_id, count(*) FROM messages GROUP BY topic_id"
-                    counts = None if self._cut else dict(db.execute(query))
+                    counts = None if self._is_cut_off else dict(db.execute(query))
         except (sqlite3.Error, struct.error, UnicodeError) as error:
             raise_if_system_error(error, name)
             raise InputError(
@@ -47,8 +47,8 @@ class SqliteStorage(Storage):
                 str(kind), None if counts is None else counts.get(number, 0)
             )
 
-    def _mend(self, scratch: Callable[[], Path]) -> None:
-        """Work on a copy if a recorder left messages in its log, or the file ends inside a page."""
+    def _repair_copy(self, scratch: Callable[[], Path]) -> None:
+        """Switch to a repaired copy if messages lie in a write-ahead log, or the last page is cut."""
         write_ahead_log = Path(f"{self.path}-wal")
         if write_ahead_log.is_file() and write_ahead_log.stat().st_size:
             self.path = shutil.copyfile(self.path, scratch())
@@ -58,7 +58,7 @@ class SqliteStorage(Storage):
         with self.path.open("rb") as file:
             page_size, pages = struct.unpack(">16xH10xI", file.read(32))
         page_size, size = 65536 if page_size <= 1 else page_size, self.path.stat().st_size
-        self._cut = size < pages * page_size or size % page_size > 0
+        self._is_cut_off = size < pages * page_size or size % page_size > 0
         if size % page_size:  # sqlite would fill the page up with zeros, and say nothing
             self.path = shutil.copyfile(self.path, scratch())
             os.truncate(self.path, size - size % page_size)
@@ -78,24 +78,24 @@ class SqliteStorage(Storage):
         )
         last = 0
         with closing(self._connect()) as db:
-            if not self._cut:
-                with self.salvaging():
+            if not self._is_cut_off:
+                with self.stop_at_damage():
                     for row, *message in db.execute(f"{query} ORDER BY timestamp", numbers):
                         last = max(last, row)
-                        yield self._record(*message)
+                        yield self._build_message(*message)
                     return
             self.report_damage()
             for row in count(last + 1):
                 found = []
-                with self.salvaging():
+                with self.stop_at_damage():
                     found = db.execute(f"{query} AND id = ?", [*numbers, row]).fetchall()
                     if found or db.execute("SELECT 1 FROM messages WHERE id = ?", [row]).fetchall():
                         last = row
-                yield from (self._record(*message) for _, *message in found)
+                yield from (self._build_message(*message) for _, *message in found)
                 if row - last > _GIVE_UP_AFTER:
                     return
 
-    def _record(self, topic_id: int, recorded_ns: int, data: bytes | None) -> BagMessage:
+    def _build_message(self, topic_id: int, recorded_ns: int, data: bytes | None) -> BagMessage:
         if data is None:
-            raise too_large(self.name)
+            raise build_size_error(self.name)
         return BagMessage(self._names[topic_id], recorded_ns, data)

@@ -1,4 +1,4 @@
-"""What the three storage formats have in common."""
+"""The interface that the readers of MCAP, sqlite3 and ROS 1 files share."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -24,7 +24,7 @@ class Topic(NamedTuple):
 
 
 class BagMessage(NamedTuple):
-    """One message as CDR, and when it was recorded, which is later than its stamp."""
+    """One serialized message, and the time at which it was recorded. Its header's stamp is earlier."""
 
     topic: str
     recorded_ns: int
@@ -32,7 +32,7 @@ class BagMessage(NamedTuple):
 
 
 class Storage(ABC):
-    """One file of a bag. `name` is what the user calls it; `path` may be an unpacked copy."""
+    """One file of a bag. `name` is the user's path, for messages. `path` may be an unpacked copy."""
 
     def __init__(self, path: Path, name: Path) -> None:
         self.path, self.name = path, name
@@ -41,11 +41,14 @@ class Storage(ABC):
 
     @abstractmethod
     def read(self, topics: Collection[str]) -> Iterator[BagMessage]:
-        """The messages of these topics, in the order of recording."""
+        """Yield the messages of these topics, in the order of recording."""
 
     @contextmanager
-    def salvaging(self, *, quietly: bool = False) -> Iterator[None]:
-        """End the block at damage. On wrong bytes, parsers and decompressors raise anything."""
+    def stop_at_damage(self, *, quietly: bool = False) -> Iterator[None]:
+        """Leave the `with` block when it meets damaged data, and warn of that unless `quietly`.
+
+        It catches every exception, because parsers and decompressors raise all kinds on wrong bytes.
+        """
         try:
             yield
         except TransfusionError:
@@ -56,28 +59,28 @@ class Storage(ABC):
                 self.report_damage()
 
     def report_damage(self) -> None:
-        """Say once that part of the file is lost."""
+        """Warn, once for each file, that a part of it is lost."""
         if not self._damage_reported:
             self._damage_reported = True
             log.warning("%s is cut off or damaged. Only its intact messages are read.", self.name)
 
 
-def too_large(name: Path) -> InputError:
-    """The error for a message or chunk that would not fit in memory."""
+def build_size_error(name: Path) -> InputError:
+    """Build the error for a message or chunk that would not fit in memory."""
     return InputError(
         f"{name} holds a message or chunk that unpacks to more than {MAX_UNPACKED_BYTES >> 20} MB. "
-        "It is damaged, or no recording of clouds."
+        "No cloud is so large, so the file is probably damaged. Copy it again."
     )
 
 
-def ros2_type(ros1_type: str) -> str:
-    """The ROS 2 name of a ROS 1 type."""
+def convert_ros1_type(ros1_type: str) -> str:
+    """Return the ROS 2 name of a ROS 1 message type."""
     name = ros1_type if "/msg/" in ros1_type else ros1_type.replace("/", "/msg/")
     return cdr.TF_TYPE if name == "tf/msg/tfMessage" else name
 
 
-def from_ros1(data: bytes, message_type: str) -> cdr.Bytes:
-    """A ROS 1 message as CDR. Of a broken one nothing is left, which its reader reports."""
+def convert_ros1_message(data: bytes, message_type: str) -> cdr.Bytes:
+    """Convert a ROS 1 message to CDR. A damaged one gives no bytes, which its decoder then reports."""
     try:
         return cdr.store_for(message_type).ros1_to_cdr(data, message_type)
     except MemoryError:

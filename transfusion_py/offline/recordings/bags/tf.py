@@ -1,4 +1,4 @@
-"""Finds a bag's tf, in whichever namespace it is, and reads it."""
+"""Finds a bag's tf topics, in whichever namespace they are, and reads their transforms."""
 
 import logging
 from collections.abc import Sequence
@@ -12,10 +12,11 @@ log = logging.getLogger(__name__)
 
 
 def find_tf_topics(bag: Bag, beside: str, named: Sequence[str] = ()) -> list[list[str]]:
-    """The tf topics for the topic `beside`, by namespace, those that count most first.
+    """Find the tf topics that belong to the topic `beside`, unless the user has `named` them.
 
-    Robots in one bag often use the same frame names. So the topic's own namespace comes first,
-    and a foreign one counts only if there is no other to mistake it for.
+    The result has one list for each namespace, the most trusted first. Robots in one bag often use
+    the same frame names. So the topic's own namespace comes first, and another is used only if the
+    bag has no third.
     """
     if named:
         return [[bag.pick([cdr.TF_TYPE], name, "transforms", "--tf-topic") for name in named]]
@@ -38,8 +39,8 @@ def find_tf_topics(bag: Bag, beside: str, named: Sequence[str] = ()) -> list[lis
 
 
 def read_poses(bag: Bag, groups: Sequence[Sequence[str]]) -> TransformBuffer:
-    """All poses of these topics. A later group adds only frames that no earlier one has."""
-    history, damaged = TransformBuffer(), 0
+    """Read the transforms of these groups of topics. Each frame is taken from the first that has it."""
+    buffer, damaged = TransformBuffer(), 0
     owners: dict[str, int] = {}
     for number, topics in enumerate(groups):
         for record in bag.read(topics):
@@ -51,7 +52,7 @@ def read_poses(bag: Bag, groups: Sequence[Sequence[str]]) -> TransformBuffer:
             for transform in message.transforms:
                 sample = read_transform_message(transform, cdr.is_static_tf(record.topic))
                 if owners.setdefault(sample.child.lstrip("/"), number) == number:
-                    history.add(sample, record.recorded_ns)
+                    buffer.add(sample, record.recorded_ns)
     if damaged:
         log.warning("%d tf messages of %s are damaged and left out.", damaged, bag.path)
-    return history
+    return buffer
