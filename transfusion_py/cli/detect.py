@@ -33,6 +33,8 @@ def detect(
     topic: options.Topic = None,
     tf_topics: options.TfTopics = None,
     columns: options.Columns = None,
+    stamps: options.Stamps = None,
+    poses: options.Poses = None,
     start: options.Start = 0.0,
     duration: options.Duration = None,
     stride: Annotated[int, typer.Option(min=1, help="Detect in every Nth cloud.")] = 1,
@@ -66,12 +68,15 @@ def detect(
         Output(out, (storage or options.Storage.mcap).value, with_input),
         model,
         options.parameters(params, assignments, mount),
-        options.reading(topic, tf_topics, columns),
+        options.reading(topic, tf_topics, columns, stamps, poses),
         TimeWindow(start, duration, stride),
         tuple(perturb or ()),
         seed,
     )
-    guard = OutputGuard([*inputs, *(params or ()), *reads.of_model(model, job.parameters)], force)
+    guard = OutputGuard(
+        [*inputs, *job.reading.files, *(params or ()), *reads.of_model(model, job.parameters)],
+        force,
+    )
     if is_one_input(inputs) and (job.output.is_jsonl or not (jobs or ray)):
         job = replace(job, output=job.output.checked(guard))
         with terminal.progress_bar("Detecting") as progress:

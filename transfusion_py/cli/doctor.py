@@ -15,6 +15,8 @@ def doctor(
     topic: options.Topic = None,
     tf_topics: options.TfTopics = None,
     columns: options.Columns = None,
+    stamps: options.Stamps = None,
+    poses: options.Poses = None,
     model: options.Model = None,
 ) -> None:
     """Check this machine, and an input. Ends with the command that will work."""
@@ -30,7 +32,7 @@ def doctor(
     from transfusion_py.offline.checks.input_checks import Examination
 
     print(f"\n{path}")
-    examination = Examination(path, options.reading(topic, tf_topics, columns))
+    examination = Examination(path, options.reading(topic, tf_topics, columns, stamps, poses))
     if not terminal.show_checks(examination.checks()):
         raise typer.Exit(terminal.CHECK_FAILED)
     print(f"\nRun:\n  {examination.command(model)}")

@@ -21,6 +21,8 @@ def drive(
     topic: options.Topic = None,
     tf_topics: options.TfTopics = None,
     columns: options.Columns = None,
+    stamps: options.Stamps = None,
+    poses: options.Poses = None,
     input_topic: Annotated[
         list[str] | None,
         typer.Option(
@@ -66,7 +68,7 @@ def drive(
 
     plan = lockstep.Drive(
         inputs=[bag],
-        reading=options.reading(topic, tf_topics, columns),
+        reading=options.reading(topic, tf_topics, columns, stamps, poses),
         input_topics=input_topic or [CLOUD_TOPIC],
         output_topics=output_topic or [OBJECTS_TOPIC],
         outputs=[Output(path, storage.value) for path in out or ()],
@@ -76,6 +78,6 @@ def drive(
         rate=rate,
     )
     with terminal.progress_bar("Driving") as progress:
-        results = lockstep.drive(plan, OutputGuard([bag], force), progress)
+        results = lockstep.drive(plan, OutputGuard([bag, *plan.reading.files], force), progress)
     for name, result in results.items():
         terminal.show_run(name, result)

@@ -62,6 +62,19 @@ Columns = Annotated[
     str | None,
     typer.Option(metavar="x,y,z,intensity,_", help="The columns of .bin and .npy files. _ skips."),
 ]
+Stamps = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SECONDS|names|FILE",
+        help="The times of cloud files: their period, their names, or a list. [default: 0.1]",
+    ),
+]
+Poses = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="The lidar's poses for cloud files, in KITTI's or TUM's form."
+    ),
+]
 Start = Annotated[
     float, typer.Option(min=0, callback=finite, help="Seconds after the first cloud.")
 ]
@@ -103,13 +116,16 @@ def parameters(
 
 
 def reading(
-    topic: str | None, tf_topics: Sequence[str] | None, columns: str | None
+    topic: str | None,
+    tf_topics: Sequence[str] | None,
+    columns: str | None,
+    stamps: str | None = None,
+    poses: Path | None = None,
 ) -> "ReadOptions":
     """How the user wants an input read."""
-    from transfusion_py.offline.recordings.columns import parse_columns
     from transfusion_py.offline.recordings.source import ReadOptions
 
-    return ReadOptions(topic, tuple(tf_topics or ()), parse_columns(columns) if columns else ())
+    return ReadOptions.parse(topic, tf_topics or (), columns or (), stamps, poses)
 
 
 def check_suffix(path: Path | None, suffix: str) -> None:

@@ -63,6 +63,8 @@ def train(
     topic: options.Topic = None,
     tf_topics: options.TfTopics = None,
     columns: options.Columns = None,
+    stamps: options.Stamps = None,
+    poses: options.Poses = None,
     start: options.Start = 0.0,
     duration: options.Duration = None,
     stride: Annotated[int, typer.Option(min=1, help="Learn from every Nth cloud.")] = 1,
@@ -82,7 +84,7 @@ def train(
 
     how = InputOptions(
         options.parameters(params, assignments, mount),
-        options.reading(topic, tf_topics, columns),
+        options.reading(topic, tf_topics, columns, stamps, poses),
         TimeWindow(start, duration, stride),
         tuple(perturb or ()),
         seed or 0,
@@ -97,6 +99,7 @@ def train(
 
     read = [
         *(inputs or ()),
+        *how.reading.files,
         *(params or ()),
         *reads.of_sets(truth or ()),
         *list_label_files(how.labels),

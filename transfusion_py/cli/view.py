@@ -45,6 +45,8 @@ def view(
     topic: options.Topic = None,
     tf_topics: options.TfTopics = None,
     columns: options.Columns = None,
+    stamps: options.Stamps = None,
+    poses: options.Poses = None,
 ) -> None:
     """Play clouds and boxes in 3D in Rerun, or draw one frame as a picture."""
     options.check_suffix(save, ".rrd")
@@ -61,7 +63,7 @@ def view(
     for output, kind in ((out, PICTURE), (save, RERUN_FILE)):
         if output:
             guard.check(output, kind)
-    with open_source([path], options.reading(topic, tf_topics, columns)) as source:
+    with open_source([path], options.reading(topic, tf_topics, columns, stamps, poses)) as source:
         scenes = Scenes(source, stored, truth, model, given, min_score)
         if out:
             scene = scenes.one(frame)

@@ -24,6 +24,8 @@ def in_one_frame(
 
     Raises PoseError if the two frames differ and neither tf nor a mount links them.
     """
+    if sets[1].is_in_cloud_frame:  # which the record names if a mount may have changed it
+        second = replace(second, frame_id=str(sets[0].record.get("input", {}).get("frame_id", "")))
     first_id, second_id = (frame.frame_id.lstrip("/") for frame in (first, second))
     first_id, second_id = first_id or second_id, second_id or first_id
     target = next((name for name in (first_id, second_id) if name not in WORLD_FRAMES), BASE_FRAME)
@@ -50,7 +52,9 @@ def in_network_frame(
 ) -> Boxes:
     """A set's boxes where a detector with these `frames` has the cloud's points. Raises PoseError."""
     boxes, output_id = frame.boxes, frames.output_frame_id
-    boxes_id = frame.frame_id.lstrip("/") or output_id
+    boxes_id = (
+        cloud.frame_id if owner.is_in_cloud_frame else frame.frame_id.lstrip("/") or output_id
+    )
     if (own_mount := owner.detector_frames.network_from_cloud) is not None:
         boxes = owner.detector_frames.to_network_frame(boxes).transformed(np.linalg.inv(own_mount))
         boxes_id = cloud.frame_id

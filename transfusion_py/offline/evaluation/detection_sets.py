@@ -43,6 +43,11 @@ class DetectionSet:
         first, last = (self.frames[i].stamp_ns / NS_PER_S for i in (0, -1))
         return f"{self.name} spans {first:.3f} to {last:.3f} s"
 
+    @property
+    def is_in_cloud_frame(self) -> bool:
+        """Whether the boxes name no frame, but are known to be in that of their clouds."""
+        return self.data_set is not None and self.data_set.is_labelled_in_cloud_frame
+
     @cached_property
     def config(self) -> Config | None:
         """The parameters of the run, if its record has them."""
@@ -68,6 +73,7 @@ class DetectionSet:
         paths, reading = recorded_input(self.record)
         if paths:
             with suppress(TransfusionError), open_source(paths, reading) as source:
+                source.adapt_to(self.config or Config())  # which names the frames of cloud files
                 histories.append(source.poses)
         return histories
 

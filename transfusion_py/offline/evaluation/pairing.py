@@ -49,7 +49,8 @@ def pair_frames(detections: DetectionSet, truth: DetectionSet, counts: Counter[s
     if not pairs:
         raise InputError(_why_no_pairs(detections, truth, failure, by_name))
     is_in_sensor_frame = detections.detector_frames.network_from_output is not None
-    if is_in_sensor_frame and not any(frame.frame_id for frame in truth.frames):
+    names_frame = truth.is_in_cloud_frame or any(frame.frame_id for frame in truth.frames)
+    if is_in_sensor_frame and not names_frame:
         log.warning(
             "%s names no frame, so its boxes are taken to be in the sensor's, as those of %s are. "
             "If they stand on level ground, detect with -p model_frame_id:=base_link.",

@@ -124,7 +124,8 @@ def _read_npy(path: Path, columns: Sequence[str]) -> NDArray[Any]:
     width = points.shape[1]
     if columns and len(columns) != width:
         raise CloudError(
-            f"{path} has {width} columns, but --columns names {len(columns)}. Name each, with _ for one to skip."
+            f"{path} has {width} columns, but --columns names {len(columns)}. "
+            "Name each of them, with _ for one to skip."
         )
     if columns:
         return select_columns(points, columns)

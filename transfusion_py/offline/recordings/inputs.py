@@ -2,28 +2,32 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
-from transfusion_py.config import Config
 from transfusion_py.errors import InputError
-from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.geometry.transform_buffer import TransformBuffer
-from transfusion_py.geometry.transforms import BASE_FRAME
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings import kitti, nuscenes
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, Bag, bag_name, is_bag
 from transfusion_py.offline.recordings.bags.tf import find_tf_topics, read_poses
-from transfusion_py.offline.recordings.cloud_files import is_cloud_file, read_cloud_file
+from transfusion_py.offline.recordings.cloud_files import is_cloud_file
+from transfusion_py.offline.recordings.file_source import FileSource
 from transfusion_py.offline.recordings.folders import (
     list_entries,
     list_files,
     natural_key,
     walk_files,
 )
+from transfusion_py.offline.recordings.label_tools import export_notes
+from transfusion_py.offline.recordings.label_tools.layouts import find_layout
+from transfusion_py.offline.recordings.label_tools.tool_folder import (
+    ExportedFolder,
+    ToolFolder,
+    open_tool_folder,
+)
 from transfusion_py.offline.recordings.source import (
-    FILE_PERIOD_NS,
     CloudSource,
     DataSet,
     ReadOptions,
@@ -36,7 +40,7 @@ _SPLIT_NUMBER = re.compile(r"_\d+$")
 
 
 class BagSource(CloudSource):
-    """One cloud topic of a bag."""
+    """The clouds of one topic of a bag, with the bag's tf."""
 
     topic: str
 
@@ -56,7 +60,7 @@ class BagSource(CloudSource):
     def clouds(self) -> Iterator[RecordedCloud]:
         delay, frame_id = 0, ""
         for record in self.bag.read([self.topic]):
-            # A message too broken for a header is stamped by the delay of the one before.
+            # If a message has no readable header, assume the previous message's delay.
             stamp, frame_id = cdr.read_header(record.data) or (record.recorded_ns - delay, frame_id)
             delay = record.recorded_ns - stamp
             yield RecordedCloud(
@@ -68,40 +72,26 @@ class BagSource(CloudSource):
         return read_poses(self.bag, self.tf_groups)
 
 
-class FileSource(CloudSource):
-    """Loose cloud files, each one sweep."""
-
-    def __init__(self, files: Sequence[Path], columns: Sequence[str]) -> None:
-        self._files, self._columns, self.count = files, columns, len(files)
-        self._frame_id = BASE_FRAME
-
-    def adapt_to(self, config: Config) -> None:
-        super().adapt_to(config)
-        self._frame_id = CloudFrames.from_config(config).cloud_frame_id
-
-    def clouds(self) -> Iterator[RecordedCloud]:
-        for i, file in enumerate(self._files):
-            load = partial(read_cloud_file, file, self._columns, self.intensity_scale)
-            yield RecordedCloud(i * FILE_PERIOD_NS, self._frame_id, load, file=file.name)
-
-
 def is_data_set(path: Path) -> bool:
-    """Whether this is a data set's root, tables or split."""
-    return bool(nuscenes.find_tables(path) or kitti.find_split(path))
+    """Tell whether a path brings labels: as a data set, a part of one, or a tool's label folder."""
+    return bool(nuscenes.find_tables(path) or kitti.find_split(path) or find_layout(path))
 
 
-def open_data_set(path: Path, columns: Sequence[str] = ()) -> DataSet | None:
-    """The data set at this path, if it is one."""
+def open_data_set(path: Path, reading: ReadOptions | None = None) -> DataSet | None:
+    """Open the data set at this path. Return None if it is none."""
+    reading = reading or ReadOptions()
     if tables := nuscenes.find_tables(path):
-        return nuscenes.NuScenes(tables, columns)
+        return nuscenes.NuScenes(tables, reading.columns)
     if split := kitti.find_split(path):
-        return kitti.Kitti(split, columns)
+        return kitti.Kitti(split, reading.columns)
+    if layout := find_layout(path):
+        return open_tool_folder(layout, reading)
     return None
 
 
 def is_one_input(paths: Sequence[Path]) -> bool:
-    """Whether these paths make one run: one path, cloud files, or the splits of one bag."""
-    if len(paths) == 1 or all(_cloud_files(path) and not is_bag(path) for path in paths):
+    """Tell whether paths make one recording: one path, cloud files, or the splits of one bag."""
+    if len(paths) == 1 or all(_list_cloud_files(path) and not is_bag(path) for path in paths):
         return True
     origins = {(path.resolve().parent, _SPLIT_NUMBER.sub("", bag_name(path))) for path in paths}
     splits = all(
@@ -111,31 +101,44 @@ def is_one_input(paths: Sequence[Path]) -> bool:
 
 
 def open_source(paths: Sequence[Path], reading: ReadOptions | None = None) -> CloudSource:
-    """Open paths that make one input."""
+    """Open paths that make one recording.
+
+    Raises InputError if they are no known input, or if an option does not apply to their kind.
+    """
     paths = [path.parent if path.name == METADATA_FILE else path for path in paths]
     reading, first = reading or ReadOptions(), paths[0]
     for path in paths:
         if not path.exists():
             raise InputError(f"There is nothing at {path}. Check the path.")
+    stamps_and_poses = {"--stamps": reading.stamps, "--poses": reading.poses}
     if is_bag(first):
-        if reading.columns:
-            raise InputError(
-                f"{first} is a bag, whose clouds name their fields. Leave --columns out."
-            )
+        _refuse_options(
+            f"{first} is a bag, whose clouds name their fields", {"--columns": reading.columns}
+        )
+        _refuse_options(f"{first} is a bag, which has stamps and tf of its own", stamps_and_poses)
         return BagSource(Bag(*sorted(paths, key=natural_key)), reading)
-    if reading.topic or reading.tf_topics:
-        option = "--topic" if reading.topic else "--tf-topic"
-        raise InputError(f"{first} is no bag, so it has no topics. Leave {option} out.")
-    if data_set := open_data_set(first, reading.columns):
+    topics = {"--topic": reading.topic, "--tf-topic": reading.tf_topics}
+    _refuse_options(f"{first} is no bag, so it has no topics", topics)
+    if data_set := open_data_set(first, reading):
+        if not isinstance(data_set, ToolFolder) or isinstance(data_set, ExportedFolder):
+            _refuse_options(
+                f"{first} is a data set that sets its own stamps and poses", stamps_and_poses
+            )
+        if isinstance(data_set, ToolFolder) and not data_set.count:
+            raise InputError(
+                f"{first} holds labels of {data_set.layout.tool.title}, but no .pcd, .bin or .npy "
+                f"clouds in {data_set.layout.tool.cloud_folder}/. Name the clouds as the input, and "
+                "this folder as their ground truth."
+            )
         return data_set
-    if files := [file for path in paths for file in _cloud_files(path)]:
+    if files := [file for path in paths for file in _list_cloud_files(path)]:
         _warn_of_merging(files)
-        return FileSource(files, reading.columns)
-    raise InputError(_why_no_input(first))
+        return FileSource(files, reading)
+    raise InputError(_explain_unknown_input(first))
 
 
 def list_input_files(path: Path) -> Iterator[Path]:
-    """Every file that reading this input may touch."""
+    """Yield every file that may be opened when this input is read."""
     if path.name == METADATA_FILE:
         path = path.parent
     if not path.is_dir():
@@ -143,11 +146,18 @@ def list_input_files(path: Path) -> Iterator[Path]:
     elif is_data_set(path):
         tables = nuscenes.find_tables(path)
         yield from walk_files(tables.resolve().parent if tables else path)
+        if (layout := find_layout(path)) and not layout.clouds and (root := layout.export_root):
+            yield from export_notes.list_label_notes(root)
     else:
         yield from list_files(path)
 
 
-def _cloud_files(path: Path) -> list[Path]:
+def _refuse_options(reason: str, options: Mapping[str, object]) -> None:
+    if given := [name for name, value in options.items() if value]:
+        raise InputError(f"{reason}. Leave {' and '.join(given)} out.")
+
+
+def _list_cloud_files(path: Path) -> list[Path]:
     return list(filter(is_cloud_file, list_files(path) if path.is_dir() else [path]))
 
 
@@ -160,13 +170,20 @@ def _warn_of_merging(files: Sequence[Path]) -> None:
         )
 
 
-def _why_no_input(path: Path) -> str:
+def _explain_unknown_input(path: Path) -> str:
     inside = list_entries(path) if path.is_dir() else []
     if any(map(is_bag, inside)):
         return f"{path} holds bags. Name one, or all as {path / '*'}."
-    if folder := next((entry for entry in inside if entry.is_dir() and _cloud_files(entry)), None):
+    if scene := next(
+        (entry for entry in inside if (found := find_layout(entry)) and found.clouds), None
+    ):
+        return f"{path} holds the folders of a labelling tool. Name one, such as {scene}."
+    if folder := next(
+        (entry for entry in inside if entry.is_dir() and _list_cloud_files(entry)), None
+    ):
         return f"{path} holds folders of clouds. Name one, such as {folder}."
     return (
         f"{path} is no input. Name a bag (a folder, .db3, .mcap, .bag), clouds (.pcd, .bin, "
-        ".npy, or their folder), or the root of a nuScenes, T4 or KITTI data set."
+        ".npy, or their folder), or the root of a data set: nuScenes, T4, KITTI, SUSTechPOINTS, "
+        "OpenPCDet or labelCloud."
     )

@@ -1,4 +1,4 @@
-"""The KITTI object data set."""
+"""Reads data sets in the layout of KITTI's object benchmark."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
@@ -16,25 +16,25 @@ from transfusion_py.messages.decoding import LabelOf
 from transfusion_py.offline.recordings.cloud_files import is_cloud_file, read_cloud_file
 from transfusion_py.offline.recordings.folders import list_entries, list_files
 from transfusion_py.offline.recordings.source import (
-    FILE_PERIOD_NS,
     DataSet,
     RecordedCloud,
     build_truth_boxes,
 )
+from transfusion_py.offline.recordings.stamps import DEFAULT_PERIOD_NS
 
 _LIDAR = "velodyne"
 _MOUNT = (0.0, 0.0, 1.73, 0.0, 0.0, 0.0, 1.0)
 
 
 def find_split(path: Path) -> Path | None:
-    """The folder that holds `velodyne/`: `path`, or its `training` or `testing` folder."""
+    """Find the folder that holds `velodyne/`: `path`, or its `training` or `testing` folder."""
     return next(
         (p for p in (path, path / "training", path / "testing") if (p / _LIDAR).is_dir()), None
     )
 
 
 class Kitti(DataSet):
-    """Unrelated frames without stamps, so each is one sweep, stamped like a loose file."""
+    """One split of KITTI. Its frames are unrelated and have no stamps, so they have no past sweeps."""
 
     half_view_deg = 41.0  # of the camera
 
@@ -51,7 +51,7 @@ class Kitti(DataSet):
     def clouds(self) -> Iterator[RecordedCloud]:
         for i, file in enumerate(self._files):
             load = partial(read_cloud_file, file, self._columns, self.intensity_scale)
-            yield RecordedCloud(i * FILE_PERIOD_NS, _LIDAR, load, file=file.name)
+            yield RecordedCloud(i * DEFAULT_PERIOD_NS, _LIDAR, load, file=file.name)
 
     @cached_property
     def poses(self) -> TransformBuffer:
@@ -65,25 +65,28 @@ class Kitti(DataSet):
                 self._split / part / f"{file.stem}.txt" for part in ("label_2", "calib")
             )
             try:
-                boxes = _read_boxes(labels, _base_from_camera(calibration), label_of)
+                boxes = _read_boxes(labels, _read_calibration(calibration), label_of)
             except OSError as error:
                 raise InputError(
                     f"Cannot read {error.filename}: {error.strerror}. KITTI's truth needs "
-                    "label_2/ and calib/, which only its training split has."
+                    "label_2/ and calib/, which only its training split has. If your boxes are in "
+                    "the lidar's frame, use OpenPCDet's layout instead: the clouds in points/, and "
+                    "lines of 'x y z length width height yaw class' in labels/, with z at the centre."
                 ) from error
             except (ValueError, LookupError) as error:
                 raise InputError(
                     f"{labels} or {calibration} is not in KITTI's format ({error}). Copy them again."
                 ) from error
-            yield BoxesAtStamp(i * FILE_PERIOD_NS, BASE_FRAME, boxes, file=file.name)
+            yield BoxesAtStamp(i * DEFAULT_PERIOD_NS, BASE_FRAME, boxes, file=file.name)
 
 
-def _lines(path: Path) -> list[list[str]]:
+def _read_words(path: Path) -> list[list[str]]:
     return [words for line in path.read_text("utf-8-sig").splitlines() if (words := line.split())]
 
 
-def _base_from_camera(path: Path) -> Transform:
-    values = {name.rstrip(":"): numbers for name, *numbers in _lines(path)}
+def _read_calibration(path: Path) -> Transform:
+    """Return the transform from the rectified camera's frame into base_link."""
+    values = {name.rstrip(":"): numbers for name, *numbers in _read_words(path)}
     rectified, camera = np.eye(4), np.eye(4)
     rectified[:3, :3] = np.array(values["R0_rect"], float).reshape(3, 3)
     camera[:3] = np.array(values["Tr_velo_to_cam"], float).reshape(3, 4)
@@ -92,7 +95,7 @@ def _base_from_camera(path: Path) -> Transform:
 
 def _read_boxes(path: Path, base_from_camera: Transform, label_of: LabelOf) -> Boxes:
     geometry, labels = [], []
-    for name, *numbers in _lines(path):
+    for name, *numbers in _read_words(path):
         if name != "DontCare" and (label := label_of(name)) is not None:
             height, width, length, x, y, z, turn = map(float, numbers[7:14])
             centre = base_from_camera @ (x, y - height / 2, z, 1)  # y points down, from the bottom

@@ -1,8 +1,10 @@
-"""What every input looks like to the replay: clouds in order, and poses to look up."""
+"""The interface of every input: a source gives clouds in order, and poses to look up."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -14,22 +16,49 @@ from transfusion_py.geometry.transforms import Transform
 from transfusion_py.messages import cdr
 from transfusion_py.messages.decoding import LabelOf
 from transfusion_py.offline.recordings.bags.storage import BagMessage
-
-FILE_PERIOD_NS = 100_000_000  # between clouds that have no stamp
+from transfusion_py.offline.recordings.columns import parse_columns
+from transfusion_py.offline.recordings.stamps import names_a_file
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How the user wants an input read."""
+    """The options that say how to read an input, such as `--topic` and `--stamps`."""
 
     topic: str | None = None
     tf_topics: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
+    stamps: str = ""  # of cloud files: a period in seconds, "names", or the path of a list
+    poses: str = ""  # of cloud files: the path of a trajectory
+
+    @classmethod
+    def parse(
+        cls,
+        topic: str | None,
+        tf_topics: Sequence[str],
+        columns: str | Sequence[str],
+        stamps: float | str | os.PathLike[str] | None,
+        poses: str | os.PathLike[str] | None,
+    ) -> "ReadOptions":
+        """Build the options from a user's values. Paths become absolute, for workers and records."""
+        stamps = "" if stamps is None else str(stamps)
+        return cls(
+            topic,
+            tuple(tf_topics),
+            parse_columns(columns) if columns else (),
+            os.path.abspath(stamps) if stamps and names_a_file(stamps) else stamps,
+            os.path.abspath(poses) if poses else "",
+        )
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that these options name, which are read along with the input."""
+        stamp_list = self.stamps if names_a_file(self.stamps) else ""
+        return [Path(name) for name in (stamp_list, self.poses) if name]
 
 
 @dataclass(frozen=True)
 class RecordedCloud:
-    """One sweep. `load` gives a PointCloud2 or an array, or raises CloudError."""
+    """One sweep of an input. `load` returns a PointCloud2 or an array, or raises CloudError."""
 
     stamp_ns: int
     frame_id: str
@@ -40,23 +69,25 @@ class RecordedCloud:
 
     @property
     def recorded_ns(self) -> int:
-        """When it was heard: by the recorder's clock, or for lack of one at its stamp."""
+        """The time at which a bag recorded the cloud. For other inputs, its stamp."""
         return self.record.recorded_ns if self.record else self.stamp_ns
 
     def as_cdr(self) -> bytes:
-        """The cloud as a PointCloud2: a bag's very bytes, broken or not."""
+        """Return the cloud as a serialized PointCloud2. A bag's bytes are passed on unchecked."""
         if self.record:
             return bytes(self.record.data)
         return cdr.serialize(cdr.cloud_message(self.stamp_ns, self.frame_id, self.load()))
 
 
 class CloudSource(ABC):
-    """An input. Use it in a `with` block."""
+    """An opened input: a bag, cloud files or a data set. Use it in a `with` block."""
 
     count: int | None = None  # of its clouds, if known
     topic: str | None = None
     parameters: Mapping[str, Any] = {}  # that this input needs; the user's own win
+    forced_parameters: Mapping[str, Any] = {}  # that win over the user's
     intensity_scale: float | None = None  # that a detector will apply
+    assumes_period = False  # whether the stamps are made up, 0.1 s apart
 
     def __enter__(self) -> "CloudSource":
         return self
@@ -65,11 +96,14 @@ class CloudSource(ABC):
         pass
 
     def adapt_to(self, config: Config) -> None:
-        """Learn of the detector, before the first cloud is read."""
+        """Take note of the detector's parameters. Call this before reading the first cloud."""
         self.intensity_scale = config.intensity_scale
 
     def lookup_for(self, cloud: RecordedCloud, *, clamp: bool = False) -> PoseLookup:
-        """tf as it stood for this cloud. It is read at first need."""
+        """Return a function that looks transforms up as they were known when this cloud came.
+
+        With `clamp`, the first and the last pose also stand for earlier and later times.
+        """
 
         def lookup(target: str, source: str, stamp_ns: int) -> Transform:
             return self.poses.lookup(
@@ -80,16 +114,16 @@ class CloudSource(ABC):
 
     @abstractmethod
     def clouds(self) -> Iterator[RecordedCloud]:
-        """The clouds in the order of recording."""
+        """Yield the clouds in the order of recording."""
 
     @property
     def poses(self) -> TransformBuffer:
-        """The input's tf."""
+        """All transforms that the input holds."""
         return TransformBuffer()
 
 
 def build_truth_boxes(geometry: ArrayLike, labels: ArrayLike, **columns: Any) -> Boxes:
-    """A data set's boxes. Raises ValueError if one is no box."""
+    """Build a data set's boxes. Raises ValueError for a value that is not finite."""
     boxes = Boxes.from_arrays(geometry, labels, **columns)
     if not (abs(boxes.geometry) < 1e9).all() or len(boxes.geometry) != len(boxes):
         raise ValueError("a box has a value that is no number")
@@ -97,11 +131,12 @@ def build_truth_boxes(geometry: ArrayLike, labels: ArrayLike, **columns: Any) ->
 
 
 class DataSet(CloudSource):
-    """An input with labels. Its detections and its truth are both in `base_link`."""
+    """An input that brings its own labels."""
 
     parameters: Mapping[str, Any] = {"model_frame_id": "base_link"}
-    half_view_deg: float | None = None  # to either side of +x, if it has labels only there
+    half_view_deg: float | None = None  # degrees to either side of +x, if only those are labelled
+    is_labelled_in_cloud_frame = False  # whatever a run calls that frame; the labels name none
 
     @abstractmethod
     def truth(self, label_of: LabelOf) -> Iterator[BoxesAtStamp]:
-        """The labelled frames."""
+        """Yield the labelled frames. `label_of` gives a name's class, or None to leave it out."""

@@ -8,7 +8,6 @@ from typing import Any
 from transfusion_py.detector import Detector
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import BoxesAtStamp
-from transfusion_py.offline.recordings.columns import parse_columns
 from transfusion_py.offline.recordings.inputs import is_one_input, open_source
 from transfusion_py.offline.recordings.source import ReadOptions
 from transfusion_py.offline.replay.feed import adapt_config
@@ -27,6 +26,8 @@ def detect_recording(
     topic: str | None = None,
     tf_topic: str | Sequence[str] = (),
     columns: str | Sequence[str] = (),
+    stamps: float | PathName | None = None,
+    poses: PathName | None = None,
     mount: Any = None,
     start: float = 0.0,
     duration: float | None = None,
@@ -45,7 +46,7 @@ def detect_recording(
     )
     if not paths or not is_one_input(paths):
         raise InputError("These are not one recording. Call detect_recording for each.")
-    reading = ReadOptions(topic, _listed(tf_topic), parse_columns(columns) if columns else ())
+    reading = ReadOptions.parse(topic, _listed(tf_topic), columns, stamps, poses)
     selection = TimeWindow(start, duration, stride)
     perturbation = Perturbation(_listed(perturb), seed) if perturb else None
     lender = detector or Detector.load()

@@ -59,6 +59,8 @@ class LoadedCloud(NamedTuple):
 
 def adapt_config(source: CloudSource, config: Config) -> Config:
     """Add the parameters that a source needs, unless the user has set them or given a mount."""
+    if source.forced_parameters:
+        return config.replace(**source.forced_parameters)
     if config.mount:
         return config
     given = config.as_dict(only_given=True)

@@ -49,8 +49,10 @@ class ReplayJob:
     def settings(self, model: Model) -> dict[str, Any]:
         """What decides the output's bytes. An output made with the same needs no second run."""
         settings = {
-            **input_state(self.inputs, self.output.path.parent),
-            **{name: value for name, value in asdict(self.reading).items() if value != ()},
+            **input_state((*self.inputs, *self.reading.files), self.output.path.parent),
+            **{
+                name: value for name, value in asdict(self.reading).items() if value not in ((), "")
+            },
             "model": model.sha256,
             "model_parameters": model.own_parameters(),
             "parameters": self.parameters,

@@ -1,0 +1,109 @@
+"""What an export keeps beside a tool's files, because the tools have no place for it.
+
+```text
+checked.txt                the frames that the user confirms without changing them
+transfusion/export.json    the way back into the frame of the detections
+transfusion/boxes.jsonl    each frame as it was exported: its stamp, scores, ids and marks
+transfusion/past/NAME.npy  the past sweeps of a frame: x, y, z, intensity and time lag
+```
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
+
+from transfusion_py.errors import InputError, summarize_error
+from transfusion_py.geometry.boxes import BoxesAtStamp, Label
+from transfusion_py.offline.recordings import jsonl
+from transfusion_py.offline.recordings.text_tables import read_rows
+
+FORMAT_VERSION = 1  # raise it only with a migration from every earlier one
+NOTES_FOLDER, CHECKED_FILE = "transfusion", "checked.txt"
+SETTINGS_FILE, BOXES_FILE = f"{NOTES_FOLDER}/export.json", f"{NOTES_FOLDER}/boxes.jsonl"
+
+_ALL = "all"
+_CHECKED_HEAD = f"""\
+# A frame in which you add, remove or change a box counts as checked by a person.
+# If a frame is right as it is, remove the # before its name. The word {_ALL} stands for every frame.
+"""
+
+
+@dataclass(frozen=True)
+class ExportSettings:
+    """How the exported clouds relate to the recording that they came from."""
+
+    cloud_frame_id: str  # the level frame of the exported clouds and labels
+    boxes_frame_id: str  # the frame of the detections
+    # The pose of the second in the first: x, y, z and a quaternion x, y, z, w.
+    cloud_from_boxes: Annotated[list[FiniteFloat], Field(min_length=7, max_length=7)]
+    # Neutral values for the parameters that the export has applied to the clouds already.
+    spent_parameters: dict[str, Any]
+    format_version: int = FORMAT_VERSION
+
+
+def is_export(root: Path) -> bool:
+    """Tell whether `transfusion export` wrote this folder."""
+    return (root / SETTINGS_FILE).is_file()
+
+
+def list_label_notes(root: Path) -> list[Path]:
+    """List the notes that are read along with the labels."""
+    return [
+        path
+        for name in (SETTINGS_FILE, BOXES_FILE, CHECKED_FILE)
+        if (path := root / name).is_file()
+    ]
+
+
+def find_past_sweeps(root: Path, name: str) -> Path:
+    """Return the path of a frame's past sweeps, which exists only if it had any."""
+    return root / NOTES_FOLDER / "past" / f"{name}.npy"
+
+
+def write_notes(root: Path, settings: ExportSettings, frames: Sequence[BoxesAtStamp]) -> None:
+    """Write all notes but the past sweeps. Each frame's `file` names its exported cloud."""
+    (root / NOTES_FOLDER).mkdir(exist_ok=True)
+    (root / SETTINGS_FILE).write_bytes(TypeAdapter(ExportSettings).dump_json(settings, indent=1))
+    (root / BOXES_FILE).write_text("".join(map(jsonl.format_frame, frames)))
+    names = "".join(f"# {Path(str(frame.file)).stem}\n" for frame in frames)
+    (root / CHECKED_FILE).write_text(_CHECKED_HEAD + names, "utf-8")
+
+
+def read_settings(root: Path) -> ExportSettings:
+    """Read an export's settings. Raises InputError."""
+    path = root / SETTINGS_FILE
+    try:
+        settings = TypeAdapter(ExportSettings).validate_json(path.read_bytes())
+    except (OSError, ValidationError) as error:
+        raise InputError(
+            f"{path} is damaged ({summarize_error(error, 120)}). Export the same boxes to a new "
+            f"folder, and copy its folder {NOTES_FOLDER}/ here."
+        ) from error
+    if settings.format_version > FORMAT_VERSION:
+        raise InputError(f"{path} is from a later release. Update transfusion_py.")
+    return settings
+
+
+def read_exported_frames(root: Path) -> dict[str, BoxesAtStamp]:
+    """Read the frames as they were exported, by their names. Raises InputError."""
+    frames = jsonl.read_frames(root / BOXES_FILE, Label.__members__.get)
+    return {Path(str(frame.file)).stem: frame for frame in frames}
+
+
+def read_checked_names(root: Path, names: Collection[str]) -> set[str]:
+    """Read which of these frames the user has confirmed. Raises InputError for an unknown name."""
+    checked = set[str]()
+    for row in read_rows(root / CHECKED_FILE) if (root / CHECKED_FILE).is_file() else ():
+        text = " ".join(row.words)
+        if name := next((name for name in (text, Path(text).stem) if name in names), None):
+            checked.add(name)
+        elif text.lower() == _ALL:
+            checked.update(names)
+        else:
+            raise row.error(
+                f"the name of one frame, such as {next(iter(names))}, or the word {_ALL}"
+            )
+    return checked

@@ -1,0 +1,180 @@
+"""A working folder of labelCloud: `pointclouds/NAME.pcd` and `labels/NAME.json`.
+
+`labels/_classes.json` names the classes and the form of the boxes. `centroid_abs` and
+`centroid_rel` give the centre, the size, and roll, pitch and yaw in degrees or in radians.
+`vertices` gives the corners, and `kitti_untransformed` KITTI's columns in the lidar's frame.
+"""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from transfusion_py.errors import InputError
+from transfusion_py.geometry.boxes import COLOURS, YAW, Box, Boxes, Label
+from transfusion_py.geometry.transforms import euler_angles
+from transfusion_py.offline.recordings.folders import list_files
+from transfusion_py.offline.recordings.label_tools.tool import (
+    DECIMALS,
+    LabelTool,
+    ToolBox,
+    format_class_name,
+    parse_objects,
+    read_json,
+    wrap_angle,
+)
+from transfusion_py.offline.recordings.text_tables import TextRow, read_rows
+
+CLASSES_FILE = "_classes.json"
+
+_DEGREES, _RADIANS, _LINES = "centroid_abs", "centroid_rel", "kitti_untransformed"
+_SIZES = ("length", "width", "height")
+_EXPECTED = (
+    "'name' with 'centroid', 'dimensions' and 'rotations', or with 'vertices', as labelCloud writes"
+)
+_MOST_RADIANS = math.pi + 1e-3
+
+
+class LabelCloud(LabelTool):
+    """The format of labelCloud."""
+
+    title = "labelCloud"
+    cloud_folder, label_folder = "pointclouds", "labels"
+    how_to_open = "Start the tool inside it: cd {folder} && labelCloud"
+
+    def list_label_files(self, folder: Path) -> list[Path]:
+        form = _read_form(folder)
+        if form == "kitti":
+            raise InputError(
+                f"The labels in {folder} are in labelCloud's form 'kitti', in a camera's frame. "
+                "Arrange them as KITTI does, in velodyne/, label_2/ and calib/, and name that folder."
+            )
+        suffix = ".txt" if form == _LINES else self.label_suffix
+        files = [file for file in list_files(folder) if file.suffix.lower() == suffix]
+        return [file for file in files if file.name != CLASSES_FILE]
+
+    def read_labels(self, files: Sequence[Path]) -> list[list[ToolBox]]:
+        if not files or (form := _read_form(files[0].parent)) == _LINES:
+            return [[_parse_line(row) for row in read_rows(file)] for file in files]
+        objects = [_read_objects(file) for file in files]
+        frames = [
+            parse_objects(file, items, _parse_box, _EXPECTED)
+            for file, items in zip(files, objects, strict=True)
+        ]
+        angles = [
+            float(item["rotations"][axis])
+            for items in objects
+            for item in items
+            if "centroid" in item
+            for axis in "xyz"
+        ]
+        if not _has_degrees(files[0].parent, form, angles):
+            return frames
+        return [
+            [
+                _convert_degrees(box) if "centroid" in item else box
+                for box, item in zip(*both, strict=True)
+            ]
+            for both in zip(frames, objects, strict=True)
+        ]
+
+    def write_labels(self, path: Path, boxes: Boxes, *, by_model: bool) -> None:
+        cloud = path.stem + self.cloud_suffix
+        content = {
+            "folder": self.cloud_folder,
+            "filename": cloud,
+            "path": f"{self.cloud_folder}/{cloud}",
+            "objects": [_format_box(box) for box in boxes],
+        }
+        path.write_text(json.dumps(content, indent="\t") + "\n")
+
+    def write_project_files(self, root: Path, box_counts: Mapping[str, int]) -> None:
+        classes = [
+            {
+                "name": format_class_name(label.name),
+                "id": label.value,
+                "color": "#" + bytes(COLOURS[label.name]).hex(),
+            }
+            for label in Label
+        ]
+        content = {
+            "classes": classes,
+            "default": Label.CAR.value,
+            "type": "object_detection",
+            "format": _DEGREES,
+        }
+        (root / self.label_folder / CLASSES_FILE).write_text(json.dumps(content, indent=4) + "\n")
+
+
+def _read_form(folder: Path) -> Any:
+    settings = read_json(folder / CLASSES_FILE) if (folder / CLASSES_FILE).is_file() else None
+    return settings.get("format") if isinstance(settings, dict) else None
+
+
+def _read_objects(file: Path) -> Any:
+    content = read_json(file)
+    return content.get("objects") if isinstance(content, dict) else None
+
+
+def _has_degrees(folder: Path, form: Any, angles: list[float]) -> bool:
+    """Tell the unit of the angles. The tool writes degrees from 0 to 360, and radians from -pi to pi."""
+    largest, smallest = max(map(abs, angles), default=0), min(angles, default=0)
+    if form == _RADIANS and largest > 2 * _MOST_RADIANS:
+        raise InputError(
+            f"{folder / CLASSES_FILE} says {_RADIANS}, which means radians, but an angle is "
+            f'{largest:g}. If the labels are in degrees, set its "format" to "{_DEGREES}".'
+        )
+    if form in (_DEGREES, _RADIANS):
+        return bool(form == _DEGREES)
+    if largest > _MOST_RADIANS and smallest >= 0:
+        return True
+    if largest == 0 or (smallest < 0 and largest <= _MOST_RADIANS):
+        return False
+    raise InputError(
+        f"The angles in {folder} may be degrees or radians, and no {CLASSES_FILE} says which. Add that "
+        f'file with {{"format": "{_DEGREES}"}} for degrees, or with "{_RADIANS}" for radians.'
+    )
+
+
+def _parse_box(item: Any) -> ToolBox:
+    """Parse an object. The angles of a centroid are left in the file's unit."""
+    if "centroid" not in item:
+        corners = np.array(item["vertices"], float).reshape(8, 3)
+        edges = corners[[3, 1, 4]] - corners[0]  # along the length, the width and the height
+        size = np.linalg.norm(edges, axis=1)
+        if not (size > 0).all():
+            raise ValueError("its vertices span no volume")
+        roll, pitch, yaw = euler_angles(edges.T / size).tolist()
+        return ToolBox(str(item["name"]), [*corners.mean(axis=0), *size, yaw], (roll, pitch))
+    centre = [float(item["centroid"][axis]) for axis in "xyz"]
+    sizes = [float(item["dimensions"][name]) for name in _SIZES]
+    roll, pitch, yaw = (float(item["rotations"][axis]) for axis in "xyz")
+    return ToolBox(str(item["name"]), [*centre, *sizes, yaw], (roll, pitch))
+
+
+def _convert_degrees(box: ToolBox) -> ToolBox:
+    roll, pitch, yaw = (wrap_angle(math.radians(a)) for a in (*box.tilt, box.geometry[YAW]))
+    return box._replace(geometry=[*box.geometry[:YAW], yaw], tilt=(roll, pitch))
+
+
+def _parse_line(row: TextRow) -> ToolBox:
+    expected = f"a class and 14 numbers, as labelCloud's {_LINES} does"
+    try:
+        height, width, length, x, y, z, yaw = map(float, row.words[8:])
+    except ValueError as error:
+        raise row.error(expected) from error
+    if not (box := ToolBox(row.words[0], [x, y, z, length, width, height, yaw])).is_valid:
+        raise row.error(expected)
+    return box
+
+
+def _format_box(box: Box) -> dict[str, Any]:
+    return {
+        "name": format_class_name(box.label),
+        "centroid": {axis: round(getattr(box, axis), DECIMALS) for axis in "xyz"},
+        "dimensions": {name: round(getattr(box, name), DECIMALS) for name in _SIZES},
+        "rotations": {"x": 0.0, "y": 0.0, "z": round(math.degrees(box.yaw) % 360, DECIMALS)},
+    }
