@@ -49,7 +49,7 @@ setup(
         "pillow>=10.1",
     ],
     extras_require={
-        "train": ["torch>=2.5"],
+        "train": ["torch>=2.10"],  # in older ones, a weights file can run code
         "ray": ["ray"],
         "view": ["rerun-sdk>=0.23"],
         "cuda": ["numba-cuda[cu12]", NUMPY_FOR_CUDA],  # pillars on the GPU, and no more

@@ -134,7 +134,7 @@ def test_nothing_doubtful_becomes_background(lines, prepare):
         lines[i]["stamp_ns"] for i in (0, 2, 3)
     ]
     example, grid = examples_of(data)[0], Grid.from_config(MODEL_CONFIG)
-    lesson = lesson_of(example, 1, Random(0))
+    lesson = lesson_of(example, MODEL_CONFIG, 1, Random(0))
     cells = [
         tuple(int((item[axis] - grid.edge_m) // grid.cell_m) for axis in "yx") for item in near[:5]
     ]

@@ -10,19 +10,20 @@ pytest.importorskip("torch")
 
 import torch
 
-from transfusion_py import Detector
+from transfusion_py import Config, Detector
 from transfusion_py.network import spec
 from transfusion_py.network.models import BUILTIN_FOLDER
 from transfusion_py.offline.training import checkpoint, run
 from transfusion_py.offline.training.checkpoint import Checkpoint
 from transfusion_py.offline.training.held_out import Score
-from transfusion_py.offline.training.recipe import MODEL_CONFIG, Recipe
+from transfusion_py.offline.training.recipe import MODEL_PARAMETERS, Recipe
 from transfusion_py.offline.training.sample_loader import SampleLoader
 from transfusion_py.offline.training.simulated import SimulatedStreets
 from transfusion_py.offline.training.trainer import Trainer
 
 pytestmark = pytest.mark.heavy
 
+CONFIG = Config(**MODEL_PARAMETERS)
 SHORT = Recipe(
     rounds=4,
     streets_per_round=1,
@@ -36,9 +37,11 @@ SHORT = Recipe(
 
 
 def train(path, rounds):
-    trainer = Trainer(Checkpoint(SHORT, checkpoint.new_weights(0)), path, 0.0, 1)
+    trainer = Trainer(
+        CONFIG, Checkpoint(SHORT, checkpoint.initialize_weights(CONFIG, 0)), path, 0.0, 1
+    )
     with SampleLoader(1) as supply:
-        lessons = supply.rounds(SimulatedStreets(1), SHORT, 0)
+        lessons = supply.rounds(SimulatedStreets(1), CONFIG, SHORT, 0)
         progress = list(islice(trainer.run(lessons, lambda _: Score(0.0, 0), 0.0), rounds))
     trainer.save()
     return progress
@@ -63,14 +66,20 @@ def test_an_earlier_checkpoint_wins_only_by_more_than_chance(tmp_path, objects, 
     aps, seen = [0.93, 0.91], []
 
     def score(network):
-        seen.append(checkpoint.copy_of(network))
+        seen.append(checkpoint.copy_weights(network))
         return Score(aps[len(seen) - 1], objects)
 
     recipe = replace(SHORT, checks=2, tiles_per_frame=3)
-    trainer = Trainer(Checkpoint(recipe, checkpoint.new_weights(0)), tmp_path / "c.pt", 0.0, 1)
+    trainer = Trainer(
+        CONFIG,
+        Checkpoint(recipe, checkpoint.initialize_weights(CONFIG, 0)),
+        tmp_path / "c.pt",
+        0.0,
+        1,
+    )
     with SampleLoader(1) as supply:
-        list(trainer.run(supply.rounds(SimulatedStreets(1), recipe, 0), score, 0.0))
-    best = checkpoint.copy_of(trainer.best_network()).values()
+        list(trainer.run(supply.rounds(SimulatedStreets(1), CONFIG, recipe, 0), score, 0.0))
+    best = checkpoint.copy_weights(trainer.best_network()).values()
     same = [all(map(torch.equal, best, weights.values())) for weights in seen]
     assert same == [check == kept for check in range(2)]
 
@@ -80,7 +89,9 @@ def test_with_no_option_the_recipe_is_the_shipped_one(tmp_path):
 
 
 def test_only_a_mature_model_is_tuned_gently(tmp_path):
-    checkpoint.save_weights(checkpoint.network_of(checkpoint.new_weights(0)), tmp_path)
+    checkpoint.save_weights(
+        checkpoint.build_network(CONFIG, checkpoint.initialize_weights(CONFIG, 0)), tmp_path
+    )
     young, mature = (
         run.Request(tmp_path / "out", start, None, None, None, None, 1, 0.0).recipe()
         for start in (tmp_path, BUILTIN_FOLDER)
@@ -89,7 +100,7 @@ def test_only_a_mature_model_is_tuned_gently(tmp_path):
 
 
 def test_the_shipped_graph_agrees_with_the_shipped_weights():
-    network = checkpoint.network_of(checkpoint.weights_in(BUILTIN_FOLDER))
+    network = checkpoint.build_network(CONFIG, checkpoint.read_weights(BUILTIN_FOLDER, CONFIG))
     detector = Detector.load("builtin")
     for example in SimulatedStreets(2)("export"):
         inputs = detector.preprocess(example.rows).onnx_inputs()
@@ -105,7 +116,7 @@ def test_the_shipped_graph_agrees_with_the_shipped_weights():
 
 @pytest.mark.parametrize("pillars", [1, spec.MAX_PILLARS])
 def test_the_outputs_are_finite_and_an_empty_proposal_scores_nothing(pillars):
-    inputs = spec.pillars_at(np.arange(pillars) * 4, MODEL_CONFIG)
+    inputs = spec.pillars_at(np.arange(pillars) * 4, CONFIG)
     outputs = Detector.load("builtin").network(inputs)
     assert all(np.isfinite(values).all() for values in outputs.values())
     if pillars == 1:

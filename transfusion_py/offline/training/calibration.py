@@ -13,7 +13,6 @@ from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.training import held_out
 from transfusion_py.offline.training.examples import Example
 from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
-from transfusion_py.offline.training.recipe import MODEL_CONFIG
 
 # A box that scores Autoware's threshold of 0.1 is real this often: a miss is taken to cost as much
 # as three false positives.
@@ -34,8 +33,8 @@ def calibrate(network: TwoStageNetwork, examples: Iterable[Example]) -> None:
     network.calibration[:] = torch.from_numpy(_UNCHANGED)
     scorer = held_out.detections(network, examples, _LEAST_SCORE)
     boxes, is_real = scorer.found.boxes, scorer.hits
-    shift = logit(MODEL_CONFIG.score_threshold) - logit(CHANCE_AT_THRESHOLD)
-    for row, name in enumerate(MODEL_CONFIG.class_names):
+    shift = logit(network.config.score_threshold) - logit(CHANCE_AT_THRESHOLD)
+    for row, name in enumerate(network.config.class_names):
         own = boxes.labels == Label[name]
         slope, offset = _platt(logit(boxes.scores[own]), is_real[own])
         network.calibration[row] = torch.tensor([slope, offset + shift])
@@ -46,14 +45,13 @@ def drop_useless_scores(network: TwoStageNetwork, now: Scorer, before: Scorer) -
 
     `now` holds this network's boxes, and `before` those of the model that it started from.
     """
-    for row, name in enumerate(MODEL_CONFIG.class_names):
-        threshold = _best_threshold(now, before, Label[name])
-        network.calibration[row, 1] += logit(MODEL_CONFIG.score_threshold) - logit(threshold)
+    for row, name in enumerate(network.config.class_names):
+        threshold = _best_threshold(now, before, Label[name], network.config.score_threshold)
+        network.calibration[row, 1] += logit(network.config.score_threshold) - logit(threshold)
 
 
-def _best_threshold(now: Scorer, before: Scorer, label: Label) -> float:
+def _best_threshold(now: Scorer, before: Scorer, label: Label, usual: float) -> float:
     """The one whose boxes are worth most. It may spend AP that the training has gained, no more."""
-    usual = MODEL_CONFIG.score_threshold
     if now.truth_count(label) < _LEAST_OBJECTS or not (ap := now.ap(label)):
         return usual
     least_ap = min(ap, before.ap(label) or 0.0) - _MOST_AP_LOST

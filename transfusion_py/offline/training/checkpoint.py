@@ -1,6 +1,8 @@
-"""All that a training run needs to go on after it was stopped, and the file that holds it."""
+"""Reads and writes PyTorch's files: the checkpoint of a run, and the weights of a finished model."""
 
+import io
 import math
+import os
 import pickle
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from transfusion_py.config import Config
 from transfusion_py.errors import InputError
 from transfusion_py.network.models import BUILTIN_FOLDER
 from transfusion_py.offline.recordings.atomic import replacing
@@ -19,14 +22,15 @@ from transfusion_py.offline.training.model_folder import (
     WEIGHTS_FILE,
     weights_file_in,
 )
-from transfusion_py.offline.training.recipe import MODEL_CONFIG, Recipe
+from transfusion_py.offline.training.pytorch import require_pytorch
+from transfusion_py.offline.training.recipe import Recipe
 
 FORMAT_VERSION = 2
 
-Weights = dict[str, Tensor]
-Moments = dict[str, dict[str, Tensor]]  # by a weight's name
+Weights = dict[str, Tensor]  # a network's state dict
+Moments = dict[str, dict[str, Tensor]]  # the optimisers' state, by the name of a weight
 
-_DAMAGE = (
+_ERRORS_OF_A_DAMAGED_FILE = (
     OSError,
     RuntimeError,
     EOFError,
@@ -39,85 +43,97 @@ _DAMAGE = (
 
 @dataclass
 class Checkpoint:
-    """A run after a whole round."""
+    """The state of a training run at the end of a round, from which the run can be resumed."""
 
     recipe: Recipe
     weights: Weights
-    origin: dict[str, str] = field(default_factory=dict)  # what it learns from and started with
+    origin: dict[str, str] = field(default_factory=dict)  # hashes of the data and starting model
     rounds_done: int = 0
-    share_done: float = 0.0
+    share_done: float = 0.0  # of the learning rate's schedule, from 0 to 1
     seconds_used: float = 0.0
-    checks_done: int = 0
+    checks_done: int = 0  # how often the network was scored on the validation frames
     moments: Moments = field(default_factory=dict)
     best_score: float = -math.inf
     best_weights: Weights = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
-        """Replace the file, whole or not at all."""
-        state = {**vars(self), "recipe": asdict(self.recipe), "format_version": FORMAT_VERSION}
-        with replacing(path) as partial:
-            torch.save(state, partial)
+        """Replace the file at `path`. Raises OutputError, and keeps the old file, if that fails."""
+        _save({**vars(self), "recipe": asdict(self.recipe), "format_version": FORMAT_VERSION}, path)
 
     @classmethod
-    def load(cls, path: Path) -> "Checkpoint":
-        """Read a checkpoint of this release or an earlier one."""
+    def load(cls, path: Path, config: Config | None = None) -> "Checkpoint":
+        """Read a checkpoint of this release or an earlier one.
+
+        Raises InputError if it is damaged, or if its weights do not fit the network of `config`.
+        """
         try:
-            state = dict(_read(path))
+            state = dict(_load(path))
             version = state.pop("format_version", 1)
             if version > FORMAT_VERSION:
                 raise InputError(f"{path} was written by a newer release. Upgrade transfusion_py.")
             if version == 1:
-                state = migration.from_format_1(state, _read(BUILTIN_FOLDER / WEIGHTS_FILE))
+                state = migration.from_format_1(state, _load(BUILTIN_FOLDER / WEIGHTS_FILE))
             checkpoint = cls(**{**state, "recipe": Recipe(**state["recipe"])})
-            network_of(checkpoint.weights)
-        except _DAMAGE as error:
+            if config:
+                build_network(config, checkpoint.weights)
+        except _ERRORS_OF_A_DAMAGED_FILE as error:
             raise InputError(
-                f"{path} is no checkpoint of this network. Start again with --force, or train into "
-                "another folder."
+                f"{path} is no checkpoint of this network, or is damaged. Start again with "
+                "--force, or train into another folder."
             ) from error
         return checkpoint
 
 
-def new_weights(seed: int) -> Weights:
-    """Those of a network that has learnt nothing."""
-    torch.manual_seed(seed)
-    return TwoStageNetwork(MODEL_CONFIG).state_dict()
-
-
-def weights_in(folder: Path) -> Weights:
-    """The weights of the model in a folder that `train` wrote."""
-    path = weights_file_in(folder)
-    if path.name == CHECKPOINT_FILE:
-        checkpoint = Checkpoint.load(path)
-        return checkpoint.best_weights or checkpoint.weights
-    try:
-        return network_of(_read(path)).state_dict()
-    except _DAMAGE as error:
-        raise InputError(f"{path} holds no weights of this network. Copy it again.") from error
-
-
-def steps_taken(weights: Weights) -> int:
-    """How many batches these weights have learnt from, in all their runs. Batch norms count them."""
-    return max(int(count) for name, count in weights.items() if "num_batches_tracked" in name)
-
-
-def save_weights(network: TwoStageNetwork, folder: Path) -> None:
-    """Write what `weights_in` reads."""
-    with replacing(folder / WEIGHTS_FILE) as partial:
-        torch.save(copy_of(network), partial)
-
-
-def copy_of(network: TwoStageNetwork) -> Weights:
-    """The network's weights as they are now, off the GPU."""
-    return {name: t.cpu().contiguous().clone() for name, t in network.state_dict().items()}
-
-
-def network_of(weights: Weights) -> TwoStageNetwork:
-    """A network with these weights, ready to detect."""
-    network = TwoStageNetwork(MODEL_CONFIG)
+def build_network(config: Config, weights: Weights) -> TwoStageNetwork:
+    """Build the network of `config` with these weights, in evaluation mode."""
+    network = TwoStageNetwork(config)
     network.load_state_dict(weights)
     return network.eval()
 
 
-def _read(path: Path) -> Any:
+def initialize_weights(config: Config, seed: int) -> Weights:
+    """Return the random weights of an untrained network."""
+    torch.manual_seed(seed)
+    return TwoStageNetwork(config).state_dict()
+
+
+def read_weights(folder: Path, config: Config) -> Weights:
+    """Read the weights in a folder that `train` wrote. Raises InputError if they are damaged."""
+    path = weights_file_in(folder)
+    if path.name == CHECKPOINT_FILE:
+        checkpoint = Checkpoint.load(path, config)
+        return checkpoint.best_weights or checkpoint.weights
+    try:
+        return build_network(config, _load(path)).state_dict()
+    except _ERRORS_OF_A_DAMAGED_FILE as error:
+        raise InputError(f"{path} holds no weights of this network. Copy it again.") from error
+
+
+def save_weights(network: TwoStageNetwork, folder: Path) -> None:
+    """Write the network's weights into a folder, for `read_weights`."""
+    _save(copy_weights(network), folder / WEIGHTS_FILE)
+
+
+def copy_weights(network: TwoStageNetwork) -> Weights:
+    """Return a copy of the network's weights, on the CPU."""
+    return {name: t.cpu().contiguous().clone() for name, t in network.state_dict().items()}
+
+
+def count_training_steps(weights: Weights) -> int:
+    """Return how many batches these weights were trained on in all, as their batch norms count."""
+    return max(int(count) for name, count in weights.items() if "num_batches_tracked" in name)
+
+
+def _load(path: Path) -> Any:
+    require_pytorch()
     return torch.load(path, "cpu", weights_only=True)
+
+
+def _save(content: Any, path: Path) -> None:
+    # PyTorch reports a full disk as a RuntimeError without the cause, so Python writes the file.
+    serialized = io.BytesIO()
+    torch.save(content, serialized)
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(serialized.getbuffer())
+        file.flush()
+        os.fsync(file.fileno())

@@ -8,9 +8,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from transfusion_py.config import Config
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.offline.replay.perturb import Perturbation
-from transfusion_py.offline.training.recipe import MODEL_CONFIG
 from transfusion_py.preprocess.preprocessor import Preprocessor
 from transfusion_py.preprocess.result import PreprocessResult
 
@@ -35,9 +35,9 @@ class Example:
     labelled: Labelled = everywhere
     pillar_sampling: str = "first"
 
-    def prepared(self) -> PreprocessResult:
-        """The network's inputs, which last until the next call."""
-        return _preprocessor(self.pillar_sampling)(self.rows)
+    def preprocess(self, config: Config) -> PreprocessResult:
+        """Return the inputs of a network of `config`. They are valid until the next call."""
+        return _get_preprocessor(config, self.pillar_sampling)(self.rows)
 
     def augmented(self, steps: list[str], seed: int) -> "Example":
         """The example under the seeded operations of `perturb`."""
@@ -52,8 +52,8 @@ class Example:
 
 
 @cache
-def _preprocessor(pillar_sampling: str) -> Preprocessor:
-    return Preprocessor(MODEL_CONFIG.replace(pillar_sampling=pillar_sampling), reuse_buffers=True)
+def _get_preprocessor(config: Config, pillar_sampling: str) -> Preprocessor:
+    return Preprocessor(config.replace(pillar_sampling=pillar_sampling), reuse_buffers=True)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.training.examples import Example
 from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
-from transfusion_py.offline.training.recipe import MODEL_CONFIG
 from transfusion_py.postprocess.postprocessor import Postprocessor
 
 RANGE_M = 50.0
@@ -35,7 +34,7 @@ class Score(NamedTuple):
 def detections(
     network: TwoStageNetwork,
     examples: Iterable[Example],
-    score_threshold: float = MODEL_CONFIG.score_threshold,
+    score_threshold: float | None = None,
 ) -> Scorer:
     """The network's boxes beside the truth. Those that are neither right nor wrong are left out."""
     # A box keeps the network's class, which is what its score is calibrated by.
@@ -44,11 +43,12 @@ def detections(
         "min_area_matrix": [],
         "max_area_matrix": [],
     }
-    config = MODEL_CONFIG.replace(score_threshold=score_threshold, **no_remapping)
+    score_threshold = score_threshold or network.config.score_threshold
+    config = network.config.replace(score_threshold=score_threshold, **no_remapping)
     postprocess = Postprocessor(config)
     device, found, truth = network.calibration.device, [], []
     for example in examples:
-        prepared, boxes = example.prepared(), Boxes.empty()
+        prepared, boxes = example.preprocess(network.config), Boxes.empty()
         if not prepared.skipped:
             inputs = {k: torch.tensor(v, device=device) for k, v in prepared.onnx_inputs().items()}
             with torch.no_grad():

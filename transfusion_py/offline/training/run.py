@@ -3,12 +3,14 @@
 import shutil
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from transfusion_py.config import Config
 from transfusion_py.errors import InputError
 from transfusion_py.network.hardware import usable_cores
+from transfusion_py.network.models import BUILTIN_FOLDER
 from transfusion_py.network.published import REMAPPER_FILE, hash_file
 from transfusion_py.offline.evaluation.ab_test import Changes, compare_scorers
 from transfusion_py.offline.evaluation.scoring import Scorer
@@ -35,6 +37,8 @@ from transfusion_py.offline.training.sample_loader import SampleLoader
 from transfusion_py.offline.training.simulated import SimulatedStreets
 from transfusion_py.offline.training.trainer import Progress, Trainer
 
+# The hashes of the built-in weights of earlier releases. A run that began with them still resumes.
+_EARLIER_BUILTINS = ("59a9a1311baf7bae28f5c761e1841c7d85c1032669db174b36884259ae5b4287",)
 _STEPS_TO_MATURE = 8000  # about half of the built-in model's
 _CALIBRATION_STREETS = 4  # for each held-out one
 _SCORED_A_MINUTE, _LEAST_SCORED, _MOST_SCORED = 6, 12, 300  # held-out frames
@@ -55,11 +59,12 @@ class Request:
     seed: int | None
     threads: int
     began: float  # by time.monotonic
+    config: Config = field(default_factory=lambda: Config(**MODEL_PARAMETERS))  # of the network
 
     @cached_property
     def start_is_mature(self) -> bool:
         """Such weights are tuned gently, and keep their calibration. Others have much to learn."""
-        return checkpoint.steps_taken(_starting_weights(self)) >= _STEPS_TO_MATURE
+        return checkpoint.count_training_steps(_starting_weights(self)) >= _STEPS_TO_MATURE
 
     def recipe(self) -> Recipe:
         """That of a new run."""
@@ -83,7 +88,7 @@ def checkpoint_for(request: Request, guard: OutputGuard, force: bool) -> Checkpo
     path = request.out / CHECKPOINT_FILE
     if path.exists():
         try:
-            return _resumed(Checkpoint.load(path), request, path)
+            return _resumed(Checkpoint.load(path, request.config), request, path)
         except InputError:
             if not force:
                 raise
@@ -94,6 +99,10 @@ def checkpoint_for(request: Request, guard: OutputGuard, force: bool) -> Checkpo
 
 def _resumed(stored: Checkpoint, request: Request, path: Path) -> Checkpoint:
     origin, recipe = request.origin(), stored.recipe
+    if request.data and request.data.had_key(stored.origin.get("data", "")):
+        stored.origin["data"] = origin["data"]
+    if request.start == BUILTIN_FOLDER and stored.origin.get("starting model") in _EARLIER_BUILTINS:
+        stored.origin["starting model"] = origin["starting model"]
     others = [
         "other data" if name == "data" else f"another {name}"
         for name in {**origin, **stored.origin}
@@ -115,8 +124,8 @@ def _resumed(stored: Checkpoint, request: Request, path: Path) -> Checkpoint:
 
 def _starting_weights(request: Request) -> checkpoint.Weights:
     if request.start:
-        return checkpoint.weights_in(request.start)
-    return checkpoint.new_weights(request.seed or 0)
+        return checkpoint.read_weights(request.start, request.config)
+    return checkpoint.initialize_weights(request.config, request.seed or 0)
 
 
 class Run:
@@ -124,7 +133,9 @@ class Run:
 
     def __init__(self, request: Request, state: Checkpoint) -> None:
         self._request, self._recipe = request, state.recipe
-        self.trainer = Trainer(state, request.out / CHECKPOINT_FILE, request.began, request.threads)
+        self.trainer = Trainer(
+            request.config, state, request.out / CHECKPOINT_FILE, request.began, request.threads
+        )
         self._device = self.trainer.learner.device
         self._supply = SampleLoader(max(usable_cores() - request.threads, 1))
         self._simulated = SimulatedStreets(self._recipe.views_per_street)
@@ -149,14 +160,18 @@ class Run:
             share, per_name = self._recipe.simulated_share, self._recipe.views_per_street
             source = RecordedExamples(data.store, data.split.learnt, per_name, source, share)
             start = time.monotonic()
-            first = checkpoint.network_of(_starting_weights(self._request)).to(self._device)
+            first = checkpoint.build_network(
+                self._request.config, _starting_weights(self._request)
+            ).to(self._device)
             self._before = held_out.detections(first, self._held_out())
             reserve_s += _LAST_SCORINGS * (time.monotonic() - start)
         else:
             reserve_s += self._simulated_frames(1) * _SIMULATED_FRAME_S
         if not self._request.start_is_mature:
             reserve_s += self._simulated_frames(_CALIBRATION_STREETS) * _SIMULATED_FRAME_S
-        rounds = self._supply.rounds(source, self._recipe, self.trainer.state.rounds_done)
+        rounds = self._supply.rounds(
+            source, self._request.config, self._recipe, self.trainer.state.rounds_done
+        )
         yield from self.trainer.run(rounds, self._score, reserve_s)
 
     def finish(self) -> Changes | None:
@@ -170,7 +185,7 @@ class Run:
             if not self._request.data.survey.is_model_labelled:
                 now = held_out.detections(network, self._held_out())
                 drop_useless_scores(network, now, self._before)
-                write_remapper(out)
+                write_remapper(out, network.config)
             entries = self._scored_entries(self._request.data)
             after = held_out.detections(network, self._held_out())
             lengths = [len(part) for part in by_recording(entries)]

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from random import Random
 
+from transfusion_py.config import Config
 from transfusion_py.offline.training.examples import Example, ExampleSource
 from transfusion_py.offline.training.recipe import Recipe
 from transfusion_py.offline.training.targets import TrainingSample, lesson_of
@@ -42,7 +43,7 @@ class SampleLoader:
             yield from task.result()
 
     def rounds(
-        self, source: ExampleSource, recipe: Recipe, first: int
+        self, source: ExampleSource, config: Config, recipe: Recipe, first: int
     ) -> Iterator[list[TrainingSample]]:
         """Each round's lessons, which depend on the seed and the round alone."""
         per_round = recipe.streets_per_round
@@ -51,7 +52,9 @@ class SampleLoader:
         for number in range(first, recipe.rounds):
             names = [f"{recipe.seed} {number} {i}" for i in range(per_round)]
             tiles = recipe.tiles_per_frame
-            waiting.append([self._pool.submit(_lessons, source, name, tiles) for name in names])
+            waiting.append(
+                [self._pool.submit(_lessons, source, config, name, tiles) for name in names]
+            )
             if len(waiting) > rounds_ahead:
                 yield _gathered(waiting.popleft())
         while waiting:
@@ -74,7 +77,7 @@ def _become_worker() -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-def _lessons(source: ExampleSource, name: str, tiles: int) -> list[TrainingSample]:
+def _lessons(source: ExampleSource, config: Config, name: str, tiles: int) -> list[TrainingSample]:
     rng = Random(f"tiles of {name}")
-    lessons = [lesson_of(example, tiles, rng) for example in source(name)]
+    lessons = [lesson_of(example, config, tiles, rng) for example in source(name)]
     return [lesson for lesson in lessons if lesson is not None]

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from transfusion_py.config import Config
 from transfusion_py.geometry.boxes import Box, Boxes
 from transfusion_py.network.spec import POINTS_PER_PILLAR
 from transfusion_py.offline.training.examples import Example
 from transfusion_py.offline.training.grid import Grid
-from transfusion_py.offline.training.recipe import MODEL_CONFIG
 
 TILE_CELLS = 56  # along a side: 28 m
 BOX_HEAT = 0.3  # cells hotter than this are asked for their object's box
@@ -38,9 +38,9 @@ class TrainingSample(NamedTuple):
     tiles: NDArray[np.int64]  # each one's top and left cell
 
 
-def lesson_of(example: Example, tiles: int, rng: Random) -> TrainingSample | None:
+def lesson_of(example: Example, config: Config, tiles: int, rng: Random) -> TrainingSample | None:
     """None if no point lies on the grid."""
-    grid, prepared = Grid.from_config(MODEL_CONFIG), example.prepared()
+    grid, prepared = Grid.from_config(config), example.preprocess(config)
     if prepared.skipped:
         return None
     inputs = prepared.onnx_inputs()

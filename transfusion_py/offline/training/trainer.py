@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import torch
 
+from transfusion_py.config import Config
 from transfusion_py.errors import InputError
-from transfusion_py.offline.training.checkpoint import Checkpoint, copy_of, network_of
+from transfusion_py.offline.training.checkpoint import Checkpoint, build_network, copy_weights
 from transfusion_py.offline.training.held_out import Score
 from transfusion_py.offline.training.learner import COOL_DOWN, Learner
 from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
@@ -31,11 +32,13 @@ class Progress(NamedTuple):
 class Trainer:
     """Goes on from a checkpoint. `began` is when this process began to use the recipe's minutes."""
 
-    def __init__(self, checkpoint: Checkpoint, path: Path, began: float, threads: int) -> None:
+    def __init__(
+        self, config: Config, checkpoint: Checkpoint, path: Path, began: float, threads: int
+    ) -> None:
         torch.set_num_threads(threads)
-        self.state, self._path = checkpoint, path
+        self.state, self._config, self._path = checkpoint, config, path
         self._zero_s = began - checkpoint.seconds_used
-        self.learner = Learner(network_of(checkpoint.weights), checkpoint.recipe)
+        self.learner = Learner(build_network(config, checkpoint.weights), checkpoint.recipe)
         self.learner.restore(checkpoint.moments)
 
     def run(
@@ -68,12 +71,12 @@ class Trainer:
 
     def best_network(self) -> TwoStageNetwork:
         """The network as it was at the last check that was as good as any."""
-        return network_of(self.state.best_weights or self.state.weights)
+        return build_network(self._config, self.state.best_weights or self.state.weights)
 
     def save(self) -> None:
         """Write the checkpoint. Call it between rounds only."""
         state = self.state
-        state.weights, state.moments = copy_of(self.learner.network), self.learner.moments()
+        state.weights, state.moments = copy_weights(self.learner.network), self.learner.moments()
         state.seconds_used = time.monotonic() - self._zero_s
         state.save(self._path)
 
@@ -100,7 +103,7 @@ class Trainer:
         state.checks_done = self._checks_due()
         state.best_score = max(state.best_score, now.ap)
         if now.ap >= state.best_score - now.standard_error:
-            state.best_weights = copy_of(self.learner.network)
+            state.best_weights = copy_weights(self.learner.network)
         return now.ap
 
 

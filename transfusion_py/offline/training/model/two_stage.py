@@ -26,6 +26,7 @@ class TwoStageNetwork(nn.Module):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
+        self.config = config
         self.grid, self._num_proposals = Grid.from_config(config), config.num_proposals
         classes = len(config.class_names)
         self.backbone = Backbone(classes)

@@ -2,14 +2,16 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from transfusion_py.errors import InputError
 from transfusion_py.offline.replay.job import Progress
 from transfusion_py.offline.replay.plan import distinct_names
 from transfusion_py.offline.training.model_folder import EXAMPLES_FOLDER, LABELS_FOLDER
+from transfusion_py.offline.training.recorded.data_key import matches_version_1
 from transfusion_py.offline.training.recorded.preparing import prepare
 from transfusion_py.offline.training.recorded.recordings import InputOptions, Recording
 from transfusion_py.offline.training.recorded.split import Split, split
@@ -32,6 +34,7 @@ class Data:
     survey: Survey
     store: Store
     split: Split
+    had_key: Callable[[str], bool]  # tells whether an earlier release gave this data a key
 
     @classmethod
     def of(
@@ -51,7 +54,8 @@ class Data:
             if not recordings[0].has_teacher:
                 raise InputError(lack)
             log.warning("%s", lack)
-        return cls(survey, Store(folder, views, survey.pillar_sampling), parts)
+        had_key = partial(matches_version_1, recordings=recordings, options=options)
+        return cls(survey, Store(folder, views, survey.pillar_sampling), parts, had_key)
 
 
 def model_labelled(

@@ -1,0 +1,108 @@
+"""Hashes the data of a training run, so that a checkpoint resumes only with the same data.
+
+The key is stored in checkpoints, so the key of given data must never change. To hash something
+else, add a version and keep the old one, as is done here for the first.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from transfusion_py.errors import InputError
+from transfusion_py.network.published import hash_file
+from transfusion_py.offline.evaluation.detection_sets import split_topic
+from transfusion_py.offline.evaluation.labels import list_label_files
+from transfusion_py.offline.recordings import run_record
+from transfusion_py.offline.recordings.inputs import list_input_files
+from transfusion_py.offline.training.recorded.recordings import InputOptions, Recording
+
+_VERSION_2 = "2:"  # the prefix of a key. Those of version 1 have none
+_HEAD_BYTES = 1 << 16
+
+# A data set has too many of these to read them whole, and nobody corrects them by hand.
+_SENSOR_SUFFIXES = (".bin", ".npy", ".pcd", ".jpg", ".jpeg", ".png")
+
+_VERSION_1_TEXT_SUFFIXES = (".jsonl", ".json", ".txt", ".yaml")
+_VERSION_1_OPTIONS = (
+    "InputOptions(parameters={{}}, "
+    "reading=Reading(topic={topic!r}, tf_topics={tf_topics!r}, columns={columns!r}), "
+    "selection=Selection(start_s={start_s!r}, duration_s={duration_s!r}, stride={stride!r}), "
+    "perturb={perturb!r}, seed={seed!r}, labels={labels!r})"
+)
+
+
+def compute_data_key(recordings: Sequence[Recording], options: InputOptions) -> str:
+    """Hash the recordings' files, their ground truth and the options. Their place does not matter.
+
+    Options at their defaults are left out, so that a new option changes no earlier key.
+    """
+    files = []
+    for recording in recordings:
+        truth, topic = split_topic(recording.truth)
+        inputs = [file for file in list_input_files(recording.path) if not _is_result(file)]
+        own_truth = [] if truth == recording.path else list_input_files(truth)
+        files.append([_hash_files(inputs), _hash_files(own_truth), topic])
+    changed = _find_changed_options(options)
+    for name, value in changed.items():
+        if isinstance(value, str) and Path(value).is_file():
+            changed[name] = _hash_files([Path(value)])
+    content = [changed, _hash_files(list_label_files(options.labels)), files]
+    text = json.dumps(content, sort_keys=True, default=str)
+    return _VERSION_2 + hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def matches_version_1(key: str, recordings: Sequence[Recording], options: InputOptions) -> bool:
+    """Return whether `key` is the one that the first releases computed for this data."""
+    if key.startswith(_VERSION_2):
+        return False
+    if any(f"{name}=" not in _VERSION_1_OPTIONS for name in _find_changed_options(options)):
+        return False  # those releases did not have this option
+    digest = hashlib.sha256(_VERSION_1_OPTIONS.format(**_flatten(options)).encode())
+    digest.update(repr(sorted(options.parameters.items())).encode())
+    for recording in recordings:
+        truth, topic = split_topic(recording.truth)
+        digest.update(repr(topic).encode())
+        labels = list_label_files(options.labels)
+        for file in (*list_input_files(recording.path), *list_input_files(truth), *labels):
+            digest.update(_fingerprint(file, file.suffix.lower() in _VERSION_1_TEXT_SUFFIXES))
+    return digest.hexdigest()[:16] == key
+
+
+def _flatten(options: InputOptions) -> dict[str, Any]:
+    """Return all options but the detector's parameters, by name."""
+    values = asdict(options)
+    del values["parameters"]
+    values["seed"] = options.seed if options.perturb else 0
+    return {**values.pop("reading"), **values.pop("selection"), **values}
+
+
+def _find_changed_options(options: InputOptions) -> dict[str, Any]:
+    defaults = _flatten(InputOptions())
+    changed = {name: value for name, value in _flatten(options).items() if value != defaults[name]}
+    return {**changed, "parameters": dict(options.parameters)}
+
+
+def _is_result(file: Path) -> bool:
+    """Return whether a file is detections or their record, which may be put among the clouds."""
+    return file.name.endswith(run_record.SUFFIX) or run_record.record_path(file).exists()
+
+
+def _hash_files(files: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for file in files:
+        digest.update(_fingerprint(file, file.suffix.lower() not in _SENSOR_SUFFIXES))
+    return digest.hexdigest()
+
+
+def _fingerprint(file: Path, is_read_whole: bool) -> bytes:
+    """Return the hash of a whole file, or else its size and its first bytes."""
+    try:
+        if is_read_whole:
+            return hash_file(file).encode()
+        with file.open("rb") as stream:
+            return b"%d" % file.stat().st_size + stream.read(_HEAD_BYTES)
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from error
