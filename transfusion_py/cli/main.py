@@ -1,4 +1,4 @@
-"""Puts the commands together, and turns errors into one line and an exit status."""
+"""The entry point of `transfusion`: lists the commands, and turns errors into one line and a status."""
 
 import atexit
 import gc
@@ -23,6 +23,7 @@ from transfusion_py.cli import (
 )
 from transfusion_py.cli.terminal import BAD_INPUT, LogHandler
 from transfusion_py.errors import TransfusionError
+from transfusion_py.offline.recordings.locks import release_locks
 
 app = typer.Typer(
     add_completion=False,
@@ -65,7 +66,7 @@ def _transfusion(
 
 
 def main() -> None:
-    """The entry point."""
+    """Run the command that the arguments name. Exits with 2 if it refuses its input."""
     logger = logging.getLogger("transfusion_py")
     logger.handlers = [LogHandler()]
     logger.setLevel(logging.INFO)
@@ -81,3 +82,5 @@ def main() -> None:
         cause = str(error) or "There is not enough memory. Use a smaller input."
         print(f"Error: {' '.join(cause.splitlines())}", file=sys.stderr)
         sys.exit(BAD_INPUT)
+    finally:
+        release_locks()

@@ -1,4 +1,4 @@
-"""Outputs appear under their final name whole, or not at all."""
+"""Writes files and folders so that they appear under their final name whole, or not at all."""
 
 import os
 import shutil
@@ -10,28 +10,58 @@ from pathlib import Path
 
 from transfusion_py.errors import OutputError
 
+PARTIAL_PREFIX = ".partial-"  # of the hidden folders in which outputs are written
+
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Give a path beside `target` to write a file or a folder to; on success it becomes `target`."""
+    """Yield a temporary path to write a file or folder to. It becomes `target` if the block succeeds.
+
+    Check `target` with an `OutputGuard` first. Raises OutputError if it cannot be written.
+    """
     target = Path(os.path.realpath(target))
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        workshop = Path(tempfile.mkdtemp(prefix=".partial-", dir=target.parent))
-    except OSError as error:
-        raise _cannot_write(target, error) from error
-    try:
-        partial = workshop / target.name
+    with staging_folder(target.parent, target) as staging:
+        partial, names_before = staging / target.name, _list_names(target)
         yield partial
         if partial.is_dir() and target.exists():
-            target.rename(workshop / f"{target.name}.old")
-        os.replace(partial, target)
+            # These were put there during the run, after the guard had looked.
+            for name in _list_names(target) - names_before - _list_names(partial):
+                (target / name).rename(partial / name)
+            _swap_folder(partial, target)
+        else:
+            os.replace(partial, target)
+
+
+@contextmanager
+def staging_folder(parent: Path, target: Path) -> Iterator[Path]:
+    """Yield a hidden temporary folder in `parent`. A failure to write is reported as `target`'s."""
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        staging = Path(tempfile.mkdtemp(prefix=PARTIAL_PREFIX, dir=parent))
+        try:
+            yield staging
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
     except (OSError, sqlite3.OperationalError) as error:
-        raise _cannot_write(target, error) from error
-    finally:
-        shutil.rmtree(workshop, ignore_errors=True)
+        raise describe_write_error(target, error) from error
 
 
-def _cannot_write(target: Path, error: Exception) -> OutputError:
+def describe_write_error(target: Path, error: Exception) -> OutputError:
+    """Return the error to raise when writing `target` has failed with `error`."""
     cause = getattr(error, "strerror", None) or error
     return OutputError(f"Cannot write {target}: {cause}. Make room, or choose another place.")
+
+
+def _list_names(folder: Path) -> set[str]:
+    return {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
+
+
+def _swap_folder(new: Path, target: Path) -> None:
+    """Put `new` in the place of `target`. If that fails or is interrupted, `target` stays."""
+    old = new.with_name("old" if new.name != "old" else "older")
+    try:
+        target.rename(old)
+        new.rename(target)
+    finally:
+        if old.exists() and not target.exists():
+            old.rename(target)

@@ -1,5 +1,6 @@
-"""Where a run's frames go: JSON Lines, or a bag of object messages."""
+"""Writes the frames of a run as JSON Lines, or as a bag of object messages."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -11,13 +12,14 @@ from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.messages import cdr
 from transfusion_py.messages.families import MessageFamily, find_family
 from transfusion_py.messages.markers import MARKERS_TYPE, encode_markers
+from transfusion_py.network.published import hash_file
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.bags.storage import BagMessage
 from transfusion_py.offline.recordings.bags.writer import BagWriter, has_written_form, writing_bag
 from transfusion_py.offline.recordings.guard import OutputGuard, OutputKind, head_of
 from transfusion_py.offline.recordings.inputs import BagSource
 from transfusion_py.offline.recordings.jsonl import format_frame
-from transfusion_py.offline.recordings.run_record import record_path
+from transfusion_py.offline.recordings.run_record import read_record, record_path
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 
 # The launch files' defaults.
@@ -26,12 +28,16 @@ MARKERS_TOPIC = "/lidar_transfusion/debug/markers"
 
 _TF_MARGIN_NS = 2 * NS_PER_S  # of tf copied from before the first cloud and after the last
 
+# Only a detector's lines have a status. Ground truth has none.
+_START_OF_DETECTIONS = re.compile(rb'\{"stamp_ns": -?\d+, "frame_id": .*"status": ')
+_CHECKED_BY_A_PERSON = re.compile(rb'"labelled_by"\s*:\s*"person"')
+
 Sink = Callable[[BoxesAtStamp, RecordedCloud], None]
 
 
 @dataclass(frozen=True)
 class Output:
-    """A path, and for a bag how to write it."""
+    """The path of an output. `storage` and `with_input` apply only if it is a bag."""
 
     path: Path
     storage: str = "mcap"
@@ -43,7 +49,7 @@ class Output:
         return is_jsonl(self.path)
 
     def checked(self, guard: OutputGuard, *, redo: bool = False) -> "Output":
-        """The output at its real path, once it is sure that writing it destroys nothing else."""
+        """Check and lock the output and its run record. Return the output at its real path."""
         if self.with_input and self.is_jsonl:
             raise OutputError(
                 f"--with-input writes a bag, but {self.path} is JSON Lines. Name a folder."
@@ -51,30 +57,71 @@ class Output:
         path = guard.check(self.path, _LINES if self.is_jsonl else _BAG, redo=redo)
         if is_jsonl(path) != self.is_jsonl:
             raise OutputError(
-                f"{self.path} is a link to {path}, which is of another kind. Name that."
+                f"{self.path} is a link to {path}, but only one of the two ends in .jsonl. Give "
+                f"-o {path}, or another name."
             )
-        guard.check(record_path(path), _RECORD)
+        guard.check(record_path(path), RUN_RECORD)
         return replace(self, path=path)
 
 
 def is_jsonl(path: Path) -> bool:
-    """Whether an output of this name is JSON Lines."""
+    """Return whether an output of this name is JSON Lines."""
     return path.suffix.lower() == ".jsonl"
 
 
-# Only a detector's lines have a status. Ground truth has none.
-_LINES = OutputKind("earlier detections", lambda path: b'"status": ' in head_of(path))
-_BAG = OutputKind(
-    "earlier detections", lambda path: has_written_form(path) and record_path(path).is_file()
-)
-_RECORD = OutputKind("a run record", Path.is_file, needs_force=False)
+def was_edited(lines: Path) -> bool:
+    """Return whether someone has changed JSON Lines since a command wrote them."""
+    record = read_record(lines)
+    if "output_sha256" in record:
+        return hash_file(lines) != record["output_sha256"]
+    with lines.open("rb") as file:
+        return any(_CHECKED_BY_A_PERSON.search(line) for line in file)
+
+
+def count_whole_lines(path: Path) -> int:
+    """Count a file's lines, without a last one that was cut off."""
+    with path.open("rb") as file:
+        return sum(line.endswith(b"\n") for line in file)
+
+
+def _is_detections_file(path: Path) -> bool:
+    if not _START_OF_DETECTIONS.match(head_of(path)):
+        return False
+    # A file that has only lost its end, as on a full disk, holds nobody's work.
+    if was_edited(path) and not _is_cut_short(path):
+        raise OutputError(
+            f"{path} was edited after it was written. Not even --force replaces that: choose "
+            "another name, or remove it yourself."
+        )
+    return True
+
+
+def _is_cut_short(lines: Path) -> bool:
+    with lines.open("rb") as file:
+        if any(_CHECKED_BY_A_PERSON.search(line) for line in file):
+            return False
+    return count_whole_lines(lines) < read_record(lines).get("frames", 0)
+
+
+def _is_detections_bag(path: Path) -> bool:
+    return has_written_form(path) and record_path(path).is_file()
+
+
+def _is_run_record(path: Path) -> bool:
+    head = head_of(path)
+    return b'"format_version"' in head and b'"transfusion_py"' in head
+
+
+_LINES = OutputKind("earlier detections", _is_detections_file)
+_BAG = OutputKind("earlier detections", _is_detections_bag)
+RUN_RECORD = OutputKind("a run record", _is_run_record, needs_force=False)
 
 
 @contextmanager
 def open_output(
     output: Output, source: CloudSource, message_package: str = "auto"
 ) -> Iterator[Sink]:
-    """A function that takes each frame. The output appears when the block ends well."""
+    """Yield a function that writes one frame. The output appears when the block succeeds."""
     if output.is_jsonl:
         with replacing(output.path) as partial, partial.open("w", newline="\n") as file:
 
@@ -92,7 +139,7 @@ def open_output(
 
 
 class _BagSink:
-    """Each frame's objects are recorded at the time of its cloud, so that they play together."""
+    """Writes frames to a bag. Objects get their cloud's recording time, so the two play together."""
 
     def __init__(
         self, writer: BagWriter, family: MessageFamily, source: CloudSource | None
@@ -117,7 +164,7 @@ class _BagSink:
             self._writer.write(OBJECTS_TOPIC, self._family.type, now, self._family.encode(*content))
 
     def finish(self) -> None:
-        """The last cloud's pose may have been recorded after it."""
+        """Copy the last tf messages: the last cloud's pose may have been recorded after it."""
         self._copy_tf(self._last_ns + _TF_MARGIN_NS)
 
     def _write_input(self, source: CloudSource, cloud: RecordedCloud, now: int) -> None:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from transfusion_py import __version__
 from transfusion_py.geometry.boxes import BoxesAtStamp, label_name
+from transfusion_py.network.published import hash_file
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, is_bag
 from transfusion_py.offline.recordings.bags.writer import has_written_form
@@ -64,6 +65,7 @@ class RunRecord(TypedDict, total=False):
     objects: dict[str, int]
     timings: dict[str, Spread]
     skipped_frames: list[tuple[int, str]]
+    output_sha256: str  # of JSON Lines as they were written, to tell whether they were edited since
 
 
 class FrameCounter:
@@ -144,17 +146,16 @@ def writing_record(output: Path) -> Iterator[Callable[[RunRecord], RunRecord]]:
     the record appears last, which marks the output as finished.
     """
     with replacing(record_path(output)) as partial:
+        record = RunRecord(format_version=FORMAT_VERSION, transfusion_py=__version__)
 
         def write(content: RunRecord) -> RunRecord:
-            record: RunRecord = {
-                "format_version": FORMAT_VERSION,
-                "transfusion_py": __version__,
-                **content,
-            }
+            record.update(content)
             partial.write_text(json.dumps(record, indent=1) + "\n")
             return record
 
         yield write
+        if output.is_file():
+            write({"output_sha256": hash_file(output)})
 
 
 def _record_of(output: Path) -> Path:

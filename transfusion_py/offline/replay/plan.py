@@ -11,7 +11,7 @@ from transfusion_py.errors import InputError, TransfusionError
 from transfusion_py.network.models import Model, resolve_model
 from transfusion_py.offline.recordings.bags.reader import Bag, bag_name
 from transfusion_py.offline.recordings.guard import OutputGuard
-from transfusion_py.offline.recordings.outputs import OBJECTS_TOPIC, Output
+from transfusion_py.offline.recordings.outputs import OBJECTS_TOPIC, Output, count_whole_lines
 from transfusion_py.offline.recordings.run_record import RunRecord, read_record
 from transfusion_py.offline.replay.job import INPUT_STATE, ReplayJob
 from transfusion_py.offline.replay.perturb import Perturbation
@@ -39,6 +39,7 @@ def plan(
     name = "builtin" if model.is_builtin else str(model.onnx_path)
     inputs = list(dict.fromkeys(Path(os.path.abspath(path)) for path in template.inputs))
     todo, settled = [], []
+    guard.lock_folder(template.output.path)
     for path, label in zip(inputs, distinct_names(inputs), strict=True):
         target = template.output.path.absolute() / (label if as_bags else f"{label}.jsonl")
         output = replace(template.output, path=target)
@@ -69,8 +70,7 @@ def _compared(record: RunRecord, job: ReplayJob, model: Model) -> tuple[bool, bo
 
 def _is_whole(output: Output, record: RunRecord) -> bool:
     if output.is_jsonl:
-        with output.path.open("rb") as file:
-            return sum(line.endswith(b"\n") for line in file) >= record["frames"]
+        return count_whole_lines(output.path) >= record["frames"]
     try:
         with Bag(output.path) as bag:
             messages = bag.topics[OBJECTS_TOPIC].messages
