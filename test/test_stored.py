@@ -148,10 +148,13 @@ def test_the_keys_that_checkpoints_hold_for_their_data_never_change(training):
     )
     assert matches_version_1("dc15fe48a598d890", *plain)
     assert matches_version_1("8b2b782590a65b86", *every_option)
-    for reading in (ReadOptions("/other"),):
+    for reading in (ReadOptions("/other"), ReadOptions(stamps="names")):
         other = replace(plain[1], reading=reading)
         assert not matches_version_1("dc15fe48a598d890", plain[0], other)
-    assert [compute_data_key(*data) for data in (plain, every_option)] == ["2:b050a79c1b1ef234", ""]
+    assert [compute_data_key(*data) for data in (plain, every_option)] == [
+        "2:b050a79c1b1ef234",
+        "2:d17f51ce72448abf",
+    ]
 
 
 @pytest.mark.heavy

@@ -47,7 +47,7 @@ def compute_data_key(recordings: Sequence[Recording], options: InputOptions) -> 
         files.append([_hash_files(inputs), _hash_files(own_truth), topic])
     changed = _find_changed_options(options)
     for name, value in changed.items():
-        if isinstance(value, str) and Path(value).is_file():
+        if isinstance(value, str) and Path(value) in options.reading.files:
             changed[name] = _hash_files([Path(value)])
     content = [changed, _hash_files(list_label_files(options.labels)), files]
     text = json.dumps(content, sort_keys=True, default=str)
