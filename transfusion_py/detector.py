@@ -15,7 +15,7 @@ from transfusion_py.geometry.containment import count_points
 from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.network.models import Model, ModelName, resolve_model
 from transfusion_py.network.network import Network
-from transfusion_py.network.spec import Tensors
+from transfusion_py.network.spec import Tensors, unpack_outputs
 from transfusion_py.postprocess.postprocessor import Postprocessor
 from transfusion_py.preprocess.cuda.start import check_binding
 from transfusion_py.preprocess.densify import Stream, Sweep
@@ -131,9 +131,9 @@ class Detector:
         prepared_s = inferred_s = perf_counter()
         boxes = Boxes.empty()
         if not prepared.skipped:
-            outputs = self._run_network(prepared)
+            outputs = unpack_outputs(self._run_network(prepared))
             inferred_s = perf_counter()
-            boxes = self._drop_sparse_boxes(self._postprocess(**outputs), prepared)
+            boxes = self._drop_sparse_boxes(self._postprocess(*outputs), prepared)
         published = prepared.frames.to_output_frame(boxes)
         ended_s = perf_counter()
 

@@ -17,6 +17,7 @@ Tensors = dict[str, NDArray[Any]]
 
 POINTS_PER_PILLAR = 20
 POINT_COLUMNS = 5  # x, y, z, intensity and time lag
+COORS_COLUMNS = 4  # 0, 0, row and column
 MAX_PILLARS = 65_536
 OUTPUT_STRIDE = 4  # the unit of a box's x and y, in pillars
 BOX_VALUES, DIRECTION_VALUES = 8, 2  # for each proposal
@@ -29,7 +30,7 @@ PILLAR_AXIS = "voxels_num"  # the name of the inputs' first axis in an exported 
 INPUTS: dict[str, tuple[Any, tuple[int, ...]]] = {
     VOXELS: (np.float32, (POINTS_PER_PILLAR, POINT_COLUMNS)),
     NUM_POINTS: (np.int32, ()),
-    COORS: (np.int32, (4,)),
+    COORS: (np.int32, (COORS_COLUMNS,)),
 }
 ROW, COLUMN = 2, 3  # the places of a pillar's row and column in COORS
 OUTPUTS = (CLASS_SCORES, BOXES, DIRECTIONS)
@@ -46,6 +47,11 @@ def input_shapes(pillars: int) -> dict[str, tuple[int, ...]]:
 def allocate_inputs(pillars: int) -> Tensors:
     """Return the three inputs for so many pillars, filled with zeros."""
     return {name: np.zeros((pillars, *shape), dtype) for name, (dtype, shape) in INPUTS.items()}
+
+
+def unpack_outputs(outputs: Tensors) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Return the class scores, the boxes and the directions, from the outputs by name."""
+    return outputs[CLASS_SCORES], outputs[BOXES], outputs[DIRECTIONS]
 
 
 def get_pillar_limits(config: Config) -> tuple[int, int, int]:

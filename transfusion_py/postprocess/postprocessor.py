@@ -36,16 +36,16 @@ class Postprocessor:
         self._class_thresholds = self._thresholds.table[self._labels]
         self._rules = remapping_rules(config)
 
-    def __call__(self, cls_score0: Tensor, bbox_pred0: Tensor, dir_cls_pred0: Tensor) -> Boxes:
+    def __call__(self, class_scores: Tensor, regressions: Tensor, directions: Tensor, /) -> Boxes:
         """Return the detections in the network's frame, with the highest score first.
 
-        The arguments are the network's outputs, under their names in the ONNX graph.
+        The arguments are the network's outputs, as `spec.unpack_outputs` gives them.
         """
-        boxes = self._decode(self._class_thresholds, cls_score0, bbox_pred0, dir_cls_pred0)
+        boxes = self._decode(self._class_thresholds, class_scores, regressions, directions)
         return self._suppress_and_remap(boxes, np.argsort(-boxes.scores, kind="stable"))
 
     def find_candidates(
-        self, cls_score0: Tensor, bbox_pred0: Tensor, dir_cls_pred0: Tensor
+        self, class_scores: Tensor, regressions: Tensor, directions: Tensor, /
     ) -> Boxes:
         """Return what a tracker gets: the detections, followed by the weak boxes.
 
@@ -53,7 +53,7 @@ class Postprocessor:
         detection as its duplicate, even where its own class has the higher threshold.
         """
         thresholds = np.minimum(self._class_thresholds, np.float32(WEAK_SCORE))
-        boxes = self._decode(thresholds, cls_score0, bbox_pred0, dir_cls_pred0)
+        boxes = self._decode(thresholds, class_scores, regressions, directions)
         is_weak = ~self._thresholds.find_passing(boxes)
         return self._suppress_and_remap(boxes, np.lexsort((-boxes.scores, is_weak)))
 

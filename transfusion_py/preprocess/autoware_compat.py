@@ -1,4 +1,4 @@
-"""The C++ node's two lossy steps, copied for `sampling_mode: autoware_compat`."""
+"""The C++ node's float32 poses and lossy shuffle, for `sampling_mode: autoware_compat`."""
 
 import math
 from functools import lru_cache
@@ -17,8 +17,8 @@ _CUDA_BLOCK = 256
 _NEXT, _AFTER_NEXT = [1, 2, 0], [2, 0, 1]
 
 
-def relative_pose(world_from_current: Transform, world_from_sweep: Transform) -> Transform:
-    """current_from_sweep as Eigen computes it in float32, which loses centimetres at 100 km."""
+def compute_relative_pose(world_from_current: Transform, world_from_sweep: Transform) -> Transform:
+    """Return current_from_sweep as Eigen computes it in float32, which loses centimetres at 100 km."""
     with np.errstate(all="ignore"):
         current = np.linalg.inv(world_from_current).astype(np.float32)
         sweep = np.linalg.inv(world_from_sweep).astype(np.float32)
@@ -27,42 +27,48 @@ def relative_pose(world_from_current: Transform, world_from_sweep: Transform) ->
             r[_NEXT][:, _NEXT] * r[_AFTER_NEXT][:, _AFTER_NEXT]
             - r[_NEXT][:, _AFTER_NEXT] * r[_AFTER_NEXT][:, _NEXT]
         )
-        inverse = cofactors.T * (np.float32(1) / _sum(cofactors[:, 0] * r[:, 0]))
-        shift = _product(-inverse, sweep[:3, 3:])
+        inverse = cofactors.T * (np.float32(1) / _sum_three(cofactors[:, 0] * r[:, 0]))
+        shift = _multiply_matrices(-inverse, sweep[:3, 3:])
         result = np.eye(4)
-        result[:3, :3] = _product(current[:3, :3], inverse)
-        result[:3, 3:] = _product(current[:3, :3], shift) + current[:3, 3:]
+        result[:3, :3] = _multiply_matrices(current[:3, :3], inverse)
+        result[:3, 3:] = _multiply_matrices(current[:3, :3], shift) + current[:3, 3:]
     return result
 
 
-def _sum(terms: Any) -> Any:
+def _sum_three(terms: Any) -> Any:
+    """Add three terms in Eigen's order."""
     return terms[0] + (terms[1] + terms[2])
 
 
-def _product(a: NDArray[np.float32], b: NDArray[np.float32]) -> Any:
-    return _sum(a.T[:, :, None] * b[:, None, :])
+def _multiply_matrices(a: NDArray[np.float32], b: NDArray[np.float32]) -> Any:
+    return _sum_three(a.T[:, :, None] * b[:, None, :])
 
 
 @lru_cache(maxsize=2)
-def shuffle_table(capacity: int) -> NDArray[np.int32]:
-    """The fixed permutation of all rows of the capacity, used or not."""
+def make_shuffle_table(capacity: int) -> NDArray[np.int32]:
+    """Return the fixed permutation of all rows of the capacity, used or not.
+
+    The C++ node has another random permutation, so the two keep the same share of the points, but
+    not the same points.
+    """
     return np.random.default_rng(0).permutation(capacity).astype(np.int32)
 
 
 def shuffle(rows: Rows, capacity: int, offset: int) -> tuple[Rows, int]:
-    """What the C++ node voxelizes in place of `rows`, and how many of those rows it holds.
+    """Return the rows that the C++ node would voxelize, and how many of them come from `rows`.
 
-    It draws len(rows) entries from a table that spans the whole capacity, so most draws hit
-    unused, zero rows. Zero rows all fall in one pillar, so only the first 20 are written.
+    It draws len(rows) entries from a table that spans the whole capacity, so most draws hit unused
+    rows of zeros. Those all fall into one pillar, so only the first 20 are returned.
     """
     out = np.zeros((len(rows) + POINTS_PER_PILLAR, rows.shape[1]), np.float32)
-    real, zeros = _draw(rows, shuffle_table(capacity), offset, out)
+    real, zeros = _draw_rows(rows, make_shuffle_table(capacity), offset, out)
     untouched = max(0, capacity - math.ceil(len(rows) / _CUDA_BLOCK) * _CUDA_BLOCK)
     return out[: real + min(zeros + untouched, POINTS_PER_PILLAR)], real
 
 
 @kernel(reads(float32, 2), reads(int32), int64, writes(float32, 2))
-def _draw(rows: Rows, table: NDArray[np.int32], offset: int, out: Rows) -> tuple[int, int]:
+def _draw_rows(rows: Rows, table: NDArray[np.int32], offset: int, out: Rows) -> tuple[int, int]:
+    """Copy the drawn rows to `out`. Return how many were real, and how many were unused ones."""
     real = zeros = 0
     for j in range(offset, offset + len(rows)):
         source = table[j if j < len(table) else j - len(table)]

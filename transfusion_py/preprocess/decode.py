@@ -1,6 +1,6 @@
 """Reads a cloud's bytes in place into float32 rows of x, y, z, intensity and time lag."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,7 @@ class DecodedCloud:
     intensities_changed: int
     has_lag: bool
     frame_id: str | None
+    has_fillers: bool = False  # whether the rows include the non-finite and all-zero ones
 
     @classmethod
     def from_rows(cls, rows: Rows) -> "DecodedCloud":
@@ -71,6 +72,18 @@ class CloudDecoder:
             storage[:count], storage, layout.size, changed, layout.has("time_lag"), layout.frame_id
         )
 
+    def restore_fillers(self, points: Any, decoded: DecodedCloud) -> DecodedCloud:
+        """Return a cloud's rows with the non-finite and all-zero ones, as the C++ node reads them.
+
+        Drivers send such filler rows for beams without a return. `decoded` is the cloud without them.
+        """
+        if len(decoded.rows) == decoded.given:
+            return decoded
+        layout = read_layout(points, self._config.intensity_field)
+        rows = np.empty((layout.size, len(point_field.COLUMNS)), np.float32)
+        _read(layout, self._config, self._config.intensity_scale, rows, keep_fillers=True)
+        return replace(decoded, rows=rows, storage=rows, has_fillers=True)
+
 
 def read_raw_points(points: Any, config: Config) -> Rows:
     """The rows that may enter, with only the columns that the cloud has, and intensity as it is."""
@@ -83,13 +96,15 @@ def read_raw_points(points: Any, config: Config) -> Rows:
     return np.ascontiguousarray(rows[:count, :columns])
 
 
-def _read(layout: PointLayout, config: Config, scale: float, rows: Rows) -> tuple[int, int, int]:
+def _read(
+    layout: PointLayout, config: Config, scale: float, rows: Rows, keep_fillers: bool = False
+) -> tuple[int, int, int]:
     data, columns = layout.data, layout.columns
     options = config.drop_zero_points, np.float32(scale)
-    if scale and layout.is_usual:
+    if scale and layout.is_usual and not keep_fillers:
         return _read_usual_rows(data, layout.size, layout.point_step, columns, *options, rows)
     shape = np.array([layout.height, layout.width, layout.row_step, layout.point_step])
-    return _read_rows(data, shape, columns, layout.big_endian, *options, rows)
+    return _read_rows(data, shape, columns, layout.big_endian, keep_fillers, *options, rows)
 
 
 @helper
@@ -134,12 +149,22 @@ def _as_byte(value: Any) -> Any:
     return np.trunc(value if value < 255 else np.float32(255))
 
 
-@kernel(reads(uint8), reads(int64), reads(int64, 2), boolean, boolean, float32, writes(float32, 2))
+@kernel(
+    reads(uint8),
+    reads(int64),
+    reads(int64, 2),
+    boolean,
+    boolean,
+    boolean,
+    float32,
+    writes(float32, 2),
+)
 def _read_rows(
     data: NDArray[np.uint8],
     shape: NDArray[np.int64],
     columns: NDArray[np.int64],
     big_endian: bool,
+    keep_fillers: bool,
     drop_zero: bool,
     scale: np.float32,
     rows: Rows,
@@ -165,7 +190,7 @@ def _read_rows(
                     else _value(data, at, datatype)
                 )
             finite, zero = simd.finite_and_zero(rows, count * ROW_BYTES)
-            if finite and not (zero and drop_zero):
+            if keep_fillers or (finite and not (zero and drop_zero)):
                 if scale:
                     scaled = rows[count, INTENSITY] * scale
                     rows[count, INTENSITY] = _as_byte(scaled)

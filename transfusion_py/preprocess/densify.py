@@ -103,7 +103,9 @@ class SweepHistory:
         now = _PastSweep(cloud, stamp_ns, pose)
         if self._autoware_compat:  # the C++ node moves the current sweep too, by a near identity
             older, sweeps = [now, *past], []
-            moves = [autoware_compat.relative_pose(pose, old.world_from_cloud) for old in older]
+            moves = [
+                autoware_compat.compute_relative_pose(pose, old.world_from_cloud) for old in older
+            ]
         else:
             if past and not _continues(now, past[0]):
                 past.clear()
@@ -171,9 +173,20 @@ class DensifiedCloud:
 
     @property
     def own_rows(self) -> Rows:
-        """The current sweep's points in the network's frame."""
+        """The current sweep's points in the network's frame, without filler rows."""
         own = self.sweeps[0]
-        return own.cloud.rows if own.transform is None else self.rows[: len(own.cloud.rows)]
+        rows = own.cloud.rows if own.transform is None else self.rows[: len(own.cloud.rows)]
+        if own.cloud.has_fillers:
+            places = own.cloud.rows[:, :3]
+            return rows[np.isfinite(places).all(axis=1) & places.any(axis=1)]
+        return rows
+
+    @cached_property
+    def finite_rows(self) -> Rows:
+        """`rows`, without the non-finite filler rows that `autoware_compat` counts."""
+        if any(sweep.cloud.has_fillers for sweep in self.sweeps):
+            return self.rows[np.isfinite(self.rows).all(axis=1)]
+        return self.rows
 
     def _fits_first_sweep(self) -> bool:
         if not self.sweeps or self.sweeps[0].transform is not None:

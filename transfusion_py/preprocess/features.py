@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.kernels.jit import kernel, reads, writes
-from transfusion_py.network.spec import COLUMN, MAX_PILLARS, POINTS_PER_PILLAR, ROW
+from transfusion_py.network.spec import COLUMN, COORS, INPUTS, MAX_PILLARS, POINTS_PER_PILLAR, ROW
 from transfusion_py.preprocess.layout import INTENSITY, TIME_LAG
 from transfusion_py.preprocess.pillars import Pillars
 
@@ -19,7 +19,8 @@ def decorated_slots(pillars: Pillars, config: Config) -> NDArray[np.float32]:
     first_centre = np.array(config.point_cloud_range[:3]) + size / 2
     features = np.zeros((MAX_PILLARS, POINTS_PER_PILLAR, _FEATURES), np.float32)
     grid = np.array([size, first_centre], np.float32)
-    _decorate(**pillars.tensors, grid=grid, features=features)
+    voxels, num_points, coors = (pillars.tensors[name] for name in INPUTS)
+    _decorate(voxels, num_points, coors, grid, features)
     return features
 
 
@@ -27,7 +28,7 @@ def canvas_index(pillars: Pillars, config: Config) -> NDArray[np.uint32]:
     """Each cell's pillar row, y major, or MAX_PILLARS for an empty cell."""
     width, height = config.grid_size
     index = np.full(width * height, MAX_PILLARS, np.uint32)
-    coors = pillars.tensors["coors"]
+    coors = pillars.tensors[COORS]
     index[coors[:, ROW] * width + coors[:, COLUMN]] = np.arange(len(coors))
     return index
 

@@ -1,4 +1,4 @@
-"""Chooses how a frame's pillars are built: on which device, and with or without Autoware's shuffle."""
+"""Builds a frame's pillars on the CPU or the GPU, with or without the C++ node's shuffle."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,7 +12,7 @@ from transfusion_py.preprocess.pillars import Pillars, Voxelizer
 
 
 class PillarBuilder:
-    """From densified rows to pillars."""
+    """Turns a densified cloud into pillars, as `preprocess_device` and `sampling_mode` say."""
 
     def __init__(self, config: Config, reuse_buffers: bool) -> None:
         self._config = config
@@ -22,14 +22,16 @@ class PillarBuilder:
         else:
             self._voxelize = Voxelizer(config, reuse_buffers)
         if config.autoware_compat:
-            autoware_compat.shuffle_table(config.cloud_capacity)  # so that no frame waits for it
+            autoware_compat.make_shuffle_table(
+                config.cloud_capacity
+            )  # so that no frame waits for it
 
     def __call__(self, densified: DensifiedCloud, sampling_offset: int) -> Pillars:
+        """Return the pillars. `sampling_offset` is where the shuffle enters its table."""
         if not (self._config.autoware_compat and densified.count):
             return self._voxelize(densified)
         capacity = self._config.cloud_capacity
         drawn, real = autoware_compat.shuffle(densified.rows, capacity, sampling_offset)
-        pillars = self._voxelize(
-            DensifiedCloud([PosedSweep(DecodedCloud.from_rows(drawn), 0.0, None)], in_place=True)
-        )
+        shuffled = PosedSweep(DecodedCloud.from_rows(drawn), 0.0, None)
+        pillars = self._voxelize(DensifiedCloud([shuffled], in_place=True))
         return replace(pillars, lost_in_shuffle=densified.count - real)

@@ -17,10 +17,14 @@ from transfusion_py.kernels import simd
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
 from transfusion_py.network.spec import (
     COLUMN,
+    COORS,
+    COORS_COLUMNS,
     MAX_PILLARS,
+    NUM_POINTS,
     POINT_COLUMNS,
     POINTS_PER_PILLAR,
     ROW,
+    VOXELS,
     Tensors,
 )
 from transfusion_py.preprocess.decode import ROW_BYTES, Rows
@@ -95,7 +99,7 @@ class Voxelizer:
         found = _scan(self._counts, self._occupied)
 
         count = min(found, MAX_PILLARS)
-        num_points, coors = np.empty(count, np.int32), np.zeros((count, 4), np.int32)
+        num_points, coors = np.empty(count, np.int32), np.zeros((count, COORS_COLUMNS), np.int32)
         _describe(self._counts, self._occupied, self._width, num_points, coors)
         if self._voxels is None:
             voxels = _new_voxels(count)
@@ -106,7 +110,7 @@ class Voxelizer:
         if self._spreads:
             _spread(rows, self._grid, self._cells, self._counts, self._occupied, voxels)
         voxels.flags.writeable = self._voxels is None  # `_clear` trusts that nobody else writes
-        tensors = {"voxels": voxels, "num_points": num_points, "coors": coors}
+        tensors = {VOXELS: voxels, NUM_POINTS: num_points, COORS: coors}
         return Pillars(tensors, found, outside, len(rows) - outside - stored)
 
 
@@ -125,7 +129,7 @@ def _find_cells(rows: Rows, start: int, grid: Rows, nowhere: int, cells: NDArray
             simd.prefetch(rows, at + 64 * line + simd.AHEAD_BYTES)
         simd.locate8(cells, 4 * i, rows, at, grid, nowhere)
     if whole < count:
-        last = np.zeros((8, 5), np.float32)
+        last = np.zeros((8, POINT_COLUMNS), np.float32)
         for i in range(whole, count):
             simd.copy16(last, (i - whole) * ROW_BYTES, rows, (start + i) * ROW_BYTES)
         simd.locate8(cells, 4 * whole, last, 0, grid, nowhere)

@@ -45,7 +45,7 @@ class PreprocessResult:
     @property
     def points(self) -> Rows:
         """The densified rows: x, y, z, intensity and time lag."""
-        return self._densified.rows
+        return self._densified.finite_rows
 
     @property
     def num_pillars(self) -> int:

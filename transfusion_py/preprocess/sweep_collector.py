@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,7 +50,7 @@ class SweepCollector:
         if past:
             _check_is_one_sweep(decoded)
         frames = self._find_frames(cloud, decoded, mount_estimator)
-        decoded = self._crop(decoded, frames)
+        decoded = self._select_rows(cloud.points, decoded, frames)
 
         if isinstance(past, SweepHistory):
             way_in, sweeps = "stream", past.add(decoded, cloud.stamp_ns, frames.world_from_cloud)
@@ -74,7 +74,10 @@ class SweepCollector:
         frames = CloudFrames.from_config(config, frame_id, mount_estimator.mount)
         return frames.add_transforms(cloud)
 
-    def _crop(self, cloud: DecodedCloud, frames: CloudFrames) -> DecodedCloud:
+    def _select_rows(self, points: Any, cloud: DecodedCloud, frames: CloudFrames) -> DecodedCloud:
+        """Apply `ego_crop`. In `autoware_compat` mode, first bring back the filler rows."""
+        if self._config.autoware_compat:
+            cloud = self._decode.restore_fillers(points, cloud)
         box = self._config.ego_crop
         return crop_ego_points(cloud, box, frames.network_from_cloud) if box else cloud
 
@@ -86,7 +89,7 @@ class SweepCollector:
             transform = transforms.check_transform(transform, "current_from_sweep")
         cloud = self._decode(sweep.points)
         _check_is_one_sweep(cloud)
-        return PosedSweep(self._crop(cloud, frames), float(lag), transform)
+        return PosedSweep(self._select_rows(sweep.points, cloud, frames), float(lag), transform)
 
 
 def _check_is_one_sweep(cloud: DecodedCloud) -> None:

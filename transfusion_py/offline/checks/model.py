@@ -13,7 +13,7 @@ from transfusion_py.network.models import Model
 from transfusion_py.network.network import Network
 from transfusion_py.network.providers import PROVIDERS, ProviderError
 from transfusion_py.network.session import OutOfMemoryError
-from transfusion_py.network.spec import CLASS_SCORES, Tensors, make_pillars
+from transfusion_py.network.spec import CLASS_SCORES, Tensors, make_pillars, unpack_outputs
 from transfusion_py.offline.checks.result import FAIL, NOTE, OK, Check
 from transfusion_py.offline.checks.simulated_cars import check_cars, simulate_trials
 from transfusion_py.offline.comparison.differences import compare_boxes
@@ -72,12 +72,12 @@ def check_model(model: Model, config: Config) -> Iterator[Check]:
     trials, postprocess = simulate_trials(config), Postprocessor(config)
     outputs = [network(trial.inputs) for trial in trials]
     yield _check_scores(outputs)
-    found = [postprocess(**tensors) for tensors in outputs]
+    found = [postprocess(*unpack_outputs(tensors)) for tensors in outputs]
     yield from check_cars(found, [trial.cars for trial in trials])
     for provider in [name for name in PROVIDERS if name != "cpu"]:
         try:
             other = Network(model, config.replace(execution_provider=provider))
-            theirs = [postprocess(**other(trial.inputs)) for trial in trials]
+            theirs = [postprocess(*unpack_outputs(other(trial.inputs))) for trial in trials]
         except ProviderError as error:
             yield Check(NOTE, provider, error.summary)
         except (ModelError, InferenceError) as error:

@@ -10,7 +10,7 @@ from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.network.models import Model
 from transfusion_py.network.network import Network
-from transfusion_py.network.spec import Tensors
+from transfusion_py.network.spec import Tensors, unpack_outputs
 from transfusion_py.offline.comparison import tolerances
 from transfusion_py.offline.comparison.differences import compare_boxes
 from transfusion_py.offline.reports.tables import Table, format_number
@@ -93,5 +93,5 @@ def _detect_and_time(
         start = perf_counter()
         outputs = network(inputs)
         times.append(1e3 * (perf_counter() - start))
-        boxes.append(postprocess(**outputs))
+        boxes.append(postprocess(*unpack_outputs(outputs)))
     return boxes, median(times)

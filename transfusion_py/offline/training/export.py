@@ -5,18 +5,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import yaml
 
+from transfusion_py.config import Config
 from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE
-from transfusion_py.network.spec import INPUTS, OUTPUTS, input_shapes
+from transfusion_py.network.spec import INPUTS, OUTPUTS, PILLAR_AXIS, make_pillars
 from transfusion_py.offline.recordings.atomic import replacing
 
 
 def export(model: torch.nn.Module, parameters: Mapping[str, Any], folder: Path) -> None:
     """Export a module that takes the three input tensors and returns the three outputs."""
-    coors = torch.tensor([[0, 0, 5, i] for i in range(3)], dtype=torch.int32)
-    example = torch.ones(input_shapes(3)["voxels"]), torch.ones(3, dtype=torch.int32), coors
+    example = tuple(map(torch.from_numpy, make_pillars(np.arange(3), Config()).values()))
     with replacing(folder / ONNX_FILE) as partial, warnings.catch_warnings():
         # The tracing exporter is deprecated, but it alone writes opset 13.
         warnings.simplefilter("ignore")
@@ -26,7 +27,7 @@ def export(model: torch.nn.Module, parameters: Mapping[str, Any], folder: Path) 
             str(partial),
             input_names=list(INPUTS),
             output_names=list(OUTPUTS),
-            dynamic_axes={name: {0: "voxels_num"} for name in INPUTS},
+            dynamic_axes={name: {0: PILLAR_AXIS} for name in INPUTS},
             opset_version=13,
             dynamo=False,
         )
