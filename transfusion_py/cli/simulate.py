@@ -1,4 +1,4 @@
-"""`transfusion simulate`."""
+"""The command `transfusion simulate`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,19 +13,41 @@ def simulate(
     out: Annotated[
         Path, typer.Option("-o", "--output", help="The bag. OUT.truth.jsonl goes beside it.")
     ],
-    frames: Annotated[int, typer.Option(min=1, help="Sweeps, at 10 Hz.")] = 30,
-    seed: Annotated[int, typer.Option(min=0, help="Picks the street.")] = 0,
-    beams: Annotated[int, typer.Option(min=4, max=256, help="Of the lidar.")] = 64,
+    frames: Annotated[int, typer.Option(min=1, help="The number of sweeps, at 10 Hz.")] = 30,
+    seed: Annotated[int, typer.Option(min=0, help="Chooses the street and its traffic.")] = 0,
+    beams: Annotated[int, typer.Option(min=4, max=256, help="The lidar's number of beams.")] = 64,
     height: Annotated[
         float,
-        typer.Option(min=0.3, max=10, callback=options.finite, help="Of the lidar, in metres."),
+        typer.Option(
+            min=0.3, max=10, callback=options.finite, help="The lidar's height in metres."
+        ),
     ] = 1.9,
+    pitch: Annotated[
+        float,
+        typer.Option(
+            min=-60,
+            max=60,
+            callback=options.finite,
+            help="Tilts the lidar down by so many degrees. The clouds stay in base_link.",
+        ),
+    ] = 0.0,
+    speed: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            max=40,
+            callback=options.finite,
+            metavar="M_PER_S",
+            help="A constant speed. 0 is a fixed sensor at a junction.",
+            show_default="moves with the traffic",
+        ),
+    ] = None,
     storage: Annotated[
         options.Storage, typer.Option(help="The bag's format.")
     ] = options.Storage.mcap,
     force: options.Force = False,
 ) -> None:
-    """Record a drive down a simulated street: clouds, /tf and truth."""
+    """Record a drive down a simulated street: clouds, /tf and ground truth."""
     from transfusion_py.offline.recordings.guard import OutputGuard
     from transfusion_py.offline.recordings.outputs import is_jsonl
     from transfusion_py.offline.simulation.lidar import standard_rig
@@ -37,7 +59,8 @@ def simulate(
     bag = guard.check(out, DRIVE)
     guard.check(truth_path(bag), TRUTH)
     with terminal.progress_bar("Simulating") as progress:
-        drive = record_drive(bag, standard_rig(beams, height), frames, seed, storage.value)
+        rig = standard_rig(beams, height, pitch)
+        drive = record_drive(bag, rig, frames, seed, storage.value, speed)
         for done, _ in enumerate(drive, 1):
             progress(done, frames)
     print(f"{out}: {frames} frames, with their truth in {truth_path(bag).name}")

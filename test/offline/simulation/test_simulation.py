@@ -11,10 +11,10 @@ from transfusion_py import Detector
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.evaluation import metrics, scoring
 from transfusion_py.offline.evaluation.figures import compute_figures
+from transfusion_py.offline.simulation.layout import PlacedObject
 from transfusion_py.offline.simulation.lidar import Lidar, Order, standard_rig
 from transfusion_py.offline.simulation.scan import scan
-from transfusion_py.offline.simulation.site import PlacedObject
-from transfusion_py.offline.simulation.solids import Surface, Thing
+from transfusion_py.offline.simulation.shapes import Shape, Surface
 from transfusion_py.offline.simulation.street import Street, random_street
 
 EXACT = Lidar(
@@ -27,18 +27,18 @@ EXACT = Lidar(
 )
 
 
-def seen_on_flat_ground(thing, x, y, yaw):
-    street = Street.of(
-        np.zeros((5, 2000)), [PlacedObject(replace(thing, label=Label.CAR), x, y, yaw)]
+def seen_on_flat_ground(shape, x, y, yaw):
+    street = Street.from_objects(
+        np.zeros((5, 2000)), [PlacedObject(replace(shape, label=Label.CAR), x, y, yaw)]
     )
     return scan(street, [EXACT], 0.0, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize(("x", "y"), [(10, 3), (-8, 0.01), (0, -6)])
 def test_rays_end_on_the_ground_or_on_the_box_and_it_casts_a_shadow(x, y):
-    thing = Thing(4, 2)
-    thing.prism((-2, 2), (-1, 1), (0, 3))
-    seen = seen_on_flat_ground(thing, x, y, 0.6)
+    shape = Shape(4, 2)
+    shape.add_prism((-2, 2), (-1, 1), (0, 3))
+    seen = seen_on_flat_ground(shape, x, y, 0.6)
     outline, places = twins.footprint((x, y, 0, 4, 2, 0, 0.6)), shapely.points(seen.points[:, :2])
     on_box = shapely.distance(places, outline.exterior) < 3e-3
     assert on_box.sum() == pytest.approx(seen.truth.points[0], abs=3)
@@ -49,14 +49,14 @@ def test_rays_end_on_the_ground_or_on_the_box_and_it_casts_a_shadow(x, y):
 
 
 def test_a_turned_solid_and_a_rod_lie_where_they_are_put():
-    thing = Thing(4, 2)
-    thing.prism((0, 4), (-1, 1), (0, 3), turn=0.4)
-    points = seen_on_flat_ground(thing, 10, 3, 0).points
+    shape = Shape(4, 2)
+    shape.add_prism((0, 4), (-1, 1), (0, 3), turn=0.4)
+    points = seen_on_flat_ground(shape, 10, 3, 0).points
     outline = twins.footprint((12, 3, 0, 4, 2, 0, 0.4)).exterior
     assert shapely.distance(shapely.points(points[points[:, 2] > 0.01, :2]), outline).max() < 3e-3
-    start, end, thing = np.array([0, -1, 0.2]), np.array([1, 1, 2.5]), Thing(1, 1)
-    thing.rod(tuple(start), tuple(end), 0.4)
-    points = seen_on_flat_ground(thing, 6, 0, 0).points
+    start, end, shape = np.array([0, -1, 0.2]), np.array([1, 1, 2.5]), Shape(1, 1)
+    shape.add_rod(tuple(start), tuple(end), 0.4)
+    points = seen_on_flat_ground(shape, 6, 0, 0).points
     offsets = points[(points[:, 2] > 0.21) & (points[:, 2] < 2.49), :3] - (6, 0, 0) - start
     from_axis = np.linalg.norm(np.cross(offsets, end - start), axis=1) / np.linalg.norm(end - start)
     assert len(from_axis) > 50
@@ -72,16 +72,16 @@ def test_the_order_of_points_changes_nothing_else():
 
 
 def test_round_solids_and_surfaces():
-    ball = Thing(2, 2)
-    ball.ellipsoid((-1, 1), (-2, 2), (1, 2))
+    ball = Shape(2, 2)
+    ball.add_ellipsoid((-1, 1), (-2, 2), (1, 2))
     points = seen_on_flat_ground(ball, 8, 0, 0).points
     assert np.linalg.norm(
         (points[points[:, 2] > 0.1, :3] - (8, 0, 1.5)) / (1, 2, 0.5), axis=1
     ) == pytest.approx(1, abs=3e-3)
     counts = []
     for surface in (Surface(), Surface(opacity=0.5), Surface(darkness=1.0)):
-        wall = Thing(1, 20)
-        wall.prism((0, 1), (-10, 10), (0, 9), surface)
+        wall = Shape(1, 20)
+        wall.add_prism((0, 1), (-10, 10), (0, 9), surface)
         counts.append(seen_on_flat_ground(wall, 35, 0, 0).truth.points[0])
     assert counts[1:] == pytest.approx([counts[0] / 2, 0], abs=counts[0] / 20)
 

@@ -1,4 +1,4 @@
-"""Lidars and the rigs that carry them: beam patterns, mounting, noise."""
+"""Lidar models, and rigs of one or more lidars: beam patterns, mounting, timing and noise."""
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 
 class Order(Enum):
-    """How a driver lists a sweep's points. It decides which ones a full pillar keeps."""
+    """The order in which a driver lists a sweep's points. It decides which a full pillar keeps."""
 
     COLUMNS_UPWARDS = auto()
     COLUMNS_DOWNWARDS = auto()
@@ -21,7 +21,7 @@ class Order(Enum):
 
 @dataclass(frozen=True)
 class Lidar:
-    """One scanner, upright. Angles are in radians."""
+    """One spinning lidar. Lengths are in metres, and angles in radians."""
 
     position: tuple[float, float, float]  # in base_link
     elevations: NDArray[np.float64]  # rising
@@ -34,19 +34,25 @@ class Lidar:
     divergence: float = 0.0  # the part of a beam's width that still gives a return
     beam_bias: float = 0.0  # how far the beams' calibrations disagree on a range (m)
     edge_blur: float = 0.0  # the share of returns at an edge that fall between its two surfaces
-    second_returns: float = 0.0  # the share of returns that are listed twice
+    second_returns: float = 0.0  # the share of rays that give two points
+    pitch: float = 0.0  # positive looks down ahead
+    spin_s: float = 0.0  # the time of one turn; negative is clockwise, and 0 takes all at once
+    start_azimuth: float = np.pi  # where a sweep begins
+    delay_s: float = 0.0  # from the stamp to the middle of the sweep
+    deskewed: bool = True  # whether the points are corrected for the ego motion during the sweep
 
 
-def _elevations(beams: int, low: float, high: float, focus: float) -> NDArray[np.float64]:
-    """From `low` to `high` degrees. With a `focus` above 0 they crowd near the horizon."""
+def _spread_beams(beams: int, low: float, high: float, focus: float) -> NDArray[np.float64]:
+    """Return elevations from `low` to `high` degrees. A `focus` crowds them near the horizon."""
     even = np.linspace(low, high, beams)
     crowded = np.linspace(np.cbrt(low), np.cbrt(high), beams) ** 3
     return np.radians((1 - focus) * even + focus * crowded)
 
 
-def standard_rig(beams: int = 64, height: float = 1.9) -> list[Lidar]:
-    """One spinning lidar on the roof."""
-    return [Lidar((1.0, 0.0, height), _elevations(beams, -25, 12, 0.6), np.radians(0.2))]
+def standard_rig(beams: int = 64, height: float = 1.9, pitch: float = 0.0) -> list[Lidar]:
+    """Build a rig of one lidar, `height` metres above the road and `pitch` degrees nose down."""
+    elevations = _spread_beams(beams, -25, 12, 0.6)
+    return [Lidar((1.0, 0.0, height), elevations, np.radians(0.2), pitch=np.radians(pitch))]
 
 
 def random_rig(rng: Random) -> list[Lidar]:
@@ -65,12 +71,12 @@ def random_rig(rng: Random) -> list[Lidar]:
         ahead = replace(
             main,
             position=(x + 0.5, y, z - 0.2),
-            elevations=_elevations(rng.randint(60, 130), -u(8, 13), u(5, 10), 0),
+            elevations=_spread_beams(rng.randint(60, 130), -u(8, 13), u(5, 10), 0),
             view=(-half_view, half_view),
         )
         return rng.choice([[main, ahead], [ahead, main]])
     if kind == "sides":
-        sparse = _elevations(16, -u(15, 40), u(2, 15), 0)
+        sparse = _spread_beams(16, -u(15, 40), u(2, 15), 0)
         height = z * u(0.4, 0.9)
         right = replace(main, position=(x, -0.9, height), elevations=sparse, view=(-np.pi, 0.0))
         return [main, right, replace(right, position=(x, 0.9, height), view=(0.0, np.pi))]
@@ -89,7 +95,7 @@ def _random_lidar(rng: Random) -> Lidar:
     steps = [0.1, 0.16, 0.2, 0.2, 0.2, 0.33] if beams < 128 else [0.2, 0.35, 0.4]
     return Lidar(
         (rng.choice([0.0, u(0, 1.6)]), u(-0.1, 0.1), rng.choices(heights, [58, 36, 3, 3])[0]),
-        _elevations(beams, low, high, focus) + np.radians(u(-1.5, 0.5)),
+        _spread_beams(beams, low, high, focus) + np.radians(u(-1.5, 0.5)),
         np.radians(rng.choice(steps)),
         range_noise=u(0.005, 0.035),
         dropout=rng.choice([0.01, u(0, 0.1), u(0, 0.3)]),

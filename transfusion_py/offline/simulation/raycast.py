@@ -1,6 +1,7 @@
-"""Casts one lidar's rays at the ground and the solids.
+"""Kernels that cast one lidar's rays at the ground and at the solids.
 
-Each solid is tried only on the rays between its corners, as a rasteriser would.
+The rays form a table, with a column for each azimuth in the world frame and a row for each beam.
+Each solid is tested only against the rays between its corners, as a rasteriser would.
 """
 
 from typing import Any
@@ -10,19 +11,25 @@ from numba import float32, float64, int64
 from numpy.typing import NDArray
 
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
-from transfusion_py.offline.simulation import solids as col
-from transfusion_py.offline.simulation.terrain import Terrain, grass_at, height_at, slope_at
+from transfusion_py.offline.simulation import shapes as col
+from transfusion_py.offline.simulation.terrain import (
+    Terrain,
+    get_grass_height,
+    get_height,
+    get_slope,
+)
 
 MAX_RANGE = 98.0  # under half a street's period, so that nothing is seen twice
 GROUND, NO_RETURN = -1, -2
+STRIDE_RATE = 2 * np.pi * 0.9  # rad/s: a walker takes two steps in a little over a second
 _MISS = (np.inf, -np.inf)
 
 Table = NDArray[np.float64]
 
 
 @helper
-def _chance(seed: int, a: int, b: int) -> Any:
-    """A uniform number that depends on its arguments alone (the SplitMix64 finaliser)."""
+def _hash_uniform(seed: int, a: int, b: int) -> Any:
+    """Return a number from 0 to 1 that depends on its arguments alone (the SplitMix64 finaliser)."""
     h = np.uint64(seed) + np.uint64(a * 1_000_003 + b + 7) * np.uint64(0x9E3779B97F4A7C15)
     h = (h ^ (h >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     h = (h ^ (h >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -31,9 +38,9 @@ def _chance(seed: int, a: int, b: int) -> Any:
 
 @kernel(
     reads(float64, 2),
+    reads(float64, 2),
     reads(float64),
-    reads(float64),
-    reads(float64),
+    reads(float64, 2),
     float64,
     int64,
     writes(float32, 2),
@@ -41,31 +48,34 @@ def _chance(seed: int, a: int, b: int) -> Any:
 )
 def cast_ground(
     terrain: Terrain,
-    origin: Table,
+    origins: Table,
     azimuths: Table,
-    elevations: Table,
+    rises: Table,
     reach: float,
     seed: int,
     ranges: NDArray[np.float32],
     hits: NDArray[np.int64],
 ) -> None:
-    """Walk outwards along each azimuth; the beams meet the ground from the lowest up."""
-    rises = np.tan(elevations)
+    """Fill in where the rays meet the ground, by walking outwards along each azimuth.
+
+    `origins` has the lidar's position for each column. `rises` has the tangents of the beams'
+    elevations in rising order: for each column, or once for all if the lidar is upright.
+    """
     for a in range(len(azimuths)):
-        cos, sin = np.cos(azimuths[a]), np.sin(azimuths[a])
-        beam, near = 0, 0.0
-        near_z = height_at(terrain, origin[0], origin[1]) - origin[2]
-        while near < MAX_RANGE and beam < len(rises):
+        cos, sin, rise = np.cos(azimuths[a]), np.sin(azimuths[a]), rises[a % len(rises)]
+        x0, y0, z0 = origins[a]
+        beam, near, near_z = 0, 0.0, get_height(terrain, x0, y0) - z0
+        while near < MAX_RANGE and beam < len(rise):
             far = near + 0.15 + 0.015 * near
-            x, y = origin[0] + far * cos, origin[1] + far * sin
-            far_z = height_at(terrain, x, y) - origin[2]
-            while beam < len(rises) and far * rises[beam] <= far_z:
-                above, below = near * rises[beam] - near_z, far_z - far * rises[beam]
+            x, y = x0 + far * cos, y0 + far * sin
+            far_z = get_height(terrain, x, y) - z0
+            while beam < len(rise) and far * rise[beam] <= far_z:
+                above, below = near * rise[beam] - near_z, far_z - far * rise[beam]
                 distance = near + (far - near) * above / max(above + below, 1e-9)
-                blade = grass_at(terrain, x, y) * _chance(seed, a, beam) ** 2
-                distance -= min(blade / max(-rises[beam], 0.03), distance / 3)
-                ranges[a, beam] = distance * np.sqrt(1 + rises[beam] ** 2)
-                seen = distance < reach * (0.6 + 0.8 * _chance(seed + 1, a, beam))
+                blade = get_grass_height(terrain, x, y) * _hash_uniform(seed, a, beam) ** 2
+                distance -= min(blade / max(-rise[beam], 0.03), distance / 3)
+                ranges[a, beam] = distance * np.sqrt(1 + rise[beam] ** 2)
+                seen = distance < reach * (0.6 + 0.8 * _hash_uniform(seed + 1, a, beam))
                 hits[a, beam] = GROUND if seen else NO_RETURN
                 beam += 1
             near, near_z = far, far_z
@@ -82,10 +92,10 @@ def _clip(span: tuple[Any, Any], start: Any, rate: Any, limit: Any) -> tuple[Any
 
 
 @helper
-def _through(
+def _intersect(
     s: Table, margin: float, o: tuple[Any, Any, Any], d: tuple[Any, Any, Any]
 ) -> tuple[Any, Any]:
-    """Where a ray from `o` along `d` enters and leaves the solid `s`, in the solid's own frame."""
+    """Return where a ray from `o` along `d` enters and leaves the solid `s`, in its frame."""
     hx, hy, hz = s[col.HALF_X] + margin, s[col.HALF_Y] + margin, s[col.HALF_Z] + margin / 2
     span = _clip(_clip((0.0, np.inf), o[2], d[2], hz), -o[2], -d[2], hz)
     if s[col.KIND] != col.PRISM:
@@ -111,8 +121,8 @@ def _through(
 
 
 @helper
-def _bearings(x: Any, y: Any, hx: Any, hy: Any) -> tuple[Any, Any]:
-    """The least and greatest bearing of a rectangle that is centred on (x, y)."""
+def _bound_bearings(x: Any, y: Any, hx: Any, hy: Any) -> tuple[Any, Any]:
+    """Return the least and greatest bearing of a rectangle that is centred on (x, y)."""
     if abs(x) <= hx and abs(y) <= hy:
         return -np.pi, np.pi
     low = high = 0.0
@@ -124,6 +134,19 @@ def _bearings(x: Any, y: Any, hx: Any, hy: Any) -> tuple[Any, Any]:
     return centre + low, centre + high
 
 
+@helper
+def _bound_times(times: Table, bearing: Any, radius: Any, distance: Any) -> tuple[Any, Any]:
+    """Return the middle and half the length of the time in which the lidar passes over a circle."""
+    turn = len(times)
+    if radius < 0.7 * distance:
+        centre, half = bearing * turn / (2 * np.pi), 0.18 * turn * radius / distance + 2
+        first, last = times[int(centre - half + turn) % turn], times[int(centre + half) % turn]
+        middle = times[int(centre) % turn]
+        if (middle - first) * (last - middle) >= 0:  # the sweep does not begin in between
+            return (first + last) / 2, abs(last - first) / 2
+    return (times.min() + times.max()) / 2, (times.max() - times.min()) / 2
+
+
 @kernel(
     reads(float64, 2),
     reads(float64, 2),
@@ -131,7 +154,7 @@ def _bearings(x: Any, y: Any, hx: Any, hy: Any) -> tuple[Any, Any]:
     reads(float64, 2),
     reads(float64),
     reads(float64),
-    reads(float64),
+    reads(float64, 2),
     reads(float32, 3),
     float64,
     int64,
@@ -142,61 +165,85 @@ def cast_solids(
     terrain: Terrain,
     solids: Table,
     owners: NDArray[np.int64],
-    stands: Table,
-    origin: Table,
+    objects: Table,
     azimuths: Table,
-    elevations: Table,
+    times: Table,
+    rises: Table,
     rays: NDArray[np.float32],
     divergence: float,
     seed: int,
     ranges: NDArray[np.float32],
     hits: NDArray[np.int64],
 ) -> None:
-    """Shorten every ray that a solid stops. `stands` has each thing's x, y, z and yaw."""
-    step = azimuths[1] - azimuths[0]
-    whole_turn = round(2 * np.pi / step)
+    """Shorten every ray that a solid stops, and note the solid's number in `hits`.
+
+    A row of `objects` has the lidar's position and velocity in that object's frame (x, y, z, vx,
+    vy), then the object's world x, y and yaw, and the size and the phase of its stride. `times` has
+    the seconds after the stamp at which each column fires, for a whole turn.
+    """
+    step, whole_turn, latest = azimuths[1] - azimuths[0], len(times), np.abs(times).max()
     for i in range(len(solids)):
-        s, (tx, ty, tz, yaw) = solids[i], stands[owners[i]]
-        cos, sin, slope = np.cos(yaw), np.sin(yaw), slope_at(terrain, tx, ty, yaw)
-        ahead = cos * (origin[0] - tx) + sin * (origin[1] - ty)
-        ox, oy = ahead - s[col.X], cos * (origin[1] - ty) - sin * (origin[0] - tx) - s[col.Y]
-        oz = origin[2] - tz - slope * ahead - s[col.Z]
-        turn_cos, turn_sin = np.cos(s[col.TURN]), np.sin(s[col.TURN])
-        ox, oy = turn_cos * ox + turn_sin * oy, turn_cos * oy - turn_sin * ox
-        # A beam is a cone, so it also returns from what its centre just misses.
-        margin = divergence * np.hypot(ox, oy) / 2
-        hx, hy = s[col.HALF_X] + abs(s[col.LEAN]) / 2 + margin, s[col.HALF_Y] + margin
-        near = max(np.hypot(max(abs(ox) - hx, 0.0), max(abs(oy) - hy, 0.0)), 1e-3)
-        if near > MAX_RANGE:
+        s = solids[i]
+        ahead, left, up, vx, vy, world_x, world_y, yaw, stride, phase = objects[owners[i]]
+        speed, reach = np.sqrt(vx * vx + vy * vy), s[col.HALF_X] + s[col.HALF_Y] + abs(s[col.LEAN])
+        ox, oy = ahead - s[col.X], left - s[col.Y]
+        distance = np.sqrt(ox * ox + oy * oy)
+        if distance - reach > MAX_RANGE:
             continue
-        far = np.hypot(abs(ox) + hx, abs(oy) + hy)
-        middle = tz + s[col.Z] + slope * s[col.X] - origin[2]
+        time = half_time = 0.0
+        if latest > 0 and speed > 0:
+            bearing = (np.arctan2(-oy, -ox) + yaw - azimuths[0]) % (2 * np.pi)
+            time, half_time = _bound_times(times, bearing, reach + speed * latest + 0.5, distance)
+        swing = s[col.SWING] * stride * np.sin(phase + STRIDE_RATE * time) if s[col.SWING] else 0.0
+        slope = get_slope(terrain, world_x, world_y, yaw)
+        turn_cos, turn_sin = np.cos(s[col.TURN]), np.sin(s[col.TURN])
+
+        # The columns and beams that can reach the solid. A beam is a cone, so it also returns
+        # from what its centre just misses.
+        margin = divergence * distance / 2
+        slack = margin + speed * half_time + abs(swing) * s[col.HALF_Z]
+        hx, hy = s[col.HALF_X] + abs(s[col.LEAN]) / 2 + slack, s[col.HALF_Y] + slack
+        ox, oy = ox + vx * time - swing * (s[col.PIVOT] - s[col.Z]), oy + vy * time
+        ox, oy = turn_cos * ox + turn_sin * oy, turn_cos * oy - turn_sin * ox
+        near = max(np.sqrt(max(abs(ox) - hx, 0.0) ** 2 + max(abs(oy) - hy, 0.0) ** 2), 1e-3)
+        far = np.sqrt((abs(ox) + hx) ** 2 + (abs(oy) + hy) ** 2)
+        middle = s[col.Z] + slope * s[col.X] - up
         half = s[col.HALF_Z] + margin + abs(slope) * max(hx, hy)
         low, high = middle - half, middle + half
-        first = np.searchsorted(elevations, np.arctan2(low, near if low < 0 else far))
-        last = np.searchsorted(elevations, np.arctan2(high, far if high < 0 else near))
-        left, right = _bearings(-ox, -oy, hx, hy)
-        start = int(((left + yaw + s[col.TURN] - azimuths[0]) % (2 * np.pi)) / step) - 1
-        shear = s[col.LEAN] / (2 * s[col.HALF_Z])
+        low, high = low / (near if low < 0 else far), high / (far if high < 0 else near)
+        first, last = np.searchsorted(rises[0], low), np.searchsorted(rises[0], high)
+        if first == last and len(rises) == 1:
+            continue
+        least, most = _bound_bearings(-ox, -oy, hx, hy)
+        start = int(((least + yaw + s[col.TURN] - azimuths[0]) % (2 * np.pi)) / step) - 1
+        cos, sin, shear = np.cos(yaw), np.sin(yaw), s[col.LEAN] / (2 * s[col.HALF_Z])
 
-        for column in range(start, start + min(int((right - left) / step) + 4, whole_turn)):
+        for column in range(start, start + min(int((most - least) / step) + 4, whole_turn)):
             a = column % whole_turn
             if a >= len(azimuths):
                 continue
+            if len(rises) > 1:
+                first, last = np.searchsorted(rises[a], low), np.searchsorted(rises[a], high)
+            ox, oy = ahead + vx * times[a], left + vy * times[a] - s[col.Y]
+            oz = up - slope * ox
+            ox, oz = ox - s[col.X] - swing * (s[col.PIVOT] - oz), oz - s[col.Z]
+            origin = (turn_cos * ox + turn_sin * oy - shear * oz, turn_cos * oy - turn_sin * ox, oz)
             for beam in range(first, last):
                 if ranges[a, beam] < near:
                     continue
-                x, y, z = rays[a, beam, 0], rays[a, beam, 1], rays[a, beam, 2]
+                x, y, z = rays[0, a, beam], rays[1, a, beam], rays[2, a, beam]
                 dx, dy = cos * x + sin * y, cos * y - sin * x
                 dz = z - slope * dx
+                dx += swing * dz
                 dx, dy = turn_cos * dx + turn_sin * dy, turn_cos * dy - turn_sin * dx
-                start_point, direction = (ox - shear * oz, oy, oz), (dx - shear * dz, dy, dz)
-                enter, leave = _through(s, margin, start_point, direction)
-                ray = a * len(elevations) + beam
-                if not 0 < enter < leave or _chance(seed + 2, ray, i) >= s[col.OPACITY]:
+                enter, leave = _intersect(s, margin, origin, (dx - shear * dz, dy, dz))
+                if not 0 < enter < min(leave, ranges[a, beam]):
                     continue
-                stop = enter - 0.5 * s[col.DEPTH] * np.log(1 - _chance(seed + 3, ray, i))
+                ray = a * ranges.shape[1] + beam
+                if _hash_uniform(seed + 2, ray, i) >= s[col.OPACITY]:
+                    continue
+                stop = enter - 0.5 * s[col.DEPTH] * np.log(1 - _hash_uniform(seed + 3, ray, i))
                 if stop < min(leave + 0.05, ranges[a, beam]):
                     ranges[a, beam] = stop
                     darkness = s[col.DARKNESS] * min(1.0, 0.55 + stop / 66)
-                    hits[a, beam] = NO_RETURN if _chance(seed + 4, ray, i) < darkness else i
+                    hits[a, beam] = NO_RETURN if _hash_uniform(seed + 4, ray, i) < darkness else i

@@ -1,4 +1,4 @@
-"""Records a simulated drive as a bag, with its truth beside it."""
+"""Writes a simulated drive as a bag, with its ground truth in a file beside it."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +17,7 @@ from transfusion_py.offline.recordings.guard import OutputKind, head_of
 from transfusion_py.offline.recordings.jsonl import format_frame
 from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC
 from transfusion_py.offline.simulation.lidar import Lidar
-from transfusion_py.offline.simulation.scan import SWEEP_PERIOD_S, ego_pose, scan
+from transfusion_py.offline.simulation.scan import SWEEP_PERIOD_S, scan
 from transfusion_py.offline.simulation.street import random_street
 
 START_NS = 1_700_000_000 * NS_PER_S
@@ -33,7 +33,7 @@ _FIRST_POSE_NS = START_NS - _SWEEP_NS + _SWEEP_NS // _POSES_PER_SWEEP
 
 
 def truth_path(bag: Path) -> Path:
-    """Where the truth of a bag lies."""
+    """Return the path of the ground truth that belongs to a bag."""
     return Path(f"{bag.absolute()}.truth.jsonl")
 
 
@@ -52,10 +52,15 @@ TRUTH = OutputKind(
 
 
 def record_drive(
-    bag: Path, rig: list[Lidar], frames: int, seed: int, storage: str
+    bag: Path, rig: list[Lidar], frames: int, seed: int, storage: str, speed: float | None = None
 ) -> Iterator[BoxesAtStamp]:
-    """Write the drive, giving each frame's truth as it is done. The same seed gives the same bag."""
-    street, rng = random_street(Random(f"drive {seed}"), moving=True), np.random.default_rng(seed)
+    """Write a drive at 10 Hz, and yield each frame's ground truth when the frame is written.
+
+    The same arguments give the same bag. `storage` is `mcap` or `sqlite3`. `speed` is the ego
+    vehicle's in m/s: with None it moves with the traffic, and with 0 the rig stands at the kerb.
+    """
+    street = random_street(Random(f"drive {seed}"), moving=True, ego_speed=speed)
+    rng = np.random.default_rng(seed)
     with (
         replacing(truth_path(bag)) as partial,
         partial.open("w", newline="\n") as truth,
@@ -65,7 +70,7 @@ def record_drive(
             stamp = START_NS + i * _SWEEP_NS
             for step in range(1 - _POSES_PER_SWEEP, 1):
                 at = stamp + step * _SWEEP_NS // _POSES_PER_SWEEP
-                pose = to_quaternion(ego_pose(street, (at - START_NS) / NS_PER_S))
+                pose = to_quaternion(street.get_ego_pose((at - START_NS) / NS_PER_S))
                 message = cdr.tf_bytes([StampedTransform("map", BASE_FRAME, at, pose)])
                 writer.write(cdr.TF_TOPIC, cdr.TF_TYPE, at, message)
             seen = scan(street, rig, (stamp - START_NS) / NS_PER_S, rng)

@@ -1,97 +1,133 @@
-"""A random street, as the arrays that rays are cast at."""
+"""A simulated street: its ground, its objects and their motion, and how a random one is built."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from random import Random
 
 import numpy as np
 from numpy.typing import NDArray
 
+from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.simulation import roadside, traffic
-from transfusion_py.offline.simulation.site import END, QUARTER_TURN, REACH, PlacedObject, Site
-from transfusion_py.offline.simulation.solids import Thing
-from transfusion_py.offline.simulation.terrain import Terrain, random_terrain
-from transfusion_py.offline.simulation.things import structures
+from transfusion_py.geometry.transforms import Transform
+from transfusion_py.offline.simulation import roadside, shapes, traffic
+from transfusion_py.offline.simulation.drive_traffic import DriveTraffic
+from transfusion_py.offline.simulation.layout import EGO_SHAPE, PlacedObject, StreetLayout
+from transfusion_py.offline.simulation.motion.collisions import drop_overlapping
+from transfusion_py.offline.simulation.motion.state import EGO, Motion, SteadyMotion
+from transfusion_py.offline.simulation.shapes import Shape
+from transfusion_py.offline.simulation.terrain import Terrain, get_height, random_terrain
+
+_PARKED_EGO = PlacedObject(EGO_SHAPE, 0.0, 0.0, 0.0)
+_WHEELS = np.array([(0.0, -0.8), (0.0, 0.8), (2.8, -0.8), (2.8, 0.8)])  # in base_link
 
 
 @dataclass(frozen=True)
 class Street:
-    """Everything in one scene at time 0. The ego vehicle drives along +x."""
+    """One scene, as the arrays that rays are cast at. Its first object carries the sensors."""
 
     terrain: Terrain
-    solids: NDArray[np.float64]  # rows as in `solids.py`
-    owners: NDArray[np.int64]  # each solid's thing; the next five have a row for each thing
-    positions: NDArray[np.float64]
-    yaws: NDArray[np.float64]
-    velocities: NDArray[np.float64]
-    sizes: NDArray[np.float64]
+    objects: Sequence[PlacedObject]
+    motion: Motion
+    solids: NDArray[np.float64]  # with the columns of `shapes.py`
+    owners: NDArray[np.int64]  # for each solid, the number of its object
+    sizes: NDArray[np.float64]  # for each object, the length, width and height of its box
     labels: NDArray[np.uint8]
-    ego_x: float = 0.0
-    ego_y: float = 0.0
-    ego_speed: float = 0.0
 
     @classmethod
-    def of(cls, terrain: Terrain, placed: Sequence[PlacedObject]) -> "Street":
-        """The street on which these things stand."""
-        things = [item.thing for item in placed]
-        yaws, speeds = np.array([(item.yaw, item.speed) for item in placed], np.float64).T
+    def from_objects(
+        cls, terrain: Terrain, placed: Sequence[PlacedObject], ego: PlacedObject = _PARKED_EGO
+    ) -> "Street":
+        """Build a street on which each object keeps its speed and its yaw rate."""
+        objects = [ego, *placed]
+        parts = [item.shape for item in objects]
+        numbers = chain.from_iterable(chain.from_iterable(shape.solids for shape in parts))
         return cls(
             terrain,
-            np.array([solid for thing in things for solid in thing.solids]),
-            np.repeat(np.arange(len(things)), [len(thing.solids) for thing in things]),
-            np.array([(item.x, item.y) for item in placed], np.float64),
-            yaws,
-            speeds[:, None] * np.column_stack([np.cos(yaws), np.sin(yaws)]),
-            np.array([(thing.length, thing.width, thing.height) for thing in things], np.float64),
-            np.array([thing.label for thing in things], np.uint8),
+            objects,
+            _build_steady_motion(objects),
+            np.fromiter(numbers, np.float64).reshape(-1, shapes.COLUMNS),
+            np.repeat(np.arange(len(parts)), [len(shape.solids) for shape in parts]),
+            np.array([(shape.length, shape.width, shape.height) for shape in parts], np.float64),
+            np.array([shape.label for shape in parts], np.uint8),
         )
 
-    def seen_from(self, ego_x: float) -> "Street":
-        """The street from another place in the ego vehicle's lane, cleared of what stood there."""
-        apart = abs(self.positions - (ego_x + 1, self.ego_y))
-        half_lengths = self.sizes[:, 0] / 2
-        across = np.maximum(half_lengths * abs(np.sin(self.yaws)), self.sizes[:, 1] / 2)
-        in_the_way = (apart[:, 0] < half_lengths + 3.5) & (apart[:, 1] < across + 1.1)
-        kept = ~(in_the_way & (self.labels != Label.UNKNOWN))[self.owners]
-        return replace(self, solids=self.solids[kept], owners=self.owners[kept], ego_x=ego_x)
+    @property
+    def ego(self) -> PlacedObject:
+        """The vehicle or the pole that carries the sensors, as it is at the start."""
+        return self.objects[EGO]
 
-    def with_ego_body(self, body: Thing, centre_x: float) -> "Street":
-        """With a vehicle around the sensors, which gives returns and shadows but gets no box."""
-        place = self.ego_x + centre_x, self.ego_y
-        own = Street.of(self.terrain, [PlacedObject(body, *place, 0.0, self.ego_speed)])
-        return replace(
-            self,
-            solids=np.concatenate([own.solids, self.solids]),
-            owners=np.concatenate([own.owners, self.owners + 1]),
-            positions=np.concatenate([own.positions, self.positions]),
-            yaws=np.concatenate([own.yaws, self.yaws]),
-            velocities=np.concatenate([own.velocities, self.velocities]),
-            sizes=np.concatenate([own.sizes, self.sizes]),
-            labels=np.insert(self.labels, 0, Label.UNKNOWN),
+    def get_ego_pose(self, time_s: float) -> Transform:
+        """Return world_from_base. A vehicle leans with the road under its wheels; a pole is level."""
+        x, y, yaw = self.motion.get_state(time_s).poses[EGO]
+        pose = transforms.from_euler(x, y, get_height(self.terrain, x, y), yaw=np.degrees(yaw))
+        if self.ego.shape is not EGO_SHAPE:
+            return pose
+        wheels = _WHEELS @ pose[:2, :2].T + (x, y)
+        (right, left), (front_right, front_left) = heights = np.reshape(
+            [get_height(self.terrain, *wheel) for wheel in wheels], (2, 2)
         )
+        wheel_base, track = _WHEELS[-1] - _WHEELS[0]
+        roll = np.arctan2(left + front_left - right - front_right, 2 * track)
+        pitch = np.arctan2(left + right - front_left - front_right, 2 * wheel_base)
+        return transforms.from_euler(x, y, heights[0].mean(), *np.degrees([roll, pitch, yaw]))
+
+    def with_ego(self, ego: PlacedObject) -> "Street":
+        """Return the street with the sensors elsewhere, and without the objects that stood there."""
+        objects = [ego, *self.objects[1:]]
+        motion = _build_steady_motion(objects)
+        offsets, yaws = motion.poses[:, :2] - (ego.x, ego.y), motion.poses[:, 2] - ego.yaw
+        turn = transforms.from_euler(yaw=np.degrees(ego.yaw))[:2, :2]
+        cos, sin, (length, width, _) = abs(np.cos(yaws)), abs(np.sin(yaws)), self.sizes.T
+        extents = np.column_stack([length * cos + width * sin, length * sin + width * cos])
+        in_the_way = (2 * abs(offsets @ turn) < extents + ego.shape.footprint).all(axis=1)
+        kept = ~(in_the_way & (length > 0))[self.owners]
+        solids, owners = self.solids[kept], self.owners[kept]
+        return replace(self, objects=objects, motion=motion, solids=solids, owners=owners)
+
+    def with_ego_body(self, body: Shape, centre_x: float) -> "Street":
+        """Return the street with a vehicle around the sensors. It gives points but gets no box."""
+        solids = np.array(body.solids)
+        solids[:, shapes.X] += centre_x
+        owners = np.concatenate([np.full(len(solids), EGO), self.owners])
+        return replace(self, solids=np.concatenate([solids, self.solids]), owners=owners)
 
 
-def random_street(rng: Random, *, moving: bool = False) -> Street:
-    """A new street. With `moving`, the ego vehicle waits in no queue, and nothing crosses its way."""
-    site = Site(rng)
-    ego_y, ego_speed = traffic.fill_lanes(site, moving)
-    if not moving:
-        for crossing in site.crossings:
-            traffic.fill_crossing(site, crossing)
-    corners = [x + side * half_width for x, half_width in site.crossings for side in (-1, 1)]
-    edges = [-END, *corners, END]
-    for side in (-1, 1):
-        for crossing in site.crossings:
-            traffic.fill_side_street(site, crossing, side)
-        outwards = (side * site.half_road, side * REACH)
-        for start, end in zip(edges[::2], edges[1::2], strict=True):
-            traffic.park_at_kerb(site, (start + 3, end - 3), side)
-            roadside.fill_plots(site, (start + 2.5, end - 2.5), side)
-            roadside.fill_pavement(site, (start, end), side)
-            for pavement in ((start, start + 2.2), (end - 2.2, end)):
-                roadside.scatter(site, pavement, outwards, 0.1, QUARTER_TURN)
-    if rng.random() < 0.15:
-        site.put(structures.overpass(rng, 2 * site.half_road + 2), rng.uniform(-60, 60), 0, 0)
-    terrain = random_terrain(rng, site.half_road, site.pavement, site.crossings)
-    return replace(Street.of(terrain, site.placed), ego_y=ego_y, ego_speed=ego_speed)
+def _build_steady_motion(objects: Sequence[PlacedObject]) -> SteadyMotion:
+    table = np.array([item[1:] for item in objects], np.float64)
+    return SteadyMotion(table[:, :3], table[:, 3], table[:, 4])
+
+
+def random_street(rng: Random, *, moving: bool = False, ego_speed: float | None = None) -> Street:
+    """Build an ordinary outdoor street.
+
+    Without `moving`, it shows one moment, and is meant for a few sweeps around time 0. With it, the
+    road users plan their ways and never collide, however long the drive. The ego vehicle then moves
+    with the traffic, unless `ego_speed` gives it a constant speed in m/s. With 0, the sensors stand
+    on the pavement at a junction.
+    """
+    layout = StreetLayout(rng)
+    terrain_rng = Random(rng.getrandbits(64))
+    drive = DriveTraffic(layout, ego_speed) if moving else None
+    terrain = random_terrain(terrain_rng, layout.half_road, layout.pavement, layout.side_streets)
+    if drive is None:
+        ego = traffic.fill_lanes(layout)
+        for side_street in layout.side_streets:
+            traffic.fill_junction(layout, side_street)
+        roadside.fill_roadside(layout)
+        return Street.from_objects(terrain, remove_overlaps(layout.placed), ego)
+    roadside.fill_roadside(layout)
+    street = Street.from_objects(terrain, remove_overlaps(drive.list_objects()), drive.ego)
+    return replace(street, motion=drive.plan_motion(list(street.objects)))
+
+
+def remove_overlaps(placed: Sequence[PlacedObject]) -> list[PlacedObject]:
+    """Return the objects without those road users that overlap an earlier one."""
+    users = [item for item in placed if item.shape.label != Label.UNKNOWN]
+    poses = np.array([item.pose for item in users], np.float64).reshape(-1, 3)
+    sizes = np.array([item.shape.footprint for item in users], np.float64).reshape(-1, 2)
+    kept = np.ones(len(users), np.bool_)
+    drop_overlapping(poses, sizes, kept)
+    scenery = [item for item in placed if item.shape.label == Label.UNKNOWN]
+    return [item for item, is_kept in zip(users, kept, strict=True) if is_kept] + scenery

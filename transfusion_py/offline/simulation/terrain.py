@@ -19,10 +19,15 @@ _ALONG, _BLOCK, _ACROSS, _VERGE, _ROUGHNESS = range(5)
 Terrain = NDArray[np.float64]
 
 
+def wrap(difference: Any) -> Any:
+    """Return a difference of x or y as the way to the nearest repetition of the street."""
+    return (difference + PERIOD / 2) % PERIOD - PERIOD / 2
+
+
 def random_terrain(
-    rng: Random, half_road: float, pavement: float, crossings: Sequence[tuple[float, float]]
+    rng: Random, half_road: float, pavement: float, side_streets: Sequence[tuple[float, float]]
 ) -> Terrain:
-    """Ground for a road along y = 0, with side streets at each (x, half width)."""
+    """Build the ground for a road along y = 0, with side streets at each (x, half width)."""
     u = rng.uniform
     s = np.arange(_SAMPLES) * _STEP - PERIOD / 2
     hilly = rng.choice([0.15, 0.4, 0.4, 1.0, 1.0, 2.2])
@@ -34,12 +39,13 @@ def random_terrain(
     terrain[_ACROSS] -= u(0, 0.025) * np.minimum(abs(s), half_road)
 
     terrain[_BLOCK] = 1.0
-    for x, half_width in crossings:
+    for x, half_width in side_streets:
         terrain[_BLOCK] *= np.clip((abs(s - x) - half_width) / 0.3, 0, 1)
     for side in (-1, 1):
         beyond = side * s - half_road
         bank = rng.choice([0.0, 0.0, u(-0.5, 0.7), u(-2.0, 3.0)])
         rise = np.clip((beyond - pavement) / u(2, 12), 0, 1)
+        rise *= np.clip((PERIOD / 2 - abs(s)) / 20, 0, 1)  # both banks are level where they meet
         terrain[_VERGE] += (beyond > 0) * rng.choice(
             [0.0, u(0.08, 0.2), u(0.08, 0.2)]
         ) + bank * rise
@@ -48,27 +54,27 @@ def random_terrain(
 
 
 @helper
-def _sample(coordinate: float) -> int:
+def _get_index(coordinate: float) -> int:
     return int((coordinate + PERIOD * 1000.5) * (1 / _STEP)) % _SAMPLES
 
 
 @kernel(reads(float64, 2), float64, float64)
-def height_at(terrain: Terrain, x: float, y: float) -> Any:
-    """The ground's height."""
-    i, j = _sample(x), _sample(y)
+def get_height(terrain: Terrain, x: float, y: float) -> Any:
+    """Return the ground's height at a place."""
+    i, j = _get_index(x), _get_index(y)
     return terrain[_ALONG, i] + terrain[_ACROSS, j] + terrain[_BLOCK, i] * terrain[_VERGE, j]
 
 
 @helper
-def slope_at(terrain: Terrain, x: float, y: float, yaw: float) -> Any:
-    """How the ground rises in this direction, kerbs and banks aside."""
-    along = terrain[_ALONG, _sample(x + 2)] - terrain[_ALONG, _sample(x - 2)]
-    across = terrain[_ACROSS, _sample(y + 2)] - terrain[_ACROSS, _sample(y - 2)]
+def get_slope(terrain: Terrain, x: float, y: float, yaw: float) -> Any:
+    """Return the ground's slope in a direction, without kerbs and banks."""
+    along = terrain[_ALONG, _get_index(x + 2)] - terrain[_ALONG, _get_index(x - 2)]
+    across = terrain[_ACROSS, _get_index(y + 2)] - terrain[_ACROSS, _get_index(y - 2)]
     return (along * np.cos(yaw) + across * np.sin(yaw)) / 4
 
 
 @helper
-def grass_at(terrain: Terrain, x: float, y: float) -> Any:
-    """The height of the grass, which grows in patches."""
+def get_grass_height(terrain: Terrain, x: float, y: float) -> Any:
+    """Return the height of the grass, which grows in patches."""
     patch = max(np.sin(0.31 * x + 0.2 * y) + np.sin(0.23 * y - 0.13 * x), 0.0)
-    return patch * terrain[_BLOCK, _sample(x)] * terrain[_ROUGHNESS, _sample(y)]
+    return patch * terrain[_BLOCK, _get_index(x)] * terrain[_ROUGHNESS, _get_index(y)]

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from transfusion_py.offline.replay import perturb
 from transfusion_py.offline.simulation.lidar import Lidar, random_rig
+from transfusion_py.offline.simulation.objects import vehicles
 from transfusion_py.offline.simulation.scan import SWEEP_PERIOD_S, scan
-from transfusion_py.offline.simulation.solids import Thing
+from transfusion_py.offline.simulation.shapes import Shape
 from transfusion_py.offline.simulation.street import Street, random_street
-from transfusion_py.offline.simulation.things import vehicles
 from transfusion_py.offline.training.examples import LEAST_POINTS, Example
 
 _SENSOR = np.array([1.0, 0.0, 1.9])  # roughly, on most rigs
@@ -27,7 +27,7 @@ class SimulatedStreets:
         choice = Random(name)
         street = random_street(choice)
         places = [0.0, *(choice.uniform(-70, 70) for _ in range(self.views_per_street - 1))]
-        return [_view(street.seen_from(x), choice) for x in places]
+        return [_view(street.with_ego(street.ego._replace(x=x)), choice) for x in places]
 
 
 def _view(street: Street, choice: Random) -> Example:
@@ -64,14 +64,14 @@ def _view(street: Street, choice: Random) -> Example:
     return Example(rows, seen[is_clear], seen[~is_clear]).augmented(steps, choice.getrandbits(64))
 
 
-def _ego_body(lidar: Lidar, choice: Random) -> Thing | None:
+def _ego_body(lidar: Lidar, choice: Random) -> Shape | None:
     """A car that fits under the lidar, with the posts and boxes of a sensor rack."""
-    body, u, top = vehicles.car(choice), choice.uniform, lidar.position[2]
+    body, u, top = vehicles.build_car(choice), choice.uniform, lidar.position[2]
     if body.height > top - 0.15:
         return None
     for _ in range(choice.randint(0, 5)):
         place = u(-1.2, 0.6), choice.choice([-1, 1]) * u(0.3, 0.7)
-        body.post(u(0.03, 0.2), (body.height - 0.1, u(body.height, top)), at=place)
+        body.add_post(u(0.03, 0.2), (body.height - 0.1, u(body.height, top)), at=place)
     return body
 
 

@@ -1,4 +1,4 @@
-"""The solids from which everything on a street is put together."""
+"""Shapes: the prisms, ellipsoids and cylinders from which each simulated object is built."""
 
 import math
 from dataclasses import dataclass, field
@@ -8,19 +8,22 @@ from transfusion_py.geometry.boxes import Label
 
 PRISM, ELLIPSOID, CYLINDER = range(3)
 
-# The columns of a solid's row. Lengths are in the frame of the thing that it belongs to.
+# The columns of a solid's row. Lengths are in the frame of the shape that it belongs to.
+# SWING and PIVOT make a limb of it: at full stride, it leans by SWING about the height PIVOT.
 KIND, X, Y, Z, HALF_X, HALF_Y, HALF_Z, LEAN, FRONT, BACK, SIDE, CORNER = range(12)
-TURN, OPACITY, DARKNESS, DEPTH, REFLECTIVITY = range(12, 17)
+TURN, OPACITY, DARKNESS, DEPTH, REFLECTIVITY, SWING, PIVOT = range(12, 19)
+COLUMNS = 19
 
 Span = tuple[float, float]
 Point = tuple[float, float, float]
 
-BURIED = -1.5  # long things reach below the ground, so that no slope opens a gap under them
+BURIED = -1.5  # long objects reach below the ground, so that no slope opens a gap under them
 _NO_CUTS = (0.0, 0.0, 0.0, 0.0)
+_PERSON_FOOTPRINT = (0.45, 0.5)
 
 
 class Surface(NamedTuple):
-    """How a solid answers a ray."""
+    """How the surface of a solid reflects a lidar's rays."""
 
     opacity: float = 1.0  # the share of rays that it stops; the rest fly on
     darkness: float = 0.0  # the share of those that bring nothing back, at 30 m and beyond
@@ -31,14 +34,17 @@ class Surface(NamedTuple):
 MATT = Surface()
 
 
-def around(centre: float, size: float) -> Span:
-    """The span of this size about a centre."""
+def centred(centre: float, size: float) -> Span:
+    """Return the interval of this size around a centre."""
     return centre - size / 2, centre + size / 2
 
 
 @dataclass
-class Thing:
-    """Solids that stand and move together, on the ground at the origin, facing +x."""
+class Shape:
+    """One object's solids, with its label and the size of its box.
+
+    The object stands on the ground at the origin, and faces +x.
+    """
 
     length: float
     width: float
@@ -46,7 +52,16 @@ class Thing:
     label: Label = Label.UNKNOWN  # UNKNOWN is scenery, and gets no box
     solids: list[tuple[float, ...]] = field(default_factory=list)
 
-    def prism(
+    @property
+    def footprint(self) -> Span:
+        """The length and width that others keep clear of. People stand closer than their boxes."""
+        return _PERSON_FOOTPRINT if self.label == Label.PEDESTRIAN else (self.length, self.width)
+
+    def make_limb(self, first_solid: int, swing: float, pivot: float) -> None:
+        """Let the solids from number `first_solid` on swing about the height `pivot` in a walk."""
+        self.solids[first_solid:] = [(*s[:SWING], swing, pivot) for s in self.solids[first_solid:]]
+
+    def add_prism(
         self,
         x: Span,
         y: Span,
@@ -66,25 +81,25 @@ class Thing:
         """
         self._add(PRISM, (x, y, z), surface, lean, (*taper, corner), turn)
 
-    def ellipsoid(
+    def add_ellipsoid(
         self, x: Span, y: Span, z: Span, surface: Surface = MATT, *, turn: float = 0.0
     ) -> None:
         """Add the ellipsoid that fills this box."""
         self._add(ELLIPSOID, (x, y, z), surface, 0.0, _NO_CUTS, turn)
 
-    def cylinder(
+    def add_cylinder(
         self, x: Span, y: Span, z: Span, surface: Surface = MATT, *, lean: float = 0.0
     ) -> None:
         """Add the upright cylinder that fills this box."""
         self._add(CYLINDER, (x, y, z), surface, lean, _NO_CUTS, 0.0)
 
-    def post(
+    def add_post(
         self, diameter: float, z: Span, surface: Surface = MATT, at: Span = (0.0, 0.0)
     ) -> None:
         """Add a round, upright cylinder."""
-        self.cylinder(around(at[0], diameter), around(at[1], diameter), z, surface)
+        self.add_cylinder(centred(at[0], diameter), centred(at[1], diameter), z, surface)
 
-    def rod(self, start: Point, end: Point, diameter: float, surface: Surface = MATT) -> None:
+    def add_rod(self, start: Point, end: Point, diameter: float, surface: Surface = MATT) -> None:
         """Add a limb, a branch or a tube between two points."""
         if start[2] > end[2]:
             start, end = end, start
@@ -92,12 +107,16 @@ class Thing:
         x, y, z = ((a + b) / 2 for a, b in zip(start, end, strict=True))
         reach, turn = math.hypot(ahead, left), math.atan2(left, ahead)
         if rise < 0.35 * reach + 0.01:
-            spans = around(x, reach + diameter), around(y, diameter), around(z, diameter + rise / 2)
+            spans = (
+                centred(x, reach + diameter),
+                centred(y, diameter),
+                centred(z, diameter + rise / 2),
+            )
             self._add(ELLIPSOID, spans, surface, 0.0, _NO_CUTS, turn)
         else:
             # A level cut through a slanting rod is longer than the rod is thick.
             cut = diameter * math.hypot(reach, rise) / rise
-            spans = around(x, cut), around(y, diameter), (start[2], end[2])
+            spans = centred(x, cut), centred(y, diameter), (start[2], end[2])
             self._add(CYLINDER, spans, surface, reach, _NO_CUTS, turn)
 
     def _add(
@@ -116,4 +135,4 @@ class Thing:
             abs(y[1] - y[0]) / 2 + 1e-3,
             abs(z[1] - z[0]) / 2 + 1e-3,
         )
-        self.solids.append((kind, *centre, *halves, lean, *cuts, turn, *surface))
+        self.solids.append((kind, *centre, *halves, lean, *cuts, turn, *surface, 0.0, 0.0))

@@ -3,117 +3,125 @@
 import math
 from random import Random
 
-from transfusion_py.offline.simulation.solids import BURIED, Surface, Thing, around
+from transfusion_py.offline.simulation.shapes import BURIED, Shape, Surface, centred
 
 
-def foliage(rng: Random) -> Surface:
+def random_foliage(rng: Random) -> Surface:
     """Leaves, from clipped and dense to loose."""
     u = rng.uniform
     return Surface(u(0.4, 1.0), 0.05, rng.choice([u(0.04, 0.25), u(0.1, 0.9)]), u(8, 40))
 
 
-def tree(rng: Random) -> Thing:
+def build_tree(rng: Random) -> Shape:
     """A trunk under a ragged crown."""
-    u, thing, leaves = rng.uniform, Thing(0.8, 0.8), foliage(rng)
+    u, shape, leaves = rng.uniform, Shape(0.8, 0.8), random_foliage(rng)
     girth, fork, spread = u(0.1, 0.7), u(1.3, 4.0), u(0.7, 4.0)
-    thing.cylinder(around(0, girth), around(0, girth), (-0.3, fork + 1), lean=u(-0.4, 0.4))
+    shape.add_cylinder(centred(0, girth), centred(0, girth), (-0.3, fork + 1), lean=u(-0.4, 0.4))
     crown = leaves._replace(opacity=leaves.opacity * u(0.2, 0.9), depth=spread * 0.6)
     for _ in range(rng.randint(2, 5)):
         x, y, low = u(-0.5, 0.5) * spread, u(-0.5, 0.5) * spread, fork + u(0, 1.5)
         size = spread * u(0.9, 1.6)
-        thing.ellipsoid(around(x, size), around(y, size), (low, low + size * u(0.7, 1.5)), crown)
-        thing.cylinder(
-            around(x / 2, girth / 2), around(0, girth / 2), (fork * 0.7, low + 1), lean=x
+        shape.add_ellipsoid(
+            centred(x, size), centred(y, size), (low, low + size * u(0.7, 1.5)), crown
         )
-    return thing
+        shape.add_cylinder(
+            centred(x / 2, girth / 2), centred(0, girth / 2), (fork * 0.7, low + 1), lean=x
+        )
+    return shape
 
 
-def bush(rng: Random) -> Thing:
+def build_bush(rng: Random) -> Shape:
     """Shrubs, from a tuft to the size of a van."""
-    u, leaves = rng.uniform, foliage(rng)
+    u, leaves = rng.uniform, random_foliage(rng)
     length = rng.choice([u(0.4, 1.2), u(1, 2.5), u(2.5, 6)])
     width, height = min(length, u(0.5, 2.6)), u(0.4, 2.3)
-    thing = Thing(length, width)
+    shape = Shape(length, width)
     for _ in range(1 + int(length * u(0.5, 1.3))):
         size = width * u(0.7, 1.2)
         x, y = u(-0.5, 0.5) * (length - width), u(-0.2, 0.2) * width
-        thing.ellipsoid(
-            around(x, size * u(1, 1.4)), around(y, size), (-0.3, height * u(0.6, 1)), leaves
+        shape.add_ellipsoid(
+            centred(x, size * u(1, 1.4)), centred(y, size), (-0.3, height * u(0.6, 1)), leaves
         )
-    return thing
+    return shape
 
 
-def thicket(rng: Random, length: float, width: float) -> Thing:
+def build_thicket(rng: Random, length: float, width: float) -> Shape:
     """A bed or a belt of plants, through which rays reach far and unevenly."""
-    u, thing = rng.uniform, Thing(length, width)
-    x, y, height = around(0, length), around(0, width), u(0.5, 3.2)
+    u, shape = rng.uniform, Shape(length, width)
+    x, y, height = centred(0, length), centred(0, width), u(0.5, 3.2)
     if rng.random() < 0.5:
         haze = Surface(u(0.3, 1), 0.05, u(0.8, 5), 20)
-        thing.prism(x, y, (BURIED, height * u(0.3, 1)), haze, taper=(1, 1, width * u(0, 0.3)))
+        shape.add_prism(x, y, (BURIED, height * u(0.3, 1)), haze, taper=(1, 1, width * u(0, 0.3)))
     size = min(width, rng.choice([u(0.4, 0.9), u(0.8, 3)]))
     leaves = Surface(u(0.3, 1), 0.05, size * u(0.3, 1.5), 20)
     for _ in range(min(int(length * width / size**2 * u(0.15, 0.7)), 90)):
         across = size * u(0.7, 1.4)
         z = (-0.4, height * u(0.5, 1.1))
-        thing.ellipsoid(around(u(*x), across), around(u(*y) * 0.8, across), z, leaves)
-    return thing
+        shape.add_ellipsoid(centred(u(*x), across), centred(u(*y) * 0.8, across), z, leaves)
+    return shape
 
 
-def sapling(rng: Random) -> Thing:
+def build_sapling(rng: Random) -> Shape:
     """A young or an ornamental tree, whose crown may be no higher than a head."""
-    u, thing, leaves = rng.uniform, Thing(0.7, 0.7), foliage(rng)
+    u, shape, leaves = rng.uniform, Shape(0.7, 0.7), random_foliage(rng)
     fork, girth = u(0.3, 2.0), u(0.04, 0.2)
     for _ in range(rng.choice([1, 1, 1, 2, 4])):
         top = (u(-0.25, 0.25), u(-0.25, 0.25), fork)
-        thing.rod((u(-0.08, 0.08), u(-0.08, 0.08), -0.2), top, girth)
+        shape.add_rod((u(-0.08, 0.08), u(-0.08, 0.08), -0.2), top, girth)
         for _ in range(rng.randint(1, 4)):
             tip = (top[0] + u(-0.6, 0.6), top[1] + u(-0.6, 0.6), fork + u(0.2, 1.6))
-            thing.rod(top, tip, girth * 0.4)
+            shape.add_rod(top, tip, girth * 0.4)
             size = u(0.25, 1.1)
             twigs = leaves._replace(opacity=leaves.opacity * u(0.1, 1))
-            thing.ellipsoid(around(tip[0], size), around(tip[1], size), around(tip[2], size), twigs)
+            shape.add_ellipsoid(
+                centred(tip[0], size), centred(tip[1], size), centred(tip[2], size), twigs
+            )
     if rng.random() < 0.3:  # stakes, or a guard
         for side in (-1, 1):
-            thing.post(0.07, (0, u(1.0, 2.0)), at=(side * u(0.15, 0.4), 0))
-    return thing
+            shape.add_post(0.07, (0, u(1.0, 2.0)), at=(side * u(0.15, 0.4), 0))
+    return shape
 
 
-def column_shrub(rng: Random) -> Thing:
+def build_column_shrub(rng: Random) -> Shape:
     """A conifer, a clipped shrub or a tuft of reeds: upright, and about as wide as a person."""
-    u, leaves = rng.uniform, foliage(rng)
+    u, leaves = rng.uniform, random_foliage(rng)
     width, height = u(0.35, 1.4), u(0.8, 3.0)
-    thing, span = Thing(width, width), around(0, width)
+    shape, span = Shape(width, width), centred(0, width)
     kind = rng.choice(["cone", "column", "lumps", "reeds"])
     if kind == "cone":
         taper = (width * u(0.3, 0.48),) * 3
-        thing.prism(span, span, (u(0, 0.4), height), leaves, taper=taper, corner=width * 0.28)
+        shape.add_prism(span, span, (u(0, 0.4), height), leaves, taper=taper, corner=width * 0.28)
     elif kind == "column":
-        thing.ellipsoid(span, span, (-0.4 * height, height), leaves)
+        shape.add_ellipsoid(span, span, (-0.4 * height, height), leaves)
     elif kind == "lumps":
         for _ in range(rng.randint(3, 8)):
             size = width * u(0.3, 0.9)
             x, y, z = u(*span) * 0.6, u(*span) * 0.6, u(0.1, height - size / 2)
-            thing.ellipsoid(around(x, size), around(y, size), around(z, size * u(0.8, 2)), leaves)
+            shape.add_ellipsoid(
+                centred(x, size), centred(y, size), centred(z, size * u(0.8, 2)), leaves
+            )
     else:
         for _ in range(rng.randint(5, 12)):
             tip = (u(*span), u(*span), height * u(0.4, 0.8))
-            thing.rod((tip[0] * 0.3, tip[1] * 0.3, 0), tip, u(0.03, 0.15), leaves)
-    return thing
+            shape.add_rod((tip[0] * 0.3, tip[1] * 0.3, 0), tip, u(0.03, 0.15), leaves)
+    return shape
 
 
-def hedge(rng: Random, length: float) -> Thing:
+def build_hedge(rng: Random, length: float) -> Shape:
     """A hedge, clipped or overgrown, perhaps on a low wall."""
-    u, leaves = rng.uniform, foliage(rng)
+    u, leaves = rng.uniform, random_foliage(rng)
     width, height = u(0.5, 2.2), rng.choice([u(0.5, 1.9), u(0.8, 3.2)])
-    thing, x, y = Thing(length, width), around(0, length), around(0, width)
+    shape, x, y = Shape(length, width), centred(0, length), centred(0, width)
     foot = rng.choices([BURIED, u(0.1, 0.5)], [3, 1])[0]
     taper = (u(0, 0.7), u(0, 0.7), u(0, 0.3) * width)
-    thing.prism(x, y, (foot, height), leaves, taper=taper, corner=u(0.05, 0.3) * width)
+    shape.add_prism(x, y, (foot, height), leaves, taper=taper, corner=u(0.05, 0.3) * width)
     if rng.random() < 0.25:
-        thing.prism(x, y, (BURIED, u(0.2, 0.9)))
+        shape.add_prism(x, y, (BURIED, u(0.2, 0.9)))
     for _ in range(round(length * rng.choice([0, 0.5, 1.5]))):
         size = u(0.3, 1.5)
-        z = around(height * u(0.5, 1), size * u(0.6, 1.3))
+        z = centred(height * u(0.5, 1), size * u(0.6, 1.3))
         turn = u(0, math.pi)
-        thing.ellipsoid(around(u(*x), size * 1.5), around(u(*y) * 0.7, size), z, leaves, turn=turn)
-    return thing
+        shape.add_ellipsoid(
+            centred(u(*x), size * 1.5), centred(u(*y) * 0.7, size), z, leaves, turn=turn
+        )
+    return shape

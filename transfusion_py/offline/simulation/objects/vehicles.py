@@ -4,7 +4,7 @@ from random import Random
 from typing import NamedTuple
 
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.simulation.solids import Span, Surface, Thing, around
+from transfusion_py.offline.simulation.shapes import Shape, Span, Surface, centred
 
 
 class _Body(NamedTuple):
@@ -50,7 +50,7 @@ _TYRE = Surface(darkness=0.3, reflectivity=4)
 _CLOTH = Surface(opacity=0.7, darkness=0.4, depth=0.1, reflectivity=6)
 
 
-def _paint(rng: Random) -> Surface:
+def _random_paint(rng: Random) -> Surface:
     """Dark gloss loses most rays."""
     dark = rng.random() < 0.3
     darkness = rng.uniform(0.3, 0.95) if dark else rng.uniform(0, 0.2)
@@ -59,170 +59,188 @@ def _paint(rng: Random) -> Surface:
     )
 
 
-def _glass(rng: Random) -> Surface:
+def _random_glass(rng: Random) -> Surface:
     if rng.random() < 0.25:  # tinted or dirty
         return Surface(rng.uniform(0.5, 1.0), rng.uniform(0.1, 0.9), 0.03, 3)
     return Surface(rng.uniform(0.05, 0.5), rng.uniform(0.3, 0.9), 0.03, 3)
 
 
-def _wheels(thing: Thing, axles: list[float], width: float, diameter: float) -> None:
+def _add_wheels(shape: Shape, axles: list[float], width: float, diameter: float) -> None:
     for x in axles:
         for side in (-1, 1):
-            y = around(side * (width / 2 - 0.13), 0.32)
-            thing.ellipsoid(around(x, diameter * 1.1), y, (-0.06, diameter + 0.03), _TYRE)
+            y = centred(side * (width / 2 - 0.13), 0.32)
+            shape.add_ellipsoid(centred(x, diameter * 1.1), y, (-0.06, diameter + 0.03), _TYRE)
 
 
-def car(rng: Random) -> Thing:
+def build_car(rng: Random) -> Shape:
     """A passenger car, van or pickup."""
     u = rng.uniform
     body = rng.choices(_BODIES, [body.weight for body in _BODIES])[0]
     length, width, height = u(*body.length), u(*body.width), u(*body.height)
-    thing = Thing(length + u(0, 0.05), width + u(0, 0.15), height + u(0, 0.1), Label.CAR)
-    thing.width = min(thing.width, _MOST_CAR_AREA / thing.length)
+    shape = Shape(length + u(0, 0.05), width + u(0, 0.15), height + u(0, 0.1), Label.CAR)
+    shape.width = min(shape.width, _MOST_CAR_AREA / shape.length)
     # A box takes in the bumpers' tips, of which a lidar sees little.
     length, width = length - u(0, 0.4), width - u(0, 0.12)
-    paint, nose, tail, sides = _paint(rng), length / 2, -length / 2, around(0, width)
+    paint, nose, tail, sides = _random_paint(rng), length / 2, -length / 2, centred(0, width)
     floor, belt = u(0.12, 0.2) * height, min(u(0.62, 0.7) * height, 1.3)
     cowl, deck = nose - u(*body.bonnet) * length, tail + u(*body.boot) * length
     tumble = u(0.02, 0.1)  # how far the sides lean in below the windows
 
     skirt = paint if rng.random() < 0.6 else paint._replace(darkness=u(0.4, 0.95), depth=u(0, 0.3))
     middle = (tail + 0.18 * length, nose - 0.14 * length)
-    thing.prism(middle, sides, (floor, floor + 0.25), skirt)
+    shape.add_prism(middle, sides, (floor, floor + 0.25), skirt)
     doors = (max(middle[0], deck), min(cowl, middle[1]))
-    thing.prism(doors, sides, (floor + 0.25, belt), paint, taper=(0, 0, tumble))
-    _front(thing, rng, (cowl, nose), width, (floor, belt), paint)
+    shape.add_prism(doors, sides, (floor + 0.25, belt), paint, taper=(0, 0, tumble))
+    _add_front(shape, rng, (cowl, nose), width, (floor, belt), paint)
     if body is _PICKUP and rng.random() < 0.7:
-        thing.prism((tail, deck), sides, (floor + 0.15, belt - 0.45), paint)
-        thing.prism((tail, tail + 0.1), sides, (belt - 0.45, belt), paint)
+        shape.add_prism((tail, deck), sides, (floor + 0.15, belt - 0.45), paint)
+        shape.add_prism((tail, tail + 0.1), sides, (belt - 0.45, belt), paint)
         for side in (-1, 1):
-            wall = around(side * (width / 2 - 0.07), 0.14)
-            thing.prism((tail, deck), wall, (belt - 0.45, belt), paint)
+            wall = centred(side * (width / 2 - 0.07), 0.14)
+            shape.add_prism((tail, deck), wall, (belt - 0.45, belt), paint)
     else:
-        _rear(thing, rng, (tail, doors[0] + 0.6), width, (floor, belt), paint)
+        _add_rear(shape, rng, (tail, doors[0] + 0.6), width, (floor, belt), paint)
     cabin = (deck + u(0.05, 0.2), cowl)
-    _cabin(thing, rng, body, cabin, width - 2 * tumble, (belt, height), paint)
+    _add_cabin(shape, rng, body, cabin, width - 2 * tumble, (belt, height), paint)
     axles = [nose - u(0.17, 0.21) * length, tail + u(0.17, 0.24) * length]
-    _wheels(thing, axles, width, u(0.58, 0.78))
+    _add_wheels(shape, axles, width, u(0.58, 0.78))
     for side in (-1, 1):
-        mirror = around(side * (width / 2 + 0.04), 0.22)
-        thing.ellipsoid(
-            around(cowl - u(0.45, 0.6), 0.14), mirror, (belt - 0.02, belt + 0.16), paint
+        mirror = centred(side * (width / 2 + 0.04), 0.22)
+        shape.add_ellipsoid(
+            centred(cowl - u(0.45, 0.6), 0.14), mirror, (belt - 0.02, belt + 0.16), paint
         )
     if rng.random() < 0.08:  # a roof box, a rack or a taxi's sign
-        load = around(-0.3, u(0.3, 2)), around(0, u(0.3, 1.1)), (height, height + u(0.1, 0.4))
-        thing.prism(*load, paint, taper=(0.1, 0.05, 0.05))
-        thing.height = load[2][1]
-    return thing
+        load = centred(-0.3, u(0.3, 2)), centred(0, u(0.3, 1.1)), (height, height + u(0.1, 0.4))
+        shape.add_prism(*load, paint, taper=(0.1, 0.05, 0.05))
+        shape.height = load[2][1]
+    return shape
 
 
-def _front(thing: Thing, rng: Random, x: Span, width: float, z: Span, paint: Surface) -> None:
+def _add_front(shape: Shape, rng: Random, x: Span, width: float, z: Span, paint: Surface) -> None:
     """A low nose that is round from above, and a bonnet that rises from it."""
     u, (cowl, nose), (floor, belt) = rng.uniform, x, z
     sweep, top = u(0.25, 0.65), floor + u(0.58, 0.82) * (belt - floor)
     grille = paint._replace(darkness=max(paint.darkness, u(0, 0.6)), depth=u(0.02, 0.25))
-    thing.cylinder((nose - 2 * sweep, nose), around(0, width), (floor, top), grille, lean=-0.06)
+    shape.add_cylinder(
+        (nose - 2 * sweep, nose), centred(0, width), (floor, top), grille, lean=-0.06
+    )
     wings = (min(cowl, nose - sweep) - 0.3, nose - sweep * u(0.45, 0.9))
-    thing.prism(wings, around(0, width), (floor + 0.05, top), paint, corner=u(0.05, 0.2))
+    shape.add_prism(wings, centred(0, width), (floor + 0.05, top), paint, corner=u(0.05, 0.2))
     # Rays that graze smooth metal are mirrored away.
     grazed = paint._replace(darkness=max(paint.darkness, u(0, 0.8)))
     slope, bonnet = u(0.45, 0.95) * (nose - cowl), (cowl - 0.9, nose - u(0.04, 0.15))
     taper = (slope, 0, u(0.05, 0.2))
-    thing.prism(bonnet, around(0, width), (top, belt), grazed, taper=taper, corner=sweep * 0.8)
+    shape.add_prism(bonnet, centred(0, width), (top, belt), grazed, taper=taper, corner=sweep * 0.8)
 
 
-def _rear(thing: Thing, rng: Random, x: Span, width: float, z: Span, paint: Surface) -> None:
+def _add_rear(shape: Shape, rng: Random, x: Span, width: float, z: Span, paint: Surface) -> None:
     """A bumper that is clear of the ground, under a tail that is steep, square and high."""
-    u, (floor, belt), sides = rng.uniform, z, around(0, width)
+    u, (floor, belt), sides = rng.uniform, z, centred(0, width)
     bumper, corner = (floor + u(0.05, 0.2), floor + u(0.33, 0.48)), u(0.1, 0.36)
-    thing.prism(x, sides, bumper, paint, corner=corner)
+    shape.add_prism(x, sides, bumper, paint, corner=corner)
     tailgate, top = (x[0] + u(0.02, 0.12), x[1]), belt + u(0.02, 0.14)
     taper = (0, u(0.02, 0.18), u(0.04, 0.16))
-    thing.prism(tailgate, sides, (bumper[1], top), paint, taper=taper, corner=corner)
+    shape.add_prism(tailgate, sides, (bumper[1], top), paint, taper=taper, corner=corner)
     # The plate and the lamps are reflectors, and answer even on a black car.
     reflector = Surface(reflectivity=200)
-    thing.prism(around(x[0] + 0.08, 0.1), around(0, 0.45), around(u(0.5, 0.9), 0.14), reflector)
+    shape.add_prism(
+        centred(x[0] + 0.08, 0.1), centred(0, 0.45), centred(u(0.5, 0.9), 0.14), reflector
+    )
     for side in (-1, 1):
-        lamp = around(side * (width / 2 - corner / 2 - 0.2), 0.3)
-        thing.prism(around(x[0] + 0.2, 0.2), lamp, around(belt - 0.08, 0.14), reflector)
+        lamp = centred(side * (width / 2 - corner / 2 - 0.2), 0.3)
+        shape.add_prism(centred(x[0] + 0.2, 0.2), lamp, centred(belt - 0.08, 0.14), reflector)
 
 
-def _cabin(
-    thing: Thing, rng: Random, body: _Body, x: Span, width: float, z: Span, paint: Surface
+def _add_cabin(
+    shape: Shape, rng: Random, body: _Body, x: Span, width: float, z: Span, paint: Surface
 ) -> None:
     u = rng.uniform
-    screen, rear = u(*body.windscreen) * thing.length, u(*body.rear_window) * thing.length
+    screen, rear = u(*body.windscreen) * shape.length, u(*body.rear_window) * shape.length
     inset, eaves = u(0.08, 0.24), min(z[1] - u(0.05, 0.12), 2.1)
     taper, panes = (screen, rear, inset), (z[0], eaves)
-    thing.prism(x, around(0, width), panes, _glass(rng), taper=taper, corner=u(0.05, 0.3))
+    shape.add_prism(
+        x, centred(0, width), panes, _random_glass(rng), taper=taper, corner=u(0.05, 0.3)
+    )
     roof = (x[0] + rear - 0.05, x[1] - screen + 0.05)
-    top = around(0, width - 2 * inset)
-    thing.prism(roof, top, (eaves, z[1]), paint, taper=(u(0.3, 0.6), u(0.1, 0.4), 0.15))
+    top = centred(0, width - 2 * inset)
+    shape.add_prism(roof, top, (eaves, z[1]), paint, taper=(u(0.3, 0.6), u(0.1, 0.4), 0.15))
     if body in (_VAN, _HIGH_VAN) and rng.random() < 0.6:  # no windows behind the driver
         hold = (x[0], roof[1] - 0.7)
-        thing.prism(
-            hold, around(0, width + 0.02), panes, paint, taper=(0, rear, inset), corner=0.08
+        shape.add_prism(
+            hold, centred(0, width + 0.02), panes, paint, taper=(0, rear, inset), corner=0.08
         )
     thick, middle = u(0.1, 0.4), (roof[0] + roof[1]) / 2 + u(-0.1, 0.3)
     for side in (-1, 1):
-        y = around(side * (width - inset - 0.08) / 2, 0.1)
-        thing.prism(around(x[1] - screen / 2 - 0.1, 0.13), y, panes, paint, lean=-screen)
-        thing.prism(around(middle, 0.14), y, panes, paint)
-        thing.prism(around(x[0] + (rear + thick) / 2 + 0.05, thick), y, panes, paint, lean=rear)
-        thing.ellipsoid(
-            around(middle, 0.35), around(side * 0.37, 0.45), (z[0] - 0.3, eaves - 0.08), _CLOTH
+        y = centred(side * (width - inset - 0.08) / 2, 0.1)
+        shape.add_prism(centred(x[1] - screen / 2 - 0.1, 0.13), y, panes, paint, lean=-screen)
+        shape.add_prism(centred(middle, 0.14), y, panes, paint)
+        shape.add_prism(
+            centred(x[0] + (rear + thick) / 2 + 0.05, thick), y, panes, paint, lean=rear
+        )
+        shape.add_ellipsoid(
+            centred(middle, 0.35), centred(side * 0.37, 0.45), (z[0] - 0.3, eaves - 0.08), _CLOTH
         )
 
 
-def truck(rng: Random) -> Thing:
+def build_truck(rng: Random) -> Shape:
     """A box truck, flatbed, tanker or articulated lorry."""
     u = rng.uniform
     length = rng.choices([u(5.6, 7.5), u(7.5, 10.5), u(10.5, 13.5)], [6, 3, 1])[0]
     heavy = length > 7.5
     width, roof = (u(2.35, 2.55), u(2.6, 3.3)) if heavy else (u(2.0, 2.4), u(2.1, 2.6))
-    paint, nose, tail = _paint(rng), length / 2, -length / 2
+    paint, nose, tail = _random_paint(rng), length / 2, -length / 2
     bonnet = rng.choice([0.0, u(0.7, 1.5)])
     back, belt, deck = nose - bonnet - u(1.4, 2.1), roof * u(0.55, 0.65), u(0.7, 1.25)
-    cab, sides = around(0, width - u(0, 0.3)), around(0, width)
+    cab, sides = centred(0, width - u(0, 0.3)), centred(0, width)
     load = rng.choices(["box", "flat", "tank"], [6, 3, 1])[0]
     top = deck + u(0.3, 1.2) if load == "flat" else min(roof + u(0.1, 1.2), 4.0)
-    thing = Thing(length + u(0, 0.2), width + u(0, 0.2), max(roof, top), Label.TRUCK)
+    shape = Shape(length + u(0, 0.2), width + u(0, 0.2), max(roof, top), Label.TRUCK)
 
-    thing.prism((back, nose), cab, (0.4, belt), paint, taper=(bonnet * 0.4, 0, 0.03), corner=0.15)
-    thing.prism((back, nose - bonnet), cab, (belt, roof - 0.2), _glass(rng), taper=(0.35, 0, 0.08))
-    thing.prism((back, back + 0.5), cab, (belt, roof), paint)
-    thing.prism((back, nose - bonnet - 0.3), cab, (roof - 0.22, roof), paint, taper=(0.2, 0, 0.15))
-    thing.prism((tail + 0.1, back), around(0, width * u(0.4, 0.95)), (u(0.35, 0.6), deck), _TYRE)
+    shape.add_prism(
+        (back, nose), cab, (0.4, belt), paint, taper=(bonnet * 0.4, 0, 0.03), corner=0.15
+    )
+    shape.add_prism(
+        (back, nose - bonnet), cab, (belt, roof - 0.2), _random_glass(rng), taper=(0.35, 0, 0.08)
+    )
+    shape.add_prism((back, back + 0.5), cab, (belt, roof), paint)
+    shape.add_prism(
+        (back, nose - bonnet - 0.3), cab, (roof - 0.22, roof), paint, taper=(0.2, 0, 0.15)
+    )
+    shape.add_prism(
+        (tail + 0.1, back), centred(0, width * u(0.4, 0.95)), (u(0.35, 0.6), deck), _TYRE
+    )
     hold, skin = (tail, back - u(0.05, 0.4)), Surface(depth=u(0, 0.08), reflectivity=u(20, 90))
     if load == "tank":
-        thing.prism(hold, sides, (deck, top), skin, taper=(0.2, 0.3, 0.6), corner=0.5)
+        shape.add_prism(hold, sides, (deck, top), skin, taper=(0.2, 0.3, 0.6), corner=0.5)
     else:
-        thing.prism(hold, sides, (deck, top), skin)
+        shape.add_prism(hold, sides, (deck, top), skin)
     axles = [nose - u(0.9, 1.4), tail + u(0.2, 0.3) * length]
-    _wheels(thing, [*axles, axles[1] - 1.2] if heavy else axles, width, 1.0 if heavy else 0.78)
-    return thing
+    _add_wheels(shape, [*axles, axles[1] - 1.2] if heavy else axles, width, 1.0 if heavy else 0.78)
+    return shape
 
 
-def bus(rng: Random) -> Thing:
+def build_bus(rng: Random) -> Shape:
     """A city bus, coach or minibus."""
     u = rng.uniform
     length = u(9.5, 12.8) if rng.random() < 0.8 else u(7.0, 9.5)
     width, height = u(2.3, 2.58), u(2.8, 3.6)
-    thing = Thing(length + u(0, 0.2), width + u(0, 0.15), height, Label.BUS)
-    paint, ends, sides = _paint(rng), around(0, length), around(0, width)
+    shape = Shape(length + u(0, 0.2), width + u(0, 0.15), height, Label.BUS)
+    paint, ends, sides = _random_paint(rng), centred(0, length), centred(0, width)
     sill, eaves = u(1.1, 1.7), height - u(0.35, 0.7)
-    thing.prism(ends, sides, (u(0.25, 0.4), sill), paint, corner=u(0.1, 0.3))
-    thing.prism(ends, sides, (sill, eaves), _glass(rng), taper=(u(0, 0.3), 0, 0.03), corner=0.2)
-    thing.prism(ends, sides, (eaves, height), paint, taper=(u(0.2, 0.8), 0.1, 0.2), corner=0.25)
+    shape.add_prism(ends, sides, (u(0.25, 0.4), sill), paint, corner=u(0.1, 0.3))
+    shape.add_prism(
+        ends, sides, (sill, eaves), _random_glass(rng), taper=(u(0, 0.3), 0, 0.03), corner=0.2
+    )
+    shape.add_prism(ends, sides, (eaves, height), paint, taper=(u(0.2, 0.8), 0.1, 0.2), corner=0.25)
     if rng.random() < 0.7:
-        thing.prism((ends[0], ends[0] + 0.4), sides, (sill, eaves), paint, corner=0.1)
+        shape.add_prism((ends[0], ends[0] + 0.4), sides, (sill, eaves), paint, corner=0.1)
     bays = round(length / u(1.2, 1.7))
     for i in range(1, bays):
         x = ends[0] + i * length / bays
-        thing.prism(around(x + 0.5, 0.2), around(0, width - 0.2), (sill, sill + 0.4), _CLOTH)
+        shape.add_prism(centred(x + 0.5, 0.2), centred(0, width - 0.2), (sill, sill + 0.4), _CLOTH)
         for side in (-1, 1):
-            thing.prism(
-                around(x, 0.14), around(side * (width / 2 - 0.04), 0.1), (sill, eaves), paint
+            shape.add_prism(
+                centred(x, 0.14), centred(side * (width / 2 - 0.04), 0.1), (sill, eaves), paint
             )
-    _wheels(thing, [ends[1] - 0.2 * length, ends[0] + 0.27 * length], width, 1.0)
-    return thing
+    _add_wheels(shape, [ends[1] - 0.2 * length, ends[0] + 0.27 * length], width, 1.0)
+    return shape

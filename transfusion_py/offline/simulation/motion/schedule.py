@@ -1,0 +1,60 @@
+"""The table in which road users reserve their trajectories, so that no two of them ever collide."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transfusion_py.offline.simulation.motion.collisions import collides
+
+Array = NDArray[np.float64]
+
+STEP_S = 0.1
+ROUND_STEPS = 10  # everyone may plan anew after this many steps
+PLAN_STEPS = 240  # long enough to walk across the widest road
+PLAN_TIMES = np.arange(PLAN_STEPS) * STEP_S
+
+_MARGIN_GROWTH = np.minimum(PLAN_TIMES / 1.5, 1)[:, None]  # so that whoever is too close can leave
+_GAP_CHANGE_M = 0.6  # in a step, by turning and by growing margins
+
+
+class Schedule:
+    """Each moving object's poses from `time_s` on, and the obstacles that never move.
+
+    A trajectory is accepted only if it meets no other, and it ends at rest. So an object that finds
+    no new trajectory can always follow its old one, and then wait at its end.
+    """
+
+    def __init__(
+        self, time_s: float, poses: Array, sizes: Array, obstacles: Array, obstacle_sizes: Array
+    ) -> None:
+        self.time_s = time_s
+        self.trajectories = np.repeat(poses[:, None], PLAN_STEPS, axis=1)
+        self._sizes = sizes
+        self._obstacles, self._obstacle_sizes = obstacles[:, None].copy(), obstacle_sizes
+        self._top_speed = 0.0
+
+    def advance(self) -> None:
+        """Move on by one round."""
+        self.time_s += ROUND_STEPS * STEP_S
+        later = np.minimum(np.arange(PLAN_STEPS) + ROUND_STEPS, PLAN_STEPS - 1)
+        self.trajectories = self.trajectories.take(later, axis=1)
+
+    def reserve(self, row: int, trajectory: Array, top_speed: float) -> None:
+        """Enter an object's trajectory without testing it."""
+        self.trajectories[row] = trajectory
+        self._top_speed = max(self._top_speed, top_speed)
+
+    def try_reserve(self, row: int, trajectory: Array, top_speed: float, margins: Array) -> bool:
+        """Enter a trajectory if it is free, and return whether it was.
+
+        `margins` are the metres to keep free from other road users, lengthwise and sideways.
+        """
+        size, own_step = self._sizes[row], top_speed * STEP_S + _GAP_CHANGE_M
+        padded = size + 2 * margins * _MARGIN_GROWTH
+        closing = own_step + self._top_speed * STEP_S
+        if collides(trajectory, padded, self.trajectories, self._sizes, row, closing):
+            return False
+        bare = np.tile(size, (PLAN_STEPS, 1))
+        if collides(trajectory, bare, self._obstacles, self._obstacle_sizes, -1, own_step):
+            return False
+        self.reserve(row, trajectory, top_speed)
+        return True

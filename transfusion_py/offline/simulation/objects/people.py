@@ -1,0 +1,121 @@
+"""Shapes of pedestrians: their build, how they stand, sit and walk, and what they carry."""
+
+import math
+from random import Random
+from typing import Literal
+
+from transfusion_py.geometry.boxes import Label
+from transfusion_py.offline.simulation.shapes import Point, Shape, Surface, centred
+
+Posture = Literal["walking", "standing", "seated"]
+
+_USUAL_HEIGHT = 1.75
+
+
+def random_cloth(rng: Random) -> Surface:
+    """Return a cloth. Most cloth returns nearly every ray, but black cloth and hair can lose most."""
+    darkness = rng.uniform(0, 0.15) if rng.random() < 0.75 else rng.uniform(0.15, 0.9)
+    return Surface(1.0, darkness, rng.uniform(0, 0.04), rng.uniform(3, 50))
+
+
+def add_upper_body(
+    shape: Shape, rng: Random, x: float, hip: float, scale: float, lean: float
+) -> float:
+    """Add a trunk, a neck and a head. Return the shoulders' height."""
+    u, clothes = rng.uniform, random_cloth(rng)
+    shoulder, build = hip + 0.55 * scale, rng.triangular(0.85, 1.45, 1.0)
+    depth, width = u(0.22, 0.3) * scale * build, u(0.32, 0.4) * scale * math.sqrt(build)
+    trunk = (hip - 0.1 * scale, shoulder - 0.08)
+    shape.add_cylinder(centred(x + lean / 2, depth), centred(0, width), trunk, clothes, lean=lean)
+    chest = (shoulder - 0.3 * scale, shoulder + 0.04)
+    shape.add_ellipsoid(
+        centred(x + lean * 0.9, depth * 1.05), centred(0, width + 0.14), chest, clothes
+    )
+    head_x, hair = x + lean + u(0, 0.08), random_cloth(rng)
+    neck = (shoulder - 0.05, shoulder + 0.12)
+    shape.add_post(u(0.11, 0.17) * scale, neck, clothes, (x + lean, 0))
+    size, head = u(0.17, 0.23), (shoulder + 0.04 * scale, shoulder + 0.3 * scale)
+    shape.add_ellipsoid(centred(head_x, size + 0.04), centred(u(-0.02, 0.02), size), head, hair)
+    if rng.random() < 0.25:
+        thickness = u(0.2, 0.36)
+        rucksack = centred(x + lean / 2 - depth / 2 - thickness / 4, thickness)
+        shape.add_ellipsoid(rucksack, centred(0, 0.34), (hip, shoulder), random_cloth(rng))
+    return shoulder
+
+
+def build_pedestrian(rng: Random, posture: Posture) -> Shape:
+    """Build an adult or a child. The arms and legs swing when the person moves."""
+    u, walking, seated = rng.uniform, posture == "walking", posture == "seated"
+    height = rng.triangular(1.45, 1.98, 1.7) if rng.random() < 0.95 else u(1.05, 1.5)
+    scale = height / _USUAL_HEIGHT
+    length = u(0.55, 0.8) if posture == "standing" else u(0.65, 1.0)
+    shape = Shape(length, 0.6 * scale + u(0, 0.25), 0.0, Label.PEDESTRIAN)
+    x = -0.2 if seated else 0.0  # of the hips
+    hip = (
+        rng.choices([u(0.45, 0.6), u(0.6, 0.8), u(0.15, 0.4)], [6, 1, 1])[0]
+        if seated
+        else 0.88 * scale
+    )
+    lean = rng.choices([u(-0.03, 0.08), u(0.08, 0.3)], [3 if seated else 12, 1])[0]
+    shoulder = add_upper_body(shape, rng, x, hip, scale, lean)
+    shape.height = shoulder + 0.3 * scale + u(0, 0.1)
+
+    trousers, sleeves = random_cloth(rng), random_cloth(rng)
+    stance, step, swing = u(0.06, 0.1 if walking else 0.2), u(-0.1, 0.1), u(0.3, 0.46)
+    for side in (-1, 1):
+        first_solid, ahead = len(shape.solids), 0.0 if walking else side * step
+        knee: Point = (ahead * 0.6 + u(0, 0.1), side * (0.09 + stance) / 2, hip * 0.53)
+        foot: Point = (ahead - u(0, 0.08), side * stance, 0.0)
+        if seated:
+            knee, foot = (0.2, side * 0.13, u(0.45, 0.55)), (u(0.05, 0.35), side * 0.13, 0.0)
+        shape.add_rod((x, side * 0.09 * scale, hip), knee, u(0.15, 0.21) * scale, trousers)
+        shape.add_rod(knee, foot, u(0.1, 0.16) * scale, trousers)
+        shoe = centred(foot[0] + 0.05, 0.29), centred(foot[1], 0.11), (-0.03, 0.12)
+        shape.add_ellipsoid(*shoe, trousers)
+        shape.make_limb(first_solid, side * swing, hip)
+        _add_arm(shape, rng, (x + lean, side * 0.2 * scale, shoulder - 0.05), scale, sleeves)
+    if not seated:
+        _add_belongings(shape, rng, hip, scale)
+    return shape
+
+
+def _add_arm(shape: Shape, rng: Random, shoulder: Point, scale: float, sleeve: Surface) -> None:
+    u, (x, y, z), first_solid = rng.uniform, shoulder, len(shape.solids)
+    elbow = (x + u(-0.08, 0.05), y * u(1.05, 1.5), z - 0.29 * scale)
+    shape.add_rod(shoulder, elbow, u(0.09, 0.14) * scale, sleeve)
+    hangs = rng.random() < 0.7
+    if hangs:
+        hand = (elbow[0] + u(0, 0.12), y * u(0.9, 1.4), elbow[2] - 0.33 * scale)
+    else:
+        hand = (elbow[0] + u(0.15, 0.33), y * u(0, 1), elbow[2] + u(-0.1, 0.3))
+    shape.add_rod(elbow, hand, u(0.07, 0.11) * scale, sleeve)
+    if hangs:  # it swings against the leg on its side
+        shape.make_limb(first_solid, -math.copysign(u(0.1, 0.45), y), z)
+
+
+def _add_belongings(shape: Shape, rng: Random, hip: float, scale: float) -> None:
+    """Add a coat, and something carried or pushed. As in the data sets, large things stick out."""
+    u, cloth, side = rng.uniform, random_cloth(rng), rng.choice([-1, 1])
+    if rng.random() < 0.2:  # a coat or a skirt
+        z = (u(0.25, 0.7) * scale, hip + 0.1)
+        shape.add_cylinder(centred(0, u(0.3, 0.42)), centred(0, u(0.4, 0.5)), z, cloth)
+    kinds = {"none": 62, "bag": 20, "bags": 4, "parcel": 4, "suitcase": 3, "umbrella": 4, "pram": 3}
+    kind = rng.choices(list(kinds), list(kinds.values()))[0]
+    if kind in ("bag", "bags"):
+        for hand in (side * 0.3, -side * 0.3)[: 1 + (kind == "bags")]:
+            z = centred(u(0.45, 1.05), u(0.25, 0.45))
+            shape.add_ellipsoid(centred(u(-0.1, 0.1), 0.42), centred(hand, u(0.12, 0.25)), z, cloth)
+    elif kind == "parcel":  # or a child, in the arms
+        z = (hip + u(0, 0.15), hip + u(0.3, 0.7))
+        shape.add_prism((0.12, u(0.3, 0.5)), centred(0, u(0.25, 0.55)), z, cloth, corner=0.05)
+    elif kind == "suitcase":
+        z = (0.03, u(0.5, 0.8))
+        shape.add_prism(centred(-0.65, 0.25), centred(side * 0.3, 0.4), z, cloth, lean=0.3)
+    elif kind == "umbrella":
+        canopy, top = u(0.85, 1.1), shape.height + u(0.15, 0.3)
+        x, y, z = centred(0.1, canopy), centred(0, canopy), (top - 0.25, top)
+        shape.add_prism(x, y, z, cloth, taper=(0.35, 0.35, 0.35), corner=0.28)
+    elif kind == "pram":  # or a trolley
+        x, y = (0.5, u(1.1, 1.4)), centred(0, u(0.45, 0.6))
+        shape.add_prism(x, y, (0.05, 0.45), cloth._replace(opacity=0.4))
+        shape.add_prism(x, y, (0.45, u(0.8, 1.05)), cloth, taper=(u(0, 0.5), 0, 0.05))
