@@ -102,9 +102,9 @@ def _aim_rays(lidar: Lidar, ego_yaw: float, rng: np.random.Generator) -> _Rays:
     if lidar.pitch:  # each beam sweeps a cone around the tilted axis
         along, up = np.sin(lidar.pitch) * np.cos(azimuths)[:, None], np.cos(lidar.pitch)
         elevations = np.arcsin(np.sin(elevations) / np.hypot(along, up)) - np.arctan2(along, up)
-    azimuths = azimuths + ego_yaw % (2 * np.pi)
-    stagger = rng.uniform(-0.5, 0.5, len(lidar.elevations)) * step
-    bearings = azimuths.astype(np.float32)[:, None] + stagger.astype(np.float32)
+    azimuths += ego_yaw % (2 * np.pi)
+    stagger = rng.uniform(-step / 2, step / 2, len(lidar.elevations))
+    bearings = azimuths.astype(np.float32)[:, None] + np.asarray(stagger, np.float32)
     directions, level = np.empty((3, *bearings.shape), np.float32), np.cos(elevations, dtype="f")
     directions[0], directions[1] = np.cos(bearings) * level, np.sin(bearings) * level
     directions[2] = np.sin(elevations, dtype="f")

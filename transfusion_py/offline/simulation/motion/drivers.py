@@ -128,7 +128,10 @@ class Driver:
     def _list_speeds_and_stops(self, speed: float) -> Iterator[tuple[float, float]]:
         """Yield target speeds with distances to stop at, the most welcome first."""
         wanted = self._wanted_speed
-        for target in (wanted, *(slower for slower in (speed, speed - 2) if 2 < slower < wanted)):
+        for target in (
+            wanted,
+            *(other for other in (speed + 2, speed, speed - 2) if 2 < other < wanted),
+        ):
             stop_m = target * _LOOK_AHEAD_S + max(speed, target) ** 2 / (2 * self._braking)
             yield target, stop_m
             yield target, stop_m + _JUNCTION_M

@@ -22,6 +22,7 @@ _ACCELERATION = 1.5  # m/s²
 _YAW_RATE = 2.0  # rad/s
 _MARGINS_M = np.array([0.2, 0.2])
 _ATTEMPTS = 8
+_PATIENCE_ROUNDS = 12
 _NEAR_KERB_M = 7.0  # from where people set out to cross
 
 
@@ -31,6 +32,7 @@ class Walker:
     def __init__(self, row: int, speed: float, roads: RoadMap, rng: Random) -> None:
         self._row, self._usual_speed, self._roads, self._rng = row, speed, roads, rng
         self._speeds = np.zeros(1)  # from now on
+        self._kerb_rounds = 0  # spent waiting for a gap in the traffic
 
     def plan(self, schedule: Schedule) -> None:
         """Choose the next walk when the present one is about to end, or pause."""
@@ -39,15 +41,20 @@ class Walker:
         if self._speeds[2 * ROUND_STEPS :].any() or self._rng.random() < pause_chance:
             return
         pose = schedule.trajectories[self._row, 0]
-        for attempt in range(_ATTEMPTS):
-            crosses = attempt == 0 and self._wants_to_cross(pose)
-            walk = self._choose_crossing(pose) if crosses else self._choose_walk(pose, attempt)
+        if self._kerb_rounds or self._wants_to_cross(pose):
+            self._kerb_rounds = (self._kerb_rounds + 1) % _PATIENCE_ROUNDS
+            walks = (self._choose_crossing(pose) for _ in range(_ATTEMPTS))
+        else:
+            walks = (self._choose_walk(pose, attempt) for attempt in range(_ATTEMPTS))
+        for walk in walks:
             trajectory, speeds = self._build_trajectory(pose, *walk)
-            enters_road = abs(wrap(trajectory[:, 1])).min() < self._roads.half_road
-            if speeds[-2] or self._roads.is_on_road(*trajectory[-1, :2]) or enters_road > crosses:
+            strays = (
+                not self._kerb_rounds and abs(wrap(trajectory[:, 1])).min() < self._roads.half_road
+            )
+            if strays or speeds[-2] or self._roads.is_on_road(*trajectory[-1, :2]):
                 continue
             if schedule.try_reserve(self._row, trajectory, speeds.max(), _MARGINS_M):
-                self._speeds = speeds
+                self._speeds, self._kerb_rounds = speeds, 0
                 return
 
     def _wants_to_cross(self, pose: Array) -> bool:
@@ -57,7 +64,7 @@ class Walker:
     def _choose_crossing(self, pose: Array) -> tuple[float, float, float]:
         """Return the heading, speed and duration of a walk to the opposite pavement."""
         u, y = self._rng.uniform, wrap(pose[1])
-        slant, speed = self._rng.gauss(0, 0.2), self._usual_speed * u(1.0, 1.5)
+        slant, speed = u(-0.5, 0.5), self._usual_speed * u(1.0, 1.6)
         distance = (abs(y) + self._roads.half_road + u(0.8, 2)) / math.cos(slant)
         return -math.copysign(QUARTER_TURN, y) + slant, speed, distance / speed + 1.5
 

@@ -94,12 +94,12 @@ def _add_arm(shape: Shape, rng: Random, shoulder: Point, scale: float, sleeve: S
 
 
 def _add_belongings(shape: Shape, rng: Random, hip: float, scale: float) -> None:
-    """Add a coat, and something carried or pushed. As in the data sets, large things stick out."""
+    """Add a coat, and something that is carried. As in the data sets, it may stick out of the box."""
     u, cloth, side = rng.uniform, random_cloth(rng), rng.choice([-1, 1])
     if rng.random() < 0.2:  # a coat or a skirt
         z = (u(0.25, 0.7) * scale, hip + 0.1)
         shape.add_cylinder(centred(0, u(0.3, 0.42)), centred(0, u(0.4, 0.5)), z, cloth)
-    kinds = {"none": 62, "bag": 20, "bags": 4, "parcel": 4, "suitcase": 3, "umbrella": 4, "pram": 3}
+    kinds = {"none": 62, "bag": 20, "bags": 4, "parcel": 4, "suitcase": 3, "umbrella": 4}
     kind = rng.choices(list(kinds), list(kinds.values()))[0]
     if kind in ("bag", "bags"):
         for hand in (side * 0.3, -side * 0.3)[: 1 + (kind == "bags")]:
@@ -110,12 +110,8 @@ def _add_belongings(shape: Shape, rng: Random, hip: float, scale: float) -> None
         shape.add_prism((0.12, u(0.3, 0.5)), centred(0, u(0.25, 0.55)), z, cloth, corner=0.05)
     elif kind == "suitcase":
         z = (0.03, u(0.5, 0.8))
-        shape.add_prism(centred(-0.65, 0.25), centred(side * 0.3, 0.4), z, cloth, lean=0.3)
+        shape.add_prism(centred(-0.5, 0.25), centred(side * 0.3, 0.4), z, cloth, lean=0.3)
     elif kind == "umbrella":
         canopy, top = u(0.85, 1.1), shape.height + u(0.15, 0.3)
         x, y, z = centred(0.1, canopy), centred(0, canopy), (top - 0.25, top)
         shape.add_prism(x, y, z, cloth, taper=(0.35, 0.35, 0.35), corner=0.28)
-    elif kind == "pram":  # or a trolley
-        x, y = (0.5, u(1.1, 1.4)), centred(0, u(0.45, 0.6))
-        shape.add_prism(x, y, (0.05, 0.45), cloth._replace(opacity=0.4))
-        shape.add_prism(x, y, (0.45, u(0.8, 1.05)), cloth, taper=(u(0, 0.5), 0, 0.05))
