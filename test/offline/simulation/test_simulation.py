@@ -130,6 +130,9 @@ def test_a_drive_is_repeatable_and_needs_no_torch(cli, refusal, tmp_path):
         "height",
         "yaw",
         "points",
+        "id",
+        "vx",
+        "vy",
     }
     assert "--force" in refusal("simulate", "-o", "a")
 

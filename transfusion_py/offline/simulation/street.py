@@ -108,9 +108,8 @@ def random_street(rng: Random, *, moving: bool = False, ego_speed: float | None 
     on the pavement at a junction.
     """
     layout = StreetLayout(rng)
-    terrain_rng = Random(rng.getrandbits(64))
     drive = DriveTraffic(layout, ego_speed) if moving else None
-    terrain = random_terrain(terrain_rng, layout.half_road, layout.pavement, layout.side_streets)
+    terrain = random_terrain(rng, layout.half_road, layout.pavement, layout.side_streets)
     if drive is None:
         ego = traffic.fill_lanes(layout)
         for side_street in layout.side_streets:

@@ -134,7 +134,7 @@ def _list_echoes(
     """Return each point's ray, measured range and solid, in the driver's order."""
     beams = ranges.shape[1]
     _blur_edges(ranges, lidar.edge_blur, rng)
-    ranges += rng.normal(0, lidar.beam_bias, beams).astype(np.float32)
+    ranges += rng.standard_normal(beams, np.float32) * lidar.beam_bias
     returned = (hits != raycast.NO_RETURN) & (rng.random(hits.shape, np.float32) >= lidar.dropout)
     fired = _order_rays(hits.shape, lidar.order, rng)
     fired = fired[returned.take(fired)]
