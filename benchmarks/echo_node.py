@@ -1,4 +1,4 @@
-"""The least that a detector node can do: it answers each cloud with an empty list."""
+"""A baseline for the node's round trip: a node that answers each cloud with an empty list."""
 
 import contextlib
 from typing import Any

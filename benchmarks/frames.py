@@ -1,10 +1,10 @@
-"""The frames that the benchmarks time."""
+"""Loads the clouds that the benchmarks run on."""
 
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measure import Work
+from benchmarks.measure import Task
 from transfusion_py.detector import Detector
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes
@@ -13,8 +13,8 @@ from transfusion_py.postprocess.postprocessor import Postprocessor
 from transfusion_py.preprocess.densify import Stream
 
 
-def two_sweeps(bag: Path) -> list[tuple[Any, transforms.Transform]]:
-    """Two clouds with their poses. A lone cloud is used again, a metre on."""
+def load_two_sweeps(bag: Path) -> list[tuple[Any, transforms.Transform]]:
+    """Return a bag's first two clouds with their poses. A lone cloud is used again, 1 m ahead."""
     with open_source([bag]) as source:
         sweeps = [
             (cloud.load(), source.poses.lookup("map", cloud.frame_id, cloud.stamp_ns))
@@ -26,16 +26,19 @@ def two_sweeps(bag: Path) -> list[tuple[Any, transforms.Transform]]:
     return sweeps
 
 
-def whole_frames(detector: Detector, bag: Path, network: Any = None) -> Work:
-    """Two sweeps that take turns, through all stages. `network` stands in for the detector's own."""
-    sweeps, stamps = two_sweeps(bag), count(step=10**8)
+def make_frame_task(detector: Detector, bag: Path, network: Any = None) -> Task:
+    """Return a task that runs all stages on the bag's two sweeps in turn.
+
+    If `network` is given, it runs in place of the detector's own.
+    """
+    sweeps, stamps = load_two_sweeps(bag), count(step=10**8)
     postprocess = Postprocessor(detector.config)
 
-    def frame(i: int) -> Boxes:
+    def run_frame(i: int) -> Boxes:
         cloud, pose = sweeps[i % 2]
-        stream = Stream(id(frame), next(stamps), pose)
+        stream = Stream(id(run_frame), next(stamps), pose)
         if network is None:
             return detector(cloud, stream=stream).boxes
         return postprocess(*network(detector.preprocess(cloud, stream=stream).onnx_inputs()))
 
-    return frame
+    return run_frame

@@ -1,4 +1,4 @@
-"""What ROS costs: building the message, and the node's round trip."""
+"""Measures what ROS adds: serializing the objects, and the node's round trip."""
 
 import math
 import subprocess
@@ -12,26 +12,22 @@ import numpy as np
 from autoware_perception_msgs.msg import DetectedObject, DetectedObjects, ObjectClassification
 from rclpy.serialization import serialize_message
 
-from benchmarks.measure import faster, medians_ms, transfusion, within
+from benchmarks.measure import print_ratio, print_speedup, run_transfusion, time_in_turns
 from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.messages.autoware import encode_objects
 from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC
 from transfusion_py.offline.recordings.run_record import read_record
 
-NODE = ["-m", "transfusion_py.cli.node", "--ros-args", "-r", f"~/input/pointcloud:={CLOUD_TOPIC}"]
-NODE += [
-    "-r",
-    "~/output/objects:=/objects",
-    "-p",
-    "model:=builtin",
-    "-p",
-    "input_reliability:=reliable",
+NODE = [
+    *("-m", "transfusion_py.cli.node", "--ros-args"),
+    *("-r", f"~/input/pointcloud:={CLOUD_TOPIC}", "-r", "~/output/objects:=/objects"),
+    *("-p", "model:=builtin", "-p", "input_reliability:=reliable"),
 ]
 
 
 @contextmanager
-def running(arguments: list[str]) -> Iterator["subprocess.Popen[bytes]"]:
-    """A Python process for as long as the block runs."""
+def run_in_background(arguments: list[str]) -> Iterator["subprocess.Popen[bytes]"]:
+    """Run Python with these arguments for as long as the `with` block lasts."""
     with subprocess.Popen([sys.executable, *arguments], stderr=subprocess.DEVNULL) as process:
         try:
             yield process
@@ -39,7 +35,7 @@ def running(arguments: list[str]) -> Iterator["subprocess.Popen[bytes]"]:
             process.terminate()
 
 
-def _with_rclpy(boxes: Boxes) -> Any:
+def _serialize_with_rclpy(boxes: Boxes) -> Any:
     message = DetectedObjects()
     for box in boxes:
         item = DetectedObject(existence_probability=box.score)
@@ -51,21 +47,24 @@ def _with_rclpy(boxes: Boxes) -> Any:
     return serialize_message(message)
 
 
-def serializing() -> None:
-    """100 boxes to bytes."""
+def time_serialization() -> None:
+    """Compare our encoder with rclpy's messages, on 100 boxes."""
     boxes = Boxes.from_arrays(np.random.default_rng(0).random((100, 7)), [1] * 100, 0.5)
-    ours, theirs = medians_ms(
-        lambda i: encode_objects(i, "base_link", boxes), lambda _: _with_rclpy(boxes)
+    ours, theirs = time_in_turns(
+        lambda i: encode_objects(i, "base_link", boxes), lambda _: _serialize_with_rclpy(boxes)
     )
-    faster("100 boxes to bytes", ours, "rclpy messages", theirs)
+    print_speedup("100 boxes to bytes", ours, "rclpy messages", theirs)
 
 
-def round_trip(bag: Path, folder: Path) -> None:
-    """`drive` feeds each node the same bag. The stages' times are the node's own debug times."""
+def time_round_trip(bag: Path, folder: Path) -> None:
+    """Compare the node's round trip, less its stages, with that of a node that only answers.
+
+    `drive` feeds both the same bag. The stages' times come from the node's debug topics.
+    """
     times = []
     for arguments in (NODE, ["-m", "benchmarks.echo_node"]):
-        with running(arguments):
-            transfusion("drive", bag, "-o", folder / "live.jsonl", "--force", "--rate", 1)
+        with run_in_background(arguments):
+            run_transfusion("drive", bag, "-o", folder / "live.jsonl", "--force", "--rate", 1)
         times.append(
             {name: t["median"] for name, t in read_record(folder / "live.jsonl")["timings"].items()}
         )
@@ -76,7 +75,7 @@ def round_trip(bag: Path, folder: Path) -> None:
         - ours["preprocess_ms"]
         - ours["postprocess_ms"]
     )
-    within(
+    print_ratio(
         "The node's round trip, less the network and the stages",
         rest,
         "a node that only answers",

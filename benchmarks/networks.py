@@ -1,4 +1,4 @@
-"""The published graph's stand-in: as it is, rewritten, and in int8. And the built-in model beside it."""
+"""Measures a stand-in for the published graph: as it is, rewritten, and in int8."""
 
 import json
 import os
@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.frames import whole_frames
-from benchmarks.live import NODE, running
+from benchmarks.frames import make_frame_task
+from benchmarks.live import NODE, run_in_background
 from benchmarks.measure import (
-    faster,
-    medians_ms,
-    memory_mb,
-    peak_mb,
+    measure_peak_mb,
+    print_ratio,
+    print_speedup,
+    read_memory_mb,
     run_python,
-    transfusion,
-    within,
+    run_transfusion,
+    time_in_turns,
 )
 from transfusion_py.detector import Detector
 from transfusion_py.network import spec
@@ -28,29 +28,29 @@ from transfusion_py.offline.comparison.assignment import measure_nearest_distanc
 from transfusion_py.offline.recordings.run_record import read_record
 
 _PLAIN = "a plain session on the original file"
-_AS_IT_IS = "-p", "optimize_graph:=false"
+_NO_REWRITES = "-p", "optimize_graph:=false"
 
 
-def full_size(bag: Path, folder: Path) -> list[str]:
-    """Print its rows, and return what else was found."""
+def measure_full_size(bag: Path, folder: Path) -> list[str]:
+    """Print the table's rows, and return the findings that do not fit in a row."""
     os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
     model, int8 = folder / "full_size", folder / "int8"
     run_python("-m", "benchmarks.full_size", model)
-    transfusion("model", "optimize", model, "-o", int8, "--calibrate", bag, "--no-verify")
-    (first_ms,) = medians_ms(
-        lambda _: transfusion("model", "info", model), rounds=1, repeats=1, warm_ups=0
+    run_transfusion("model", "optimize", model, "-o", int8, "--calibrate", bag, "--no-verify")
+    (first_ms,) = time_in_turns(
+        lambda _: run_transfusion("model", "info", model), rounds=1, repeats=1, warm_ups=0
     )
-    _start_and_memory(model, bag, folder)
-    _crowded(model, folder)
-    share = _frames(model, int8, bag)
+    _measure_start_and_memory(model, bag, folder)
+    _measure_memory_when_crowded(model, folder)
+    share = _time_frames(model, int8, bag)
     return [
         f"{share:.1%} of the rewritten graph's boxes lie within 1 cm of the original's.",
         f"Its first start, which rewrites and checks, takes {first_ms / 1e3:.0f} s.",
     ]
 
 
-def _frames(model: Path, int8: Path, bag: Path) -> float:
-    """Return the share of the boxes that agree."""
+def _time_frames(model: Path, int8: Path, bag: Path) -> float:
+    """Time a whole frame with each network. Return the share of boxes that the rewrites leave alone."""
     small, exact, quantized = (
         Detector.load(name, reuse_buffers=True, execution_provider="cpu")
         for name in ("builtin", model, int8)
@@ -58,23 +58,23 @@ def _frames(model: Path, int8: Path, bag: Path) -> float:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = usable_cores()
     plain = onnxruntime.InferenceSession(model / ONNX_FILE, options, ["CPUExecutionProvider"])
-    works = [
-        whole_frames(exact, bag, lambda inputs: plain.run(spec.OUTPUTS, inputs)),
-        *(whole_frames(detector, bag) for detector in (exact, quantized, small)),
-        whole_frames(exact, bag, _openvino(model)),
+    tasks = [
+        make_frame_task(exact, bag, lambda inputs: plain.run(spec.OUTPUTS, inputs)),
+        *(make_frame_task(detector, bag) for detector in (exact, quantized, small)),
+        make_frame_task(exact, bag, _load_with_openvino(model)),
     ]
-    plain_ms, exact_ms, int8_ms, small_ms, openvino_ms = medians_ms(*works, rounds=4, repeats=4)
-    faster("A whole frame at the published size, rewritten", exact_ms, _PLAIN, plain_ms)
-    faster("The same", exact_ms, "OpenVINO in float32 on the original file", openvino_ms)
-    faster("The same in int8", int8_ms, _PLAIN, plain_ms)
-    faster("A whole frame of the built-in model", small_ms, _PLAIN, plain_ms)
-    pairs: list[Any] = [[work(i) for work in works[:2]] for i in range(2)]
+    plain_ms, exact_ms, int8_ms, small_ms, openvino_ms = time_in_turns(*tasks, rounds=4, repeats=4)
+    print_speedup("A whole frame at the published size, rewritten", exact_ms, _PLAIN, plain_ms)
+    print_speedup("The same", exact_ms, "OpenVINO in float32 on the original file", openvino_ms)
+    print_speedup("The same in int8", int8_ms, _PLAIN, plain_ms)
+    print_speedup("A whole frame of the built-in model", small_ms, _PLAIN, plain_ms)
+    pairs: list[Any] = [[task(i) for task in tasks[:2]] for i in range(2)]
     return float(
         np.mean(np.concatenate([measure_nearest_distances(a, b) for a, b in pairs]) < 0.01)
     )
 
 
-def _openvino(model: Path) -> Any:
+def _load_with_openvino(model: Path) -> Any:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
@@ -88,36 +88,38 @@ def _openvino(model: Path) -> Any:
     return run
 
 
-def _start_and_memory(model: Path, bag: Path, folder: Path) -> None:
+def _measure_start_and_memory(model: Path, bag: Path, folder: Path) -> None:
     detect = "detect", str(bag), "--model", str(model), "-o", str(folder / "full.jsonl"), "--force"
-    ours, theirs = (peak_mb("-m", "transfusion_py", *detect, *more) for more in ((), _AS_IT_IS))
-    within("Peak memory of `detect`, rewritten", ours, "`optimize_graph: false`", theirs, "MB")
-    ours, theirs = medians_ms(
-        lambda _: transfusion(*detect, "--duration", 0.05),
-        lambda _: transfusion(*detect, "--duration", 0.05, *_AS_IT_IS),
+    ours, theirs = (
+        measure_peak_mb("-m", "transfusion_py", *detect, *more) for more in ((), _NO_REWRITES)
+    )
+    print_ratio("Peak memory of `detect`, rewritten", ours, "`optimize_graph: false`", theirs, "MB")
+    ours, theirs = time_in_turns(
+        lambda _: run_transfusion(*detect, "--duration", 0.05),
+        lambda _: run_transfusion(*detect, "--duration", 0.05, *_NO_REWRITES),
         rounds=3,
         repeats=1,
         warm_ups=0,
     )
-    within("Start to first result, rewritten", ours, "`optimize_graph: false`", theirs)
+    print_ratio("Start to first result, rewritten", ours, "`optimize_graph: false`", theirs)
 
 
-def _crowded(model: Path, folder: Path) -> None:
-    """Growing clouds, up to one that overflows."""
+def _measure_memory_when_crowded(model: Path, folder: Path) -> None:
+    """Measure the node's peak memory on growing clouds, up to one with too many pillars."""
     (clouds := folder / "crowded").mkdir()
     for i, points in enumerate((20_000, 50_000, 90_000, 90_000)):
         rows = np.random.default_rng(i).uniform((-92, -92, 0, 0), (92, 92, 2, 255), (points, 4))
         np.save(clouds / f"{i}.npy", rows)
     out, peaks = folder / "full.jsonl", []
-    transfusion("detect", clouds, "--model", model, "-o", out, "--force")
+    run_transfusion("detect", clouds, "--model", model, "-o", out, "--force")
     assert json.loads(out.read_text().splitlines()[-1])["pillars"] == spec.MAX_PILLARS
     options = "-p", f"model:={model}", "-p", "densification_num_past_frames:=0"
-    for more in ((), _AS_IT_IS):
-        with running([*NODE, *options, *more]) as node:
-            transfusion("drive", clouds, "-o", out, "--force", "--timeout", 60)
+    for more in ((), _NO_REWRITES):
+        with run_in_background([*NODE, *options, *more]) as node:
+            run_transfusion("drive", clouds, "-o", out, "--force", "--timeout", 60)
             assert not read_record(out)["skipped"]
-            peaks.append(memory_mb(node.pid, "VmHWM"))
-    within(
+            peaks.append(read_memory_mb(node.pid, "VmHWM"))
+    print_ratio(
         "The node's peak memory at 65,536 pillars",
         peaks[0],
         "`optimize_graph: false`",

@@ -10,9 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.frames import whole_frames
-from benchmarks.measure import DATA, medians_ms
-from benchmarks.scores import ap_of, backwards, false_positives, scored, simulated
+from benchmarks.frames import make_frame_task
+from benchmarks.measure import DATA, time_in_turns
+from benchmarks.scores import (
+    count_backward_cars,
+    count_false_positives,
+    get_ap,
+    score_model,
+    simulate_drive,
+)
 from transfusion_py.detector import Detector
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import BoxesAtStamp
@@ -44,11 +50,11 @@ def real_streets(model: str, streets: list[Path], folder: Path) -> None:
     _heading("Street", "Frames", *columns, "Car AP, tilted, `mount: auto`")
     rows = []
     for street in streets:
-        result = scored([street], folder, model)
-        tilted = ap_of(scored([_tilted(street, folder)], folder, model, mount="auto"), "CAR")
-        false, (wrong, plain) = false_positives(result), backwards(result)
+        result = score_model([street], folder, model)
+        tilted = get_ap(score_model([_tilted(street, folder)], folder, model, mount="auto"), "CAR")
+        false, (wrong, plain) = count_false_positives(result), count_backward_cars(result)
         rows.append(
-            [ap_of(result, "CAR"), ap_of(result, "PEDESTRIAN"), false, wrong, plain, tilted]
+            [get_ap(result, "CAR"), get_ap(result, "PEDESTRIAN"), false, wrong, plain, tilted]
         )
         cells = (
             _cell(result, "CAR"),
@@ -88,7 +94,7 @@ def simulated_streets(model: str, rigs: dict[str, list[Path]], folder: Path) -> 
     """Each street has two frames: one of one sweep, and one of two. All classes count within 50 m."""
     _heading("Simulated lidar", *CLASSES)
     for name, drives in rigs.items():
-        result = scored(drives, folder, model, 50)
+        result = score_model(drives, folder, model, 50)
         print(f"| {name} | {' | '.join(_cell(result, label) for label in CLASSES)} |", flush=True)
 
 
@@ -100,7 +106,7 @@ def main() -> None:
         folder = Path(scratch)
         rigs = {
             f"{beams} beams at {height} m": [
-                simulated(folder / f"{beams}_{i}", 2, 1000 + i, beams, height)
+                simulate_drive(folder / f"{beams}_{i}", 2, 1000 + i, beams, height)
                 for i in range(_STREETS)
             ]
             for beams, height in _RIGS
@@ -111,8 +117,8 @@ def main() -> None:
                 real_streets(model, streets, folder)
             simulated_streets(model, rigs, folder)
         bag = next(DATA.glob("bags/street_av2"), folder / "64_0")
-        works = [whole_frames(Detector.load(model, reuse_buffers=True), bag) for model in models]
-        for model, time_ms in zip(models, medians_ms(*works), strict=True):
+        works = [make_frame_task(Detector.load(model, reuse_buffers=True), bag) for model in models]
+        for model, time_ms in zip(models, time_in_turns(*works), strict=True):
             print(f"\nA whole frame of {bag.name} takes {model} {time_ms:.1f} ms.")
 
 

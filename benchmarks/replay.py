@@ -1,4 +1,4 @@
-"""Replaying a bag: against the network alone, at start-up, and as the bag grows."""
+"""Measures the replay of a bag: against the network alone, at start-up, and as the bag grows."""
 
 from pathlib import Path
 from time import perf_counter
@@ -7,8 +7,8 @@ import numpy as np
 from support import bags, models
 from support.clouds import cloud_bytes
 
-from benchmarks.frames import two_sweeps
-from benchmarks.measure import medians_ms, peak_mb, run_python, within
+from benchmarks.frames import load_two_sweeps
+from benchmarks.measure import measure_peak_mb, print_ratio, run_python, time_in_turns
 from transfusion_py.detector import Detector
 from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.messages import cdr
@@ -16,10 +16,12 @@ from transfusion_py.offline.recordings.outputs import Output
 from transfusion_py.offline.replay.job import ReplayJob, run
 from transfusion_py.preprocess.densify import Stream
 
+_DETECT = "-m", "transfusion_py", "detect", "--force"
 
-def long_bag(source: Path, path: Path, frames: int) -> Path:
-    """A zstd-compressed MCAP in which the source's two clouds take turns, with tf at 50 Hz."""
-    clouds, messages = [cloud for cloud, _ in two_sweeps(source)], []
+
+def write_long_bag(source: Path, path: Path, frames: int) -> Path:
+    """Write a zstd-compressed MCAP in which the source's two clouds alternate, with tf at 50 Hz."""
+    clouds, messages = [cloud for cloud, _ in load_two_sweeps(source)], []
     for i in range(frames):
         stamp, cloud = bags.START_NS + i * bags.PERIOD_NS, clouds[i % 2]
         for at in range(stamp - 80 * bags.MS, stamp + 1, 20 * bags.MS):
@@ -36,10 +38,10 @@ def long_bag(source: Path, path: Path, frames: int) -> Path:
     return bags.write(path, messages, "mcap", "storage")
 
 
-def against_the_network(bag: Path, folder: Path) -> None:
-    """The whole job with the model loaded: reading tf and clouds, all stages, and writing."""
+def time_against_network(bag: Path, folder: Path) -> None:
+    """Compare a whole replay, with reading and writing but the model loaded, with the network alone."""
     detector, frames = Detector.load("builtin"), []
-    for i, (cloud, _) in enumerate(two_sweeps(bag) * 2):
+    for i, (cloud, _) in enumerate(load_two_sweeps(bag) * 2):
         frames.append(
             detector.preprocess(
                 cloud, stream=Stream(0, i * bags.PERIOD_NS, np.eye(4))
@@ -55,7 +57,7 @@ def against_the_network(bag: Path, folder: Path) -> None:
             detector.network(frames[2 + i % 2])
         ours.append(1e3 * (middle - start) / count)
         alone.append(1e3 * (perf_counter() - middle) / count)
-    within(
+    print_ratio(
         "Replay of a compressed bag, a frame",
         float(np.median(ours)),
         "the network alone",
@@ -63,31 +65,24 @@ def against_the_network(bag: Path, folder: Path) -> None:
     )
 
 
-def start_up(bag: Path, folder: Path) -> None:
-    """From a new process to its first result."""
-    detect = (
-        "-m",
-        "transfusion_py",
-        "detect",
-        bag,
-        "--model",
-        "builtin",
-        "--duration",
-        "0.05",
-        "--force",
-    )
+def time_start(bag: Path, folder: Path) -> None:
+    """Time `detect` from the start of its process to its exit after one cloud."""
+    detect = *_DETECT, bag, "--model", "builtin", "--duration", "0.05"
     imports = "from transfusion_py.network import runtime; import numba"
-    ours, theirs = medians_ms(
+    ours, theirs = time_in_turns(
         lambda _: run_python(*detect, "-o", folder / "first.jsonl"),
         lambda _: run_python("-c", imports),
         rounds=1,
         repeats=3,
     )
-    within("Start to first result", ours, "importing numba and onnxruntime", theirs)
+    print_ratio("Start to first result", ours, "importing numba and onnxruntime", theirs)
 
 
-def growth(folder: Path) -> None:
-    """3,000 frames against 300, with tf at 200 Hz. A tiny model lets the replay's own cost show."""
+def measure_growth(folder: Path) -> None:
+    """Compare the time for each frame, and the peak memory, on 3,000 frames and on 300.
+
+    tf comes at 200 Hz. The model is tiny, so that the replay's own cost shows.
+    """
     model, sizes, jobs = models.probe(folder / "probe"), (300, 3000), []
     for frames in sizes:
         messages = []
@@ -98,23 +93,14 @@ def growth(folder: Path) -> None:
         bag = bags.write(folder / f"frames_{frames}", messages)
         jobs.append(ReplayJob((bag,), Output(folder / "growth.jsonl"), str(model)))
     # The short bag ten times over, so that both are timed for as long.
-    short_ms, long_ms = medians_ms(
+    short_ms, long_ms = time_in_turns(
         lambda _: [run(jobs[0]) for _ in range(10)],
         lambda _: run(jobs[1]),
         rounds=3,
         repeats=1,
         warm_ups=0,
     )
-    within("A frame of 3,000", long_ms / 3000, "a frame of 300", short_ms / 3000)
-    detect = (
-        "-m",
-        "transfusion_py",
-        "detect",
-        "--model",
-        model,
-        "-o",
-        folder / "growth.jsonl",
-        "--force",
-    )
-    short_mb, long_mb = (peak_mb(*detect, *job.inputs) for job in jobs)
-    within("Peak memory over 3,000 frames", long_mb, "over 300", short_mb, "MB")
+    print_ratio("A frame of 3,000", long_ms / 3000, "a frame of 300", short_ms / 3000)
+    detect = *_DETECT, "--model", model, "-o", folder / "growth.jsonl"
+    short_mb, long_mb = (measure_peak_mb(*detect, *job.inputs) for job in jobs)
+    print_ratio("Peak memory over 3,000 frames", long_mb, "over 300", short_mb, "MB")

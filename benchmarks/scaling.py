@@ -1,4 +1,4 @@
-"""Work that must grow no faster than its input: four times the size, against four times the cost."""
+"""Checks that costs grow no faster than their input, by comparing two sizes, one four times the other."""
 
 import tracemalloc
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from support import bags, scenes
 
-from benchmarks.measure import medians_ms, within
+from benchmarks.measure import print_ratio, time_in_turns
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.offline.comparison.comparison import compare
 from transfusion_py.offline.comparison.differences import compare_boxes
@@ -19,15 +19,15 @@ from transfusion_py.offline.replay.job import ReplayJob
 from transfusion_py.offline.replay.plan import plan
 
 
-def _row(what: str, count: int, work: Callable[[int], object]) -> None:
-    small, large = medians_ms(
+def _print_growth(what: str, count: int, work: Callable[[int], object]) -> None:
+    small, large = time_in_turns(
         lambda _: work(count // 4), lambda _: work(count), rounds=3, repeats=1, warm_ups=0
     )
-    within(what.format(f"{count:,}"), large, f"4 times {count // 4:,}", 4 * small)
+    print_ratio(what.format(f"{count:,}"), large, f"4 times {count // 4:,}", 4 * small)
 
 
-def planning(folder: Path) -> None:
-    """Giving each of many bags its job."""
+def time_planning(folder: Path) -> None:
+    """Time the planning of one job for each of many bags."""
     paths = [
         bags.write(folder / f"fleet/{i}/drive", bags.drive(1, poses=False)) for i in range(1000)
     ]
@@ -36,11 +36,11 @@ def planning(folder: Path) -> None:
         job = ReplayJob(tuple(paths[:count]), Output(folder / "planned"), "builtin")
         return plan(job, False, OutputGuard(job.inputs), False)
 
-    _row("Planning {} bags", len(paths), work)
+    _print_growth("Planning {} bags", len(paths), work)
 
 
-def shared_stamps(folder: Path) -> None:
-    """Evaluating and comparing lines that all have one stamp."""
+def time_shared_stamps(folder: Path) -> None:
+    """Time `evaluate` and `compare` on lines that all have the same stamp."""
     line = scenes.frame([scenes.box(score=0.9)])
     files = {n: str(scenes.write(folder / f"same{n}.jsonl", [line] * n)) for n in (4000, 16_000)}
 
@@ -48,11 +48,11 @@ def shared_stamps(folder: Path) -> None:
         evaluate(files[count], files[count], EvaluationOptions(METRICS["nuscenes"]))
         return compare(files[count], files[count])
 
-    _row("Scoring and comparing {} lines of one stamp", 16_000, work)
+    _print_growth("Scoring and comparing {} lines of one stamp", 16_000, work)
 
 
-def crowded_frame() -> None:
-    """The memory that `compare` takes for one frame."""
+def measure_crowded_frame() -> None:
+    """Measure the memory that `compare` takes for one frame with thousands of objects."""
     rng, peaks_mb = np.random.default_rng(0), []
     for count in (1000, 4000):
         reach = 1.5 * count**0.5
@@ -67,6 +67,6 @@ def crowded_frame() -> None:
         compare_boxes([a], [b], 0.1)
         peaks_mb.append(tracemalloc.get_traced_memory()[1] / 1e6)
         tracemalloc.stop()
-    within(
+    print_ratio(
         "Comparing a frame of 4,000 objects", peaks_mb[1], "4 times 1,000", 4 * peaks_mb[0], "MB"
     )

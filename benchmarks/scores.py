@@ -1,4 +1,7 @@
-"""Scores a model as `detect` and `evaluate` do. AP is nuScenes', on truth with 5 or more points."""
+"""Scores a model as `detect` and `evaluate` do, for the benchmarks of accuracy.
+
+AP is nuScenes', on ground truth with 5 or more points.
+"""
 
 import tempfile
 from collections.abc import Sequence
@@ -20,14 +23,16 @@ from transfusion_py.offline.simulation.recorder import record_drive, truth_path
 RANGE_M = 50.0
 
 
-def simulated(path: Path, frames: int, seed: int, beams: int = 64, height: float = 1.9) -> Path:
-    """A drive, with its ground truth beside it."""
+def simulate_drive(
+    path: Path, frames: int, seed: int, beams: int = 64, height: float = 1.9
+) -> Path:
+    """Write a simulated drive with its ground truth beside it, and return the drive's path."""
     for _ in record_drive(path, standard_rig(beams, height), frames, seed, "mcap"):
         pass
     return path
 
 
-def scored(
+def score_model(
     inputs: Sequence[Path],
     folder: Path,
     model: str | Path,
@@ -35,7 +40,10 @@ def scored(
     start_s: float = 0.0,
     **parameters: Any,
 ) -> Evaluation:
-    """Each input has its ground truth beside it. Without a range, the metric's own hold."""
+    """Run a model on inputs that have their ground truth beside them, and evaluate the result.
+
+    `folder` takes the temporary files. Without `max_range`, the metric's own ranges apply.
+    """
     found, truth = (Path(tempfile.mkdtemp(dir=folder)) for _ in range(2))
     for path in inputs:
         output = Output(found / f"{path.name}.jsonl")
@@ -44,14 +52,14 @@ def scored(
     return evaluate(str(found), str(truth), EvaluationOptions(METRICS["nuscenes"], max_range, 5))
 
 
-def ap_of(result: Evaluation, name: str) -> float:
-    """A class's AP, or NaN without ground truth."""
+def get_ap(result: Evaluation, name: str) -> float:
+    """Return a class's AP, or NaN if it has no ground truth."""
     ap = result.figures["classes"][name]["AP"]
     return np.nan if ap is None else ap
 
 
-def false_positives(result: Evaluation) -> float:
-    """The boxes a frame, within 50 m, that have no labelled object of any class within 2 m."""
+def count_false_positives(result: Evaluation) -> float:
+    """Count the boxes per frame, within 50 m, that have no labelled object of any class within 2 m."""
     counts = []
     for pair in result.whole_pairs:
         found = pair.first.boxes[pair.first.boxes.ranges < RANGE_M]
@@ -59,8 +67,8 @@ def false_positives(result: Evaluation) -> float:
     return float(np.mean(counts))
 
 
-def backwards(result: Evaluation) -> tuple[int, int]:
-    """Of the cars with 50 points that are matched within 1 m: those that face backwards, and all."""
+def count_backward_cars(result: Evaluation) -> tuple[int, int]:
+    """Count the cars with 50 points that are matched within 1 m: those facing backwards, and all."""
     scorer = result.scorer
     matches = scorer.matches(scorer.headline)[scorer.headline.thresholds.index(1.0)]
     found, true = scorer.found.boxes[matches >= 0], scorer.truth.boxes[matches[matches >= 0]]

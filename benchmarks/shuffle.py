@@ -1,4 +1,7 @@
-"""What Autoware's shuffle costs the built-in model. Usage: python -m benchmarks.shuffle"""
+"""Measures the accuracy that the C++ node's shuffle costs the built-in model.
+
+Usage: python -m benchmarks.shuffle
+"""
 
 import logging
 import tempfile
@@ -8,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.measure import DATA
-from benchmarks.scores import scored, simulated
+from benchmarks.scores import score_model, simulate_drive
 from transfusion_py.config import Config
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.reports.tables import format_number
@@ -17,13 +20,14 @@ from transfusion_py.preprocess.frame_stats import FrameStats
 from transfusion_py.preprocess.preprocessor import Preprocessor
 
 
-def shuffle_cost(bags: list[Path], folder: Path) -> None:
-    """Every frame runs. Those that Autoware would skip are judged on its own grid."""
+def print_shuffle_cost(bags: list[Path], folder: Path) -> None:
+    """Print the table. Every frame is scored, also those that Autoware would skip on its own grid."""
     print(
         "| Recording | Mode | Points kept | Car AP | mAP | Autoware would skip |\n|---|---|---|---|---|---|"
     )
     for bag in bags:
-        densest = max(stats["points_densified"] for stats, _ in _prepared(bag))
+        frames = _preprocess_bag(bag, sampling_mode="autoware_compat")
+        densest = max(stats["points_densified"] for stats, _ in frames)
         modes: dict[str, dict[str, Any]] = {
             "clean": {},
             "autoware_compat": {"sampling_mode": "autoware_compat"},
@@ -33,11 +37,11 @@ def shuffle_cost(bags: list[Path], folder: Path) -> None:
             },
         }
         for name, parameters in modes.items():
-            frames = _prepared(bag, **parameters)
+            frames = _preprocess_bag(bag, **parameters)
             lost, given = np.sum(
                 [(s["points_lost_in_shuffle"], s["points_densified"]) for s, _ in frames], axis=0
             )
-            figures = scored(
+            figures = score_model(
                 [bag], folder, "builtin", 50, voxels_num=(1, 30_000, 60_000), **parameters
             ).figures
             precision = f"{format_number(figures['classes']['CAR']['AP'])} | {format_number(figures['mAP'])}"
@@ -48,7 +52,8 @@ def shuffle_cost(bags: list[Path], folder: Path) -> None:
             )
 
 
-def _prepared(bag: Path, **parameters: Any) -> list[tuple[FrameStats, str | None]]:
+def _preprocess_bag(bag: Path, **parameters: Any) -> list[tuple[FrameStats, str | None]]:
+    """Return each frame's statistics on Autoware's grid, and the C++ node's reason to skip it."""
     config = Config(**parameters)
     preprocess, frames = Preprocessor(config), []
     with open_source([bag]) as source:
@@ -64,7 +69,7 @@ def main() -> None:
     real = sorted(bag for bag in DATA.glob("bags/street_*") if bag.is_dir())
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        shuffle_cost([*real, simulated(folder / "simulated", 30, 0)], folder)
+        print_shuffle_cost([*real, simulate_drive(folder / "simulated", 30, 0)], folder)
 
 
 if __name__ == "__main__":

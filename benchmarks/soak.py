@@ -1,4 +1,4 @@
-"""Ten minutes of clouds at 10 Hz and tf at 200 Hz, with one bad frame in twenty.
+"""A soak test of the live node: clouds at 10 Hz and tf at 200 Hz, with one bad cloud in twenty.
 
 Usage: tools/isolated python -m benchmarks.soak [SECONDS]
 """
@@ -14,7 +14,7 @@ import numpy as np
 from support import bags, clouds
 from support.live import OBJECTS, Bench, stamp
 
-from benchmarks.measure import memory_mb
+from benchmarks.measure import read_memory_mb
 from transfusion_py.geometry import transforms
 from transfusion_py.messages import cdr
 from transfusion_py.offline.simulation.lidar import standard_rig
@@ -26,7 +26,8 @@ _TICKS_PER_CLOUD, _TICK_S = 20, 0.005
 _FAULTS = ("empty", "cut", "not finite", "another layout", "late")
 
 
-def _frame(i: int, sweeps: list[Any]) -> bytes:
+def _build_cloud(i: int, sweeps: list[Any]) -> bytes:
+    """Return cloud number `i` as a serialized message. Every twentieth has a fault."""
     points, stamp_ns = sweeps[i % len(sweeps)], stamp(i)
     fault = _FAULTS[i // 20 % len(_FAULTS)] if i % 20 == 19 else None
     if fault == "another layout":
@@ -42,8 +43,8 @@ def _frame(i: int, sweeps: list[Any]) -> bytes:
     return data[: len(data) // 2] if fault == "cut" else data
 
 
-def soak(bench: Any, seconds: float) -> bool:
-    """Run it, print what happened, and say whether the node held."""
+def run_soak(bench: Any, seconds: float) -> bool:
+    """Print the node's counts, latency and memory, and return whether it passed."""
     street = random_street(Random("soak"), moving=True)
     sweeps = [
         scan(street, standard_rig(), 0.1 * i, np.random.default_rng(i)).points for i in range(30)
@@ -55,9 +56,9 @@ def soak(bench: Any, seconds: float) -> bool:
         sleep(max(0, start + tick * _TICK_S - monotonic()))
         bench.tf.publish(cdr.tf_bytes([bags.ego(stamp(0) + tick * 5 * bags.MS)]))
         if (i := tick / _TICKS_PER_CLOUD).is_integer():
-            bench.clouds.publish(_frame(int(i), sweeps))
+            bench.clouds.publish(_build_cloud(int(i), sweeps))
             sent_at[stamp(i)] = monotonic()
-            memory.append(memory_mb(node.popen.pid, "VmRSS"))
+            memory.append(read_memory_mb(node.popen.pid, "VmRSS"))
         for answer in bench.heard[OBJECTS]:
             if (sent := sent_at.pop(transforms.stamp_ns(answer.header.stamp), None)) is not None:
                 delays.append(1e3 * (monotonic() - sent))
@@ -84,8 +85,12 @@ def soak(bench: Any, seconds: float) -> bool:
 def main() -> None:
     use_large_cloud_profile()
     with tempfile.TemporaryDirectory() as scratch, Bench(Path(scratch), None) as bench:
-        held = soak(bench, float(sys.argv[1]) if sys.argv[1:] else 600)
-    sys.exit(0 if held else "The node did not hold.")
+        passed = run_soak(bench, float(sys.argv[1]) if sys.argv[1:] else 600)
+    sys.exit(
+        0
+        if passed
+        else "The node lost count of a cloud, grew by 5 % or more, or did not exit cleanly."
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,6 @@
-"""`make bench`. Usage: tools/isolated python -m benchmarks.speed [PART]...
+"""Runs the speed and memory benchmarks of `make bench`.
+
+Usage: tools/isolated python -m benchmarks.speed [PART]...
 
 The parts are stages, live, replay, scoring, scaling and networks.
 BENCH_DATA names a folder with bags/street_av2 and bags/street_pandaset. Without it a simulated
@@ -18,30 +20,30 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         run_python("-m", "transfusion_py", "simulate", "-o", folder / "simulated", "--frames", "2")
-        recordings = stages.recordings(folder / "simulated")
+        recordings = stages.list_recordings(folder / "simulated")
         street = recordings[0]
-        long = replay.long_bag(street, folder / "long", 60)
+        long = replay.write_long_bag(street, folder / "long", 60)
         start_table()
         if "stages" in chosen:
             for recording in recordings:
-                stages.preprocessing(recording)
-            stages.growth()
-            stages.postprocessing()
+                stages.time_preprocessing(recording)
+            stages.time_large_clouds()
+            stages.time_postprocessing()
         if "live" in chosen:
-            live.serializing()
-            live.round_trip(long, folder)
+            live.time_serialization()
+            live.time_round_trip(long, folder)
         if "replay" in chosen:
-            replay.against_the_network(long, folder)
-            replay.start_up(street, folder)
-            replay.growth(folder)
+            replay.time_against_network(long, folder)
+            replay.time_start(street, folder)
+            replay.measure_growth(folder)
         if "scoring" in chosen:
-            scoring.scoring(folder)
+            scoring.time_scoring(folder)
         if "scaling" in chosen:
-            scaling.planning(folder)
-            scaling.shared_stamps(folder)
-            scaling.crowded_frame()
+            scaling.time_planning(folder)
+            scaling.time_shared_stamps(folder)
+            scaling.measure_crowded_frame()
         if "networks" in chosen:
-            print("", *networks.full_size(street, folder), sep="\n")
+            print("", *networks.measure_full_size(street, folder), sep="\n")
 
 
 if __name__ == "__main__":

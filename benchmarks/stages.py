@@ -1,4 +1,4 @@
-"""The stages around the network, each against a peer."""
+"""Measures pre-processing against spconv, and post-processing against numpy and shapely."""
 
 from itertools import count
 from pathlib import Path
@@ -9,23 +9,24 @@ from cumm import tensorview
 from spconv.utils import Point2VoxelCPU3d
 from support import twins
 
-from benchmarks.frames import two_sweeps
-from benchmarks.measure import DATA, faster, medians_ms, within
+from benchmarks.frames import load_two_sweeps
+from benchmarks.measure import DATA, print_ratio, print_speedup, time_in_turns
 from transfusion_py.config import Config
+from transfusion_py.network.spec import MAX_PILLARS, POINT_COLUMNS, POINTS_PER_PILLAR
 from transfusion_py.postprocess.postprocessor import Postprocessor
 from transfusion_py.preprocess.densify import Stream
 from transfusion_py.preprocess.preprocessor import Preprocessor
 
 
-def recordings(simulated: Path) -> list[Path]:
-    """The real bags, or without them a simulated drive."""
+def list_recordings(simulated: Path) -> list[Path]:
+    """Return the real bags, or the simulated drive if they are missing."""
     real = [DATA / "bags" / name for name in ("street_av2", "street_pandaset")]
     return real if all(map(Path.exists, real)) else [simulated]
 
 
-def preprocessing(bag: Path) -> None:
-    """The two clouds take turns at being the current one, so every frame differs from the last."""
-    config, sweeps, stamps = Config(), two_sweeps(bag), count(step=100_000_000)
+def time_preprocessing(bag: Path) -> None:
+    """Time pre-processing on a bag's two clouds in turn, so that every frame differs from the last."""
+    config, sweeps, stamps = Config(), load_two_sweeps(bag), count(step=100_000_000)
     preprocess = Preprocessor(config, reuse_buffers=True)
 
     def from_message(i: int) -> Any:
@@ -33,39 +34,41 @@ def preprocessing(bag: Path) -> None:
         return preprocess(cloud, stream=Stream(0, next(stamps), pose))
 
     rows = [from_message(i).points.copy() for i in range(3)][1:]
-    peer = Point2VoxelCPU3d(config.voxel_size, config.point_cloud_range, 5, 65_536, 20)
-    dense, whole, theirs = medians_ms(
+    peer = Point2VoxelCPU3d(
+        config.voxel_size, config.point_cloud_range, POINT_COLUMNS, MAX_PILLARS, POINTS_PER_PILLAR
+    )
+    dense, whole, theirs = time_in_turns(
         lambda i: preprocess(rows[i % 2]),
         from_message,
         lambda i: peer.point_to_voxel(tensorview.from_numpy(rows[i % 2])),
     )
-    faster(
+    print_speedup(
         f"{bag.name}, {len(rows[0]):,} densified points to tensors",
         dense,
         "spconv",
         theirs,
     )
-    faster(f"{bag.name}, PointCloud2 and pose to tensors", whole, "spconv", theirs)
+    print_speedup(f"{bag.name}, PointCloud2 and pose to tensors", whole, "spconv", theirs)
 
 
-def growth() -> None:
-    """Time for each point, just under the capacity against a quarter of it."""
+def time_large_clouds() -> None:
+    """Compare the time for a cloud just under the capacity with that for a quarter of it."""
     preprocess, rng = Preprocessor(reuse_buffers=True), np.random.default_rng(0)
     for name, reach in (("spread", 25), ("all in one cell", 0.1)):
         points = rng.uniform((0.01, 0.01, 0, 0), (reach, reach, 2, 255), (1_999_999, 4)).astype(
             np.float32
         )
-        few, many = medians_ms(
+        few, many = time_in_turns(
             lambda _, p=points[:500_000]: preprocess(p),  # type: ignore[misc]
             lambda _, p=points: preprocess(p),  # type: ignore[misc]
             rounds=2,
             repeats=5,
         )
-        within(f"2,000,000 points, {name}", many, "4 times 500,000 points", 4 * few)
+        print_ratio(f"2,000,000 points, {name}", many, "4 times 500,000 points", 4 * few)
 
 
-def postprocessing() -> None:
-    """500 proposals, of which 150 pass the threshold, three to an object."""
+def time_postprocessing() -> None:
+    """Time post-processing on 500 proposals, of which 150 pass the threshold, three for each object."""
     config, frames = Config(), []
     for seed in range(2):
         rng = np.random.default_rng(seed)
@@ -83,9 +86,9 @@ def postprocessing() -> None:
         )
     postprocess = Postprocessor(config)
     assert list(postprocess(*frames[0])) == twins.postprocess(*frames[0], config)
-    ours, theirs = medians_ms(
+    ours, theirs = time_in_turns(
         lambda i: postprocess(*frames[i % 2]),
         lambda i: twins.postprocess(*frames[i % 2], config),
         repeats=6,
     )
-    faster("Network outputs to final boxes", ours, "numpy and shapely", theirs)
+    print_speedup("Network outputs to final boxes", ours, "numpy and shapely", theirs)

@@ -67,7 +67,7 @@ def test_the_other_examples_use_real_options_and_links_lead_somewhere(name):
 
 def test_the_reference_tables_are_complete():
     tool = runpy.run_path(str(ROOT / "tools/parameter_docs.py"))
-    assert tool["page"]() == tool["PAGE"].read_text("utf-8"), "run tools/parameter_docs.py"
+    assert tool["render_page"]() == tool["PAGE"].read_text("utf-8"), "run tools/parameter_docs.py"
     replay = PAGES["replay.md"].read_text("utf-8")
     assert [
         name

@@ -18,21 +18,21 @@ from transfusion_py.offline.recordings.source import ReadOptions
 from transfusion_py.ros import installed
 
 
-def transfusion(*arguments: str | Path) -> list[str]:
-    """Show a command, and return it ready to run."""
+def show_command(*arguments: str | Path) -> list[str]:
+    """Print a `transfusion` command, and return its arguments for subprocess."""
     words = list(map(str, arguments))
     print(f"\n$ transfusion {shlex.join(words)}", flush=True)
     return [sys.executable, "-m", "transfusion_py", *words]
 
 
 def run(command: list[str]) -> None:
-    """Run a command. It has said what is wrong by the time that it fails."""
+    """Run a command, and exit if it fails. It prints its own error."""
     if status := subprocess.run(command).returncode:
         sys.exit(status)
 
 
-def options_for(bag: Path) -> tuple[list[str], list[str]]:
-    """The topic and the parameters that the doctor finds for this input, as options."""
+def find_options(bag: Path) -> tuple[list[str], list[str]]:
+    """Return the topic and the parameters that `doctor` finds for this input, as options."""
     examination = Examination(bag, ReadOptions())
     try:
         for level, subject, text in examination.checks():
@@ -48,7 +48,7 @@ def options_for(bag: Path) -> tuple[list[str], list[str]]:
 
 
 def detect_live(bag: Path, detections: Path, topic: list[str], parameters: list[str]) -> None:
-    """Start the node, drive it, and stop it."""
+    """Start the node, feed it the bag with `drive`, and stop it."""
     print("\nStarting the node lidar_transfusion.", flush=True)
     remaps = [
         "-r",
@@ -58,7 +58,7 @@ def detect_live(bag: Path, detections: Path, topic: list[str], parameters: list[
     ]
     arguments = ["--ros-args", *remaps, "-p", "input_reliability:=reliable", *parameters]
     with subprocess.Popen([sys.executable, "-m", "transfusion_py.cli.node", *arguments]) as node:
-        command = transfusion("drive", bag, "-o", detections, "--force", "--wait", "600", *topic)
+        command = show_command("drive", bag, "-o", detections, "--force", "--wait", "600", *topic)
         with subprocess.Popen(command) as driver:
             try:
                 while driver.poll() is None and node.poll() is None:
@@ -75,8 +75,8 @@ def main() -> None:
     bag = Path(sys.argv[2]) if sys.argv[2:] else out / "drive"
     detections, truth = out / "detections.jsonl", Path(f"{bag}.truth.jsonl")
     if not sys.argv[2:]:
-        run(transfusion("simulate", "-o", bag, "--force"))
-    topic, parameters = options_for(bag)
+        run(show_command("simulate", "-o", bag, "--force"))
+    topic, parameters = find_options(bag)
     if parameters:
         print(f"This input needs: {shlex.join(parameters)}")
     if all(map(installed.optional, ("rclpy", "tf2_msgs"))) and any(
@@ -85,15 +85,17 @@ def main() -> None:
         detect_live(bag, detections, topic, parameters)
     else:
         print("\nROS 2 could not be set up here, so the drive is replayed without the node.")
-        run(transfusion("detect", bag, "-o", detections, "--force", *topic, *parameters))
+        run(show_command("detect", bag, "-o", detections, "--force", *topic, *parameters))
     if truth.is_file():
         report = out / "report.html"
         limits = "--max-range", "50", "--min-points", "5"
-        run(transfusion("evaluate", detections, truth, *limits, "--report", report))
+        run(show_command("evaluate", detections, truth, *limits, "--report", report))
     else:
         print(f"\nThere is no {truth}, so there are no scores.")
         report = out / "report.png"
-        run(transfusion("view", bag, "--detections", detections, "-o", report, *topic, *parameters))
+        run(
+            show_command("view", bag, "--detections", detections, "-o", report, *topic, *parameters)
+        )
     print(f"\nDetections: {detections}\nReport: {report}")
 
 

@@ -47,19 +47,19 @@ ament_package()
 
 
 def run(*command: str | Path, env: dict[str, str] | None = None) -> None:
-    """Run quietly, and show the output only on failure."""
+    """Run a command quietly. If it fails, show its output and exit."""
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{shlex.join(map(str, command))} failed:\n{(done.stdout + done.stderr)[-3000:]}")
 
 
-def imports(python: Path, module: str) -> bool:
-    """Whether this interpreter can import the module."""
+def can_import(python: Path, module: str) -> bool:
+    """Return whether this interpreter can import the module."""
     return subprocess.run([python, "-c", f"import {module}"], capture_output=True).returncode == 0
 
 
 def install_wheels() -> Path:
-    """Make the wheels' environment, which sees this one's packages too. Return its Python."""
+    """Install the ROS wheels into an environment that sees our packages too. Return its Python."""
     python, stamp = HOME / "bin" / "python", HOME / "installed.txt"
     wanted = f"{WHEELS.read_text()}numpy=={numpy.__version__}\n# {sys.version} {sys.prefix}\n"
     if stamp.exists() and stamp.read_text() == wanted:
@@ -81,7 +81,7 @@ def install_wheels() -> Path:
 
 
 def build_messages(name: str, python: Path, home: Path, env: dict[str, str]) -> Path:
-    """Build one message package, unless it is there. Return its prefix."""
+    """Build one message package, unless it is up to date. Return its install prefix."""
     prefix, source, build = (home / part / name for part in ("install", "source", "build"))
     messages = PACKAGES[name]
     stamp = prefix / "built.txt"
@@ -121,7 +121,7 @@ def main() -> None:
         "LD_LIBRARY_PATH": [],
         "AMENT_PREFIX_PATH": [],
     }
-    if imports(python, "rclpy"):
+    if can_import(python, "rclpy"):
         home = HOME / f"messages-{os.environ.get('ROS_DISTRO', 'sourced')}"
     else:
         python, home = install_wheels(), HOME / "messages"
@@ -132,7 +132,7 @@ def main() -> None:
     (HOME / "COLCON_IGNORE").touch()
     for name in PACKAGES:
         wanted = name in (sys.argv[1:] or PACKAGES) or (home / "install" / name).exists()
-        if wanted and not imports(python, f"{name}.msg"):
+        if wanted and not can_import(python, f"{name}.msg"):
             prefix = build_messages(name, python, home, env)
             paths["PYTHONPATH"].append(next(prefix.glob(f"**/*-packages/{name}")).parent)
             paths["LD_LIBRARY_PATH"].append(prefix / "lib")

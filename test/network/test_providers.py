@@ -146,7 +146,7 @@ def test_a_gpu_is_not_given_the_pillar_that_cudnn_refuses(probe, pretended_gpu):
 def test_a_gpu_opens_the_same_bytes_at_every_start(tmp_path, pretended_gpu, monkeypatch):
     """TensorRT names its engine after the file, if it is given one."""
     grid = Config(point_cloud_range=[-7.68, -7.68, -3, 7.68, 7.68, 7], num_proposals=20)
-    folder, graphs = full_size.write(tmp_path / "model", grid), []
+    folder, graphs = full_size.write_model(tmp_path / "model", grid), []
     for cache in (tmp_path / "cache", tmp_path / "cache", "/dev/null/unwritable"):
         monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
         graphs.append(Detector.load(folder, execution_provider="cuda").network.session.graph)

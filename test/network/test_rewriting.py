@@ -51,7 +51,7 @@ PILLARS = {
 
 
 def stand_in():
-    return full_size.StandIn(SMALL).model()
+    return full_size.StandIn(SMALL).build_model()
 
 
 def outputs_of(graph, inputs):

@@ -40,7 +40,7 @@ def test_the_builtin_model_in_int8_is_an_ordinary_model(drive, cli, tmp_path):
 def test_a_result_that_disagrees_leaves_no_folder(drive, cli, tmp_path, monkeypatch):
     monkeypatch.setitem(tolerances.DEFAULTS, "position_m_median", 1e-4)
     grid = {"point_cloud_range": [-11.52, -11.52, -3, 11.52, 11.52, 7], "num_proposals": 50}
-    source = full_size.write(tmp_path / "source", Config(**grid))
+    source = full_size.write_model(tmp_path / "source", Config(**grid))
     command = "model", "optimize", source, "-o", "int8", "--calibrate", drive
     done = cli(*command, "-p", "score_threshold:=0", check=False)
     assert (done.status, "Verdict: differ" in done.out) == (1, True)
