@@ -35,6 +35,7 @@ def evaluate(
         ),
     ] = None,
     min_points: Annotated[int, typer.Option(min=0, help="Leave out truth with fewer points.")] = 0,
+    fov: options.Fov = None,
     labels: options.Labels = None,
     min_map: Annotated[
         float | None,
@@ -85,7 +86,9 @@ def evaluate(
     from transfusion_py.offline.evaluation.metrics import METRICS
 
     gates = Gates(min_map, parse_min_ap(min_ap or ()), max_drop, max_unanswered)
-    rules = evaluation.EvaluationOptions(METRICS[metric.value], max_range, min_points, labels or ())
+    rules = evaluation.EvaluationOptions(
+        METRICS[metric.value], max_range, min_points, labels or (), fov, clouds
+    )
     if report or write_thresholds:
         _guard([detections, truth, against, clouds], rules, report, write_thresholds)
 
@@ -103,7 +106,7 @@ def evaluate(
     if write_thresholds:
         thresholds.write_thresholds(write_thresholds, result)
         terminal.note(f"Wrote {write_thresholds}. Give it to --params, or to params_file:=.")
-    if failures := list(gates.failures(result.figures, changes)):
+    if failures := list(gates.find_failures(result.figures, changes)):
         terminal.note("\n".join(failures))
         raise typer.Exit(terminal.CHECK_FAILED)
 

@@ -91,6 +91,18 @@ Labels = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME=CLASS|FILE", help="Take a label as another class, or as none."),
 ]
+Fov = Annotated[
+    float | None,
+    typer.Option(
+        "--fov",
+        metavar="DEGREES",
+        min=1,
+        max=360,
+        callback=finite,
+        help="The whole angle around +x that is labelled; 360 is all round. "
+        "[default: all round, or a data set's own view]",
+    ),
+]
 Force = Annotated[bool, typer.Option("--force", help="Replace an earlier output of this kind.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON for a program to read.")]
 Report = Annotated[
@@ -99,7 +111,8 @@ Report = Annotated[
 Clouds = Annotated[
     str | None,
     typer.Option(
-        metavar="INPUT[:/topic]", help="The report's points. [default: the run record's input]"
+        metavar="INPUT[:/topic]",
+        help="The clouds that the boxes belong to. [default: the run record's input]",
     ),
 ]
 

@@ -13,7 +13,7 @@ from transfusion_py.errors import PoseError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.comparison.assignment import assign_boxes
-from transfusion_py.offline.evaluation.alignment import in_one_frame
+from transfusion_py.offline.evaluation.alignment import align_frames
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet
 from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher
 from transfusion_py.offline.evaluation.metrics import Values, angle_between
@@ -49,7 +49,7 @@ class FramePairs:
             if id_a and id_b and id_a != id_b:
                 self.frame_ids = id_a, id_b
             with suppress(PoseError):  # then the numbers are compared as they stand
-                frames = in_one_frame(*frames, (a, b))
+                frames = align_frames(*frames, (a, b))
             self.pairs.append(Pair(*frames, (a, b), partner))
         self.only_a += len(ours) - len(taken)
         self.only_b += len(theirs) - len(taken)

@@ -71,19 +71,19 @@ class Against(Changes):
 
 def against(ours: Evaluation, other: Evaluation, other_name: str) -> Against:
     """Both are scored on the frames that both have, and in the region that both cover."""
-    rules, own_pairs, other_pairs = ours.rules, [], []
+    rules, own_pairs, other_pairs = ours.options, [], []
     theirs = {(pair.sets[1].name, pair.number): pair for pair in other.whole_pairs}
     for pair in ours.whole_pairs:
         if (twin := theirs.get((pair.sets[1].name, pair.number))) is not None:
-            regions = rules.region_of(pair), rules.region_of(twin)
-            inside = regions[0].holds(pair.second.boxes) & regions[1].holds(twin.second.boxes)
-            own_pairs.append(rules.limited(pair, inside, regions))
-            other_pairs.append(rules.limited(twin, inside, regions))
+            regions = ours.regions[pair.sets], other.regions[twin.sets]
+            inside = regions[0].contains(pair.second.boxes) & regions[1].contains(twin.second.boxes)
+            own_pairs.append(rules.select_boxes(pair, inside, regions))
+            other_pairs.append(rules.select_boxes(twin, inside, regions))
     if not own_pairs:
         raise InputError(f"{other_name} has none of the same frames. Detect in the same input.")
     found = compare_scorers(
-        rules.scorer_of(own_pairs),
-        rules.scorer_of(other_pairs),
+        rules.build_scorer(own_pairs),
+        rules.build_scorer(other_pairs),
         [pair.second.stamp_ns for pair in own_pairs],
         _recording_lengths(own_pairs),
     )

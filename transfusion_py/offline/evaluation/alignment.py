@@ -17,27 +17,31 @@ from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 WORLD_FRAMES = ("map", "odom", "world")
 
 
-def in_one_frame(
+def align_frames(
     first: BoxesAtStamp, second: BoxesAtStamp, sets: tuple[DetectionSet, DetectionSet]
 ) -> tuple[BoxesAtStamp, BoxesAtStamp]:
-    """The frame is the one where the first set's network ran, as far as that is known.
+    """Return both frames with their boxes in the tf frame in which the first set's network ran.
 
-    Raises PoseError if the two frames differ and neither tf nor a mount links them.
+    A side that names no frame is taken to be in the other's. Raises PoseError if the two frames
+    differ and neither tf nor a mount links them.
     """
-    if sets[1].is_in_cloud_frame:  # which the record names if a mount may have changed it
+    if sets[1].is_in_cloud_frame:  # the run record names that frame, if the run had a mount
         second = replace(second, frame_id=str(sets[0].record.get("input", {}).get("frame_id", "")))
     first_id, second_id = (frame.frame_id.lstrip("/") for frame in (first, second))
     first_id, second_id = first_id or second_id, second_id or first_id
     target = next((name for name in (first_id, second_id) if name not in WORLD_FRAMES), BASE_FRAME)
     if first_id != second_id:
-        first, second = _into(target, first, sets), _into(target, second, sets)
+        first, second = _move_to_frame(target, first, sets), _move_to_frame(target, second, sets)
     elif first_id != target:
-        with suppress(PoseError):  # only their ranges depend on it
-            move = look_up(sets, target, first_id, second.stamp_ns, clamp=True)
-            first, second = _moved(first, target, move), _moved(second, target, move)
+        with suppress(PoseError):  # they match anyway, and only their ranges are wrong
+            move = _look_up(sets, target, first_id, second.stamp_ns, clamp=True)
+            first, second = (
+                _apply_transform(first, target, move),
+                _apply_transform(second, target, move),
+            )
     frames = sets[0].detector_frames
     if (level := frames.network_from_output) is not None:
-        return _moved(first, frames.network_frame_id, level), _moved(
+        return _apply_transform(first, frames.network_frame_id, level), _apply_transform(
             second, frames.network_frame_id, level
         )
     return first, second
@@ -50,7 +54,10 @@ def in_network_frame(
     source: CloudSource,
     frames: CloudFrames,
 ) -> Boxes:
-    """A set's boxes where a detector with these `frames` has the cloud's points. Raises PoseError."""
+    """Return the boxes of `frame` where a detector with these `frames` has the points of `cloud`.
+
+    `owner` is the set that `frame` comes from. Raises PoseError if no transform links the two.
+    """
     boxes, output_id = frame.boxes, frames.output_frame_id
     boxes_id = (
         cloud.frame_id if owner.is_in_cloud_frame else frame.frame_id.lstrip("/") or output_id
@@ -59,21 +66,21 @@ def in_network_frame(
         boxes = owner.detector_frames.to_network_frame(boxes).transformed(np.linalg.inv(own_mount))
         boxes_id = cloud.frame_id
 
-    def way_into(target: str) -> Transform:
+    def look_up_from_boxes(target: str) -> Transform:
         if target.lstrip("/") == boxes_id.lstrip("/"):
             return np.eye(4)
         tf = [source.poses]
-        return look_up([owner], target, boxes_id, cloud.stamp_ns, clamp=True, more_tf=tf)
+        return _look_up([owner], target, boxes_id, cloud.stamp_ns, clamp=True, more_tf=tf)
 
     if (mount := frames.network_from_cloud) is None or not frames.mount:
-        return boxes.transformed(way_into(output_id))
+        return boxes.transformed(look_up_from_boxes(output_id))
     try:
-        return boxes.transformed(mount @ way_into(cloud.frame_id))
+        return boxes.transformed(mount @ look_up_from_boxes(cloud.frame_id))
     except UnlinkedError:
-        return boxes.transformed(way_into(frames.network_frame_id))
+        return boxes.transformed(look_up_from_boxes(frames.network_frame_id))
 
 
-def look_up(
+def _look_up(
     sets: Sequence[DetectionSet],
     target: str,
     source: str,
@@ -82,42 +89,42 @@ def look_up(
     clamp: bool = False,
     more_tf: Sequence[TransformBuffer] = (),
 ) -> Transform:
-    """The way from `source` into `target`, through the sets' tf, their mounts, or both."""
-    histories = [*more_tf, *(history for one in reversed(sets) for history in one.tf)]
+    """Return the transform from `source` to `target`, through the sets' tf, their mounts, or both."""
+    buffers = [*more_tf, *(buffer for side in reversed(sets) for buffer in side.tf)]
 
-    def by_tf(target: str, source: str) -> Transform:
+    def look_up_in_tf(target: str, source: str) -> Transform:
         if target == source:
             return np.eye(4)
         failure: PoseError = UnlinkedError(f"There is no tf to bring '{source}' into '{target}'.")
-        for history in histories:
+        for buffer in buffers:
             try:
-                return history.lookup(target, source, stamp_ns, clamp=clamp)
+                return buffer.lookup(target, source, stamp_ns, clamp=clamp)
             except PoseError as error:
                 failure = error if isinstance(failure, UnlinkedError) else failure
         raise failure
 
     try:
-        return by_tf(target, source)
+        return look_up_in_tf(target, source)
     except UnlinkedError:
-        for one in sets:
+        for side in sets:
             base, mount = (
-                one.detector_frames.network_frame_id,
-                one.detector_frames.network_from_cloud,
+                side.detector_frames.network_frame_id,
+                side.detector_frames.network_from_cloud,
             )
-            sensor = str(one.record.get("input", {}).get("frame_id", SENSOR_FRAME)).lstrip("/")
+            sensor = str(side.record.get("input", {}).get("frame_id", SENSOR_FRAME)).lstrip("/")
             if mount is not None and source == sensor:
-                return by_tf(target, base) @ mount
+                return look_up_in_tf(target, base) @ mount
             if mount is not None and target == sensor:
-                return np.linalg.inv(mount) @ by_tf(base, source)
+                return np.linalg.inv(mount) @ look_up_in_tf(base, source)
         raise
 
 
-def _into(target: str, frame: BoxesAtStamp, sets: Sequence[DetectionSet]) -> BoxesAtStamp:
+def _move_to_frame(target: str, frame: BoxesAtStamp, sets: Sequence[DetectionSet]) -> BoxesAtStamp:
     source = frame.frame_id.lstrip("/")
     if source == target:
         return frame
-    return _moved(frame, target, look_up(sets, target, source, frame.stamp_ns))
+    return _apply_transform(frame, target, _look_up(sets, target, source, frame.stamp_ns))
 
 
-def _moved(frame: BoxesAtStamp, frame_id: str, transform: Transform) -> BoxesAtStamp:
+def _apply_transform(frame: BoxesAtStamp, frame_id: str, transform: Transform) -> BoxesAtStamp:
     return replace(frame, frame_id=frame_id, boxes=frame.boxes.transformed(transform))

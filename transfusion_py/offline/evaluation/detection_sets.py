@@ -1,4 +1,4 @@
-"""Reads detections or ground truth, whatever form they have."""
+"""Reads the detections or the ground truth of one recording, from any format."""
 
 import logging
 import os
@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from transfusion_py.config import Config
 from transfusion_py.errors import ConfigError, InputError, TransfusionError
-from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp, Labeller
 from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import NS_PER_S
@@ -27,9 +29,9 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class DetectionSet:
-    """Frames of boxes in the order of their stamps, and what else is known of them."""
+    """The frames of boxes in one file, bag or data set, in the order of their stamps."""
 
-    name: str
+    name: str  # as the user gave it
     frames: list[BoxesAtStamp]
     record: RunRecord = field(default_factory=RunRecord)
     bag_topic: tuple[Path, str] | None = None
@@ -37,11 +39,27 @@ class DetectionSet:
 
     @property
     def span(self) -> str:
-        """The first and the last stamp, in words."""
+        """The first and the last stamp in words, for an error message."""
         if not self.frames:
             return f"{self.name} has no frames"
         first, last = (self.frames[i].stamp_ns / NS_PER_S for i in (0, -1))
         return f"{self.name} spans {first:.3f} to {last:.3f} s"
+
+    def find_labellers(self) -> list[Labeller]:
+        """Return who made the boxes of each frame.
+
+        A frame's own mark decides. The frames without one are a model's if their scores differ, since
+        ground truth has no scores, or the same one throughout.
+        """
+        scores = [frame.boxes.scores for frame in self.frames if frame.labelled_by is None]
+        has_scores = len(np.unique(np.concatenate([np.zeros(0), *scores]))) > 1
+        return [frame.labelled_by or ("model" if has_scores else "person") for frame in self.frames]
+
+    @property
+    def is_model_labelled(self) -> bool:
+        """Whether a model made the boxes of any frame, and no person has checked them."""
+        labellers = zip(self.find_labellers(), self.frames, strict=True)
+        return any(who == "model" and frame.status == "ok" for who, frame in labellers)
 
     @property
     def is_in_cloud_frame(self) -> bool:
@@ -52,59 +70,69 @@ class DetectionSet:
     def config(self) -> Config | None:
         """The parameters of the run, if its record has them."""
         stored = self.record.get("parameters", {})
-        with suppress(ConfigError):
-            known = {name: stored[name] for name in Config.names() if name in stored}
+        known = {name: stored[name] for name in Config.names() if name in stored}
+        try:
             return Config(**known) if known else None
-        return None
+        except ConfigError as error:
+            log.warning(
+                "The grid and the mount of %s are unknown, as its run record is wrong: %s",
+                self.name,
+                error,
+            )
+            return None
 
     @cached_property
     def detector_frames(self) -> CloudFrames:
-        """The frames in which the run detected and published."""
+        """The tf frames in which the run detected and published, and its mount."""
         return CloudFrames.from_config(self.config or Config())
 
     @cached_property
     def tf(self) -> list[TransformBuffer]:
-        """The poses in this set's bag or data set, and in the input that it was made from."""
-        histories = [self.data_set.poses] if self.data_set else []
+        """The tf of this set's bag or data set, and that of the input that it was detected in."""
+        buffers = [self.data_set.poses] if self.data_set else []
         if self.bag_topic:
             path, topic = self.bag_topic
             with Bag(path) as bag:
-                histories.append(read_poses(bag, find_tf_topics(bag, topic)))
+                buffers.append(read_poses(bag, find_tf_topics(bag, topic)))
         paths, reading = recorded_input(self.record)
         if paths:
             with suppress(TransfusionError), open_source(paths, reading) as source:
                 source.adapt_to(self.config or Config())  # which names the frames of cloud files
-                histories.append(source.poses)
-        return histories
+                buffers.append(source.poses)
+        return buffers
 
 
 def split_topic(text: str) -> tuple[Path, str | None]:
-    """`BAG:/topic` as a path and a topic. A path that exists may hold a colon."""
+    """Split `BAG:/topic` into a path and a topic. A path that exists is never split."""
     path, colon, topic = text.rpartition(":")
     return (Path(path), topic) if colon and not os.path.exists(text) else (Path(text), None)
 
 
 def read_detection_set(text: str, label_of: LabelOf) -> DetectionSet:
-    """JSON Lines, `BAG`, `BAG:/topic` or a data set's root."""
+    """Read JSON Lines, `BAG`, `BAG:/topic`, a data set or a folder of labels.
+
+    `label_of` gives each class name its class, or None to leave the box out. Raises InputError.
+    """
     path, topic = split_topic(text)
     if not path.exists():
         raise InputError(f"There is nothing at {path}. Check the path.")
     if path.name == METADATA_FILE:
         path = path.parent
     if is_bag(path):
-        topic, frames = _bag_frames(path, topic, label_of)
+        topic, frames = _read_bag_frames(path, topic, label_of)
         found = DetectionSet(text, frames, read_record(path, topic), (path, topic))
         skipped = found.record.get("skipped_frames", [])
         found.frames += [
             BoxesAtStamp(stamp, "", Boxes.empty(), reason) for stamp, reason in skipped
         ]
     elif topic:
-        raise InputError(f"{path} is no bag, so it has no topic {topic}. Name the path alone.")
+        raise InputError(f"{path} is not a bag, so it has no topic {topic}. Name the path alone.")
     elif data_set := open_data_set(path):
         found = DetectionSet(text, list(data_set.truth(label_of)), data_set=data_set)
     elif path.is_dir():
         raise InputError(
-            f"{path} is no bag or data set. A folder of results needs a folder opposite."
+            f"{path} is a folder, but no bag, data set or folder of labels. Name one file in it. To "
+            "score several recordings at once, both sides must be folders of X.jsonl files or bags."
         )
     else:
         found = DetectionSet(text, list(jsonl.read_frames(path, label_of)), read_record(path))
@@ -112,7 +140,9 @@ def read_detection_set(text: str, label_of: LabelOf) -> DetectionSet:
     return found
 
 
-def _bag_frames(path: Path, topic: str | None, label_of: LabelOf) -> tuple[str, list[BoxesAtStamp]]:
+def _read_bag_frames(
+    path: Path, topic: str | None, label_of: LabelOf
+) -> tuple[str, list[BoxesAtStamp]]:
     frames, damaged = [], 0
     with Bag(path) as bag:
         kinds = "DetectedObjects, TrackedObjects or Detection3DArray"

@@ -1,4 +1,4 @@
-"""One evaluation: reads both sides, pairs their frames, keeps what counts and scores it."""
+"""Runs one evaluation: reads both sides, pairs their frames, selects the boxes that count and scores them."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -11,13 +11,18 @@ from numpy.typing import NDArray
 
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import UNCOUNTED, Boxes
-from transfusion_py.offline.evaluation.detection_sets import read_detection_set
+from transfusion_py.offline.evaluation.detection_sets import DetectionSet, read_detection_set
 from transfusion_py.offline.evaluation.figures import MetricFigures, compute_figures
 from transfusion_py.offline.evaluation.input_warnings import find_warnings
-from transfusion_py.offline.evaluation.labels import LabelTable, LabelUse, parse_label
+from transfusion_py.offline.evaluation.labels import (
+    LabelTable,
+    LabelUse,
+    parse_label,
+    summarize_tables,
+)
 from transfusion_py.offline.evaluation.metrics import ERROR_DISTANCE_M, Metric
 from transfusion_py.offline.evaluation.pairing import Pair, pair_frames
-from transfusion_py.offline.evaluation.region import Region, RegionFigures, region_figures
+from transfusion_py.offline.evaluation.region import Region, RegionFigures, summarize_regions
 from transfusion_py.offline.evaluation.result_folders import pair_recordings
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.evaluation.steadiness import Steadiness, measure_steadiness
@@ -42,10 +47,12 @@ class Figures(MetricFigures, total=False):
     min_points: int
     region: RegionFigures
     truth_with_too_few_points: int
+    doubtful_truth: int
+    model_labelled_frames: int
     frames: dict[str, int]
     unanswered: Unanswered
     labels: dict[str, LabelUse]
-    doubtful_truth: int
+    unknown_label_share: float  # of the objects, on the side where it is higher
     tracking: dict[str, TrackingFigures]  # only if both sides have ids
     steadiness: Steadiness  # only if the ground truth has ids
     warnings: list[str]
@@ -58,27 +65,30 @@ class EvaluationOptions:
     metric: Metric
     max_range: float | None = None
     min_points: int = 0
-    labels: Sequence[str] = ()
-
-    def region_of(self, pair: Pair) -> Region:
-        """Where a pair is scored."""
-        return Region.of(*pair.sets, self.metric, self.max_range)
+    labels: Sequence[str] = ()  # the values of --labels
+    fov_deg: float | None = None
+    clouds: str | None = None  # the input, if the run record does not name it
 
     def has_enough_points(self, truth: Boxes) -> NDArray[np.bool_]:
-        """Which true boxes count. Those whose points are unknown do."""
-        least = max(self.min_points, self.metric.least_points)
-        return np.asarray((truth.points >= least) | (truth.points == UNCOUNTED))
+        """Return which true boxes have enough points. A box without a count does."""
+        min_points = max(self.min_points, self.metric.min_points)
+        return np.asarray((truth.points >= min_points) | (truth.points == UNCOUNTED))
 
-    def limited(
+    def select_boxes(
         self, pair: Pair, keeps_truth: NDArray[np.bool_], regions: Iterable[Region]
     ) -> Pair:
-        """The pair with only the boxes that count. A skipped frame has no detections."""
-        found = pair.first.boxes if pair.first.status == "ok" else Boxes.empty()
+        """Return the pair with only the boxes that count.
+
+        The detections must lie in all `regions`, and `keeps_truth` says which true boxes do.
+        """
+        found, truth = (
+            pair.first.boxes if pair.first.status == "ok" else Boxes.empty(),
+            pair.second.boxes,
+        )
         for region in regions:
-            found = found[region.holds(found)]
-        if (most := self.metric.most_detections) and len(found) > most:
-            found = found[np.sort(np.argsort(-found.scores, kind="stable")[:most])]
-        truth = pair.second.boxes
+            found = found[region.contains(found)]
+        if (limit := self.metric.max_detections) and len(found) > limit:
+            found = found[np.sort(np.argsort(-found.scores, kind="stable")[:limit])]
         if truth.doubtful.any():
             found = found[~_lies_on_doubtful_box(found, truth)]
         truth = truth[keeps_truth & self.has_enough_points(truth) & ~truth.doubtful]
@@ -86,69 +96,93 @@ class EvaluationOptions:
             first=replace(pair.first, boxes=found), second=replace(pair.second, boxes=truth)
         )
 
-    def scorer_of(self, pairs: Sequence[Pair]) -> Scorer:
-        """Of pairs that are limited already."""
+    def build_scorer(self, pairs: Sequence[Pair]) -> Scorer:
+        """Build a scorer for pairs whose boxes have been selected."""
         found, truth = [pair.first.boxes for pair in pairs], [pair.second.boxes for pair in pairs]
         return Scorer.from_frames(found, truth, self.metric)
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The figures, and what they were made of."""
+    """The figures of an evaluation, and the boxes that they were computed from."""
 
     figures: Figures
-    rules: EvaluationOptions
+    options: EvaluationOptions
+    regions: dict[
+        tuple[DetectionSet, DetectionSet], Region
+    ]  # of each recording, by its pairs' `sets`
     whole_pairs: list[Pair]
-    pairs: list[Pair]  # with only the boxes that count
+    pairs: list[Pair]  # the same, with only the boxes that count
     scorer: Scorer
 
 
-def evaluate(detections: str, truth: str, rules: EvaluationOptions) -> Evaluation:
-    """Read both sides, or two folders of them, and score."""
-    table, whole_pairs = LabelTable(rules.labels), []
-    counts: Counter[str] = Counter()
-    recordings = pair_recordings(detections, truth, second_is_truth=True)
-    for ours, true in recordings.pairs:
-        whole_pairs += pair_frames(
-            read_detection_set(ours, table), read_detection_set(true, table), counts
-        )
+def evaluate(detections: str, truth: str, options: EvaluationOptions) -> Evaluation:
+    """Score detections against ground truth.
 
-    pairs = []
-    regions: dict[Region, None] = {}
-    for pair in whole_pairs:
-        region, true_boxes = rules.region_of(pair), pair.second.boxes
-        inside, enough = region.holds(true_boxes), rules.has_enough_points(true_boxes)
-        pairs.append(rules.limited(pair, inside, [region]))
-        regions[region] = None
-        counts["truth_outside"] += int((enough & ~inside).sum())
-        counts["too_few_points"] += int((~enough).sum())
-        counts["doubtful"] += int((enough & inside & true_boxes.doubtful).sum())
-        counts["detections_outside"] += int((~region.holds(pair.first.boxes)).sum())
-    scorer = rules.scorer_of(pairs)
+    Each side is JSON Lines, `BAG`, `BAG:/topic`, a data set, or a folder of them. Raises InputError if
+    a side cannot be read, no frames pair, or no ground truth is left to score.
+    """
+    tables = {detections: LabelTable(options.labels)}
+    tables[truth] = LabelTable(options.labels)
+    recordings = pair_recordings(detections, truth, second_is_truth=True)
+    whole_pairs, regions, warnings, counts = [], {}, [], Counter[str]()
+    for found_name, true_name in recordings.pairs:
+        sets = (
+            read_detection_set(found_name, tables[detections]),
+            read_detection_set(true_name, tables[truth]),
+        )
+        regions[sets] = Region.from_sets(*sets, options.metric, options.max_range, options.fov_deg)
+        recording = pair_frames(*sets, counts)
+        whole_pairs += recording
+        labellers = sets[1].find_labellers()
+        counts["model_labelled"] += sum(labellers[pair.number] == "model" for pair in recording)
+        warnings += find_warnings(recording, options.min_points, options.clouds)
+    warnings += filter(None, (table.describe_unknown_names(name) for name, table in tables.items()))
+
+    pairs = [_select_and_count(pair, regions[pair.sets], options, counts) for pair in whole_pairs]
+    scorer, labels = options.build_scorer(pairs), summarize_tables(*tables.values())
     if not len(scorer.truth.boxes):
         raise InputError(
-            f"No truth is left to score in {truth} (labels seen: {', '.join(table.used()) or 'none':.200}). "
-            "Check --labels, --max-range and --min-points, and that the boxes lie around the origin."
+            f"No truth is left to score in {truth} (labels seen: {', '.join(labels) or 'none':.200}). "
+            "Check --labels, --max-range, --fov and --min-points, and that the boxes lie around the "
+            f"origin. {' '.join(warnings[:2])}".strip()
         )
     figures: Figures = {
-        **cast(Figures, compute_figures(scorer, max(region.reach_m for region in regions))),
-        "max_range": rules.max_range,
-        "min_points": rules.min_points,
-        "region": region_figures(
-            list(regions), counts["truth_outside"], counts["detections_outside"]
+        **cast(
+            Figures, compute_figures(scorer, max(region.reach_m for region in regions.values()))
+        ),
+        "max_range": options.max_range,
+        "min_points": options.min_points,
+        "region": summarize_regions(
+            list(regions.values()), counts["truth_outside"], counts["detections_outside"]
         ),
         "truth_with_too_few_points": counts["too_few_points"],
-        "frames": {name: counts[name] for name in FRAME_COUNTS},
-        "unanswered": _unanswered(counts, recordings.alone),
-        "labels": table.used(),
         "doubtful_truth": counts["doubtful"],
-        "warnings": find_warnings(whole_pairs),
+        "model_labelled_frames": counts["model_labelled"],
+        "frames": {name: counts[name] for name in FRAME_COUNTS},
+        "unanswered": _count_unanswered(counts, recordings.alone),
+        "labels": labels,
+        "unknown_label_share": max(table.measure_unknown_share() for table in tables.values()),
+        "warnings": warnings,
     }
     if tracking := TrackScorer(pairs).figures:
         figures["tracking"] = tracking
     if steadiness := measure_steadiness(pairs):
         figures["steadiness"] = steadiness
-    return Evaluation(figures, rules, whole_pairs, pairs, scorer)
+    return Evaluation(figures, options, regions, whole_pairs, pairs, scorer)
+
+
+def _select_and_count(
+    pair: Pair, region: Region, options: EvaluationOptions, counts: Counter[str]
+) -> Pair:
+    """Return the pair with only the boxes that count, and add the others to `counts` by reason."""
+    truth = pair.second.boxes
+    inside, enough = region.contains(truth), options.has_enough_points(truth)
+    counts["too_few_points"] += int((~enough).sum())
+    counts["truth_outside"] += int((enough & ~inside).sum())
+    counts["doubtful"] += int((enough & inside & truth.doubtful).sum())
+    counts["detections_outside"] += int((~region.contains(pair.first.boxes)).sum())
+    return options.select_boxes(pair, inside, [region])
 
 
 def _lies_on_doubtful_box(found: Boxes, truth: Boxes) -> NDArray[np.bool_]:
@@ -162,12 +196,13 @@ def _lies_on_doubtful_box(found: Boxes, truth: Boxes) -> NDArray[np.bool_]:
     return np.asarray(distances[:, truth.doubtful].min(axis=1) < to_sure)
 
 
-def _unanswered(counts: Counter[str], alone: dict[str, str]) -> Unanswered:
-    unpaired = counts["only_truth"] - counts["not_asked"] + counts["without_pose"]
+def _count_unanswered(counts: Counter[str], alone: dict[str, str]) -> Unanswered:
+    """Count the frames without detections. `alone` has the recordings that only one folder holds."""
+    unpaired = counts["only_truth"] - counts["excused"] + counts["without_pose"]
     for entry in alone.values():
         frames = 1
         with suppress(InputError):  # such as a bag of clouds
             frames = len(read_detection_set(entry, parse_label).frames)
         unpaired += frames
-    missing, asked = unpaired + counts["skipped_by_detector"], unpaired + counts["paired"]
-    return Unanswered(frames=missing, of=asked, share=missing / asked, recordings=list(alone))
+    missing, expected = unpaired + counts["skipped_by_detector"], unpaired + counts["paired"]
+    return Unanswered(frames=missing, of=expected, share=missing / expected, recordings=list(alone))

@@ -1,4 +1,4 @@
-"""The limits that make `evaluate` fail."""
+"""The limits that make `evaluate` exit with status 1, for use in continuous integration."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,38 +9,48 @@ from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.evaluation.ab_test import Against
 from transfusion_py.offline.evaluation.evaluation import Figures, Unanswered
 
-MOST_UNANSWERED = 0.02
+DEFAULT_MAX_UNANSWERED = 0.02
+MAX_UNKNOWN_LABEL_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class Gates:
-    """None is no limit."""
+    """The limits that the user has set. None is no limit."""
 
     min_map: float | None = None
     min_ap: Mapping[str, float] = field(default_factory=dict)
     max_drop: float | None = None
     max_unanswered: float | None = None
 
-    def failures(self, figures: Figures, against: Against | None) -> Iterator[str]:
-        """A sentence for each limit that is broken."""
+    def find_failures(self, figures: Figures, against: Against | None) -> Iterator[str]:
+        """Yield a sentence for each limit that is broken.
+
+        With any limit set, missing frames and unknown class names fail too, since a score on the rest
+        proves little.
+        """
         if self == Gates():
             return
-        yield from self._unanswered(figures["unanswered"], "")
+        yield from self._check_unanswered(figures["unanswered"], "")
+        if (share := figures["unknown_label_share"]) > MAX_UNKNOWN_LABEL_SHARE:
+            yield (
+                f"{100 * share:.0f} % of the objects have unknown class names, which is more than the "
+                f"{100 * MAX_UNKNOWN_LABEL_SHARE:g} % that a gate allows. Name their classes with --labels."
+            )
         if self.min_map is not None and (mean := figures["mAP"] or 0.0) < self.min_map:
             yield f"mAP {mean:.4f} is below --min-map {self.min_map:g}."
-        for name, least in self.min_ap.items():
+        for name, limit in self.min_ap.items():
             ap = figures["classes"].get(name, {}).get("AP")
             if ap is None:
-                yield f"{name} has no ground truth, so --min-ap {name}={least:g} is not met."
-            elif ap < least:
-                yield f"The AP of {name}, {ap:.4f}, is below --min-ap {name}={least:g}."
+                yield f"{name} has no ground truth, so --min-ap {name}={limit:g} is not met."
+            elif ap < limit:
+                yield f"The AP of {name}, {ap:.4f}, is below --min-ap {name}={limit:g}."
         if against:
-            yield from self._unanswered(against["unanswered"], f" in {against['other']}")
-            yield from self._drops(against)
+            yield from self._check_unanswered(against["unanswered"], f" in {against['other']}")
+            yield from self._check_drops(against)
 
-    def _unanswered(self, unanswered: Unanswered, where: str) -> Iterator[str]:
-        """A whole recording may be missing only if the user has set the limit."""
-        limit = MOST_UNANSWERED if self.max_unanswered is None else self.max_unanswered
+    def _check_unanswered(self, unanswered: Unanswered, where: str) -> Iterator[str]:
+        """Check the share of missing frames. A whole recording may be missing only by the user's limit."""
+        limit = DEFAULT_MAX_UNANSWERED if self.max_unanswered is None else self.max_unanswered
         is_beyond = unanswered["share"] > limit
         if is_beyond:
             yield (
@@ -50,7 +60,7 @@ class Gates:
         if unanswered["recordings"] and (is_beyond or self.max_unanswered is None):
             yield f"Recordings are missing on one side{where}: {', '.join(unanswered['recordings'])}."
 
-    def _drops(self, against: Against) -> Iterator[str]:
+    def _check_drops(self, against: Against) -> Iterator[str]:
         for name, row in against["classes"].items():
             drop = -(row["AP"]["change"] or 0.0)
             if self.max_drop is not None and drop > self.max_drop:
@@ -58,17 +68,17 @@ class Gates:
 
 
 def parse_min_ap(texts: Iterable[str]) -> dict[str, float]:
-    """From `CLASS=AP`."""
-    least = {}
+    """Read the values of `--min-ap CLASS=AP`. Raises ConfigError for a wrong one."""
+    limits = {}
     for text in filter(None, ",".join(texts).split(",")):
         name, _, value = (part.strip() for part in text.upper().partition("="))
         try:
-            least[name] = float(value)
+            limits[name] = float(value)
         except ValueError:
-            least[name] = math.nan
-        if name not in Label.__members__ or not 0 <= least[name] <= 1:
+            limits[name] = math.nan
+        if name not in Label.__members__ or not 0 <= limits[name] <= 1:
             raise ConfigError(
                 f"--min-ap {text} is wrong. Write CLASS=AP, with an AP from 0 to 1 and one of "
                 f"these classes: {', '.join(Label.__members__)}."
             )
-    return least
+    return limits

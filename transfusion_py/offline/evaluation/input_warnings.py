@@ -1,23 +1,95 @@
 """Finds what makes an evaluation's figures misleading, although both sides could be read."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from transfusion_py.geometry.boxes import NO_ID, Boxes
-from transfusion_py.offline.evaluation.pairing import Pair, split_by_recording
+from transfusion_py.errors import TransfusionError
+from transfusion_py.geometry.boxes import NO_ID, UNCOUNTED, Boxes, Z
+from transfusion_py.offline.evaluation import matching
+from transfusion_py.offline.evaluation.conventions import MAX_FRAMES, ConventionCheck
+from transfusion_py.offline.evaluation.frame_points import load_pair_points
+from transfusion_py.offline.evaluation.learnt_frames import count_learnt_frames
+from transfusion_py.offline.evaluation.pairing import Pair
+from transfusion_py.offline.evaluation.scoring import PooledBoxes
 from transfusion_py.offline.evaluation.tracking_figures import has_same_reference
 
 _REFERENCES = {"ground": "over the ground", "sensor": "relative to the sensor"}
+_FRAMES_READ = (
+    200  # the labels are checked on some of the first frames, so a long bag is not read whole
+)
+_MIN_MATCHES, _MAX_HEIGHT_GAP_M = 10, 0.7
 
 
-def find_warnings(pairs: Sequence[Pair]) -> list[str]:
-    """Return a message for each doubt about the paired recordings."""
-    warnings: list[str] = []
-    for recording in split_by_recording(pairs):
-        warnings += _check_velocity_references(recording)
-        warnings += _check_ids(recording)
-    return warnings
+def find_warnings(pairs: Sequence[Pair], min_points: int, clouds: str | None) -> list[str]:
+    """Return a message for each doubt about the paired frames of one recording.
+
+    `min_points` and `clouds` are the values of `--min-points` and `--clouds`.
+    """
+    return [
+        *_check_conventions(pairs, clouds),
+        *_check_point_counts(pairs, min_points),
+        *_check_learnt_frames(pairs),
+        *_check_velocity_references(pairs),
+        *_check_ids(pairs),
+    ]
+
+
+def _check_conventions(pairs: Sequence[Pair], clouds: str | None) -> Iterator[str]:
+    detections, truth = pairs[0].sets
+    pairs = [pair for pair in pairs if len(pair.second.boxes)][:_FRAMES_READ]
+    if not (sample := pairs[:: len(pairs) // MAX_FRAMES + 1]):
+        return
+    check, points = ConventionCheck(truth.frames), {}
+    with suppress(TransfusionError):  # then the detections are the only evidence
+        points = load_pair_points(sample, clouds)
+    for i, (found, labelled, *_) in enumerate(sample):
+        boxes = labelled.boxes
+        if labelled.velocity_relative_to != "ground":  # such velocities say nothing of headings
+            boxes = replace(boxes, velocities=np.full_like(boxes.velocities, np.nan))
+        check.add(boxes, points.get(i), found.boxes)
+    if fault := check.find_fault():
+        unless = "" if points else f" Or else {detections.name} does, since no points were at hand."
+        yield f"{truth.name}: {fault}{unless}"
+    elif abs(gap_m := _measure_height_gap(sample)) > _MAX_HEIGHT_GAP_M:
+        yield (
+            f"The boxes of {truth.name} lie {abs(gap_m):.1f} m {'above' if gap_m > 0 else 'below'} "
+            f"those of {detections.name}, which spoils the 3D scores. If they are in another frame, "
+            "such as the sensor's, name it in each line's 'frame_id'."
+        )
+
+
+def _measure_height_gap(pairs: Sequence[Pair]) -> float:
+    """Return by how many metres the true boxes typically lie above their detections."""
+    found = PooledBoxes.from_frames([pair.first.boxes for pair in pairs])
+    truth = PooledBoxes.from_frames([pair.second.boxes for pair in pairs])
+    true_geometry, found_geometry = truth.boxes.geometry, found.boxes.geometry
+    (nearest,) = matching.match(
+        true_geometry, truth.groups, found_geometry, found.groups, matching.CENTRE_BEV, (1.0,)
+    )
+    has_match = nearest != matching.UNMATCHED
+    gaps = true_geometry[has_match, Z] - found_geometry[nearest[has_match], Z]
+    return float(np.median(gaps)) if len(gaps) >= _MIN_MATCHES else 0.0
+
+
+def _check_point_counts(pairs: Sequence[Pair], min_points: int) -> Iterator[str]:
+    counts = np.concatenate([pair.second.boxes.points for pair in pairs])
+    if min_points and len(counts) and (counts == UNCOUNTED).all():
+        yield (
+            f"--min-points leaves nothing out of {pairs[0].sets[1].name}, because its objects have no "
+            "count of their points. In JSON Lines, that is the key 'points'."
+        )
+
+
+def _check_learnt_frames(pairs: Sequence[Pair]) -> Iterator[str]:
+    if learnt := count_learnt_frames(pairs):
+        yield (
+            f"The model of {pairs[0].sets[0].name} has learnt from {learnt} of the {len(pairs)} frames "
+            "that it is scored on, so it will do worse elsewhere. Score it on another recording, or on "
+            "the frames that its training held out."
+        )
 
 
 def _check_velocity_references(pairs: Sequence[Pair]) -> Iterator[str]:

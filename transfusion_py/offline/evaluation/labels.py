@@ -1,5 +1,7 @@
-"""The table that folds every side's names into the classes that are scored."""
+"""Maps the class names of detectors, data sets and labelling tools to the classes that are scored."""
 
+import logging
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,82 +12,137 @@ import yaml
 from transfusion_py.errors import ConfigError
 from transfusion_py.geometry.boxes import Label
 
+log = logging.getLogger(__name__)
+
 LEFT_OUT = "none"
 
-# As Autoware's model was trained: a motorcycle is a BICYCLE, and a trailer a TRUCK. The other names
-# are those of nuScenes, KITTI and T4, as AWML and autoware_perception_evaluation read them.
+# As Autoware's model was trained, a motorcycle is a BICYCLE and a trailer is a TRUCK. The names are
+# those of nuScenes, KITTI, T4, Waymo, Argoverse, OpenPCDet and SUSTechPOINTS, with its misspellings.
 _NAMES = {
-    Label.CAR: "car van police police_car ambulance emergency kart forklift other_vehicle",
-    Label.TRUCK: "truck trailer semi_trailer tractor tractor_unit fire fire_truck construction "
-    "construction_vehicle",
-    Label.BUS: "bus",
-    Label.BICYCLE: "bicycle motorcycle motorbike cyclist",
-    Label.PEDESTRIAN: "pedestrian person_sitting construction_worker police_officer "
-    "other_pedestrian personal_mobility stroller wheelchair",
-    None: "static_object movable_object",
+    Label.CAR: "car van vehicle regular_vehicle suv minivan taxi pickup pickup_truck tour_car police "
+    "police_car ambulance emergency emergency_vehicle kart forklift other_vehicle",
+    Label.TRUCK: "truck lorry box_truck truck_cab large_vehicle long_vehicle trailer semi_trailer "
+    "vehicular_trailer tractor tractor_unit fire fire_truck construction construction_vehicle "
+    "concrete_truck excavator bulldozer crane road_roller",
+    Label.BUS: "bus school_bus articulated_bus",
+    Label.BICYCLE: "bicycle bike motorcycle motorbike motor moped scooter cyclist bicyclist "
+    "motorcyclist rider bicycle_rider scooter_rider motorcycle_rider motorcyle_rider tricycle "
+    "trimotorcycle freight_tricycle",
+    Label.PEDESTRIAN: "pedestrian person people adult child person_sitting construction_worker "
+    "road_worker police_officer other_pedestrian personal_mobility stroller baby_cart wheelchair",
+    # Known, and no road user that the detector looks for.
+    None: "unknown misc dont_care static_object movable_object animal dog tram train sign stop_sign "
+    "cone traffic_cone construction_cone barrier traffic_barrier bollard road_barrel debris "
+    "construction_barrel pushable_pullable bicycle_rack bicycle_group fire_hydrant safty_triangle "
+    "platform_cart construction_cart trash_can ego on_road_obstacle",
 }
-_DEFAULT = {name: label for label, names in _NAMES.items() for name in names.split()}
 _LEFT_OUT_BY_NUSCENES = {
     f"human.pedestrian.{name}" for name in ("personal_mobility", "stroller", "wheelchair")
 }
+_SEPARATORS = re.compile(r"[-_\s]")
+_CLASS_BY_NAME = {
+    _SEPARATORS.sub("", name): label for label, names in _NAMES.items() for name in names.split()
+}
+_MAX_NAMES_SHOWN = 8
 
 
 LabelUse = TypedDict("LabelUse", {"class": str | None, "objects": int})
 
 
-def _usual_class(name: str) -> Label | None:
-    """A dotted name counts as its last part that is listed. A remark in brackets is ignored."""
-    key = name.partition("(")[0].strip().lower()
-    if key in _LEFT_OUT_BY_NUSCENES:
-        return None
-    return next((_DEFAULT[part] for part in reversed(key.split(".")) if part in _DEFAULT), None)
-
-
 class LabelTable:
-    """Gives each name its class or None, and remembers the names that it was asked."""
+    """Returns the class of each name, or None to leave it out, and counts the names that it is asked."""
 
     def __init__(self, overrides: Iterable[str] = ()) -> None:
+        """Take the values of `--labels`. Raises ConfigError for one that cannot be read."""
         self._overrides = {
-            name.lower(): _class(name, to) for text in overrides for name, to in _pairs(text)
+            name.lower(): _parse_class(name, target)
+            for text in overrides
+            for name, target in _parse_overrides(text)
         }
-        self._known: dict[str, Label | None] = {}
-        self._seen: dict[str, int] = defaultdict(int)  # counts in half a Counter's time
+        self._classes: dict[str, Label | None] = {}
+        self._counts: dict[str, int] = defaultdict(int)  # twice as fast as a Counter
 
     def __call__(self, name: str) -> Label | None:
-        self._seen[name] += 1
-        if name not in self._known:
-            self._known[name] = self._overrides.get(name.strip().lower(), _usual_class(name))
-        return self._known[name]
+        self._counts[name] += 1
+        if name not in self._classes:
+            usual = _CLASS_BY_NAME.get(_find_listed_name(name))
+            self._classes[name] = self._overrides.get(name.strip().lower(), usual)
+        return self._classes[name]
 
-    def used(self) -> dict[str, LabelUse]:
-        """Each name that came up, with its class (None: left out) and how often."""
-        classes = {
-            name: None if label is None else label.name for name, label in self._known.items()
+    def count_unknown_names(self) -> dict[str, int]:
+        """Return how often each name came up that neither the table nor `--labels` knows."""
+        return {
+            name: count
+            for name, count in Counter(self._counts).most_common()
+            if not _find_listed_name(name) and name.strip().lower() not in self._overrides
         }
-        counts = Counter(self._seen).most_common()
-        return {name: {"class": classes[name], "objects": n} for name, n in counts}
+
+    def measure_unknown_share(self) -> float:
+        """Return the share of the objects so far that have an unknown name."""
+        return sum(self.count_unknown_names().values()) / max(sum(self._counts.values()), 1)
+
+    def describe_unknown_names(self, where: str) -> str | None:
+        """Return a warning about the unknown names in the file `where`, if there were any."""
+        if not (unknown := self.count_unknown_names()):
+            return None
+        names = [f"{name:.40}" for name in unknown][:_MAX_NAMES_SHOWN]
+        return (
+            f"{sum(unknown.values())} of the {sum(self._counts.values())} objects in {where} are left "
+            f"out, because their class names are unknown: {', '.join(names)}"
+            f"{', ...' * (len(unknown) > len(names))}. Give each name a class, or none, as in "
+            f"--labels '{names[0]}=CAR'."
+        )
+
+    def warn_of_unknown_names(self, where: str = "the ground truth") -> None:
+        """Log the warning of `describe_unknown_names`, if there is one."""
+        if warning := self.describe_unknown_names(where):
+            log.warning("%s", warning)
+
+
+def summarize_tables(*tables: LabelTable) -> dict[str, LabelUse]:
+    """Return each name that the tables were asked, the commonest first, with its class and count."""
+    counts = sum((Counter(table._counts) for table in tables), Counter[str]())
+    classes = {
+        name: None if label is None else label.name
+        for table in tables
+        for name, label in table._classes.items()
+    }
+    return {name: {"class": classes[name], "objects": n} for name, n in counts.most_common()}
 
 
 def parse_label(name: str) -> Label:
-    """Autoware's own labels stay as they are, so that no difference between them is hidden."""
-    return Label.__members__.get(name.strip().upper()) or _usual_class(name) or Label.UNKNOWN
+    """Return a name's class. Autoware's own labels stay apart, so a TRAILER is no TRUCK here."""
+    own = Label.__members__.get(name.strip().upper())
+    return own or _CLASS_BY_NAME.get(_find_listed_name(name)) or Label.UNKNOWN
 
 
 def list_label_files(overrides: Iterable[str]) -> list[Path]:
-    """The values of `--labels` that name a file."""
+    """Return those values of `--labels` that name a file."""
     return [Path(text) for text in overrides if "=" not in text]
 
 
-def _pairs(text: str) -> list[tuple[str, str]]:
-    """From `name=CLASS,name=CLASS`, or from a YAML or JSON file of `name: CLASS`."""
+def _find_listed_name(name: str) -> str:
+    """Return the name as the table lists it, or "" if it is unknown.
+
+    Case, separators and a remark in brackets are ignored. A dotted name, such as vehicle.bus.rigid,
+    counts as its last part that is listed.
+    """
+    key = name.partition("(")[0].strip().lower()
+    if key in _LEFT_OUT_BY_NUSCENES:
+        return "misc"
+    # An unknown kind of vehicle need not be a car.
+    parts = _SEPARATORS.sub("", key.removeprefix("vehicle.").removeprefix("type_")).split(".")
+    return next((part for part in reversed(parts) if part in _CLASS_BY_NAME), "")
+
+
+def _parse_overrides(text: str) -> list[tuple[str, str]]:
+    """Read `name=CLASS,name=CLASS`, or a YAML or JSON file of `name: CLASS`."""
     if "=" in text:
-        return [
-            (name.strip(), to) for name, _, to in (item.partition("=") for item in text.split(","))
-        ]
+        items = (item.partition("=") for item in text.split(","))
+        return [(name.strip(), target) for name, _, target in items]
     try:
-        return [
-            (str(name), str(to)) for name, to in yaml.safe_load(Path(text).read_bytes()).items()
-        ]
+        table = yaml.safe_load(Path(text).read_bytes())
+        return [(str(name), str(target)) for name, target in table.items()]
     except (OSError, yaml.YAMLError, AttributeError, ValueError, RecursionError) as error:
         raise ConfigError(
             f"--labels {text} is neither name=CLASS nor a YAML file of such pairs. "
@@ -93,10 +150,10 @@ def _pairs(text: str) -> list[tuple[str, str]]:
         ) from error
 
 
-def _class(name: str, to: str) -> Label | None:
-    if to.strip().lower() == LEFT_OUT:
+def _parse_class(name: str, target: str) -> Label | None:
+    if target.strip().lower() == LEFT_OUT:
         return None
-    if (label := Label.__members__.get(to.strip().upper())) is None:
+    if (label := Label.__members__.get(target.strip().upper())) is None:
         choices = ", ".join([*Label.__members__, LEFT_OUT])
-        raise ConfigError(f"--labels gives {name} the class '{to}'. Choose from {choices}.")
+        raise ConfigError(f"--labels gives {name} the class '{target}'. Choose from {choices}.")
     return label

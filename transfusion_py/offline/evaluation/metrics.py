@@ -43,8 +43,8 @@ class Metric:
     modes: dict[str, Mode]
     ranges: Values  # by label
     is_nuscenes: bool = False
-    least_points: int = 0
-    most_detections: int | None = None
+    min_points: int = 0
+    max_detections: int | None = None
 
     def ranking(self, scores: Values) -> NDArray[np.int64]:
         """Best first. nuscenes-devkit puts the later of two equal scores first."""
@@ -87,8 +87,8 @@ METRICS = {
         {"center_distance_bev": Mode(matching.CENTRE_BEV, _DISTANCES_M)},
         _NUSCENES_RANGES,
         is_nuscenes=True,
-        least_points=1,
-        most_detections=500,
+        min_points=1,
+        max_detections=500,
     ),
 }
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from transfusion_py.errors import InputError, PoseError
 from transfusion_py.geometry.boxes import BoxesAtStamp
-from transfusion_py.offline.evaluation.alignment import in_one_frame
+from transfusion_py.offline.evaluation.alignment import align_frames
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet
-from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher
+from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher, check_stamps, pair_by_name
 
 log = logging.getLogger(__name__)
 
@@ -18,36 +18,41 @@ log = logging.getLogger(__name__)
 class Pair(NamedTuple):
     """Two sets' frames of one moment, with their boxes in one frame of reference."""
 
-    first: BoxesAtStamp  # detections, or A
-    second: BoxesAtStamp  # ground truth, or B
-    sets: tuple[DetectionSet, DetectionSet]
-    number: int = 0  # of the second, in its set
+    first: BoxesAtStamp  # the detections, or side A of a comparison
+    second: BoxesAtStamp  # the ground truth, or side B
+    sets: tuple[DetectionSet, DetectionSet]  # that the two frames come from
+    number: int = 0  # the index of `second` in its set
 
 
 def split_by_recording(pairs: Iterable[Pair]) -> list[list[Pair]]:
-    """Split pairs that follow each other in time into one list for each recording."""
+    """Split the pairs of an evaluation into one list for each recording."""
     return [list(recording) for _, recording in groupby(pairs, lambda pair: pair.sets)]
 
 
 def pair_frames(detections: DetectionSet, truth: DetectionSet, counts: Counter[str]) -> list[Pair]:
-    """The frames of ground truth that have detections. `counts` learns what became of all frames."""
-    find, sets = FrameMatcher(detections.frames), (detections, truth)
+    """Return a pair for each frame of ground truth that has detections.
+
+    Adds to `counts` how many frames were paired, skipped or left alone. Raises InputError if no frame
+    pairs, or if the stamps cannot be trusted.
+    """
+    check_stamps(truth, detections)
+    matcher, sets = FrameMatcher(detections.frames), (detections, truth)
     partners = [
-        find(frame.stamp_ns, frame.file) if frame.status == "ok" else None for frame in truth.frames
+        matcher(frame.stamp_ns, frame.file) if frame.status == "ok" else None
+        for frame in truth.frames
     ]
-    pairs, failure = [], None
+    pairs, pose_error = [], None
     for number, (frame, partner) in enumerate(zip(truth.frames, partners, strict=True)):
         if partner is not None:
             try:
                 pairs.append(
-                    Pair(*in_one_frame(detections.frames[partner], frame, sets), sets, number)
+                    Pair(*align_frames(detections.frames[partner], frame, sets), sets, number)
                 )
             except PoseError as error:
                 counts["without_pose"] += 1
-                failure = error
-    by_name = any(find.goes_by_name(frame.file) for frame in truth.frames)
+                pose_error = error
     if not pairs:
-        raise InputError(_why_no_pairs(detections, truth, failure, by_name))
+        raise InputError(_explain_no_pairs(detections, truth, pose_error))
     is_in_sensor_frame = detections.detector_frames.network_from_output is not None
     names_frame = truth.is_in_cloud_frame or any(frame.frame_id for frame in truth.frames)
     if is_in_sensor_frame and not names_frame:
@@ -61,35 +66,45 @@ def pair_frames(detections: DetectionSet, truth: DetectionSet, counts: Counter[s
     counts["skipped_by_detector"] += sum(pair.first.status != "ok" for pair in pairs)
     counts["only_truth"] += partners.count(None)
     counts["only_detections"] += len(detections.frames) - len(set(partners) - {None})
-    counts["not_asked"] += _not_asked(detections, truth, partners, by_name)
+    counts["excused"] += _count_excused_frames(detections, truth, partners)
     return pairs
 
 
-def _why_no_pairs(
-    detections: DetectionSet, truth: DetectionSet, failure: PoseError | None, by_name: bool
+def _explain_no_pairs(
+    detections: DetectionSet, truth: DetectionSet, pose_error: PoseError | None
 ) -> str:
-    if failure:
+    if pose_error:
         return (
-            f"The boxes of {detections.name} and {truth.name} are in different frames. {failure} "
+            f"The boxes of {detections.name} and {truth.name} are in different frames. {pose_error} "
             "Use a bag that holds /tf, or detect with model_frame_id."
         )
-    if by_name:
-        ours, true = (next(f.file for f in one.frames if f.file) for one in (detections, truth))
+    if pair_by_name(detections, truth):
+        ours, true = (next(f.file for f in side.frames if f.file) for side in (detections, truth))
         return (
             f"No file is in both {detections.name}, which has {ours}, and {truth.name}, which has "
             f"{true}. Are they of the same recording? To pair by stamp, remove the key 'file'."
         )
-    return (
-        f"No frames lie within 75 ms of each other: {detections.span}, and {truth.span}. "
-        "Are they of the same recording?"
+    message = (
+        f"No frames lie within 75 ms of each other: {detections.span}, and "
+        f"{truth.span}. Are they of the same recording?"
     )
+    if file := next((frame.file for frame in detections.frames if frame.file), None):
+        message += (
+            f" To pair by name, give each line of {truth.name} the key 'file', such as {file}."
+        )
+    return message
 
 
-def _not_asked(
-    detections: DetectionSet, truth: DetectionSet, partners: list[int | None], by_name: bool
+def _count_excused_frames(
+    detections: DetectionSet, truth: DetectionSet, partners: list[int | None]
 ) -> int:
-    """The unpaired frames that the run left out on purpose, or that are no ground truth."""
-    if by_name:  # their stamps need not agree, so their order stands for time
+    """Count the unpaired frames that the run left out on purpose, or that hold no ground truth.
+
+    The run record tells of `--start`, `--duration` and `--stride`.
+    """
+    if pair_by_name(
+        detections, truth
+    ):  # their stamps need not agree, so their order stands for time
         times = list(range(len(partners)))
         paired = [time for time in times if partners[time] is not None]
         first, last = paired[0], paired[-1]
@@ -110,5 +125,7 @@ def _not_asked(
     if stride > 1:
         left_out += len(unpaired) - before - after
     left_out += after if settings.get("duration_s") is not None else min(after, stride - 1)
-    lost_since = max(detections.record.get("frames", 0) - len(detections.frames), 0)
-    return max(left_out - lost_since, 0) + sum(frame.status != "ok" for frame in truth.frames)
+    removed_from_file = max(detections.record.get("frames", 0) - len(detections.frames), 0)
+    return max(left_out - removed_from_file, 0) + sum(
+        frame.status != "ok" for frame in truth.frames
+    )

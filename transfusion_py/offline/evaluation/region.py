@@ -1,5 +1,6 @@
-"""Where boxes are scored, and who said so."""
+"""The region in which boxes are scored: a range, the detector's grid and a field of view."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypedDict
@@ -11,7 +12,10 @@ from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet
 from transfusion_py.offline.evaluation.metrics import Metric
 
-_DRAWN_REACH_M = 1000.0
+_MAX_DRAWN_RANGE_M = 1000.0
+_VIEW_MARGIN_DEG = 4.0  # for a camera that stands ahead of the lidar, or is turned a little
+_MAX_SHARE_OUT_OF_VIEW = 0.02
+_ALL_ROUND_FROM_DEG = 135
 
 
 class RegionFigures(TypedDict):
@@ -20,7 +24,7 @@ class RegionFigures(TypedDict):
     description: str
     source: str
     max_range: float | None
-    grid: list[float] | None  # least x and y, then greatest x and y
+    grid: list[float] | None  # the lowest x and y, then the highest x and y
     half_view_deg: float | None
     truth_left_out: int
     detections_left_out: int
@@ -28,40 +32,49 @@ class RegionFigures(TypedDict):
 
 @dataclass(frozen=True)
 class Region:
-    """All its limits hold at once. Without any, it is everywhere."""
+    """The area that is scored. A box must lie within every limit that is set."""
 
     metric: Metric
     max_range: float | None = None  # replaces the metric's ranges, and the grid
     grid: tuple[float, ...] | None = None
-    half_view_deg: float | None = None
+    half_view_deg: float | None = None  # to either side of +x
+    view_source: str = ""
 
     @classmethod
-    def of(
-        cls, detections: DetectionSet, truth: DetectionSet, metric: Metric, max_range: float | None
+    def from_sets(
+        cls,
+        detections: DetectionSet,
+        truth: DetectionSet,
+        metric: Metric,
+        max_range: float | None,
+        fov_deg: float | None,
     ) -> "Region":
-        """The user's range, else the detector's grid; and what a data set has labelled."""
+        """Build the region from the user's limits, and else from the run's grid and the labelled view."""
         grid = None
         if max_range is None and detections.config:
-            least_x, least_y, _, most_x, most_y, _ = detections.config.point_cloud_range
-            grid = least_x, least_y, most_x, most_y
-        return cls(
-            metric, max_range, grid, truth.data_set.half_view_deg if truth.data_set else None
+            min_x, min_y, _, max_x, max_y, _ = detections.config.point_cloud_range
+            grid = min_x, min_y, max_x, max_y
+        half_view = find_half_view(truth, fov_deg)
+        is_data_sets = truth.data_set is not None and half_view == truth.data_set.half_view_deg
+        source = (
+            "--fov" if fov_deg is not None else "the data set" if is_data_sets else "the labels"
         )
+        return cls(metric, max_range, grid, half_view, source)
 
-    def holds(self, boxes: Boxes) -> NDArray[np.bool_]:
-        """Which boxes have their centre inside."""
+    def contains(self, boxes: Boxes) -> NDArray[np.bool_]:
+        """Return which boxes have their centre inside."""
         x, y, _ = boxes.centres.T
         inside = boxes.ranges < self.ranges[boxes.labels]
         if self.grid:
-            least_x, least_y, most_x, most_y = self.grid
-            inside &= (x > least_x) & (x < most_x) & (y > least_y) & (y < most_y)
+            min_x, min_y, max_x, max_y = self.grid
+            inside &= (x > min_x) & (x < max_x) & (y > min_y) & (y < max_y)
         if self.half_view_deg is not None:
-            inside &= abs(np.degrees(np.arctan2(y, x))) < self.half_view_deg
+            inside &= _measure_bearings(boxes) < self.half_view_deg
         return inside
 
     @property
     def ranges(self) -> NDArray[np.float64]:
-        """By label."""
+        """The range of each class in metres, indexed by label."""
         if self.max_range is None:
             return self.metric.ranges
         return np.full_like(self.metric.ranges, self.max_range)
@@ -72,15 +85,15 @@ class Region:
         corner = np.hypot(*np.abs(self.grid).reshape(2, 2).max(axis=0)) if self.grid else np.inf
         return float(min(self.ranges.max(), corner))
 
-    def borders(self) -> list[NDArray[np.float64]]:
-        """A closed line of x and y around the region, for each range that a class has."""
-        if not self.limits():
+    def trace_borders(self) -> list[NDArray[np.float64]]:
+        """Return a closed line of x and y around the region, for each range that a class has."""
+        if not self.describe_limits():
             return []
         half_view = 180.0 if self.half_view_deg is None else self.half_view_deg
         bearings = np.radians(np.linspace(-half_view, half_view, 361))
         rays = np.column_stack([np.cos(bearings), np.sin(bearings)])
         borders = []
-        for reach in np.unique(np.minimum(self.ranges, _DRAWN_REACH_M)):
+        for reach in np.unique(np.minimum(self.ranges, _MAX_DRAWN_RANGE_M)):
             line = rays * reach
             if self.half_view_deg is not None:
                 line = np.vstack([(0, 0), line, (0, 0)])
@@ -89,8 +102,8 @@ class Region:
             borders.append(line)
         return borders
 
-    def limits(self) -> dict[str, str]:
-        """Each limit in words, by where it comes from."""
+    def describe_limits(self) -> dict[str, str]:
+        """Return each limit in words, keyed by where it comes from."""
         limits = {}
         if self.max_range is not None:
             limits["--max-range"] = f"within {self.max_range:g} m"
@@ -102,23 +115,45 @@ class Region:
                 "on the grid, x {0:g} to {2:g} m and y {1:g} to {3:g} m".format(*self.grid)
             )
         if self.half_view_deg is not None:
-            limits["the data set"] = f"up to {self.half_view_deg:g}° to either side of +x"
+            limits[self.view_source] = f"up to {self.half_view_deg:g}° to either side of +x"
         return limits
 
-    def in_words(self) -> str:
-        """Its limits, each with its source."""
-        parts = [f"{limit} (from {source})" for source, limit in self.limits().items()]
+    def describe(self) -> str:
+        """Return all limits in one sentence, each with its source."""
+        parts = [f"{limit} (from {source})" for source, limit in self.describe_limits().items()]
         return ", and ".join(parts) or "everywhere (no run record gives a grid, and no --max-range)"
 
 
-def region_figures(regions: Sequence[Region], truth_out: int, detections_out: int) -> RegionFigures:
-    """Of all recordings together, with the boxes that lie outside."""
+def find_half_view(truth: DetectionSet, fov_deg: float | None) -> float | None:
+    """Return how many degrees to either side of +x are labelled, or None for all round.
+
+    `fov_deg` is the whole angle that the user gave. Without it, a data set's own view holds, such as
+    that of KITTI's camera. Many data sets only borrow KITTI's layout, so if labels lie wholly outside
+    that view, it is widened to hold them all.
+    """
+    if fov_deg is not None:
+        return fov_deg / 2 if fov_deg < 360 else None
+    if truth.data_set is None or (half_view := truth.data_set.half_view_deg) is None:
+        return None
+    boxes = Boxes.concatenate(frame.boxes for frame in truth.frames)
+    bearings, radii = _measure_bearings(boxes), np.hypot(*boxes.sizes[:, :2].T) / 2
+    half_widths = np.degrees(np.arcsin(np.minimum(radii / np.maximum(boxes.ranges, 1e-9), 1)))
+    is_out_of_view = bearings - half_widths > half_view + _VIEW_MARGIN_DEG
+    if is_out_of_view.sum() <= _MAX_SHARE_OUT_OF_VIEW * len(boxes):
+        return half_view
+    return None if bearings.max() > _ALL_ROUND_FROM_DEG else math.floor(bearings.max()) + 1.0
+
+
+def summarize_regions(
+    regions: Sequence[Region], truth_out: int, detections_out: int
+) -> RegionFigures:
+    """Describe the regions of all recordings together, with the counts of the boxes outside them."""
     first = regions[0]
     has_one_grid = all(region.grid == first.grid for region in regions)
     has_one_view = all(region.half_view_deg == first.half_view_deg for region in regions)
-    sources = dict.fromkeys(source for region in regions for source in region.limits())
+    sources = dict.fromkeys(source for region in regions for source in region.describe_limits())
     return RegionFigures(
-        description="; or ".join(dict.fromkeys(region.in_words() for region in regions)),
+        description="; or ".join(dict.fromkeys(region.describe() for region in regions)),
         source=", ".join(sources) or "none",
         max_range=first.max_range,
         grid=list(first.grid) if first.grid and has_one_grid else None,
@@ -126,3 +161,8 @@ def region_figures(regions: Sequence[Region], truth_out: int, detections_out: in
         truth_left_out=truth_out,
         detections_left_out=detections_out,
     )
+
+
+def _measure_bearings(boxes: Boxes) -> NDArray[np.float64]:
+    """Return each centre's angle from +x, in degrees from 0 to 180."""
+    return abs(np.degrees(np.arctan2(boxes.centres[:, 1], boxes.centres[:, 0])))

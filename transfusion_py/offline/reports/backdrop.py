@@ -1,16 +1,12 @@
 """Finds the points for a report's frames, and thins them to fit the file."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from transfusion_py.errors import InputError, TransfusionError
-from transfusion_py.offline.evaluation.detection_sets import split_topic
+from transfusion_py.errors import TransfusionError
+from transfusion_py.offline.evaluation.frame_points import Points, load_pair_points
 from transfusion_py.offline.evaluation.pairing import Pair
-from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.recordings.run_record import recorded_input
-from transfusion_py.offline.viewing.points import Points, load_frame_points
 
 MOST_POINTS = 900_000  # over all frames, at 12 bytes each in the file
 
@@ -21,7 +17,7 @@ def backdrops(pairs: Sequence[Pair], clouds: str | None, notes: list[str]) -> li
     for sets in dict.fromkeys(pair.sets for pair in pairs):
         own = [i for i, pair in enumerate(pairs) if pair.sets == sets]
         try:
-            for k, points in _points([pairs[i] for i in own], clouds).items():
+            for k, points in load_pair_points([pairs[i] for i in own], clouds).items():
                 found[own[k]] = points
         except TransfusionError as error:
             if clouds:
@@ -34,20 +30,6 @@ def backdrops(pairs: Sequence[Pair], clouds: str | None, notes: list[str]) -> li
         )
     notes[:] = dict.fromkeys(notes)
     return [_thinned(points, share) for points in found]
-
-
-def _points(pairs: Sequence[Pair], clouds: str | None) -> dict[int, Points]:
-    """Of pairs from one recording."""
-    first, second = pairs[0].sets
-    paths, reading = recorded_input(first.record or second.record)
-    if clouds:
-        path, topic = split_topic(clouds)
-        paths, reading = [path], replace(reading, topic=topic)
-    if not paths:
-        raise InputError("no run record names the input.")
-    frames = [replace(p.first, frame_id=p.first.frame_id or p.second.frame_id) for p in pairs]
-    with open_source(paths, reading) as source:
-        return load_frame_points(frames, source, first.detector_frames.network_from_cloud)
 
 
 def _thinned(points: Points, most: int) -> Points:

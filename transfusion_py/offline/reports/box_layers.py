@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.geometry.boxes import Boxes, label_name
+from transfusion_py.offline.evaluation.frame_points import Points
 from transfusion_py.offline.evaluation.region import Region
 from transfusion_py.offline.evaluation.scoring import PooledBoxes
-from transfusion_py.offline.viewing.points import Points, estimate_ground_level
+from transfusion_py.offline.viewing.points import estimate_ground_level
 
 STEPS = 100  # of the score slider, whose positions are called levels
 MOST_BOXES = 500  # in one layer of one frame
@@ -74,7 +75,7 @@ def point_columns(points: Points) -> Columns:
 
 def border_columns(region: Region | None) -> Columns:
     """The region's border as one line, which NaN breaks where classes have ranges of their own."""
-    borders: Sequence[NDArray[np.float64]] = region.borders() if region else ()
+    borders: Sequence[NDArray[np.float64]] = region.trace_borders() if region else ()
     gap = np.full((1, 2), np.nan)
     x, y = np.concatenate([gap, *(np.vstack([border, gap]) for border in borders)]).T
     return {"x": x.astype(np.float32), "y": y.astype(np.float32)}

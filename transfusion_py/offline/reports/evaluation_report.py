@@ -45,8 +45,8 @@ def write_report(
 
 
 def _filters(result: Evaluation) -> str:
-    rules = result.rules
-    least = max(rules.min_points, rules.metric.least_points)
+    rules = result.options
+    least = max(rules.min_points, rules.metric.min_points)
     filters = [f"ground truth with {least} or more points"] if least else []
     filters += [f"labels {text}" for text in rules.labels]
     return ", ".join(filters) or "none"
@@ -112,7 +112,9 @@ def _viewer(result: Evaluation, clouds: str | None) -> Viewer:
     ]
     wrong = np.concatenate([truth.frames[~is_found], found.frames[~hits]])
     faults = np.bincount(wrong, minlength=len(result.pairs)).tolist()
-    viewer = build_viewer(result.pairs, faults, layers, clouds, result.rules.region_of)
+    viewer = build_viewer(
+        result.pairs, faults, layers, clouds, lambda pair: result.regions[pair.sets]
+    )
     viewer.notes.append(
         "A true positive has its class, and lies within 2 m. The counts follow the score."
     )

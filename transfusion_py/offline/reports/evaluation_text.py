@@ -49,6 +49,11 @@ def lines(figures: Figures, against: Against | None) -> list[str]:
         said.append(
             f"{doubtful} true objects are marked doubtful. They and their detections are left out."
         )
+    if by_model := figures["model_labelled_frames"]:
+        said.append(
+            f"The ground truth of {by_model} frames is model-labelled, so there the figures show "
+            "agreement with that model, not accuracy."
+        )
     said += frame_lines(figures)
     if absent := [name for name, row in figures["classes"].items() if not row["truth"]]:
         said.append(f"The mean leaves out {', '.join(absent)}, for lack of truth.")

@@ -11,9 +11,10 @@ from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
 from transfusion_py.geometry.boxes import COLOURS, Boxes
+from transfusion_py.offline.evaluation.frame_points import Points
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.guard import OutputKind, head_of
-from transfusion_py.offline.viewing.points import Points, colour_by_height
+from transfusion_py.offline.viewing.points import colour_by_height
 from transfusion_py.offline.viewing.scenes import TRUTH, Scene
 
 WIDTH, HEIGHT = 1400, 880

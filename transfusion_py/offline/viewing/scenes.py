@@ -13,6 +13,7 @@ from transfusion_py.geometry.mount import MountEstimator
 from transfusion_py.offline.evaluation.alignment import in_network_frame
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet, read_detection_set
 from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher
+from transfusion_py.offline.evaluation.frame_points import Points, load_points
 from transfusion_py.offline.evaluation.labels import LabelTable, parse_label
 from transfusion_py.offline.recordings.provenance import describe_runs
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
@@ -20,7 +21,6 @@ from transfusion_py.offline.replay.feed import adapt_config
 from transfusion_py.offline.replay.job import describe_pipeline, load_pipeline
 from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.replay.steps import Replay
-from transfusion_py.offline.viewing.points import Points, load_points
 from transfusion_py.preprocess.decode import read_raw_points
 
 TRUTH = "ground truth"

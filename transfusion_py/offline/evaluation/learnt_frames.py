@@ -1,0 +1,118 @@
+"""The list, in a model folder, of the frames that the model learnt from.
+
+`train` writes it. `evaluate` reads it, because a score on those frames is too good.
+"""
+
+import json
+import logging
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from transfusion_py.network.published import hash_file
+from transfusion_py.offline.evaluation.detection_sets import DetectionSet, split_topic
+from transfusion_py.offline.evaluation.frame_matcher import strip_file_name
+from transfusion_py.offline.evaluation.pairing import Pair
+from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.offline.recordings.folders import walk_files
+from transfusion_py.offline.recordings.run_record import recorded_input
+
+log = logging.getLogger(__name__)
+
+LEARNT_FRAMES_FILE = "learnt_frames.json"
+FORMAT_VERSION = 1
+
+_EARLIEST_CLOCK_NS = 10**18  # the year 2001
+
+
+class LearntRecording(NamedTuple):
+    """One recording of a training run, and those of its frames that were learnt from."""
+
+    path: Path
+    truth: str  # as the user named it
+    frames: Sequence[tuple[int, str | None]]  # each frame's stamp in nanoseconds, and its file
+    size: int | None = (
+        None  # of its files in bytes, which tells a moved recording; measured if None
+    )
+
+
+def write_learnt_frames(folder: Path, recordings: Iterable[LearntRecording]) -> None:
+    """Write the list into a model folder."""
+    stored = [
+        {
+            "path": str(recording.path.resolve()),
+            "truth": str(split_topic(recording.truth)[0].resolve()),
+            "size": _measure_size([recording.path]) if recording.size is None else recording.size,
+            "frames": [[int(stamp_ns), file] for stamp_ns, file in recording.frames],
+        }
+        for recording in recordings
+    ]
+    with replacing(folder / LEARNT_FRAMES_FILE) as partial:
+        partial.write_text(json.dumps({"format_version": FORMAT_VERSION, "recordings": stored}))
+
+
+def read_learnt_frames(folder: Path) -> list[LearntRecording]:
+    """Read a model folder's list. It is empty if there is none, or if the file is damaged."""
+    path = folder / LEARNT_FRAMES_FILE
+    if not path.is_file():
+        return []
+    try:
+        return [
+            LearntRecording(
+                Path(stored["path"]),
+                str(stored["truth"]),
+                [(int(stamp_ns), file and str(file)) for stamp_ns, file in stored["frames"]],
+                int(stored["size"]),
+            )
+            for stored in json.loads(path.read_bytes())["recordings"]
+        ]
+    except (OSError, ValueError, LookupError, TypeError, OverflowError):
+        log.warning("%s is damaged, so the frames that this model learnt from are unknown.", path)
+        return []
+
+
+def count_learnt_frames(pairs: Sequence[Pair]) -> int:
+    """Count the pairs of one recording whose frame the detecting model has learnt from.
+
+    Cloud files and simulated drives all have the same stamps, so a frame counts only if its recording
+    or its ground truth is the one of the training, or if its stamp is that of a real clock.
+    """
+    detections, truth = pairs[0].sets
+    if not (recordings := _read_models_list(detections)):
+        return 0
+    inputs, _ = recorded_input(detections.record)
+    paths = {path.resolve() for path in (*inputs, split_topic(truth.name)[0])}
+    size, keys = _measure_size(inputs), set[int | str]()
+    for recording in recordings:
+        is_same = (
+            bool(paths & {recording.path, Path(recording.truth)}) or recording.size == size > 0
+        )
+        for stamp_ns, file in recording.frames:
+            if is_same:
+                keys.add(strip_file_name(file) if file else stamp_ns)
+            if stamp_ns > _EARLIEST_CLOCK_NS and stamp_ns % 10**6:  # made-up stamps are round
+                keys.add(stamp_ns)
+    return sum(
+        frame.stamp_ns in keys or strip_file_name(frame.file or "") in keys for frame, *_ in pairs
+    )
+
+
+def _read_models_list(detections: DetectionSet) -> list[LearntRecording]:
+    """Read the list of the model in a run record, unless its folder holds another model by now."""
+    onnx_path = Path(str(detections.record.get("parameters", {}).get("onnx_path", "")))
+    with suppress(OSError, ValueError):
+        recordings = read_learnt_frames(onnx_path.parent) if onnx_path.name else []
+        sha256 = detections.record.get("model", {}).get("sha256")
+        if recordings and (not sha256 or sha256 == hash_file(onnx_path)):
+            return recordings
+    return []
+
+
+def _measure_size(paths: Iterable[Path]) -> int:
+    """Return the bytes in these files and folders, or 0 if they cannot be read."""
+    try:
+        files = [file for path in paths for file in (walk_files(path) if path.is_dir() else [path])]
+        return sum(file.stat().st_size for file in files)
+    except OSError:
+        return 0
