@@ -1,0 +1,112 @@
+"""Decides which detection continues which track.
+
+A pair's gain is the logarithm of how much likelier the detection is to come from this track than to
+be a new object or clutter. The pairs with the greatest sum of gains are chosen.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import float64, int64, uint8
+from numpy.typing import NDArray
+
+from transfusion_py.geometry.boxes import LENGTH, WIDTH, Boxes, Label, X, Y
+from transfusion_py.kernels.jit import helper, kernel, reads
+from transfusion_py.tracking.box_filter import Detection, measure_position
+from transfusion_py.tracking.motion_filter import combine_variances, compute_density
+from transfusion_py.tracking.sparse_assignment import Indices, solve_assignment
+from transfusion_py.tracking.track_table import (
+    POSITION,
+    TRACKS_TYPE,
+    Track,
+    TrackTable,
+    squared_length,
+)
+
+_CLUTTER_PER_M2 = 0.002
+_MOST_REACH_M = 15.0
+
+# What is taken from a pair's gain.
+_OTHER_CLASS_COST = 1.0  # for classes that detectors often confuse
+_OTHER_KIND_COST = 4.0  # between a vehicle and a person or a rider
+_SIZE_COST = 1.5  # for each factor of e between the footprints' areas
+_SCORE_CHANGE_COST = 0.5  # for each factor of e between the scores
+_UNSEEN_COST = 1.0  # for each second
+# What is added to it.
+_SURE_TRACK_GAIN = 0.7  # for each factor of e by which the track's mean score exceeds 0.1
+_LASTING_TRACK_GAIN = 2.0
+
+_FIRST_SMALL_CLASS = int(Label.MOTORCYCLE)  # it is followed by BICYCLE and PEDESTRIAN
+
+
+class Association(NamedTuple):
+    """The detections near each track, as in a CSR matrix, and the one that was chosen for it."""
+
+    starts: Indices
+    nearby: Indices
+    chosen: Indices  # for each track, a detection or UNMATCHED
+
+
+def associate(tracks: TrackTable, detections: Boxes) -> Association:
+    """Match tracks with detections, one to one. Both are at the same time and in the same frame."""
+    by_x = np.argsort(detections.geometry[:, X], kind="stable")
+    starts, nearby, gains = _list_pairs(
+        tracks, detections.geometry, detections.scores, detections.labels, by_x
+    )
+    return Association(starts, nearby, solve_assignment(starts, nearby, gains, len(detections)))
+
+
+@helper
+def compute_class_cost(first: int, second: int) -> float:
+    """Return how much it speaks against two boxes being one object that they have these labels."""
+    if first == second:
+        return 0.0
+    is_same_kind = (first >= _FIRST_SMALL_CLASS) == (second >= _FIRST_SMALL_CLASS)
+    return _OTHER_CLASS_COST if is_same_kind else _OTHER_KIND_COST
+
+
+@helper
+def _compute_gain(track: Track, detection: Detection, score: float, label: int) -> float:
+    position, noise = measure_position(track, detection, score)
+    gain = np.log(compute_density(track, position, noise) / _CLUTTER_PER_M2)
+    growth = detection[LENGTH] * detection[WIDTH] / (track.size[0] * track.size[1])
+    gain -= compute_class_cost(track.label, label) + _SIZE_COST * abs(np.log(growth))
+    mean_score = track.score_sum / track.score_weight
+    gain += _SURE_TRACK_GAIN * np.log(mean_score / 0.1)
+    gain -= _SCORE_CHANGE_COST * abs(np.log(score / mean_score))
+    return float(
+        gain + _LASTING_TRACK_GAIN * min(track.seen_s, 1.0) - _UNSEEN_COST * track.unseen_s
+    )
+
+
+@kernel(TRACKS_TYPE, reads(float64, 2), reads(float64), reads(uint8), reads(int64))
+def _list_pairs(
+    tracks: TrackTable,
+    geometry: NDArray[np.float64],
+    scores: NDArray[np.float64],
+    labels: NDArray[np.uint8],
+    by_x: Indices,
+) -> tuple[Indices, Indices, NDArray[np.float64]]:
+    """Return the detections within each track's reach, and their gains, as a CSR matrix."""
+    xs, ys = [geometry[j, X] for j in by_x], [geometry[j, Y] for j in by_x]
+    starts = np.zeros(len(tracks) + 1, np.int64)
+    nearby, gains = [0 for _ in range(0)], [0.0 for _ in range(0)]
+    for i, track in enumerate(tracks):
+        centre = track.mean[POSITION]
+        spread = np.sqrt(max(combine_variances(track, POSITION)))
+        reach = min(1 + track.size[0] / 2 + 5 * spread, _MOST_REACH_M)
+        first, last = 0, len(xs)
+        while first < last:
+            middle = (first + last) // 2
+            first, last = (
+                (middle + 1, last) if xs[middle] < centre.real - reach else (first, middle)
+            )
+        for k in range(first, len(xs)):
+            if xs[k] > centre.real + reach:
+                break
+            if squared_length(complex(xs[k], ys[k]) - centre) < reach**2:
+                j = by_x[k]
+                nearby.append(j)
+                gains.append(_compute_gain(track, geometry[j], scores[j], labels[j]))
+        starts[i + 1] = len(nearby)
+    return starts, np.array(nearby), np.array(gains)

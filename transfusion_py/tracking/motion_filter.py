@@ -1,0 +1,281 @@
+"""Estimates where a track is and how it moves, with interacting multiple models (IMM).
+
+Three Kalman filters run side by side: the object stands, it cruises, or it brakes, starts or turns.
+Each is weighted by how well it has predicted the detections. So a parked car gets no velocity from
+the noise of its boxes, and a braking car is still followed closely.
+
+Each filter treats the axes along and across the track's heading apart, because a vehicle's motion
+and its boxes' errors are both much greater along it.
+"""
+
+import numpy as np
+from numba import float64
+from numpy.typing import NDArray
+
+from transfusion_py.kernels.jit import helper, kernel, reads
+from transfusion_py.tracking.kalman import (
+    add_process_noise,
+    correct_covariance,
+    predict_covariance,
+    student_density,
+)
+from transfusion_py.tracking.track_table import (
+    ACCELERATION,
+    ACROSS,
+    ALONG,
+    CRUISING,
+    MANOEUVRING,
+    MODELS,
+    POSITION,
+    STANDING,
+    TRACKS_TYPE,
+    VELOCITY,
+    Track,
+    TrackTable,
+    is_pedestrian,
+    squared_length,
+)
+
+Variances = tuple[float, float]  # along and across the heading
+
+# How often an object changes from one model to another, in 1/s.
+_START_RATE = 0.05
+_STOP_RATE = 1.0  # at low speed
+_MANOEUVRE_RATE = 0.3
+_CALM_RATE = 0.5
+_STOP_SPEED = 0.7  # m/s; an object that is much faster does not stop within one frame
+
+# Standard deviations that one second adds.
+_STANDING_DRIFT = 0.1  # m; a box's centre wanders as the view of the object changes
+_CRUISING_ACCELERATION = 0.3  # m/s
+_VEHICLE_JERK = 2.5  # m/s²
+_VEHICLE_SIDE_JERK_PER_SPEED = 0.3  # m/s² for each m/s; a vehicle cannot turn on the spot
+_PEDESTRIAN_ACCELERATION = 1.0  # m/s
+_ACCELERATION_LASTS_S = 1.5
+
+# Standard deviations of what a standing object would do if it started now.
+_START_SPEED = 0.2  # m/s
+_START_ACCELERATION = 1.5  # m/s²
+
+# A new track. The speeds are standard deviations, in m/s.
+_NEW_STANDING = 0.6  # the probability
+_NEW_VEHICLE_SPEED = 8.0
+_NEW_SIDE_SPEED = 1.0
+_NEW_PEDESTRIAN_SPEED = 1.2
+
+_OUTLIER_FROM = 4.0  # the squared Mahalanobis distance from which a detection counts for less
+
+
+@helper
+def start_motion(track: Track, position: complex, noise: Variances, sensor_speed: float) -> None:
+    """Start a new track's filters. `sensor_speed` is how unsure the sensor's own speed is, in m/s."""
+    along, across = _NEW_VEHICLE_SPEED, _NEW_SIDE_SPEED
+    if is_pedestrian(track):
+        along = across = _NEW_PEDESTRIAN_SPEED
+    for model in range(MODELS):
+        track.means[model, POSITION] = position
+        track.model_weights[model] = _NEW_STANDING if model == STANDING else (1 - _NEW_STANDING) / 2
+        for axis in range(2):
+            covariance = track.covariances[model, axis]
+            covariance[POSITION, POSITION] = noise[axis]
+            if model != STANDING:
+                covariance[VELOCITY, VELOCITY] = (across if axis else along) ** 2
+            if model == MANOEUVRING:
+                covariance[VELOCITY, VELOCITY] += sensor_speed**2
+    track.mean[POSITION] = position
+
+
+@helper
+def _combine_models(track: Track) -> None:
+    for k in range(3):
+        track.mean[k] = 0
+        for model in range(MODELS):
+            track.mean[k] += track.model_weights[model] * track.means[model, k]
+
+
+@helper
+def _find_change_rate(track: Track, old: int, new: int) -> float:
+    if old == STANDING:
+        return _START_RATE if new == MANOEUVRING else 0.0
+    if new == STANDING:
+        return _STOP_RATE / (1 + squared_length(track.means[old, VELOCITY]) / _STOP_SPEED**2) ** 2
+    return _MANOEUVRE_RATE if new == MANOEUVRING else _CALM_RATE
+
+
+@helper
+def _mix_models(track: Track, mixed: Track, dt: float, flows: NDArray[np.float64]) -> None:
+    """Write to `mixed` each model's start: a blend of the models that the object may come from."""
+    for old in range(MODELS):
+        flows[old, old] = track.model_weights[old]
+        for new in range(MODELS):
+            if new != old:
+                chance = min(_find_change_rate(track, old, new) * dt, 0.4)
+                flows[old, new] = chance * track.model_weights[old]
+                flows[old, old] -= flows[old, new]
+    for new in range(MODELS):
+        weight = flows[0, new] + flows[1, new] + flows[2, new]
+        mixed.model_weights[new] = weight
+        for k in range(3):
+            mixed.means[new, k] = 0
+            for old in range(MODELS):
+                mixed.means[new, k] += flows[old, new] / weight * track.means[old, k]
+        into, source, turn = mixed.covariances, track.covariances, track.heading.conjugate()
+        for old in range(MODELS):
+            share = flows[old, new] / weight
+            gaps = (
+                (track.means[old, POSITION] - mixed.means[new, POSITION]) * turn,
+                (track.means[old, VELOCITY] - mixed.means[new, VELOCITY]) * turn,
+                (track.means[old, ACCELERATION] - mixed.means[new, ACCELERATION]) * turn,
+            )
+            for i in range(3):
+                for k in range(3):
+                    along = share * (source[old, ALONG, i, k] + gaps[i].real * gaps[k].real)
+                    across = share * (source[old, ACROSS, i, k] + gaps[i].imag * gaps[k].imag)
+                    into[new, ALONG, i, k] = along + (into[new, ALONG, i, k] if old else 0.0)
+                    into[new, ACROSS, i, k] = across + (into[new, ACROSS, i, k] if old else 0.0)
+
+
+@helper
+def _predict_model(track: Track, model: int, dt: float) -> None:
+    mean, fading = track.means[model], 0.0
+    if model == MANOEUVRING:
+        fading = 1 / (1 + dt / _ACCELERATION_LASTS_S)
+    else:
+        mean[ACCELERATION] = 0
+    if model == STANDING:
+        mean[VELOCITY] = 0
+    mean[POSITION] += dt * (mean[VELOCITY] + dt / 2 * mean[ACCELERATION])
+    mean[VELOCITY] += dt * mean[ACCELERATION]
+    mean[ACCELERATION] *= fading
+    for axis in range(2):
+        covariance = track.covariances[model, axis]
+        for k in range(VELOCITY if model == STANDING else ACCELERATION, 3):
+            if model != MANOEUVRING:
+                for i in range(3):
+                    covariance[i, k] = covariance[k, i] = 0
+        covariance[POSITION, POSITION] += _STANDING_DRIFT**2 * dt
+        if model == STANDING:
+            covariance[VELOCITY, VELOCITY] = _START_SPEED**2
+            covariance[ACCELERATION, ACCELERATION] = _START_ACCELERATION**2
+            continue
+        acceleration, jerk = _CRUISING_ACCELERATION, 0.0
+        if model == MANOEUVRING and is_pedestrian(track):
+            acceleration = _PEDESTRIAN_ACCELERATION
+        elif model == MANOEUVRING:
+            jerk = _VEHICLE_JERK
+            if axis == ACROSS:
+                speed = np.sqrt(squared_length(mean[VELOCITY]))
+                jerk = min(jerk, _VEHICLE_SIDE_JERK_PER_SPEED * (1 + speed))
+        predict_covariance(covariance, dt, fading)
+        add_process_noise(covariance, dt, acceleration, jerk)
+
+
+@kernel(TRACKS_TYPE, float64)
+def predict_motion(tracks: TrackTable, dt: float) -> TrackTable:
+    """Return the tracks `dt` seconds later, in the frame that they were in."""
+    predicted, flows = tracks.copy(), np.empty((MODELS, MODELS))
+    for i in range(len(tracks)):
+        _mix_models(tracks[i], predicted[i], dt, flows)
+        for model in range(MODELS):
+            _predict_model(predicted[i], model, dt)
+        _combine_models(predicted[i])
+    return predicted
+
+
+@kernel(TRACKS_TYPE, reads(float64, 2))
+def transform_tracks(tracks: TrackTable, transform: NDArray[np.float64]) -> None:
+    """Bring the tracks into another frame that is nearly level, by a 4 x 4 transform."""
+    turn = complex(transform[0, 0] + transform[1, 1], transform[1, 0] - transform[0, 1])
+    turn /= abs(turn)
+    # No comprehension here: with one in a kernel, numba drops the writes to the records' arrays.
+    x_axis, y_axis, z_axis, origin = transform[0] + 1j * transform[1]
+    for track in tracks:
+        old = track.mean[POSITION]
+        new = old.real * x_axis + old.imag * y_axis + track.z * z_axis + origin
+        rise = transform[2, 0] * old.real + transform[2, 1] * old.imag + transform[2, 3]
+        track.z = transform[2, 2] * track.z + rise
+        track.heading *= turn
+        for model in range(MODELS):
+            track.means[model, POSITION] = new + (track.means[model, POSITION] - old) * turn
+            track.means[model, VELOCITY] *= turn
+            track.means[model, ACCELERATION] *= turn
+        _combine_models(track)
+
+
+@helper
+def shift_track(track: Track, shift: complex) -> None:
+    """Move a track's centre without giving it a velocity."""
+    for model in range(MODELS):
+        track.means[model, POSITION] += shift
+    track.mean[POSITION] += shift
+
+
+@helper
+def _compare_with_model(
+    track: Track, model: int, position: complex, noise: Variances
+) -> tuple[complex, float, float]:
+    """Return the innovation along the track's axes, its squared Mahalanobis distance and density."""
+    gap = (position - track.means[model, POSITION]) * track.heading.conjugate()
+    along = track.covariances[model, ALONG, POSITION, POSITION] + noise[ALONG]
+    across = track.covariances[model, ACROSS, POSITION, POSITION] + noise[ACROSS]
+    squared_distance = gap.real**2 / along + gap.imag**2 / across
+    return gap, squared_distance, student_density(squared_distance, along * across)
+
+
+@helper
+def compute_density(track: Track, position: complex, noise: Variances) -> float:
+    """Return how likely a track's detection is to lie at this position, per m²."""
+    density = 0.0
+    for model in range(MODELS):
+        density += (
+            track.model_weights[model] * _compare_with_model(track, model, position, noise)[2]
+        )
+    return density
+
+
+@helper
+def correct_motion(track: Track, position: complex, noise: Variances) -> None:
+    """Update a track's filters, and their weights, with a measured position."""
+    total = compute_density(track, position, noise)
+    for model in range(MODELS):
+        gap, squared_distance, density = _compare_with_model(track, model, position, noise)
+        # No weight reaches zero, from which a model could never come back.
+        track.model_weights[model] = track.model_weights[model] * density / total + 1e-12
+        distrust = max(1.0, squared_distance / _OUTLIER_FROM)
+        along, across = track.covariances[model, ALONG], track.covariances[model, ACROSS]
+        along_variance = along[POSITION, POSITION] + distrust * noise[ALONG]
+        across_variance = across[POSITION, POSITION] + distrust * noise[ACROSS]
+        for k in range(3):
+            track.means[model, k] += track.heading * complex(
+                along[k, POSITION] / along_variance * gap.real,
+                across[k, POSITION] / across_variance * gap.imag,
+            )
+        correct_covariance(along, along_variance)
+        correct_covariance(across, across_variance)
+    total = track.model_weights[STANDING] + track.model_weights[CRUISING]
+    total += track.model_weights[MANOEUVRING]
+    for model in range(MODELS):
+        track.model_weights[model] /= total
+    _combine_models(track)
+
+
+@helper
+def combine_variances(track: Track, k: int) -> Variances:
+    """Return the variances of the POSITION or the VELOCITY over all models."""
+    along = across = 0.0
+    for model in range(MODELS):
+        gap = (track.means[model, k] - track.mean[k]) * track.heading.conjugate()
+        along += track.model_weights[model] * (track.covariances[model, ALONG, k, k] + gap.real**2)
+        across += track.model_weights[model] * (
+            track.covariances[model, ACROSS, k, k] + gap.imag**2
+        )
+    return along, across
+
+
+@helper
+def compute_yaw_rate(track: Track) -> float:
+    """Return how fast a track's direction of travel turns, in rad/s. It fades to 0 at low speed."""
+    velocity = track.mean[VELOCITY]
+    return float(
+        (track.mean[ACCELERATION] * velocity.conjugate()).imag / (squared_length(velocity) + 1)
+    )

@@ -1,0 +1,173 @@
+"""The online tracker: one frame's detections in, that frame's tracks out."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from transfusion_py.config import Config
+from transfusion_py.geometry.boxes import GEOMETRY, NO_ID, Boxes, Label, TrackedBoxes
+from transfusion_py.geometry.transforms import NS_PER_S, Transform
+from transfusion_py.postprocess.score_thresholds import ScoreThresholds
+from transfusion_py.tracking.association import associate
+from transfusion_py.tracking.motion_filter import predict_motion, transform_tracks
+from transfusion_py.tracking.scene_motion import SceneMotion
+from transfusion_py.tracking.sparse_assignment import UNMATCHED
+from transfusion_py.tracking.track_table import POSITION, STANDING, TRACK, VELOCITY, TrackTable
+from transfusion_py.tracking.track_update import (
+    correct_tracks,
+    find_survivors,
+    read_tracks,
+    start_tracks,
+)
+
+MAX_GAP_S = 2.0  # after a longer time without a frame, all tracks end
+
+_STATIONARY_FROM = 0.9  # the weight of the model STANDING
+# Without poses, a new track's speed is unsure by at least this (m/s): the scene may be other traffic.
+_LEAST_SENSOR_SPEED_ERROR = 2.0
+
+
+class Tracker:
+    """Follows the objects of one sensor. A frame's tracks depend on no later frame.
+
+    Ids count up from 1, and none is used twice, even after `reset`.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._thresholds = config, ScoreThresholds(config)
+        self._next_id = 1
+        self.reset()
+
+    def set_thresholds(self, config: Config) -> None:
+        """Publish by the score thresholds of this configuration from now on. Tracks keep their ids."""
+        if config is not self._config:
+            self._config, self._thresholds = config, ScoreThresholds(config)
+
+    def reset(self) -> None:
+        """End all tracks, because a new scene begins."""
+        self._tracks: TrackTable = np.zeros(0, TRACK)
+        self._scene = SceneMotion()
+        self._stamp_ns: int | None = None
+        self._frame_id = ""
+        self._pose: Transform | None = None  # of the last frame; estimated if that had none
+        self._pose_stamp_ns = 0  # of the last frame that had a pose
+
+    @property
+    def track_count(self) -> int:
+        """The number of tracks that are kept, the unpublished ones included."""
+        return len(self._tracks)
+
+    def update(
+        self,
+        detections: Boxes,
+        stamp_ns: int,
+        world_from_network: Transform | None = None,
+        frame_id: str = "",
+    ) -> TrackedBoxes:
+        """Take one frame's detections, and return the tracks that pass the thresholds, best first.
+
+        `detections` are upright boxes in the network's frame, the weak ones included. The tracks
+        are in that frame too, which is named `frame_id`. With `world_from_network`, the frame's
+        4 x 4 pose, velocities are over the ground. Without it they are relative to the sensor.
+
+        Do not call this for a frame that was skipped: no detections means a clear road.
+        """
+        has_pose = world_from_network is not None
+        dt = self._advance_time(stamp_ns, frame_id, has_pose=has_pose)
+        detections = _drop_unusable(detections)
+        tracks = predict_motion(self._tracks, dt)
+        if dt:
+            self._move_into_new_frame(tracks, detections, dt, world_from_network)
+        if has_pose:
+            self._pose, self._pose_stamp_ns = world_from_network, stamp_ns
+        self._tracks = self._apply_detections(tracks, detections, dt, has_pose=has_pose)
+        return self._publish(has_pose=has_pose)
+
+    def _advance_time(self, stamp_ns: int, frame_id: str, *, has_pose: bool) -> float:
+        """Return the seconds since the last frame, or reset and return 0 if this one cannot follow it."""
+        dt = 0.0 if self._stamp_ns is None else (stamp_ns - self._stamp_ns) / NS_PER_S
+        if stamp_ns - self._pose_stamp_ns > MAX_GAP_S * NS_PER_S:
+            self._pose = None
+        # Velocities that were found without poses need not be over the ground.
+        is_first_pose = has_pose and self._pose is None
+        if not 0 < dt <= MAX_GAP_S or frame_id != self._frame_id or is_first_pose:
+            self.reset()
+            dt = 0.0
+        self._stamp_ns, self._frame_id = stamp_ns, frame_id
+        return dt
+
+    def _move_into_new_frame(
+        self, tracks: TrackTable, detections: Boxes, dt: float, pose: Transform | None
+    ) -> None:
+        """Take the sensor's own motion out of the tracks."""
+        by_poses = None if pose is None or self._pose is None else np.linalg.solve(pose, self._pose)
+        step = self._scene.find_step(tracks, detections, dt, by_poses)
+        transform_tracks(tracks, step)
+        if (
+            pose is None and self._pose is not None
+        ):  # so that the tracks outlive a few missing poses
+            self._pose = self._pose @ np.linalg.inv(step)
+
+    def _apply_detections(
+        self, tracks: TrackTable, detections: Boxes, dt: float, *, has_pose: bool
+    ) -> TrackTable:
+        """Return the corrected tracks that live on, and a new one for each detection left over."""
+        columns = detections.geometry, detections.scores, detections.labels, detections.oriented
+        association = associate(tracks, detections)
+        correct_tracks(tracks, association.chosen, *columns, dt, has_pose)
+        survivors = np.flatnonzero(find_survivors(tracks, *association, *columns[:2]))
+        is_left_over = np.ones(len(detections), np.bool_)
+        is_left_over[association.chosen[association.chosen != UNMATCHED]] = False
+        left_over = np.flatnonzero(is_left_over)
+        table = np.zeros(len(survivors) + len(left_over), TRACK)
+        tracks.take(survivors, out=table[: len(survivors)], mode="clip")  # "clip" copies only once
+        speed_error = 0.0 if has_pose else max(self._scene.speed_error, _LEAST_SENSOR_SPEED_ERROR)
+        start_tracks(table[len(survivors) :], left_over, *columns, speed_error)
+        return table
+
+    def _publish(self, *, has_pose: bool) -> TrackedBoxes:
+        """Return the tracks that pass the thresholds. Those that do so for the first time get ids."""
+        tracks, count = self._tracks, len(self._tracks)
+        geometry, variances = np.empty((count, len(GEOMETRY))), np.empty((count, 2, 2))
+        scores, yaw_rates = np.empty(count), np.empty(count)
+        read_tracks(tracks, geometry, scores, variances, yaw_rates)
+        boxes = Boxes.from_arrays(geometry, tracks["label"], scores.astype(np.float32))
+        rows = np.flatnonzero(self._thresholds.find_passing(boxes))
+        rows = rows[np.argsort(-scores[rows], kind="stable")]
+        new = rows[tracks["id"][rows] == NO_ID]
+        tracks["id"][new] = np.arange(self._next_id, self._next_id + len(new))
+        self._next_id += len(new)
+
+        means, variances, yaw_rates = tracks["mean"][rows], variances[rows], yaw_rates[rows]
+        velocities = means[:, VELOCITY]
+        stationary = tracks["model_weights"][rows, STANDING] > _STATIONARY_FROM
+        if not has_pose:
+            velocities = velocities + self._scene.compute_velocities(means[:, POSITION])
+            variances[:, VELOCITY] += self._scene.compute_velocity_variances(
+                means[:, POSITION, None]
+            )
+            yaw_rates += self._scene.turn_rate
+            stationary[:] = False
+        boxes = replace(
+            boxes[rows],
+            oriented=tracks["oriented"][rows],
+            ids=tracks["id"][rows],
+            velocities=np.column_stack([velocities.real, velocities.imag, np.zeros(len(rows))]),
+        )
+        covariances = variances[:, :, :, None] * np.eye(2)
+        return TrackedBoxes(
+            self._frame_id,
+            boxes,
+            covariances[:, POSITION],
+            covariances[:, VELOCITY],
+            tracks["yaw_variance"][rows],
+            yaw_rates,
+            stationary,
+        )
+
+
+def _drop_unusable(detections: Boxes) -> Boxes:
+    """Leave out the boxes on which the kernels would divide by zero or index out of bounds."""
+    usable = (detections.scores > 0) & (detections.labels < len(Label))
+    usable &= np.isfinite(detections.geometry.sum(axis=1)) & (detections.sizes.min(axis=1) > 0)
+    return detections[usable] if not usable.all() else detections
