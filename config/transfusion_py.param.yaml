@@ -19,6 +19,7 @@
     input_reliability: best_effort
     input_depth: 5
     min_points_per_box: 0
+    tracking: false
     # detection_score_thresholds:
     #   distance_bin_upper_limits: [30.0, 200.0]
     #   min_confidence_scores:

@@ -18,6 +18,8 @@
 
   <arg name="transfusion_py_param_path" default="$(find-pkg-share transfusion_py)/config/transfusion_py.param.yaml"/>
   <arg name="message_package" default="autoware_perception_msgs"/>
+  <arg name="tracking" default="false"/>
+  <arg name="output/tracks" default="tracks"/>
 
   <log if="$(var use_pointcloud_container)" message="A Python node cannot join a container, so it gets its own process."/>
 
@@ -29,6 +31,7 @@
     <node pkg="transfusion_py" exec="lidar_transfusion_node" name="lidar_transfusion" output="screen" args="--ros-args --log-level $(var log_level)">
       <remap from="~/input/pointcloud" to="$(var input/pointcloud)"/>
       <remap from="~/output/objects" to="$(var output/objects)"/>
+      <remap from="~/output/tracks" to="$(var output/tracks)"/>
       <!-- Gives onnx_path if the files below do not, so that the node never picks another model. -->
       <param from="$(find-pkg-share transfusion_py)/config/launch_defaults.param.yaml" allow_substs="true"/>
       <param from="$(var model_param_path)"/>
@@ -38,6 +41,7 @@
       <param from="$(var transfusion_py_param_path)"/>
       <param name="message_package" value="$(var message_package)"/>
       <param name="build_only" value="$(var build_only)"/>
+      <param name="tracking" value="$(var tracking)"/>
     </node>
   </group>
 </launch>

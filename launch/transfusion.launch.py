@@ -27,6 +27,7 @@ MODEL_FILES = runpy.run_path(str(Path(__file__).with_name("model_files.launch.py
 ARGUMENTS = {
     "input/pointcloud": ("/sensing/lidar/pointcloud", "The PointCloud2 topic."),
     "output/objects": ("objects", "The topic of the objects."),
+    "output/tracks": ("tracks", "The topic of the tracks, with tracking:=true."),
     "model": ("", "autoware, builtin, a folder or an .onnx file. Empty: Autoware's if on disk."),
     "data_path": ("", "The folder with lidar_transfusion/ or ml_models/, such as ~/autoware_data."),
     "model_name": ("transfusion", "The stem of the two parameter files' names."),
@@ -85,6 +86,7 @@ PARAMETERS = (
     "input_reliability",
     "input_depth",
     "min_points_per_box",
+    "tracking",
     "detection_score_thresholds.distance_bin_upper_limits",
     "detection_score_thresholds.min_confidence_scores.UNKNOWN",
     "detection_score_thresholds.min_confidence_scores.CAR",
@@ -187,7 +189,8 @@ def _make_actions(context: Any) -> list[Any]:
         output="screen",
         parameters=parameters,
         remappings=[
-            (f"~/{topic}", given[topic]) for topic in ("input/pointcloud", "output/objects")
+            (f"~/{topic}", given[topic])
+            for topic in ("input/pointcloud", "output/objects", "output/tracks")
         ],
         ros_arguments=["--log-level", given["log_level"]],
     )

@@ -24,7 +24,11 @@ from transfusion_py.preprocess.preprocessor import Preprocessor
 from transfusion_py.preprocess.result import PreprocessResult
 
 
-class Timings(TypedDict):
+class _TrackingTime(TypedDict, total=False):
+    tracking_ms: float  # only from a pipeline that tracks
+
+
+class Timings(_TrackingTime):
     """How long one frame's stages took, in milliseconds."""
 
     preprocess_ms: float
@@ -44,6 +48,7 @@ class DetectionResult:
     timings: Timings
     prepared: PreprocessResult = field(repr=False)
     network_boxes: Boxes = field(repr=False)  # the same boxes, upright in the network's frame
+    candidates: Boxes | None = field(repr=False)  # `network_boxes` and the weak ones, for a tracker
 
     @property
     def frames(self) -> CloudFrames:
@@ -91,12 +96,18 @@ class Detector:
             **parameters: Single parameters by name. They replace all others.
 
         Raises:
-            ConfigError: A parameter is unknown or wrong.
+            ConfigError: A parameter is unknown or wrong, or `tracking` is on.
             ModelError: The model cannot be found or loaded, or does not fit the parameters.
             SetupError: The machine lacks what the parameters ask for, such as a GPU.
         """
         given = config.as_dict(only_given=True) if config else {}
-        return cls(*resolve_model(model, {**given, **parameters}), reuse_buffers=reuse_buffers)
+        found, config = resolve_model(model, {**given, **parameters})
+        if config.tracking:
+            raise ConfigError(
+                "Parameter tracking is true, but a Detector sees one cloud at a time and cannot track. "
+                "Use Pipeline.load(..., tracking=True), or detect_recording(..., track=True)."
+            )
+        return cls(found, config, reuse_buffers=reuse_buffers)
 
     def __call__(
         self,
@@ -126,14 +137,20 @@ class Detector:
         self.preprocess.last_estimator.check_ground(lambda: prepared.points)
         return self.find_boxes(prepared, started_s)
 
-    def find_boxes(self, prepared: PreprocessResult, started_s: float) -> DetectionResult:
+    def find_boxes(
+        self, prepared: PreprocessResult, started_s: float, *, with_candidates: bool = False
+    ) -> DetectionResult:
         """Run the network and the post-processing. `started_s` is when pre-processing began."""
         prepared_s = inferred_s = perf_counter()
-        boxes = Boxes.empty()
+        boxes, candidates = Boxes.empty(), None
         if not prepared.skipped:
             outputs = unpack_outputs(self._run_network(prepared))
             inferred_s = perf_counter()
             boxes = self._drop_sparse_boxes(self._postprocess(*outputs), prepared)
+            if with_candidates:
+                candidates = self._drop_sparse_boxes(
+                    self._postprocess.find_candidates(*outputs), prepared
+                )
         published = prepared.frames.to_output_frame(boxes)
         ended_s = perf_counter()
 
@@ -145,7 +162,14 @@ class Detector:
         )
         frame_id = prepared.frames.output_frame_id
         return DetectionResult(
-            published, frame_id, prepared.skipped, prepared.stats(), timings, prepared, boxes
+            published,
+            frame_id,
+            prepared.skipped,
+            prepared.stats(),
+            timings,
+            prepared,
+            boxes,
+            candidates,
         )
 
     @property

@@ -1,32 +1,48 @@
-"""The pipeline: one sensor's clouds over time, with their poses, the mount and the past sweeps.
+"""The pipeline: one sensor's clouds over time, with their poses, the mount, past sweeps and tracks.
 
 Everything that reads a sequence of clouds calls it: the node, the replay, training and quantizing.
 """
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, field, replace
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
 from transfusion_py.config import Config
 from transfusion_py.detector import DetectionResult, Detector
+from transfusion_py.geometry.boxes import Boxes, TrackedBoxes, VelocityReference
 from transfusion_py.geometry.frames import StampedCloud
 from transfusion_py.geometry.mount import Mount, MountEstimator
 from transfusion_py.geometry.pose_source import PoseSource
 from transfusion_py.geometry.transforms import Transform, check_optional_transform
-from transfusion_py.network.models import ModelName
+from transfusion_py.network.models import ModelName, resolve_model
 from transfusion_py.preprocess.densify import SweepHistory
 from transfusion_py.preprocess.preprocessor import Preprocessor
 from transfusion_py.preprocess.result import PreprocessResult
 from transfusion_py.preprocess.sweep_collector import PastSweeps
 
+if TYPE_CHECKING:
+    from transfusion_py.tracking.tracker import Tracker
+
+log = logging.getLogger(__name__)
+
+RELATIVE_VELOCITIES = (
+    "There is no pose for the sensor, so the tracks' velocities are relative to it."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class PipelineResult(DetectionResult):
-    """One cloud's detections, with its stamp and its poses."""
+    """One cloud's detections, with its stamp, its poses and, with tracking on, its tracks."""
 
     stamp_ns: int
+    tracks: Boxes | None = None  # in the frame of `boxes`; empty if the frame was skipped
+    velocity_relative_to: VelocityReference = "ground"  # "sensor" if the cloud had no pose
+    network_tracks: Boxes | None = field(default=None, repr=False)  # in the network's frame
+    # As the node sends them: in the world frame if there is a pose. None if the frame was skipped.
+    published_tracks: TrackedBoxes | None = field(default=None, repr=False)
 
     @property
     def world_from_cloud(self) -> Transform | None:
@@ -45,9 +61,9 @@ class PreprocessingPipeline:
     `poses` may be used from another thread than all the rest.
     """
 
-    def __init__(self, preprocessor: Preprocessor) -> None:
+    def __init__(self, preprocessor: Preprocessor, *, wants_pose: bool = False) -> None:
         self._preprocessor = preprocessor
-        self.poses = PoseSource(preprocessor.config)
+        self.poses = PoseSource(preprocessor.config, wants_pose=wants_pose)
         self.mount_estimator = MountEstimator(preprocessor.config)
         self._history = SweepHistory(preprocessor.config)
 
@@ -84,11 +100,16 @@ class Pipeline(PreprocessingPipeline):
 
     Args:
         detector: Lends its model and its parameters. `Pipeline.load` makes one.
+        tracking: Follow objects over time, as the parameter of this name does.
     """
 
-    def __init__(self, detector: Detector) -> None:
-        super().__init__(detector.preprocess)
+    def __init__(self, detector: Detector, *, tracking: bool = False) -> None:
+        tracking = tracking or detector.config.tracking
+        super().__init__(detector.preprocess, wants_pose=tracking)
         self.detector = detector
+        self._tracker = _build_tracker(detector.config) if tracking else None
+        self.velocity_relative_to: VelocityReference | None = None  # of the latest tracks
+        self._has_warned_of_relative_velocities = False
 
     @classmethod
     def load(
@@ -99,13 +120,30 @@ class Pipeline(PreprocessingPipeline):
         reuse_buffers: bool = False,
         **parameters: Any,
     ) -> "Pipeline":
-        """Load a model into a new pipeline. The arguments and errors are those of `Detector.load`."""
-        return cls(Detector.load(model, config, reuse_buffers=reuse_buffers, **parameters))
+        """Load a model into a new pipeline.
+
+        The arguments and errors are those of `Detector.load`, and `tracking=True` is allowed too.
+        """
+        given = config.as_dict(only_given=True) if config else {}
+        return cls(
+            Detector(*resolve_model(model, {**given, **parameters}), reuse_buffers=reuse_buffers)
+        )
 
     @property
     def config(self) -> Config:
         """The parameters in use, with the thresholds as they were last tuned."""
         return self.detector.config
+
+    @property
+    def is_tracking(self) -> bool:
+        """Whether the results have tracks."""
+        return self._tracker is not None
+
+    def reset(self) -> None:
+        """Start again, as for a new scene: forget the earlier clouds and tracks, but keep the mount."""
+        super().reset()
+        if self._tracker:
+            self._tracker.reset()
 
     def __call__(
         self,
@@ -121,11 +159,11 @@ class Pipeline(PreprocessingPipeline):
             points: The cloud, in any form that `Detector` takes.
             stamp_ns: The cloud's time in nanoseconds. If it goes back, the pipeline starts again.
             world_from_cloud: The cloud's 4 x 4 pose in a fixed frame, in metres. If no cloud has
-                one, each is used without past sweeps.
+                one, each is used without past sweeps, and velocities are relative to the sensor.
             model_from_cloud: The 4 x 4 transform from the cloud's frame into `model_frame_id`.
 
         Returns:
-            The boxes, or the reason why the frame was skipped, with the stamp and the poses.
+            The boxes and tracks, or the reason why the frame was skipped, with the stamp and the poses.
 
         Raises:
             FrameError: This cloud is refused. The pipeline goes on with the next.
@@ -151,8 +189,46 @@ class Pipeline(PreprocessingPipeline):
         started_s = perf_counter()
         prepared = self.prepare(cloud)
         self.mount_estimator.check_ground(lambda: prepared.points)
-        detections = self.detector.find_boxes(prepared, started_s)
-        return PipelineResult(**vars(detections), stamp_ns=cloud.stamp_ns)
+        detections = self.detector.find_boxes(prepared, started_s, with_candidates=self.is_tracking)
+        result = PipelineResult(**vars(detections), stamp_ns=cloud.stamp_ns)
+        return self._add_tracks(result, self._tracker) if self._tracker else result
+
+    def _add_tracks(self, result: PipelineResult, tracker: "Tracker") -> PipelineResult:
+        if result.candidates is None:  # a skipped frame says nothing of the road
+            return replace(result, tracks=Boxes.empty(), network_tracks=Boxes.empty())
+        started_s, frames, config = perf_counter(), result.frames, self.config
+        pose = frames.world_from_network
+        tracker.set_thresholds(config)
+        tracked = tracker.update(result.candidates, result.stamp_ns, pose, frames.network_frame_id)
+        tracks = frames.to_output_frame(tracked.boxes).rounded()
+        if pose is None:
+            published = replace(tracked, frame_id=result.frame_id, boxes=tracks)
+        else:
+            world = config.densification_world_frame_id
+            published = replace(tracked, frame_id=world, boxes=tracked.boxes.transformed(pose))
+        timings = result.timings.copy()
+        timings["tracking_ms"] = 1e3 * (perf_counter() - started_s)
+        timings["total_ms"] += timings["tracking_ms"]
+        return replace(
+            result,
+            timings=timings,
+            tracks=tracks,
+            velocity_relative_to=self._note_velocity_reference(has_pose=pose is not None),
+            network_tracks=tracked.boxes,
+            published_tracks=published,
+        )
+
+    def _note_velocity_reference(self, *, has_pose: bool) -> VelocityReference:
+        """Store and return what the velocities are relative to. Warn once if it is the sensor."""
+        self.velocity_relative_to = "ground" if has_pose else "sensor"
+        if not (has_pose or self._has_warned_of_relative_velocities):
+            self._has_warned_of_relative_velocities = True
+            log.warning(
+                "%s For velocities over the ground, give its poses in '%s' (densification_world_frame_id).",
+                RELATIVE_VELOCITIES,
+                self.config.densification_world_frame_id,
+            )
+        return self.velocity_relative_to
 
     def _make_cloud(
         self, points: Any, stamp_ns: int, pose: ArrayLike | None, move: ArrayLike | None
@@ -164,3 +240,10 @@ class Pipeline(PreprocessingPipeline):
             model_from_cloud=check_optional_transform(move, "model_from_cloud"),
         )
         return self.poses.accept(cloud)
+
+
+def _build_tracker(config: Config) -> "Tracker":
+    # Imported late, because a run without tracking should not wait for the tracker's kernels.
+    from transfusion_py.tracking.tracker import Tracker
+
+    return Tracker(config)

@@ -209,6 +209,10 @@ class Config(BaseModel):
     )
     input_depth: int = _parameter(5, "Queue depth of the cloud subscription.", ge=1, le=1000)
     min_points_per_box: int = _parameter(0, "A box with fewer densified points is removed.", ge=0)
+    tracking: bool = _parameter(
+        False,
+        "Follow objects over time, and give them ids and velocities. See [tracking](tracking.md).",
+    )
     distance_bin_upper_limits: tuple[Positive, ...] = _parameter(
         (),
         "Rising distances (m). A class with thresholds has no boxes beyond the last.",

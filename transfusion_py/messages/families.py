@@ -22,11 +22,6 @@ class MessageFamily(NamedTuple):
     decode: Callable[[cdr.Bytes, str, LabelOf], BoxesAtStamp]  # reads either message
 
     @property
-    def messages(self) -> tuple[str, str]:
-        """The names of the messages for detections and for tracks."""
-        return self.objects_message, self.tracks_message
-
-    @property
     def type(self) -> str:
         """The full name of the type for detections."""
         return f"{self.package}/msg/{self.objects_message}"

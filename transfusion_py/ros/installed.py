@@ -46,4 +46,4 @@ def required_class(package: str, name: str) -> Any:
 
 def has_family(family: "MessageFamily") -> bool:
     """Whether this message family is installed."""
-    return message_class([family.package], family.messages[0]) is not None
+    return message_class([family.package], family.objects_message) is not None

@@ -25,7 +25,7 @@ from transfusion_py.geometry.pose_source import SINGLE_SWEEPS
 from transfusion_py.geometry.transform_buffer import PoseLookup, TransformBuffer
 from transfusion_py.messages import cdr
 from transfusion_py.network.models import resolve_model
-from transfusion_py.pipeline import Pipeline
+from transfusion_py.pipeline import RELATIVE_VELOCITIES, Pipeline
 from transfusion_py.ros import node_parameters
 from transfusion_py.ros.cloud_queue import PoseFilter, ReceivedCloud
 from transfusion_py.ros.health import ERROR, Status
@@ -134,6 +134,10 @@ class TransfusionNode(Node):
             facts["mount"] = as_text(pipeline.mount)
         if pipeline.poses.uses_single_sweeps:
             message += f" {SINGLE_SWEEPS}"
+        if pipeline.velocity_relative_to:
+            facts["velocity_relative_to"] = pipeline.velocity_relative_to
+        if pipeline.velocity_relative_to == "sensor":
+            message += f" {RELATIVE_VELOCITIES}"
         if detector.model.is_builtin:
             message += " The built-in model is running, which is not for driving."
         return Status(level, message, facts | counts)

@@ -45,9 +45,10 @@ class Publishers:
         self._family = find_family(config.message_package, installed.has_family)
         self._family.encode(0, "", Boxes.empty())  # an encoder may be generated at its first use
         self.objects_type = self._family.type
-        kind = installed.required_class(self._family.package, self._family.messages[0])
+        kind = installed.required_class(self._family.package, self._family.objects_message)
         self._objects = node.create_publisher(kind, "~/output/objects", _DEPTH)
         self.objects_topic: str = self._objects.topic_name
+        self._tracks = self._create_tracks_publisher() if config.tracking else None
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", _DEPTH)
         self._densified = node.create_publisher(PointCloud2, "~/debug/densified", _DEPTH)
         (self._markers,) = self._optional(
@@ -62,6 +63,12 @@ class Publishers:
         self._times = self._optional(list(DEBUG_PACKAGES), "Float64Stamped", topics)
         self._last_published_s = time.monotonic()
 
+    def _create_tracks_publisher(self) -> Any:
+        kind = installed.required_class(self._family.package, self._family.tracks_message)
+        publisher = self._node.create_publisher(kind, "~/output/tracks", _DEPTH)
+        log.info("Tracks go to %s (%s).", publisher.topic_name, self._family.tracks_type)
+        return publisher
+
     def _optional(self, packages: list[str], name: str, topics: list[str]) -> list[Any]:
         if (kind := installed.message_class(packages, name)) is None:
             what = topics[0] if len(topics) == 1 else "the debug times"
@@ -72,15 +79,19 @@ class Publishers:
     @property
     def anyone_listens(self) -> bool:
         """Whether a result would reach anybody."""
-        return any(map(_has_subscriber, (self._objects, self._markers, self._densified)))
+        return any(
+            map(_has_subscriber, (self._objects, self._tracks, self._markers, self._densified))
+        )
 
     def publish(self, result: PipelineResult, started_s: float, waited_ms: float) -> float:
-        """Publish one frame's objects, then its debug messages. Return its total time in ms.
+        """Publish one frame's objects, its tracks, then its debug messages. Return its time in ms.
 
         As in the C++ node, that counts the wait for the pose, but not the time in the queue.
         """
         stamp_ns = result.stamp_ns
         self._objects.publish(self._family.encode(stamp_ns, result.frame_id, result.boxes))
+        if self._tracks and result.published_tracks:
+            self._tracks.publish(self._family.encode_tracks(stamp_ns, result.published_tracks))
         now_s, now = time.monotonic(), self._node.get_clock().now()
         if _has_subscriber(self._published_time):
             message = self._published_time.msg_type()
@@ -109,7 +120,10 @@ class Publishers:
         """Publish markers and points in the network's frame, so that RViz needs no tf for a mount."""
         stamp_ns, frame_id = result.stamp_ns, result.prepared.frame_id
         if _has_subscriber(self._markers):
-            self._markers.publish(encode_markers(stamp_ns, frame_id, result.network_boxes))
+            shown = result.network_boxes if result.network_tracks is None else result.network_tracks
+            self._markers.publish(
+                encode_markers(stamp_ns, frame_id, shown, result.velocity_relative_to)
+            )
         if _has_subscriber(self._densified):
             self._densified.publish(
                 cdr.serialize(cdr.cloud_message(stamp_ns, frame_id, result.prepared.points))

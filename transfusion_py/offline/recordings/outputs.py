@@ -24,6 +24,7 @@ from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 
 # The launch files' defaults.
 CLOUD_TOPIC, OBJECTS_TOPIC = "/sensing/lidar/pointcloud", "/objects"
+TRACKS_TOPIC = "/tracks"
 MARKERS_TOPIC = "/lidar_transfusion/debug/markers"
 
 _TF_MARGIN_NS = 2 * NS_PER_S  # of tf copied from before the first cloud and after the last
@@ -156,12 +157,17 @@ class _BagSink:
 
     def __call__(self, frame: BoxesAtStamp, cloud: RecordedCloud) -> None:
         self._last_ns = now = cloud.recorded_ns
-        content = frame.stamp_ns, frame.frame_id, frame.boxes
+        header, family = (frame.stamp_ns, frame.frame_id), self._family
         if self._source:
             self._write_input(self._source, cloud, now)
-            self._writer.write(MARKERS_TOPIC, MARKERS_TYPE, now, encode_markers(*content))
+            shown = frame.boxes if frame.tracks is None else frame.tracks
+            markers = encode_markers(*header, shown, frame.velocity_relative_to)
+            self._writer.write(MARKERS_TOPIC, MARKERS_TYPE, now, markers)
         if frame.status == "ok":
-            self._writer.write(OBJECTS_TOPIC, self._family.type, now, self._family.encode(*content))
+            self._writer.write(OBJECTS_TOPIC, family.type, now, family.encode(*header, frame.boxes))
+        if frame.published_tracks:
+            tracks = family.encode_tracks(frame.stamp_ns, frame.published_tracks)
+            self._writer.write(TRACKS_TOPIC, family.tracks_type, now, tracks)
 
     def finish(self) -> None:
         """Copy the last tf messages: the last cloud's pose may have been recorded after it."""

@@ -34,6 +34,7 @@ def detect_recording(
     stride: int = 1,
     perturb: str | Sequence[str] = (),
     seed: int = 0,
+    track: bool = False,
 ) -> Iterator[BoxesAtStamp]:
     """The frames that `transfusion detect` would write, with the options of the same names.
 
@@ -54,7 +55,7 @@ def detect_recording(
     with open_source(paths, reading) as source:
         config = adapt_config(source, config)
         own = Detector(lender.model, config, reuse_buffers=True, network=lender.network)
-        for step in Replay(Pipeline(own), source, perturbation).run(selection):
+        for step in Replay(Pipeline(own, tracking=track), source, perturbation).run(selection):
             yield step.frame
 
 

@@ -10,7 +10,7 @@ from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.network.session import OutOfMemoryError
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
-from transfusion_py.offline.replay.feed import CloudFeeder, DroppedError
+from transfusion_py.offline.replay.feed import CloudFeeder, DroppedError, LoadedCloud
 from transfusion_py.offline.replay.perturb import Perturbation
 from transfusion_py.offline.replay.selection import CloudSelector
 from transfusion_py.pipeline import Pipeline, PipelineResult
@@ -36,6 +36,11 @@ class Replay:
         self._feeder = CloudFeeder(pipeline, source, perturbation)
         self._first_refusals: dict[str, str] = {}  # the message, by reason
         self._refused_count = 0
+        if pipeline.is_tracking and source.assumes_period:
+            log.warning(
+                "The clouds have no stamps, so they are taken to be 0.1 s apart, and all velocities "
+                "depend on that. If the period is another, give --stamps SECONDS, names or FILE."
+            )
 
     def run(self, selector: CloudSelector) -> Iterator[ReplayStep]:
         """Detect in the selected clouds. Raises InputError at the end if every one was refused."""
@@ -50,7 +55,13 @@ class Replay:
     def _detect(self, cloud: RecordedCloud) -> ReplayStep:
         frame_id = CloudFrames.from_config(self._pipeline.config, cloud.frame_id).output_frame_id
         frame = BoxesAtStamp(
-            cloud.stamp_ns, frame_id, Boxes.empty(), points=0, pillars=0, file=cloud.file
+            cloud.stamp_ns,
+            frame_id,
+            Boxes.empty(),
+            points=0,
+            pillars=0,
+            file=cloud.file,
+            tracks=Boxes.empty() if self._pipeline.is_tracking else None,
         )
         try:
             loaded = self._feeder.load(cloud)
@@ -71,7 +82,7 @@ class Replay:
             points=result.stats["points_densified"],
             pillars=result.prepared.num_pillars,
         )
-        return ReplayStep(cloud, frame, result)
+        return ReplayStep(cloud, _add_tracks(frame, result, loaded), result)
 
     def _count_refusal(self, reason: str, text: str) -> None:
         self._refused_count += 1
@@ -79,3 +90,18 @@ class Replay:
             self._first_refusals[reason] = text
             if self._source.count != 1:  # a lone cloud's error ends the run, and is shown then
                 log.warning("Skipping a frame, and any like it, as %s: %s", reason, text)
+
+
+def _add_tracks(frame: BoxesAtStamp, result: PipelineResult, loaded: LoadedCloud) -> BoxesAtStamp:
+    """Add the result's tracks, if it has any, with a perturbation of the points undone."""
+    if result.tracks is None or (published := result.published_tracks) is None:
+        return frame
+    tracks = loaded.restore_boxes(result.tracks, result.frames)
+    if result.velocity_relative_to == "sensor":  # the world frame is not perturbed, but this one is
+        published = replace(published, boxes=tracks)
+    return replace(
+        frame,
+        tracks=tracks,
+        velocity_relative_to=result.velocity_relative_to,
+        published_tracks=published,
+    )

@@ -1,0 +1,83 @@
+"""Tracking as users reach it: the commands, the Python API and the node."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import bags, rides
+from support.clouds import scatter
+
+from transfusion_py import Detector, Pipeline, detect_recording
+from transfusion_py.errors import ConfigError
+from transfusion_py.offline.evaluation.detection_sets import read_detection_set
+from transfusion_py.offline.evaluation.labels import parse_label
+
+
+def test_a_detector_alone_refuses_to_track(probe):
+    with pytest.raises(ConfigError, match=r"Pipeline\.load"):
+        Detector.load(probe, tracking=True)
+
+
+def test_a_run_without_tracking_loads_none_of_its_kernels(probe):
+    program = (
+        f"import sys, transfusion_py as t; t.detect_recording; t.Pipeline.load({str(probe)!r}); "
+        "assert not [name for name in sys.modules if name.startswith('transfusion_py.tracking')]"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_skipped_frame_has_no_tracks_and_ends_none(probe):
+    pipeline = Pipeline.load(probe, tracking=True, densification_num_past_frames=0)
+    clouds = [scatter()] * 3 + [scatter()[:0]] * 8 + [scatter()]
+    results = [pipeline(cloud, i * 10**8) for i, cloud in enumerate(clouds)]
+    assert all(result.skipped and result.published_tracks is None for result in results[3:-1])
+    assert [track.id for result in results for track in result.tracks] == [1] * 4
+    assert results[-1].tracks[0].score > results[2].tracks[0].score
+
+
+def test_tuned_thresholds_apply_to_the_tracks_and_keep_their_ids(probe):
+    pipeline, ids = Pipeline.load(probe, tracking=True), []
+    for i, threshold in enumerate([0.1, 0.99, 0.1]):
+        pipeline.detector.tune(score_threshold=threshold)
+        ids.append(pipeline(scatter(), i * 10**8, np.eye(4)).tracks.ids.tolist())
+    assert ids == [[1], [], [1]]
+
+
+@pytest.mark.parametrize(("tf", "reference"), [("base", "ground"), ("none", "sensor")])
+def test_the_command_and_the_api_give_the_same_tracks(cli, probe, tmp_path, tf, reference):
+    bag = bags.write(tmp_path / "bag", rides.ride(rides.TURNED, tf))
+    options = (
+        bag,
+        "--model",
+        probe,
+        "--mount",
+        "1,0,1.9,0,0,90",
+        "-p",
+        "densification_num_past_frames:=0",
+    )
+    run = cli("detect", *options, "-p", "tracking:=true", "-o", "tracks.jsonl")
+    assert ("relative" in run.err) == (reference == "sensor")
+    cli("detect", *options, "-p", "tracking:=true", "-o", "tracked")
+    cli("detect", *options, "-o", "plain")
+
+    def read(name):
+        return read_detection_set(str(tmp_path / name), parse_label).frames
+
+    detector = Detector.load(probe, densification_num_past_frames=0)
+    frames = list(detect_recording(bag, detector, mount=(1, 0, 1.9, 0, 0, 90), track=True))
+    assert read("tracked:/objects") == read("plain")
+    for i, (frame, line, message) in enumerate(
+        zip(frames, read("tracks.jsonl"), read("tracked:/tracks"), strict=True)
+    ):
+        assert len(frame.tracks)
+        assert (line.frame_id, line.velocity_relative_to) == ("lidar", reference)
+        assert replace(line.boxes.rounded(), scores=np.float32(line.boxes.scores)) == frame.tracks
+        assert message.frame_id == ("map" if reference == "ground" else "lidar")
+        expected = frame.tracks
+        if reference == "ground":
+            expected = expected.transformed(rides.ride_pose(i) @ rides.TURNED)
+        assert message.boxes.ids.tolist() == expected.ids.tolist()
+        assert message.boxes.centres == pytest.approx(expected.centres, abs=1e-4)
+        assert message.boxes.velocities == pytest.approx(expected.velocities, abs=1e-4)
