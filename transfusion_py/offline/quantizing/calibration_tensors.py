@@ -1,4 +1,4 @@
-"""Takes frames from a recording: some to calibrate on, and others to check on."""
+"""Pre-processes frames of a recording: some to calibrate int8 on, and others to check it on."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +20,7 @@ _MOST_FRAMES = 32
 
 
 class CalibrationTensors(NamedTuple):
-    """The network's inputs. The two parts share no frame."""
+    """The network's inputs for some frames. No frame is in both lists."""
 
     calibration: list[Tensors]
     check: list[Tensors]
@@ -29,7 +29,10 @@ class CalibrationTensors(NamedTuple):
 def load_calibration_tensors(
     paths: Sequence[Path], reading: ReadOptions, config: Config, checks: bool
 ) -> CalibrationTensors:
-    """Spread over the whole recording. With `checks`, its second half is kept for the check."""
+    """Return the network's inputs for up to 32 frames, spread evenly over a recording.
+
+    With `checks`, the later half is kept for the check. Raise InputError if too few are usable.
+    """
     frames, refusal = [], "It has no clouds."
     with open_source(paths, reading) as source:
         count = source.count or sum(1 for _ in source.clouds())
