@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import bags
 from support.clouds import cloud_bytes, message, scatter
-from support.rides import TURNED, measure_street, ride, ride_pose
+from support.rides import TURNED, link, measure_street, ride, ride_pose
 
 from transfusion_py import Config, Detector, Pipeline, Preprocessor, Stream, detect_recording
 from transfusion_py.errors import PoseError
@@ -112,3 +112,34 @@ def test_no_frame_id_is_published_with_a_leading_slash(detect, tmp_path):
     cloud = "/points", bags.cdr.CLOUD_TYPE, 0, cloud_bytes(0, frame_id="/velodyne")
     bag = bags.write(tmp_path / "bag", [cloud])
     assert detect(bag, "-p", "densification_num_past_frames:=0")[0]["frame_id"] == "velodyne"
+
+
+@pytest.mark.parametrize("mount", [[], ["--mount", "0,0,0,0,0,0"]])
+def test_tf_with_odom_and_no_map_is_named(cli, probe, tmp_path, mount):
+    pose = "/tf", bags.cdr.TF_TYPE, 0, link("odom", "base_link", np.eye(4))
+    bag = bags.write(tmp_path / "bag", [pose, ("/points", bags.cdr.CLOUD_TYPE, 1, cloud_bytes(0))])
+    command = "detect", bag, "--model", probe, *mount, "-o", "a.jsonl", "--force"
+    cure = re.search(r"-p (densification_world_frame_id:=\w+)", cli(*command, check=False).err)[1]
+    assert "pose" not in cli(*command, "-p", cure).err
+
+
+def test_a_calibration_alone_is_not_advised_as_the_world(refusal, probe, tmp_path):
+    bag = bags.write(tmp_path / "bag", [bags.mounting(), *bags.drive(2, "lidar", poses=False)])
+    assert "world_frame_id" not in refusal("detect", bag, "--model", probe, "-o", "a.jsonl")
+
+
+@pytest.mark.parametrize("offset_s", [37, -37, 18, 0])
+def test_a_recording_with_leap_seconds_between_its_clocks_is_refused(
+    cli, probe, tmp_path, offset_s
+):
+    """The bag is long enough to hold a pose for each cloud's stamp, but of another moment."""
+    times = [bags.START_NS + second * 10**9 for second in range(100)]
+    messages = [("/tf", bags.cdr.TF_TYPE, at, bags.cdr.tf_bytes([bags.ego(at)])) for at in times]
+    messages += [
+        ("/points", bags.cdr.CLOUD_TYPE, at, cloud_bytes(at + offset_s * 10**9))
+        for at in times[50:52]
+    ]
+    bag = bags.write(tmp_path / "bag", sorted(messages, key=lambda message: message[2]))
+    run = cli("detect", bag, "--model", probe, "-o", "a.jsonl", check=False)
+    assert run.status == (2 if offset_s else 0)
+    assert (f"{abs(offset_s)} s ahead of UTC" in " ".join(run.err.split())) == bool(offset_s)

@@ -1,4 +1,4 @@
-"""The poses of one frame over a stretch of time in which its stamps do not start again."""
+"""The poses of one tf frame over time, as tf2's TimeCache holds them."""
 
 import math
 from array import array
@@ -9,22 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from transfusion_py.errors import PoseError
+from transfusion_py.geometry.clocks import explain_clock_gap, name_time_scale
 from transfusion_py.geometry.transforms import NS_PER_S
 
-_OTHER_CLOCK_S = 3600
 _POSE_SIZE = 7
-_MOST_LATECOMERS = 64  # in a row, between two poses that were known
-
-
-def clock_hint(gap_s: float) -> str:
-    """What to tell a user whose cloud lies this far outside the poses' time span."""
-    if gap_s < _OTHER_CLOCK_S:
-        return ""
-    return " The lidar and tf seem to use different clocks: set the driver to stamp with ROS time."
+_MAX_LATE_POSES = 64  # how far to search past poses that arrived after the cloud
 
 
 class StampedTransform(NamedTuple):
-    """One pose of a frame in its parent: x, y, z and a quaternion x, y, z, w."""
+    """A frame's pose in its parent at one time. `pose` is x, y, z and a quaternion x, y, z, w."""
 
     parent: str
     child: str
@@ -34,97 +27,123 @@ class StampedTransform(NamedTuple):
 
 
 class PoseSeries:
-    """Samples in the order of their stamps. As in tf2, each has a parent of its own."""
+    """One frame's poses, sorted by stamp, each with the time at which it was received.
 
-    def __init__(self, first: StampedTransform, heard_ns: int) -> None:
-        self.child, self.static, self.since_ns = first.child, first.static, heard_ns
-        self._stamps, self._heard, self._poses = array("q"), array("q"), array("d")
+    As in tf2, the parent may change from one pose to the next. `known_ns` is the time at which the
+    cloud was received: poses that had come by then are preferred to later ones.
+    """
+
+    def __init__(self, first: StampedTransform, received_ns: int) -> None:
+        self.child, self.static, self.first_received_ns = first.child, first.static, received_ns
+        self._stamps, self._received, self._poses = array("q"), array("q"), array("d")
         self._parents: list[str] = []
-        self.insert(first, heard_ns)
+        self.insert(first, received_ns)
 
     @property
     def last_stamp_ns(self) -> int:
-        """The greatest stamp."""
+        """The newest pose's stamp."""
         return self._stamps[-1]
 
     @property
     def last_parent(self) -> str:
-        """The parent at the greatest stamp."""
+        """The newest pose's parent."""
         return self._parents[-1]
 
-    def insert(self, sample: StampedTransform, heard_ns: int) -> None:
-        """Add a sample. As in tf2, the first of a stamp stands."""
-        at = bisect_left(self._stamps, sample.stamp_ns)
-        if at == len(self._stamps) or self._stamps[at] != sample.stamp_ns:
-            self._stamps.insert(at, sample.stamp_ns)
-            self._heard.insert(at, heard_ns)
-            self._parents.insert(at, sample.parent)
-            self._poses[_POSE_SIZE * at : _POSE_SIZE * at] = array("d", sample.pose)
+    def insert(self, transform: StampedTransform, received_ns: int) -> None:
+        """Add a pose. As in tf2, a second pose with the same stamp is ignored."""
+        at = bisect_left(self._stamps, transform.stamp_ns)
+        if at == len(self._stamps) or self._stamps[at] != transform.stamp_ns:
+            self._stamps.insert(at, transform.stamp_ns)
+            self._received.insert(at, received_ns)
+            self._parents.insert(at, transform.parent)
+            self._poses[_POSE_SIZE * at : _POSE_SIZE * at] = array("d", transform.pose)
 
-    def forget_before(self, stamp_ns: int) -> None:
-        """Drop the older samples."""
+    def drop_before(self, stamp_ns: int) -> None:
+        """Drop the poses with older stamps."""
         stale = bisect_left(self._stamps, stamp_ns)
-        del self._stamps[:stale], self._heard[:stale], self._parents[:stale]
+        del self._stamps[:stale], self._received[:stale], self._parents[:stale]
         del self._poses[: _POSE_SIZE * stale]
 
     def covers(self, stamp_ns: int) -> bool:
-        """Whether it has a pose for this time."""
+        """Tell whether there is a pose for this time."""
         return self.static or self._stamps[0] <= stamp_ns <= self._stamps[-1]
 
-    def parent_at(self, stamp_ns: int, known_ns: int) -> str:
-        """The parent at this time, or else at the nearest time that it covers."""
-        return self._parents[self._bracket(stamp_ns, known_ns)[0]]
+    def find_parent(self, stamp_ns: int, known_ns: int) -> str:
+        """Return the parent at this time, or else at the nearest time that has a pose."""
+        return self._parents[self._find_neighbours(stamp_ns, known_ns)[0]]
 
-    def heard_near(self, stamp_ns: int) -> int:
-        """When the pose for this time, or the nearest one, was heard."""
-        return self._heard[min(bisect_left(self._stamps, stamp_ns), len(self._stamps) - 1)]
+    def find_receive_time(self, stamp_ns: int) -> int:
+        """Return when the pose for this time, or the nearest one, was received."""
+        return self._received[self._find_next(stamp_ns)]
 
-    def samples_around(self, stamp_ns: int, known_ns: int) -> list[StampedTransform]:
-        """The one or two samples that the pose at this time is made of."""
-        return [self._sample(i) for i in sorted(set(self._bracket(stamp_ns, known_ns)))]
+    def list_neighbours(self, stamp_ns: int, known_ns: int) -> list[StampedTransform]:
+        """List the one or two poses from which the pose at this time is interpolated."""
+        return [self._get(i) for i in sorted(set(self._find_neighbours(stamp_ns, known_ns)))]
 
-    def pose_at(self, stamp_ns: int, known_ns: int, clamp: bool) -> Sequence[float]:
-        """The interpolated pose. With `clamp`, the ends stand for all times beyond them."""
-        before, after = map(self._sample, self._bracket(stamp_ns, known_ns))
+    def interpolate(self, stamp_ns: int, known_ns: int, clamp: bool) -> Sequence[float]:
+        """Return the pose at this time. Raises PoseError outside the series, unless `clamp` is set."""
+        before, after = map(self._get, self._find_neighbours(stamp_ns, known_ns))
         if not (clamp or self.covers(stamp_ns)):
             gap_s = abs(stamp_ns - before.stamp_ns) / NS_PER_S
             side = "after the last" if stamp_ns > before.stamp_ns else "before the first"
+            hint = explain_clock_gap(gap_s, (stamp_ns - self.last_stamp_ns) / NS_PER_S)
             raise PoseError(
                 f"The cloud's stamp {stamp_ns / NS_PER_S:.3f} is {gap_s:.3f} s {side} pose of "
-                f"'{self.child}' in '{before.parent}'.{clock_hint(gap_s)}"
+                f"'{self.child}' in '{before.parent}'.{hint}"
             )
         if before.stamp_ns == after.stamp_ns or before.parent != after.parent:
             return before.pose
-        share = (stamp_ns - before.stamp_ns) / (after.stamp_ns - before.stamp_ns)
-        return _between(before.pose, after.pose, share)
+        fraction = (stamp_ns - before.stamp_ns) / (after.stamp_ns - before.stamp_ns)
+        return _interpolate_poses(before.pose, after.pose, fraction)
 
-    def _bracket(self, stamp_ns: int, known_ns: int) -> tuple[int, int]:
-        """The samples on both sides of a stamp. Those heard by `known_ns` count, if they suffice."""
+    def check_clocks(self, stamp_ns: int, known_ns: int) -> None:
+        """Refuse a recorded cloud whose clock is leap seconds away from that of these poses.
+
+        A long recording has a pose for such a stamp, but it is that of another moment.
+        """
+        if self.static or not self.first_received_ns:
+            return
+        offsets_s = [
+            (self._received[i] - self._stamps[i] - (known_ns - stamp_ns)) / NS_PER_S
+            for i in (0, self._find_next(stamp_ns))
+        ]
+        if all(map(name_time_scale, offsets_s)):
+            raise PoseError(
+                f"The cloud was recorded together with poses of '{self.child}' whose stamps are "
+                f"{abs(offsets_s[1]):.0f} s from its own.{explain_clock_gap(offsets_s[1])}"
+            )
+
+    def _find_next(self, stamp_ns: int) -> int:
+        return min(bisect_left(self._stamps, stamp_ns), len(self._stamps) - 1)
+
+    def _find_neighbours(self, stamp_ns: int, known_ns: int) -> tuple[int, int]:
+        """Return the indices of the poses on both sides of a stamp."""
         last = len(self._stamps) - 1
-        before = max(bisect_right(self._stamps, stamp_ns) - 1, 0)
-        after = min(bisect_left(self._stamps, stamp_ns), last)
+        before, after = max(bisect_right(self._stamps, stamp_ns) - 1, 0), self._find_next(stamp_ns)
         if self.static or not self.covers(stamp_ns):
             return before, before
-        backwards = range(before, max(before - _MOST_LATECOMERS, -1), -1)
-        onwards = range(after, min(after + _MOST_LATECOMERS, last + 1))
-        known_before = next((i for i in backwards if self._heard[i] <= known_ns), None)
-        known_after = next((i for i in onwards if self._heard[i] <= known_ns), None)
+        backwards = range(before, max(before - _MAX_LATE_POSES, -1), -1)
+        onwards = range(after, min(after + _MAX_LATE_POSES, last + 1))
+        known_before = next((i for i in backwards if self._received[i] <= known_ns), None)
+        known_after = next((i for i in onwards if self._received[i] <= known_ns), None)
         if known_before is None or known_after is None:
             return before, after
         return known_before, known_after
 
-    def _sample(self, i: int) -> StampedTransform:
+    def _get(self, i: int) -> StampedTransform:
         pose = tuple(self._poses[_POSE_SIZE * i : _POSE_SIZE * (i + 1)])
         return StampedTransform(self._parents[i], self.child, self._stamps[i], pose, self.static)
 
 
-def _between(first: Sequence[float], second: Sequence[float], share: float) -> list[float]:
-    """Linear in position, and along the shorter arc in rotation."""
+def _interpolate_poses(
+    first: Sequence[float], second: Sequence[float], fraction: float
+) -> list[float]:
+    """Interpolate the position linearly, and the rotation along the shorter arc (slerp)."""
     a, b = np.array(first), np.array(second)
     cosine = float(a[3:] @ b[3:])
     angle = math.acos(min(abs(cosine), 1.0))
-    weights = np.array([1 - share, share])
+    weights = np.array([1 - fraction, fraction])
     if angle > 1e-8:
         weights = np.sin(weights * angle) / math.sin(angle)
     rotation = weights[0] * a[3:] + math.copysign(weights[1], cosine) * b[3:]
-    return [*((1 - share) * a[:3] + share * b[:3]), *rotation]
+    return [*((1 - fraction) * a[:3] + fraction * b[:3]), *rotation]

@@ -9,7 +9,7 @@ from transfusion_py.config import Config
 from transfusion_py.errors import PoseError, UnlinkedError
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.frames import StampedCloud
-from transfusion_py.geometry.transform_buffer import PoseLookup
+from transfusion_py.geometry.transform_buffer import OtherWorldError, PoseLookup
 from transfusion_py.geometry.transforms import BASE_FRAME, Transform
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class PoseSource:
             try:
                 cloud = self._add_pose(cloud, lookup)
             except PoseError as error:
-                self._go_on_without_pose(cloud, error, may_wait)
+                self._go_on_without_pose(error, may_wait)
             else:
                 self._has_seen_pose = True
         return self._add_model_transform(cloud, lookup)
@@ -82,32 +82,39 @@ class PoseSource:
             self._warn_once(SINGLE_SWEEPS, " Pass world_from_cloud to use them.")
         return cloud
 
-    def _go_on_without_pose(self, cloud: StampedCloud, error: PoseError, may_wait: bool) -> None:
-        """Raise the error, unless the cloud can be used without its pose."""
+    def _go_on_without_pose(self, error: PoseError, may_wait: bool) -> None:
+        """Raise an error, unless the cloud can be used without its pose."""
         has_no_tf = isinstance(error, UnlinkedError) and not self._has_seen_pose
+        cure = ""
+        if isinstance(error, OtherWorldError):
+            cure = f" tf has poses in '{error.root}': use -p densification_world_frame_id:={error.root}."
         if not self._needs_pose:
             if may_wait and not has_no_tf:
-                raise error
+                raise PoseError(str(error))
         elif has_no_tf and self._config.mount:
-            world = self._config.densification_world_frame_id
-            self._warn_once(SINGLE_SWEEPS, f" tf does not link '{cloud.frame_id}' to '{world}'.")
+            self._warn_once(SINGLE_SWEEPS, f" {error}")
         else:
             raise PoseError(
-                f"{error} To detect without poses, use -p densification_num_past_frames:=0."
-            ) from error
+                f"{error}{cure} To detect without poses, use -p densification_num_past_frames:=0."
+            )
+        if cure and has_no_tf:
+            self._warn_once(f"The sensor's poses are not used.{cure}")
 
     def _add_pose(self, cloud: StampedCloud, lookup: PoseLookup) -> StampedCloud:
         """Add the sensor's pose from tf or, for a sensor with a mount, the vehicle's."""
         sensor, world = _get_frame_id(cloud), self._config.densification_world_frame_id
-        errors = []
+        # Only texts are kept. An exception in a local variable would form a reference cycle with
+        # its traceback, and hold the cloud's megabytes until Python's rare full collection.
+        causes, other_root = [], ""
         for frame in self._list_posed_frames(sensor, cloud.stamp_ns, lookup):
             try:
                 pose = lookup(world, frame, cloud.stamp_ns)
-            except UnlinkedError as error:
-                errors.append(UnlinkedError(f"There is no pose of '{frame}' in '{world}'. {error}"))
-                continue
             except PoseError as error:
-                raise PoseError(f"There is no pose of '{frame}' in '{world}'. {error}") from error
+                causes.append(f"There is no pose of '{frame}' in '{world}'. {error}")
+                if not isinstance(error, UnlinkedError):
+                    raise PoseError(causes[-1]) from error
+                other_root = error.root if isinstance(error, OtherWorldError) else other_root
+                continue
             if not self._config.mount or frame != self._base_frame:
                 return replace(cloud, world_from_cloud=pose)
             if self._config.mount == "auto" and sensor != frame:
@@ -116,7 +123,7 @@ class PoseSource:
                     "sensor faced forwards. If it does not, give the mount with its yaw."
                 )
             return replace(cloud, world_from_base=pose)
-        raise errors[0]
+        raise OtherWorldError(causes[0], other_root) if other_root else UnlinkedError(causes[0])
 
     def _list_posed_frames(self, sensor: str, stamp_ns: int, lookup: PoseLookup) -> list[str]:
         """List the frames whose pose in the world would serve, the best first."""

@@ -1,7 +1,8 @@
-"""Poses over time, looked up as tf2 does.
+"""A tree of frames over time, in which transforms are looked up as in tf2's Buffer.
 
-A recording holds its own future. So each pose is kept with the time at which it was heard, and a
-lookup says from when it looks: later tf may supply a pose that was missing, but changes none.
+When a recording is read, all of its tf is known in advance, which is never so in the live node. To
+give the same results, each pose is kept with the time at which it was received, and a lookup says
+when its cloud was received. Later tf may then supply a pose that was missing, but changes none.
 """
 
 import math
@@ -23,53 +24,61 @@ from transfusion_py.geometry.transforms import (
     stamp_ns,
 )
 
-# (target frame, source frame, stamp in ns) -> target_from_source, or PoseError.
+# Takes a target frame, a source frame and a stamp in ns. Gives target_from_source, or a PoseError.
 PoseLookup = Callable[[str, str, int], Transform]
 
-RESTART_NS = 300_000_000  # a frame's stamps going back by more mean that time started again
+RESTART_NS = 300_000_000  # if a frame's stamps go back by more than this, time has started again
+
+
+class OtherWorldError(UnlinkedError):
+    """tf does not link two frames, but the source frame moves in a tree with another root."""
+
+    def __init__(self, message: str, root: str = "") -> None:
+        super().__init__(message)
+        self.root = root
 
 
 def read_transform_message(transform: Any, static: bool) -> StampedTransform:
-    """A geometry_msgs/TransformStamped."""
-    header = transform.header
-    pose = read_pose(transform.transform)
+    """Convert a geometry_msgs/TransformStamped."""
+    header, pose = transform.header, read_pose(transform.transform)
     return StampedTransform(
         header.frame_id, transform.child_frame_id, stamp_ns(header.stamp), pose, static
     )
 
 
 class TransformBuffer:
-    """A tree of frames over time. It interpolates and never extrapolates. Safe across threads.
+    """Holds the poses of all frames. It interpolates, never extrapolates, and is thread-safe.
 
-    With `keep_s` it follows live tf, and keeps only so much of each frame's latest track.
+    With `keep_s` it follows live tf, and keeps only the last so many seconds of each frame.
     """
 
     def __init__(self, keep_s: float | None = None) -> None:
         self._keep_ns = None if keep_s is None else round(keep_s * NS_PER_S)
-        self._tracks: dict[str, list[PoseSeries]] = {}  # by child, in the order in which they began
-        self._delay_ns: int | None = None  # from a moving frame's stamp until it was heard
+        # By child frame. A new series begins with each static pose, and whenever time starts again.
+        self._series: dict[str, list[PoseSeries]] = {}
+        self._delay_ns: int | None = None  # from the first moving pose's stamp to its arrival
         self._lock = threading.Lock()
 
-    def add(self, sample: StampedTransform, heard_ns: int = 0) -> None:
-        """Note a pose. As in tf2, one that is no pose is ignored."""
-        parent, child = sys.intern(sample.parent.lstrip("/")), sample.child.lstrip("/")
-        position, rotation = sample.pose[:3], sample.pose[3:]
+    def add(self, transform: StampedTransform, received_ns: int = 0) -> None:
+        """Add a pose. As in tf2, one with NaN or without a unit quaternion is ignored."""
+        parent, child = sys.intern(transform.parent.lstrip("/")), transform.child.lstrip("/")
+        position, rotation = transform.pose[:3], transform.pose[3:]
         norm = math.hypot(*rotation)
-        if parent == child or not math.isfinite(sum(sample.pose)) or abs(norm - 1) > 0.01:
+        if parent == child or not math.isfinite(sum(transform.pose)) or abs(norm - 1) > 0.01:
             return
         pose = (*position, *(part / norm for part in rotation))
-        sample = sample._replace(parent=parent, child=child, pose=pose)
+        transform = StampedTransform(parent, child, transform.stamp_ns, pose, transform.static)
         with self._lock:
-            tracks = self._tracks.setdefault(child, [])
-            if tracks and _continues(tracks[-1], sample):
-                tracks[-1].insert(sample, heard_ns)
+            series = self._series.setdefault(child, [])
+            if series and _continues(series[-1], transform):
+                series[-1].insert(transform, received_ns)
             else:
-                tracks.append(PoseSeries(sample, heard_ns))
+                series.append(PoseSeries(transform, received_ns))
             if self._keep_ns is not None:
-                del tracks[:-1]
-                tracks[0].forget_before(tracks[0].last_stamp_ns - self._keep_ns)
-            if self._delay_ns is None and not sample.static:
-                self._delay_ns = heard_ns - sample.stamp_ns
+                del series[:-1]
+                series[0].drop_before(series[0].last_stamp_ns - self._keep_ns)
+            if self._delay_ns is None and not transform.static:
+                self._delay_ns = received_ns - transform.stamp_ns
 
     def lookup(
         self,
@@ -80,72 +89,78 @@ class TransformBuffer:
         known_ns: int | None = None,
         clamp: bool = False,
     ) -> Transform:
-        """The transform that takes points from `source` into `target` at that time.
+        """Return the transform that takes points from `source` into `target`. Raises PoseError.
 
-        `known_ns` is when the cloud was heard; without it, that is reckoned from the stamp. With
-        `clamp`, the first and the last pose stand for all times before and after.
+        `known_ns` is when the cloud was received; without it, that is estimated from the stamp. With
+        `clamp`, the first and the last pose also hold for all earlier and later times.
         """
+        checks_clocks = known_ns is not None and not clamp
         with self._lock:
-            known_ns = self._known(stamp, known_ns)
+            known_ns = self._estimate_receive_time(stamp, known_ns)
             up, down = (
-                self._lineage(name.lstrip("/"), stamp, known_ns) for name in (source, target)
+                self._list_ancestors(name.lstrip("/"), stamp, known_ns) for name in (source, target)
             )
             common = next((frame for frame in up if frame in down), None)
             if common is None:
-                raise UnlinkedError(
-                    f"No transform links '{source}' to '{target}' "
-                    f"(frames in tf: {', '.join(self._frames()) or 'none'})."
-                )
-            from_source = self._chain(up[: up.index(common)], stamp, known_ns, clamp)
-            from_target = self._chain(down[: down.index(common)], stamp, known_ns, clamp)
-        return np.linalg.inv(from_target) @ from_source
+                raise self._make_unlinked_error(target, up)
+            poses = [np.eye(4), np.eye(4)]
+            for side, frames in enumerate((up, down)):
+                for child in frames[: frames.index(common)]:
+                    series = self._choose_series(child, stamp, known_ns)
+                    if checks_clocks:
+                        series.check_clocks(stamp, known_ns)
+                    pose = from_quaternion(series.interpolate(stamp, known_ns, clamp))
+                    poses[side] = pose @ poses[side]
+        common_from_source, common_from_target = poses
+        return np.linalg.inv(common_from_target) @ common_from_source
 
     def samples_around(self, stamp: int, known_ns: int | None = None) -> list[StampedTransform]:
-        """All that a lookup at this time can need: each frame's poses just before and after it."""
+        """List all that a lookup at this time can need: each frame's poses just before and after."""
         with self._lock:
-            known_ns = self._known(stamp, known_ns)
-            tracks = [self._track(child, stamp, known_ns) for child in self._tracks]
-            return [sample for track in tracks for sample in track.samples_around(stamp, known_ns)]
+            known_ns = self._estimate_receive_time(stamp, known_ns)
+            chosen = [self._choose_series(child, stamp, known_ns) for child in self._series]
+            return [pose for series in chosen for pose in series.list_neighbours(stamp, known_ns)]
 
-    def _known(self, stamp: int, known_ns: int | None) -> int:
+    def _estimate_receive_time(self, stamp: int, known_ns: int | None) -> int:
         if self._keep_ns is not None:
             return sys.maxsize
         return stamp + (self._delay_ns or 0) if known_ns is None else known_ns
 
-    def _track(self, child: str, stamp: int, known_ns: int) -> PoseSeries:
-        tracks = self._tracks[child]
-        now = max(bisect_right(tracks, known_ns, key=lambda track: track.since_ns) - 1, 0)
-        if tracks[now].static:
-            return tracks[now]
-        # Around a restart, a cloud belongs to the track that had its stamp nearest to its own time.
-        moving = [track for track in tracks[max(now - 1, 0) : now + 2] if not track.static]
-        nearest = min(moving, key=lambda track: abs(track.heard_near(stamp) - known_ns))
-        if not nearest.covers(stamp) and tracks[now + 1 :] and tracks[now + 1].static:
-            return tracks[now + 1]
+    def _choose_series(self, child: str, stamp: int, known_ns: int) -> PoseSeries:
+        """Choose the series of a frame that was current when the cloud was received."""
+        series = self._series[child]
+        now = max(bisect_right(series, known_ns, key=lambda one: one.first_received_ns) - 1, 0)
+        if series[now].static:
+            return series[now]
+        # Near a restart, several series have the stamp. The one that had it at the cloud's time wins.
+        moving = [one for one in series[max(now - 1, 0) : now + 2] if not one.static]
+        nearest = min(moving, key=lambda one: abs(one.find_receive_time(stamp) - known_ns))
+        if not nearest.covers(stamp) and series[now + 1 :] and series[now + 1].static:
+            return series[now + 1]
         return nearest
 
-    def _lineage(self, frame: str, stamp: int, known_ns: int) -> list[str]:
+    def _list_ancestors(self, frame: str, stamp: int, known_ns: int) -> list[str]:
+        """List a frame, its parent, and so on up to the root."""
         frames = [frame]
-        while frames[-1] in self._tracks:
-            parent = self._track(frames[-1], stamp, known_ns).parent_at(stamp, known_ns)
+        while frames[-1] in self._series:
+            parent = self._choose_series(frames[-1], stamp, known_ns).find_parent(stamp, known_ns)
             if parent in frames:
                 break
             frames.append(parent)
         return frames
 
-    def _chain(self, children: list[str], stamp: int, known_ns: int, clamp: bool) -> Transform:
-        transform = np.eye(4)
-        for child in children:
-            pose = self._track(child, stamp, known_ns).pose_at(stamp, known_ns, clamp)
-            transform = from_quaternion(pose) @ transform
-        return transform
+    def _make_unlinked_error(self, target: str, ancestors: list[str]) -> UnlinkedError:
+        frames = sorted({*self._series, *(one[-1].last_parent for one in self._series.values())})
+        text = (
+            f"No transform links '{ancestors[0]}' to '{target}' "
+            f"(frames in tf: {', '.join(frames) or 'none'})."
+        )
+        if any(not self._series[frame][-1].static for frame in ancestors[:-1]):
+            return OtherWorldError(text, ancestors[-1])
+        return UnlinkedError(text)
 
-    def _frames(self) -> list[str]:
-        parents = (tracks[-1].last_parent for tracks in self._tracks.values())
-        return sorted({*self._tracks, *parents})
 
-
-def _continues(track: PoseSeries, sample: StampedTransform) -> bool:
-    if track.static or sample.static:
+def _continues(series: PoseSeries, transform: StampedTransform) -> bool:
+    if series.static or transform.static:
         return False
-    return sample.stamp_ns >= track.last_stamp_ns - RESTART_NS
+    return transform.stamp_ns >= series.last_stamp_ns - RESTART_NS

@@ -1,4 +1,4 @@
-"""Listens to tf: through tf2_ros where it is installed, else into the replay's own pose history."""
+"""Listens to tf, through tf2_ros where that is installed, and else with our own TransformBuffer."""
 
 import logging
 import threading
@@ -12,9 +12,11 @@ from rclpy.time import Time
 
 from transfusion_py.errors import PoseError, UnlinkedError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.pose_series import StampedTransform, clock_hint
+from transfusion_py.geometry.clocks import explain_clock_gap
+from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.geometry.transform_buffer import (
     RESTART_NS,
+    OtherWorldError,
     TransformBuffer,
     read_transform_message,
 )
@@ -28,7 +30,7 @@ TF_QOS = QoSProfile(depth=100)
 TF_STATIC_QOS = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 _KEEP_S = 10  # tf2's default
-_MOST_KEPT = 10_000  # messages of one frame, however its stamps run
+_MAX_MESSAGES = 10_000  # messages of one frame, however its stamps run
 
 
 class _Parent(NamedTuple):
@@ -43,7 +45,7 @@ class _ReceivedTransform(NamedTuple):
 
 
 class _OwnBuffer:
-    """In a PoseHistory, a frame whose stamps go back starts again by itself."""
+    """A TransformBuffer that takes ROS messages. It handles time that goes back by itself."""
 
     def __init__(self) -> None:
         self._history = TransformBuffer(_KEEP_S)
@@ -56,9 +58,10 @@ class _OwnBuffer:
 
 
 class _Tf2Buffer:
-    """tf2 can forget only all frames at once. So recent messages are kept, to fill a new buffer.
+    """tf2's Buffer, extended so that a single frame's time can start again, as in a looping bag.
 
-    That is done only when a lookup runs through a frame whose stamps have gone back.
+    tf2 can only be cleared as a whole. So the recent messages are kept, and a new buffer is filled
+    with them when a lookup runs through a frame whose stamps have gone back.
     """
 
     def __init__(self, tf2_ros: Any) -> None:
@@ -72,7 +75,7 @@ class _Tf2Buffer:
         child = transform.child_frame_id.lstrip("/")
         stamp = transforms.stamp_ns(transform.header.stamp)
         with self._lock:
-            recent = self._recent.setdefault(child, deque(maxlen=_MOST_KEPT))
+            recent = self._recent.setdefault(child, deque(maxlen=_MAX_MESSAGES))
             latest = self._latest_ns.pop(child, stamp)
             if static:
                 recent.clear()
@@ -86,33 +89,33 @@ class _Tf2Buffer:
             while recent[0].stamp_ns < stamp - _KEEP_S * NS_PER_S:
                 recent.popleft()
             if child not in self._restarted:  # else tf2 would log each message as too old
-                self._set(transform, static)
+                self._set_transform(transform, static)
 
     def lookup(self, target: str, source: str, stamp_ns: int) -> Transform:
         target, source = target.lstrip("/"), source.lstrip("/")
         with self._lock:
-            chain = self._lineage(target) ^ self._lineage(source)
+            chain = self._find_ancestors(target) ^ self._find_ancestors(source)
             if chain & self._restarted:
-                self._fill_again()
+                self._rebuild()
             try:
                 # To tf2 the time 0 means "the latest", which is never the right pose.
                 time = Time(nanoseconds=max(stamp_ns, 1))
                 found = self._buffer.lookup_transform_core(target, source, time)
             except self._tf2_ros.ExtrapolationException as error:
                 raise PoseError(
-                    f"{str(error).strip(' .')}.{self._hint(chain, stamp_ns)}"
+                    f"{str(error).strip(' .')}.{self._explain_gap(chain, stamp_ns)}"
                 ) from error
             except self._tf2_ros.TransformException as error:
                 raise UnlinkedError(f"{str(error).strip(' .')}.") from error
         return transforms.from_quaternion(transforms.read_pose(found.transform))
 
-    def _set(self, transform: Any, static: bool) -> None:
+    def _set_transform(self, transform: Any, static: bool) -> None:
         if static:
             self._buffer.set_transform_static(transform, "tf_static")
         else:
             self._buffer.set_transform(transform, "tf")
 
-    def _lineage(self, frame: str) -> set[str]:
+    def _find_ancestors(self, frame: str) -> set[str]:
         frames = set()
         while frame not in frames:
             frames.add(frame)
@@ -120,17 +123,17 @@ class _Tf2Buffer:
                 frame = self._recent[frame][-1].transform.header.frame_id.lstrip("/")
         return frames
 
-    def _fill_again(self) -> None:
+    def _rebuild(self) -> None:
         self._buffer = self._tf2_ros.Buffer()
         self._restarted.clear()
         for recent in self._recent.values():
             for _, transform, static in recent:
-                self._set(transform, static)
+                self._set_transform(transform, static)
 
-    def _hint(self, chain: set[str], stamp_ns: int) -> str:
+    def _explain_gap(self, chain: set[str], stamp_ns: int) -> str:
         gaps = [abs(stamp_ns - self._latest_ns[frame]) for frame in chain & self._latest_ns.keys()]
         gap_s = max(gaps, default=0) / NS_PER_S
-        hint = clock_hint(gap_s)
+        hint = explain_clock_gap(gap_s)
         return f" The cloud's stamp is {gap_s:.0f} s from tf's.{hint}" if hint else ""
 
 
@@ -154,7 +157,13 @@ class TfListener:
 
     def lookup(self, target: str, source: str, stamp_ns: int) -> Transform:
         """Return target_from_source at that time. Raises PoseError."""
-        return self._buffer.lookup(target, source, stamp_ns)
+        try:
+            return self._buffer.lookup(target, source, stamp_ns)
+        except UnlinkedError as error:
+            frame = source.lstrip("/")
+            if self.is_fixed_in_tree(frame):
+                raise
+            raise OtherWorldError(str(error), self.find_root(frame)) from error
 
     def find_root(self, frame: str) -> str:
         """Return the root of a frame's tree, which is the frame itself if it has no parent."""

@@ -12,8 +12,8 @@ import numpy as np
 from transfusion_py.config import Config
 from transfusion_py.errors import FrameError, GroundError, PoseError, UnlinkedError
 from transfusion_py.geometry import mount, transforms
+from transfusion_py.geometry.clocks import explain_clock_gap
 from transfusion_py.geometry.ground import find_ground
-from transfusion_py.geometry.pose_series import clock_hint
 from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S, Transform
 from transfusion_py.messages import cdr
 from transfusion_py.offline.checks.ego_points import ego_box
@@ -242,7 +242,7 @@ def _rate(clouds: list[RecordedCloud]) -> Check:
 
 def _clock(stamp_ns: int, recorded_ns: int) -> Check:
     delay = (recorded_ns - stamp_ns) / NS_PER_S
-    if clock_hint(abs(delay)):
+    if explain_clock_gap(abs(delay)):
         return Check(
             NOTE,
             "clock",
