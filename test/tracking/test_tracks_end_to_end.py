@@ -75,6 +75,7 @@ def test_the_command_and_the_api_give_the_same_tracks(cli, probe, tmp_path, tf, 
         assert (line.frame_id, line.velocity_relative_to) == ("lidar", reference)
         assert replace(line.boxes.rounded(), scores=np.float32(line.boxes.scores)) == frame.tracks
         assert message.frame_id == ("map" if reference == "ground" else "lidar")
+        assert message.velocity_relative_to == reference
         expected = frame.tracks
         if reference == "ground":
             expected = expected.transformed(rides.ride_pose(i) @ rides.TURNED)

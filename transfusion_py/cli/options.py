@@ -103,6 +103,9 @@ Fov = Annotated[
         "[default: all round, or a data set's own view]",
     ),
 ]
+Track = Annotated[
+    bool, typer.Option("--track", help="Follow objects over time. Short for -p tracking:=true.")
+]
 Force = Annotated[bool, typer.Option("--force", help="Replace an earlier output of this kind.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON for a program to read.")]
 Report = Annotated[
@@ -118,13 +121,19 @@ Clouds = Annotated[
 
 
 def parameters(
-    files: Sequence[Path] | None, assignments: Sequence[str] | None, mount: str | None = None
+    files: Sequence[Path] | None,
+    assignments: Sequence[str] | None,
+    mount: str | None = None,
+    *,
+    track: bool = False,
 ) -> dict[str, Any]:
     """The parameters that the user gave, the later winning."""
     from transfusion_py.config.files import parse_assignment, read_parameters
 
     given = {name: value for file in files or () for name, value in read_parameters(file).items()}
     given.update(map(parse_assignment, assignments or ()))
+    if track:
+        given["tracking"] = True
     return given if mount is None else {**given, "mount": mount}
 
 

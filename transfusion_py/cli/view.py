@@ -38,6 +38,7 @@ def view(
         float,
         typer.Option(min=0, max=1, callback=options.finite, help="Hide boxes that score less."),
     ] = 0.0,
+    track: options.Track = False,
     model: options.Model = None,
     params: options.ParamFiles = None,
     assignments: options.Assignments = None,
@@ -51,6 +52,11 @@ def view(
     """Play clouds and boxes in 3D in Rerun, or draw one frame as a picture."""
     options.check_suffix(save, ".rrd")
     options.check_suffix(out, ".png")
+    if track and detections:
+        raise typer.BadParameter(
+            "--track follows what the model detects, but --detections shows stored boxes. "
+            "Leave one out. `detect --track` stores tracks."
+        )
     from transfusion_py.cli import reads
     from transfusion_py.offline.recordings.guard import OutputGuard
     from transfusion_py.offline.recordings.inputs import open_source
@@ -58,7 +64,7 @@ def view(
     from transfusion_py.offline.viewing.rerun_player import RERUN_FILE, play_in_rerun
     from transfusion_py.offline.viewing.scenes import Scenes
 
-    given, stored = options.parameters(params, assignments, mount), detections or []
+    given, stored = options.parameters(params, assignments, mount, track=track), detections or []
     guard = OutputGuard([path, *(params or ()), *reads.of_sets([*stored, truth])])
     for output, kind in ((out, PICTURE), (save, RERUN_FILE)):
         if output:

@@ -3,7 +3,7 @@
 import logging
 import os
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -121,6 +121,7 @@ def read_detection_set(text: str, label_of: LabelOf) -> DetectionSet:
     if is_bag(path):
         topic, frames = _read_bag_frames(path, topic, label_of)
         found = DetectionSet(text, frames, read_record(path, topic), (path, topic))
+        _mark_relative_velocities(found)
         skipped = found.record.get("skipped_frames", [])
         found.frames += [
             BoxesAtStamp(stamp, "", Boxes.empty(), reason) for stamp, reason in skipped
@@ -138,6 +139,17 @@ def read_detection_set(text: str, label_of: LabelOf) -> DetectionSet:
         found = DetectionSet(text, list(jsonl.read_frames(path, label_of)), read_record(path))
     found.frames.sort(key=lambda frame: frame.stamp_ns)
     return found
+
+
+def _mark_relative_velocities(found: DetectionSet) -> None:
+    """Mark the tracks that a run made without poses. It wrote all others in the world frame."""
+    if (config := found.config) and config.tracking:
+        found.frames = [
+            replace(frame, velocity_relative_to="sensor")
+            if frame.boxes.has_ids and frame.frame_id != config.densification_world_frame_id
+            else frame
+            for frame in found.frames
+        ]
 
 
 def _read_bag_frames(

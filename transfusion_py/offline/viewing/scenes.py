@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 from transfusion_py.config import Config
@@ -76,11 +77,10 @@ class Scenes:
 
     def one(self, index: int) -> Scene:
         """One frame, by its number."""
-        # A stride of `index` chooses frame 0 and then that frame, with its past sweep.
-        moments = self._moments(max(index, 1))
-        if index:
-            next(moments, None)
-        if (moment := next(moments, None)) is None:
+        # A stride of `index` chooses frame 0 and then that frame, with its past sweep. Tracks need
+        # every frame before it.
+        stride = 1 if self._pipeline and self._pipeline.is_tracking else max(index, 1)
+        if (moment := next(islice(self._moments(stride), index // stride, None), None)) is None:
             raise InputError(f"There is no frame {index}. Choose a lower --frame; the first is 0.")
         return self._scene(moment)
 
@@ -105,7 +105,12 @@ class Scenes:
                 yield cloud, number % stride == 0, None
             return
         for step in Replay(self._pipeline, self._source).run(TimeWindow(stride=stride)):
-            yield step.cloud, True, step.result.network_boxes if step.result else Boxes.empty()
+            boxes = Boxes.empty()
+            if result := step.result:
+                boxes = (
+                    result.network_boxes if result.network_tracks is None else result.network_tracks
+                )
+            yield step.cloud, True, boxes
 
     def _scene(self, moment: _Moment) -> Scene:
         cloud, estimator = moment.cloud, self._mount_estimator
