@@ -16,7 +16,15 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=[NAME, f"{NAME}.*"]),
-    package_data={NAME: ["py.typed", "network/builtin/*", "offline/reports/*.j*", "ros/*.xml"]},
+    package_data={
+        NAME: [
+            "py.typed",
+            "network/builtin/*",
+            "offline/training/model/dense/*.pt",
+            "offline/reports/*.j*",
+            "ros/*.xml",
+        ]
+    },
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),

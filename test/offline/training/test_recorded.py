@@ -27,7 +27,7 @@ from transfusion_py.offline.training.recorded.recordings import InputOptions, wi
 from transfusion_py.offline.training.recorded.split import split
 from transfusion_py.offline.training.recorded.store import Entry
 from transfusion_py.offline.training.recorded.survey import Findings, Survey
-from transfusion_py.offline.training.targets import lesson_of
+from transfusion_py.offline.training.samples import build_sample
 from transfusion_py.pipeline import Pipeline
 
 
@@ -134,12 +134,15 @@ def test_nothing_doubtful_becomes_background(lines, prepare):
         lines[i]["stamp_ns"] for i in (0, 2, 3)
     ]
     example, grid = examples_of(data)[0], Grid.from_config(MODEL_CONFIG)
-    lesson = lesson_of(example, MODEL_CONFIG, 1, Random(0))
+    sample = build_sample(example, MODEL_CONFIG)
     cells = [
         tuple(int((item[axis] - grid.edge_m) // grid.cell_m) for axis in "yx") for item in near[:5]
     ]
-    assert [bool(lesson.loss_mask[cell]) for cell in cells] == [False] * 3 + [True] * 2
-    assert [lesson.classes[lesson.owners[cell]] for cell in cells[3:]] == [1, 3]
+    assert [bool(sample.loss_mask[cell]) for cell in cells] == [False] * 3 + [True] * 2
+    nearest = [
+        abs(sample.geometry[:, :2] - (item["x"], item["y"])).sum(1).argmin() for item in near[3:5]
+    ]
+    assert list(sample.classes[nearest]) == [1, 3]
 
 
 def test_beyond_the_labelled_part_there_is_no_loss(lines, prepare):

@@ -1,4 +1,4 @@
-"""Fits the network's scores, so that one threshold means the same for every class."""
+"""Calibrates a network's scores, so that one threshold means the same for every class."""
 
 from collections.abc import Iterable
 
@@ -22,36 +22,42 @@ _LEAST_SCORE = 0.02
 _UNCHANGED = np.array([1.0, 0.0])  # slope and offset
 _PULL = 2.0  # towards _UNCHANGED, which decides for a class with few boxes
 
-# On the user's streets. A few held-out objects cannot vouch for a higher threshold than these.
+# For `drop_useless_scores`. A few held-out objects cannot justify a higher threshold than these.
 _STRICTER_THRESHOLDS = (0.3, 0.25, 0.2, 0.15)
 _LEAST_OBJECTS = 10
 _MOST_AP_LOST = 0.005
 
 
 def calibrate(network: TwoStageNetwork, examples: Iterable[Example]) -> None:
-    """Platt scaling by class, and then one shift of all odds to the working point."""
+    """Fit the network's `calibration` to these examples, by Platt scaling for each class.
+
+    All odds are then shifted, so that a box at the score threshold is real with CHANCE_AT_THRESHOLD.
+    """
     network.calibration[:] = torch.from_numpy(_UNCHANGED)
     scorer = held_out.detections(network, examples, _LEAST_SCORE)
     boxes, is_real = scorer.found.boxes, scorer.hits
     shift = logit(network.config.score_threshold) - logit(CHANCE_AT_THRESHOLD)
     for row, name in enumerate(network.config.class_names):
         own = boxes.labels == Label[name]
-        slope, offset = _platt(logit(boxes.scores[own]), is_real[own])
+        slope, offset = _fit_platt_scaling(logit(boxes.scores[own]), is_real[own])
         network.calibration[row] = torch.tensor([slope, offset + shift])
 
 
 def drop_useless_scores(network: TwoStageNetwork, now: Scorer, before: Scorer) -> None:
-    """Lower a class's scores where its weakest boxes are real too seldom for the working point.
+    """Lower a class's scores if its weakest boxes are real less often than CHANCE_AT_THRESHOLD.
 
     `now` holds this network's boxes, and `before` those of the model that it started from.
     """
     for row, name in enumerate(network.config.class_names):
-        threshold = _best_threshold(now, before, Label[name], network.config.score_threshold)
+        threshold = _choose_threshold(now, before, Label[name], network.config.score_threshold)
         network.calibration[row, 1] += logit(network.config.score_threshold) - logit(threshold)
 
 
-def _best_threshold(now: Scorer, before: Scorer, label: Label, usual: float) -> float:
-    """The one whose boxes are worth most. It may spend AP that the training has gained, no more."""
+def _choose_threshold(now: Scorer, before: Scorer, label: Label, usual: float) -> float:
+    """Return the threshold with the best balance of true and false boxes.
+
+    A higher threshold costs AP. It is allowed only if the AP stays as high as before the training.
+    """
     if now.truth_count(label) < _LEAST_OBJECTS or not (ap := now.ap(label)):
         return usual
     least_ap = min(ap, before.ap(label) or 0.0) - _MOST_AP_LOST
@@ -61,20 +67,23 @@ def _best_threshold(now: Scorer, before: Scorer, label: Label, usual: float) -> 
         kept = now.found.part(boxes.scores >= threshold)
         return (Scorer(kept, now.truth, now.metric).ap(label) or 0.0) >= least_ap
 
-    def worth(threshold: float) -> float:
+    def compute_balance(threshold: float) -> float:
         is_real = now.hits[(boxes.labels == label) & (boxes.scores >= threshold)]
         return np.count_nonzero(is_real) - CHANCE_AT_THRESHOLD * len(is_real)
 
-    return max([*filter(keeps_ap, _STRICTER_THRESHOLDS), usual], key=worth)
+    return max([*filter(keeps_ap, _STRICTER_THRESHOLDS), usual], key=compute_balance)
 
 
-def _platt(logits: NDArray[np.float64], is_real: NDArray[np.bool_]) -> NDArray[np.float64]:
+def _fit_platt_scaling(
+    logits: NDArray[np.float64], is_real: NDArray[np.bool_]
+) -> NDArray[np.float64]:
+    """Return the slope and offset of a logistic regression of `is_real` on `logits`."""
     inputs = np.column_stack([logits, np.ones_like(logits)])
 
-    def cost(line: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+    def compute_cost(line: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         fitted, away = inputs @ line, line - _UNCHANGED
         value = (np.logaddexp(0, fitted) - is_real * fitted).sum() + _PULL * away @ away / 2
         return value, (expit(fitted) - is_real) @ inputs + _PULL * away
 
     keeps_order = [(0.1, None), (None, None)]
-    return np.asarray(minimize(cost, _UNCHANGED, jac=True, bounds=keeps_order).x)
+    return np.asarray(minimize(compute_cost, _UNCHANGED, jac=True, bounds=keeps_order).x)

@@ -13,9 +13,10 @@ from torch import Tensor
 
 from transfusion_py.config import Config
 from transfusion_py.errors import InputError
-from transfusion_py.network.models import BUILTIN_FOLDER
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.training import migration
+from transfusion_py.offline.training.model.dense.network import DenseNetwork
+from transfusion_py.offline.training.model.sparse.network import SparseNetwork
 from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
 from transfusion_py.offline.training.model_folder import (
     CHECKPOINT_FILE,
@@ -25,7 +26,7 @@ from transfusion_py.offline.training.model_folder import (
 from transfusion_py.offline.training.pytorch import require_pytorch
 from transfusion_py.offline.training.recipe import Recipe
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Weights = dict[str, Tensor]  # a network's state dict
 Moments = dict[str, dict[str, Tensor]]  # the optimisers' state, by the name of a weight
@@ -71,8 +72,7 @@ class Checkpoint:
             version = state.pop("format_version", 1)
             if version > FORMAT_VERSION:
                 raise InputError(f"{path} was written by a newer release. Upgrade transfusion_py.")
-            if version == 1:
-                state = migration.from_format_1(state, _load(BUILTIN_FOLDER / WEIGHTS_FILE))
+            state = migration.upgrade_checkpoint(state, version)
             checkpoint = cls(**{**state, "recipe": Recipe(**state["recipe"])})
             if config:
                 build_network(config, checkpoint.weights)
@@ -85,8 +85,9 @@ class Checkpoint:
 
 
 def build_network(config: Config, weights: Weights) -> TwoStageNetwork:
-    """Build the network of `config` with these weights, in evaluation mode."""
-    network = TwoStageNetwork(config)
+    """Build the network that these weights belong to, for `config`, in evaluation mode."""
+    is_dense = "backbone.pillar.1.weight" in weights  # that of earlier releases
+    network = DenseNetwork(config) if is_dense else SparseNetwork(config)
     network.load_state_dict(weights)
     return network.eval()
 
@@ -94,7 +95,7 @@ def build_network(config: Config, weights: Weights) -> TwoStageNetwork:
 def initialize_weights(config: Config, seed: int) -> Weights:
     """Return the random weights of an untrained network."""
     torch.manual_seed(seed)
-    return TwoStageNetwork(config).state_dict()
+    return SparseNetwork(config).state_dict()
 
 
 def read_weights(folder: Path, config: Config) -> Weights:

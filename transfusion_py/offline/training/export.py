@@ -13,10 +13,17 @@ from transfusion_py.config import Config
 from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE
 from transfusion_py.network.spec import INPUTS, OUTPUTS, PILLAR_AXIS, make_pillars
 from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.offline.training.model.layers import fold_batch_norms
+from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
 
 
 def export(model: torch.nn.Module, parameters: Mapping[str, Any], folder: Path) -> None:
-    """Export a module that takes the three input tensors and returns the three outputs."""
+    """Write `model` as ONNX into `folder`, beside a parameter file with `parameters`.
+
+    The module takes the three input tensors and returns the three outputs.
+    """
+    if isinstance(model, TwoStageNetwork):
+        model = fold_batch_norms(model)
     example = tuple(map(torch.from_numpy, make_pillars(np.arange(3), Config()).values()))
     with replacing(folder / ONNX_FILE) as partial, warnings.catch_warnings():
         # The tracing exporter is deprecated, but it alone writes opset 13.

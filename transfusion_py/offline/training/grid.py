@@ -1,4 +1,4 @@
-"""The square grid that the built-in network works on. Needs no PyTorch."""
+"""The square grid that the small networks work on. This module needs no PyTorch."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from transfusion_py.config import Config
 
 @dataclass(frozen=True)
 class Grid:
-    """Pillars around the origin. A cell of the heat map covers two by two of them."""
+    """A square of pillars around the origin. A cell of the heat map covers two by two of them."""
 
     pillars: int  # along each side
     pillar_m: float
@@ -15,20 +15,20 @@ class Grid:
 
     @classmethod
     def from_config(cls, config: Config) -> "Grid":
-        """The grid of a model's parameters."""
+        """Return the grid that a model's parameters describe."""
         return cls(config.grid_size[0], config.voxel_size[0], config.class_names)
 
     @property
     def cells(self) -> int:
-        """The heat map's cells along each side."""
+        """The number of the heat map's cells along each side."""
         return self.pillars // 2
 
     @property
     def cell_m(self) -> float:
-        """A cell's side."""
+        """The side of a cell, in metres."""
         return 2 * self.pillar_m
 
     @property
     def edge_m(self) -> float:
-        """The least x and y."""
+        """The least x and y of the grid, in metres."""
         return -self.pillars * self.pillar_m / 2

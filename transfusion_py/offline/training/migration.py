@@ -1,53 +1,65 @@
-"""Reads the checkpoints of format 1, whose network had only the first stage.
+"""Upgrades the checkpoints of earlier releases to the present format.
 
-That stage is unchanged, and keeps its weights and its optimisers' state. The second stage is taken
-from the built-in model, so that the result detects at once.
+Format 1 had only the dense network's first stage. That stage keeps its weights and its optimisers'
+state. It gets the second stage of release 12215c1, so that the result detects at once.
+
+Format 2 had the dense network, and used each example once.
 """
 
+from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+import torch
 
-_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
-_WARM_UP_SHARE = 0.01
-_LEAST_MUON_ROWS = 16
+from transfusion_py.offline.training.muon import suits_muon
+
+_SECOND_STAGE_FILE = Path(__file__).parent / "model" / "dense" / "second_stage.pt"
+_BATCH_NORM_BUFFERS = ("running_mean", "running_var", "num_batches_tracked")
+_WARM_UP_SHARE = 0.01  # of format 1's rounds
 
 
-def from_format_1(old: dict[str, Any], builtin: dict[str, Tensor]) -> dict[str, Any]:
-    """The fields of a `Checkpoint`."""
+def upgrade_checkpoint(state: dict[str, Any], version: int) -> dict[str, Any]:
+    """Return the fields of a `Checkpoint`, from the content of a file of this format version."""
+    if version < 2:
+        state = _add_second_stage(state)
+    if version < 3:
+        state = {**state, "recipe": {**state["recipe"], "uses_per_example": 1}}
+    return state
+
+
+def _add_second_stage(old: dict[str, Any]) -> dict[str, Any]:
+    second_stage = torch.load(_SECOND_STAGE_FILE, "cpu", weights_only=True)
     recipe, (_, best) = dict(old["recipe"]), old["best"]
     del recipe["threads"], recipe["rounds_per_check"]
     recipe["tiles_per_frame"] = recipe.pop("tiles_per_street")
     recipe.update(views_per_street=1, warm_up_rounds=_WARM_UP_SHARE * recipe["rounds"])
     return {
         "recipe": recipe,
-        "weights": {**builtin, **_renamed(old["network"])},
+        "weights": {**second_stage, **_rename_weights(old["network"])},
         "rounds_done": old["rounds_done"],
         "share_done": old["rounds_done"] / recipe["rounds"],
-        "moments": _moments(old),
-        "best_weights": {**builtin, **_renamed(best)} if best else {},
+        "moments": _rename_weights(_name_optimiser_states(old)),
+        "best_weights": {**second_stage, **_rename_weights(best)} if best else {},
     }
 
 
-def _renamed(by_name: dict[str, Any]) -> dict[str, Any]:
+def _rename_weights(by_name: dict[str, Any]) -> dict[str, Any]:
     return {
         f"proposer.{name}" if name.startswith("head.") else f"backbone.{name}": value
         for name, value in by_name.items()
     }
 
 
-def _moments(old: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 numbers the weights of each optimiser, in the network's order."""
+def _name_optimiser_states(old: dict[str, Any]) -> dict[str, Any]:
+    """Return the optimisers' state by name. Format 1 numbers it, in the network's order."""
     of_muon, of_adam = [], []
-    for name, weights in old["network"].items():
-        if weights.ndim > 1 and len(weights) >= _LEAST_MUON_ROWS:
+    for name, weight in old["network"].items():
+        if suits_muon(weight):
             of_muon.append(name)
-        elif not name.endswith(_STATISTICS):
+        elif not name.endswith(_BATCH_NORM_BUFFERS):
             of_adam.append(name)
-    return _renamed(
-        {
-            names[number]: state
-            for names, optimiser in zip((of_muon, of_adam), old["optimisers"], strict=True)
-            for number, state in optimiser["state"].items()
-        }
-    )
+    return {
+        names[number]: state
+        for names, optimiser in zip((of_muon, of_adam), old["optimisers"], strict=True)
+        for number, state in optimiser["state"].items()
+    }

@@ -1,4 +1,4 @@
-"""The settings that make the built-in model. Needs no torch."""
+"""The settings of a training run, and the grid of the small networks. This needs no PyTorch."""
 
 from dataclasses import dataclass
 
@@ -17,31 +17,36 @@ MODEL_CONFIG = Config(**MODEL_PARAMETERS)
 
 @dataclass(frozen=True)
 class Recipe:
-    """With these defaults, `transfusion train` makes the shipped model."""
+    """The settings of a run. `transfusion train` uses these defaults when it starts from nothing.
+
+    A run is made of rounds. Each round takes new examples, and trains on them in shuffled batches.
+    """
 
     seed: int = 0
-    rounds: int = 600  # each takes new examples, cuts them into tiles and learns from each once
-    minutes: float | None = None  # ends the run sooner, and the schedule with it
+    rounds: int = 900
+    minutes: float | None = None  # ends the run sooner, and the learning rate's schedule with it
     streets_per_round: int = 16
-    views_per_street: int = 3
-    tiles_per_frame: int = 12
-    tiles_per_step: int = 20
+    views_per_street: int = 3  # each view is one example
+    uses_per_example: int = 3  # once as it is, and then mirrored and turned anew
+    frames_per_step: int = 4  # the sparse network's batch size
+    tiles_per_frame: int = 12  # the dense network trains on crops of the frames instead
+    tiles_per_step: int = 20  # the dense network's batch size
     learning_rate: float = 4e-3
     warm_up_rounds: float = 4.0
     weight_decay: float = 0.03
     held_out_streets: int = 24
     simulated_share: float = 0.35  # of the examples, if there are recorded ones
-    checks: int = 3  # on held-out examples, while the learning rate falls; the best one is kept
+    checks: int = 3  # scorings on the held-out examples while the learning rate falls
 
 
-# For a network that has learnt already. Its rounds are short, so that the schedule can follow the clock.
+# For a network that is trained already. Rounds are short, so that the schedule can follow the clock.
 FINE_TUNING = Recipe(
     rounds=1_000_000,
     minutes=30.0,
     streets_per_round=8,
     views_per_street=2,
+    uses_per_example=1,
     tiles_per_frame=10,
-    tiles_per_step=20,
     learning_rate=1e-3,
     warm_up_rounds=2.0,
 )

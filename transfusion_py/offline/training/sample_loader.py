@@ -1,4 +1,4 @@
-"""Makes the lessons of the coming rounds in other processes, while this one learns."""
+"""Builds the samples of the coming rounds in worker processes, while this process trains."""
 
 import multiprocessing
 import os
@@ -12,13 +12,13 @@ from random import Random
 from transfusion_py.config import Config
 from transfusion_py.offline.training.examples import Example, ExampleSource
 from transfusion_py.offline.training.recipe import Recipe
-from transfusion_py.offline.training.targets import TrainingSample, lesson_of
+from transfusion_py.offline.training.samples import TrainingSample, build_sample, vary_example
 
 _TASKS_AHEAD = 3  # for each worker
 
 
 class SampleLoader:
-    """Use it in a `with` block. What it gives does not depend on the number of workers."""
+    """A pool of workers, for a `with` block. Its results do not depend on how many there are."""
 
     def __init__(self, workers: int) -> None:
         self._workers = workers
@@ -33,7 +33,7 @@ class SampleLoader:
         self._pool.shutdown(cancel_futures=True)
 
     def examples(self, source: ExampleSource, names: Iterable[str]) -> Iterator[Example]:
-        """All the examples of these names. Only a few are held at a time."""
+        """Yield all the examples of these names. Only a few are held at a time."""
         waiting: deque[Future[list[Example]]] = deque()
         for name in names:
             waiting.append(self._pool.submit(source, name))
@@ -45,24 +45,24 @@ class SampleLoader:
     def rounds(
         self, source: ExampleSource, config: Config, recipe: Recipe, first: int
     ) -> Iterator[list[TrainingSample]]:
-        """Each round's lessons, which depend on the seed and the round alone."""
+        """Yield each round's samples, which depend on the seed and the round alone."""
         per_round = recipe.streets_per_round
         rounds_ahead = 1 + _TASKS_AHEAD * self._workers // per_round
         waiting: deque[list[Future[list[TrainingSample]]]] = deque()
         for number in range(first, recipe.rounds):
             names = [f"{recipe.seed} {number} {i}" for i in range(per_round)]
-            tiles = recipe.tiles_per_frame
+            uses = recipe.uses_per_example
             waiting.append(
-                [self._pool.submit(_lessons, source, config, name, tiles) for name in names]
+                [self._pool.submit(_build_samples, source, config, name, uses) for name in names]
             )
             if len(waiting) > rounds_ahead:
-                yield _gathered(waiting.popleft())
+                yield _collect_samples(waiting.popleft())
         while waiting:
-            yield _gathered(waiting.popleft())
+            yield _collect_samples(waiting.popleft())
 
 
-def _gathered(tasks: list[Future[list[TrainingSample]]]) -> list[TrainingSample]:
-    return [lesson for task in tasks for lesson in task.result()]
+def _collect_samples(tasks: list[Future[list[TrainingSample]]]) -> list[TrainingSample]:
+    return [sample for task in tasks for sample in task.result()]
 
 
 def _become_worker() -> None:
@@ -77,7 +77,10 @@ def _become_worker() -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-def _lessons(source: ExampleSource, config: Config, name: str, tiles: int) -> list[TrainingSample]:
-    rng = Random(f"tiles of {name}")
-    lessons = [lesson_of(example, config, tiles, rng) for example in source(name)]
-    return [lesson for lesson in lessons if lesson is not None]
+def _build_samples(
+    source: ExampleSource, config: Config, name: str, uses: int
+) -> list[TrainingSample]:
+    rng, examples = Random(f"variations of {name}"), source(name)
+    examples += [vary_example(example, rng) for example in examples * (uses - 1)]
+    samples = [build_sample(example, config) for example in examples]
+    return [sample for sample in samples if sample is not None]

@@ -15,7 +15,7 @@ from transfusion_py.offline.training.checkpoint import Checkpoint, build_network
 from transfusion_py.offline.training.held_out import Score
 from transfusion_py.offline.training.learner import COOL_DOWN, Learner
 from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
-from transfusion_py.offline.training.targets import TrainingSample
+from transfusion_py.offline.training.samples import TrainingSample
 
 _SAVE_EVERY_S = 10.0
 

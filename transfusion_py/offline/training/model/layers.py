@@ -1,4 +1,6 @@
-"""The layers and small operations that the network's steps have in common."""
+"""Layers and small tensor operations that the networks' steps share."""
+
+from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
@@ -6,30 +8,42 @@ from torch import Tensor, nn
 from transfusion_py.network.hardware import cpu_has
 
 
-def convolution(
-    inputs: int, outputs: int, stride: int = 1, size: int = 3, dilation: int = 1
-) -> nn.Sequential:
-    """A convolution that keeps the map's extent, with its batch norm and ReLU."""
-    padding = size // 2 * dilation
-    layer = nn.Conv2d(inputs, outputs, size, stride, padding, dilation, bias=False)
-    return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+def linear_block(inputs: int, outputs: int) -> nn.Sequential:
+    """Build a linear layer with its batch norm and ReLU."""
+    linear = nn.Linear(inputs, outputs, bias=False)
+    return nn.Sequential(linear, nn.BatchNorm1d(outputs), nn.ReLU(inplace=True))
 
 
-def dense(inputs: int, outputs: int) -> nn.Sequential:
-    """A linear layer with its batch norm and ReLU."""
-    return nn.Sequential(nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs), nn.ReLU())
+def fold_batch_norms(network: nn.Module) -> nn.Module:
+    """Return a copy for export, in which each linear layer includes the batch norm after it.
+
+    cuDNN's batch norm takes at most 65,535 rows, and a frame may have more pillars.
+    """
+    folded = deepcopy(network).eval()
+    for block in [module for module in folded.modules() if isinstance(module, nn.Sequential)]:
+        linear, norm, *_ = block
+        if isinstance(linear, nn.Linear) and isinstance(norm, nn.BatchNorm1d):
+            block[0], block[1] = nn.utils.fuse_linear_bn_eval(linear, norm), nn.Identity()
+    return folded
 
 
 def training_precision(module: nn.Module) -> torch.autocast:
-    """bfloat16 while training on a CPU that has it, where a step then takes a third less time."""
+    """Return a context that uses bfloat16 while `module` trains, if the CPU is faster with it."""
     return torch.autocast("cpu", torch.bfloat16, module.training and cpu_has("avx512bf16"))
 
 
 def zeros_at_run_time(values: Tensor, *shape: int) -> Tensor:
-    """Zeros that depend on an input, so that the exporter does not store them in the file."""
+    """Return zeros that depend on `values`, so that the exporter does not store them in the file."""
     return (values.reshape(-1)[:1] * 0).expand(shape)
 
 
-def rows_of(table: Tensor, indices: Tensor) -> Tensor:
-    """`table[indices]`, which is exported as one Gather."""
-    return table.index_select(0, indices.reshape(-1)).reshape(*indices.shape, *table.shape[1:])
+def gather_rows(table: Tensor, indices: Tensor) -> Tensor:
+    """Return `table[indices]`, in a form that is exported as one Gather."""
+    rows = table.index_select(0, indices.reshape(-1))
+    return rows if indices.ndim == 1 else rows.reshape(*indices.shape, *table.shape[1:])
+
+
+def look_up(table: Tensor, indices: Tensor) -> Tensor:
+    """Return `table.flatten()[indices]`. For single numbers, GatherElements is faster than Gather."""
+    values = table.reshape(-1).gather(0, indices.reshape(-1))
+    return values if indices.ndim == 1 else values.reshape(indices.shape)

@@ -1,118 +1,104 @@
-"""The third step: the heat map's peaks, each with a first box."""
+"""The first stage's boxes: their anchors, the removal of duplicates, and the second stage's view."""
 
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
 from transfusion_py.offline.training.grid import Grid
-from transfusion_py.offline.training.model import coding
-from transfusion_py.offline.training.model.backbone import FINE_CHANNELS, MIDDLE_CHANNELS, Maps
-from transfusion_py.offline.training.model.coding import BoxTensors
-from transfusion_py.offline.training.model.layers import dense, rows_of
-from transfusion_py.offline.training.model.pillar_features import Pillars
+from transfusion_py.offline.training.model.box_coding import BoxTensors
+from transfusion_py.offline.training.model.ground import GroundMap
 
-_CANDIDATES_PER_PROPOSAL = 2
-_PENALTY = 30.0  # on a logit: puts a cell behind all others
-_SAME_OBJECT = 0.5  # of a box's width: a nearer centre is a duplicate
+LAST_PLACE = 30.0  # taken from a logit, it ranks a cell behind all others
+NUM_POINT_FEATURES = 11
+NUM_BOX_FEATURES = 8  # and one more for each class
 
-
-class Cells(NamedTuple):
-    """Cells of the heat map, each in one tile."""
-
-    tile: Tensor
-    row: Tensor
-    column: Tensor
-
-
-class Tiles(NamedTuple):
-    """Where tiles lie: in which frame, and from which cell of its heat map on."""
-
-    frame: Tensor
-    top: Tensor
-    left: Tensor
-
-    def in_frame(self, cells: Cells) -> Cells:
-        """The cells as those of whole frames."""
-        frame, top, left = (part.index_select(0, cells.tile) for part in self)
-        return Cells(frame, top + cells.row, left + cells.column)
+_DUPLICATE_REACH = 0.5  # of a box's width: a weaker box with a nearer centre is a duplicate
+_FEATURE_LIMIT = 4.0
 
 
 class Proposals(NamedTuple):
-    """What the first stage found, one a row."""
+    """The boxes that the first stage found, one a row."""
 
     frame: Tensor
     boxes: BoxTensors
     heat: Tensor  # a logit for each class
 
-
-class Proposer(nn.Module):
-    """Reads a box from the backbone's maps at any cell, and picks the cells that are worth it."""
-
-    def __init__(self, grid: Grid) -> None:
-        super().__init__()
-        self._grid = grid
-        inputs = FINE_CHANNELS + MIDDLE_CHANNELS + 2
-        self.head = nn.Sequential(
-            dense(inputs, 128), dense(128, 128), nn.Linear(128, coding.VALUES)
-        )
-
-    def forward(self, maps: Maps, tiles: Tiles, pillars: Pillars, count: int) -> Proposals:
-        """The best `count` proposals of each tile."""
-        logits, cells = self._peaks(maps.heat, count * _CANDIDATES_PER_PROPOSAL)
-        in_frame = tiles.in_frame(cells)
-        boxes = coding.decode(self.values_at(maps, cells), self.anchors(in_frame, pillars))
-        best = _without_duplicates(logits, boxes, count)
-        heat = _at(maps.heat, cells).index_select(0, best)
-        return Proposals(in_frame.tile.index_select(0, best), boxes.take(best), heat)
-
-    def values_at(self, maps: Maps, cells: Cells) -> Tensor:
-        """The boxes at these cells, coded from their `anchors`."""
-        halved = Cells(cells.tile, cells.row // 2, cells.column // 2)
-        corner = torch.stack([cells.row - 2 * halved.row, cells.column - 2 * halved.column], 1)
-        inputs = [_at(maps.fine, cells), _at(maps.middle, halved), corner.float() - 0.5]
-        values: Tensor = self.head(torch.cat(inputs, 1))
-        return values
-
-    def anchors(self, in_frame: Cells, pillars: Pillars) -> BoxTensors:
-        """A box of 1 m on the ground in the middle of each cell, facing +x."""
-        frame, row, column = in_frame
-        centre = (
-            torch.stack([column, row], 1).float() + 0.5
-        ) * self._grid.cell_m + self._grid.edge_m
-        z = pillars.ground_at(frame, 2 * row, 2 * column)[:, None]
-        zero = torch.zeros_like(z)
-        return BoxTensors(centre, z, torch.cat([zero] * 3, 1), torch.cat([zero, zero + 1], 1))
-
-    def _peaks(self, heat: Tensor, count: int) -> tuple[Tensor, Cells]:
-        tiles, _, side, _ = map(int, heat.shape)
-        best = heat.amax(1, keepdim=True)
-        # People stand in neighbouring cells, so theirs need be no peaks.
-        is_person = best == heat[:, self._grid.class_names.index("PEDESTRIAN"), None]
-        is_peak = best == functional.max_pool2d(best, 3, 1, 1)
-        ranked = torch.where(is_person | is_peak, best, best - _PENALTY)
-        logits, places = ranked.reshape(tiles, -1).topk(count)
-        tile = torch.arange(tiles, device=heat.device)[:, None].expand(tiles, count).reshape(-1)
-        row = places.reshape(-1) // side
-        return logits, Cells(tile, row, places.reshape(-1) - row * side)
+    def take(self, rows: Tensor) -> "Proposals":
+        """Return the proposals in these rows."""
+        return Proposals(self.frame[rows], self.boxes.take(rows), self.heat[rows])
 
 
-def _without_duplicates(logits: Tensor, boxes: BoxTensors, count: int) -> Tensor:
-    """The rows of each tile's best boxes. One that lies on a better one goes to the end."""
-    tiles, candidates = map(int, logits.shape)
-    x, y = (axis.reshape(tiles, candidates) for axis in boxes.centre.unbind(1))
-    reach = (boxes.log_size[:, 1].exp() * _SAME_OBJECT).reshape(tiles, 1, candidates)
+class HeadOutputs(NamedTuple):
+    """The second stage's outputs, one row for each proposal."""
+
+    logits: Tensor  # of each class, and last of the background
+    values: Tensor  # the corrected box, encoded relative to the proposal's
+
+
+def build_anchors(
+    frame: Tensor, row: Tensor, column: Tensor, ground: GroundMap, grid: Grid
+) -> BoxTensors:
+    """Return a box of 1 m on the ground in the middle of each of these cells, facing +x."""
+    centre = (torch.stack([column, row], 1).float() + 0.5) * grid.cell_m + grid.edge_m
+    z = ground.height_at(frame, 2 * row, 2 * column)[:, None]
+    zero = torch.zeros_like(z)
+    return BoxTensors(centre, z, torch.cat([zero] * 3, 1), torch.cat([zero, zero + 1], 1))
+
+
+def select_distinct_boxes(logits: Tensor, boxes: BoxTensors, count: int) -> Tensor:
+    """Return the rows of each group's best `count` boxes. One that lies on a better one comes last.
+
+    `logits` is groups x candidates, where a group is a frame or a tile. `boxes` has the same order.
+    """
+    groups, candidates = map(int, logits.shape)
+    x, y = (axis.reshape(groups, candidates) for axis in boxes.centre.unbind(1))
+    reach = (boxes.log_size[:, 1].exp() * _DUPLICATE_REACH).reshape(groups, 1, candidates)
     dx, dy = x[:, :, None] - x[:, None], y[:, :, None] - y[:, None]
     is_beaten = (dx * dx + dy * dy < reach * reach) & (logits[:, :, None] < logits[:, None])
-    best = (logits - _PENALTY * is_beaten.float().amax(2)).topk(count).indices
-    first_rows = torch.arange(tiles, device=logits.device)[:, None] * candidates
+    best = (logits - LAST_PLACE * is_beaten.float().amax(2)).topk(count).indices
+    first_rows = torch.arange(groups, device=logits.device)[:, None] * candidates
     return (best + first_rows).reshape(-1)
 
 
-def _at(maps: Tensor, cells: Cells) -> Tensor:
-    tiles, channels, side, _ = map(int, maps.shape)
-    place = cells.row * side + cells.column
-    if tiles == 1:  # spares the exported graph a transpose of each whole map
-        return maps.reshape(channels, -1).index_select(1, place).T
-    return rows_of(maps.permute(0, 2, 3, 1).reshape(-1, channels), cells.tile * side * side + place)
+def compute_box_features(proposals: Proposals) -> Tensor:
+    """Return each proposal's size, its yaw, its yaw as the sensor sees it, its distance and heat."""
+    boxes = proposals.boxes
+    (sin, cos), (ray_cos, ray_sin, distance) = boxes.direction.unbind(1), _find_rays(boxes)
+    aspect = [sin * ray_cos - cos * ray_sin, cos * ray_cos + sin * ray_sin, distance * 0.03]
+    heat = proposals.heat.clamp(min=-8) * 0.25
+    return torch.cat([boxes.log_size, boxes.direction, torch.stack(aspect, 1), heat], 1)
+
+
+def compute_point_features(boxes: BoxTensors, points: Tensor) -> Tensor:
+    """Return each point in its box's frame, in the line of sight's, and as a share of the box's size.
+
+    `points` is boxes x points x 5. The result's last axis has NUM_POINT_FEATURES.
+    """
+    (sin, cos), (ray_cos, ray_sin, _) = boxes.direction.unbind(1), _find_rays(boxes)
+    length, width, height = boxes.log_size.exp().unbind(1)
+    zero = torch.zeros_like(sin)
+    one = zero + 1
+    # What x, y, z, intensity and time lag add to each feature.
+    weights = [
+        [cos, sin, zero, zero, zero],
+        [-sin, cos, zero, zero, zero],
+        [2 * cos / length, 2 * sin / length, zero, zero, zero],
+        [-2 * sin / width, 2 * cos / width, zero, zero, zero],
+        [3 * ray_cos, 3 * ray_sin, zero, zero, zero],
+        [-3 * ray_sin, 3 * ray_cos, zero, zero, zero],
+        [zero, zero, one, zero, zero],
+        [zero, zero, 4 / height, zero, zero],
+        [zero, zero, zero, zero, 8 * one],
+    ]
+    matrix = torch.stack([weight for row in weights for weight in row], 1)
+    origin = torch.cat([boxes.centre, boxes.z, zero[:, None], zero[:, None]], 1)
+    linear = (points - origin[:, None]) @ matrix.reshape(-1, len(weights), 5).transpose(1, 2)
+    from_axes = linear[:, :, 2:4].abs()  # 1 on the box's faces
+    return torch.cat([linear, from_axes], 2).clamp(-_FEATURE_LIMIT, _FEATURE_LIMIT)
+
+
+def _find_rays(boxes: BoxTensors) -> tuple[Tensor, ...]:
+    """Return the cosine and sine of each box's bearing from the origin, and its distance."""
+    distance = ((boxes.centre * boxes.centre).sum(1, keepdim=True) + 1).sqrt()
+    return torch.cat([boxes.centre / distance, distance], 1).unbind(1)

@@ -1,7 +1,6 @@
-"""The built-in network: a small pillar detector, and a second stage that looks at points.
+"""What both networks are from outside: a module with TransFusion's three inputs and three outputs."""
 
-Like TransFusion-L it takes the peaks of a bird's-eye heat map as proposals, and has its six tensors.
-"""
+from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor, nn
@@ -10,57 +9,48 @@ from torch.nn import functional
 from transfusion_py.config import Config
 from transfusion_py.network.spec import OUTPUT_STRIDE
 from transfusion_py.offline.training.grid import Grid
-from transfusion_py.offline.training.model import coding
-from transfusion_py.offline.training.model.backbone import Backbone
-from transfusion_py.offline.training.model.pillar_features import describe
-from transfusion_py.offline.training.model.proposals import Proposer, Tiles
-from transfusion_py.offline.training.model.refiner import HeadOutputs, Refiner
-from transfusion_py.offline.training.model.surroundings import PointPicker
+from transfusion_py.offline.training.model import box_coding
+from transfusion_py.offline.training.model.proposals import HeadOutputs, Proposals
 
-REFINED = 224  # proposals of a frame; the rest of the output tensors is filled with a score of 0
 _LEAST_CHANCE = 1e-4  # keeps a logit finite, in half precision too
 
 
-class TwoStageNetwork(nn.Module):
-    """`forward` is what is exported. Training calls the same steps, on tiles."""
+class TwoStageNetwork(nn.Module, ABC):
+    """A detector whose first stage proposes boxes, and whose second refines them by their points.
+
+    `forward` is what is exported. The losses call the same submodules, on batches.
+    """
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.config = config
-        self.grid, self._num_proposals = Grid.from_config(config), config.num_proposals
-        classes = len(config.class_names)
-        self.backbone = Backbone(classes)
-        self.proposer = Proposer(self.grid)
-        self.pick_points = PointPicker(self.grid)
-        self.refiner = Refiner(classes)
+        self.config, self.grid = config, Grid.from_config(config)
         # By class, a slope and an offset for the logit of its score.
-        self.calibration = nn.Buffer(torch.tensor([[1.0, 0.0]] * classes))
+        self.calibration = nn.Buffer(torch.tensor([[1.0, 0.0]] * len(config.class_names)))
+
+    @abstractmethod
+    def detect(
+        self, voxels: Tensor, num_points: Tensor, coors: Tensor
+    ) -> tuple[Proposals, HeadOutputs, Tensor]:
+        """Return both stages' results for a frame, and a column with 1 for each box with points."""
 
     def forward(self, voxels: Tensor, num_points: Tensor, coors: Tensor) -> tuple[Tensor, ...]:
-        """Return cls_score0, bbox_pred0 and dir_cls_pred0."""
-        grid = self.grid
-        pillars = describe(voxels, num_points, coors, grid)
-        maps = self.backbone(pillars.features, coors[:, 1:].long(), 1, grid.pillars)
-        origin = torch.zeros(1, dtype=torch.long, device=voxels.device)
-        proposals = self.proposer(maps, Tiles(origin, origin, origin), pillars, REFINED)
-        points = self.pick_points(proposals, pillars)
-        verdicts = self.refiner(proposals, points)
-        boxes = coding.decode(verdicts.values, proposals.boxes)
-
-        scores = self._scores(verdicts) * points.is_real.amax(1, keepdim=True)
-        centre = (boxes.centre - grid.edge_m) / (OUTPUT_STRIDE * grid.pillar_m)
+        """Return cls_score0, bbox_pred0 and dir_cls_pred0, padded with zeros to `num_proposals`."""
+        proposals, outputs, has_points = self.detect(voxels, num_points, coors)
+        boxes = box_coding.decode(outputs.values, proposals.boxes)
+        scores = self._compute_scores(outputs) * has_points
+        centre = (boxes.centre - self.grid.edge_m) / (OUTPUT_STRIDE * self.grid.pillar_m)
         velocity = torch.zeros_like(centre)
         regressions = torch.cat([centre, boxes.z, boxes.log_size, velocity], 1)
-        filler = (0, self._num_proposals - REFINED)
+        padding = (0, self.config.num_proposals - int(scores.shape[0]))
         return tuple(
-            functional.pad(t.T, filler)[None] for t in (scores, regressions, boxes.direction)
+            functional.pad(part.T, padding)[None] for part in (scores, regressions, boxes.direction)
         )
 
-    def _scores(self, verdicts: HeadOutputs) -> Tensor:
-        """The chance that a box is an object, under its likeliest class. The others get 0."""
-        chances = verdicts.logits.softmax(1)[:, :-1]
+    def _compute_scores(self, outputs: HeadOutputs) -> Tensor:
+        """Return the chance that a box is an object, under its likeliest class. The others get 0."""
+        chances = outputs.logits.softmax(1)[:, :-1]
         is_likeliest = (chances == chances.amax(1, keepdim=True)).float()
-        chances = chances * verdicts.values[:, coding.QUALITY, None].sigmoid()
+        chances = chances * outputs.values[:, box_coding.QUALITY, None].sigmoid()
         chances = chances.clamp(_LEAST_CHANCE, 1 - 10 * _LEAST_CHANCE)
         slope, offset = self.calibration.unbind(1)
         return ((chances / (1 - chances)).log() * slope + offset).sigmoid() * is_likeliest

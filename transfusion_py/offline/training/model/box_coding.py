@@ -1,4 +1,4 @@
-"""How both stages state a box: as ten numbers and a quality, seen from a box that is known."""
+"""Encodes a box relative to an anchor box, as ten regression values and a quality logit."""
 
 from typing import NamedTuple
 
@@ -11,11 +11,13 @@ LOG_SIZE = slice(3, 6)
 AXIS = slice(6, 8)  # sine and cosine of twice the yaw, which front and back agree on
 HEADING = slice(8, 10)  # of the yaw itself: it only decides which end is the front
 QUALITY = 10  # a logit: how near the centre is to the truth
-VALUES = 11
+NUM_VALUES = 11
+
+_LEAST_AXIS = 1e-3  # a shorter axis vector says nothing, and the anchor's axis is kept
 
 
 class BoxTensors(NamedTuple):
-    """Boxes, one a row."""
+    """Boxes as tensors, one a row."""
 
     centre: Tensor  # x, y
     z: Tensor  # one column
@@ -23,16 +25,12 @@ class BoxTensors(NamedTuple):
     direction: Tensor  # sine and cosine of the yaw
 
     def take(self, rows: Tensor) -> "BoxTensors":
-        """Some of the boxes."""
+        """Return the boxes in these rows."""
         return BoxTensors(*(part.index_select(0, rows) for part in self))
-
-    def detached(self) -> "BoxTensors":
-        """The boxes as constants, for a stage that must not train the one before it."""
-        return BoxTensors(*(part.detach() for part in self))
 
 
 def encode(boxes: BoxTensors, anchors: BoxTensors) -> Tensor:
-    """The ten numbers that lead from the anchors to the boxes."""
+    """Return the ten values that `decode` turns back into `boxes`."""
     sin, cos = anchors.direction.unbind(1)
     dx, dy = (boxes.centre - anchors.centre).unbind(1)
     own_sin, own_cos = boxes.direction.unbind(1)
@@ -43,10 +41,10 @@ def encode(boxes: BoxTensors, anchors: BoxTensors) -> Tensor:
 
 
 def decode(values: Tensor, anchors: BoxTensors) -> BoxTensors:
-    """The boxes that these numbers stand for."""
+    """Return the boxes that a head's values describe, one for each anchor."""
     sin, cos = anchors.direction.unbind(1)
     ahead, left = values[:, OFFSET].unbind(1)
-    turn_sin, turn_cos = _direction(values).unbind(1)
+    turn_sin, turn_cos = _decode_direction(values).unbind(1)
     return BoxTensors(
         anchors.centre + torch.stack([ahead * cos - left * sin, ahead * sin + left * cos], 1),
         anchors.z + values[:, HEIGHT],
@@ -55,9 +53,13 @@ def decode(values: Tensor, anchors: BoxTensors) -> BoxTensors:
     )
 
 
-def _direction(values: Tensor) -> Tensor:
-    """Half the doubled angle, turned to the likelier front."""
-    sin, cos = values[:, AXIS].unbind(1)
+def _decode_direction(values: Tensor) -> Tensor:
+    """Return the sine and cosine of half the doubled angle, turned towards the likelier front."""
+    axis = values[:, AXIS]
+    # Scaled to a length near 1, so that no square underflows in half precision.
+    scale = axis.abs().amax(1, keepdim=True)
+    scaled = axis / scale.clamp(min=_LEAST_AXIS)
+    sin, cos = torch.where(scale > _LEAST_AXIS, scaled, axis.new_tensor([0.0, 1.0])).unbind(1)
     length = (sin * sin + cos * cos).sqrt()
     # Two formulas for the half angle: each loses its digits where the other is exact.
     near_zero, near_quarter = (
@@ -65,6 +67,6 @@ def _direction(values: Tensor) -> Tensor:
         torch.stack([length - cos, sin], 1),
     )
     halved = torch.where(cos[:, None] > 0, near_zero, near_quarter)
-    halved = halved / ((halved * halved).sum(1, keepdim=True) + 1e-12).sqrt()
+    halved = halved / (halved * halved).sum(1, keepdim=True).sqrt()
     backwards = (halved * values[:, HEADING]).sum(1, keepdim=True) < 0
     return torch.where(backwards, -halved, halved)

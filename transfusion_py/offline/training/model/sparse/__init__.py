@@ -1,0 +1,1 @@
+"""The sparse network, which computes only where something stands above the ground."""

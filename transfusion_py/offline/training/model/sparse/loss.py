@@ -1,0 +1,126 @@
+"""The sparse network's targets, and its loss on a batch of whole frames."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from transfusion_py.offline.training.model import box_coding
+from transfusion_py.offline.training.model.ground_truth import GroundTruth
+from transfusion_py.offline.training.model.loss import compute_box_loss, compute_second_stage_loss
+from transfusion_py.offline.training.model.proposals import Proposals
+from transfusion_py.offline.training.model.sparse.backbone import BackboneFeatures, gather_numbered
+from transfusion_py.offline.training.model.sparse.cells import Level, build_levels
+from transfusion_py.offline.training.model.sparse.network import SparseNetwork
+from transfusion_py.offline.training.model.sparse.pillar_features import (
+    Pillars,
+    compute_pillar_features,
+)
+from transfusion_py.offline.training.model.sparse.proposer import gather_context
+from transfusion_py.offline.training.samples import TrainingSample, unpack_voxels
+
+_OBJECTS_PER_FRAME = 50.0  # a fixed divisor, so that an empty batch weighs no more than a full one
+_OWNER_MARGIN_M = 0.25  # a cell belongs to the object whose box, grown by this, holds its points
+_SPREAD_OF_LENGTH, _LEAST_SPREAD_M = 0.16, 0.3  # the standard deviation of an object's heat
+_BOX_HEAT = 0.2  # cells hotter than this are asked for their object's box
+
+_REFINED_PER_FRAME = 72  # of the proposals, drawn at random
+_CAR_WEIGHT = 0.3  # in that draw, against the other classes, which are rarer and harder
+
+
+class CellTargets(NamedTuple):
+    """What the first stage should say at each cell of the finest level."""
+
+    rows: Tensor  # of the nearest object in the ground truth
+    heat: Tensor  # 1 at an object's cell nearest to its centre, less at its others, and else 0
+
+
+def compute_loss(
+    network: SparseNetwork, samples: Sequence[TrainingSample], rng: np.random.Generator
+) -> Tensor:
+    """Return the losses of the two stages. The second trains on what the first proposes now."""
+    truth = GroundTruth.from_samples(samples, network.calibration.device)
+    pillars = _stack_pillars(network, samples)
+    levels = build_levels(pillars, network.grid, len(samples), exact=True)
+    features = network.backbone(pillars.features, levels)
+    first = _compute_first_stage_loss(network, features, levels, pillars, truth)
+
+    with torch.no_grad():
+        proposals, cells = network.proposer.eval()(features, levels, pillars.ground)
+    network.proposer.train(network.training)
+    drawn = _draw_proposals(network, proposals, _REFINED_PER_FRAME * len(samples), rng)
+    proposals = proposals.take(drawn)
+    outputs, _ = network.refine(proposals, cells[drawn], features, levels, pillars)
+    second = compute_second_stage_loss(outputs, proposals, truth, network.grid)
+    return torch.stack([first, second]) / (_OBJECTS_PER_FRAME * len(samples))
+
+
+def assign_cells(level: Level, pillars: Pillars, truth: GroundTruth) -> CellTargets:
+    """Give each cell to the object that its points lie on."""
+    weighted = torch.cat([pillars.mean_xy, torch.ones_like(pillars.mean_xy[:, :1])], 1)
+    sums = gather_numbered(weighted * pillars.is_standing[:, None], level.children).sum(1)
+    places = sums[:, :2] / sums[:, 2:].clamp(min=1)
+    rows, is_owned = truth.match(level.frame, places, _OWNER_MARGIN_M)
+    is_owned &= level.is_active > 0
+
+    squares = (places - truth.boxes.centre[rows]).square().sum(1).masked_fill(~is_owned, torch.inf)
+    nearest = torch.full_like(truth.boxes.z[:, 0], torch.inf).scatter_reduce(
+        0, rows, squares, "amin"
+    )
+    spread = (_SPREAD_OF_LENGTH * truth.boxes.log_size[rows, 0].exp()).clamp(min=_LEAST_SPREAD_M)
+    heat = ((nearest[rows] - squares) / (2 * spread.square())).exp()
+    return CellTargets(rows, torch.where(is_owned, heat, 0))
+
+
+def _stack_pillars(network: SparseNetwork, samples: Sequence[TrainingSample]) -> Pillars:
+    num_points = np.concatenate([sample.num_points for sample in samples])
+    voxels = unpack_voxels(np.concatenate([sample.points for sample in samples]), num_points)
+    coors = np.concatenate([sample.coors + (i, 0, 0, 0) for i, sample in enumerate(samples)])  # noqa: RUF005
+    inputs = [
+        torch.from_numpy(a).to(network.calibration.device) for a in (voxels, num_points, coors)
+    ]
+    return compute_pillar_features(inputs[0], inputs[1], inputs[2], network.grid, len(samples))
+
+
+def _compute_first_stage_loss(
+    network: SparseNetwork,
+    features: BackboneFeatures,
+    levels: list[Level],
+    pillars: Pillars,
+    truth: GroundTruth,
+) -> Tensor:
+    level = levels[0]
+    rows, heat = assign_cells(level, pillars, truth)
+    wanted = functional.one_hot(truth.classes[rows], features.heat.shape[1]) * heat[:, None]
+    is_asked = heat > _BOX_HEAT
+    carries_loss = (
+        truth.loss_mask[level.frame, level.row, level.column] | is_asked
+    ) * level.is_active
+    # The quality focal loss of Li and others, 2020: the focal loss for targets between 0 and 1.
+    entropy = functional.binary_cross_entropy_with_logits(features.heat, wanted, reduction="none")
+    heat_loss = ((features.heat.sigmoid() - wanted).square() * entropy).sum(1) @ carries_loss
+
+    cells = is_asked.nonzero()[:, 0]
+    if len(cells) < 2:  # too few for a batch norm
+        return heat_loss
+    rows, heat = rows[cells], heat[cells]
+    anchors = network.proposer.build_anchors(level, cells, pillars.ground)
+    values = network.proposer.head(gather_context(features, levels, cells))
+    box_loss = compute_box_loss(values, box_coding.encode(truth.boxes.take(rows), anchors))
+    return heat_loss + box_loss @ (heat / rows.bincount(heat)[rows])
+
+
+def _draw_proposals(
+    network: SparseNetwork, proposals: Proposals, count: int, rng: np.random.Generator
+) -> Tensor:
+    """Return the rows of `count` proposals. The hot ones are likelier, as they teach the most.
+
+    The draw depends only on what the second stage is told, so it does not bias its scores.
+    """
+    by_class = [_CAR_WEIGHT if name == "CAR" else 1.0 for name in network.grid.class_names]
+    weights = (proposals.heat.sigmoid() * proposals.heat.new_tensor(by_class)).amax(1)
+    noise = proposals.heat.new_tensor(rng.exponential(size=len(weights)))
+    return (weights / noise).topk(count).indices
