@@ -96,6 +96,8 @@ def optimize(
     topic: options.Topic = None,
     tf_topics: options.TfTopics = None,
     columns: options.Columns = None,
+    stamps: options.Stamps = None,
+    poses: options.Poses = None,
     force: options.Force = False,
 ) -> None:
     """Quantize a model for the CPU. Exit with 1, and write nothing, if its boxes change."""
@@ -105,9 +107,9 @@ def optimize(
     from transfusion_py.offline.recordings.guard import OutputGuard
 
     source, config = resolve_model(name, options.parameters(params, assignments, mount))
-    guard = OutputGuard([calibrate, *(params or ()), *source.files], force)
+    reading = options.reading(topic, tf_topics, columns, stamps, poses)
+    guard = OutputGuard([calibrate, *reading.files, *(params or ()), *source.files], force)
     target = guard.check(out, optimize.OPTIMIZED_FOLDER)
-    reading = options.reading(topic, tf_topics, columns)
     frames = load_calibration_tensors([calibrate], reading, config, checks=not no_verify)
     terminal.note(f"Calibrating {precision.value} on {len(frames.calibration)} frames.")
     try:

@@ -1,5 +1,6 @@
 """`--stamps` and `--poses`, with files in the forms that KISS-ICP, evo and KITTI write."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -130,6 +131,8 @@ def test_rounded_times_still_cover_the_first_and_the_last_cloud(clouds, detect):
     lines = detect(clouds, "--stamps", "names", "--poses", "tum.txt", "--mount", "0,0,1,0,0,0")
     assert [line["status"] for line in lines] == ["ok"] * 3
     assert lines[-1]["points"] == 2 * lines[0]["points"]
+    stored = json.loads(Path("out.jsonl.run.json").read_text())["input"]
+    assert (stored["stamps"], stored["poses"]) == ("names", str(Path("tum.txt").absolute()))
 
 
 def test_a_cameras_poses_are_refused_unless_the_mount_explains_them(clouds, refusal, detect, probe):

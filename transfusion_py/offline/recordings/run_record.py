@@ -37,6 +37,8 @@ class InputRecord(TypedDict, total=False):
     topic: str | None
     tf_topics: list[str]
     columns: list[str]
+    stamps: str
+    poses: str
     frame_id: str  # of the clouds, if they have a mount
 
 
@@ -118,6 +120,10 @@ def input_of(paths: Iterable[Path], topic: str | None, reading: ReadOptions) -> 
         record["tf_topics"] = list(reading.tf_topics)
     if reading.columns:
         record["columns"] = list(reading.columns)
+    if reading.stamps:
+        record["stamps"] = reading.stamps
+    if reading.poses:
+        record["poses"] = reading.poses
     return record
 
 
@@ -129,7 +135,10 @@ def recorded_input(record: RunRecord) -> tuple[list[Path], ReadOptions]:
         return tuple(map(str, values)) if isinstance(values, list) else ()
 
     topic = str(stored.get("topic") or "") or None
-    reading = ReadOptions(topic, texts(stored.get("tf_topics")), texts(stored.get("columns")))
+    stamps, poses = (str(stored.get(name) or "") for name in ("stamps", "poses"))
+    reading = ReadOptions(
+        topic, texts(stored.get("tf_topics")), texts(stored.get("columns")), stamps, poses
+    )
     return list(map(Path, texts(stored.get("paths")))), reading
 
 
