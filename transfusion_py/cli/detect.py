@@ -77,6 +77,11 @@ def detect(
         [*inputs, *job.reading.files, *(params or ()), *reads.of_model(model, job.parameters)],
         force,
     )
+    if out.suffix.lower() == ".csv":
+        terminal.note(
+            f"Warning: {out} will be a folder, and no table. For CSV, detect into X.jsonl and run: "
+            "transfusion export X.jsonl --format csv -o X.csv"
+        )
     if is_one_input(inputs) and (job.output.is_jsonl or not (jobs or ray)):
         job = replace(job, output=job.output.checked(guard))
         with terminal.progress_bar("Detecting") as progress:

@@ -11,7 +11,7 @@ transfusion/past/NAME.npy  the past sweeps of a frame: x, y, z, intensity and ti
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Literal
 
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
@@ -23,6 +23,8 @@ from transfusion_py.offline.recordings.text_tables import read_rows
 FORMAT_VERSION = 1  # raise it only with a migration from every earlier one
 NOTES_FOLDER, CHECKED_FILE = "transfusion", "checked.txt"
 SETTINGS_FILE, BOXES_FILE = f"{NOTES_FOLDER}/export.json", f"{NOTES_FOLDER}/boxes.jsonl"
+
+AppliedParameter = Literal["mount", "model_frame_id", "intensity_field", "intensity_scale"]
 
 _ALL = "all"
 _CHECKED_HEAD = f"""\
@@ -39,8 +41,7 @@ class ExportSettings:
     boxes_frame_id: str  # the frame of the detections
     # The pose of the second in the first: x, y, z and a quaternion x, y, z, w.
     cloud_from_boxes: Annotated[list[FiniteFloat], Field(min_length=7, max_length=7)]
-    # Neutral values for the parameters that the export has applied to the clouds already.
-    spent_parameters: dict[str, Any]
+    applied_parameters: list[AppliedParameter]  # which must not act on the clouds a second time
     format_version: int = FORMAT_VERSION
 
 

@@ -43,7 +43,7 @@ class LabelCloud(LabelTool):
 
     title = "labelCloud"
     cloud_folder, label_folder = "pointclouds", "labels"
-    how_to_open = "Start the tool inside it: cd {folder} && labelCloud"
+    how_to_open = "cd {folder} && labelCloud"
 
     def list_label_files(self, folder: Path) -> list[Path]:
         form = _read_form(folder)

@@ -33,10 +33,7 @@ class OpenPcDet(LabelTool):
     title = "OpenPCDet"
     cloud_folder, cloud_suffix = "points", ".npy"
     label_folder, label_suffix = "labels", ".txt"
-    how_to_open = (
-        f"Link it as OpenPCDet/data/custom, and use {{folder}}/{_CONFIG_FILE} as the data set's "
-        "configuration."
-    )
+    how_to_open = f"ln -s {{folder}} OpenPCDet/data/custom  # its settings are in {_CONFIG_FILE}"
 
     def read_labels(self, files: Sequence[Path]) -> list[list[ToolBox]]:
         return [[_parse_box(row) for row in read_rows(file)] for file in files]

@@ -32,7 +32,7 @@ class SustechPoints(LabelTool):
     title = "SUSTechPOINTS"
     cloud_folder, label_folder = "lidar", "label"
     has_ids = True
-    how_to_open = "Link it into the tool's data folder: ln -s {folder} SUSTechPOINTS/data/"
+    how_to_open = "ln -s {folder} SUSTechPOINTS/data/"
 
     def read_labels(self, files: Sequence[Path]) -> list[list[ToolBox]]:
         return [parse_objects(file, read_json(file), _parse_box, _EXPECTED) for file in files]

@@ -75,13 +75,15 @@ class ExportedFolder(ToolFolder):
 
     def __init__(self, layout: ToolLayout, root: Path, reading: ReadOptions) -> None:
         super().__init__(layout, reading)
-        self._root, self._settings = root, export_notes.read_settings(root)
+        self._root, self.settings = root, export_notes.read_settings(root)
         self._exported = export_notes.read_exported_frames(root)
         self.stamped_files = sorted(
             (self._find_exported(file).stamp_ns, file) for _, file in self.stamped_files
         )
-        self._frame_id, self.assumes_period = self._settings.cloud_frame_id, False
-        self.forced_parameters = self._settings.spent_parameters
+        self._frame_id, self.assumes_period = self.settings.cloud_frame_id, False
+        self.forced_parameters = {
+            name: getattr(Config(), name) for name in self.settings.applied_parameters
+        }
         self._past_frames = 0
 
     def adapt_to(self, config: Config) -> None:
@@ -89,7 +91,7 @@ class ExportedFolder(ToolFolder):
 
     @cached_property
     def poses(self) -> TransformBuffer:
-        buffer, settings = TransformBuffer(), self._settings
+        buffer, settings = TransformBuffer(), self.settings
         frames = settings.cloud_frame_id, settings.boxes_frame_id
         buffer.add(StampedTransform(*frames, 0, settings.cloud_from_boxes, static=True))
         return buffer
@@ -121,7 +123,7 @@ class ExportedFolder(ToolFolder):
         return {file.stem: self._find_exported(file).stamp_ns for file in files}
 
     def _build_frame(self, name: str, stamp_ns: int, saved: Sequence[ToolBox]) -> BoxesAtStamp:
-        has_ids, settings = self.layout.tool.has_ids, self._settings
+        has_ids, settings = self.layout.tool.has_ids, self.settings
         frame = merge_corrections(
             self._exported[name], saved, has_ids=has_ids, is_checked=name in self._checked
         )

@@ -1,0 +1,99 @@
+"""`transfusion export`."""
+
+import shlex
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from transfusion_py.cli import options, terminal
+
+if TYPE_CHECKING:
+    from transfusion_py.geometry.boxes import BoxesAtStamp
+
+
+class ExportFormat(str, Enum):
+    """The values of `--format`."""
+
+    sustech = "sustech"
+    openpcdet = "openpcdet"
+    labelcloud = "labelcloud"
+    csv = "csv"
+
+
+def export(
+    boxes: Annotated[
+        str,
+        typer.Argument(help="Labels, detections or ground truth, in any form that evaluate takes."),
+    ],
+    out: Annotated[Path, typer.Option("-o", "--output", help="The folder to write, or X.csv.")],
+    export_format: Annotated[
+        ExportFormat, typer.Option("--format", help="A labelling tool's folder, or a table.")
+    ],
+    pick: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Keep the N frames that are most worth correcting."),
+    ] = None,
+    min_score: Annotated[
+        float,
+        typer.Option(
+            min=0, max=1, callback=options.finite, help="Leave out boxes that score less."
+        ),
+    ] = 0.0,
+    clouds: Annotated[
+        str | None,
+        typer.Option(
+            metavar="INPUT[:/topic]", help="The boxes' clouds. [default: the run record's input]"
+        ),
+    ] = None,
+    params: options.ParamFiles = None,
+    assignments: options.Assignments = None,
+    mount: options.Mount = None,
+    topic: options.Topic = None,
+    tf_topics: options.TfTopics = None,
+    columns: options.Columns = None,
+    stamps: options.Stamps = None,
+    poses: options.Poses = None,
+    force: options.Force = False,
+) -> None:
+    """Write boxes and their clouds for a labelling tool, or boxes alone as CSV."""
+    is_table = export_format == ExportFormat.csv
+    if is_table:
+        options.check_suffix(out, ".csv")
+    from transfusion_py.cli import reads
+    from transfusion_py.offline.evaluation.detection_sets import split_topic
+    from transfusion_py.offline.exporting.csv_table import CSV_TABLE
+    from transfusion_py.offline.exporting.export_job import ExportJob
+    from transfusion_py.offline.exporting.tool_export import TOOL_FOLDER
+    from transfusion_py.offline.recordings.guard import OutputGuard
+    from transfusion_py.offline.recordings.label_tools.export_notes import CHECKED_FILE
+    from transfusion_py.offline.recordings.label_tools.layouts import TOOLS
+
+    reading = options.reading(topic, tf_topics, columns, stamps, poses)
+    job = ExportJob(
+        boxes, pick, min_score, clouds, reading, options.parameters(params, assignments, mount)
+    )
+    read = [*reads.of_sets([boxes]), *reading.files, *(params or ())]
+    guard = OutputGuard([*read, split_topic(clouds)[0]] if clouds else read, force)
+    if is_table:
+        print(_summarize(out, job.write_table(guard.check(out, CSV_TABLE))))
+        return
+    tool, target = TOOLS[export_format.value], guard.check(out, TOOL_FOLDER)
+    with terminal.progress_bar("Exporting") as progress:
+        frames = job.write_folder(target, tool, progress)
+    print(_summarize(out, frames))
+    print(f"For {tool.title}: {tool.how_to_open.format(folder=shlex.quote(str(target)))}")
+    if any(frame.labelled_by == "model" for frame in frames):
+        print(
+            "A frame stays model-labelled until you change a box in it, or confirm it in "
+            f"{out / CHECKED_FILE}."
+        )
+
+
+def _summarize(out: Path, frames: list["BoxesAtStamp"]) -> str:
+    objects = sum(len(frame.boxes) for frame in frames)
+    doubtful = sum(int(frame.boxes.doubtful.sum()) for frame in frames)
+    return f"{out}: {len(frames)} frames, {objects} objects" + (
+        f" ({doubtful} doubtful)" if doubtful else ""
+    )

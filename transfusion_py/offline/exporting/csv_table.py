@@ -1,0 +1,64 @@
+"""Writes boxes as CSV, with one row for each object and frame."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from transfusion_py.geometry.boxes import GEOMETRY, UNCOUNTED, BoxesAtStamp
+from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.offline.recordings.guard import OutputKind, head_of
+
+COLUMNS = (
+    *("stamp_ns", "frame_id", "file", "labelled_by", "id", "label", "score", *GEOMETRY),
+    *("roll", "pitch", "vx", "vy", "velocity_relative_to", "points", "doubtful"),
+)
+CSV_TABLE = OutputKind(
+    "an earlier table of boxes",
+    lambda path: head_of(path).startswith(f"{','.join(COLUMNS)}\r\n".encode()),
+)
+
+# A spreadsheet runs a cell that starts with one of these signs. Depending on its language, it
+# also starts a cell after a semicolon or a tab, even inside quotes.
+_FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])")
+
+
+def write_csv(path: Path, frames: Iterable[BoxesAtStamp]) -> None:
+    """Write the frames' boxes in their own frame of reference. What a box lacks is left empty."""
+    with (
+        replacing(path) as partial,
+        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(COLUMNS)
+        writer.writerows(row for frame in frames for row in _format_rows(frame))
+
+
+def _format_rows(frame: BoxesAtStamp) -> Iterator[list[Any]]:
+    boxes = frame.boxes
+    head = [frame.stamp_ns, _defuse(frame.frame_id), _defuse(frame.file or ""), frame.labelled_by]
+    for box, tilt, points, is_doubtful in zip(
+        boxes, boxes.tilts, boxes.points, boxes.doubtful, strict=True
+    ):
+        motion = [_format_number(box.vx), _format_number(box.vy), frame.velocity_relative_to]
+        yield [
+            *head,
+            box.id,
+            box.label,
+            *map(_format_number, (*box[1:], *tilt)),
+            *(motion if box.vx is not None else [None] * len(motion)),
+            None if points == UNCOUNTED else points,
+            str(is_doubtful).lower(),
+        ]
+
+
+def _format_number(value: Any) -> str:
+    return "" if value is None else np.format_float_positional(value, 6, trim="0")
+
+
+def _defuse(text: str) -> str:
+    """Put an apostrophe wherever a spreadsheet could take text for a formula."""
+    return _FORMULA_START.sub(r"\1'", text.replace("\0", ""))

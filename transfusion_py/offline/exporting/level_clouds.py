@@ -1,0 +1,145 @@
+"""Finds the clouds of a set of boxes, and brings both into the level frame that the network sees."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from transfusion_py.config import Config
+from transfusion_py.config.files import MODEL
+from transfusion_py.errors import CloudError, FrameError, InputError, PoseError, UnlinkedError
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
+from transfusion_py.geometry.frames import CloudFrames
+from transfusion_py.offline.evaluation.alignment import in_network_frame
+from transfusion_py.offline.evaluation.detection_sets import DetectionSet
+from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher, strip_file_name
+from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
+from transfusion_py.offline.replay.feed import CloudFeeder, adapt_config
+from transfusion_py.offline.replay.selection import FrameNumbers
+from transfusion_py.pipeline import PreprocessingPipeline
+from transfusion_py.preprocess.decode import Rows
+from transfusion_py.preprocess.preprocessor import Preprocessor
+
+log = logging.getLogger(__name__)
+
+# The parameters of a run that decide which points the network got, and where.
+_CLOUD_PARAMETERS = (
+    "mount",
+    "model_frame_id",
+    "intensity_field",
+    "intensity_scale",
+    "ego_crop",
+    "drop_zero_points",
+    "densification_num_past_frames",
+    "densification_world_frame_id",
+)
+_CLOUDS_TO_FIND_GROUND = 30
+
+
+class LevelFrame(NamedTuple):
+    """One frame's points and boxes in the network's frame."""
+
+    name: str  # of the cloud's file without its suffix, or else the cloud's number
+    rows: Rows  # x, y, z, intensity and time lag, with the past sweeps
+    frame: BoxesAtStamp
+    transforms: CloudFrames
+
+
+class CloudLeveller:
+    """Prepares clouds as the run that made the boxes did, but for the `parameters` that the user gives."""
+
+    def __init__(
+        self, boxes: DetectionSet, source: CloudSource, parameters: Mapping[str, Any]
+    ) -> None:
+        self._boxes, self._source = boxes, source
+        self.config = _choose_config(boxes, source, parameters)
+        self._pipeline = PreprocessingPipeline(Preprocessor(self.config))
+        self._feeder = CloudFeeder(self._pipeline, source)
+
+    def pair_with_clouds(self) -> dict[int, BoxesAtStamp]:
+        """Return the frames that have a cloud, by its number. Raises InputError if none has."""
+        clouds = [
+            BoxesAtStamp(cloud.stamp_ns, cloud.frame_id, Boxes.empty(), file=cloud.file)
+            for cloud in self._source.clouds()
+        ]
+        find, pairs = FrameMatcher(clouds), dict[int, BoxesAtStamp]()
+        for frame in self._boxes.frames:
+            if (number := find(frame.stamp_ns, frame.file)) is not None:
+                rivals = pairs.get(number, frame), frame
+                gaps = [abs(rival.stamp_ns - clouds[number].stamp_ns) for rival in rivals]
+                pairs[number] = rivals[gaps[1] < gaps[0]]
+        if not pairs:
+            raise InputError(
+                f"No frame of {self._boxes.name} has a cloud, by file name or within 75 ms: "
+                f"{self._boxes.span}, and {DetectionSet('the input', clouds).span}. Name the "
+                "recording of these boxes with --clouds."
+            )
+        if lost := len(self._boxes.frames) - len(pairs):
+            log.warning("%d frames of %s have no cloud, and are left out.", lost, self._boxes.name)
+        return dict(sorted(pairs.items()))
+
+    def level(self, frames: Mapping[int, BoxesAtStamp]) -> Iterator[LevelFrame]:
+        """Yield these frames of `pair_with_clouds`. Raises InputError if every cloud is refused."""
+        self._settle_mount()
+        numbers, refusals = sorted(frames), []
+        for number, cloud in zip(numbers, self._feeder.select(FrameNumbers(numbers)), strict=True):
+            try:
+                yield self._level_frame(number, cloud, frames[number])
+            except FrameError as error:
+                refusals.append(str(error))
+        if len(refusals) == len(numbers):
+            raise InputError(f"Every frame was refused. {refusals[0]}")
+        if refusals:
+            log.warning("%d frames are left out. The first: %s", len(refusals), refusals[0])
+
+    def _settle_mount(self) -> None:
+        """Let `mount: auto` finish first, so that one transform leads back from every frame."""
+        if self._pipeline.mount_estimator.is_searching:
+            list(self._feeder.select(FrameNumbers([_CLOUDS_TO_FIND_GROUND])))
+            self._pipeline.reset()
+            if not self._pipeline.mount:
+                raise InputError(
+                    "--mount auto finds no ground in the first clouds. Measure the mount, and give "
+                    "it as --mount X,Y,Z,ROLL,PITCH,YAW."
+                )
+
+    def _level_frame(self, number: int, cloud: RecordedCloud, frame: BoxesAtStamp) -> LevelFrame:
+        prepared = self._pipeline.prepare(self._feeder.load(cloud).cloud)
+        if prepared.skip:
+            raise CloudError(prepared.skip.advice)
+        self._pipeline.mount_estimator.check_ground(lambda: prepared.points)
+        try:
+            boxes = in_network_frame(frame, self._boxes, cloud, self._source, prepared.frames)
+        except PoseError as error:
+            raise PoseError(
+                f"The boxes are in '{frame.frame_id}' and the clouds in '{cloud.frame_id}'. {error} "
+                "Use a bag that holds /tf, or give the sensor's --mount."
+            ) from error
+        name = strip_file_name(cloud.file) if cloud.file else f"{number:06}"
+        frame = replace(frame, stamp_ns=cloud.stamp_ns, boxes=boxes)
+        return LevelFrame(name, prepared.points, frame, prepared.frames)
+
+
+def _choose_config(boxes: DetectionSet, source: CloudSource, given: Mapping[str, Any]) -> Config:
+    parameters = {name: value for name, value in given.items() if name != MODEL}
+    if run := boxes.config:
+        recorded = {name: getattr(run, name) for name in _CLOUD_PARAMETERS}
+        parameters = {**recorded, **parameters}
+    config = adapt_config(source, Config(**parameters))
+    if "densification_num_past_frames" in parameters or config.mount or _has_poses(source, config):
+        return config
+    return config.replace(densification_num_past_frames=0)
+
+
+def _has_poses(source: CloudSource, config: Config) -> bool:
+    """Tell whether the clouds can have past sweeps. One that stands alone has them in its file, if any."""
+    source.adapt_to(config)
+    cloud = next(source.clouds(), None)
+    if cloud is None or cloud.sequence is None:
+        return True
+    try:
+        lookup = source.lookup_for(cloud, clamp=True)
+        lookup(config.densification_world_frame_id, cloud.frame_id, cloud.stamp_ns)
+    except UnlinkedError:
+        return False
+    return True

@@ -1,0 +1,104 @@
+"""Writes level clouds and their boxes as the folder of a labelling tool."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from transfusion_py.config import Config
+from transfusion_py.errors import InputError, OutputError
+from transfusion_py.geometry.boxes import BoxesAtStamp
+from transfusion_py.geometry.frames import CloudFrames
+from transfusion_py.offline.exporting.level_clouds import LevelFrame
+from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.offline.recordings.guard import OutputKind
+from transfusion_py.offline.recordings.label_tools import export_notes
+from transfusion_py.offline.recordings.label_tools.export_notes import ExportSettings
+from transfusion_py.offline.recordings.label_tools.tool import LabelTool
+from transfusion_py.offline.recordings.manifest import find_foreign_files, record_files
+from transfusion_py.preprocess.layout import TIME_LAG
+
+LEVEL_FRAME = "level"  # of clouds that a mount has levelled. tf's own base_link may lie elsewhere
+
+
+def _is_untouched_export(path: Path) -> bool:
+    if not export_notes.is_export(path):
+        return False
+    if changed := find_foreign_files(path):
+        raise OutputError(
+            f"{path} is an earlier export, but {changed[0].relative_to(path)} was changed or added "
+            "since, and may hold corrections. Not even --force replaces those: choose another name, "
+            "or remove the folder yourself."
+        )
+    return True
+
+
+TOOL_FOLDER = OutputKind("an earlier export", _is_untouched_export)
+
+
+def write_tool_folder(
+    target: Path,
+    tool: LabelTool,
+    frames: Iterable[LevelFrame],
+    describe: Callable[[CloudFrames], ExportSettings],
+) -> list[BoxesAtStamp]:
+    """Write the folder whole or not at all, and return the frames that it holds.
+
+    `describe` gives the export's settings for a frame's transforms. Raises InputError if two clouds
+    have one name, or need different ways back into the frame of their boxes.
+    """
+    written: dict[str, BoxesAtStamp] = {}
+    settings = None
+    with replacing(target) as root:
+        for folder in (tool.cloud_folder, tool.label_folder):
+            (root / folder).mkdir(parents=True)
+        for level in frames:
+            if level.name in written:
+                raise InputError(
+                    f"Two clouds are named {level.name}, but a labelling tool needs a name for each. "
+                    "Detect and export each folder of clouds on its own."
+                )
+            if describe(level.transforms) != (settings := settings or describe(level.transforms)):
+                raise InputError(
+                    f"The clouds come in several frames, such as '{level.transforms.cloud_frame_id}'. "
+                    "Bring them into one with -p model_frame_id:=base_link."
+                )
+            written[level.name] = _write_frame(root, tool, level, settings.cloud_frame_id)
+        assert settings is not None
+        tool.write_project_files(root, {name: len(frame.boxes) for name, frame in written.items()})
+        export_notes.write_notes(root, settings, list(written.values()))
+        record_files(root, [path for path in root.rglob("*") if path.is_file()])
+    return list(written.values())
+
+
+def describe_export(transforms: CloudFrames, config: Config) -> ExportSettings:
+    """Note the way back into the detections' frame, and the parameters that the clouds have had."""
+    applied: list[export_notes.AppliedParameter] = ["intensity_field"]
+    if config.intensity_scale != 1:
+        applied.append("intensity_scale")
+    if transforms.network_from_cloud is not None:
+        applied += ["mount", "model_frame_id"]
+    boxes_frame = transforms.output_frame_id
+    if (move := transforms.network_from_output) is None:
+        return ExportSettings(boxes_frame, boxes_frame, [0, 0, 0, 0, 0, 0, 1], applied)
+    pose = [*move[:3, 3].tolist(), *Rotation.from_matrix(move[:3, :3]).as_quat().tolist()]
+    return ExportSettings(LEVEL_FRAME, boxes_frame, pose, applied)
+
+
+def _write_frame(root: Path, tool: LabelTool, level: LevelFrame, frame_id: str) -> BoxesAtStamp:
+    cloud_file = level.name + tool.cloud_suffix
+    is_past = level.rows[:, TIME_LAG] > level.rows[:, TIME_LAG].min()
+    tool.write_cloud(root / tool.cloud_folder / cloud_file, level.rows[~is_past, :TIME_LAG])
+    if is_past.any():
+        past_file = export_notes.find_past_sweeps(root, level.name)
+        past_file.parent.mkdir(parents=True, exist_ok=True)
+        np.save(past_file, level.rows[is_past])
+    # The notes keep float32, and the labels must equal them to count as untouched.
+    frame = replace(
+        level.frame, frame_id=frame_id, boxes=level.frame.boxes.rounded(), file=cloud_file
+    )
+    labels_file = root / tool.label_folder / (level.name + tool.label_suffix)
+    tool.write_labels(labels_file, frame.boxes, by_model=frame.labelled_by == "model")
+    return frame
