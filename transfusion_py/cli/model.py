@@ -51,9 +51,9 @@ def info(
 ) -> None:
     """Load a model and describe it."""
     from transfusion_py.network.models import resolve_model
-    from transfusion_py.offline.checks.model import describe
+    from transfusion_py.offline.checks.model_checks import describe_model
 
-    facts = describe(*resolve_model(name or model, options.parameters(params, assignments)))
+    facts = describe_model(*resolve_model(name or model, options.parameters(params, assignments)))
     if as_json:
         terminal.show_json(facts)
     else:
@@ -69,7 +69,7 @@ def check(
 ) -> None:
     """Try a model on simulated streets, on every provider that loads, and name known faults."""
     from transfusion_py.network.models import resolve_model
-    from transfusion_py.offline.checks.model import check_model
+    from transfusion_py.offline.checks.model_checks import check_model
 
     if not terminal.show_checks(
         check_model(*resolve_model(name or model, options.parameters(params, assignments)))

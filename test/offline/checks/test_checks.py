@@ -13,7 +13,7 @@ from support.clouds import cloud_bytes, flat_street
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.messages import cdr
 from transfusion_py.network.models import find_model
-from transfusion_py.offline.checks.model import check_provider_agreement
+from transfusion_py.offline.checks.model_checks import check_provider_agreement
 
 
 def changed(name, *steps):

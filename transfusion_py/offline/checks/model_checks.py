@@ -23,7 +23,7 @@ from transfusion_py.postprocess.postprocessor import Postprocessor
 _STANDARD_DOMAINS = {"", "ai.onnx", "ai.onnx.ml"}
 
 
-def describe(model: Model, config: Config) -> dict[str, Any]:
+def describe_model(model: Model, config: Config) -> dict[str, Any]:
     """Load a model, and return what `model info` prints: its file, tensors, classes and grid."""
     network = Network(model, config)
     inputs = {tensor.name: f"{tensor.type} {tensor.shape}" for tensor in network.session.inputs}
