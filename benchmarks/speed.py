@@ -2,7 +2,7 @@
 
 Usage: tools/isolated python -m benchmarks.speed [PART]...
 
-The parts are stages, live, replay, scoring, scaling and networks.
+The parts are stages, builtin, live, replay, scoring, scaling and networks.
 BENCH_DATA names a folder with bags/street_av2 and bags/street_pandaset. Without it a simulated
 drive is used.
 """
@@ -11,12 +11,20 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import live, networks, replay, scaling, scoring, stages
+from benchmarks import live, networks, release, replay, scaling, scoring, stages
 from benchmarks.measure import run_python, start_table
 
 
 def main() -> None:
-    chosen = sys.argv[1:] or ["stages", "live", "replay", "scoring", "scaling", "networks"]
+    chosen = sys.argv[1:] or [
+        "stages",
+        "builtin",
+        "live",
+        "replay",
+        "scoring",
+        "scaling",
+        "networks",
+    ]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         run_python("-m", "transfusion_py", "simulate", "-o", folder / "simulated", "--frames", "2")
@@ -29,6 +37,8 @@ def main() -> None:
                 stages.time_preprocessing(recording)
             stages.time_large_clouds()
             stages.time_postprocessing()
+        if "builtin" in chosen:
+            release.time_against_release(street, folder)
         if "live" in chosen:
             live.time_serialization()
             live.time_round_trip(long, folder)
