@@ -1,11 +1,17 @@
 """`transfusion view`."""
 
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from transfusion_py.cli import options, terminal
+
+if TYPE_CHECKING:
+    from transfusion_py.offline.viewing.scenes import Scene
 
 
 def view(
@@ -24,10 +30,13 @@ def view(
     out: Annotated[
         Path | None,
         typer.Option(
-            "-o", "--output", metavar="F.png", help="Draw one frame from above. Needs no Rerun."
+            "-o",
+            "--output",
+            metavar="F.png|F.gif",
+            help="Draw one frame from above, or an animation. Needs no Rerun.",
         ),
     ] = None,
-    frame: Annotated[int, typer.Option(min=0, help="The frame for -o, from 0.")] = 0,
+    frame: Annotated[int, typer.Option(min=0, help="The frame for -o F.png, from 0.")] = 0,
     reach: Annotated[
         float,
         typer.Option(
@@ -38,6 +47,9 @@ def view(
         float,
         typer.Option(min=0, max=1, callback=options.finite, help="Hide boxes that score less."),
     ] = 0.0,
+    start: options.Start = 0.0,
+    duration: options.Duration = None,
+    stride: Annotated[int, typer.Option(min=1, help="Show every Nth cloud.")] = 1,
     track: options.Track = False,
     model: options.Model = None,
     params: options.ParamFiles = None,
@@ -49,9 +61,15 @@ def view(
     stamps: options.Stamps = None,
     poses: options.Poses = None,
 ) -> None:
-    """Play clouds and boxes in 3D in Rerun, or draw one frame as a picture."""
+    """Play clouds and boxes in 3D in Rerun, or draw them from above as a picture or an animation."""
     options.check_suffix(save, ".rrd")
-    options.check_suffix(out, ".png")
+    if out and out.suffix.lower() not in (".png", ".gif"):
+        raise typer.BadParameter(f"{out} must end in .png, or in .gif for an animation.")
+    is_animation = out is not None and out.suffix.lower() == ".gif"
+    if is_animation and frame:
+        raise typer.BadParameter(
+            "--frame is for a picture. An animation takes --start and --duration."
+        )
     if track and detections:
         raise typer.BadParameter(
             "--track follows what the model detects, but --detections shows stored boxes. "
@@ -60,25 +78,56 @@ def view(
     from transfusion_py.cli import reads
     from transfusion_py.offline.recordings.guard import OutputGuard
     from transfusion_py.offline.recordings.inputs import open_source
-    from transfusion_py.offline.viewing.picture import PICTURE, write_picture
+    from transfusion_py.offline.replay.selection import TimeWindow
+    from transfusion_py.offline.viewing import picture
+    from transfusion_py.offline.viewing.canvas import format_caption
     from transfusion_py.offline.viewing.rerun_player import RERUN_FILE, play_in_rerun
-    from transfusion_py.offline.viewing.scenes import Scenes
+    from transfusion_py.offline.viewing.scenes import SceneReader
 
     given, stored = options.parameters(params, assignments, mount, track=track), detections or []
-    guard = OutputGuard([path, *(params or ()), *reads.of_sets([*stored, truth])])
-    for output, kind in ((out, PICTURE), (save, RERUN_FILE)):
-        if output:
-            guard.check(output, kind)
-    with open_source([path], options.reading(topic, tf_topics, columns, stamps, poses)) as source:
-        scenes = Scenes(source, stored, truth, model, given, min_score)
+    reading = options.reading(topic, tf_topics, columns, stamps, poses)
+    window = TimeWindow(start, duration, stride)
+    guard = OutputGuard([path, *reading.files, *(params or ()), *reads.of_sets([*stored, truth])])
+    if out:
+        guard.check(out, picture.ANIMATION if is_animation else picture.PICTURE)
+    if save:
+        guard.check(save, RERUN_FILE)
+
+    def build_caption(reader: SceneReader) -> str:
+        name = path.resolve().name
+        facts = {
+            **reader.describe_detections(),
+            "Input": name if is_animation else f"{name}, frame {frame}",
+            "Shown": f"scores of {min_score:g} and more" if min_score else "all boxes",
+        }
+        return format_caption(facts)
+
+    with open_source([path], reading) as source:
+        # Each output gets a reader of its own, so that its tracks start afresh.
+        open_reader = partial(SceneReader, source, stored, truth, model, given, min_score)
+        total = source.count if window == TimeWindow() else None
         if out:
-            scene = scenes.one(frame)
-            facts = {**scenes.facts(), "Input": f"{path.resolve().name}, frame {frame}"}
-            facts["Shown"] = f"scores of {min_score:g} and more" if min_score else "all boxes"
-            write_picture(scene, reach, facts, out)
+            reader = open_reader()
+            if is_animation:
+                with closing(_show_progress(reader.read_all(window), "Drawing", total)) as scenes:
+                    picture.write_animation(out, scenes, reach, partial(build_caption, reader))
+            else:
+                scene = reader.read_one(frame, window)
+                picture.write_picture(out, scene, reach, build_caption(reader))
             print(f"Wrote {out}.")
         if save or not out:
-            with terminal.progress_bar("Playing") as progress:
-                play_in_rerun(scenes.all(), save, lambda done: progress(done, source.count))
+            with closing(
+                _show_progress(open_reader().read_all(window), "Playing", total)
+            ) as scenes:
+                play_in_rerun(scenes, save)
             if save:
                 print(f"Wrote {save}. Open it with: rerun {save}")
+
+
+def _show_progress(
+    scenes: Iterable["Scene"], title: str, total: int | None
+) -> Generator["Scene", None, None]:
+    with terminal.progress_bar(title) as progress:
+        for done, scene in enumerate(scenes, 1):
+            yield scene
+            progress(done, total)

@@ -1,1 +1,1 @@
-"""Shows clouds with their boxes: as a picture, or in 3D in Rerun."""
+"""Shows clouds with their boxes: as a picture, as an animation, or in 3D in Rerun."""

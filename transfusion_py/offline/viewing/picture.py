@@ -1,111 +1,91 @@
-"""Draws one frame from above, with +x to the right."""
+"""Writes scenes from above: one as a PNG picture, or many as a GIF animation with trails."""
 
-import textwrap
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterable
+from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from transfusion_py.geometry.boxes import COLOURS, Boxes
-from transfusion_py.offline.evaluation.frame_points import Points
+from transfusion_py.geometry.boxes import COLOURS
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.guard import OutputKind, head_of
-from transfusion_py.offline.viewing.points import colour_by_height
-from transfusion_py.offline.viewing.scenes import TRUTH, Scene
+from transfusion_py.offline.viewing.canvas import BACKGROUND, RING, TEXT, WHITE, draw_scene
+from transfusion_py.offline.viewing.points import HEIGHT_COLOURS
+from transfusion_py.offline.viewing.scenes import Scene
+from transfusion_py.offline.viewing.trails import TrailRecorder
 
-WIDTH, HEIGHT = 1400, 880
-_FINE = 2  # boxes are drawn larger and then shrunk, which smooths their edges
-_BACKGROUND, _RING, _TEXT, _WHITE = (13, 17, 23), (38, 45, 56), (170, 178, 190), (255, 255, 255)
-_RING_M = 20
-_MARGIN, _LINE = 14, 20  # pixels
-_LETTERS = 180  # in a line of the caption
-_MOST_SCORES = 500
+log = logging.getLogger(__name__)
 
-_SIZE_IN_HEADER = b"IHDR" + WIDTH.to_bytes(4, "big") + HEIGHT.to_bytes(4, "big")
-PICTURE = OutputKind(
-    "an earlier picture", lambda path: _SIZE_IN_HEADER in head_of(path)[:24], False
+PICTURE_SIZE, ANIMATION_SIZE = (1400, 880), (960, 600)
+MAX_ANIMATION_FRAMES = 300  # all are held in memory, and viewers struggle with more
+
+_PNG_HEADER = b"IHDR" + b"".join(side.to_bytes(4, "big") for side in PICTURE_SIZE)
+_GIF_COMMENT = b"transfusion view"
+_FRAME_MS = (20, 1000)  # the shortest and the longest time for which a frame is shown
+
+
+def _is_own_picture(path: Path) -> bool:
+    head = head_of(path)
+    return _PNG_HEADER in head[:24] and b"iTXtDescription" in head
+
+
+PICTURE = OutputKind("an earlier picture", _is_own_picture, needs_force=False)
+ANIMATION = OutputKind(
+    "an earlier animation", lambda path: _GIF_COMMENT in head_of(path), needs_force=False
 )
 
-Colour = tuple[int, int, int]
 
-
-class _Canvas:
-    """Takes places in metres, and text in the picture's pixels."""
-
-    def __init__(self, points: Points, reach_m: float) -> None:
-        self._scale = WIDTH / (2 * reach_m)
-        pixels = np.full((HEIGHT, WIDTH, 3), _BACKGROUND, np.uint8)
-        points = points[np.argsort(points[:, 2], kind="stable")]
-        column, row = self._pixels(points[:, :2]).T
-        seen = (column >= 0) & (column < WIDTH) & (row >= 0) & (row < HEIGHT)
-        pixels[row[seen].astype(int), column[seen].astype(int)] = colour_by_height(points[:, 2])[
-            seen
-        ]
-        size = WIDTH * _FINE, HEIGHT * _FINE
-        self.image = Image.fromarray(pixels).resize(size, Image.Resampling.NEAREST)
-        self._pen = ImageDraw.Draw(self.image)
-
-    def ring(self, radius: int) -> None:
-        corners = self._pixels(np.array([[-radius, radius], [radius, -radius]]))
-        self._pen.ellipse((corners * _FINE).ravel().tolist(), outline=_RING, width=_FINE)
-        self.write(corners[1, 0] + 4, HEIGHT / 2, f"{radius} m", _TEXT)
-
-    def outline(self, boxes: Boxes, colours: Sequence[Colour], width: int) -> None:
-        for outline, colour in zip(boxes.outlines(), colours, strict=True):
-            pixels = self._pixels(outline) * _FINE
-            self._pen.line(pixels.ravel().tolist(), colour, width * _FINE, joint="curve")
-
-    def scores(self, boxes: Boxes, colours: Sequence[Colour]) -> None:
-        for outline, score, colour in zip(boxes.outlines(), boxes.scores, colours, strict=False):
-            left, top = self._pixels(outline).min(axis=0)
-            self.write(left, top - 14, f"{score:.2f}", colour, 11)
-
-    def caption(self, lines: Sequence[str]) -> None:
-        top = HEIGHT - _LINE * len(lines) - _MARGIN
-        self._pen.rectangle((0, top * _FINE, *self.image.size), _BACKGROUND)
-        for i, line in enumerate(lines):
-            self.write(_MARGIN, top + _MARGIN / 2 + _LINE * i, line, _TEXT, 14)
-
-    def write(self, x: float, y: float, text: str, colour: Colour, size: int = 15) -> None:
-        font = ImageFont.load_default(size * _FINE)
-        place = x * _FINE, y * _FINE
-        self._pen.text(place, text, colour, font, stroke_width=3, stroke_fill=_BACKGROUND)
-
-    def _pixels(self, places: NDArray[np.floating[Any]]) -> NDArray[np.float64]:
-        pixels = places * np.array([self._scale, -self._scale]) + (WIDTH / 2, HEIGHT / 2)
-        return np.asarray(np.clip(pixels, -5e4, 5e4), np.float64)
-
-
-def write_picture(scene: Scene, reach_m: float, facts: Mapping[str, str], path: Path) -> None:
-    """Write a PNG that reaches this far ahead and behind, with the facts as its caption."""
-    canvas = _Canvas(scene.points, reach_m)
-    for radius in range(_RING_M, int(min(reach_m, 200) * 1.2), _RING_M):
-        canvas.ring(radius)
-    legend: dict[str, Colour] = {}
-    if TRUTH in scene.boxes:
-        legend[TRUTH] = _WHITE
-        canvas.outline(scene.boxes[TRUTH], [_WHITE] * len(scene.boxes[TRUTH]), 1)
-    detections = {name: boxes for name, boxes in scene.boxes.items() if name != TRUTH}
-    for i, (name, boxes) in enumerate(detections.items()):
-        if len(detections) == 1:
-            colours = [COLOURS[box.label] for box in boxes]
-            legend.update(
-                {label.lower(): COLOURS[label] for label in sorted(b.label for b in boxes)}
-            )
-        else:  # several sets are told apart, not their classes
-            legend[name] = list(COLOURS.values())[1 + i % 7]
-            colours = [legend[name]] * len(boxes)
-        canvas.outline(boxes, colours, 2)
-        canvas.scores(boxes[:_MOST_SCORES], colours)
-    for i, (name, colour) in enumerate(legend.items()):
-        canvas.write(_MARGIN, _MARGIN + _LINE * i, name, colour)
-    caption = "   ".join(f"{subject}: {text}." for subject, text in facts.items())
-    canvas.caption(textwrap.wrap(caption, _LETTERS, max_lines=6))
+def write_picture(path: Path, scene: Scene, reach_m: float, caption: str) -> None:
+    """Write a PNG that reaches `reach_m` ahead and behind."""
     notes = PngInfo()
     notes.add_itxt("Description", caption.encode(errors="replace").decode())
+    image = draw_scene(scene, PICTURE_SIZE, reach_m, caption)
     with replacing(path) as partial:
-        canvas.image.reduce(_FINE).save(partial, "PNG", optimize=True, pnginfo=notes)
+        image.save(partial, "PNG", optimize=True, pnginfo=notes)
+
+
+def write_animation(
+    path: Path, scenes: Iterable[Scene], reach_m: float, get_caption: Callable[[], str]
+) -> None:
+    """Write a looping GIF that plays at the speed of the recording. There must be a scene.
+
+    The caption is asked for at each frame, because `mount: auto` changes the settings that it names.
+    """
+    scenes, trails, palette = iter(scenes), TrailRecorder(), _build_palette()
+    images, stamps_ns = [], []
+    for scene in islice(scenes, MAX_ANIMATION_FRAMES):
+        image = draw_scene(scene, ANIMATION_SIZE, reach_m, get_caption(), trails.add_scene(scene))
+        images.append(image.quantize(palette=palette, dither=Image.Dither.NONE))
+        stamps_ns.append(scene.stamp_ns)
+    if next(scenes, None):
+        log.warning(
+            "The animation ends after %d frames. Choose others with --start, --duration and --stride.",
+            MAX_ANIMATION_FRAMES,
+        )
+    # A GIF counts in hundredths of a second. Rounding the stamps keeps the errors from adding up.
+    times_ms = [10 * round((stamp - stamps_ns[0]) / 1e7) for stamp in stamps_ns]
+    durations = [int(np.clip(b - a, *_FRAME_MS)) for a, b in pairwise(times_ms)] or [100]
+    with replacing(path) as partial:
+        images[0].save(
+            partial,
+            "GIF",
+            save_all=True,
+            append_images=images[1:],
+            duration=[*durations, durations[-1]] if images[1:] else durations[0],
+            loop=0,
+            comment=_GIF_COMMENT,
+            optimize=False,  # moving points compress worse between transparent pixels
+        )
+
+
+def _build_palette() -> Image.Image:
+    """Build one small palette for all frames, so that no colour flickers and the file stays small."""
+    classes = np.array(list(COLOURS.values()))
+    edges = (classes + BACKGROUND) // 2  # of smoothed lines and letters
+    colours = [BACKGROUND, RING, TEXT, WHITE, *HEIGHT_COLOURS.values(), *classes, *edges]
+    palette = Image.new("P", (1, 1))
+    palette.putpalette(np.ravel(colours).tolist())
+    return palette

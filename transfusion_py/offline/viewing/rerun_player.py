@@ -2,68 +2,104 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from transfusion_py.errors import SetupError
-from transfusion_py.geometry.boxes import COLOURS, Boxes
+from transfusion_py.geometry.boxes import COLOURS, Box, Boxes
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.guard import OutputKind, head_of
+from transfusion_py.offline.viewing.canvas import WHITE, Colour, format_id
 from transfusion_py.offline.viewing.points import colour_by_height
 from transfusion_py.offline.viewing.scenes import TRUTH, Scene
+from transfusion_py.offline.viewing.trails import TrailRecorder, Trails
 
-RERUN_FILE = OutputKind("a Rerun recording", lambda path: head_of(path).startswith(b"RRF"), False)
+_APPLICATION = "transfusion_py"
 
 
-def play_in_rerun(
-    scenes: Iterable[Scene], save: Path | None, progress: Callable[[int], None]
-) -> None:
-    """Log every scene. Without `save`, a viewer opens."""
+def _is_own_recording(path: Path) -> bool:
+    head = head_of(path)
+    return head.startswith(b"RRF") and _APPLICATION.encode() in head
+
+
+RERUN_FILE = OutputKind("an earlier Rerun recording of view", _is_own_recording, needs_force=False)
+
+
+def play_in_rerun(scenes: Iterable[Scene], save: Path | None) -> None:
+    """Write the scenes into the file `save`, or else open a viewer with them.
+
+    Raises SetupError if Rerun is not installed, or if a viewer has no display.
+    """
     try:
         import rerun
     except ImportError as error:
         raise SetupError(
-            "The 3D view needs Rerun: pip install 'transfusion_py[view]'. -o F.png needs nothing."
+            "The 3D view needs Rerun: pip install 'transfusion_py[view]'. A picture (-o F.png) or an "
+            "animation (-o F.gif) needs nothing more."
         ) from error
-    if (
-        not save
-        and sys.platform == "linux"
-        and not ({"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys())
-    ):
-        raise SetupError("There is no display. Use --save F.rrd, or -o F.png.")
+    has_display = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+    if not (save or has_display):
+        raise SetupError("There is no display. Use --save F.rrd, -o F.png or -o F.gif.")
     with ExitStack() as stack:
-        recording = rerun.RecordingStream("transfusion_py")
+        recording = rerun.RecordingStream(_APPLICATION)
         if save:
             recording.save(stack.enter_context(replacing(save)))
         else:
             recording.spawn()
         stack.callback(recording.disconnect)
-        recording.log("/", rerun.ViewCoordinates.FLU, static=True)
-        first_ns = None
-        names: set[str] = set()
-        for done, scene in enumerate(scenes):
-            first_ns = scene.stamp_ns if first_ns is None else first_ns
-            recording.set_time("frame", sequence=done)
-            recording.set_time("time", duration=(scene.stamp_ns - first_ns) / NS_PER_S)
-            colours = colour_by_height(scene.points[:, 2])
-            recording.log("points", rerun.Points3D(scene.points, colors=colours, radii=0.03))
-            names.update(scene.boxes)
-            for name in sorted(names):  # a source without this frame must not keep its old boxes
-                boxes = scene.boxes.get(name, Boxes.empty())
-                entity = "truth" if name == TRUTH else name
-                recording.log(["boxes", entity], _boxes(rerun, boxes, name == TRUTH))
-            progress(done + 1)
+        _log_scenes(rerun, recording, scenes)
 
 
-def _boxes(rerun: Any, boxes: Boxes, is_truth: bool) -> Any:
+def _log_scenes(rerun: Any, recording: Any, scenes: Iterable[Scene]) -> None:
+    recording.log("/", rerun.ViewCoordinates.FLU, static=True)
+    first_ns, recorder = None, TrailRecorder()
+    # A set that lacks a frame is logged as empty there, or Rerun would keep its old boxes.
+    names, names_with_ids = set[str](), set[str]()
+    for number, scene in enumerate(scenes):
+        first_ns = scene.stamp_ns if first_ns is None else first_ns
+        recording.set_time("frame", sequence=number)
+        recording.set_time("time", duration=(scene.stamp_ns - first_ns) / NS_PER_S)
+        colours = colour_by_height(scene.points[:, 2])
+        recording.log("points", rerun.Points3D(scene.points, colors=colours, radii=0.03))
+        trails = recorder.add_scene(scene)
+        names.update(scene.boxes)
+        names_with_ids.update(name for name, _ in trails)
+        for name in sorted(names):
+            boxes, entity = scene.boxes.get(name, Boxes.empty()), "truth" if name == TRUTH else name
+            recording.log(["boxes", entity], _convert_boxes(rerun, boxes, name))
+            if name in names_with_ids:
+                recording.log(["trails", entity], _convert_trails(rerun, boxes, name, trails))
+
+
+def _convert_boxes(rerun: Any, boxes: Boxes, name: str) -> Any:
     return rerun.Boxes3D(
         centers=boxes.centres,
         sizes=boxes.sizes,
         quaternions=boxes.quaternions,
-        colors=[(255, 255, 255) if is_truth else COLOURS[box.label] for box in boxes] or None,
-        labels=[box.label if is_truth else f"{box.label} {box.score:.2f}" for box in boxes],
+        colors=[_choose_colour(box, name) for box in boxes] or None,
+        labels=[_format_label(box, name) for box in boxes],
         show_labels=False,
     )
+
+
+def _convert_trails(rerun: Any, boxes: Boxes, name: str, trails: Trails) -> Any:
+    """Build the trails. They carry the ids, which are always shown; a box's label is shown on hover."""
+    tracks = [(box, box.id) for box in boxes if box.id is not None]
+    return rerun.LineStrips3D(
+        [trails[name, track] for _, track in tracks],
+        colors=[_choose_colour(box, name) for box, _ in tracks] or None,
+        labels=[format_id(box) for box, _ in tracks],
+        show_labels=name != TRUTH,
+    )
+
+
+def _choose_colour(box: Box, name: str) -> Colour:
+    return WHITE if name == TRUTH else COLOURS[box.label]
+
+
+def _format_label(box: Box, name: str) -> str:
+    text = box.label if name == TRUTH else f"{box.label} {box.score:.2f}"
+    return text if box.id is None else f"#{box.id} {text}"

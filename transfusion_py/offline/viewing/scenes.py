@@ -1,7 +1,8 @@
-"""Gathers what is to be shown of each frame: its points, and each set's boxes."""
+"""Gathers what `transfusion view` shows of each frame: its points, its boxes and its pose."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -9,8 +10,10 @@ from transfusion_py.config import Config
 from transfusion_py.config.files import MODEL
 from transfusion_py.errors import FrameError, InputError, PoseError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
-from transfusion_py.geometry.frames import CloudFrames
+from transfusion_py.geometry.frames import CloudFrames, StampedCloud
 from transfusion_py.geometry.mount import MountEstimator
+from transfusion_py.geometry.pose_source import PoseSource
+from transfusion_py.geometry.transforms import Transform
 from transfusion_py.offline.evaluation.alignment import in_network_frame
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet, read_detection_set
 from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher
@@ -21,28 +24,31 @@ from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 from transfusion_py.offline.replay.feed import adapt_config
 from transfusion_py.offline.replay.job import describe_pipeline, load_pipeline
 from transfusion_py.offline.replay.selection import TimeWindow
-from transfusion_py.offline.replay.steps import Replay
+from transfusion_py.offline.replay.steps import Replay, ReplayStep
 from transfusion_py.preprocess.decode import read_raw_points
 
 TRUTH = "ground truth"
 
 
 class Scene(NamedTuple):
-    """One frame, with the ground near z = 0 if the parameters say how."""
+    """One frame in the network's frame, in which the ground is level if the parameters allow."""
 
     stamp_ns: int
     points: Points
-    boxes: dict[str, Boxes]  # by where they come from
+    boxes: dict[str, Boxes]  # by the name of their set. A set that lacks this frame is absent
+    world_from_scene: Transform | None = None  # None if the pose is unknown
+    sequence: str | None = None  # the drive or scene that the frame belongs to
+    skipped: str | None = None  # the reason, if a detector has skipped this frame
 
 
-class _Moment(NamedTuple):
+class _SceneParts(NamedTuple):
     cloud: RecordedCloud
-    stored: dict[str, BoxesAtStamp]  # by set
-    detected: Boxes | None  # in the network's frame
+    stored: dict[str, BoxesAtStamp]  # by the name of their set
+    step: ReplayStep | None  # if boxes are detected on the way
 
 
-class Scenes:
-    """A source's frames with stored boxes, or with boxes detected on the way."""
+class SceneReader:
+    """Reads a source's frames with stored `detections`, or else detects in them with `model`."""
 
     def __init__(
         self,
@@ -57,68 +63,74 @@ class Scenes:
         self._sets = {name: read_detection_set(name, parse_label) for name in detections}
         self._pipeline = None if detections else load_pipeline(source, model, parameters)
         if self._pipeline:
-            self._config, self._mount_estimator = (
-                self._pipeline.config,
-                self._pipeline.mount_estimator,
-            )
+            config, self._mount_estimator = self._pipeline.config, self._pipeline.mount_estimator
         else:
-            config = adapt_config(source, _config_to_show(self._sets[detections[0]], parameters))
+            config = adapt_config(source, _choose_config(self._sets[detections[0]], parameters))
+            config = config.replace(densification_num_past_frames=0)
             source.adapt_to(config)
-            source.intensity_scale = None  # it is not drawn
-            self._config, self._mount_estimator = config, MountEstimator(config)
+            source.intensity_scale = None  # intensity is not drawn, so it is not checked
+            self._mount_estimator = MountEstimator(config)
+        self._config = config
+        self._poses = PoseSource(config.replace(densification_num_past_frames=0), wants_pose=True)
         if truth:
             self._sets[TRUTH] = read_detection_set(truth, LabelTable())
 
-    def all(self) -> Iterator[Scene]:
-        """Every frame that can be read."""
-        for moment in self._moments(1):
-            with suppress(FrameError):
-                yield self._scene(moment)
+    def read_all(self, window: TimeWindow) -> Iterator[Scene]:
+        """Yield the window's frames, but for those whose cloud cannot be read.
 
-    def one(self, index: int) -> Scene:
-        """One frame, by its number."""
-        # A stride of `index` chooses frame 0 and then that frame, with its past sweep. Tracks need
-        # every frame before it.
-        stride = 1 if self._pipeline and self._pipeline.is_tracking else max(index, 1)
-        if (moment := next(islice(self._moments(stride), index // stride, None), None)) is None:
+        Raises InputError if none can.
+        """
+        refusal, has_scene = None, False
+        for parts in self._gather_parts(window):
+            try:
+                yield self._build_scene(parts)
+                has_scene = True
+            except FrameError as error:
+                refusal = refusal or error
+        if not has_scene:
+            raise InputError(f"No frame can be shown. {refusal}")
+
+    def read_one(self, index: int, window: TimeWindow) -> Scene:
+        """Return the window's frame of this number, from 0. Raises InputError or FrameError."""
+        # Tracks need every earlier frame. Otherwise a stride jumps from frame 0 straight to this one.
+        jump = 1 if self._pipeline and self._pipeline.is_tracking else max(index, 1)
+        parts = self._gather_parts(replace(window, stride=window.stride * jump))
+        if (found := next(islice(parts, index // jump, None), None)) is None:
             raise InputError(f"There is no frame {index}. Choose a lower --frame; the first is 0.")
-        return self._scene(moment)
+        return self._build_scene(found)
 
-    def facts(self) -> dict[str, str]:
-        """The model and the settings of the detections that are shown."""
+    def describe_detections(self) -> dict[str, str]:
+        """Return the model, the input and the settings of the boxes that are shown, in words."""
         if self._pipeline is None:
             return describe_runs(one.record for name, one in self._sets.items() if name != TRUTH)
         settings = {"model_parameters": self._pipeline.detector.model.own_parameters()}
         return describe_runs([{**describe_pipeline(self._pipeline), "settings": settings}])
 
-    def _moments(self, stride: int) -> Iterator[_Moment]:
-        finders = {name: FrameMatcher(one.frames) for name, one in self._sets.items()}
-        for cloud, is_chosen, detected in self._clouds(stride):
-            found = {name: find(cloud.stamp_ns, cloud.file) for name, find in finders.items()}
-            if is_chosen:
+    def _gather_parts(self, window: TimeWindow) -> Iterator[_SceneParts]:
+        matchers = {name: FrameMatcher(one.frames) for name, one in self._sets.items()}
+        for cloud, is_selected, step in self._read_clouds(window):
+            # A matcher counts repeated stamps, so it must also see the clouds that are passed over.
+            found = {name: find(cloud.stamp_ns, cloud.file) for name, find in matchers.items()}
+            if is_selected:
                 stored = {n: self._sets[n].frames[i] for n, i in found.items() if i is not None}
-                yield _Moment(cloud, stored, detected)
+                yield _SceneParts(cloud, stored, step)
 
-    def _clouds(self, stride: int) -> Iterator[tuple[RecordedCloud, bool, Boxes | None]]:
+    def _read_clouds(
+        self, window: TimeWindow
+    ) -> Iterator[tuple[RecordedCloud, bool, ReplayStep | None]]:
         if self._pipeline is None:
-            for number, cloud in enumerate(self._source.clouds()):
-                yield cloud, number % stride == 0, None
-            return
-        for step in Replay(self._pipeline, self._source).run(TimeWindow(stride=stride)):
-            boxes = Boxes.empty()
-            if result := step.result:
-                boxes = (
-                    result.network_boxes if result.network_tracks is None else result.network_tracks
-                )
-            yield step.cloud, True, boxes
+            return ((*pair, None) for pair in window.select(self._source.clouds()))
+        return (
+            (step.cloud, True, step) for step in Replay(self._pipeline, self._source).run(window)
+        )
 
-    def _scene(self, moment: _Moment) -> Scene:
-        cloud, estimator = moment.cloud, self._mount_estimator
+    def _build_scene(self, parts: _SceneParts) -> Scene:
+        cloud, estimator = parts.cloud, self._mount_estimator
         if self._pipeline is None and estimator.is_searching:
             estimator.add_cloud(read_raw_points(cloud.load(), Config()))
         frames = CloudFrames.from_config(self._config, cloud.frame_id, estimator.mount)
-        boxes = {} if moment.detected is None else {"detections": moment.detected}
-        for name, frame in moment.stored.items():
+        boxes = {"detections": _get_detected_boxes(parts.step)} if parts.step else {}
+        for name, frame in parts.stored.items():
             try:
                 boxes[name] = in_network_frame(frame, self._sets[name], cloud, self._source, frames)
             except PoseError as error:
@@ -129,12 +141,33 @@ class Scenes:
         for name in boxes.keys() - {TRUTH}:
             boxes[name] = boxes[name][boxes[name].scores >= self._min_score]
         points = load_points(cloud, frames.output_frame_id, self._source, frames.network_from_cloud)
-        return Scene(cloud.stamp_ns, points, boxes)
+        lines = [parts.step.frame] if parts.step else parts.stored.values()
+        skipped = next((line.status for line in lines if line.status != "ok"), None)
+        pose = self._find_pose(cloud, frames)
+        return Scene(cloud.stamp_ns, points, boxes, pose, cloud.sequence, skipped)
+
+    def _find_pose(self, cloud: RecordedCloud, frames: CloudFrames) -> Transform | None:
+        with suppress(PoseError):
+            located = self._poses.locate(
+                StampedCloud(None, cloud.stamp_ns, cloud.frame_id),
+                self._source.lookup_for(cloud, clamp=True),
+                alone=cloud.sequence is None,
+            )
+            return frames.add_transforms(located).world_from_network
+        return None
 
 
-def _config_to_show(detections: DetectionSet, given: Mapping[str, Any]) -> Config:
-    """Stored boxes are shown in the frame where they were found, unless the user names another."""
+def _get_detected_boxes(step: ReplayStep) -> Boxes:
+    if (result := step.result) is None:
+        return Boxes.empty()
+    return result.network_boxes if result.network_tracks is None else result.network_tracks
+
+
+def _choose_config(detections: DetectionSet, given: Mapping[str, Any]) -> Config:
+    """Show stored boxes in the frame in which they were found, unless the user names another."""
     parameters = {name: value for name, value in given.items() if name != MODEL}
-    if (run := detections.config) and not parameters.keys() & {"mount", "model_frame_id"}:
-        parameters.update(mount=run.mount, model_frame_id=run.model_frame_id)
+    if run := detections.config:
+        parameters.setdefault("densification_world_frame_id", run.densification_world_frame_id)
+        if not parameters.keys() & {"mount", "model_frame_id"}:
+            parameters.update(mount=run.mount, model_frame_id=run.model_frame_id)
     return Config(**parameters)

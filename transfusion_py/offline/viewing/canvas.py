@@ -1,0 +1,131 @@
+"""Draws one scene from above, with +x to the right. Pictures and animations share it."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+from transfusion_py.geometry.boxes import COLOURS, Box, Boxes
+from transfusion_py.offline.evaluation.frame_points import Points
+from transfusion_py.offline.viewing.points import colour_by_height
+from transfusion_py.offline.viewing.scenes import TRUTH, Scene
+from transfusion_py.offline.viewing.trails import Trails
+
+Colour = tuple[int, int, int]
+
+BACKGROUND, RING, TEXT, WHITE = (13, 17, 23), (38, 45, 56), (170, 178, 190), (255, 255, 255)
+
+_OVERSAMPLING = 2  # lines are drawn larger and then shrunk, which smooths their edges
+_RING_SPACING_M = 20
+_MARGIN, _LINE_HEIGHT, _LETTER_WIDTH = 14, 20, 7.75  # pixels
+_MOST_TAGS = 500
+_LONGEST_ID = 5  # digits; a data set's hashed ids have 16
+
+
+def draw_scene(
+    scene: Scene, size: tuple[int, int], reach_m: float, caption: str, trails: Trails | None = None
+) -> Image.Image:
+    """Draw an RGB image of this width and height, which reaches `reach_m` ahead and behind."""
+    canvas = _Canvas(scene.points, size, reach_m)
+    for radius in range(_RING_SPACING_M, int(min(reach_m, 200) * 1.2), _RING_SPACING_M):
+        canvas.draw_ring(radius)
+    legend, colours = _assign_colours(scene.boxes)
+    for name in sorted(scene.boxes, key=lambda name: name != TRUTH):
+        boxes, width = scene.boxes[name], 1 if name == TRUTH else 2
+        for track, outline, colour in zip(boxes.ids, boxes.outlines(), colours[name], strict=True):
+            if trails and (name, track) in trails:
+                canvas.draw_line(trails[name, track][:, :2], colour, 1)
+            canvas.draw_line(outline, colour, width)
+        if name != TRUTH:
+            canvas.draw_tags(boxes[:_MOST_TAGS], colours[name])
+    if scene.skipped:
+        legend[f"This frame was skipped: {scene.skipped}"] = WHITE
+    for i, (name, colour) in enumerate(legend.items()):
+        canvas.draw_text(_MARGIN, _MARGIN + _LINE_HEIGHT * i, name, colour)
+    canvas.draw_caption(caption)
+    return canvas.image.reduce(_OVERSAMPLING)
+
+
+def format_caption(facts: Mapping[str, str]) -> str:
+    """Join facts, such as the model and the settings, into one text."""
+    return "   ".join(f"{subject}: {text}." for subject, text in facts.items())
+
+
+def format_id(box: Box) -> str:
+    """Return a track's id as it is shown. Of a long one, only the end is."""
+    digits = str(box.id)
+    return f"#{digits}" if len(digits) <= _LONGEST_ID else f"#..{digits[-3:]}"
+
+
+def _assign_colours(sets: Mapping[str, Boxes]) -> tuple[dict[str, Colour], dict[str, list[Colour]]]:
+    """Return the legend and each box's colour: by class for one set, and by set for several."""
+    legend = {TRUTH: WHITE} if TRUTH in sets else {}
+    names = [name for name in sets if name != TRUTH]
+    if len(names) > 1:
+        legend.update({name: list(COLOURS.values())[1 + i % 7] for i, name in enumerate(names)})
+    colours = {name: [colour] * len(sets[name]) for name, colour in legend.items()}
+    if len(names) == 1:
+        labels = [box.label for box in sets[names[0]]]
+        colours[names[0]] = [COLOURS[label] for label in labels]
+        legend.update({label.lower(): COLOURS[label] for label in sorted(labels)})
+    return legend, colours
+
+
+@cache
+def _load_font(size: int) -> Any:
+    return ImageFont.load_default(size * _OVERSAMPLING)
+
+
+class _Canvas:
+    """An image of points to draw on. Lines are given in metres, and text in pixels."""
+
+    def __init__(self, points: Points, size: tuple[int, int], reach_m: float) -> None:
+        self._width, self._height = size
+        self._pixels_per_m = self._width / (2 * reach_m)
+        pixels = np.full((self._height, self._width, 3), BACKGROUND, np.uint8)
+        points = points[np.argsort(points[:, 2], kind="stable")]  # the highest is drawn last
+        places = self._convert_to_pixels(points[:, :2])
+        is_inside = ((places >= 0) & (places < size)).all(axis=1)
+        column, row = places[is_inside].astype(int).T
+        pixels[row, column] = colour_by_height(points[:, 2])[is_inside]
+        large_size = self._width * _OVERSAMPLING, self._height * _OVERSAMPLING
+        self.image = Image.fromarray(pixels).resize(large_size, Image.Resampling.NEAREST)
+        self._pen = ImageDraw.Draw(self.image)
+
+    def draw_ring(self, radius_m: int) -> None:
+        corners = self._convert_to_pixels(np.array([[-radius_m, radius_m], [radius_m, -radius_m]]))
+        bounds = (corners * _OVERSAMPLING).ravel().tolist()
+        self._pen.ellipse(bounds, outline=RING, width=_OVERSAMPLING)
+        self.draw_text(corners[1, 0] + 4, self._height / 2, f"{radius_m} m", TEXT)
+
+    def draw_line(self, places: NDArray[np.float64], colour: Colour, width: int) -> None:
+        pixels = self._convert_to_pixels(places) * _OVERSAMPLING
+        self._pen.line(pixels.ravel().tolist(), colour, width * _OVERSAMPLING, joint="curve")
+
+    def draw_tags(self, boxes: Boxes, colours: Sequence[Colour]) -> None:
+        """Write a track's id, or a detection's score, above each box."""
+        for box, outline, colour in zip(boxes, boxes.outlines(), colours, strict=False):
+            left, top = self._convert_to_pixels(outline).min(axis=0)
+            text = f"{box.score:.2f}" if box.id is None else format_id(box)
+            self.draw_text(left, top - 14, text, colour, 11)
+
+    def draw_caption(self, caption: str) -> None:
+        lines = textwrap.wrap(caption, int(self._width / _LETTER_WIDTH), max_lines=6)
+        top = self._height - _LINE_HEIGHT * len(lines) - _MARGIN
+        self._pen.rectangle((0, top * _OVERSAMPLING, *self.image.size), BACKGROUND)
+        for i, line in enumerate(lines):
+            self.draw_text(_MARGIN, top + _MARGIN / 2 + _LINE_HEIGHT * i, line, TEXT, 14)
+
+    def draw_text(self, x: float, y: float, text: str, colour: Colour, size: int = 15) -> None:
+        place, font = (x * _OVERSAMPLING, y * _OVERSAMPLING), _load_font(size)
+        self._pen.text(place, text, colour, font, stroke_width=3, stroke_fill=BACKGROUND)
+
+    def _convert_to_pixels(self, places: NDArray[np.floating[Any]]) -> NDArray[np.float64]:
+        scale, centre = self._pixels_per_m, (self._width / 2, self._height / 2)
+        return np.asarray(
+            np.clip(places * np.array([scale, -scale]) + centre, -5e4, 5e4), np.float64
+        )
