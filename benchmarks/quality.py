@@ -120,7 +120,7 @@ def print_dual_return(model: str, folder: Path) -> None:
     """Print how many boxes a recording gives as it is, and with every point twice."""
     if not (case := DATA / "cases" / "dual-return").exists():
         return
-    detector = Detector.load(model)
+    detector = Detector.load(model, densification_num_past_frames=0)
     once, twice = (
         sum(len(frame.boxes) for frame in detect_recording(case / name, detector))
         for name in ("control", "bag")
