@@ -48,5 +48,4 @@ FINE_TUNING = Recipe(
     uses_per_example=1,
     tiles_per_frame=10,
     learning_rate=1e-3,
-    warm_up_rounds=2.0,
 )

@@ -14,7 +14,11 @@ from transfusion_py.offline.training.examples import Example
 from transfusion_py.offline.training.grid import Grid
 
 _DOUBT_MARGIN_M = 0.6  # around a doubtful box, there is no loss either
-_SHARE_WITHOUT_PAST, _SHARE_DOUBLED = 0.15, 0.08  # of the variations of an example
+_SHARE_WITHOUT_PAST, _SHARE_DOUBLED, _SHARE_TURNED = (
+    0.15,
+    0.08,
+    0.2,
+)  # of the variations of an example
 
 
 class TrainingSample(NamedTuple):
@@ -59,7 +63,8 @@ def vary_example(example: Example, rng: Random) -> Example:
         rows = rows.compress(rows[:, -1] == 0, axis=0)
     if rng.random() < _SHARE_DOUBLED:
         rows = rows.repeat(2, axis=0)
-    steps = ["flip:0.5", f"rotate:{rng.choice([12, 12, 180])},0.3", "scale:0.03", "shift:0.3,0.03"]
+    yaw = 180 if rng.random() < _SHARE_TURNED else 8  # degrees; most clouds come with +x ahead
+    steps = ["flip:0.5", f"rotate:{yaw},0.3", "scale:0.03", "shift:0.3,0.03"]
     return replace(example, rows=rows).augmented(steps, rng.getrandbits(64))
 
 

@@ -1,6 +1,6 @@
 """The sparse network as a whole."""
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from transfusion_py.config import Config
 from transfusion_py.offline.training.model.proposals import HeadOutputs, Proposals
@@ -15,6 +15,8 @@ from transfusion_py.offline.training.model.sparse.proposer import SparseProposer
 from transfusion_py.offline.training.model.sparse.refiner import SparseRefiner
 from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
 
+_BATCH_NORM_MOMENTUM = 0.04  # a batch has few frames, and lidars differ much from each other
+
 
 class SparseNetwork(TwoStageNetwork):
     """Sparse convolutions propose boxes, and a PointNet refines them."""
@@ -26,6 +28,9 @@ class SparseNetwork(TwoStageNetwork):
         self.proposer = SparseProposer(self.grid)
         self.sampler = PointSampler(self.grid)
         self.refiner = SparseRefiner(classes)
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm1d):
+                module.momentum = _BATCH_NORM_MOMENTUM
 
     def detect(
         self, voxels: Tensor, num_points: Tensor, coors: Tensor
