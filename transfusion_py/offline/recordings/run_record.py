@@ -85,7 +85,8 @@ class FrameCounter:
         if frame.status != "ok":
             self._skipped.append((frame.stamp_ns, frame.status))
             return
-        self._objects.update(map(label_name, frame.boxes.labels.tolist()))
+        boxes = frame.boxes if frame.tracks is None else frame.tracks
+        self._objects.update(map(label_name, boxes.labels.tolist()))
         self.add_timings(timings)
 
     def add_timings(self, timings: Mapping[str, Any]) -> None:
