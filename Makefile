@@ -20,7 +20,7 @@ setup: .venv/installed
 
 .venv/installed-for-tests: .venv/installed requirements/test.txt
 	$(PIP) $(CONSTRAINTS) --requirement requirements/test.txt
-	$(PIP) --no-deps nuscenes-devkit==1.2.0
+	$(PIP) --no-deps nuscenes-devkit==1.2.0 norfair==2.3.0
 	touch $@
 
 demo: setup

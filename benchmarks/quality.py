@@ -24,6 +24,7 @@ from benchmarks.scores import (
     score_model,
     simulate_drive,
 )
+from benchmarks.tracking import print_tracking
 from transfusion_py.detector import Detector
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import BoxesAtStamp
@@ -175,6 +176,7 @@ PARTS = {
     "streets": print_real_streets,
     "tilted": print_tilted_streets,
     "drives": print_drives,
+    "tracking": print_tracking,
     "dual-return": print_dual_return,
     "simulated": print_simulated_streets,
 }
