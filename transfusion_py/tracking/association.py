@@ -71,9 +71,8 @@ def _compute_gain(track: Track, detection: Detection, score: float, label: int) 
     gain = np.log(compute_density(track, position, noise) / _CLUTTER_PER_M2)
     growth = detection[LENGTH] * detection[WIDTH] / (track.size[0] * track.size[1])
     gain -= compute_class_cost(track.label, label) + _SIZE_COST * abs(np.log(growth))
-    mean_score = track.score_sum / track.score_weight
-    gain += _SURE_TRACK_GAIN * np.log(mean_score / 0.1)
-    gain -= _SCORE_CHANGE_COST * abs(np.log(score / mean_score))
+    gain += _SURE_TRACK_GAIN * np.log(track.mean_score / 0.1)
+    gain -= _SCORE_CHANGE_COST * abs(np.log(score / track.mean_score))
     return float(
         gain + _LASTING_TRACK_GAIN * min(track.seen_s, 1.0) - _UNSEEN_COST * track.unseen_s
     )

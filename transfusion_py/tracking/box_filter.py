@@ -8,7 +8,6 @@ from transfusion_py.kernels.jit import helper
 from transfusion_py.tracking.motion_filter import (
     Variances,
     combine_variances,
-    compute_yaw_rate,
     shift_track,
 )
 from transfusion_py.tracking.track_table import (
@@ -35,9 +34,13 @@ _NEAR_FACE = (
 _VEHICLE_YAW_ERROR = 0.06
 _PEDESTRIAN_YAW_ERROR = 0.6
 _STANDING_YAW_DRIFT = 0.03  # in one second
-_MOVING_YAW_DRIFT = 0.2
+_MOVING_YAW_DRIFT = 0.04
 _PEDESTRIAN_YAW_DRIFT = 0.4
 _SLIP = 0.15  # between the heading and the direction of travel
+
+_YAW_RATE_DRIFT = 0.2  # rad/s in one second
+_TURNING_SPEED = 2.0  # m/s; a slower vehicle turns less
+_TURN_LASTS_S = 4.0
 
 _MOST_FRONT_VOTES = 4.0
 _VOTES_TO_TURN_ROUND = 0.5
@@ -94,13 +97,19 @@ def measure_position(track: Track, detection: Detection, score: float) -> tuple[
 
 @helper
 def predict_heading(track: Track, dt: float) -> None:
-    """Turn a track's heading with its direction of travel, for `dt` seconds."""
-    drift = _PEDESTRIAN_YAW_DRIFT
+    """Carry a track's heading and its yaw rate `dt` seconds forward. Only moving vehicles turn."""
+    drift, agility = _PEDESTRIAN_YAW_DRIFT, 0.0
     if not is_pedestrian(track):
-        speed = np.sqrt(squared_length(track.mean[VELOCITY]))
-        drift = _STANDING_YAW_DRIFT + _MOVING_YAW_DRIFT * min(speed, 1.0)
-    track.heading *= np.exp(1j * compute_yaw_rate(track) * dt)
-    track.yaw_variance += drift**2 * dt
+        agility = min(squared_length(track.mean[VELOCITY]) / _TURNING_SPEED**2, 1.0)
+        drift = _STANDING_YAW_DRIFT + _MOVING_YAW_DRIFT * agility
+    fading = 1 / (1 + dt / (0.1 + agility * _TURN_LASTS_S))
+    track.heading *= np.exp(1j * track.yaw_rate * dt)
+    track.yaw_rate *= fading
+    track.yaw_variance += dt * (2 * track.yaw_covariance + dt * track.yaw_rate_variance + drift**2)
+    track.yaw_covariance = fading * (track.yaw_covariance + dt * track.yaw_rate_variance)
+    track.yaw_rate_variance = (
+        fading**2 * track.yaw_rate_variance + agility * _YAW_RATE_DRIFT**2 * dt
+    )
 
 
 @helper
@@ -109,8 +118,12 @@ def _correct_axis(track: Track, direction: complex, noise: float) -> float:
     relative = direction * track.heading.conjugate()
     gap = np.arctan2(relative.imag if relative.real >= 0 else -relative.imag, abs(relative.real))
     distrust = max(1.0, gap**2 / (track.yaw_variance + noise) / 4)
-    gain = track.yaw_variance / (track.yaw_variance + distrust * noise)
+    variance = track.yaw_variance + distrust * noise
+    gain, rate_gain = track.yaw_variance / variance, track.yaw_covariance / variance
     track.heading *= np.exp(1j * gain * gap)
+    track.yaw_rate += rate_gain * gap
+    track.yaw_rate_variance -= rate_gain * track.yaw_covariance
+    track.yaw_covariance *= 1 - gain
     track.yaw_variance *= 1 - gain
     return float(np.cos(gap) if relative.real >= 0 else -np.cos(gap))
 

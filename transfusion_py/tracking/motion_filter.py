@@ -136,7 +136,7 @@ def _mix_models(track: Track, mixed: Track, dt: float, flows: NDArray[np.float64
 
 
 @helper
-def _predict_model(track: Track, model: int, dt: float) -> None:
+def _predict_model(track: Track, model: int, dt: float, half_turn: complex) -> None:
     mean, fading = track.means[model], 0.0
     if model == MANOEUVRING:
         fading = 1 / (1 + dt / _ACCELERATION_LASTS_S)
@@ -144,9 +144,10 @@ def _predict_model(track: Track, model: int, dt: float) -> None:
         mean[ACCELERATION] = 0
     if model == STANDING:
         mean[VELOCITY] = 0
+    mean[VELOCITY] *= half_turn
     mean[POSITION] += dt * (mean[VELOCITY] + dt / 2 * mean[ACCELERATION])
-    mean[VELOCITY] += dt * mean[ACCELERATION]
-    mean[ACCELERATION] *= fading
+    mean[VELOCITY] = mean[VELOCITY] * half_turn + dt * mean[ACCELERATION]
+    mean[ACCELERATION] *= fading * half_turn * half_turn
     for axis in range(2):
         covariance = track.covariances[model, axis]
         for k in range(VELOCITY if model == STANDING else ACCELERATION, 3):
@@ -176,8 +177,9 @@ def predict_motion(tracks: TrackTable, dt: float) -> TrackTable:
     predicted, flows = tracks.copy(), np.empty((MODELS, MODELS))
     for i in range(len(tracks)):
         _mix_models(tracks[i], predicted[i], dt, flows)
+        half_turn = np.exp(0.5j * tracks[i].yaw_rate * dt)
         for model in range(MODELS):
-            _predict_model(predicted[i], model, dt)
+            _predict_model(predicted[i], model, dt, half_turn)
         _combine_models(predicted[i])
     return predicted
 
@@ -270,12 +272,3 @@ def combine_variances(track: Track, k: int) -> Variances:
             track.covariances[model, ACROSS, k, k] + gap.imag**2
         )
     return along, across
-
-
-@helper
-def compute_yaw_rate(track: Track) -> float:
-    """Return how fast a track's direction of travel turns, in rad/s. It fades to 0 at low speed."""
-    velocity = track.mean[VELOCITY]
-    return float(
-        (track.mean[ACCELERATION] * velocity.conjugate()).imag / (squared_length(velocity) + 1)
-    )

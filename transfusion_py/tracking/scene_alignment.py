@@ -4,11 +4,13 @@ Such a step is an array of x and y in metres and an angle in radians. It takes a
 p * exp(i * angle) + x + iy.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import float64, int64, uint8
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import X, Y
+from transfusion_py.geometry.boxes import Boxes, X, Y
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
 from transfusion_py.tracking.box_filter import measure_position
 from transfusion_py.tracking.kalman import student_density
@@ -26,11 +28,59 @@ Values = NDArray[np.float64]
 # The columns of a pair: where one motion model of a track expects its detection, where a detection of
 # its class lies, the variance between the two, how far the pair is trusted, and which track it is.
 _FROM_X, _FROM_Y, _TO_X, _TO_Y, _VARIANCE, _WEIGHT, _TRACK = range(7)
-PAIR_COLUMNS = 7
+_PAIR_COLUMNS = 7
 SHIFT_X, SHIFT_Y, ANGLE = range(3)
 
 _CLUTTER_PER_M2 = 0.02
 _LEAST_MODEL_WEIGHT = 0.05
+_LANDMARKS = 40  # the surest tracks are used; more would cost time and add little
+_MOST_PAIRS = 6000
+_SEARCH_FROM_M = 0.5  # if the shift is less sure than this, several starts are tried
+_SEARCH_STARTS = 40
+_SEARCH_SUPPORT = 0.2  # the share of the landmarks that must then agree, as a few do by chance
+_BLURS = np.array([0.012, 0.005, 0.002, 0.0])  # radians
+
+
+class Alignment(NamedTuple):
+    """A step that the objects show, and its variances."""
+
+    step: Values
+    variances: Values
+    evidence: float  # the logarithm of how much better it explains the detections than clutter does
+
+
+class SceneAligner:
+    """Aligns tracks with detections. It keeps a buffer, so that a frame allocates none."""
+
+    def __init__(self) -> None:
+        self._buffer = np.empty((_MOST_PAIRS, _PAIR_COLUMNS))
+
+    def align(
+        self,
+        tracks: TrackTable,
+        detections: Boxes,
+        expected: Values,
+        variances: Values,
+        least_support: float,
+    ) -> Alignment | None:
+        """Return the best step near `expected`, or None if fewer tracks than `least_support` agree."""
+        merits = tracks["score_sum"] / (1 + 10 * tracks["unseen_s"])
+        landmarks, errors = np.argsort(-merits, kind="stable")[:_LANDMARKS], variances**0.5
+        columns = detections.geometry, detections.scores, detections.labels
+        count = _list_pairs(tracks, landmarks, *columns, expected, errors, self._buffer)
+        pairs, starts = self._buffer[:count], [expected.copy()]
+        if errors[:ANGLE].max() > _SEARCH_FROM_M:
+            starts += list(_propose_steps(pairs, expected[ANGLE]))
+            least_support = max(
+                least_support, _SEARCH_SUPPORT * min(len(landmarks), len(detections))
+            )
+        best = None
+        for step in starts:
+            refined = np.empty(3)
+            evidence, support = _refine_step(pairs, expected, variances, step, refined, _BLURS)
+            if support >= least_support and evidence > (best.evidence if best else 0):
+                best = Alignment(step, refined, evidence)
+        return best
 
 
 @kernel(
@@ -43,7 +93,7 @@ _LEAST_MODEL_WEIGHT = 0.05
     reads(float64),
     writes(float64, 2),
 )
-def list_pairs(
+def _list_pairs(
     tracks: TrackTable,
     rows: Indices,
     geometry: Values,
@@ -61,10 +111,7 @@ def list_pairs(
     shift = complex(step[SHIFT_X], step[SHIFT_Y])
     for i in rows:
         track = tracks[i]
-        centre, mean_score = (
-            track.mean[POSITION] * turn + shift,
-            track.score_sum / track.score_weight,
-        )
+        centre = track.mean[POSITION] * turn + shift
         reach = 1 + 3 * (
             max(step_errors[SHIFT_X], step_errors[SHIFT_Y]) + step_errors[ANGLE] * abs(centre)
         )
@@ -73,7 +120,7 @@ def list_pairs(
             if squared_length(gap) > reach**2 or labels[j] != track.label:
                 continue
             position, noise = measure_position(track, geometry[j], scores[j])
-            likeness = min(scores[j] / mean_score, mean_score / scores[j])
+            likeness = min(scores[j] / track.mean_score, track.mean_score / scores[j])
             for model in range(MODELS):
                 if track.model_weights[model] > _LEAST_MODEL_WEIGHT and count < len(pairs):
                     pair, expected = pairs[count], track.means[model, POSITION]
@@ -123,7 +170,7 @@ def _solve(matrix: Values, vector: Values, variances: Values) -> tuple[float, fl
     writes(float64),
     reads(float64),
 )
-def refine_step(
+def _refine_step(
     pairs: Values,
     expected: Values,
     expected_variances: Values,
@@ -134,7 +181,7 @@ def refine_step(
     """Improve `step` and its `variances` in place, by expectation maximisation.
 
     There is one round for each of the `blurs`: standard deviations of the angle, which widen every
-    pair at first so that the right one is in reach. Return the logarithm of how likely the step is,
+    pair at first so that the right one is in reach. Return the step's evidence,
     and how many tracks support it.
     """
     matrix, vector, densities = np.empty((3, 3)), np.empty(3), np.empty(len(pairs))
@@ -169,13 +216,15 @@ def refine_step(
             support, first = support + 1 - _CLUTTER_PER_M2 / total, last
         for k, change in enumerate(_solve(matrix, vector, variances)):
             step[k] += change
+    for k in range(3):  # a step that was free to be anything explains less
+        likelihood += np.log(variances[k] / expected_variances[k]) / 2
     return likelihood, support
 
 
-def propose_steps(pairs: Values, angle: float, most: int) -> Values:
+def _propose_steps(pairs: Values, angle: float) -> Values:
     """Return steps with this angle that each join one pair, for the best pairs near the sensor."""
     starts = pairs[:, _FROM_X] + 1j * pairs[:, _FROM_Y]
     merits = pairs[:, _WEIGHT] / (pairs[:, _VARIANCE] + (0.01 * np.abs(starts)) ** 2)
-    best = np.argsort(-merits, kind="stable")[:most]
+    best = np.argsort(-merits, kind="stable")[:_SEARCH_STARTS]
     shifts = pairs[best, _TO_X] + 1j * pairs[best, _TO_Y] - starts[best] * np.exp(1j * angle)
     return np.column_stack([shifts.real, shifts.imag, np.full(len(best), angle)])

@@ -17,13 +17,7 @@ from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.kernels.jit import kernel, reads, writes
 from transfusion_py.tracking.kalman import add_process_noise, correct_covariance, predict_covariance
-from transfusion_py.tracking.scene_alignment import (
-    ANGLE,
-    PAIR_COLUMNS,
-    list_pairs,
-    propose_steps,
-    refine_step,
-)
+from transfusion_py.tracking.scene_alignment import ANGLE, Alignment, SceneAligner
 from transfusion_py.tracking.track_table import ACCELERATION, POSITION, VELOCITY, TrackTable
 
 Values = NDArray[np.float64]
@@ -36,6 +30,7 @@ _JERK = 1.5
 _TURN_ACCELERATION = 0.05
 _TURN_JERK = 0.3
 _ACCELERATION_LASTS_S = 1.0
+_TURN_LASTS_S = 2.0  # while no objects show it
 
 _POSE_ERRORS = np.array([0.02, 0.02, 0.001])  # of one step, in metres and radians
 _LEAST_JUMP = np.array([0.15, 0.15, 0.01])
@@ -44,25 +39,17 @@ _MOST_SPEED = 100.0  # m/s
 _MOST_RISE_SPEED = 5.0  # m/s
 _MOST_TILT_RATE = 1.0  # rad/s
 
-_LANDMARKS = 40  # the surest tracks; more would cost time and add little
-_MOST_PAIRS = 6000
 _LEAST_SUPPORT = 2.5  # fewer tracks cannot tell the scene's motion from their own
-_SEARCH_FROM_M = 0.5  # the step's standard deviation from which several starts are tried
-_SEARCH_STARTS = 40
-_BLURS = np.array([0.012, 0.005, 0.002, 0.0, 0.0])  # radians
 
 
 class SceneMotion:
     """Three Kalman filters: for the scene's shift along x and y, and for its turn about the sensor."""
 
     def __init__(self) -> None:
-        self._means = np.zeros(
-            (3, 3)
-        )  # a row for each: the last step, its rate, and the rate's change
-        self._covariances = np.zeros((3, 3, 3))
-        self._covariances[:, POSITION, POSITION] = _POSE_ERRORS**2
-        self._covariances[:, VELOCITY, VELOCITY] = _FIRST_RATES**2
-        self._pairs = np.empty((_MOST_PAIRS, PAIR_COLUMNS))
+        # A row for each filter: the last step, its rate, and that rate's change.
+        self._means = np.zeros((3, 3))
+        self._covariances = _build_covariances(_FIRST_RATES**2)
+        self._aligner = SceneAligner()
 
     @property
     def speed_error(self) -> float:
@@ -96,52 +83,45 @@ class SceneMotion:
         expected = self._means[:, POSITION].copy()
         variances = self._covariances[:, POSITION, POSITION].copy()
         if by_poses is None:
-            step, step_variances, _ = self._align(tracks, detections, expected, variances)
-        else:
-            reported = np.array([*by_poses[:2, 3], math.atan2(by_poses[1, 0], by_poses[0, 0])])
-            is_possible = _is_possible_step(by_poses, dt)
-            if is_possible and (abs(reported - expected) < _LEAST_JUMP + 3 * variances**0.5).all():
-                self._accept_pose(reported)
-                return by_poses
-            step, step_variances, likelihood = self._align(tracks, detections, expected, variances)
-            if (
-                is_possible
-                and self._align(tracks, detections, reported, _POSE_ERRORS**2)[2] >= likelihood
+            fit = self._aligner.align(tracks, detections, expected, variances, _LEAST_SUPPORT)
+            return self._accept_fit(fit, dt)
+
+        reported = np.array([*by_poses[:2, 3], math.atan2(by_poses[1, 0], by_poses[0, 0])])
+        is_possible = _is_possible_step(by_poses, dt)
+        if not is_possible or (abs(reported - expected) > _LEAST_JUMP + 3 * variances**0.5).any():
+            # Either the localisation has jumped or the vehicle has, and even one object tells which.
+            fit = self._aligner.align(tracks, detections, expected, variances, 0.5)
+            as_reported = self._aligner.align(tracks, detections, reported, _POSE_ERRORS**2, 0.5)
+            if not is_possible or (
+                fit and (not as_reported or fit.evidence > as_reported.evidence)
             ):
-                self._covariances[:, VELOCITY, VELOCITY] += (reported - expected) ** 2 / dt**2
-                self._accept_pose(reported)
-                return by_poses
-        _correct(self._means, self._covariances, step, step_variances)
-        x, y, cos, sin = step[0], step[1], math.cos(step[ANGLE]), math.sin(step[ANGLE])
+                return self._accept_fit(fit, dt)
+            self._covariances[:, VELOCITY, VELOCITY] += ((reported - expected) / dt) ** 2
+        _correct(
+            self._means, self._covariances, reported, 1 / (1 / variances + 1 / _POSE_ERRORS**2)
+        )
+        return by_poses
+
+    def _accept_fit(self, fit: Alignment | None, dt: float) -> Transform:
+        """Return the step that the objects show. If they show none, the scene moves on as before."""
+        if fit:
+            _correct(self._means, self._covariances, fit.step, fit.variances)
+        else:
+            # The tracks take up what this step misses, so its error does not add to the next one's.
+            rate_variances = np.minimum(self._covariances[:, VELOCITY, VELOCITY], _FIRST_RATES**2)
+            self._covariances = _build_covariances(rate_variances)
+            self._means[:, ACCELERATION] = 0
+            self._means[ANGLE, VELOCITY] /= 1 + dt / _TURN_LASTS_S
+        x, y, angle = self._means[:, POSITION].tolist()
+        cos, sin = math.cos(angle), math.sin(angle)
         return np.array([[cos, -sin, 0, x], [sin, cos, 0, y], [0, 0, 1, 0], [0, 0, 0, 1]])
 
-    def _accept_pose(self, step: Values) -> None:
-        variances = 1 / (1 / self._covariances[:, POSITION, POSITION] + 1 / _POSE_ERRORS**2)
-        _correct(self._means, self._covariances, step, variances)
 
-    def _align(
-        self, tracks: TrackTable, detections: Boxes, expected: Values, variances: Values
-    ) -> tuple[Values, Values, float]:
-        """Return the step near `expected` that the objects show, its variances and its likelihood."""
-        merits = tracks["score_sum"] / (1 + 10 * tracks["unseen_s"])
-        landmarks = np.argsort(-merits, kind="stable")[:_LANDMARKS]
-        columns, errors = (
-            (detections.geometry, detections.scores, detections.labels),
-            variances**0.5,
-        )
-        pairs = self._pairs[
-            : list_pairs(tracks, landmarks, *columns, expected, errors, self._pairs)
-        ]
-        starts = [expected.copy()]
-        if errors[:ANGLE].max() > _SEARCH_FROM_M:
-            starts += list(propose_steps(pairs, expected[ANGLE], _SEARCH_STARTS))
-        best = expected, variances, 0.0
-        for step in starts:
-            refined = np.empty(3)
-            likelihood, support = refine_step(pairs, expected, variances, step, refined, _BLURS)
-            if support >= _LEAST_SUPPORT and likelihood > best[2]:
-                best = step, refined, likelihood
-        return best
+def _build_covariances(rate_variances: Values) -> Values:
+    covariances = np.zeros((3, 3, 3))
+    covariances[:, POSITION, POSITION] = _POSE_ERRORS**2
+    covariances[:, VELOCITY, VELOCITY] = rate_variances
+    return covariances
 
 
 def _is_possible_step(step: Transform, dt: float) -> bool:

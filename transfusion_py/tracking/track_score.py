@@ -13,6 +13,7 @@ from transfusion_py.tracking.track_table import VELOCITY, Track, squared_length
 
 _SCORE_MEMORY_S = 1.0
 _MISS_WEIGHT = 0.5  # a miss counts for less than a detection, since the object may be hidden
+_MEAN_POWER = 0.7  # below 1, a few high scores count for less than many fair ones
 _NEWEST_SHARE = 0.15  # of the newest detection in the score, besides its share in the mean
 
 # Factors on the odds.
@@ -41,15 +42,17 @@ def count_frames(dt: float) -> float:
 @helper
 def start_score(track: Track, score: float, label: int, oriented: bool) -> None:
     """Give a new track its first detection's score and class."""
-    track.score_sum, track.score_weight, track.last_score = score, 1.0, score
+    track.score_sum, track.score_weight, track.last_score = score**_MEAN_POWER, 1.0, score
+    track.mean_score = score
     track.class_votes[label], track.label, track.oriented = score, label, oriented
 
 
 @helper
 def _add_to_mean(track: Track, score: float, weight: float) -> None:
     kept = 1 / (1 + 0.1 * weight / _SCORE_MEMORY_S)
-    track.score_sum = kept * track.score_sum + weight * score
+    track.score_sum = kept * track.score_sum + weight * score**_MEAN_POWER
     track.score_weight = kept * track.score_weight + weight
+    track.mean_score = (track.score_sum / track.score_weight) ** (1 / _MEAN_POWER)
 
 
 @helper
@@ -78,8 +81,7 @@ def compute_score(track: Track) -> float:
     """Return a track's score, from 0 to 1."""
     if track.is_covered or track.unseen_s > _MOST_PUBLISHED_UNSEEN_S:
         return 0.0
-    mean = track.score_sum / track.score_weight
-    mean = min(mean + _NEWEST_SHARE * (track.last_score - mean), 0.999)
+    mean = min(track.mean_score + _NEWEST_SHARE * (track.last_score - track.mean_score), 0.999)
     grown = track.seen_s / (track.seen_s + _HALF_GROWN_S)
     along, across = combine_variances(track, VELOCITY)
     squared_speed = squared_length(track.mean[VELOCITY])

@@ -29,7 +29,10 @@ TRACK = np.dtype(
         ("mean", np.complex128, (3,)),  # the weighted mean of the models
         # box_filter.py
         ("heading", np.complex128),  # of length 1
+        ("yaw_rate", np.float64),  # rad/s; always 0 for a person
         ("yaw_variance", np.float64),
+        ("yaw_rate_variance", np.float64),
+        ("yaw_covariance", np.float64),  # between the yaw and its rate
         ("front_votes", np.float64),  # for this end as the front, minus those for the other end
         ("z", np.float64),
         ("size", np.float64, (3,)),
@@ -42,7 +45,7 @@ TRACK = np.dtype(
         ("score_sum", np.float64),
         ("score_weight", np.float64),
         ("last_score", np.float64),
-        ("score", np.float64),
+        ("mean_score", np.float64),
         ("seen_s", np.float64),  # the time in which it has been detected
         ("unseen_s", np.float64),  # the time since its last detection
     ],

@@ -16,7 +16,6 @@ from transfusion_py.tracking.box_filter import (
 )
 from transfusion_py.tracking.motion_filter import (
     combine_variances,
-    compute_yaw_rate,
     correct_motion,
     start_motion,
 )
@@ -144,13 +143,11 @@ def start_tracks(
         start_motion(track, position, noise, sensor_speed)
 
 
-@kernel(TRACKS_TYPE, writes(float64, 2), writes(float64), writes(float64, 3), writes(float64))
-def read_tracks(
-    tracks: TrackTable, geometry: Values, scores: Values, variances: Values, yaw_rates: Values
-) -> None:
-    """Write each track's box, score, yaw rate, and variances of position and of velocity."""
+@kernel(TRACKS_TYPE, writes(float64, 2), writes(float64), writes(float64, 3))
+def read_tracks(tracks: TrackTable, geometry: Values, scores: Values, variances: Values) -> None:
+    """Write each track's box, score, and variances of position and of velocity."""
     for i, track in enumerate(tracks):
         _write_geometry(track, geometry[i])
-        scores[i], yaw_rates[i] = compute_score(track), compute_yaw_rate(track)
+        scores[i] = compute_score(track)
         for k in (POSITION, VELOCITY):
             variances[i, k, 0], variances[i, k, 1] = combine_variances(track, k)

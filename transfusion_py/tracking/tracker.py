@@ -129,8 +129,8 @@ class Tracker:
         """Return the tracks that pass the thresholds. Those that do so for the first time get ids."""
         tracks, count = self._tracks, len(self._tracks)
         geometry, variances = np.empty((count, len(GEOMETRY))), np.empty((count, 2, 2))
-        scores, yaw_rates = np.empty(count), np.empty(count)
-        read_tracks(tracks, geometry, scores, variances, yaw_rates)
+        scores = np.empty(count)
+        read_tracks(tracks, geometry, scores, variances)
         boxes = Boxes.from_arrays(geometry, tracks["label"], scores.astype(np.float32))
         rows = np.flatnonzero(self._thresholds.find_passing(boxes))
         rows = rows[np.argsort(-scores[rows], kind="stable")]
@@ -138,7 +138,11 @@ class Tracker:
         tracks["id"][new] = np.arange(self._next_id, self._next_id + len(new))
         self._next_id += len(new)
 
-        means, variances, yaw_rates = tracks["mean"][rows], variances[rows], yaw_rates[rows]
+        means, variances, yaw_rates = (
+            tracks["mean"][rows],
+            variances[rows],
+            tracks["yaw_rate"][rows],
+        )
         velocities = means[:, VELOCITY]
         stationary = tracks["model_weights"][rows, STANDING] > _STATIONARY_FROM
         if not has_pose:
