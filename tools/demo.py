@@ -11,10 +11,10 @@ from pathlib import Path
 
 from transfusion_py.errors import TransfusionError
 from transfusion_py.messages.families import FAMILIES
-from transfusion_py.offline.checks.input_checks import Examination
+from transfusion_py.offline.checks.detect_command import DetectCommand
+from transfusion_py.offline.checks.input_checks import InputChecker
 from transfusion_py.offline.checks.result import OK
 from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC, OBJECTS_TOPIC
-from transfusion_py.offline.recordings.source import ReadOptions
 from transfusion_py.ros import installed
 
 
@@ -33,17 +33,15 @@ def run(command: list[str]) -> None:
 
 def find_options(bag: Path) -> tuple[list[str], list[str]]:
     """Return the topic and the parameters that `doctor` finds for this input, as options."""
-    examination = Examination(bag, ReadOptions())
+    command = DetectCommand(bag)
     try:
-        for level, subject, text in examination.checks():
+        for level, subject, text in InputChecker(command).run():
             if level != OK:
                 print(f"{subject}: {text}")
     except TransfusionError as error:
         sys.exit(f"Error: {error}")
-    parameters = [
-        word for item in examination.parameters.items() for word in ("-p", ":=".join(item))
-    ]
-    topic = examination.reading.topic
+    parameters = [word for item in command.parameters.items() for word in ("-p", ":=".join(item))]
+    topic = command.reading.topic
     return ["--topic", topic] if topic else [], parameters
 
 

@@ -13,6 +13,7 @@ from transfusion_py.errors import ConfigError
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.containment import count_points
 from transfusion_py.geometry.frames import CloudFrames
+from transfusion_py.monitoring.sensor_monitor import check_lone_cloud
 from transfusion_py.network.models import Model, ModelName, resolve_model
 from transfusion_py.network.network import Network
 from transfusion_py.network.spec import Tensors, unpack_outputs
@@ -71,6 +72,7 @@ class Detector:
         self.preprocess = Preprocessor(config, reuse_buffers=reuse_buffers)
         self.network = network or Network(model, config)
         self._postprocess = Postprocessor(config)
+        self._has_checked_cloud = config.mount == "auto"
         self._keeps_inputs_on_gpu = (
             config.preprocess_device == "cuda" and self.network.provider != "cpu"
         )
@@ -134,7 +136,8 @@ class Detector:
             sampling_offset=sampling_offset,
             model_from_cloud=model_from_cloud,
         )
-        self.preprocess.last_estimator.check_ground(lambda: prepared.points)
+        if not self._has_checked_cloud:
+            self._has_checked_cloud = check_lone_cloud(points, prepared.frames, self.config)
         return self.find_boxes(prepared, started_s)
 
     def find_boxes(

@@ -43,6 +43,16 @@ class GroundError(CloudError):
     reason = "no_ground"
 
 
+class AmbiguousGroundError(GroundError):
+    """The cloud shows a plane that may be either the floor or the ceiling."""
+
+
+class SharedMountError(CloudError):
+    """Clouds come in more than one frame, but a mount describes a single sensor."""
+
+    reason = "several_frames"
+
+
 class PoseError(FrameError):
     """A transform that the frame needs is missing or unusable."""
 

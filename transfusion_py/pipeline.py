@@ -17,6 +17,7 @@ from transfusion_py.geometry.frames import StampedCloud
 from transfusion_py.geometry.mount import Mount, MountEstimator
 from transfusion_py.geometry.pose_source import PoseSource
 from transfusion_py.geometry.transforms import Transform, check_optional_transform
+from transfusion_py.monitoring.sensor_monitor import SensorMonitor, sample_cloud
 from transfusion_py.network.models import ModelName, resolve_model
 from transfusion_py.preprocess.densify import SweepHistory
 from transfusion_py.preprocess.preprocessor import Preprocessor
@@ -58,13 +59,15 @@ class PipelineResult(DetectionResult):
 class PreprocessingPipeline:
     """The pipeline up to the network's inputs, for training and quantizing, which need no boxes.
 
-    `poses` may be used from another thread than all the rest.
+    Callers show each cloud's header to `monitor.check_header` as it arrives. That, and `poses`, may
+    be used from another thread than all the rest.
     """
 
     def __init__(self, preprocessor: Preprocessor, *, wants_pose: bool = False) -> None:
         self._preprocessor = preprocessor
         self.poses = PoseSource(preprocessor.config, wants_pose=wants_pose)
         self.mount_estimator = MountEstimator(preprocessor.config)
+        self.monitor = SensorMonitor(preprocessor.config)
         self._history = SweepHistory(preprocessor.config)
 
     @property
@@ -80,6 +83,16 @@ class PreprocessingPipeline:
     def prepare(self, cloud: StampedCloud) -> PreprocessResult:
         """Turn the next cloud and its past sweeps into the network's inputs. Raises FrameError."""
         return self._preprocessor.prepare(cloud, self.mount_estimator, self._get_past(cloud))
+
+    def prepare_and_check(self, cloud: StampedCloud) -> PreprocessResult:
+        """Prepare the next cloud as `prepare` does, and let the monitor check its points."""
+        sample = sample_cloud(cloud.points)
+        self.monitor.check_points(sample)  # first, because it may explain why the cloud is refused
+        prepared = self.prepare(cloud)
+        self.monitor.check_ego_crop(sample, prepared.frames)
+        if not self.mount_estimator.is_searching:
+            self.monitor.check_ground(sample, prepared.frames)
+        return prepared
 
     def add_cloud(self, cloud: StampedCloud) -> None:
         """Take note of a cloud that is passed over: as a past sweep, and for `mount: auto`."""
@@ -187,8 +200,7 @@ class Pipeline(PreprocessingPipeline):
     def detect(self, cloud: StampedCloud) -> PipelineResult:
         """Detect in a cloud whose transforms `poses` has looked up. Raises FrameError."""
         started_s = perf_counter()
-        prepared = self.prepare(cloud)
-        self.mount_estimator.check_ground(lambda: prepared.points)
+        prepared = self.prepare_and_check(cloud)
         detections = self.detector.find_boxes(prepared, started_s, with_candidates=self.is_tracking)
         result = PipelineResult(**vars(detections), stamp_ns=cloud.stamp_ns)
         return self._add_tracks(result, self._tracker) if self._tracker else result
@@ -233,6 +245,8 @@ class Pipeline(PreprocessingPipeline):
     def _make_cloud(
         self, points: Any, stamp_ns: int, pose: ArrayLike | None, move: ArrayLike | None
     ) -> StampedCloud:
+        header = getattr(points, "header", None)  # an array has none
+        self.monitor.check_header(int(stamp_ns), getattr(header, "frame_id", None))
         cloud = StampedCloud(
             points,
             int(stamp_ns),

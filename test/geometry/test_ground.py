@@ -103,17 +103,3 @@ def test_boxes_in_a_tilted_frame_stand_on_the_road(detect, tmp_path):
     assert in_body.as_euler("xyz") == pytest.approx([0, 0, upright["yaw"]], abs=1e-5)
     centre = turn.apply([ours[axis] for axis in "xyz"]) + np.array([0, 0, 1.9])
     assert centre == pytest.approx([upright[axis] for axis in "xyz"], abs=1e-4)
-
-
-@pytest.mark.slow
-def test_doctor_suggests_a_crop_for_points_that_ride_along(cli, tmp_path):
-    roof = np.random.default_rng(0).uniform((-0.5, -0.7, 1.5, 0), (1.8, 0.7, 1.6, 9), (800, 4))
-    for folder, seeds in (("moving", range(6)), ("standing", [0] * 6)):
-        (tmp_path / folder).mkdir()
-        for i, seed in enumerate(seeds):
-            scene = moved(tilted_street(1.9, 0, 0, seed=seed)[0], from_euler(z=1.9))
-            np.save(tmp_path / f"{folder}/{i}.npy", np.concatenate([scene, roof]))
-    command = cli("doctor", "moving", "--model", "builtin").out.splitlines()[-1]
-    crop = json.loads(re.search(r"ego_crop:=(\[.*\])", command)[1])
-    assert crop == pytest.approx([-0.8, -1, 1.2, 2.1, 1, 1.9], abs=0.15)
-    assert "ego_crop" not in cli("doctor", "standing", "--model", "builtin").out

@@ -34,7 +34,7 @@ class Run:
             if skipped:
                 self.health.skipped(skipped)
             else:
-                self.health.published(warning_about(STATS | stats, None))
+                self.health.published(warning_about(STATS | stats))
         return self.health.status().level
 
 

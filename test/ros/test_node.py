@@ -94,12 +94,11 @@ def test_it_has_the_interface_of_the_cpp_node(bench, probe):
     assert "Traceback" not in node.log
 
 
-def test_the_diagnostics_tell_of_slowness_few_pillars_and_silence(bench):
+def test_the_diagnostics_tell_of_slowness_and_silence(bench):
     bench.start(**{"diagnostics.max_allowed_processing_time_ms": 0.001, "model": "builtin"})
     bench.ask(0)
     bench.status(TIMING, level=1, is_processing_time_ms_in_expected_range=False)
-    status, values = bench.status(level=1, frames_published=1)
-    assert "too few" in status.message
+    status, values = bench.status(frames_published=1)
     assert "built-in model" in status.message
     assert (values["model"], values["provider"]) == ("builtin", "cpu")
     bench.status(TIMING, level=2, is_consecutive_processing_delay_in_range=False)

@@ -1,11 +1,14 @@
-"""`transfusion doctor`."""
+"""`transfusion doctor`: checks the machine and an input, and says how to detect in that input."""
 
+from collections.abc import Iterable
+from itertools import tee
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from transfusion_py.cli import options, terminal
+from transfusion_py.offline.checks.result import WARN, Check
 
 
 def doctor(
@@ -19,20 +22,37 @@ def doctor(
     poses: options.Poses = None,
     model: options.Model = None,
 ) -> None:
-    """Check this machine, and an input. Ends with the command that will work."""
+    """Check this machine and an input, and print the command that detects in that input."""
     from transfusion_py.offline.checks.machine import check_machine
 
     print("Machine")
-    healthy = terminal.show_checks(check_machine(model))
-    if not healthy:
-        raise typer.Exit(terminal.CHECK_FAILED)
+    machine_checks = _show_or_exit(check_machine(model))
+    # These need libraries that the machine's checks have only now shown to be there.
+    from transfusion_py.offline.checks.detect_command import DetectCommand, find_unused_name
+    from transfusion_py.offline.checks.input_checks import InputChecker
+    from transfusion_py.offline.checks.trial_run import collect_warnings
+
     if path is None:
-        print("\nTry:\n  transfusion simulate -o drive && transfusion detect drive -o drive.jsonl")
+        command = DetectCommand(Path(find_unused_name("drive")), model=model)
+        command.name_provider(machine_checks)
+        print(f"\nTry:\n  transfusion simulate -o {command.path} && {command.format()}")
         return
-    from transfusion_py.offline.checks.input_checks import Examination
 
     print(f"\n{path}")
-    examination = Examination(path, options.reading(topic, tf_topics, columns, stamps, poses))
-    if not terminal.show_checks(examination.checks()):
+    command = DetectCommand(path, options.reading(topic, tf_topics, columns, stamps, poses), model)
+    with collect_warnings():  # the trial run meets each again, and reports it as a check
+        input_checks = _show_or_exit(InputChecker(command).run())
+    command.name_provider(machine_checks)
+    if any(check.level == WARN for check in input_checks):
+        print("\nNo option cures what is marked `warn`. Mend that, and run the doctor again.")
+        print(f"Until then, these are the best options for `detect`: {command.format_options()}")
+    else:
+        print(f"\nRun:\n  {command.format()}")
+
+
+def _show_or_exit(checks: Iterable[Check]) -> list[Check]:
+    """Print each check as it is done, and return them all. Exit if one has failed."""
+    to_show, to_keep = tee(checks)
+    if not terminal.show_checks(to_show):
         raise typer.Exit(terminal.CHECK_FAILED)
-    print(f"\nRun:\n  {examination.command(model)}")
+    return list(to_keep)

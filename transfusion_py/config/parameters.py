@@ -196,11 +196,15 @@ class Config(BaseModel):
         (),
         "Least x, y, z, then greatest x, y, z (m) of a box on the vehicle whose points are dropped.",
     )
-    intensity_field: str = _parameter("", "The field to read as intensity. Empty: found by name.")
+    intensity_field: str = _parameter(
+        "", "The field to read as intensity. Empty: found by name. `none`: the sensor has none."
+    )
     intensity_scale: float = _parameter(
         1.0, "The factor that brings intensity to 0 to 255.", ge=1e-12, le=1e12
     )
-    drop_zero_points: bool = _parameter(True, "Drop rows with x = y = z = 0.")
+    drop_zero_points: bool = _parameter(
+        True, "Drop rows with x = y = z = 0. `autoware_compat` keeps them, as the C++ node does."
+    )
     densification_max_age_s: float = _parameter(
         0.0, "Older sweeps are left out. 0: no limit.", ge=0
     )

@@ -1,160 +1,213 @@
 """Finds the ground in a cloud, and with it the sensor's height, roll and pitch."""
 
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from transfusion_py.errors import GroundError
+from transfusion_py.errors import AmbiguousGroundError, GroundError
+from transfusion_py.geometry import transforms
+from transfusion_py.geometry.ceiling import choose_floor, may_be_ceiling
+from transfusion_py.geometry.planes import (
+    MAX_TILT_DEG,
+    OFF_PLANE_M,
+    ON_PLANE_M,
+    Plane,
+    Points,
+    refine_plane,
+    search_plane,
+)
 
-Points = NDArray[np.float64]
+# Roll, pitch and yaw of a level camera's optical frame: z forward, x right, y down.
+OPTICAL_ANGLES = (-90.0, 0.0, -90.0)
 
-_REACH_M = 45.0
-_MOST_POINTS = 60_000
+_MAX_RANGE_M = 45.0
+_MAX_POINTS = 60_000
 _VOXEL_M = 0.2
-_TRIALS, _JUDGES = 3000, 1000  # planes through three points, and the points that judge each
-_BATCH = 64  # planes judged at a time; all together would take 60 MB
-_MOST_TILT_DEG = 47.0  # a roll and a pitch of 30° together make 41°
-_HEIGHTS_M = (-1.5, 10.0)  # a vehicle's frame may lie a little under the road
-_ON_PLANE_M, _OFF_PLANE_M = 0.12, 0.35
+_OPTICAL_CONE_DEG = 75.0  # a depth camera's points all lie within this angle of its z axis
+_FAR_ALONG_Z_M = 8.0
 
-_SQUARE_M = 0.5
-_HEADROOM_M = 2.5  # a square with nothing else this far above its ground is bare
-_LEAST_BARE_SQUARES = 60
-_LEAST_BARE_SHARE = 0.5  # of the squares that the plane runs through
-_MOST_BELOW_SHARE = 0.25  # of the points
-_LEAST_SPREAD_M = 0.6
+_CELL_M = 0.5
+_HEADROOM_M = 1.6  # a cell with nothing else this far above its ground is bare. Ceilings are higher
+_MIN_BARE_CELLS = 60
+_MIN_BARE_SHARE = 0.5  # of the cells that the plane runs through
+_MAX_BELOW_SHARE = 0.25  # of the points
+_MIN_SPREAD_M = 0.6
 
 
 class Ground(NamedTuple):
-    """How the cloud's frame stands over the ground, in metres and degrees."""
+    """The pose of a cloud's frame over the ground, in metres and degrees.
+
+    The ground does not show a yaw. It is 0, or ±90 for a frame whose z axis looks ahead.
+    """
 
     height: float
     roll: float
     pitch: float
+    yaw: float = 0.0
 
     @property
     def tilt(self) -> float:
-        """The angle between the frame's z axis and the vertical."""
+        """The angle between the frame's z axis and the vertical, from 0 to 180."""
         return float(np.degrees(np.arccos(np.cos(np.radians([self.roll, self.pitch])).prod())))
 
+    @property
+    def is_optical(self) -> bool:
+        """Whether the frame has a camera's axes: z forward, x right, y down."""
+        return self.yaw == OPTICAL_ANGLES[2]
 
-class _Plane(NamedTuple):
-    up: Points  # a unit vector
-    origin_height: float
-
-    def levelled(self, points: Points) -> Points:
-        """The points along two directions in the plane, and above it."""
-        left = np.cross(self.up, (1, 0, 0))
-        left /= np.linalg.norm(left)
-        axes = np.array([np.cross(left, self.up), left, self.up])
-        return points @ axes.T + (0, 0, self.origin_height)
+    @property
+    def is_upside_down(self) -> bool:
+        """Whether the sensor hangs with its z axis pointing at the ground."""
+        return self.tilt > 90 and not self.yaw
 
 
-def find_ground(rows: NDArray[np.float32]) -> Ground:
-    """The ground under the frame's origin. Raises GroundError if the fit is doubtful.
+class _Effort(NamedTuple):
+    """How much work a fit takes."""
 
-    The ground is the plane with many points on it and next to none under it. That tells up from
-    down, so the sensor may hang upside down.
+    trials: int
+    voters: int
+    bands_m: tuple[float, ...]  # for each pass, how far from the plane its ground points may lie
+    scales_m: tuple[float, ...]  # of each pass's refinement
+
+
+_THOROUGH = _Effort(3000, 1000, (0.3, 0.2), (0.1, 0.05, 0.03, 0.02, 0.015, 0.015))
+_QUICK = _Effort(150, 200, (0.25,), (0.1, 0.05, 0.03))
+
+
+def find_ground(rows: NDArray[Any], *, quick: bool = False) -> Ground:
+    """Return the pose of the cloud's frame over the ground.
+
+    The ground is a wide, bare plane with many points on it and next to none under it. Between a
+    floor and a ceiling, the sensor is taken to be upright unless objects stand on the other plane.
+
+    Args:
+        rows: N points whose first three columns are x, y and z in metres.
+        quick: Fit roughly, to check a known mount. It is meant for a sample of 2,000 points.
+
+    Raises:
+        GroundError: No plane can be trusted, or the floor cannot be told from the ceiling. The
+            text is a clause in lower case, for use inside a message.
     """
-    points = _thinned(rows)
-    if len(points) < _LEAST_BARE_SQUARES:
-        raise GroundError(f"there are too few points within {_REACH_M:.0f} m")
-    plane = _best_plane(points)
-    for band_m in (0.3, 0.2):
-        plane = _refined(plane, _bare_ground(points, plane, band_m))
-    up = plane.up
-    roll, pitch = np.degrees([np.arctan2(up[1], up[2]), -np.arcsin(up[0])]).tolist()
-    return Ground(plane.origin_height, roll, pitch)
+    points, effort = _thin_points(rows), _QUICK if quick else _THOROUGH
+    if len(points) < _MIN_BARE_CELLS:
+        raise GroundError(f"there are too few points within {_MAX_RANGE_M:.0f} m")
+    if has_optical_axes(points):
+        return _fit_ground_along_y(points, effort)
+    try:
+        plane = _fit_bare_plane(points, effort)
+    except GroundError:
+        if not _reaches_far_along_z(points):
+            raise
+        with suppress(GroundError):
+            return _fit_ground_along_y(points, effort)
+        raise
+    # A frame whose origin lies on an upright plane is a vehicle's, and that plane is its road.
+    if plane.is_inverted or (plane.origin_height > ON_PLANE_M and not quick):
+        plane = _rule_out_ceiling(points, plane, effort)
+    return _to_ground(plane)
 
 
-def _thinned(rows: NDArray[np.float32]) -> Points:
-    """One point a voxel, so that the ego vehicle and a near wall do not outvote the road."""
-    rng = np.random.default_rng(0)
-    if len(rows) > _MOST_POINTS:
-        rows = rows[rng.integers(len(rows), size=_MOST_POINTS)]
+def has_optical_axes(points: NDArray[Any]) -> bool:
+    """Return whether the points lie in a cone around +z, as those of a depth camera do."""
+    x, y, z = points[:, :3].T
+    in_cone = np.hypot(x, y) < z * np.tan(np.radians(_OPTICAL_CONE_DEG))
+    return len(points) >= _MIN_BARE_CELLS and bool(in_cone.mean() > 0.98)
+
+
+def _reaches_far_along_z(points: Points) -> bool:
+    """Return whether z runs along a street, as in a full turn that is given in a camera's axes."""
+    z = points[:, 2]
+    return bool(min((z < -_FAR_ALONG_Z_M).mean(), (z > _FAR_ALONG_Z_M).mean()) > 0.05)
+
+
+def _to_ground(plane: Plane, yaw: float = 0.0) -> Ground:
+    x, y, z = plane.up
+    roll, pitch = np.degrees([np.arctan2(y, z), -np.arcsin(x)]).tolist()
+    return Ground(plane.origin_height, roll, pitch, yaw)
+
+
+def _thin_points(rows: NDArray[Any]) -> Points:
+    """Keep one point in each voxel, so that the vehicle or a near wall does not outvote the road."""
+    if len(rows) > _MAX_POINTS:
+        rows = rows[np.random.default_rng(0).integers(len(rows), size=_MAX_POINTS)]
     points = rows[:, :3].astype(np.float64)
-    points = points[np.linalg.norm(points, axis=1) < _REACH_M]
+    points = points[np.einsum("ij,ij->i", points, points) < _MAX_RANGE_M**2]
     keys = np.floor(points / _VOXEL_M) @ (1, 2**12, 2**24)
     return points[np.unique(keys, return_index=True)[1]]
 
 
-def _best_plane(points: Points) -> _Plane:
-    rng = np.random.default_rng(0)
-    nearness = 1 / (np.linalg.norm(points, axis=1) + 3) ** 2
-    drawn = points[rng.choice(len(points), 3 * _TRIALS + _JUDGES, p=nearness / nearness.sum())]
-    (a, b, c), judges = drawn[_JUDGES:].reshape(3, -1, 3), drawn[:_JUDGES]
-    normals = np.cross(b - a, c - a)
-    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12
-    offsets = -(normals * a).sum(axis=1)
-    level = abs(normals[:, 2]) > np.cos(np.radians(_MOST_TILT_DEG))
-    # Each plane is tried with either side up.
-    normals, offsets = (np.concatenate([v[level], -v[level]]) for v in (normals, offsets))
-    possible = (offsets > _HEIGHTS_M[0]) & (offsets < _HEIGHTS_M[1])
-    if not possible.any():
-        raise GroundError(f"no surface lies within {_MOST_TILT_DEG:.0f}° of level, as at a wall")
-    normals, offsets = normals[possible], offsets[possible]
-    batches = [slice(i, i + _BATCH) for i in range(0, len(normals), _BATCH)]
-    scores = np.concatenate([_scores(normals[b], offsets[b], judges) for b in batches])
-    # A ceiling is as flat as a floor, so of the two the usual way up wins.
-    hangs = (normals[:, 2] * offsets < 0) & (abs(offsets) > _OFF_PLANE_M)
-    best = np.where(hangs, np.minimum(scores, 0.6 * scores), scores).argmax()
-    plane = _Plane(normals[best], float(offsets[best]))
-    return plane if _is_upwards(plane, points) else _Plane(-plane.up, -plane.origin_height)
+def _fit_ground_along_y(points: Points, effort: _Effort) -> Ground:
+    """Find the ground in a frame whose z axis looks ahead, and whose y axis points down or up."""
+    rotation = transforms.from_euler(0, 0, 0, *OPTICAL_ANGLES)[:3, :3]
+    points = points @ rotation.T
+    plane = _fit_bare_plane(points, effort)
+    if plane.is_inverted:
+        plane = _rule_out_ceiling(points, plane, effort)
+    yaw = -OPTICAL_ANGLES[2] if plane.is_inverted else OPTICAL_ANGLES[2]
+    return _to_ground(Plane(plane.up @ rotation, plane.origin_height), yaw)
 
 
-def _scores(normals: Points, offsets: Points, judges: Points) -> Points:
-    """Points on a plane count for it, and points under it twice against it."""
-    heights = (normals @ judges.T + offsets[:, None]).astype(np.float32)
-    on, under = (abs(heights) < _ON_PLANE_M).sum(axis=1), (heights < -_OFF_PLANE_M).sum(axis=1)
-    return np.asarray(on - 2.0 * under)
+def _fit_bare_plane(points: Points, effort: _Effort, among: Points | None = None) -> Plane:
+    """Find the best plane, perhaps `among` some of the points, and check that it can be a ground."""
+    plane = search_plane(points if among is None else among, effort.trials, effort.voters)
+    if plane is None:
+        raise GroundError(f"no surface lies within {MAX_TILT_DEG:.0f}° of level, as at a wall")
+    for band_m in effort.bands_m:
+        plane = refine_plane(plane, _select_bare_points(points, plane, band_m), effort.scales_m)
+    return plane
 
 
-def _is_upwards(plane: _Plane, points: Points) -> bool:
-    """Things stand on the ground's upper side. If there are none, that is the sensor's side."""
-    heights = points @ plane.up + plane.origin_height
-    above, below = (heights > _OFF_PLANE_M).sum(), (heights < -_OFF_PLANE_M).sum()
-    if plane.origin_height > -_HEIGHTS_M[0]:  # too far to be the other way round
-        return True
-    if above or below:
-        return bool(above >= below)
-    if abs(plane.origin_height) > _ON_PLANE_M:
-        return plane.origin_height > 0
-    return bool(plane.up[2] > 0)
+def _select_bare_points(points: Points, plane: Plane, band_m: float) -> Points:
+    """Return the points near the plane that have nothing standing on them.
 
-
-def _bare_ground(points: Points, plane: _Plane, band_m: float) -> Points:
-    """The points near the plane that have nothing standing on them."""
-    levelled = plane.levelled(points)
-    heights = levelled[:, 2]
-    _, squares = np.unique(np.floor(levelled[:, :2] / _SQUARE_M) @ (1, 2**12), return_inverse=True)
+    Raises GroundError if they are too few or too narrow a strip, or if much lies under them.
+    """
+    levelled = plane.level_points(points)
+    places, heights = levelled[:, :2], levelled[:, 2]
+    _, cells = np.unique(np.floor(places / _CELL_M) @ (1, 2**12), return_inverse=True)
     on_plane = abs(heights) < band_m
-    is_covered = np.bincount(squares, ~on_plane & (abs(heights) < _HEADROOM_M)) > 0
-    bare = on_plane & ~is_covered[squares]
+    is_crossed = np.bincount(cells, on_plane) > 0
+    is_covered = np.bincount(cells, ~on_plane & (abs(heights) < _HEADROOM_M)) > 0
+    bare = on_plane & ~is_covered[cells]
 
-    bare_squares, all_squares = (len(np.unique(squares[which])) for which in (bare, on_plane))
-    if bare_squares < max(_LEAST_BARE_SQUARES, _LEAST_BARE_SHARE * all_squares):
+    if (is_crossed & ~is_covered).sum() < max(_MIN_BARE_CELLS, _MIN_BARE_SHARE * is_crossed.sum()):
         raise GroundError(
             "no level surface is bare and wide enough: is the ground removed or hidden?"
         )
-    if np.linalg.eigvalsh(np.cov(levelled[bare, :2].T)).min() < _LEAST_SPREAD_M**2:
+    ground = points[bare]
+    centred = ground - ground.mean(axis=0)
+    if np.linalg.eigvalsh(centred.T @ centred / len(ground))[1] < _MIN_SPREAD_M**2:
         raise GroundError("the only level surface is a narrow strip")
-    nearby = np.hypot(*levelled[:, :2].T) <= np.quantile(np.hypot(*levelled[bare, :2].T), 0.5)
-    if (below := (heights[nearby] < -2 * _OFF_PLANE_M).mean()) > _MOST_BELOW_SHARE:
+    distances = np.hypot(*places.T)
+    nearby = distances <= np.median(distances[bare])
+    if (below := (heights[nearby] < -2 * OFF_PLANE_M).mean()) > _MAX_BELOW_SHARE:
         raise GroundError(f"{below:.0%} of the points nearby lie under the best plane")
-    return points[bare]
+    return ground
 
 
-def _refined(plane: _Plane, ground: Points) -> _Plane:
-    """Roads are cambered and have kerbs, so the ground counts more the nearer and flatter it is."""
-    distances = np.hypot(*plane.levelled(ground)[:, :2].T)
-    reach = 1.1 * np.quantile(distances, 0.01) + 0.5
-    nearness = 1 / (1 + (distances / reach) ** 6)
-    for scale_m in (0.1, 0.05, 0.03, 0.02, 0.015, 0.015):
-        heights = ground @ plane.up + plane.origin_height
-        weights = nearness / (1 + (heights / scale_m) ** 2) ** 2
-        centre = np.average(ground, axis=0, weights=weights)
-        normal = np.linalg.eigh(np.cov(ground.T, aweights=weights))[1][:, 0]
-        up = normal * np.sign(normal @ plane.up)
-        plane = _Plane(up, float(-up @ centre))
+def _rule_out_ceiling(points: Points, plane: Plane, effort: _Effort) -> Plane:
+    """Return the floor, which is `plane` or one opposite it. Raises GroundError if in doubt."""
+    opposite = _find_opposite_plane(points, plane, effort)
+    if opposite is not None:
+        upright, inverted = (opposite, plane) if plane.is_inverted else (plane, opposite)
+        return choose_floor(points, upright, inverted)
+    if plane.is_inverted and may_be_ceiling(points, plane):
+        raise AmbiguousGroundError(
+            f"the only level surface lies {abs(plane.origin_height):.1f} m from the sensor towards "
+            "+z, so it is either a ceiling, or the ground under a sensor that hangs upside down"
+        )
     return plane
+
+
+def _find_opposite_plane(points: Points, plane: Plane, effort: _Effort) -> Plane | None:
+    """Return a plane on the sensor's other side that faces this one, as a ceiling faces a floor."""
+    beyond_sensor = points[points @ plane.up > 0]
+    if len(beyond_sensor) < _MIN_BARE_CELLS:
+        return None
+    try:
+        opposite = _fit_bare_plane(points, effort, among=beyond_sensor)
+    except GroundError:
+        return None
+    return opposite if opposite.is_inverted != plane.is_inverted else None

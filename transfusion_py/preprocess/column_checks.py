@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.errors import CloudError
-from transfusion_py.preprocess.layout import INTENSITY, TIME_LAG, PointLayout
+from transfusion_py.preprocess.layout import INTENSITY, NO_INTENSITY, TIME_LAG, PointLayout
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,8 @@ class ColumnChecks:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._has_missed_intensity = self._has_judged_values = False
+        self._has_missed_intensity = config.intensity_field == NO_INTENSITY
+        self._has_judged_values = False
 
     def check(self, layout: PointLayout, read_rows: Callable[[], NDArray[np.float32]]) -> None:
         """Look at a cloud's fields, and at the values of the first one that is large enough."""
@@ -37,7 +38,10 @@ class ColumnChecks:
             raise CloudError(f"{text}. Set intensity_field, or sampling_mode to clean.")
         if not self._has_missed_intensity:
             self._has_missed_intensity = True
-            log.warning("%s, so 0 is used. If another field holds it, set intensity_field.", text)
+            log.warning(
+                "%s, so 0 is used. Set intensity_field to the field that holds it, or to none.",
+                text,
+            )
 
     def _judge(self, layout: PointLayout, rows: NDArray[np.float32]) -> None:
         peak, scale = peak_of(rows[:, INTENSITY]), self._config.intensity_scale

@@ -71,7 +71,10 @@ def _explain_missing_points(densified: DensifiedCloud) -> SkipReason:
     places = densified.own_rows[:, :3].astype(np.float64)
     distance = float(np.median(np.linalg.norm(places, axis=1))) if len(places) else 0.0
     if distance < FAR_M:
-        return SkipReason("no_points", "The cloud has no usable point in range. Check the lidar.")
+        return SkipReason(
+            "no_points",
+            "The cloud has no usable point in range. Check the lidar, its units and ego_crop.",
+        )
     return SkipReason("no_points", far_cloud_advice(distance), is_misuse=True)
 
 

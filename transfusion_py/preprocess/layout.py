@@ -21,6 +21,7 @@ _SIZES = {code: int(name[1]) for name, code in CODES.items()}
 COLUMNS = ("x", "y", "z", "intensity", "time_lag")
 INTENSITY, TIME_LAG = 3, 4
 OFFSET, DATATYPE = 0, 1  # of a row of `Layout.columns`
+NO_INTENSITY = "none"  # as `intensity_field`, for a sensor that measures none
 _INTENSITY_NAMES = (
     "intensity",
     "i",
@@ -97,7 +98,7 @@ def read_layout(points: Any, intensity_field: str = "") -> PointLayout:
         raise CloudError(f"The points are no array ({error}). Pass N rows of 3, 4 or 5.") from error
     if table.dtype.names is None:
         table, fields = _plain_fields(table)
-        intensity_field = ""
+        intensity_field = NO_INTENSITY if intensity_field == NO_INTENSITY else ""
     else:
         table, fields = _structured_fields(table)
     if len(table) > MAX_POINTS:
@@ -173,6 +174,8 @@ def _columns(fields: list[_Field], step: int, intensity_field: str, size: int) -
     by_name = {field.name.lower(): field for field in reversed(fields)}
     by_name.update({field.name: field for field in reversed(fields)})
     intensity = intensity_field or next((n for n in _INTENSITY_NAMES if n in by_name), None)
+    if intensity == NO_INTENSITY:
+        intensity = None
     columns = np.zeros((len(COLUMNS), 2), np.int64)
     for i, name in enumerate(("x", "y", "z", intensity, "time_lag")):
         field = by_name.get(name, by_name.get(name.lower())) if name else None

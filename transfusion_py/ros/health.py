@@ -209,11 +209,9 @@ class _Losses:
         return sum(is_lost for _, is_lost in self._recent) / len(self._recent)
 
 
-def warning_about(stats: FrameStats, autoware_would_skip: str | None) -> str:
+def warning_about(stats: FrameStats) -> str:
     """What is doubtful about a result, if anything."""
     found, kept = stats["pillars_found"], stats["pillars_kept"]
-    if autoware_would_skip == "too_few_voxels":
-        return f"Only {found} pillars, too few for Autoware's node. Is the lidar blocked?"
     if found > kept:
         return f"Overflow: {found} pillars, of which {kept} are kept. Crop or thin the cloud."
     if stats["sweeps_over_capacity"]:

@@ -20,7 +20,7 @@ from transfusion_py.config.files import NODE_NAME
 from transfusion_py.detector import Detector
 from transfusion_py.errors import CloudError
 from transfusion_py.geometry.frames import StampedCloud
-from transfusion_py.geometry.mount import as_text
+from transfusion_py.geometry.mount import format_mount
 from transfusion_py.geometry.pose_source import SINGLE_SWEEPS
 from transfusion_py.geometry.transform_buffer import PoseLookup, TransformBuffer
 from transfusion_py.messages import cdr
@@ -28,7 +28,7 @@ from transfusion_py.network.models import resolve_model
 from transfusion_py.pipeline import RELATIVE_VELOCITIES, Pipeline
 from transfusion_py.ros import node_parameters
 from transfusion_py.ros.cloud_queue import PoseFilter, ReceivedCloud
-from transfusion_py.ros.health import ERROR, Status
+from transfusion_py.ros.health import ERROR, OK, WARN, Status
 from transfusion_py.ros.logs import RosLogHandler, Throttle
 from transfusion_py.ros.mount_broadcast import MountBroadcaster
 from transfusion_py.ros.publishers import Publishers
@@ -105,6 +105,7 @@ class TransfusionNode(Node):
     def _add_cloud(self, data: bytes, stamp_ns: int, frame_id: str) -> None:
         received_s = monotonic()
         try:
+            self._pipeline.monitor.check_header(stamp_ns, frame_id)
             cloud = StampedCloud(cdr.read_cloud(data), stamp_ns, frame_id)
         except CloudError as error:
             self.worker.skip(error.reason, str(error))
@@ -129,9 +130,12 @@ class TransfusionNode(Node):
         """The detector's health, with what a reader must know about how it is set up."""
         pipeline, detector = self._pipeline, self._pipeline.detector
         level, message, counts = self.worker.health.status()
+        if warnings := list(pipeline.monitor.warnings.values()):
+            message = " ".join(warnings if level == OK else [*warnings, message])
+            level = max(level, WARN)
         facts = {"model": detector.model.name, "provider": detector.network.provider}
         if pipeline.mount:
-            facts["mount"] = as_text(pipeline.mount)
+            facts["mount"] = format_mount(pipeline.mount)
         if pipeline.poses.uses_single_sweeps:
             message += f" {SINGLE_SWEEPS}"
         if pipeline.velocity_relative_to:

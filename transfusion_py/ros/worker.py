@@ -80,7 +80,7 @@ class DetectionWorker:
             return
         total_ms = self._publishers.publish(result, started_s, received.pose_wait_ms)
         self.processing_time.last_ms = total_ms
-        warning = warning_about(result.stats, result.prepared.autoware_would_skip)
+        warning = warning_about(result.stats)
         self.health.published(warning)
         if warning:
             self._throttle.warn("result", warning)

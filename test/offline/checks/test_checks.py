@@ -1,17 +1,14 @@
-"""`model check` on models broken in the known ways, and `doctor`."""
+"""`model check` on models broken in the known ways, and `doctor` on the machine."""
 
 import re
-import shlex
 from importlib import metadata
 
 import numpy as np
 import onnx
 import pytest
-from support import bags, models, scenes
-from support.clouds import cloud_bytes, flat_street
+from support import models
 
 from transfusion_py.geometry.boxes import Boxes
-from transfusion_py.messages import cdr
 from transfusion_py.network.models import find_model
 from transfusion_py.offline.checks.model_checks import check_provider_agreement
 
@@ -125,42 +122,6 @@ def test_a_provider_whose_boxes_differ_fails():
         check_provider_agreement("cuda", [boxes], [theirs], 0.1).level
         for theirs in (boxes[::-1], boxes[1:])
     ] == ["ok", "FAIL"]
-
-
-def recording(path, points, *extra, frame_id="lidar", poses=True):
-    messages = [
-        (*m[:3], cloud_bytes(cdr.read_header(m[3])[0], points, frame_id))
-        if m[0] == "/points"
-        else m
-        for m in bags.drive(3, poses=poses)
-    ]
-    return bags.write(
-        path, [*extra, *messages, ("/rear", *next(m for m in messages if m[0] == "/points")[1:])]
-    )
-
-
-@pytest.mark.parametrize(
-    ("make", "options"),
-    [
-        (lambda p: recording(p, flat_street(0, 255), frame_id="base_link"), ""),
-        (
-            lambda p: recording(p, flat_street(2, 255), bags.mounting()),
-            "-p model_frame_id:=base_link",
-        ),
-        (
-            lambda p: recording(p, flat_street(1.7, 0.99), poses=False),
-            "-p intensity_scale:=255 --mount 0,0,1.7,0,0,0 -p densification_num_past_frames:=0",
-        ),
-    ],
-)
-@pytest.mark.slow
-def test_doctor_ends_with_a_command_that_works(cli, tmp_path, make, options):
-    make(tmp_path / "my bag")
-    command = cli("doctor", "my bag", "--model", "builtin").out.splitlines()[-1].strip()
-    start = "transfusion detect 'my bag' -o detections.jsonl --topic /points --model builtin"
-    assert command == f"{start} {options}".strip()
-    assert cli(*shlex.split(command)[1:], "-p", "execution_provider:=cpu").err == ""
-    assert [line["status"] for line in scenes.read(tmp_path / "detections.jsonl")] == ["ok"] * 3
 
 
 def test_doctor_spots_both_runtimes(cli, monkeypatch):

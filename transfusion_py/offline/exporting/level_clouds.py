@@ -104,10 +104,9 @@ class CloudLeveller:
                 )
 
     def _level_frame(self, number: int, cloud: RecordedCloud, frame: BoxesAtStamp) -> LevelFrame:
-        prepared = self._pipeline.prepare(self._feeder.load(cloud).cloud)
+        prepared = self._pipeline.prepare_and_check(self._feeder.load(cloud).cloud)
         if prepared.skip:
             raise CloudError(prepared.skip.advice)
-        self._pipeline.mount_estimator.check_ground(lambda: prepared.points)
         try:
             boxes = in_network_frame(frame, self._boxes, cloud, self._source, prepared.frames)
         except PoseError as error:

@@ -102,6 +102,7 @@ class CloudFeeder:
 
         At the first cloud of a new scene, the pipeline is started again.
         """
+        self._pipeline.monitor.check_header(recorded.stamp_ns, recorded.frame_id)
         cloud = self._pipeline.poses.locate(
             StampedCloud(recorded.load(), recorded.stamp_ns, recorded.frame_id),
             self._source.lookup_for(recorded),

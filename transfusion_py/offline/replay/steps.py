@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from transfusion_py.errors import FrameError, InputError, SetupError
+from transfusion_py.errors import FrameError, InputError, SetupError, SharedMountError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.network.session import OutOfMemoryError
@@ -68,6 +68,8 @@ class Replay:
             result = self._pipeline.detect(loaded.cloud)
         except DroppedError as error:
             return ReplayStep(cloud, replace(frame, status=error.reason))
+        except SharedMountError as error:
+            raise InputError(str(error)) from error
         except OutOfMemoryError as error:
             raise SetupError(str(error)) from error
         except FrameError as error:

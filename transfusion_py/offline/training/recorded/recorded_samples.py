@@ -14,7 +14,7 @@ from transfusion_py.errors import CloudError, FrameError, GroundError, InputErro
 from transfusion_py.geometry.boxes import UNCOUNTED, Boxes, BoxesAtStamp, Label
 from transfusion_py.geometry.containment import count_points
 from transfusion_py.geometry.ground import find_ground
-from transfusion_py.geometry.mount import ground_advice
+from transfusion_py.geometry.mount import advise_on_ground, is_level
 from transfusion_py.offline.evaluation.alignment import in_network_frame
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet, read_detection_set
 from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher
@@ -121,7 +121,8 @@ class RecordingPass:
         rows = prepared.points
         if not self.findings.frames:
             with suppress(GroundError):
-                self._ground_advice = ground_advice(find_ground(rows), frames.mount)
+                if not is_level(ground := find_ground(rows)):
+                    self._ground_advice = advise_on_ground(ground, frames.mount)
         self._views.add(boxes.centres[:, :2])
         return Example(rows, *self._sorted_out(boxes.upright(), rows[rows[:, TIME_LAG] == 0]))
 

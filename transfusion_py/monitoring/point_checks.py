@@ -1,0 +1,156 @@
+"""Checks of a sample of each cloud's points. Each returns a warning, or ""."""
+
+from collections import deque
+from statistics import median
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transfusion_py.geometry.planes import Points
+
+MIN_POINTS = 100  # with fewer, a cloud says nothing about its sensor
+
+_MAX_SPREAD_M = 120.0  # half of the points of any lidar lie this near to its middle point
+_MAX_SPREAD_CM = 3000.0
+_MAX_CROPPED_SHARE = 0.98
+
+_SECTORS = 36
+_MIN_CHANGED_SHARE = 0.1  # of a cloud's points, in sectors where the other cloud has none
+_MIN_CHANGES = 3  # a lidar that is covered and uncovered makes two
+_WINDOW = 10  # pairs of clouds
+
+_VIEW_SECTORS = 12
+_MIN_VIEW_DIFFERENCE = 0.1  # the mean difference of log ranges; sampling alone makes half of it
+_MIN_ALTERNATIONS = 4
+
+_MIN_USUAL_CLOUDS, _USUAL_CLOUDS = 3, 100
+_MIN_BLOCKED_CLOUDS = 3
+# Shares of the usual figures. Open country halves the points, and a garage leaves a third of the area.
+_BLOCKED_POINTS_SHARE, _BLOCKED_AREA_SHARE = 0.35, 0.12
+_OPEN_AREA_SHARE = 1.3  # fewer points over a wider area are those of a lidar that leaves a tunnel
+
+
+def check_units(points: Points) -> str:
+    """Return a warning if the points are spread too widely to be in metres."""
+    if len(points) < MIN_POINTS:
+        return ""
+    some = points[:: len(points) // MIN_POINTS]
+    spread = float(np.median(np.linalg.norm(some - np.median(some, axis=0), axis=1)))
+    if spread < _MAX_SPREAD_M:
+        return ""
+    likely, other = "centimetres", "millimetres"
+    if spread > _MAX_SPREAD_CM:
+        likely, other = other, likely
+    return (
+        f"The cloud is not in metres: its points lie about {spread:.0f} units from its middle, as in "
+        f"{likely} (or {other}). Set the driver, or the program that wrote the cloud, to metres."
+    )
+
+
+def check_ego_crop(points: NDArray[np.floating], box: tuple[float, ...]) -> str:
+    """Return a warning if `ego_crop` removes all or nearly all of these points of the network's frame."""
+    if not (box and len(points)):
+        return ""
+    share = ((points >= box[:3]) & (points <= box[3:])).all(axis=1).mean()
+    if share < _MAX_CROPPED_SHARE:
+        return ""
+    return (
+        f"ego_crop {list(box)} removes {'every' if share == 1 else 'nearly every'} point. It is the "
+        "box whose points are dropped, not the one to keep, so make it enclose only the vehicle."
+    )
+
+
+class SectorCheck:
+    """Notices clouds that each cover another part of the turn.
+
+    A lidar with a narrow view passes, because it covers the same sectors every time.
+    """
+
+    def __init__(self) -> None:
+        self._previous: NDArray[np.float64] | None = None  # the share of points in each sector
+        self._changes: deque[int] = deque(maxlen=_WINDOW)
+
+    def update(self, points: Points) -> str:
+        """Take the next cloud's points, and return the warning that now holds."""
+        if len(points) >= MIN_POINTS:
+            shares = np.bincount(_find_sectors(points, _SECTORS), minlength=_SECTORS) / len(points)
+            if self._previous is not None:
+                lost, gained = self._previous[shares == 0].sum(), shares[self._previous == 0].sum()
+                self._changes.append(sum(int(s > _MIN_CHANGED_SHARE) for s in (lost, gained)))
+            self._previous = shares
+        if sum(self._changes) < _MIN_CHANGES:
+            return ""
+        return (
+            "The clouds cover changing sectors around the sensor, so each result holds only part of "
+            "the scene. Let the driver publish whole turns (in a simulator, make the lidar's rotation "
+            "rate equal the frame rate), or concatenate the clouds of several lidars."
+        )
+
+
+class AlternationCheck:
+    """Notices two lidars that share a topic and a frame id, and so look alike in their headers.
+
+    Each cloud then resembles the one before the last far more than the last.
+    """
+
+    def __init__(self) -> None:
+        self._views: deque[NDArray[np.float64]] = deque(maxlen=2)  # mean log range by sector
+        self._alternations = 0
+
+    def update(self, points: Points) -> str:
+        """Take the next cloud's points, and return the warning that now holds."""
+        if len(points) >= MIN_POINTS:
+            sectors = _find_sectors(points, _VIEW_SECTORS)
+            log_ranges = np.log1p(np.hypot(points[:, 0], points[:, 1]))
+            counts = np.bincount(sectors, minlength=_VIEW_SECTORS)
+            view = np.bincount(sectors, log_ranges, _VIEW_SECTORS) / np.maximum(counts, 1)
+            if len(self._views) == 2:
+                to_older, to_last = abs(view - self._views) @ counts / len(points)
+                alternates = to_last > max(_MIN_VIEW_DIFFERENCE, 2 * to_older)
+                self._alternations = self._alternations + 1 if alternates else 0
+            self._views.append(view)
+        if self._alternations < _MIN_ALTERNATIONS:
+            return ""
+        return (
+            "The clouds alternate between two views, as if two lidars shared one topic and one frame "
+            "id. Give each its own frame id and topic, and concatenate their clouds."
+        )
+
+
+class BlockageCheck:
+    """Notices a fall in the number of points, or in the area that they cover, against the usual.
+
+    The usual figure is the median of the recent healthy clouds, so it suits any kind of lidar.
+    """
+
+    def __init__(self) -> None:
+        self._counts: deque[int] = deque(maxlen=_USUAL_CLOUDS)
+        self._areas: deque[int] = deque(maxlen=_USUAL_CLOUDS)
+        self._blocked_clouds = 0
+
+    def update(self, points: Points, count: int) -> str:
+        """Take a sample of the next cloud's `count` points, and return the warning that now holds."""
+        area = len(np.unique(np.floor(points[:, :2]) @ (1, 2**20)))  # in square metres
+        fall = self._describe_fall(count, area)
+        self._blocked_clouds = self._blocked_clouds + 1 if fall else 0
+        if not fall and count >= MIN_POINTS:
+            self._counts.append(count)
+            self._areas.append(area)
+        if self._blocked_clouds < _MIN_BLOCKED_CLOUDS:
+            return ""
+        return f"The lidar seems blocked: {fall}. Check it for dirt, ice or a cover."
+
+    def _describe_fall(self, count: int, area: int) -> str:
+        if len(self._counts) < _MIN_USUAL_CLOUDS:
+            return ""
+        usual_count, area_share = median(self._counts), area / median(self._areas)
+        if count < _BLOCKED_POINTS_SHARE * usual_count and area_share < _OPEN_AREA_SHARE:
+            return f"it returns about {count} points, where {usual_count:.0f} are usual"
+        if area_share < _BLOCKED_AREA_SHARE:
+            return f"its points cover {area_share:.0%} of their usual area"
+        return ""
+
+
+def _find_sectors(points: Points, count: int) -> NDArray[np.intp]:
+    turns = np.arctan2(points[:, 1], points[:, 0]) / (2 * np.pi) + 0.5
+    return (turns * count).astype(np.intp) % count

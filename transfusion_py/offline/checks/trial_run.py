@@ -1,0 +1,70 @@
+"""Runs an input's first clouds as `detect` would, but without the network, and lists the warnings."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from transfusion_py.config import Config
+from transfusion_py.errors import FrameError
+from transfusion_py.offline.recordings.inputs import open_source
+from transfusion_py.offline.recordings.source import ReadOptions, RecordedCloud
+from transfusion_py.offline.replay.feed import CloudFeeder, adapt_config
+from transfusion_py.offline.replay.selection import TimeWindow
+from transfusion_py.pipeline import PreprocessingPipeline
+from transfusion_py.preprocess.preprocessor import Preprocessor
+
+CLOUDS_TO_CHECK = 30
+
+
+class TrialRun(NamedTuple):
+    """What `detect` would say about the first clouds."""
+
+    warnings: list[str]
+    refusals: list[str | None]  # for each cloud, why it would be skipped
+
+
+def run_trial(path: Path, reading: ReadOptions, config: Config, start_s: float) -> TrialRun:
+    """Pre-process and monitor the first clouds from `start_s` on. Nothing is logged."""
+    with collect_warnings() as warnings, open_source([path], reading) as source:
+        pipeline = PreprocessingPipeline(Preprocessor(adapt_config(source, config)))
+        feeder = CloudFeeder(pipeline, source)
+        with closing(feeder.select(TimeWindow(start_s))) as clouds:  # type: ignore[type-var]
+            first = islice(clouds, CLOUDS_TO_CHECK)
+            refusals = [_find_refusal(pipeline, feeder, cloud) for cloud in first]
+    return TrialRun(list(dict.fromkeys(warnings)), refusals)
+
+
+def _find_refusal(
+    pipeline: PreprocessingPipeline, feeder: CloudFeeder, cloud: RecordedCloud
+) -> str | None:
+    try:
+        skip = pipeline.prepare_and_check(feeder.load(cloud).cloud).skip
+    except FrameError as error:
+        return str(error)
+    return skip.advice if skip and skip.is_misuse else None
+
+
+class _WarningList(logging.Handler):
+    """A log handler that keeps the text of each warning."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.texts: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.texts.append(record.getMessage())
+
+
+@contextmanager
+def collect_warnings() -> Iterator[list[str]]:
+    """Within the block, add the package's warnings to a list in place of showing them."""
+    logger, handler = logging.getLogger("transfusion_py"), _WarningList()
+    handlers, propagates = logger.handlers, logger.propagate
+    logger.handlers, logger.propagate = [handler], False
+    try:
+        yield handler.texts
+    finally:
+        logger.handlers, logger.propagate = handlers, propagates
