@@ -154,7 +154,7 @@ def json_lines(folder):
     def read(_):
         figures = evaluate(*sides, EvaluationOptions(METRICS["nuscenes"])).figures
         json.dumps(figures, allow_nan=False)
-        evaluation_text.tables(figures, None)
+        evaluation_text.build_tables(figures)
 
     return sorted(folder.iterdir()), read
 

@@ -58,5 +58,5 @@ def compare(
         if figures["verdict"] == "inconclusive":
             terminal.note(f"Inconclusive: {figures['reason']}")
     else:
-        terminal.show(comparison_text.tables(figures), comparison_text.lines(figures))
+        terminal.show(comparison_text.build_tables(figures), comparison_text.write_summary(figures))
     raise typer.Exit(_STATUS[figures["verdict"]])

@@ -1,5 +1,6 @@
-"""`transfusion evaluate`."""
+"""The command `transfusion evaluate`."""
 
+from collections.abc import Sequence
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,11 +11,11 @@ from transfusion_py.cli import options, terminal
 
 if TYPE_CHECKING:
     from transfusion_py.offline.evaluation.ab_test import Against
-    from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, Figures
+    from transfusion_py.offline.evaluation.evaluation import Figures
 
 
 class MetricName(str, Enum):
-    """Whose definition of AP."""
+    """The definitions of AP that `--metric` offers."""
 
     autoware = "autoware"
     nuscenes = "nuscenes"
@@ -24,10 +25,10 @@ def evaluate(
     detections: Annotated[
         str, typer.Argument(help="JSON Lines, BAG, BAG:/topic, or a folder of them.")
     ],
-    truth: Annotated[str, typer.Argument(help="The same, or a data set.")],
-    metric: Annotated[
-        MetricName, typer.Option(help="Whose definition of AP.")
-    ] = MetricName.autoware,
+    truth: Annotated[
+        str, typer.Argument(help="Ground truth in one of those forms, or a data set.")
+    ],
+    metric: Annotated[MetricName, typer.Option(help="The definition of AP.")] = MetricName.autoware,
     max_range: Annotated[
         float | None,
         typer.Option(
@@ -80,29 +81,32 @@ def evaluate(
     options.check_suffix(report, ".html")
     if max_drop is not None and against is None:
         raise typer.BadParameter("--max-drop needs --against OTHER.")
-    from transfusion_py.offline.evaluation import ab_test as comparing
-    from transfusion_py.offline.evaluation import evaluation, thresholds
+    from transfusion_py.offline.evaluation import ab_test, evaluation, thresholds
     from transfusion_py.offline.evaluation.gates import Gates, parse_min_ap
     from transfusion_py.offline.evaluation.metrics import METRICS
 
     gates = Gates(min_map, parse_min_ap(min_ap or ()), max_drop, max_unanswered)
-    rules = evaluation.EvaluationOptions(
+    chosen = evaluation.EvaluationOptions(
         METRICS[metric.value], max_range, min_points, labels or (), fov, clouds
     )
     if report or write_thresholds:
-        _guard([detections, truth, against, clouds], rules, report, write_thresholds)
+        _check_outputs(
+            [detections, truth, against, clouds], chosen.labels, report, write_thresholds
+        )
 
-    result, changes = evaluation.evaluate(detections, truth, rules), None
+    result, test = evaluation.evaluate(detections, truth, chosen), None
     if against:
-        changes = comparing.against(result, evaluation.evaluate(against, truth, rules), against)
-    for warning in result.figures["warnings"]:
-        terminal.note(f"Warning: {warning}")
+        other = evaluation.evaluate(against, truth, chosen)
+        test = ab_test.compare_evaluations(result, other, against)
+        warnings = result.figures["warnings"]
+        warnings += [warning for warning in other.figures["warnings"] if warning not in warnings]
     if report:
         from transfusion_py.offline.reports.evaluation_report import write_report
 
-        names = {"Detections": detections, "Ground truth": truth}
-        write_report(report, result, changes, names, clouds)
-    _show(result.figures, changes, as_json)
+        names = {"Detections": detections, "Other detections": against, "Ground truth": truth}
+        write_report(report, result, test, {role: name for role, name in names.items() if name})
+    changes = test.figures if test else None
+    _print_figures(result.figures, changes, as_json)
     if write_thresholds:
         thresholds.write_thresholds(write_thresholds, result)
         terminal.note(f"Wrote {write_thresholds}. Give it to --params, or to params_file:=.")
@@ -111,15 +115,16 @@ def evaluate(
         raise typer.Exit(terminal.CHECK_FAILED)
 
 
-def _guard(
-    sets: list[str | None], rules: "EvaluationOptions", report: Path | None, thresholds: Path | None
+def _check_outputs(
+    sets: list[str | None], labels: Sequence[str], report: Path | None, thresholds: Path | None
 ) -> None:
+    """Refuse an output that would replace an input, or a file that `evaluate` did not write."""
     from transfusion_py.cli import reads
     from transfusion_py.offline.evaluation.labels import list_label_files
     from transfusion_py.offline.evaluation.thresholds import THRESHOLDS_FILE
     from transfusion_py.offline.recordings.guard import OutputGuard
 
-    read = [*reads.of_sets(sets), *list_label_files(rules.labels)]
+    read = [*reads.of_sets(sets), *list_label_files(labels)]
     if report:
         from transfusion_py.offline.reports.page import REPORT
 
@@ -129,14 +134,22 @@ def _guard(
         OutputGuard(read).check(thresholds, THRESHOLDS_FILE)
 
 
-def _show(figures: "Figures", changes: "Against | None", as_json: bool) -> None:
+def _print_figures(figures: "Figures", against: "Against | None", as_json: bool) -> None:
+    """Print the figures, and then the warnings, where they do not scroll away."""
     from transfusion_py.offline.reports import evaluation_text
 
-    if not as_json:
-        terminal.show(
-            evaluation_text.tables(figures, changes), evaluation_text.lines(figures, changes)
+    warnings = figures["warnings"]
+    if as_json:
+        terminal.show_json({**figures, "against": against} if against else figures)
+        warnings = evaluation_text.describe_lost_frames(figures) + warnings
+    else:
+        tables, lines = (
+            evaluation_text.build_tables(figures),
+            evaluation_text.write_summary(figures),
         )
-        return
-    terminal.show_json({**figures, "against": changes} if changes else figures)
-    for line in evaluation_text.frame_lines(figures):
-        terminal.note(f"Warning: {line}")
+        if against:
+            tables.append(evaluation_text.build_against_table(against))
+            lines.append(" ".join(evaluation_text.write_verdict(against)))
+        terminal.show(tables, lines)
+    for warning in warnings:
+        terminal.note(f"Warning: {warning}")

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support import scenes
+from support.detector_draws import Drive
 from support.scenes import box, frame
 
 from transfusion_py import Config
@@ -65,8 +66,71 @@ def test_the_verdicts(evaluate, ours, other, verdict):
 def test_a_gain_in_one_stretch_alone_decides_nothing(evaluate):
     ours = [*detections(12)[:5], *detections(6)[5:]]
     cars = evaluate(ours, detections(6), "--json").json["against"]["classes"]["CAR"]
-    assert cars["recall"]["interval"][0] == 0 < cars["recall"]["change"]
+    assert cars["recall"]["interval"][0] < 0 < cars["recall"]["change"]
     assert cars["verdict"] == "too few objects to tell"
+
+
+UNDECIDED = ("the same", "too few objects to tell")
+
+
+@pytest.mark.parametrize(("frames", "trials"), [(20, 60), (200, 40)])
+@pytest.mark.parametrize("lasting_frames", [1, 5])
+def test_two_draws_of_one_detector_get_a_verdict_at_most_once_in_twenty(
+    frames, trials, lasting_frames
+):
+    drives = [
+        Drive(np.random.default_rng(seed), frames, has_ids=seed % 2) for seed in range(trials)
+    ]
+    verdicts = [
+        d.judge(d.detect(lasting_frames), d.detect(lasting_frames))["verdict"] for d in drives
+    ]
+    assert sum(verdict not in UNDECIDED for verdict in verdicts) <= trials / 20
+
+
+@pytest.mark.parametrize("whole_objects", [False, True])
+def test_the_loss_of_a_tenth_of_the_cars_is_found_on_200_frames(whole_objects):
+    drives = [Drive(np.random.default_rng(seed), 200, has_ids=seed % 2) for seed in range(20)]
+    verdicts = [
+        d.judge(d.detect(lost=d.lose_cars(0.1, whole_objects)), d.detect())["verdict"]
+        for d in drives
+    ]
+    assert verdicts.count("worse") >= 16
+
+
+def without_people(lines):
+    return [{**line, "objects": line["objects"][:-1]} for line in lines]
+
+
+def test_a_collapsed_class_forbids_better_and_is_named(evaluate):
+    """The cars gain, and the one person, who is too few to judge, is lost."""
+    blind, seeing = without_people(detections(12)), detections(12, 3)
+    against = evaluate(blind, seeing, "--json").json["against"]
+    assert (against["verdict"], against["classes"]["CAR"]["verdict"]) == ("a trade", "better")
+    assert (against["collapsed"], against["unjudged"]) == (["PEDESTRIAN"], ["PEDESTRIAN"])
+    assert (
+        "a trade. Collapsed, and hardly found any more: PEDESTRIAN" in evaluate(blind, seeing).out
+    )
+    assert evaluate(seeing, blind, "--json").json["against"]["verdict"] == "a trade"
+    assert evaluate(blind, detections(12), "--json").json["against"]["verdict"] == UNDECIDED[1]
+    last_line = evaluate(detections(12), seeing).out.splitlines()[-1]
+    assert "better. Not judged, for lack of evidence: PEDESTRIAN." in last_line
+
+
+def test_true_ids_tell_how_many_objects_there_are(cli, tmp_path):
+    """Three fast cars are 120 objects to a guess by place, and 15 sightings by their ids."""
+
+    def verdict(has_ids):
+        cars = [
+            [box(4 * i - 80, 5 * k, id=k if has_ids else None) for k in range(3)]
+            for i in range(FRAMES)
+        ]
+        scenes.write(tmp_path / "all.jsonl", [frame(row, i) for i, row in enumerate(cars)])
+        scenes.write(tmp_path / "two.jsonl", [frame(row[:2], i) for i, row in enumerate(cars)])
+        return cli("evaluate", "two.jsonl", "all.jsonl", "--against", "all.jsonl", "--json").json[
+            "against"
+        ]["verdict"]
+
+    assert (verdict(False), verdict(True)) == ("worse", "too few objects to tell")
 
 
 def test_max_drop(evaluate):

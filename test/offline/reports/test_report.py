@@ -125,6 +125,35 @@ def test_the_counts_follow_the_score_and_the_head_says_how_it_was_made(cli, open
 
 
 @pytest.mark.slow
+def test_against_shows_both_sides_and_steps_through_time(cli, open_page, tmp_path):
+    """Frame 30 is broken and frame 44 mended. The other 43 are unchanged."""
+    cars = [box(-20 * k, score=0.9, id=k) for k in range(3)]
+    for name, misses in (("truth", {}), ("ours", {30: 2}), ("other", {44: 1})):
+        scenes.write(
+            tmp_path / f"{name}.jsonl", [frame(cars[misses.get(i, 0) :], i) for i in range(45)]
+        )
+    cli("evaluate", "ours.jsonl", "truth.jsonl", "--against", "other.jsonl", "--report", "r.html")
+    page = open_page(tmp_path / "r.html")
+    assert page.inner_text(".headline").startswith("Against other.jsonl: too few")
+    for words in ("Model of the other", "1 frames are mended and 1 broken", "0 → 2", "IDF1"):
+        assert words in page.inner_text("body")
+    dashed = (
+        "[...Bokeh.documents[0].all_models].filter(m => m.type == 'Plot' || m.type == 'Figure')"
+    )
+    dashed += ".filter(m => m.title?.text?.includes('dashed')).map(m => m.renderers.length)"
+    assert page.evaluate(dashed) == [2] * 4
+    assert page.evaluate(SHOWN)[1:3] == [0, 2]
+    for button, stamp in (
+        ("Next", "5.400"),
+        ("In time order", "5.400"),
+        ("Previous", "5.300"),
+        ("Most changed first", "4.000"),
+    ):
+        page.get_by_role("button", name=button).click()
+        page.get_by_text(f"at {stamp} s in base_link").wait_for()
+
+
+@pytest.mark.slow
 def test_a_comparison_shows_both_sides_over_the_points(cli, probe, open_page, tmp_path):
     bag = bags.write(tmp_path / "bag", bags.drive(3))
     cli("detect", bag, "--model", probe, "-o", "a.jsonl")

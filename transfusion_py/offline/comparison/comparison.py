@@ -14,7 +14,7 @@ from transfusion_py.geometry.boxes import label_name
 from transfusion_py.offline.comparison import findings, tolerances
 from transfusion_py.offline.comparison.differences import Differences, FramePairs
 from transfusion_py.offline.evaluation.detection_sets import read_detection_set
-from transfusion_py.offline.evaluation.figures import bands
+from transfusion_py.offline.evaluation.figures import list_range_bands
 from transfusion_py.offline.evaluation.labels import parse_label
 from transfusion_py.offline.evaluation.result_folders import pair_recordings
 from transfusion_py.offline.recordings.run_record import Spread, spread
@@ -162,7 +162,10 @@ def _breakdown(differences: Differences) -> dict[str, Any]:
             **{n: spread(gaps[which]) for n, gaps in differences.gaps.items()},
         }
 
-    in_band = {name: (a.ranges >= near) & (a.ranges < far) for name, (near, far) in bands().items()}
+    in_band = {
+        name: (a.ranges >= near) & (a.ranges < far)
+        for name, (near, far) in list_range_bands().items()
+    }
     return {
         "all": summary(np.ones(len(a), np.bool_)),
         "classes": {

@@ -1,10 +1,8 @@
-"""Answers "is this better?": two sets of detections on the same frames, class by class."""
+"""Decides whether one set of detections is better than another on the same frames, class by class."""
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import groupby
-from statistics import fmean
-from typing import Literal, TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -16,34 +14,41 @@ from transfusion_py.offline.evaluation.identities import (
     number_recordings,
     number_true_objects,
 )
-from transfusion_py.offline.evaluation.matching import UNMATCHED, Indices
-from transfusion_py.offline.evaluation.metrics import Values, average_precision
-from transfusion_py.offline.evaluation.pairing import Pair
+from transfusion_py.offline.evaluation.intervals import (
+    MEASURES,
+    ClassDifference,
+    measure_difference,
+    split_into_stretches,
+)
+from transfusion_py.offline.evaluation.metrics import Values
+from transfusion_py.offline.evaluation.pairing import Pair, split_by_recording
 from transfusion_py.offline.evaluation.scoring import Scorer
 
 BETTER, WORSE, TRADE, SAME = "better", "worse", "a trade", "the same"
 TOO_FEW = "too few objects to tell"
 
-Measure = Literal["AP", "precision", "recall", "false_positives_per_frame"]
-MEASURES: tuple[Measure, ...] = ("AP", "precision", "recall", "false_positives_per_frame")
+MIN_SIGHTINGS = 20  # of a class, to judge it
 
+_RISK = 0.05  # that any interval of a judged class misses the true change
+# By measure: the sign of an improvement, and a change too small to matter. AP is sampled at recalls
+# 0.01 apart, so one box can move it by 0.011.
 _TOWARDS_BETTER = np.array([1, 1, 1, -1])
-_NEGLIGIBLE = np.array([0.005, 0.005, 0.005, 0.05])
-_LEAST_SIGHTINGS, _LEAST_STRETCHES = 20, 3
-_RESAMPLES = 400
+_NEGLIGIBLE = np.array([0.012, 0.005, 0.005, 0.05])
+_COLLAPSE = 1 / 3  # a class has collapsed if no more than this share of its recall or AP is left
+_MIN_LOST_SIGHTINGS = 5  # for a collapse to be a verdict of its own
 
 
 class Change(TypedDict):
-    """One measure. None where it has no meaning, as a recall without ground truth."""
+    """One measure on both sides. None where it has no meaning, as a recall without ground truth."""
 
     value: float | None
     other: float | None
     change: float | None
-    interval: list[float] | None  # holds 95 % of the resampled changes
+    interval: list[float] | None  # all intervals hold the true changes at once, 95 times in 100
 
 
 class ClassChange(TypedDict):
-    """Precision, recall and false positives are those of all boxes as given, within 2 m."""
+    """One class on both sides. Precision, recall and false positives count all boxes, within 2 m."""
 
     verdict: str
     truth: int
@@ -57,6 +62,9 @@ class Changes(TypedDict):
     """The verdict over all classes, and what it rests on."""
 
     verdict: str
+    unjudged: list[str]  # the classes with too few objects to tell
+    collapsed: list[str]  # the classes that the other side finds, and this side hardly does
+    collapsed_in_other: list[str]
     frames: int
     stretches: int
     classes: dict[str, ClassChange]
@@ -66,112 +74,123 @@ class Against(Changes):
     """The JSON's `against`."""
 
     other: str
-    unanswered: Unanswered  # by the other
+    unanswered: Unanswered  # by the other side
 
 
-def against(ours: Evaluation, other: Evaluation, other_name: str) -> Against:
-    """Both are scored on the frames that both have, and in the region that both cover."""
-    rules, own_pairs, other_pairs = ours.options, [], []
-    theirs = {(pair.sets[1].name, pair.number): pair for pair in other.whole_pairs}
+class AbTest(NamedTuple):
+    """The result of `--against`, with both sides' boxes on the frames and in the region that they share."""
+
+    figures: Against
+    pairs: list[Pair]
+    other_pairs: list[Pair]
+    scorer: Scorer
+    other_scorer: Scorer
+
+
+def compare_evaluations(ours: Evaluation, other: Evaluation, other_name: str) -> AbTest:
+    """Compare two evaluations against the same ground truth. Raises InputError if they share no frame."""
+    options, pairs, other_pairs = ours.options, [], []
+    other_by_frame = {(pair.sets[1].name, pair.number): pair for pair in other.whole_pairs}
     for pair in ours.whole_pairs:
-        if (twin := theirs.get((pair.sets[1].name, pair.number))) is not None:
+        if (twin := other_by_frame.get((pair.sets[1].name, pair.number))) is not None:
             regions = ours.regions[pair.sets], other.regions[twin.sets]
             inside = regions[0].contains(pair.second.boxes) & regions[1].contains(twin.second.boxes)
-            own_pairs.append(rules.select_boxes(pair, inside, regions))
-            other_pairs.append(rules.select_boxes(twin, inside, regions))
-    if not own_pairs:
+            pairs.append(options.select_boxes(pair, inside, regions))
+            other_pairs.append(options.select_boxes(twin, inside, regions))
+    if not pairs:
         raise InputError(f"{other_name} has none of the same frames. Detect in the same input.")
-    found = compare_scorers(
-        rules.build_scorer(own_pairs),
-        rules.build_scorer(other_pairs),
-        [pair.second.stamp_ns for pair in own_pairs],
-        _recording_lengths(own_pairs),
-    )
-    return {"other": other_name, **found, "unanswered": other.figures["unanswered"]}
+    scorers = options.build_scorer(pairs), options.build_scorer(other_pairs)
+    stamps_ns = [pair.second.stamp_ns for pair in pairs]
+    changes = compare_scorers(*scorers, stamps_ns, list(map(len, split_by_recording(pairs))))
+    figures: Against = {"other": other_name, **changes, "unanswered": other.figures["unanswered"]}
+    return AbTest(figures, pairs, other_pairs, *scorers)
 
 
 def compare_scorers(
     ours: Scorer, other: Scorer, stamps_ns: Sequence[int], lengths: Sequence[int]
 ) -> Changes:
-    """Two scorers of the same frames, which come from recordings of these lengths."""
-    stretch_of = _stretches(lengths)
-    count = int(stretch_of[-1]) + 1
-    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
-    weights = count_sightings(
-        ours.truth, number_true_objects(ours.truth, number_recordings(lengths)), stamps_ns
+    """Compare two scorers that have the same ground truth.
+
+    `stamps_ns` has each frame's stamp, and `lengths` the number of frames of each recording.
+    """
+    stretches, true_labels = split_into_stretches(len(stamps_ns)), ours.truth.boxes.labels
+    objects = number_true_objects(ours.truth, number_recordings(lengths))
+    weights = count_sightings(ours.truth, objects, stamps_ns)
+    labels = np.unique(
+        np.concatenate([ours.found.boxes.labels, other.found.boxes.labels, true_labels])
     )
-    pools = ours.found, other.found, ours.truth
-    classes = {}
-    for label in np.unique(np.concatenate([pool.boxes.labels for pool in pools])):
-        enough = weights[ours.truth.boxes.labels == label].sum() >= _LEAST_SIGHTINGS
-        classes[Label(label).name] = _class_change(
-            _ClassMatches(ours, label),
-            _ClassMatches(other, label),
-            stretch_of,
-            draws,
-            can_tell=bool(enough) and count >= _LEAST_STRETCHES,
-        )
-    verdict = _together(row["verdict"] for row in classes.values())
-    return Changes(verdict=verdict, frames=len(stretch_of), stretches=count, classes=classes)
+    sightings = {label: weights[true_labels == label].sum() for label in map(Label, labels)}
+    judged = [label for label, count in sightings.items() if count >= MIN_SIGHTINGS]
+    risk = _RISK / (len(MEASURES) * max(len(judged), 1))  # Bonferroni's correction
 
+    classes, collapsed, collapsed_in_other = {}, [], []
+    for label, count in sightings.items():
+        difference = measure_difference(ours, other, label, stamps_ns, objects, risk)
+        truth = ours.truth_count(label)
+        verdict = _judge_class(difference) if label in judged else TOO_FEW
+        is_clear = count * abs(difference.ours[2] - difference.other[2]) >= _MIN_LOST_SIGHTINGS
+        if _has_collapsed(difference.ours, difference.other, truth):
+            collapsed.append(label.name)
+            verdict = _combine([verdict, WORSE]) if is_clear or verdict == BETTER else verdict
+        elif _has_collapsed(difference.other, difference.ours, truth):
+            collapsed_in_other.append(label.name)
+            verdict = _combine([verdict, BETTER]) if is_clear or verdict == WORSE else verdict
+        classes[label.name] = _describe_class(difference, verdict, truth)
 
-def _recording_lengths(pairs: Sequence[Pair]) -> list[int]:
-    return [len(list(run)) for _, run in groupby(pairs, lambda pair: pair.sets[1].name)]
-
-
-def _stretches(lengths: Sequence[int]) -> Indices:
-    """Each frame's stretch. Neighbouring frames show the same objects, so they are drawn together."""
-    frames = sum(lengths)
-    size = max(1, min(math.isqrt(frames), frames // 5))
-    is_first = np.concatenate([np.arange(length) % size == 0 for length in lengths])
-    return np.cumsum(is_first) - 1
-
-
-class _ClassMatches:
-    """Frames are matched on their own, so one matching serves every resampling."""
-
-    def __init__(self, scorer: Scorer, label: int) -> None:
-        own = scorer.found.boxes.labels == label
-        self._metric, self._frames = scorer.metric, scorer.found.frames[own]
-        self._hits_at = scorer.matches(scorer.headline)[:, own] != UNMATCHED
-        self._hits = scorer.hits[own]
-        self.true_frames = scorer.truth.frames[scorer.truth.boxes.labels == label]
-
-    def measures(self, times: Indices) -> Values:
-        """The MEASURES, if each frame counts so many times. NaN where one has no meaning."""
-        repeats, truth = times[self._frames], int(times[self.true_frames].sum())
-        found, hits = repeats.sum(), repeats[self._hits].sum()
-        ap = recall = np.nan
-        if truth:
-            ranked = np.repeat(self._hits_at, repeats, axis=1)
-            curves = [self._metric.curve(row.astype(np.float64), row, truth) for row in ranked]
-            ap, recall = fmean(map(average_precision, curves)), hits / truth
-        precision = hits / found if found else np.nan
-        return np.array([ap, precision, recall, (found - hits) / times.sum()])
-
-
-def _class_change(
-    ours: _ClassMatches, other: _ClassMatches, stretch_of: Indices, draws: Indices, can_tell: bool
-) -> ClassChange:
-    once = np.ones(len(stretch_of), np.int64)
-    values, others = ours.measures(once), other.measures(once)
-    resampled = np.array(
-        [ours.measures(d[stretch_of]) - other.measures(d[stretch_of]) for d in draws]
+    verdict = _combine(row["verdict"] for row in classes.values())
+    is_open = any(classes[label.name]["verdict"] == TOO_FEW for label in judged)
+    if (verdict == BETTER and collapsed) or (verdict == WORSE and collapsed_in_other):
+        verdict = TRADE
+    elif verdict == SAME and (is_open or collapsed or collapsed_in_other):
+        verdict = TOO_FEW
+    return Changes(
+        verdict=verdict,
+        unjudged=[name for name, row in classes.items() if row["verdict"] == TOO_FEW],
+        collapsed=collapsed,
+        collapsed_in_other=collapsed_in_other,
+        frames=len(stretches),
+        stretches=int(stretches[-1]) + 1,
+        classes=classes,
     )
-    intervals = np.array([_interval(column, draws.shape[1]) for column in resampled.T])
-    rows = [
-        Change(
-            value=_known(value),
-            other=_known(theirs),
-            change=_known(value - theirs),
-            interval=None if np.isnan(interval).any() else interval.tolist(),
+
+
+def _judge_class(difference: ClassDifference) -> str:
+    """Return a class's verdict. A change counts if its interval leaves out 0, and it is not negligible."""
+    gains = (difference.ours - difference.other) * _TOWARDS_BETTER
+    counts = difference.is_significant & (abs(gains) >= _NEGLIGIBLE)
+    if counts.any():
+        return _combine(BETTER if gain > 0 else WORSE for gain in gains[counts])
+    is_small = abs(gains) + difference.margins <= 2 * _NEGLIGIBLE
+    return SAME if is_small[~np.isnan(gains)].all() else TOO_FEW
+
+
+def _has_collapsed(values: Values, before: Values, truth: int) -> bool:
+    """Return whether little is left of a recall or an AP that rested on more than a box or two."""
+    (ap, _, recall, _), (ap_before, _, recall_before, _) = values, before
+    was_found = recall_before > 0 and round(recall_before * truth) >= min(3, truth / 2)
+    return bool(
+        was_found
+        and (
+            recall <= _COLLAPSE * recall_before
+            or (ap_before >= 0.2 and ap <= _COLLAPSE * ap_before)
         )
-        for value, theirs, interval in zip(values, others, intervals, strict=True)
-    ]
-    ap, precision, recall, false_positives = rows
+    )
+
+
+def _combine(verdicts: Iterable[str]) -> str:
+    given = set(verdicts)
+    if TRADE in given or {BETTER, WORSE} <= given:
+        return TRADE
+    return next((verdict for verdict in (BETTER, WORSE, SAME) if verdict in given), TOO_FEW)
+
+
+def _describe_class(difference: ClassDifference, verdict: str, truth: int) -> ClassChange:
+    ap, precision, recall, false_positives = (
+        _describe_change(*row) for row in np.transpose(difference[:3]).tolist()
+    )
     return ClassChange(
-        verdict=_verdict(values - others, intervals) if can_tell else TOO_FEW,
-        truth=len(ours.true_frames),
+        verdict=verdict,
+        truth=truth,
         AP=ap,
         precision=precision,
         recall=recall,
@@ -179,30 +198,11 @@ def _class_change(
     )
 
 
-def _interval(resampled: Values, stretches: int) -> Values:
-    known = resampled[~np.isnan(resampled)]
-    if stretches < _LEAST_STRETCHES or not len(known):
-        return np.full(2, np.nan)
-    return np.percentile(known, [2.5, 97.5])
-
-
-def _verdict(differences: Values, intervals: Values) -> str:
-    """A change counts if its interval leaves out 0, and it is not negligible."""
-    low, high = intervals.T
-    counts = ((low > 0) | (high < 0)) & (abs(differences) >= _NEGLIGIBLE)
-    gains = (differences * _TOWARDS_BETTER)[counts]
-    if len(gains):
-        return _together(BETTER if gain > 0 else WORSE for gain in gains)
-    may_matter = abs(intervals).max(axis=1) > 2 * _NEGLIGIBLE
-    return TOO_FEW if may_matter.any() else SAME
-
-
-def _together(verdicts: Iterable[str]) -> str:
-    given = set(verdicts)
-    if TRADE in given or {BETTER, WORSE} <= given:
-        return TRADE
-    return next((verdict for verdict in (BETTER, WORSE, SAME) if verdict in given), TOO_FEW)
-
-
-def _known(value: float) -> float | None:
-    return None if math.isnan(value) else float(value)
+def _describe_change(value: float, other: float, margin: float) -> Change:
+    change = value - other
+    return Change(
+        value=None if math.isnan(value) else value,
+        other=None if math.isnan(other) else other,
+        change=None if math.isnan(change) else change,
+        interval=None if math.isnan(margin) else [round(change + m, 12) for m in (-margin, margin)],
+    )

@@ -1,4 +1,4 @@
-"""The figures of a metric: by class, by way of matching and by range. None stands for no truth."""
+"""Computes the detection figures by class, way of matching and range. None means no ground truth."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,11 @@ _ALWAYS_SHOWN = {Label.CAR, Label.TRUCK, Label.BUS, Label.BICYCLE, Label.PEDESTR
 
 
 class ClassFigures(TypedDict, total=False):
-    """APH is Autoware's alone, and the three errors nuScenes'. Only the headline has the details."""
+    """The figures of one class.
+
+    Only Autoware's metric has APH, and only nuScenes' has the three errors. Under `modes` and
+    `ranges`, a class has only its counts, AP and APH.
+    """
 
     truth: int
     detections: int
@@ -37,7 +41,7 @@ class ClassFigures(TypedDict, total=False):
 
 
 class MeanFigures(TypedDict, total=False):
-    """The classes under one way of matching. The means leave out classes without ground truth."""
+    """The figures of all classes for one way of matching. The means skip classes without truth."""
 
     mAP: float | None
     mAPH: float | None
@@ -46,7 +50,7 @@ class MeanFigures(TypedDict, total=False):
 
 
 class MetricFigures(MeanFigures, total=False):
-    """The headline, and the other ways to look at it."""
+    """The figures by centre distance from above, and the same for each other mode and each range."""
 
     metric: str
     definition: str
@@ -54,8 +58,8 @@ class MetricFigures(MeanFigures, total=False):
     ranges: dict[str, MeanFigures]
 
 
-def bands(reach_m: float = math.inf) -> dict[str, tuple[float, float]]:
-    """Bands of range by their names. The last ends at `reach_m`."""
+def list_range_bands(reach_m: float = math.inf) -> dict[str, tuple[float, float]]:
+    """Return the near and far limit of each band of range, by its name. The last ends at `reach_m`."""
     limits = [0.0, *(limit for limit in BAND_LIMITS_M if limit < reach_m), reach_m]
     return {
         f"over {near:g} m" if math.isinf(far) else f"{near:g}-{round(far, 1):g} m": (near, far)
@@ -64,70 +68,76 @@ def bands(reach_m: float = math.inf) -> dict[str, tuple[float, float]]:
 
 
 def compute_figures(scorer: Scorer, reach_m: float = math.inf) -> MetricFigures:
-    """Every figure of the scorer's metric."""
+    """Compute every figure of the scorer's metric. `reach_m` is where the last band of range ends."""
     present = np.union1d(scorer.found.boxes.labels, scorer.truth.boxes.labels)
     labels = sorted(set(map(Label, present)) | _ALWAYS_SHOWN)
-    modes = {name: _means(scorer, labels, mode) for name, mode in scorer.metric.modes.items()}
+    modes = {
+        name: _compute_means(scorer, labels, mode) for name, mode in scorer.metric.modes.items()
+    }
     headline = next(iter(modes.values()))
-    by_band = {name: scorer.within(*band) for name, band in bands(reach_m).items()}
+    by_band = {name: scorer.select_range(*band) for name, band in list_range_bands(reach_m).items()}
     return {
         "metric": scorer.metric.name,
         "definition": scorer.metric.definition,
         **headline,
         "classes": {
-            label.name: {**headline["classes"][label.name], **_details(scorer, label)}
+            label.name: {**headline["classes"][label.name], **_compute_details(scorer, label)}
             for label in labels
         },
         "modes": modes,
         "ranges": {
-            name: _means(band, labels, scorer.headline)
+            name: _compute_means(band, labels, scorer.headline)
             for name, band in by_band.items()
             if len(band.truth.boxes)
         },
     }
 
 
-def _means(scorer: Scorer, labels: Iterable[Label], mode: Mode) -> MeanFigures:
-    classes = {label.name: _precisions(scorer, label, mode) for label in labels}
-    means = MeanFigures(mAP=_mean(row["AP"] for row in classes.values()))
+def _compute_means(scorer: Scorer, labels: Iterable[Label], mode: Mode) -> MeanFigures:
+    classes = {label.name: _compute_aps(scorer, label, mode) for label in labels}
+    means = MeanFigures(mAP=_average(row["AP"] for row in classes.values()))
     if not scorer.metric.is_nuscenes:
-        means["mAPH"] = _mean(row["APH"] for row in classes.values())
+        means["mAPH"] = _average(row["APH"] for row in classes.values())
     return {**means, "truth": len(scorer.truth.boxes), "classes": classes}
 
 
-def _precisions(scorer: Scorer, label: Label, mode: Mode) -> ClassFigures:
-    def by_threshold(curves: Sequence[metrics.Values]) -> dict[str, float]:
+def _compute_aps(scorer: Scorer, label: Label, mode: Mode) -> ClassFigures:
+    def key_by_threshold(curves: Sequence[metrics.Values]) -> dict[str, float]:
         pairs = zip(mode.thresholds, curves, strict=False)
-        return {f"{threshold:g}": metrics.average_precision(curve) for threshold, curve in pairs}
+        return {f"{threshold:g}": metrics.compute_ap(curve) for threshold, curve in pairs}
 
-    plain = by_threshold(scorer.curves(label, mode))
+    plain = key_by_threshold(scorer.compute_curves(label, mode))
     figures = ClassFigures(
         truth=scorer.truth_count(label),
         detections=int((scorer.found.boxes.labels == label).sum()),
-        AP=_mean(plain.values()),
+        AP=_average(plain.values()),
         AP_at=plain,
     )
     if not scorer.metric.is_nuscenes:
-        figures["APH_at"] = by_threshold(scorer.curves(label, mode, with_heading=True))
-        figures["APH"] = _mean(figures["APH_at"].values())
+        figures["APH_at"] = key_by_threshold(scorer.compute_curves(label, mode, with_heading=True))
+        figures["APH"] = _average(figures["APH_at"].values())
     return figures
 
 
-def _details(scorer: Scorer, label: Label) -> ClassFigures:
-    """From the matches within 2 m."""
+def _compute_details(scorer: Scorer, label: Label) -> ClassFigures:
+    """Compute precision, recall, the best F1 and the errors, from the matches within 2 m."""
     truth, own = scorer.truth_count(label), scorer.found.boxes.labels == label
-    scores, hits, errors = scorer.found.boxes.scores[own], scorer.hits[own], scorer.errors(label)
+    scores, hits, errors = (
+        scorer.found.boxes.scores[own],
+        scorer.hits[own],
+        scorer.measure_errors(label),
+    )
     turns = np.minimum(errors["orientation"], np.pi - errors["orientation"])
     details = ClassFigures(
         precision=float(hits.mean()) if len(hits) else None,
         recall=float(hits.sum() / truth) if truth else None,
         false_positives=int((~hits).sum()),
-        best_F1=metrics.best_f1(scores, hits, truth),
+        best_F1=metrics.find_best_f1(scores, hits, truth),
         median_axis_error_deg=float(np.degrees(np.median(turns))) if len(turns) else None,
     )
     if scorer.metric.is_nuscenes:
         means = {
-            name: metrics.mean_error(values, scores, hits, truth) if truth else None
+            name: metrics.compute_mean_error(values, scores, hits, truth) if truth else None
             for name, values in errors.items()
         }
         details["translation_error"] = means["translation"]
@@ -136,6 +146,6 @@ def _details(scorer: Scorer, label: Label) -> ClassFigures:
     return details
 
 
-def _mean(values: Iterable[float | None]) -> float | None:
+def _average(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return sum(known) / len(known) if known else None

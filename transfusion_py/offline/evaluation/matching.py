@@ -1,4 +1,4 @@
-"""Matches detections to truth greedily, by falling score, under five measures."""
+"""Matches detections to ground truth greedily, by centre distance, plane distance or IoU."""
 
 from typing import Any
 
@@ -26,9 +26,10 @@ def match(
     measure: int,
     thresholds: tuple[float, ...],
 ) -> Indices:
-    """For each threshold and detection, the index of its truth, or UNMATCHED.
+    """Return, for each threshold and each detection, the row of its true box or UNMATCHED.
 
-    Detections come best first. Only boxes of one group, such as a class in a frame, can match.
+    In their given order, the detections each take the best true box that is still free and passes the
+    threshold. Only boxes of one group, such as a class in a frame, can match.
     """
     order, truth_order = (
         np.argsort(groups, kind="stable") for groups in (found_groups, truth_groups)
@@ -36,7 +37,7 @@ def match(
     limits = np.array(thresholds, np.float64)
     if measure in (IOU_2D, IOU_3D):  # as costs, of which less is better
         limits = -limits
-    grouped = _greedy(
+    grouped = _match_greedily(
         found[order],
         found_groups[order],
         truth[truth_order],
@@ -50,8 +51,8 @@ def match(
 
 
 @helper
-def _corner(box: Geometry, i: int) -> tuple[Any, Any]:
-    """Anticlockwise from the front left."""
+def _find_corner(box: Geometry, i: int) -> tuple[Any, Any]:
+    """Return the x and y of corner `i`, counted anticlockwise from the front left."""
     forwards, leftwards = _CORNERS[i % 4]
     ahead, left = forwards * box[LENGTH], leftwards * box[WIDTH]
     cos, sin = np.cos(box[YAW]), np.sin(box[YAW])
@@ -59,14 +60,14 @@ def _corner(box: Geometry, i: int) -> tuple[Any, Any]:
 
 
 @helper
-def _plane_distance(found: Geometry, truth: Geometry) -> Any:
-    """The RMS error at the truth's two corners nearest the origin, with the corners best aligned."""
+def _measure_plane_distance(found: Geometry, truth: Geometry) -> Any:
+    """Return the RMS error at the true box's two corners nearest the origin, with corners best aligned."""
     gaps, ranges = np.empty((4, 4)), np.empty(4)
     for i in range(4):
-        x, y = _corner(truth, i)
+        x, y = _find_corner(truth, i)
         ranges[i] = np.hypot(x, y)
         for turn in range(4):
-            other_x, other_y = _corner(found, i + turn)
+            other_x, other_y = _find_corner(found, i + turn)
             gaps[turn, i] = np.hypot(other_x - x, other_y - y)
     best = gaps[gaps.sum(axis=1).argmin()]
     first = ranges.argmin()
@@ -75,10 +76,10 @@ def _plane_distance(found: Geometry, truth: Geometry) -> Any:
 
 
 @helper
-def _shape_cost(a: Geometry, b: Geometry, measure: int) -> Any:
-    """Less is better, so overlaps are negative."""
+def _compute_shape_cost(a: Geometry, b: Geometry, measure: int) -> Any:
+    """Return the plane distance, or the negative IoU, so that less is always better."""
     if measure == PLANE:
-        return _plane_distance(a, b)
+        return _measure_plane_distance(a, b)
     shared, size_a, size_b = shared_area(a, b), a[LENGTH] * a[WIDTH], b[LENGTH] * b[WIDTH]
     if measure == IOU_3D:
         top = min(a[Z] + a[HEIGHT] / 2, b[Z] + b[HEIGHT] / 2)
@@ -89,7 +90,7 @@ def _shape_cost(a: Geometry, b: Geometry, measure: int) -> Any:
 
 
 @kernel(reads(float64, 2), reads(int64), reads(float64, 2), reads(int64), int64, reads(float64))
-def _greedy(
+def _match_greedily(
     found: Geometry,
     found_groups: Indices,
     truth: Geometry,
@@ -97,7 +98,7 @@ def _greedy(
     measure: int,
     limits: NDArray[np.float64],
 ) -> Indices:
-    """Both sides are sorted by group."""
+    """Match two sides that are sorted by group. `limits` has the highest cost for each threshold."""
     matches = np.full((len(limits), len(found)), UNMATCHED)
     taken, costs = np.zeros((len(limits), len(truth)), np.bool_), np.empty(len(truth))
     start, widest = 0, max(limits.max(), 0.0)
@@ -115,7 +116,7 @@ def _greedy(
                 rise = found[i, Z] - truth[end, Z] if measure == CENTRE_3D else 0.0
                 costs[end] = np.sqrt(squared + rise * rise)
             else:
-                costs[end] = _shape_cost(found[i], truth[end], measure)
+                costs[end] = _compute_shape_cost(found[i], truth[end], measure)
             end += 1
         for t in range(len(limits)):
             least = limits[t]

@@ -14,19 +14,19 @@ Values = NDArray[np.float64]
 RECALLS = np.linspace(0, 1, 101)
 ERROR_DISTANCE_M = 2.0  # errors and the best threshold are taken from the matches at this distance
 _FIRST_RECALL = 11
-_LEAST_PRECISION = 0.1
+_MIN_PRECISION = 0.1
 _DISTANCES_M = (0.5, 1.0, 2.0, 4.0)
 
 
 class Mode(NamedTuple):
-    """A way to match, with the thresholds over which AP is averaged."""
+    """A way to match boxes: a measure of `matching`, and the thresholds over which AP is averaged."""
 
     measure: int
     thresholds: tuple[float, ...]
 
 
 class BestF1(TypedDict):
-    """The working point at which precision and recall are best together."""
+    """The score threshold with the highest F1, and the precision and recall there."""
 
     score_threshold: float
     F1: float
@@ -36,24 +36,27 @@ class BestF1(TypedDict):
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    """A definition. Its first mode gives the headline."""
+    """A definition of AP, with its own limits on the boxes. Its first mode gives the mAP."""
 
     name: str
     definition: str
     modes: dict[str, Mode]
-    ranges: Values  # by label
+    ranges: Values  # how far each class is scored, in metres, indexed by label
     is_nuscenes: bool = False
-    min_points: int = 0
-    max_detections: int | None = None
+    min_points: int = 0  # of a true box
+    max_detections: int | None = None  # of a frame
 
-    def ranking(self, scores: Values) -> NDArray[np.int64]:
-        """Best first. nuscenes-devkit puts the later of two equal scores first."""
+    def rank_scores(self, scores: Values) -> NDArray[np.int64]:
+        """Return the rows by falling score. nuscenes-devkit puts the later of two equal scores first."""
         if self.is_nuscenes:
             return np.argsort(scores, kind="stable")[::-1]
         return np.argsort(-scores, kind="stable")
 
-    def curve(self, credits: Values, hits: NDArray[np.bool_], truth: int) -> Values:
-        """Precision at RECALLS. Each ranked detection earns a credit: 1 for AP, less for APH."""
+    def compute_curve(self, credits: Values, hits: NDArray[np.bool_], truth: int) -> Values:
+        """Return the precision at RECALLS, for detections by falling score and `truth` true boxes.
+
+        A true positive's credit is 1 for AP. For APH it is less if the heading is wrong.
+        """
         if not len(hits):
             return np.zeros_like(RECALLS)
         earned = np.cumsum(credits)
@@ -93,14 +96,36 @@ METRICS = {
 }
 
 
-def average_precision(curve: Values) -> float:
-    """The area above recall 0.1 and precision 0.1, scaled to reach 1."""
-    area = np.maximum(curve[_FIRST_RECALL:] - _LEAST_PRECISION, 0).mean() / (1 - _LEAST_PRECISION)
+def compute_ap(curve: Values) -> float:
+    """Return the area under a curve above recall 0.1 and precision 0.1, scaled to reach 1."""
+    area = np.maximum(curve[_FIRST_RECALL:] - _MIN_PRECISION, 0).mean() / (1 - _MIN_PRECISION)
     return round(float(area), 13)  # so that a perfect result is exactly 1
 
 
-def mean_error(errors: Values, scores: Values, hits: NDArray[np.bool_], truth: int) -> float:
-    """nuScenes' mean of the hits' errors: a running mean, averaged over the recalls reached."""
+def compute_ap_influence(hits: NDArray[np.bool_], truth: int) -> Values:
+    """Return about how much AP each detection adds, given which of them, best first, are true.
+
+    A true positive adds its own step of recall, and raises the precision of those after it. A false
+    positive lowers that. The precision envelope is ignored, so this serves only to estimate noise.
+    """
+    ranks, found = np.arange(1, len(hits) + 1), np.cumsum(hits)
+    precision = found / ranks
+    counts = hits & (found >= RECALLS[_FIRST_RECALL] * truth) & (precision > _MIN_PRECISION)
+    if not counts.any():
+        return np.zeros(len(hits))
+
+    def sum_from_here(values: Values) -> Values:
+        return np.cumsum((values * counts / ranks)[::-1])[::-1]
+
+    own_step = np.maximum(precision[np.maximum(ranks - 1, counts.argmax())] - _MIN_PRECISION, 0)
+    influence = np.where(hits, own_step + sum_from_here(1 - precision), -sum_from_here(precision))
+    return influence / (truth * (1 - _MIN_PRECISION) * (1 - RECALLS[_FIRST_RECALL - 1]))
+
+
+def compute_mean_error(
+    errors: Values, scores: Values, hits: NDArray[np.bool_], truth: int
+) -> float:
+    """Return nuScenes' mean error of the true positives: a running mean, averaged over recall."""
     if not hits.any():
         return 1.0
     score_at = np.interp(RECALLS, np.cumsum(hits) / truth, scores, right=0)
@@ -110,8 +135,8 @@ def mean_error(errors: Values, scores: Values, hits: NDArray[np.bool_], truth: i
     return float(error_at[_FIRST_RECALL : reached + 1].mean()) if reached >= _FIRST_RECALL else 1.0
 
 
-def best_f1(scores: Values, hits: NDArray[np.bool_], truth: int) -> BestF1 | None:
-    """The best F1, and a score_threshold that gives it: halfway to the next lower score."""
+def find_best_f1(scores: Values, hits: NDArray[np.bool_], truth: int) -> BestF1 | None:
+    """Return the highest F1, with a threshold halfway to the next lower score. None without a hit."""
     if not hits.any():
         return None
     found, kept = np.cumsum(hits), np.arange(1, len(hits) + 1)
@@ -127,5 +152,5 @@ def best_f1(scores: Values, hits: NDArray[np.bool_], truth: int) -> BestF1 | Non
 
 
 def angle_between(first: Values, second: Values) -> Values:
-    """The angle between headings, from 0 to pi."""
+    """Return the angles between headings, in radians from 0 to pi."""
     return abs((first - second + np.pi) % (2 * np.pi) - np.pi)

@@ -15,18 +15,24 @@ log = logging.getLogger(__name__)
 _TRUTH_SUFFIX = ".truth.jsonl"
 
 
-class Recordings(NamedTuple):
-    """What to read on either side."""
+class PairedRecordings(NamedTuple):
+    """The names of the files to read, paired between the two sides."""
 
     pairs: list[tuple[str, str]]
     alone: dict[str, str]  # by name, the entries that only one folder has
 
 
-def pair_recordings(first: str, second: str, *, second_is_truth: bool) -> Recordings:
-    """The two sides themselves; or, of two folders, the entries that share a name."""
+def pair_recordings(first: str, second: str, *, second_is_truth: bool) -> PairedRecordings:
+    """Pair the entries of two folders by name. Anything but two folders is one pair.
+
+    Raises InputError if the folders share no name, or if a file would be its own ground truth.
+    """
     if not (is_folder_of_results(first) and is_folder_of_results(second)):
-        return Recordings([(first, second)], {})
-    ours, theirs = _entries(first, as_truth=False), _entries(second, as_truth=second_is_truth)
+        return PairedRecordings([(first, second)], {})
+    ours, theirs = (
+        _index_entries(first, as_truth=False),
+        _index_entries(second, as_truth=second_is_truth),
+    )
     if not ours.keys() & theirs.keys():
         raise InputError(
             f"No name is in both {first} ({', '.join(ours) or 'no detections':.200}) and {second} "
@@ -35,7 +41,7 @@ def pair_recordings(first: str, second: str, *, second_is_truth: bool) -> Record
         )
     pairs = [(ours[name], theirs[name]) for name in ours if name in theirs]
     for found, true in pairs if second_is_truth else ():
-        if _place(found) == _place(true):
+        if _resolve_name(found) == _resolve_name(true):
             raise InputError(
                 f"{found} would be scored against itself. Put its ground truth beside it as "
                 f"X{_TRUTH_SUFFIX}, or name another folder."
@@ -43,11 +49,11 @@ def pair_recordings(first: str, second: str, *, second_is_truth: bool) -> Record
     alone = {name: ours.get(name) or theirs[name] for name in sorted(ours.keys() ^ theirs.keys())}
     if alone:
         log.warning("Only one of the folders has %s, which is left out.", ", ".join(alone))
-    return Recordings(pairs, alone)
+    return PairedRecordings(pairs, alone)
 
 
 def list_result_paths(text: str) -> list[Path]:
-    """What reading one side may open."""
+    """Return the files and bags that reading one side may open."""
     path, _ = split_topic(text)
     if not is_folder_of_results(text):
         return [path]
@@ -55,17 +61,17 @@ def list_result_paths(text: str) -> list[Path]:
 
 
 def find_truth(recording: Path, text: str) -> str:
-    """The ground truth that `text` names; or, of a folder, the entry with the recording's name."""
+    """Return `text`, or if it is a folder, its entry with the recording's name. Raises InputError."""
     if not is_folder_of_results(text):
         return text
-    entries, name = _entries(text, as_truth=True), bag_name(recording)
-    if name not in entries or _place(entries[name]) == (recording.resolve(), None):
+    entries, name = _index_entries(text, as_truth=True), bag_name(recording)
+    if name not in entries or _resolve_name(entries[name]) == (recording.resolve(), None):
         raise InputError(f"{text} holds no ground truth for {name}. Add {name}{_TRUTH_SUFFIX}.")
     return entries[name]
 
 
 def is_folder_of_results(text: str) -> bool:
-    """Whether this names a folder of several recordings' boxes."""
+    """Return whether this names a folder that holds the boxes of several recordings."""
     path, _ = split_topic(text)
     return path.is_dir() and not is_bag(path) and not is_data_set(path)
 
@@ -74,13 +80,13 @@ def _is_jsonl(path: Path) -> bool:
     return path.suffix.lower() == ".jsonl"
 
 
-def _place(text: str) -> tuple[Path, str | None]:
+def _resolve_name(text: str) -> tuple[Path, str | None]:
     path, topic = split_topic(text)
     return path.resolve(), topic
 
 
-def _entries(text: str, as_truth: bool) -> dict[str, str]:
-    """Of several entries with one name, JSON Lines wins over a bag, and a truth file over both."""
+def _index_entries(text: str, as_truth: bool) -> dict[str, str]:
+    """Return a folder's entries by name. JSON Lines wins over a bag, and a truth file over both."""
     folder, topic = split_topic(text)
     bags, lines, truth = {}, {}, {}
     for path in list_entries(folder):

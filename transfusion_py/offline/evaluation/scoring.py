@@ -1,4 +1,4 @@
-"""Matches pooled detections to their ground truth, and gives each class's curves and errors."""
+"""Matches the detections of many frames to their ground truth, and computes curves and errors."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,56 +11,56 @@ from transfusion_py.offline.evaluation import metrics
 from transfusion_py.offline.evaluation.matching import UNMATCHED, Indices, match
 from transfusion_py.offline.evaluation.metrics import Metric, Mode, Values
 
-LABELS = 256  # that a box can have
+LABELS = 256  # the number of values that a box's label can have
 
 
 class PooledBoxes(NamedTuple):
-    """The boxes of all frames, each with its frame's number."""
+    """The boxes of many frames in one array, each with its frame's number."""
 
     boxes: Boxes
     frames: Indices
 
     @classmethod
     def from_frames(cls, by_frame: Sequence[Boxes]) -> "PooledBoxes":
-        """Pool the boxes of frames in order."""
+        """Pool the boxes of frames, which are numbered from 0 in this order."""
         counts = [len(boxes) for boxes in by_frame]
         return cls(Boxes.concatenate(by_frame), np.repeat(np.arange(len(by_frame)), counts))
 
     @property
     def groups(self) -> Indices:
-        """One number for each class in each frame."""
+        """For each box, a number that only the boxes of its class in its frame share."""
         return self.frames * LABELS + self.boxes.labels
 
     def part(self, which: NDArray[Any]) -> "PooledBoxes":
-        """Some of the boxes."""
+        """Return the boxes that a mask or a list of rows selects."""
         return PooledBoxes(self.boxes[which], self.frames[which])
 
-    def within(self, near: float, far: float) -> "PooledBoxes":
-        """The boxes in a band of range."""
+    def select_range(self, near: float, far: float) -> "PooledBoxes":
+        """Return the boxes between two distances from the origin, in metres."""
         ranges = self.boxes.ranges
         return self.part((ranges >= near) & (ranges < far))
 
 
 class Scorer:
-    """Detections, best first, and their ground truth."""
+    """Matches detections to ground truth under a metric. `found` must be sorted by falling score."""
 
     def __init__(self, found: PooledBoxes, truth: PooledBoxes, metric: Metric) -> None:
         self.found, self.truth, self.metric = found, truth, metric
+        self.headline = next(iter(metric.modes.values()))  # the way of matching that gives the AP
         self._matches: dict[Mode, Indices] = {}
-        self.headline = next(iter(metric.modes.values()))
 
     @classmethod
     def from_frames(
         cls, found: Sequence[Boxes], truth: Sequence[Boxes], metric: Metric
     ) -> "Scorer":
-        """A scorer for each frame's detections and ground truth."""
+        """Build a scorer from each frame's detections and ground truth."""
         pool = PooledBoxes.from_frames(found)
         return cls(
-            pool.part(metric.ranking(pool.boxes.scores)), PooledBoxes.from_frames(truth), metric
+            pool.part(metric.rank_scores(pool.boxes.scores)), PooledBoxes.from_frames(truth), metric
         )
 
     def matches(self, mode: Mode) -> Indices:
-        """For each of the mode's thresholds and each detection, the index of its true box."""
+        """Return, for each of the mode's thresholds and each detection, its true box or UNMATCHED."""
         if mode not in self._matches:
             found, truth = self.found, self.truth
             self._matches[mode] = match(
@@ -70,7 +70,7 @@ class Scorer:
 
     @property
     def near_matches(self) -> Indices:
-        """Each detection's true box within 2 m."""
+        """Each detection's true box within 2 m, or UNMATCHED."""
         row = self.headline.thresholds.index(metrics.ERROR_DISTANCE_M)
         return np.asarray(self.matches(self.headline)[row])
 
@@ -79,12 +79,25 @@ class Scorer:
         """Which detections are true positives within 2 m."""
         return np.asarray(self.near_matches != UNMATCHED)
 
+    @property
+    def is_found(self) -> NDArray[np.bool_]:
+        """Which true boxes have a detection within 2 m."""
+        return np.isin(np.arange(len(self.truth.boxes)), self.near_matches)
+
     def truth_count(self, label: int) -> int:
-        """The true boxes of a class."""
+        """Return the number of true boxes of a class."""
         return int((self.truth.boxes.labels == label).sum())
 
-    def curves(self, label: int, mode: Mode, with_heading: bool = False) -> list[Values]:
-        """A class's precision at each recall, for each threshold. Empty without ground truth."""
+    def count_errors(self, frames: int) -> Indices:
+        """Return two rows: the misses of each frame, and its false positives, within 2 m."""
+        wrong = self.truth.frames[~self.is_found], self.found.frames[~self.hits]
+        return np.array([np.bincount(numbers, minlength=frames) for numbers in wrong])
+
+    def compute_curves(self, label: int, mode: Mode, with_heading: bool = False) -> list[Values]:
+        """Return a class's precision at each recall, for each threshold. Empty without ground truth.
+
+        `with_heading` gives the curves of APH, in which a wrong heading lessens a true positive.
+        """
         if not (truth := self.truth_count(label)):
             return []
         own, curves = self.found.boxes.labels == label, []
@@ -96,16 +109,16 @@ class Scorer:
                     self.found.boxes.yaws[own], self.truth.boxes.yaws[matched]
                 )
                 credits *= (1 - turns / np.pi).round(10)
-            curves.append(self.metric.curve(credits, hits, truth))
+            curves.append(self.metric.compute_curve(credits, hits, truth))
         return curves
 
     def ap(self, label: int) -> float | None:
-        """A class's headline AP. None without ground truth."""
-        values = [metrics.average_precision(curve) for curve in self.curves(label, self.headline)]
+        """Return a class's AP, averaged over the match distances. None without ground truth."""
+        values = list(map(metrics.compute_ap, self.compute_curves(label, self.headline)))
         return sum(values) / len(values) if values else None
 
-    def errors(self, label: int | None = None) -> dict[str, Values]:
-        """Of the true positives within 2 m, in rank order."""
+    def measure_errors(self, label: int | None = None) -> dict[str, Values]:
+        """Return nuScenes' three errors for each true positive within 2 m, best score first."""
         hits = self.hits if label is None else self.hits & (self.found.boxes.labels == label)
         ours, true = self.found.boxes[hits], self.truth.boxes[self.near_matches[hits]]
         shared = np.minimum(ours.sizes, true.sizes).prod(1)
@@ -117,6 +130,7 @@ class Scorer:
             "orientation": metrics.angle_between(ours.yaws, true.yaws),
         }
 
-    def within(self, near: float, far: float) -> "Scorer":
-        """Only the boxes in a band of range, to be matched anew."""
-        return Scorer(self.found.within(near, far), self.truth.within(near, far), self.metric)
+    def select_range(self, near: float, far: float) -> "Scorer":
+        """Return a scorer of only the boxes between two distances, which it matches anew."""
+        found, truth = (pool.select_range(near, far) for pool in (self.found, self.truth))
+        return Scorer(found, truth, self.metric)

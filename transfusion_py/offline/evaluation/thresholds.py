@@ -1,4 +1,4 @@
-"""Turns an evaluation into a parameter file of score thresholds, by class and distance."""
+"""Fits score thresholds by class and distance to an evaluation, and writes them as a parameter file."""
 
 import math
 from itertools import pairwise
@@ -18,29 +18,31 @@ from transfusion_py.offline.evaluation.identities import (
     number_recordings,
     number_true_objects,
 )
-from transfusion_py.offline.evaluation.metrics import best_f1
+from transfusion_py.offline.evaluation.metrics import find_best_f1
 from transfusion_py.offline.evaluation.pairing import split_by_recording
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.guard import OutputKind, head_of
 from transfusion_py.postprocess.remap import remap, remapping_rules
 
-LEAST_SIGHTINGS = 30
+MIN_SIGHTINGS = 30
 
 _HEADING = "# Score thresholds of best F1 within 2 m, fitted by `transfusion evaluate`."
-_LEAST_LAST_DISTANCE_M = 200.0
+_MIN_LAST_DISTANCE_M = 200.0
 
 THRESHOLDS_FILE = OutputKind(
     "fitted thresholds", lambda path: head_of(path).startswith(_HEADING.encode()), needs_force=False
 )
 
 
-class _Fit(NamedTuple):
+class _FittedThreshold(NamedTuple):
+    """A threshold, and the comment that tells the user what it rests on."""
+
     threshold: float
     basis: str
 
 
-class _Fitter:
-    """Fits a threshold to any classes and distances that have enough ground truth."""
+class _ThresholdFitter:
+    """Finds the threshold of best F1 for some classes and distances, if they have enough ground truth."""
 
     def __init__(self, result: Evaluation, config: Config) -> None:
         scorer = result.scorer
@@ -49,43 +51,46 @@ class _Fitter:
         objects = number_true_objects(scorer.truth, recordings)
         stamps_ns = [pair.second.stamp_ns for pair in result.pairs]
         self._sightings = count_sightings(scorer.truth, objects, stamps_ns)
-        # A box too large to have kept its label was another class to the network, and one unknown.
+        # Thresholds apply to the network's classes, before remapping by area. If remapping would change
+        # a box's label, the network's class for it is not known, and the box is left out.
         relabelled = remap(self._found.geometry, self._found.labels, remapping_rules(config))
         self._is_networks_class = relabelled == self._found.labels
 
     def __call__(
         self, labels: list[Label], near: float = 0.0, far: float = math.inf
-    ) -> _Fit | None:
-        def chosen(classes: NDArray[np.uint8], ranges: NDArray[np.float64]) -> NDArray[np.bool_]:
+    ) -> _FittedThreshold | None:
+        def select(classes: NDArray[np.uint8], ranges: NDArray[np.float64]) -> NDArray[np.bool_]:
             return np.isin(classes, labels) & (ranges >= near) & (ranges < far)
 
-        true = chosen(self._truth.labels, self._truth.ranges)
-        own = chosen(self._found.labels, self._found.ranges) & self._is_networks_class
-        if self._sightings[true].sum() < LEAST_SIGHTINGS:
+        true = select(self._truth.labels, self._truth.ranges)
+        own = select(self._found.labels, self._found.ranges) & self._is_networks_class
+        if self._sightings[true].sum() < MIN_SIGHTINGS:
             return None
         hits = self._hits[own]
-        best = best_f1(self._found.scores[own], hits, int(max(true.sum(), hits.sum())))
+        best = find_best_f1(self._found.scores[own], hits, int(max(true.sum(), hits.sum())))
         if best is None:
             return None
         basis = f"{true.sum()} true boxes, precision {best['precision']:.2f}, recall {best['recall']:.2f}"
-        return _Fit(float(np.clip(best["score_threshold"], 0, 1)), basis)
+        return _FittedThreshold(float(np.clip(best["score_threshold"], 0, 1)), basis)
 
 
 def write_thresholds(path: Path, result: Evaluation) -> None:
-    """Write a file that `--params` and `params_file:=` take."""
+    """Fit the thresholds, and write a file that `--params` and `params_file:=` take."""
     configs = [pair.sets[0].config for pair in result.pairs]
     config = next((config for config in configs if config), Config())
-    fit = _Fitter(result, config)
-    distances = [*BAND_LIMITS_M, _beyond_the_grid(config)]
+    fit = _ThresholdFitter(result, config)
+    distances = [*BAND_LIMITS_M, _choose_last_distance(config)]
     labels = [
         Label[name] for name in dict.fromkeys(config.class_names) if name in Label.__members__
     ]
-    unchanged = _Fit(config.score_threshold, "fallback to score_threshold: too little ground truth")
-    of_all = _as_fallback(fit(labels), "all classes") or unchanged
+    unchanged = _FittedThreshold(
+        config.score_threshold, "fallback to score_threshold: too little ground truth"
+    )
+    for_all_classes = _mark_as_fallback(fit(labels), "all classes") or unchanged
 
     lines = [
         _HEADING,
-        f"# A value needs {LEAST_SIGHTINGS} objects, each counted once a second. With fewer it is pooled.",
+        f"# A value needs {MIN_SIGHTINGS} objects, each counted once a second. With fewer it is pooled.",
         "# Rows are the network's classes, before remapping. The last distance lies beyond the grid.",
         "/**:",
         "  ros__parameters:",
@@ -94,7 +99,9 @@ def write_thresholds(path: Path, result: Evaluation) -> None:
         "      min_confidence_scores:",
     ]
     for label in labels:
-        pooled = _as_fallback(fit([label]), f"{label.name} at all distances") or of_all
+        pooled = (
+            _mark_as_fallback(fit([label]), f"{label.name} at all distances") or for_all_classes
+        )
         row = []
         for near, far in pairwise([0.0, *distances]):
             threshold, basis = fit([label], near, far) or pooled
@@ -105,12 +112,13 @@ def write_thresholds(path: Path, result: Evaluation) -> None:
         partial.write_text("\n".join(lines) + "\n")
 
 
-def _as_fallback(fit: _Fit | None, pool: str) -> _Fit | None:
+def _mark_as_fallback(fit: _FittedThreshold | None, pool: str) -> _FittedThreshold | None:
     if fit is None:
         return None
     return fit._replace(basis=f"too few to fit, so a fallback pooled over {pool}")
 
 
-def _beyond_the_grid(config: Config) -> float:
+def _choose_last_distance(config: Config) -> float:
+    """Return a round distance beyond the grid, since boxes past the last distance are dropped."""
     corner = np.abs(config.point_cloud_range).reshape(2, 3).max(axis=0)[:2]
-    return max(_LEAST_LAST_DISTANCE_M, 10.0 * math.ceil(np.hypot(*corner) / 10 + 1))
+    return max(_MIN_LAST_DISTANCE_M, 10.0 * math.ceil(np.hypot(*corner) / 10 + 1))

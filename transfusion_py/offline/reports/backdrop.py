@@ -1,4 +1,4 @@
-"""Finds the points for a report's frames, and thins them to fit the file."""
+"""Loads the points that a report draws behind its boxes, and thins them to keep the file small."""
 
 from collections.abc import Sequence
 
@@ -8,36 +8,44 @@ from transfusion_py.errors import TransfusionError
 from transfusion_py.offline.evaluation.frame_points import Points, load_pair_points
 from transfusion_py.offline.evaluation.pairing import Pair
 
-MOST_POINTS = 900_000  # over all frames, at 12 bytes each in the file
+MAX_POINTS = 900_000  # over all frames, at 12 bytes each in the file
+MAX_POINTS_PER_FRAME = 60_000
 
 
-def backdrops(pairs: Sequence[Pair], clouds: str | None, notes: list[str]) -> list[Points]:
-    """Each pair's points, thinned to its share. What is left out is added to `notes`."""
-    found: list[Points] = [np.zeros((0, 3), np.float32)] * len(pairs)
+def load_backdrops(pairs: Sequence[Pair], clouds: str | None) -> tuple[list[Points], list[str]]:
+    """Return each pair's points, and notes for the reader on what is left out.
+
+    Raises InputError if `clouds` is given and cannot be read. A missing input of a run record only
+    makes a note.
+    """
+    backdrops: list[Points] = [np.zeros((0, 3), np.float32)] * len(pairs)
+    notes = []
     for sets in dict.fromkeys(pair.sets for pair in pairs):
-        own = [i for i, pair in enumerate(pairs) if pair.sets == sets]
+        rows = [i for i, pair in enumerate(pairs) if pair.sets == sets]
         try:
-            for k, points in load_pair_points([pairs[i] for i in own], clouds).items():
-                found[own[k]] = points
+            for k, points in load_pair_points([pairs[i] for i in rows], clouds).items():
+                backdrops[rows[k]] = points
         except TransfusionError as error:
             if clouds:
                 raise
             notes.append(f"There are no points: {error} Give the input with --clouds.")
-    share = min(MOST_POINTS // len(pairs), 60_000)
-    if any(len(points) > share for points in found):
+    limit = min(MAX_POINTS // len(pairs), MAX_POINTS_PER_FRAME)
+    if any(len(points) > limit for points in backdrops):
         notes.append(
-            f"Points are thinned to at most {share:,} a frame, and past sweeps are not drawn."
+            f"Points are thinned to at most {limit:,} a frame, and past sweeps are not drawn."
         )
-    notes[:] = dict.fromkeys(notes)
-    return [_thinned(points, share) for points in found]
+    return [_thin_points(points, limit) for points in backdrops], list(dict.fromkeys(notes))
 
 
-def _thinned(points: Points, most: int) -> Points:
-    """The highest point of each 10 cm square first: most are near the sensor, on top of each other."""
-    if len(points) > most:
+def _thin_points(points: Points, limit: int) -> Points:
+    """Keep the highest point of each 10 cm square, and then a random choice of those.
+
+    Most points lie near the sensor, on top of each other, where a view from above cannot show them.
+    """
+    if len(points) > limit:
         points = points[np.argsort(-points[:, 2], kind="stable")]
         squares = (points[:, :2].astype(np.float64) * 10).round()
         points = points[np.unique(squares[:, 0] + 1j * squares[:, 1], return_index=True)[1]]
-    if len(points) > most:
-        points = points[np.sort(np.random.default_rng(0).choice(len(points), most, replace=False))]
+    if len(points) > limit:
+        points = points[np.sort(np.random.default_rng(0).choice(len(points), limit, replace=False))]
     return points

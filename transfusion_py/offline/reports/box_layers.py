@@ -1,4 +1,4 @@
-"""What the frame viewer draws, as columns of numbers."""
+"""Turns boxes, points and borders into the columns of numbers that the frame viewer draws."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,75 +6,85 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import Boxes, label_name
+from transfusion_py.geometry.boxes import NO_ID, Boxes, label_name
 from transfusion_py.offline.evaluation.frame_points import Points
 from transfusion_py.offline.evaluation.region import Region
 from transfusion_py.offline.evaluation.scoring import PooledBoxes
 from transfusion_py.offline.viewing.points import estimate_ground_level
 
-STEPS = 100  # of the score slider, whose positions are called levels
-MOST_BOXES = 500  # in one layer of one frame
-TOP_M = 5.0  # of the points' shading
+TOP_LEVEL = 100  # of the score slider. Its level n hides the scores below n / 100.
+MAX_BOXES = 500  # in one layer of one frame
+MAX_SHADED_HEIGHT_M = 5.0
 
 Columns = dict[str, Any]
 Levels = NDArray[np.int64]
 
 
-def levels_of(scores: NDArray[np.float64]) -> Levels:
-    """The highest level at which each score is shown."""
-    return np.clip(np.floor(scores * STEPS + 1e-4), 0, STEPS).astype(np.int64)
+def convert_to_levels(scores: NDArray[np.float64]) -> Levels:
+    """Return the highest level of the score slider at which each score is still shown."""
+    return np.clip(np.floor(scores * TOP_LEVEL + 1e-4), 0, TOP_LEVEL).astype(np.int64)
 
 
 class Layer(NamedTuple):
-    """One kind of box in all frames. Each box is shown from its first level to its last."""
+    """One kind of box in all frames, such as the false positives.
+
+    A box is shown while the score slider is between its first and its last level.
+    """
 
     name: str
     colour: str
-    width: float
+    line_width: float
     pool: PooledBoxes
     first_levels: Levels
     last_levels: Levels
-    has_scores: bool = False
+    has_scores: bool = False  # to write above the boxes
 
     @classmethod
-    def of_detections(cls, name: str, colour: str, width: float, pool: PooledBoxes) -> "Layer":
-        """Boxes that are shown up to their own score."""
-        last = levels_of(pool.boxes.scores)
-        return cls(name, colour, width, pool, np.zeros_like(last), last, has_scores=True)
+    def from_detections(
+        cls, name: str, colour: str, line_width: float, pool: PooledBoxes
+    ) -> "Layer":
+        """Build a layer whose boxes are shown up to their own score."""
+        last = convert_to_levels(pool.boxes.scores)
+        return cls(name, colour, line_width, pool, np.zeros_like(last), last, has_scores=True)
 
-    def counts(self, frame: int) -> list[int]:
-        """The number of a frame's boxes at each level, drawn or not."""
-        own, levels = self.pool.frames == frame, np.arange(STEPS + 1)[:, None]
+    def count_by_level(self, frame: int) -> list[int]:
+        """Return how many boxes of a frame are shown at each level, including those beyond MAX_BOXES."""
+        own, levels = self.pool.frames == frame, np.arange(TOP_LEVEL + 1)[:, None]
         is_shown = (self.first_levels[own] <= levels) & (levels <= self.last_levels[own])
         return list(is_shown.sum(axis=1).tolist())
 
-    def columns(self, frame: int) -> Columns:
-        """A frame's boxes."""
-        rows = np.flatnonzero(self.pool.frames == frame)[:MOST_BOXES]
+    def build_columns(self, frame: int) -> Columns:
+        """Return the columns of a frame's boxes."""
+        rows = np.flatnonzero(self.pool.frames == frame)[:MAX_BOXES]
         boxes: Boxes = self.pool.boxes[rows]
         x, y, _, length, width, height, yaw = boxes.geometry.T
         outlines = boxes.outlines()
         (front_x, front_y), (_, top) = outlines[:, 1].T, outlines.max(axis=1).T
         numbers = {"x": x, "y": y, "length": length, "width": width, "height": height, "yaw": yaw}
         numbers.update(front_x=front_x, front_y=front_y, top=top, score=boxes.scores)
+        # An id that was hashed from a UUID is long, and its last digits tell it apart.
+        ids = ["" if number == NO_ID else f"#{number % 10_000} " for number in boxes.ids.tolist()]
+        names = map(label_name, boxes.labels.tolist())
         return {
-            "label": np.array(list(map(label_name, boxes.labels.tolist())), object),
-            "score_text": np.array([f"{score:.2f}" for score in boxes.scores], object),
+            "label": np.array([i + name for i, name in zip(ids, names, strict=True)], object),
+            "text": np.array(
+                [f"{i}{s:.2f}" for i, s in zip(ids, boxes.scores, strict=True)], object
+            ),
             "first_level": self.first_levels[rows].astype(np.uint8),
             "last_level": self.last_levels[rows].astype(np.uint8),
             **{name: values.astype(np.float32) for name, values in numbers.items()},
         }
 
 
-def point_columns(points: Points) -> Columns:
-    """A frame's points, with their height as a shade."""
+def build_point_columns(points: Points) -> Columns:
+    """Return the columns of a frame's points. `z` is their height above the ground, from 0 to 255."""
     x, y, z = points.T
-    shades = np.clip((z - estimate_ground_level(z)) / TOP_M, 0, 1) * 255
+    shades = np.clip((z - estimate_ground_level(z)) / MAX_SHADED_HEIGHT_M, 0, 1) * 255
     return {"x": x.copy(), "y": y.copy(), "z": shades.astype(np.uint8)}
 
 
-def border_columns(region: Region | None) -> Columns:
-    """The region's border as one line, which NaN breaks where classes have ranges of their own."""
+def build_border_columns(region: Region | None) -> Columns:
+    """Return the region's border as one line. If classes have different ranges, NaN parts their borders."""
     borders: Sequence[NDArray[np.float64]] = region.trace_borders() if region else ()
     gap = np.full((1, 2), np.nan)
     x, y = np.concatenate([gap, *(np.vstack([border, gap]) for border in borders)]).T

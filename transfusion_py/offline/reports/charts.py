@@ -1,4 +1,4 @@
-"""The kinds of chart that both reports use."""
+"""Draws the Bokeh charts of the reports."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from transfusion_py.geometry.boxes import COLOURS
 _BLUE = "#3b7dd8"
 
 
-def _chart(title: str, width: int = 360, height: int = 280, **options: Any) -> Any:
+def _create_chart(title: str, width: int = 360, height: int = 280, **options: Any) -> Any:
     chart = figure(
         title=title, width=width, height=height, tools="", toolbar_location=None, **options
     )
@@ -24,20 +24,20 @@ def _chart(title: str, width: int = 360, height: int = 280, **options: Any) -> A
     return chart
 
 
-def _colour(label: str) -> str:
+def _get_colour(label: str) -> str:
     return "#{:02x}{:02x}{:02x}".format(*(int(part * 0.85) for part in COLOURS[label]))
 
 
-def _legend_beside(chart: Any) -> Any:
+def _move_legend_aside(chart: Any) -> Any:
     for legend in chart.legend[:1]:
         legend.update(border_line_color=None, label_text_font_size="11px")
         chart.add_layout(legend, "right")
     return chart
 
 
-def precision_recall(title: str, curves: Mapping[str, NDArray[np.float64]]) -> Any:
-    """One curve for each class, over evenly spaced recalls."""
-    chart = _chart(
+def draw_precision_recall(title: str, sides: Sequence[Mapping[str, NDArray[np.float64]]]) -> Any:
+    """Draw each class's precision over evenly spaced recalls. A second side's curves are dashed."""
+    chart = _create_chart(
         title,
         560,
         x_axis_label="Recall",
@@ -45,22 +45,18 @@ def precision_recall(title: str, curves: Mapping[str, NDArray[np.float64]]) -> A
         x_range=(0, 1),
         y_range=(0, 1.03),
     )
-    for label, curve in curves.items():
-        chart.line(
-            np.linspace(0, 1, len(curve)),
-            curve,
-            color=_colour(label),
-            line_width=2,
-            legend_label=label,
-        )
-    return _legend_beside(chart)
+    for curves, dash in zip(sides, ("solid", "dashed"), strict=False):
+        for label, curve in curves.items():
+            style = {"color": _get_colour(label), "line_width": 2, "line_dash": dash}
+            chart.line(np.linspace(0, 1, len(curve)), curve, legend_label=label, **style)
+    return _move_legend_aside(chart)
 
 
-def bars_by_class(
+def draw_bars_by_class(
     title: str, groups: Sequence[str], values: Mapping[str, Sequence[float | None]]
 ) -> Any:
-    """In each group a bar for each class, from 0 to 1. None leaves a gap."""
-    chart = _chart(title, 560, x_range=list(groups), y_range=(0, 1))
+    """Draw a bar from 0 to 1 for each class in each group. None leaves a gap."""
+    chart = _create_chart(title, 560, x_range=list(groups), y_range=(0, 1))
     width = 0.8 / len(values)
     for i, (label, heights) in enumerate(values.items()):
         data = {
@@ -69,23 +65,28 @@ def bars_by_class(
         }
         place = dodge("group", (i + 0.5) * width - 0.4, chart.x_range)
         chart.vbar(
-            place, width * 0.9, top="value", source=data, color=_colour(label), legend_label=label
+            place,
+            width * 0.9,
+            top="value",
+            source=data,
+            color=_get_colour(label),
+            legend_label=label,
         )
     chart.add_tools(HoverTool(tooltips="@value{0.000}"))
-    return _legend_beside(chart)
+    return _move_legend_aside(chart)
 
 
-def histogram(title: str, values: NDArray[np.float64]) -> Any:
-    """From 0 to the greatest value."""
+def draw_histogram(title: str, values: NDArray[np.float64]) -> Any:
+    """Draw a histogram from 0 to the greatest value."""
     counts, edges = np.histogram(values, 30, (0, max(float(values.max(initial=0)), 1e-3)))
-    chart = _chart(title, y_axis_label="Objects")
+    chart = _create_chart(title, y_axis_label="Objects")
     chart.quad(edges[:-1], edges[1:], counts, 0, color=_BLUE, line_color="white")
     chart.y_range.start = 0
     return chart
 
 
-def confusion(title: str, axes: tuple[str, str], counts: Mapping[tuple[str, str], int]) -> Any:
-    """Counts by row and column, shaded by their share of the row."""
+def draw_confusion(title: str, axes: tuple[str, str], counts: Mapping[tuple[str, str], int]) -> Any:
+    """Draw counts by row and column, shaded by their share of the row. `axes` names the two."""
     names = [name for name in [*COLOURS, "none"] if any(name in cell for cell in counts)]
     cells = [(row, column) for row in names for column in names]
     totals = {row: sum(counts.get((row, column), 0) for column in names) for row in names}
@@ -97,7 +98,7 @@ def confusion(title: str, axes: tuple[str, str], counts: Mapping[tuple[str, str]
         "share": shares,
         "ink": ["white" if share > 0.6 else "#1c2330" for share in shares],
     }
-    chart = _chart(
+    chart = _create_chart(
         title,
         560,
         340,
@@ -128,11 +129,11 @@ def confusion(title: str, axes: tuple[str, str], counts: Mapping[tuple[str, str]
     return chart
 
 
-def time_by_stage(title: str, timings: Mapping[str, Mapping[str, float]]) -> Any:
-    """A bar to each median, and a line on to the 95th percentile."""
+def draw_time_by_stage(title: str, timings: Mapping[str, Mapping[str, float]]) -> Any:
+    """Draw a bar up to each stage's median time, and a line on to its 95th percentile."""
     stages = [stage for stage in timings if stage.isidentifier()]
     medians, slow = ([timings[stage][kind] for stage in stages] for kind in ("median", "p95"))
-    chart = _chart(
+    chart = _create_chart(
         title, 560, 340, y_range=stages[::-1], x_axis_label="ms: median, and 95th percentile"
     )
     chart.hbar(stages, 0.6, right=medians, color=_BLUE)

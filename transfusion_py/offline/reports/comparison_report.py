@@ -1,4 +1,4 @@
-"""The report of `transfusion compare`."""
+"""The HTML report of `transfusion compare`."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -19,53 +19,63 @@ from transfusion_py.offline.reports.viewer import Viewer, build_viewer
 def write_report(
     path: Path, result: Comparison, names: Mapping[str, str], clouds: str | None
 ) -> None:
-    """Write the page."""
+    """Write the report. `names` has the files by their role, and `clouds` the value of `--clouds`."""
     figures, differences = result.figures, result.differences
     drawn = [
-        charts.histogram(f"Difference: {words}", differences.gaps[key])
+        charts.draw_histogram(f"Difference: {words}", differences.gaps[key])
         for key, words in comparison_text.QUANTITIES.items()
     ]
-    drawn.append(charts.confusion("Labels", ("A", "B"), _labels(differences)))
+    drawn.append(charts.draw_confusion("Labels", ("A", "B"), _count_label_pairs(differences)))
     drawn += [
-        charts.time_by_stage(f"Time of {side.upper()}", times)
+        charts.draw_time_by_stage(f"Time of {side.upper()}", times)
         for side, times in figures["latency"].items()
         if times
     ]
     facts = {}
     by_side = zip(*dict.fromkeys(pair.sets for pair in differences.frames.pairs), strict=True)
     for side, sets in zip("AB", by_side, strict=True):
-        for subject, text in describe_runs(one.record for one in sets).items():
+        for subject, text in describe_runs(boxes.record for boxes in sets).items():
             facts[f"{subject} of {side}"] = text
     facts["Region"] = "everywhere, with no filter"
-    lines, tables = comparison_text.lines(figures), comparison_text.tables(figures)
-    Page("Comparison", names, facts, lines, _viewer(differences, clouds), tables, drawn).write(path)
+    lines, tables = comparison_text.write_summary(figures), comparison_text.build_tables(figures)
+    Page(
+        "Comparison", names, facts, lines, _build_viewer(differences, clouds), tables, drawn
+    ).write(path)
 
 
-def _labels(differences: Differences) -> Counter[tuple[str, str]]:
-    def names(boxes: Boxes) -> list[str]:
+def _count_label_pairs(differences: Differences) -> Counter[tuple[str, str]]:
+    def list_names(boxes: Boxes) -> list[str]:
         return list(map(label_name, boxes.labels.tolist()))
 
-    counts = Counter(zip(names(differences.paired[0]), names(differences.paired[1]), strict=True))
-    counts.update((name, "none") for name in names(differences.a.boxes[differences.alone("a")[0]]))
-    counts.update(("none", name) for name in names(differences.b.boxes[differences.alone("b")[0]]))
+    counts = Counter(
+        zip(list_names(differences.paired[0]), list_names(differences.paired[1]), strict=True)
+    )
+    counts.update(
+        (name, "none") for name in list_names(differences.a.boxes[differences.alone("a")[0]])
+    )
+    counts.update(
+        ("none", name) for name in list_names(differences.b.boxes[differences.alone("b")[0]])
+    )
     return counts
 
 
-def _viewer(differences: Differences, clouds: str | None) -> Viewer:
+def _build_viewer(differences: Differences, clouds: str | None) -> Viewer:
     a, b, pairs, gaps = differences.a, differences.b, differences.frames.pairs, differences.gaps
     paired = a.part(differences.in_a)
     only_a, only_b = a.part(differences.alone("a")[0]), b.part(differences.alone("b")[0])
     layers = [
-        Layer.of_detections("A", "#3caaff", 3, paired),
-        Layer.of_detections("B", "#f2f2f2", 1, b.part(differences.in_b))._replace(has_scores=False),
-        Layer.of_detections("only A", "#ff5252", 2, only_a),
-        Layer.of_detections("only B", "#ffc233", 2, only_b),
+        Layer.from_detections("A", "#3caaff", 3, paired),
+        Layer.from_detections("B", "#f2f2f2", 1, b.part(differences.in_b))._replace(
+            has_scores=False
+        ),
+        Layer.from_detections("only A", "#ff5252", 2, only_a),
+        Layer.from_detections("only B", "#ffc233", 2, only_b),
     ]
-    # An object alone or relabelled weighs as much as a metre or a quarter turn.
+    # To rank the frames, an unpaired or relabelled object weighs as much as a metre or a quarter turn.
     weights = np.minimum(gaps["position_m"] + gaps["size_m"] + gaps["heading_deg"] / 90, 1)
     weights[differences.relabelled] = 1
     alone = np.bincount(np.concatenate([only_a.frames, only_b.frames]), minlength=len(pairs))
     badness = np.bincount(paired.frames, weights, len(pairs)) + alone
-    viewer = build_viewer(pairs, badness.tolist(), layers, clouds)
+    viewer = build_viewer(pairs, badness, "worst", layers, clouds)
     viewer.notes.append("Unmatched objects that barely passed the score threshold are not drawn.")
     return viewer

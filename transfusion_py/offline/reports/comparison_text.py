@@ -1,4 +1,4 @@
-"""A comparison in sentences and tables."""
+"""Writes a comparison as sentences and tables, for the terminal and the report."""
 
 from transfusion_py.offline.comparison.comparison import ComparisonFigures
 from transfusion_py.offline.reports.tables import Table, format_number, format_spread
@@ -11,25 +11,25 @@ QUANTITIES = {
 }
 
 
-def lines(figures: ComparisonFigures) -> list[str]:
-    """The verdict, its reason, and the faults recognised."""
+def write_summary(figures: ComparisonFigures) -> list[str]:
+    """Return the verdict as a headline, its reason, and the faults that were recognised."""
     return [f"Verdict: {figures['verdict']}", figures["reason"], *figures["findings"].values()]
 
 
-def tables(figures: ComparisonFigures) -> list[Table]:
-    """The counts, the checks, the differences, and the latency."""
+def build_tables(figures: ComparisonFigures) -> list[Table]:
+    """Build the tables of a comparison, leaving out the empty ones."""
     changes = [[change, str(count)] for change, count in figures["label_changes"].items()]
-    every = [
-        _counts(figures),
-        _checks(figures),
+    tables = [
+        _build_counts_table(figures),
+        _build_checks_table(figures),
         Table("Label changes", ["A to B", "Objects"], changes),
-        _differences(figures),
-        _latency(figures),
+        _build_differences_table(figures),
+        _build_latency_table(figures),
     ]
-    return [table for table in every if table.rows]
+    return [table for table in tables if table.rows]
 
 
-def _counts(figures: ComparisonFigures) -> Table:
+def _build_counts_table(figures: ComparisonFigures) -> Table:
     frames, objects, keys = figures["frames"], figures["objects"], ("paired", "only_a", "only_b")
     marginal = str(objects["marginal_a"]), str(objects["marginal_b"])
     rows = [
@@ -40,7 +40,7 @@ def _counts(figures: ComparisonFigures) -> Table:
     return Table("Counts", ["", "Paired", "Only A", "Only B"], rows)
 
 
-def _checks(figures: ComparisonFigures) -> Table:
+def _build_checks_table(figures: ComparisonFigures) -> Table:
     rows = []
     for name, check in figures["checks"].items():
         mark = "" if check["passed"] else "FAILS"
@@ -48,7 +48,7 @@ def _checks(figures: ComparisonFigures) -> Table:
     return Table("Checks", ["Check", "Value", "Tolerance", ""], rows)
 
 
-def _differences(figures: ComparisonFigures) -> Table:
+def _build_differences_table(figures: ComparisonFigures) -> Table:
     parts, rows = figures["differences"], []
     for name, part in {"All": parts["all"], **parts["classes"], **parts["ranges"]}.items():
         cells = [format_spread(part[key], 1 if key == "heading_deg" else 2) for key in QUANTITIES]
@@ -56,7 +56,7 @@ def _differences(figures: ComparisonFigures) -> Table:
     return Table("Differences: median / 95 % / most", ["", "Objects", *QUANTITIES.values()], rows)
 
 
-def _latency(figures: ComparisonFigures) -> Table:
+def _build_latency_table(figures: ComparisonFigures) -> Table:
     a, b = figures["latency"]["a"], figures["latency"]["b"]
     rows = [
         [stage, format_spread(a.get(stage), 1), format_spread(b.get(stage), 1)] for stage in a | b

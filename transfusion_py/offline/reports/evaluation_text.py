@@ -1,14 +1,15 @@
-"""An evaluation in sentences and tables."""
+"""Writes an evaluation as sentences and tables, for the terminal and the report."""
 
-from transfusion_py.offline.evaluation.ab_test import MEASURES, Against, Change, Changes
+from transfusion_py.offline.evaluation.ab_test import Against, Change, Changes
 from transfusion_py.offline.evaluation.evaluation import Figures
 from transfusion_py.offline.evaluation.figures import ClassFigures
+from transfusion_py.offline.evaluation.intervals import MEASURES
 from transfusion_py.offline.evaluation.steadiness import Steadiness
 from transfusion_py.offline.evaluation.tracking_figures import TrackingFigures
 from transfusion_py.offline.reports.tables import Table, format_number
 
 NO_TRUTH = "no truth"
-_MOST_LABELS = 100
+_MAX_LABELS = 100
 _FRAME_WORDS = {
     "skipped_by_detector": "paired frames were skipped by the detector, and their truth counts as missed",
     "only_truth": "truth frames have no detections by name or within 75 ms, and are not scored",
@@ -25,80 +26,100 @@ _MODE_WORDS = {
 MEASURE_WORDS = ("AP", "Precision", "Recall", "False positives a frame")
 
 
-def frame_lines(figures: Figures) -> list[str]:
-    """The frames that were skipped or found no partner."""
+def describe_lost_frames(figures: Figures) -> list[str]:
+    """Return a sentence for each kind of frame that was skipped or found no partner."""
     counts = figures["frames"]
     return [f"{counts[name]} {words}." for name, words in _FRAME_WORDS.items() if counts[name]]
 
 
-def lines(figures: Figures, against: Against | None) -> list[str]:
-    """The headline, its definition, and what it rests on."""
+def write_summary(figures: Figures) -> list[str]:
+    """Return the mAP as a headline, and lines on its definition and on what was scored."""
     headline = f"mAP {format_number(figures['mAP'])}"
     if "mAPH" in figures:
         headline += f"   mAPH {format_number(figures['mAPH'])}"
     region = figures["region"]
-    said = [
+    lines = [
         headline,
         f"Definition ({figures['metric']}): {figures['definition']}.",
         f"{figures['truth']} true objects in {figures['frames']['paired']} paired frames.",
         f"Region scored: {region['description']}. It leaves out {region['truth_left_out']} true objects.",
     ]
     if few := figures["truth_with_too_few_points"]:
-        said.append(f"{few} true objects have too few points, and are left out.")
+        lines.append(f"{few} true objects have too few points, and are left out.")
     if doubtful := figures["doubtful_truth"]:
-        said.append(
+        lines.append(
             f"{doubtful} true objects are marked doubtful. They and their detections are left out."
         )
     if by_model := figures["model_labelled_frames"]:
-        said.append(
+        lines.append(
             f"The ground truth of {by_model} frames is model-labelled, so there the figures show "
             "agreement with that model, not accuracy."
         )
-    said += frame_lines(figures)
+    lines += describe_lost_frames(figures)
     if absent := [name for name, row in figures["classes"].items() if not row["truth"]]:
-        said.append(f"The mean leaves out {', '.join(absent)}, for lack of truth.")
-    if against:
-        said.append(
-            f"Against {against['other']}: {against['verdict']}. That rests on {against['frames']} "
-            f"frames that both have, resampled in {against['stretches']} stretches."
-        )
-    return said
+        lines.append(f"The mean leaves out {', '.join(absent)}, for lack of truth.")
+    return lines
 
 
-def tables(figures: Figures, against: Against | None) -> list[Table]:
-    """By class, by range, by way of matching, the labels, and the changes."""
+def write_verdict(against: Against) -> list[str]:
+    """Return the verdict of `--against`, and a line with its exceptions and what it rests on."""
+    basis = f"That rests on {against['frames']} frames that both have, in {against['stretches']} stretches."
+    return [
+        f"Against {against['other']}: {against['verdict']}.",
+        f"{describe_exceptions(against)} {basis}".strip(),
+    ]
+
+
+def describe_exceptions(changes: Changes) -> str:
+    """Name the classes that have collapsed or cannot be judged. Return "" if there are none."""
+    groups = {
+        "Collapsed, and hardly found any more": changes["collapsed"],
+        "Hardly found by the other side": changes["collapsed_in_other"],
+        "Not judged, for lack of evidence": changes["unjudged"],
+    }
+    return " ".join(f"{words}: {', '.join(names)}." for words, names in groups.items() if names)
+
+
+def build_tables(figures: Figures) -> list[Table]:
+    """Build the tables of an evaluation."""
     scored = [name for name, row in figures["classes"].items() if row["truth"]]
-    closer_look = _by_matching if "mAPH" in figures else _errors
-    every = [_by_class(figures), _by_range(figures, scored), closer_look(figures, scored)]
+    build_details = _build_matching_table if "mAPH" in figures else _build_errors_table
+    tables = [
+        _build_class_table(figures),
+        _build_range_table(figures, scored),
+        build_details(figures, scored),
+    ]
     if "tracking" in figures:
-        every.append(_build_tracking_table(figures["tracking"]))
+        tables.append(_build_tracking_table(figures["tracking"]))
     if "steadiness" in figures:
-        every.append(_build_steadiness_table(figures["steadiness"]))
-    every.append(_labels(figures))
-    if against:
-        every.append(build_changes_table(f"Against {against['other']}", against, ("Other", "This")))
-    return every
+        tables.append(_build_steadiness_table(figures["steadiness"]))
+    return [*tables, _build_labels_table(figures)]
+
+
+def build_against_table(against: Against) -> Table:
+    """Build the table of `--against`."""
+    return build_changes_table(f"Against {against['other']}", against, ("Other", "This"))
 
 
 def build_changes_table(title: str, changes: Changes, sides: tuple[str, str]) -> Table:
-    """Four rows for each class. `sides` names the other's column, and then this one's."""
+    """Build a table with four rows for each class. `sides` names the other's column, then this one's."""
     rows = []
     for name, row in changes["classes"].items():
         for i, (measure, words) in enumerate(zip(MEASURES, MEASURE_WORDS, strict=True)):
             heading, verdict = ("", "") if i else (f"{name} ({row['truth']})", row["verdict"])
-            rows.append([heading, words, *_change_cells(row[measure]), verdict])
+            rows.append([heading, words, *_format_change(row[measure]), verdict])
     return Table(
         title, ["Class (true boxes)", "", *sides, "Change", "95 % interval", "Verdict"], rows
     )
 
 
-def _change_cells(change: Change) -> list[str]:
+def _format_change(change: Change) -> list[str]:
     step = "-" if change["change"] is None else f"{change['change']:+.3f}"
     interval = "{:+.3f} to {:+.3f}".format(*change["interval"]) if change["interval"] else "-"
     return [format_number(change["other"]), format_number(change["value"]), step, interval]
 
 
-def _by_class(figures: Figures) -> Table:
+def _build_class_table(figures: Figures) -> Table:
     has_heading, rows = "mAPH" in figures, []
     for name, row in figures["classes"].items():
         cells = [
@@ -121,18 +142,22 @@ def _by_class(figures: Figures) -> Table:
     return Table("By class", columns, rows)
 
 
-def _by_range(figures: Figures, scored: list[str]) -> Table:
-    def with_count(row: ClassFigures) -> str:
+def _build_range_table(figures: Figures, scored: list[str]) -> Table:
+    def format_with_count(row: ClassFigures) -> str:
         return f"{format_number(row['AP'])} ({row['truth']})" if row["truth"] else NO_TRUTH
 
     rows = [
-        [band, format_number(part["mAP"]), *(with_count(part["classes"][name]) for name in scored)]
+        [
+            band,
+            format_number(part["mAP"]),
+            *(format_with_count(part["classes"][name]) for name in scored),
+        ]
         for band, part in figures["ranges"].items()
     ]
     return Table("AP by range (true objects)", ["Range", "mAP", *scored], rows)
 
 
-def _by_matching(figures: Figures, scored: list[str]) -> Table:
+def _build_matching_table(figures: Figures, scored: list[str]) -> Table:
     rows = []
     for mode, part in figures["modes"].items():
         by_class = [part["classes"][name] for name in scored]
@@ -142,7 +167,7 @@ def _by_matching(figures: Figures, scored: list[str]) -> Table:
     return Table("AP / APH by way of matching", ["Matching", "Mean", *columns], rows)
 
 
-def _errors(figures: Figures, scored: list[str]) -> Table:
+def _build_errors_table(figures: Figures, scored: list[str]) -> Table:
     rows = []
     for name in scored:
         row = figures["classes"][name]
@@ -174,11 +199,11 @@ def _build_steadiness_table(steadiness: Steadiness) -> Table:
     return Table("Changes from one frame to the next", columns, rows)
 
 
-def _labels(figures: Figures) -> Table:
+def _build_labels_table(figures: Figures) -> Table:
     labels = list(figures["labels"].items())
     rows = [
         [name[:80], use["class"] or "left out", str(use["objects"])]
-        for name, use in labels[:_MOST_LABELS]
+        for name, use in labels[:_MAX_LABELS]
     ]
     more = f", and {len(labels) - len(rows)} rarer ones" if len(labels) > len(rows) else ""
     return Table(f"Labels on both sides{more}", ["Label", "Scored as", "Objects"], rows)

@@ -1,4 +1,4 @@
-"""Puts a report together. Names reach the page only through the template, which escapes them."""
+"""Assembles a report as one HTML file. Users' text goes through the template, which escapes it."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -22,15 +22,17 @@ REPORT = OutputKind("an earlier report", lambda path: bool(_OWN_HEAD.search(head
 
 @dataclass(frozen=True)
 class Page:
-    """A report's content."""
+    """The content of a report."""
 
     title: str
-    names: Mapping[str, str]  # of what was read
-    facts: Mapping[str, str]  # for the head, and under each picture
+    names: Mapping[str, str]  # the files that were read, by their role
+    facts: Mapping[str, str]  # how the boxes were made; at the top, and under each picture
     lines: Sequence[str]  # the first is the headline
     viewer: Viewer
     tables: Sequence[Table]
     charts: Sequence[Any]
+    top_tables: Sequence[Table] = ()  # that stand above the viewer
+    warnings: Sequence[str] = ()
 
     def write(self, path: Path) -> None:
         """Write one file that opens offline."""

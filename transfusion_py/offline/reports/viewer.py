@@ -1,6 +1,6 @@
-"""The report's frame viewer: boxes over points from above, the most telling frames first."""
+"""The frame viewer of the reports: boxes over points, seen from above, one frame at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,70 +9,81 @@ from bokeh import models
 from bokeh.layouts import column, row
 from bokeh.plotting import figure
 from bokeh.transform import linear_cmap
+from numpy.typing import NDArray
 
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.evaluation.region import Region
-from transfusion_py.offline.reports.backdrop import backdrops
+from transfusion_py.offline.reports.backdrop import load_backdrops
 from transfusion_py.offline.reports.box_layers import (
-    MOST_BOXES,
-    STEPS,
-    TOP_M,
+    MAX_BOXES,
+    MAX_SHADED_HEIGHT_M,
+    TOP_LEVEL,
     Columns,
     Layer,
-    border_columns,
-    point_columns,
+    build_border_columns,
+    build_point_columns,
 )
 from transfusion_py.offline.viewing.points import colour_by_height
 
-# With the limits on points and boxes, this keeps the file under 20 MB, however long the run.
-MOST_FRAMES = 40
+# With the limits on points and boxes, these keep the file under 20 MB, however long the run.
+MAX_RANKED_FRAMES = 40
+MAX_NEIGHBOURS = 40  # the frames around the first-ranked one, which are added for the order of time
+_MAX_BOXES_WITH_NEIGHBOURS = 40_000
 
 _HOVER = [("x, y", "@x{0.0}, @y{0.0} m"), ("size", "@length{0.0} x @width{0.0} x @height{0.0} m")]
 
 
 class Viewer(NamedTuple):
-    """The widget, and what it leaves out."""
+    """The Bokeh layout, and notes for the reader on its use and on what it leaves out."""
 
     layout: Any
     notes: list[str]
 
 
 class _Sources(NamedTuple):
+    """One thing to draw. `viewer.js` copies a frame's rows from `all_frames` to `shown`."""
+
     all_frames: Any
     shown: Any
-    starts: list[int]  # of each frame's rows
+    starts: list[int]  # the first row of each frame
 
 
 def build_viewer(
     pairs: Sequence[Pair],
-    badness: Sequence[float],
+    ranking: NDArray[Any],
+    rank_word: str,
     layers: Sequence[Layer],
     clouds: str | None,
-    region_of: Callable[[Pair], Region | None] = lambda _: None,
+    regions: Sequence[Region] | None = None,
 ) -> Viewer:
-    """Show the worst of the pairs."""
-    worst = np.argsort(-np.asarray(badness), kind="stable")[:MOST_FRAMES].tolist()
-    shown = [pairs[i] for i in worst]
-    notes = [
-        f"The {len(worst)} worst of {len(pairs)} frames, worst first. Drag to pan, "
-        "scroll to zoom, point at a box for its values."
-    ]
-    if any((layer.pool.frames == i).sum() > MOST_BOXES for layer in layers for i in worst):
-        notes.append(f"Only the first {MOST_BOXES} boxes of each kind are drawn in a frame.")
+    """Build a viewer of the pairs that have the highest `ranking`, and of those around the first.
 
-    plot = _plot(
-        Boxes.concatenate(frame.boxes for pair in shown for frame in (pair.first, pair.second))
+    `rank_word` says what a high rank means, such as "worst". `clouds` names the input, if the run
+    record does not. `regions` has the border to draw for each pair.
+    """
+    ranked = np.argsort(-ranking, kind="stable")[:MAX_RANKED_FRAMES].tolist()
+    frames = ranked + _choose_neighbours(ranked, len(pairs), layers)
+    shown = [pairs[i] for i in frames]
+    backdrops, point_notes = load_backdrops(shown, clouds)
+    notes = [_describe_choice(len(ranked), len(frames), len(pairs), rank_word), *point_notes]
+    if any((layer.pool.frames == i).sum() > MAX_BOXES for layer in layers for i in frames):
+        notes.append(f"Only the first {MAX_BOXES} boxes of each kind are drawn in a frame.")
+
+    plot = _create_plot(
+        Boxes.concatenate(side.boxes for pair in shown for side in (pair.first, pair.second))
     )
-    points = _sources([point_columns(points) for points in backdrops(shown, clouds, notes)])
-    borders = _sources([border_columns(region_of(pair)) for pair in shown])
+    points = _build_sources(list(map(build_point_columns, backdrops)))
+    borders = _build_sources(
+        [build_border_columns(regions[i] if regions else None) for i in frames]
+    )
     _draw_backdrop(plot, points.shown, borders.shown)
     drawn = []
     for layer in layers:
-        sources = _sources([layer.columns(i) for i in worst])
+        sources = _build_sources([layer.build_columns(i) for i in frames])
         _draw_boxes(plot, sources.shown, layer)
-        drawn.append((layer.name, list(sources), [layer.counts(i) for i in worst]))
+        drawn.append((layer.name, list(sources), [layer.count_by_level(i) for i in frames]))
     plot.legend.update(
         click_policy="hide",
         location="top_left",
@@ -81,34 +92,69 @@ def build_viewer(
         border_line_color=None,
     )
 
-    captions = [_caption(pair) for pair in shown]
+    captions = list(map(_write_caption, shown))
     tally = ", ".join(f"{name}: {counts[0][0]}" for name, _, counts in drawn)
-    caption = models.Div(name="caption", text=f"{captions[0]} {tally}.", render_as_text=True)
+    caption = models.Div(
+        name="caption", text=f"{captions[0]} {tally}.", render_as_text=True, width=1080
+    )
     content = {"backdrops": [list(points), list(borders)], "layers": drawn, "captions": captions}
-    controls = _controls(len(shown), {**content, "caption": caption, "steps": STEPS})
+    orders = {
+        f"{rank_word.capitalize()} first": list(range(len(ranked))),
+        "In time order": np.argsort(frames).tolist(),
+    }
+    controls = _build_controls(orders, {**content, "caption": caption, "topLevel": TOP_LEVEL})
     return Viewer(column(controls, caption, plot), notes)
 
 
-def _controls(frames: int, content: dict[str, Any]) -> Any:
+def describe_frame(pair: Pair) -> str:
+    """Return a frame's recording and stamp, and its file if it has one."""
+    text = f"{pair.sets[0].name[-80:]} at {pair.first.stamp_ns / NS_PER_S:.3f} s"
+    return f"{text} ({pair.first.file:.80})" if pair.first.file else text
+
+
+def _choose_neighbours(ranked: list[int], frames: int, layers: Sequence[Layer]) -> list[int]:
+    """Return the unranked frames nearest to the first-ranked one, as many as the file has room for."""
+    boxes = np.sum(
+        [np.bincount(layer.pool.frames, minlength=frames).clip(0, MAX_BOXES) for layer in layers],
+        axis=0,
+    )
+    nearest = np.argsort(abs(np.arange(frames) - ranked[0]), kind="stable")
+    neighbours = nearest[~np.isin(nearest, ranked)][:MAX_NEIGHBOURS]
+    has_room = boxes[ranked].sum() + np.cumsum(boxes[neighbours]) <= _MAX_BOXES_WITH_NEIGHBOURS
+    return list(neighbours[has_room].tolist())
+
+
+def _describe_choice(ranked: int, shown: int, frames: int, rank_word: str) -> str:
+    text = f"The {ranked} {rank_word} of {frames} frames."
+    if shown > ranked:
+        text += f" In time order, {shown - ranked} more are shown, around the {rank_word} one."
+    return f"{text} Drag to pan, scroll to zoom, point at a box for its values."
+
+
+def _build_controls(orders: dict[str, list[int]], content: dict[str, Any]) -> Any:
+    """Build the buttons and sliders, which all run `viewer.js` with `content` as its variables."""
+    frames = len(next(iter(orders.values())))
+    order = models.RadioButtonGroup(labels=list(orders), active=0)
     buttons = {name: models.Button(label=name.title(), width=90) for name in ("previous", "next")}
     sliders = {
         "slider": models.Slider(
-            name="frame", title="Rank", start=1, end=max(frames, 2), value=1, disabled=frames < 2
+            name="frame", title="Frame", start=1, end=max(frames, 2), value=1, disabled=frames < 2
         ),
         "score": models.Slider(
-            name="score", title="Least score", start=0, end=1, value=0, step=1 / STEPS
+            name="score", title="Lowest score", start=0, end=1, value=0, step=1 / TOP_LEVEL
         ),
     }
-    code = Path(__file__).with_name("viewer.js").read_text()
-    show = models.CustomJS(args={**buttons, **sliders, **content}, code=code)
+    variables = {"order": order, "orders": list(orders.values()), **buttons, **sliders, **content}
+    show = models.CustomJS(args=variables, code=Path(__file__).with_name("viewer.js").read_text())
+    order.js_on_change("active", show)
     for slider in sliders.values():
         slider.js_on_change("value", show)
     for button in buttons.values():
         button.js_on_event("button_click", show)
-    return row(*buttons.values(), *sliders.values())
+    return row(order, *buttons.values(), *sliders.values())
 
 
-def _plot(boxes: Boxes) -> Any:
+def _create_plot(boxes: Boxes) -> Any:
     # Boxes that could not be brought out of a map frame lie far from the origin.
     is_far = len(boxes) and boxes.ranges.min() > 200
     x, y, _ = np.median(boxes.centres, axis=0) if is_far else (0.0, 0.0, 0.0)
@@ -131,7 +177,7 @@ def _plot(boxes: Boxes) -> Any:
 
 
 def _draw_backdrop(plot: Any, points: Any, border: Any) -> None:
-    shades = colour_by_height(np.linspace(0, TOP_M, 32), 0.0)
+    shades = colour_by_height(np.linspace(0, MAX_SHADED_HEIGHT_M, 32), 0.0)
     fill = linear_cmap("z", [f"#{r:02x}{g:02x}{b:02x}" for r, g, b in shades], 0, 255)
     plot.scatter(
         "x", "y", source=points, size=1.5, marker="square", line_color=None, fill_color=fill
@@ -142,20 +188,20 @@ def _draw_backdrop(plot: Any, points: Any, border: Any) -> None:
 
 def _draw_boxes(plot: Any, source: Any, layer: Layer) -> None:
     common = {"source": source, "legend_label": layer.name}
-    line = {"line_color": layer.colour, "line_width": layer.width, **common}
+    line = {"line_color": layer.colour, "line_width": layer.line_width, **common}
     fill = {"fill_color": layer.colour, "fill_alpha": 0.08}
     boxes = plot.rect("x", "y", "length", "width", angle="yaw", **fill, **line)
     plot.segment("x", "y", "front_x", "front_y", **line)
     tips = [(layer.name, "@label"), *_HOVER]
     if layer.has_scores:
         font = {"text_color": layer.colour, "text_font_size": "10px", "text_align": "center"}
-        plot.text("x", "top", "score_text", **font, **common)
+        plot.text("x", "top", "text", **font, **common)
         tips.append(("score", "@score{0.000}"))
     plot.add_tools(models.HoverTool(renderers=[boxes], tooltips=tips, visible=False))
 
 
-def _sources(frames: Sequence[Columns]) -> _Sources:
-    """At first the first frame is shown, at the lowest level."""
+def _build_sources(frames: Sequence[Columns]) -> _Sources:
+    """Join the frames' columns. The page opens on the first frame, with the score slider at 0."""
     first = frames[0]
     joined = {name: np.concatenate([frame[name] for frame in frames]) for name in first}
     starts = np.cumsum([0, *(len(frame["x"]) for frame in frames)]).tolist()
@@ -164,10 +210,7 @@ def _sources(frames: Sequence[Columns]) -> _Sources:
     return _Sources(models.ColumnDataSource(joined), models.ColumnDataSource(first), starts)
 
 
-def _caption(pair: Pair) -> str:
+def _write_caption(pair: Pair) -> str:
     frame = pair.first
-    text = f"{pair.sets[0].name[-80:]} at {frame.stamp_ns / NS_PER_S:.3f} s"
-    text += f" in {frame.frame_id or '?':.60}"
-    if frame.file:
-        text += f" ({frame.file:.80})"
-    return f"{text}." if frame.status == "ok" else f"{text}. Skipped: {frame.status:.40}."
+    text = f"{describe_frame(pair)} in {frame.frame_id or '?':.60}."
+    return text if frame.status == "ok" else f"{text} Skipped: {frame.status:.40}."
