@@ -65,6 +65,24 @@ def test_two_nodes_in_one_pass_and_silence_as_a_skip(bench, cli, detect, tmp_pat
     assert first.end() == 0
 
 
+def test_drive_scores_as_detect_does_or_warns(bench, cli, detect, tmp_path):
+    bag = bags.write(tmp_path / "bag", bags.drive(2))
+    beyond_the_grid = scenes.box(120)
+    truth = [{**line, "objects": [*line["objects"], beyond_the_grid]} for line in detect(bag)]
+    scenes.write(tmp_path / "truth.jsonl", truth)
+    bench.spawn()
+    assert drive(bench, bag, "-o", "live.jsonl")[0] == 0
+    live, replayed = (
+        cli("evaluate", x, "truth.jsonl", "--json").json for x in ("live.jsonl", "out.jsonl")
+    )
+    assert (live["mAP"], live["region"]) == (replayed["mAP"], replayed["region"])
+    assert live["region"]["truth_left_out"] == 2
+
+    bench.spawn("-r", "__node:=mute", "-r", "/mute/list_parameters:=/elsewhere", output="/b")
+    status, log = drive(bench, bag, "--output-topic", "/b", "-o", "b.jsonl")
+    assert (status, "did not tell its point_cloud_range" in log) == (0, True)
+
+
 def test_without_a_node_it_says_so(bench, tmp_path):
     status, log = drive(
         bench,

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -9,11 +10,15 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 import rclpy
+from rcl_interfaces.msg import Parameter as ParameterMessage
+from rcl_interfaces.srv import GetParameters, ListParameters
 from rclpy.exceptions import InvalidTopicNameException
 from rclpy.executors import SingleThreadedExecutor
+from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import PointCloud2
 
+from transfusion_py.config import Config
 from transfusion_py.errors import SetupError
 from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.messages import cdr
@@ -28,6 +33,7 @@ log = logging.getLogger(__name__)
 
 _SETTLE_S = 1.0  # we can see a node a moment before it sees us
 _DEPTH = 10
+_SERVICE_TIMEOUT_S = 5.0
 # The cyclic time and the latency would measure the driver's pace and the recording's age.
 _FOLLOWED_TIMES = [name for name in DEBUG_TIMES if name.startswith("processing_time/")]
 
@@ -89,6 +95,47 @@ class Driver:
         for topic in topics:
             self._follow_times(topic, on_time)
         self.idle(_SETTLE_S / 2)
+
+    def fetch_parameters(self, topic: str) -> dict[str, Any]:
+        """Ask the node that publishes on `topic` for the parameters that `Config` knows.
+
+        Without its grid, `evaluate` would score another region than for `detect`, so that draws a
+        warning.
+        """
+        parameters = {}
+        for node in self._publishers_of(topic)[:1]:
+            prefix = f"{node.node_namespace.rstrip('/')}/{node.node_name}"
+            listed = self._call(ListParameters, f"{prefix}/list_parameters")
+            names = (
+                [name for name in listed.result.names if name in Config.names()] if listed else []
+            )
+            answer = names and self._call(GetParameters, f"{prefix}/get_parameters", names=names)
+            for name, stored in zip(names, answer.values if answer else (), strict=False):
+                value = Parameter.from_parameter_msg(
+                    ParameterMessage(name=name, value=stored)
+                ).value
+                if value is not None:
+                    parameters[name] = list(value) if isinstance(value, array) else value
+        if "point_cloud_range" in parameters:
+            return parameters
+        log.warning(
+            "The node that publishes %s did not tell its point_cloud_range, so `evaluate` will also count "
+            "ground truth beyond its grid as missed. Give `evaluate` a --max-range.",
+            topic,
+        )
+        return {}
+
+    def _call(self, service: Any, name: str, **request: Any) -> Any:
+        """Call a service and return its response, or None if none comes in time."""
+        client, deadline = self._node.create_client(service, name), monotonic() + _SERVICE_TIMEOUT_S
+        if not self._spin_until(client.service_is_ready, deadline):
+            return None
+        # The first response is lost if the node has not yet discovered this client.
+        while monotonic() < deadline:
+            future = client.call_async(service.Request(**request))
+            if self._spin_until(future.done, min(monotonic() + _SERVICE_TIMEOUT_S / 2, deadline)):
+                return future.result()
+        return None
 
     def send_poses(self, samples: Sequence[StampedTransform]) -> None:
         """Send those that did not go with the cloud before."""

@@ -59,6 +59,7 @@ def drive(plan: Drive, guard: OutputGuard, progress: Progress) -> dict[str, RunR
         driver.connect(
             list(tallies), plan.wait_s, lambda t, name, ms: tallies[t].add_timings({name: ms})
         )
+        parameters = {topic: driver.fetch_parameters(topic) for topic in tallies}
         records = {out: files.enter_context(writing_record(out.path)) for out in outputs}
         recorders = _recorders(targets, driver, source, files)
         last: tuple[float, int] | None = None
@@ -87,7 +88,11 @@ def drive(plan: Drive, guard: OutputGuard, progress: Progress) -> dict[str, RunR
         if all(sum(result["skipped"].values()) == result["frames"] for result in results.values()):
             raise SetupError("No cloud was answered. Read the node's log, or raise --timeout.")
         for output, write_record in records.items():
-            own = {topic: results[topic] for topic in results if targets[topic] == output}
+            own = {
+                topic: RunRecord(**results[topic], parameters=parameters[topic])
+                for topic in results
+                if targets[topic] == output
+            }
             content = next(iter(own.values())) if len(own) == 1 else RunRecord(by_topic=own)
             origin = input_of(plan.inputs, source.topic, plan.reading)
             write_record({"input": origin, "output_topics": list(own), **content})

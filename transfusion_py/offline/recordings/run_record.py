@@ -51,7 +51,7 @@ class ModelRecord(TypedDict, total=False):
 
 
 class RunRecord(TypedDict, total=False):
-    """`detect` writes all but `output_topics` and `by_topic`. `drive` knows no model or parameters."""
+    """`detect` writes all but `output_topics` and `by_topic`. `drive` does not know the model."""
 
     format_version: int
     transfusion_py: str
