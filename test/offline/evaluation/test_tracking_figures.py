@@ -4,8 +4,14 @@ import math
 
 import numpy as np
 import pytest
-from support import scenes
+from support import bags, scenes
 from support.scenes import box, frame
+
+from transfusion_py.geometry.boxes import Boxes, TrackedBoxes
+from transfusion_py.geometry.pose_series import StampedTransform
+from transfusion_py.messages import cdr
+from transfusion_py.messages.definitions import AUTOWARE
+from transfusion_py.messages.families import FAMILIES
 
 
 @pytest.fixture
@@ -112,6 +118,40 @@ def test_velocities_are_scored_only_against_their_own_kind(run):
     assert "relative to the sensor and those of truth.jsonl are over the ground" in done.err
     truth = [{**line, "velocity_relative_to": "sensor"} for line in truth]
     assert run(found, truth, "--json").json["tracking"]["CAR"] == cars
+
+
+def test_relative_velocities_without_their_mark_are_noticed(run):
+    truth = [frame([box(10 * k, id=k, vx=3 * k, vy=0) for k in range(4)], i) for i in range(5)]
+    found = [
+        {**line, "objects": [{**o, "vx": o["vx"] - 8} for o in line["objects"]]} for line in truth
+    ]
+    assert "by about (-8.0, 0.0) m/s" in run(found, truth).err
+
+
+def test_autowares_recorded_tracks_are_scored_through_tf(cli, tmp_path):
+    """The vehicle faces north, 100 km from the map's origin, and a car drives away from it."""
+    messages, truth, family = [], [], FAMILIES[AUTOWARE]
+    for i in range(4):
+        stamp_ns = frame([], i)["stamp_ns"]
+        pose = StampedTransform(
+            "map", "base_link", stamp_ns, (1e5, 2e5 + i, 0, 0, 0, 0.5**0.5, 0.5**0.5)
+        )
+        geometry = [(1e5, 2e5 + 10 + 1.5 * i, 1, 4.4, 1.9, 1.6, math.pi / 2)]
+        track = Boxes.from_arrays(geometry, [1], 0.9, ids=7 + (i > 2), velocities=(0, 15.5, 0))
+        messages.append(("/tf", cdr.TF_TYPE, stamp_ns, cdr.tf_bytes([pose])))
+        tracks = TrackedBoxes("map", track, *np.ones((2, 1, 2, 2)), *np.zeros((3, 1), bool))
+        messages.append(
+            ("/tracks", family.tracks_type, stamp_ns, family.encode_tracks(stamp_ns, tracks))
+        )
+        truth.append(frame([box(10 + 0.5 * i, id=1, vx=15, vy=0)], i))
+    bag, truth = (
+        bags.write(tmp_path / "bag", messages),
+        scenes.write(tmp_path / "truth.jsonl", truth),
+    )
+    cars = cli("evaluate", bag, truth, "--json").json["tracking"]["CAR"]
+    assert [cars[name] for name in ("MOTA", "id_switches", "velocity_error")] == pytest.approx(
+        [0.75, 1, 0.5]
+    )
 
 
 def test_steps_and_what_changes_in_them(run):

@@ -8,19 +8,19 @@ import numpy as np
 
 from transfusion_py.errors import TransfusionError
 from transfusion_py.geometry.boxes import NO_ID, UNCOUNTED, Boxes, Z
-from transfusion_py.offline.evaluation import matching
 from transfusion_py.offline.evaluation.conventions import MAX_FRAMES, ConventionCheck
 from transfusion_py.offline.evaluation.frame_points import load_pair_points
 from transfusion_py.offline.evaluation.learnt_frames import count_learnt_frames
+from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.evaluation.pairing import Pair
-from transfusion_py.offline.evaluation.scoring import PooledBoxes
+from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.evaluation.tracking_figures import has_same_reference
 
 _REFERENCES = {"ground": "over the ground", "sensor": "relative to the sensor"}
 _FRAMES_READ = (
     200  # the labels are checked on some of the first frames, so a long bag is not read whole
 )
-_MIN_MATCHES, _MAX_HEIGHT_GAP_M = 10, 0.7
+_MIN_MATCHES, _MAX_HEIGHT_GAP_M, _MAX_VELOCITY_OFFSET = 10, 0.7, 1.5
 
 
 def find_warnings(pairs: Sequence[Pair], min_points: int, clouds: str | None) -> list[str]:
@@ -33,6 +33,7 @@ def find_warnings(pairs: Sequence[Pair], min_points: int, clouds: str | None) ->
         *_check_point_counts(pairs, min_points),
         *_check_learnt_frames(pairs),
         *_check_velocity_references(pairs),
+        *_check_velocity_offset(pairs),
         *_check_ids(pairs),
     ]
 
@@ -63,15 +64,16 @@ def _check_conventions(pairs: Sequence[Pair], clouds: str | None) -> Iterator[st
 
 def _measure_height_gap(pairs: Sequence[Pair]) -> float:
     """Return by how many metres the true boxes typically lie above their detections."""
-    found = PooledBoxes.from_frames([pair.first.boxes for pair in pairs])
-    truth = PooledBoxes.from_frames([pair.second.boxes for pair in pairs])
-    true_geometry, found_geometry = truth.boxes.geometry, found.boxes.geometry
-    (nearest,) = matching.match(
-        true_geometry, truth.groups, found_geometry, found.groups, matching.CENTRE_BEV, (1.0,)
-    )
-    has_match = nearest != matching.UNMATCHED
-    gaps = true_geometry[has_match, Z] - found_geometry[nearest[has_match], Z]
+    found, truth = _match_boxes(pairs)
+    gaps = (truth.centres - found.centres)[:, Z]
     return float(np.median(gaps)) if len(gaps) >= _MIN_MATCHES else 0.0
+
+
+def _match_boxes(pairs: Sequence[Pair]) -> tuple[Boxes, Boxes]:
+    """Return the true positives within 2 m, and their true boxes."""
+    found, truth = [pair.first.boxes for pair in pairs], [pair.second.boxes for pair in pairs]
+    scorer = Scorer.from_frames(found, truth, METRICS["nuscenes"])
+    return scorer.found.boxes[scorer.hits], scorer.truth.boxes[scorer.near_matches[scorer.hits]]
 
 
 def _check_point_counts(pairs: Sequence[Pair], min_points: int) -> Iterator[str]:
@@ -108,6 +110,26 @@ def _check_velocity_references(pairs: Sequence[Pair]) -> Iterator[str]:
             f"{_REFERENCES[truth.velocity_relative_to]}, so they are not scored. Track with poses "
             "(tf or --poses) for velocities over the ground. If the sensor stood still, give both "
             'files the same "velocity_relative_to".'
+        )
+
+
+def _check_velocity_offset(pairs: Sequence[Pair]) -> Iterator[str]:
+    """Notice relative velocities that are not marked as such, as in a recording of the node's topics."""
+    pairs = [
+        pair for pair in pairs if has_same_reference(pair) and _has_velocities(pair.first.boxes)
+    ]
+    found, truth = _match_boxes(pairs)
+    gaps = (found.velocities - truth.velocities)[:, :2]
+    if len(gaps := gaps[~np.isnan(gaps[:, 0])]) < _MIN_MATCHES:
+        return
+    offset = np.median(gaps, axis=0)
+    if np.hypot(*offset) > max(_MAX_VELOCITY_OFFSET, 2 * np.median(np.hypot(*(gaps - offset).T))):
+        detections, true_set = pairs[0].sets
+        yield (
+            f"The velocities of {detections.name} all differ from those of {true_set.name} by about "
+            f"({offset[0]:.1f}, {offset[1]:.1f}) m/s, as if one side's were relative to the sensor. Then "
+            "the velocity error means nothing. Track with poses (tf or --poses), or mark such lines "
+            'with "velocity_relative_to": "sensor".'
         )
 
 
