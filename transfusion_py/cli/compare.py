@@ -1,4 +1,4 @@
-"""`transfusion compare`."""
+"""The command `transfusion compare`."""
 
 from typing import Annotated
 
@@ -11,7 +11,7 @@ _STATUS = {"agree": 0, "differ": terminal.CHECK_FAILED, "inconclusive": terminal
 
 def compare(
     a: Annotated[str, typer.Argument(help="JSON Lines, BAG, BAG:/topic, or a folder of them.")],
-    b: Annotated[str, typer.Argument(help="The same, from the other detector.")],
+    b: Annotated[str, typer.Argument(help="The other detector's boxes, in one of those forms.")],
     baseline: Annotated[
         str | None,
         typer.Option(
@@ -46,7 +46,9 @@ def compare(
         from transfusion_py.offline.reports.page import REPORT
 
         report = OutputGuard(reads.of_sets([a, b, baseline, clouds])).check(report, REPORT)
-    result = comparison.compare(a, b, baseline, tolerances.parse(tolerance or ()), score_threshold)
+    result = comparison.compare(
+        a, b, baseline, tolerances.parse_tolerances(tolerance or ()), score_threshold
+    )
     figures = result.figures
     if report:
         from transfusion_py.offline.reports.comparison_report import write_report

@@ -1,4 +1,4 @@
-"""Pairs two detectors' objects in one frame, blind to class and order."""
+"""Pairs two detectors' boxes in one frame by distance, whatever their class and order."""
 
 from collections import defaultdict
 
@@ -12,49 +12,54 @@ from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.offline.evaluation.matching import Indices
 from transfusion_py.offline.evaluation.metrics import Values
 
-GATE_M = 2.0
+GATE_M = 2.0  # boxes that lie farther apart are never paired
 
-_MOST_DENSE_PAIRS = 300 * 300
+_MAX_DENSE_PAIRS = 300 * 300
 _NEIGHBOURS = 24  # that an object of a crowded frame may pair with
 _STEPS_PER_M = 10_000  # the sparse solver can stall on costs that differ very little
 
 
 def assign_boxes(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
-    """The pairs within the gate that make the least sum, where an object alone costs half the gate."""
-    if len(a) * len(b) <= _MOST_DENSE_PAIRS:
-        return _among_all(a, b)
-    equal_a, equal_b = _equal_boxes(a, b)
+    """Return the paired rows of `a` and of `b`, such that the sum of their distances is smallest.
+
+    A box that stays unpaired adds half of GATE_M to that sum.
+    """
+    if len(a) * len(b) <= _MAX_DENSE_PAIRS:
+        return _assign_densely(a, b)
+    equal_a, equal_b = _pair_equal_boxes(a, b)
     rest_a, rest_b = np.delete(np.arange(len(a)), equal_a), np.delete(np.arange(len(b)), equal_b)
-    rows, columns = _among_neighbours(a[rest_a], b[rest_b])
+    rows, columns = _assign_sparsely(a[rest_a], b[rest_b])
     return np.concatenate([equal_a, rest_a[rows]]), np.concatenate([equal_b, rest_b[columns]])
 
 
 def measure_nearest_distances(a: Boxes, b: Boxes) -> Values:
-    """From each centre of `a` to the nearest of `b`, seen from above, up to the gate."""
-    gaps, _ = KDTree(_places(b)).query(_places(a), distance_upper_bound=GATE_M)
+    """Return the distance from each centre of `a` to the nearest of `b`, from above, up to GATE_M."""
+    gaps, _ = KDTree(_get_places(b)).query(_get_places(a), distance_upper_bound=GATE_M)
     return np.asarray(np.minimum(gaps, GATE_M))
 
 
-def _places(boxes: Boxes) -> Values:
+def _get_places(boxes: Boxes) -> Values:
     return boxes.centres[:, :2]
 
 
-def _traits(boxes: Boxes) -> Values:
-    """Objects on one spot are told apart by these, so that order never decides."""
+def _stack_features(boxes: Boxes) -> Values:
+    """Return the values that tell boxes on one spot apart, so that their order never decides."""
     _, _, z = boxes.centres.T
     return np.column_stack([z, boxes.sizes, boxes.yaws, boxes.scores, boxes.labels])
 
 
-def _among_all(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
-    steps = _places(a)[:, None] - _places(b)
+def _assign_densely(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
+    steps = _get_places(a)[:, None] - _get_places(b)
     gaps = np.hypot(steps[..., 0], steps[..., 1])
-    unlike = np.minimum(abs(_traits(a)[:, None] - _traits(b)).sum(axis=2), 100) * 1e-9
+    unlike = (
+        np.minimum(abs(_stack_features(a)[:, None] - _stack_features(b)).sum(axis=2), 100) * 1e-9
+    )
     rows, columns = linear_sum_assignment(np.where(gaps <= GATE_M, gaps + unlike, GATE_M + 1e-6))
     near = gaps[rows, columns] <= GATE_M
     return rows[near], columns[near]
 
 
-def _equal_boxes(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
+def _pair_equal_boxes(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
     free = defaultdict(list)
     for column, box in enumerate(b):
         free[box].append(column)
@@ -63,11 +68,14 @@ def _equal_boxes(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
     return rows, columns
 
 
-def _among_neighbours(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
-    """Memory grows with the objects, not with their pairs. Each of `a` may also stay alone."""
+def _assign_sparsely(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
+    """Assign among each box's nearest neighbours, so that memory does not grow with all pairs.
+
+    Each box of `a` also gets a column of its own, which stands for having no partner.
+    """
     if not (len(a) and len(b)):
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
-    ours, theirs = (np.column_stack([_places(x), 1e-3 * _traits(x)]) for x in (a, b))
+    ours, theirs = (np.column_stack([_get_places(x), 1e-3 * _stack_features(x)]) for x in (a, b))
     gaps, neighbours = KDTree(theirs).query(ours, _NEIGHBOURS, distance_upper_bound=GATE_M + 1e-4)
     rows, ranks = np.nonzero(np.isfinite(gaps))
     everyone = np.arange(len(a))

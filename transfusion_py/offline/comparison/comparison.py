@@ -19,7 +19,7 @@ from transfusion_py.offline.evaluation.labels import parse_label
 from transfusion_py.offline.evaluation.result_folders import pair_recordings
 from transfusion_py.offline.recordings.run_record import Spread, spread
 
-_CURE = (
+_BASELINE_ADVICE = (
     "Check that the baseline is a second run of A, on the same input. "
     "Set cloud_capacity just above the densified point count on both nodes, so that the C++ node "
     "keeps nearly all points, and record A and its baseline again."
@@ -27,7 +27,7 @@ _CURE = (
 
 
 class CheckFigures(TypedDict):
-    """One check. Its value is None where there is nothing to take it from."""
+    """One check. Its value is None if there are no objects to measure it on."""
 
     value: float | None
     tolerance: float
@@ -52,7 +52,7 @@ class ComparisonFigures(TypedDict):
 
 @dataclass(frozen=True)
 class Comparison:
-    """The figures, and what a report needs besides."""
+    """The figures of a comparison, and the paired boxes that they were computed from."""
 
     figures: ComparisonFigures
     differences: Differences
@@ -65,40 +65,47 @@ def compare(
     chosen: Mapping[str, float] | None = None,
     score_threshold: float | None = None,
 ) -> Comparison:
-    """Compare B with A. Tolerances are the defaults, then the baseline's, then those chosen."""
-    differences = _differences(a, b, score_threshold)
-    allowed, hopeless = dict(tolerances.DEFAULTS), []
+    """Compare the detections `b` with `a`.
+
+    `baseline` is a second run of `a`, which widens the default tolerances. `chosen` overrides both.
+    `score_threshold` is that of the detectors, by default from their run records. Raises InputError if
+    a side cannot be read, or if there is nothing to compare.
+    """
+    differences = _read_differences(a, b, score_threshold)
+    allowed, too_noisy = dict(tolerances.DEFAULTS), []
     if baseline:
-        own = _differences(a, baseline, score_threshold)
-        allowed, hopeless = tolerances.from_baseline(own), tolerances.meaningless(own)
+        own = _read_differences(a, baseline, score_threshold)
+        allowed, too_noisy = tolerances.widen_to_baseline(own), tolerances.find_noisy_checks(own)
     allowed.update(chosen or {})
     checks = {
         name: CheckFigures(
             value=value, tolerance=allowed[name], passed=value is None or value <= allowed[name]
         )
-        for name, value in tolerances.measure(differences).items()
+        for name, value in tolerances.measure_checks(differences).items()
     }
     frames = differences.frames
-    failed = [name for name, check in checks.items() if not check["passed"]] + frames.mismatches()
-    verdict, reason = _verdict(failed, hopeless, bool(baseline))
+    failed = [
+        name for name, check in checks.items() if not check["passed"]
+    ] + frames.list_mismatches()
+    verdict, reason = _decide_verdict(failed, too_noisy, bool(baseline))
     set_a, set_b = frames.pairs[0].sets
     figures = ComparisonFigures(
         agree=verdict == "agree",
         verdict=verdict,
         reason=reason,
-        findings=findings.recognise(differences),
+        findings=findings.recognise_faults(differences),
         checks=checks,
         frames={"paired": len(frames.pairs), "only_a": frames.only_a, "only_b": frames.only_b},
         missing_recordings=frames.missing_recordings,
-        objects=_object_counts(differences),
-        label_changes=_label_changes(differences),
-        differences=_breakdown(differences),
+        objects=_count_objects(differences),
+        label_changes=_count_label_changes(differences),
+        differences=_summarize_gaps(differences),
         latency={"a": set_a.record.get("timings", {}), "b": set_b.record.get("timings", {})},
     )
     return Comparison(figures, differences)
 
 
-def _differences(a: str, b: str, score_threshold: float | None) -> Differences:
+def _read_differences(a: str, b: str, score_threshold: float | None) -> Differences:
     recordings = pair_recordings(a, b, second_is_truth=False)
     frames = FramePairs(missing_recordings=list(recordings.alone))
     for first, second in recordings.pairs:
@@ -110,7 +117,7 @@ def _differences(a: str, b: str, score_threshold: float | None) -> Differences:
             f"{sets[1].span}. Feed both detectors the same clouds, and check that neither skips all."
         )
     if score_threshold is None:
-        score_threshold = max((one.config or Config()).score_threshold for one in sets)
+        score_threshold = max((side.config or Config()).score_threshold for side in sets)
     differences = Differences(frames, score_threshold)
     if differences.is_empty:
         raise InputError(
@@ -120,8 +127,11 @@ def _differences(a: str, b: str, score_threshold: float | None) -> Differences:
     return differences
 
 
-def _object_counts(differences: Differences) -> dict[str, int]:
-    (only_a, marginal_a), (only_b, marginal_b) = differences.alone("a"), differences.alone("b")
+def _count_objects(differences: Differences) -> dict[str, int]:
+    (only_a, marginal_a), (only_b, marginal_b) = (
+        differences.find_unpaired("a"),
+        differences.find_unpaired("b"),
+    )
     return {
         "paired": len(differences.in_a),
         "only_a": int(only_a.sum()),
@@ -132,17 +142,17 @@ def _object_counts(differences: Differences) -> dict[str, int]:
     }
 
 
-def _label_changes(differences: Differences) -> dict[str, int]:
+def _count_label_changes(differences: Differences) -> dict[str, int]:
     in_a, in_b = (boxes.labels[differences.relabelled].tolist() for boxes in differences.paired)
     changes = (f"{label_name(a)} to {label_name(b)}" for a, b in zip(in_a, in_b, strict=True))
     return dict(Counter(changes).most_common())
 
 
-def _verdict(failed: list[str], hopeless: list[str], has_baseline: bool) -> tuple[str, str]:
-    if hopeless:
+def _decide_verdict(failed: list[str], too_noisy: list[str], has_baseline: bool) -> tuple[str, str]:
+    if too_noisy:
         return "inconclusive", (
-            f"A disagrees with its own baseline so much ({', '.join(hopeless)}) that anything would "
-            f"pass. {_CURE}"
+            f"A disagrees with its own baseline so much ({', '.join(too_noisy)}) that anything would "
+            f"pass. {_BASELINE_ADVICE}"
         )
     if failed:
         beyond = "by more than A does" if has_baseline else "beyond the tolerances"
@@ -152,11 +162,11 @@ def _verdict(failed: list[str], hopeless: list[str], has_baseline: bool) -> tupl
     return "agree", "B equals A within the tolerances."
 
 
-def _breakdown(differences: Differences) -> dict[str, Any]:
-    """The paired objects' differences: of all, by A's class and by A's range."""
+def _summarize_gaps(differences: Differences) -> dict[str, Any]:
+    """Summarize how far the paired objects differ: overall, by A's class and by A's range."""
     a = differences.paired[0]
 
-    def summary(which: NDArray[np.bool_]) -> dict[str, Any]:
+    def summarize(which: NDArray[np.bool_]) -> dict[str, Any]:
         return {
             "objects": int(which.sum()),
             **{n: spread(gaps[which]) for n, gaps in differences.gaps.items()},
@@ -167,9 +177,10 @@ def _breakdown(differences: Differences) -> dict[str, Any]:
         for name, (near, far) in list_range_bands().items()
     }
     return {
-        "all": summary(np.ones(len(a), np.bool_)),
+        "all": summarize(np.ones(len(a), np.bool_)),
         "classes": {
-            label_name(label): summary(a.labels == label) for label in np.unique(a.labels).tolist()
+            label_name(label): summarize(a.labels == label)
+            for label in np.unique(a.labels).tolist()
         },
-        "ranges": {name: summary(which) for name, which in in_band.items() if which.any()},
+        "ranges": {name: summarize(which) for name, which in in_band.items() if which.any()},
     }

@@ -21,13 +21,15 @@ from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.evaluation.scoring import PooledBoxes
 
 SAME_STAMP_NS = 20_000_000  # well under a lidar's period
-MARGIN = 0.05  # an object that scores less than this above the threshold has barely passed it
-CONFIDENT = 0.5
+MARGINAL_SCORE = (
+    0.05  # an object that scores less than this above the threshold has barely passed it
+)
+CONFIDENT_SCORE = 0.5
 
 
 @dataclass
 class FramePairs:
-    """The frames that both sides have. A skipped frame is one that its side does not have."""
+    """The frames that both sides have, and counts of the others. A skipped frame counts as missing."""
 
     pairs: list[Pair] = field(default_factory=list)
     only_a: int = 0
@@ -37,10 +39,10 @@ class FramePairs:
 
     def add(self, a: DetectionSet, b: DetectionSet) -> None:
         """Pair two sets' frames, by file name or by header stamp."""
-        ours, theirs = ([frame for frame in one.frames if frame.status == "ok"] for one in (a, b))
-        find, taken = FrameMatcher(theirs, SAME_STAMP_NS), set()
+        ours, theirs = ([frame for frame in side.frames if frame.status == "ok"] for side in (a, b))
+        matcher, taken = FrameMatcher(theirs, SAME_STAMP_NS), set()
         for first in ours:
-            partner = find(first.stamp_ns, first.file)
+            partner = matcher(first.stamp_ns, first.file)
             if partner is None or partner in taken:
                 continue
             taken.add(partner)
@@ -54,8 +56,8 @@ class FramePairs:
         self.only_a += len(ours) - len(taken)
         self.only_b += len(theirs) - len(taken)
 
-    def mismatches(self) -> list[str]:
-        """What no tolerance excuses."""
+    def list_mismatches(self) -> list[str]:
+        """Return the differences that fail whatever the tolerances are."""
         found = ["frame ids"] if self.frame_ids else []
         if self.missing_recordings:
             found.append(f"recordings on one side only ({', '.join(self.missing_recordings)})")
@@ -63,7 +65,7 @@ class FramePairs:
 
 
 class Differences:
-    """Both sides' objects in the paired frames; `in_a[k]` and `in_b[k]` are one object."""
+    """The boxes of both sides in the paired frames. Rows `in_a[k]` and `in_b[k]` show the same object."""
 
     def __init__(self, frames: FramePairs, score_threshold: float) -> None:
         self.frames, self._threshold = frames, score_threshold
@@ -93,27 +95,33 @@ class Differences:
     @property
     def is_empty(self) -> bool:
         """Whether neither side clearly finds an object."""
-        return not (len(self.in_a) or self.alone("a")[0].any() or self.alone("b")[0].any())
+        return not (
+            len(self.in_a) or self.find_unpaired("a")[0].any() or self.find_unpaired("b")[0].any()
+        )
 
-    def alone(self, side: str) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """Which objects of "a" or "b" have no partner: clearly found ones, and marginal ones."""
+    def find_unpaired(self, side: str) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Return two masks of the boxes of side "a" or "b" that have no partner.
+
+        The first has those that were clearly found, and the second those just above the threshold.
+        """
         boxes, paired = (self.a.boxes, self.in_a) if side == "a" else (self.b.boxes, self.in_b)
         alone = np.ones(len(boxes), np.bool_)
         alone[paired] = False
         marginal = (boxes.scores >= self._threshold - 1e-6) & (
-            boxes.scores < self._threshold + MARGIN
+            boxes.scores < self._threshold + MARGINAL_SCORE
         )
         return alone & ~marginal, alone & marginal
 
-    def shares(self) -> dict[str, tuple[int, int]]:
-        """Each kind of mismatch as a count out of a total, on the side where it is worse."""
+    def count_mismatches(self) -> dict[str, tuple[int, int]]:
+        """Return each kind of mismatch as a count and a total, for the side where it is worse."""
         frames, sides = self.frames, {"a": self.a.boxes, "b": self.b.boxes}
         unpaired = frames.only_a + frames.only_b
-        confident = np.maximum(self.paired[0].scores, self.paired[1].scores) >= CONFIDENT
+        confident = np.maximum(self.paired[0].scores, self.paired[1].scores) >= CONFIDENT_SCORE
         flags: dict[str, list[NDArray[Any]]] = {
-            "unmatched": [self.alone(side)[0] for side in sides],
+            "unmatched": [self.find_unpaired(side)[0] for side in sides],
             "confident_unmatched": [
-                self.alone(s)[0][boxes.scores >= CONFIDENT] for s, boxes in sides.items()
+                self.find_unpaired(s)[0][boxes.scores >= CONFIDENT_SCORE]
+                for s, boxes in sides.items()
             ],
             "relabelled": [self.relabelled],
             "confident_relabelled": [self.relabelled[confident]],
@@ -126,7 +134,7 @@ class Differences:
 
 
 def compare_boxes(a: Sequence[Boxes], b: Sequence[Boxes], score_threshold: float) -> Differences:
-    """Of two detectors' boxes for the same frames in the same order."""
+    """Pair two detectors' boxes, which are given for the same frames in the same order."""
     sets = (
         DetectionSet(
             "", [BoxesAtStamp(i * NS_PER_S, "", boxes) for i, boxes in enumerate(by_frame)]

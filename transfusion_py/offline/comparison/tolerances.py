@@ -1,4 +1,4 @@
-"""How far two detectors may differ and still agree."""
+"""The tolerances of `compare`: how far two detectors may differ and still agree."""
 
 import math
 from collections.abc import Iterable
@@ -24,8 +24,8 @@ DEFAULTS = {
     "score_median": 0.03,
     "score_p95": 0.08,
 }
-# A baseline that asks for this much would pass a gross fault too.
-_MEANINGLESS = {
+# Tolerances as wide as these would pass a gross fault too, so a baseline must not need them.
+_MAX_USEFUL = {
     "frames_unpaired": 0.5,
     "unmatched": 0.85,
     "confident_unmatched": 0.6,
@@ -39,11 +39,15 @@ _MEANINGLESS = {
 _SLACK = 1.5  # a third run strays from the first about as far as the second does, not exactly
 
 
-def measure(differences: Differences) -> dict[str, float | None]:
-    """The value of each check, or None where there is nothing to take it from."""
+def measure_checks(differences: Differences) -> dict[str, float | None]:
+    """Return the value of each check, or None if there are no objects to measure it on."""
     values: dict[str, float | None] = dict.fromkeys(DEFAULTS)
     values.update(
-        {name: part / whole for name, (part, whole) in differences.shares().items() if whole}
+        {
+            name: part / whole
+            for name, (part, whole) in differences.count_mismatches().items()
+            if whole
+        }
     )
     for name, gaps in differences.gaps.items():
         values.update(
@@ -53,40 +57,43 @@ def measure(differences: Differences) -> dict[str, float | None]:
 
 
 def find_failed_checks(differences: Differences) -> dict[str, float]:
-    """The checks that fail under the default tolerances, with their values."""
-    values = measure(differences).items()
+    """Return the checks that fail under the default tolerances, with their values."""
+    values = measure_checks(differences).items()
     return {name: value for name, value in values if value and value > DEFAULTS[name]}
 
 
-def from_baseline(baseline: Differences) -> dict[str, float]:
-    """The defaults, widened to what A's two runs need. A share gains three standard errors."""
-    tolerances, shares = dict(DEFAULTS), baseline.shares()
-    for name, value in measure(baseline).items():
+def widen_to_baseline(baseline: Differences) -> dict[str, float]:
+    """Return the defaults, widened so that a third run of A would pass.
+
+    A share gets three standard errors more than the baseline's, and a distance half as much again.
+    """
+    tolerances, shares = dict(DEFAULTS), baseline.count_mismatches()
+    for name, value in measure_checks(baseline).items():
         if value and name in shares:
             needed = min(1.0, value + 3 * math.sqrt(2 * value * (1 - value) / shares[name][1]))
         else:
             needed = (value or 0.0) * _SLACK
         if name == "heading_deg_p95" and needed > DEFAULTS[name]:
-            # A turns some boxes round, and chance decides if they reach one in twenty.
+            # A flips some headings from run to run, and chance decides whether that is over 5 %.
             needed = 180.0
         tolerances[name] = max(DEFAULTS[name], needed)
     return tolerances
 
 
-def meaningless(baseline: Differences) -> list[str]:
-    """The checks on which A strays so far from itself that anything would pass."""
-    values = measure(baseline)
+def find_noisy_checks(baseline: Differences) -> list[str]:
+    """Return the checks in which two runs of A differ so much that anything would pass."""
+    values = measure_checks(baseline)
     if not len(baseline.in_a):
         return ["unmatched"]
-    margins = {name: _SLACK if name.endswith("_median") else 1.0 for name in _MEANINGLESS}
-    hopeless = [
-        name for name, most in _MEANINGLESS.items() if (values[name] or 0) * margins[name] >= most
+    margins = {name: _SLACK if name.endswith("_median") else 1.0 for name in _MAX_USEFUL}
+    noisy = [
+        name for name, limit in _MAX_USEFUL.items() if (values[name] or 0) * margins[name] >= limit
     ]
-    return hopeless + baseline.frames.mismatches()
+    return noisy + baseline.frames.list_mismatches()
 
 
-def parse(assignments: Iterable[str]) -> dict[str, float]:
-    """From `name=value`."""
+def parse_tolerances(assignments: Iterable[str]) -> dict[str, float]:
+    """Read the values of `--tolerance name=value`. Raises ConfigError for a wrong one."""
     chosen = {}
     for text in assignments:
         name, _, value = text.replace(":=", "=").partition("=")

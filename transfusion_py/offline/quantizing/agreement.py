@@ -77,7 +77,7 @@ def compare_models(
             "recording with road users in it, or add --no-verify."
         )
     values, failed = (
-        tolerances.measure(differences),
+        tolerances.measure_checks(differences),
         list(tolerances.find_failed_checks(differences)),
     )
     return Agreement(len(frames), len(differences.in_a), values, failed, source_ms, quantized_ms)

@@ -51,10 +51,12 @@ def _count_label_pairs(differences: Differences) -> Counter[tuple[str, str]]:
         zip(list_names(differences.paired[0]), list_names(differences.paired[1]), strict=True)
     )
     counts.update(
-        (name, "none") for name in list_names(differences.a.boxes[differences.alone("a")[0]])
+        (name, "none")
+        for name in list_names(differences.a.boxes[differences.find_unpaired("a")[0]])
     )
     counts.update(
-        ("none", name) for name in list_names(differences.b.boxes[differences.alone("b")[0]])
+        ("none", name)
+        for name in list_names(differences.b.boxes[differences.find_unpaired("b")[0]])
     )
     return counts
 
@@ -62,7 +64,10 @@ def _count_label_pairs(differences: Differences) -> Counter[tuple[str, str]]:
 def _build_viewer(differences: Differences, clouds: str | None) -> Viewer:
     a, b, pairs, gaps = differences.a, differences.b, differences.frames.pairs, differences.gaps
     paired = a.part(differences.in_a)
-    only_a, only_b = a.part(differences.alone("a")[0]), b.part(differences.alone("b")[0])
+    only_a, only_b = (
+        a.part(differences.find_unpaired("a")[0]),
+        b.part(differences.find_unpaired("b")[0]),
+    )
     layers = [
         Layer.from_detections("A", "#3caaff", 3, paired),
         Layer.from_detections("B", "#f2f2f2", 1, b.part(differences.in_b))._replace(
