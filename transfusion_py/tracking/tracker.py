@@ -11,7 +11,7 @@ from transfusion_py.postprocess.score_thresholds import ScoreThresholds
 from transfusion_py.tracking.association import associate
 from transfusion_py.tracking.motion_filter import predict_motion, transform_tracks
 from transfusion_py.tracking.scene_motion import SceneMotion
-from transfusion_py.tracking.sparse_assignment import UNMATCHED
+from transfusion_py.tracking.sparse_assignment import UNMATCHED, Indices
 from transfusion_py.tracking.track_table import POSITION, STANDING, TRACK, VELOCITY, TrackTable
 from transfusion_py.tracking.track_update import (
     correct_tracks,
@@ -31,11 +31,16 @@ class Tracker:
     """Follows the objects of one sensor. A frame's tracks depend on no later frame.
 
     Ids count up from 1, and none is used twice, even after `reset`.
+
+    Attributes:
+        last_step: The transform from the frame before into the latest one, or None after a restart.
+        last_serials: For each usable detection of the latest frame, the serial number of the track
+            that took it. Unlike an id, every track has one, published or not.
     """
 
     def __init__(self, config: Config) -> None:
         self._config, self._thresholds = config, ScoreThresholds(config)
-        self._next_id = 1
+        self._next_id = self._next_serial = 1
         self.reset()
 
     def set_thresholds(self, config: Config) -> None:
@@ -46,6 +51,8 @@ class Tracker:
     def reset(self) -> None:
         """End all tracks, because a new scene begins."""
         self._tracks: TrackTable = np.zeros(0, TRACK)
+        self._serials = self.last_serials = np.zeros(0, np.int64)
+        self.last_step: Transform | None = None
         self._scene = SceneMotion()
         self._stamp_ns: int | None = None
         self._frame_id = ""
@@ -101,7 +108,7 @@ class Tracker:
     ) -> None:
         """Take the sensor's own motion out of the tracks."""
         by_poses = None if pose is None or self._pose is None else np.linalg.solve(pose, self._pose)
-        step = self._scene.find_step(tracks, detections, dt, by_poses)
+        self.last_step = step = self._scene.find_step(tracks, detections, dt, by_poses)
         transform_tracks(tracks, step)
         if (
             pose is None and self._pose is not None
@@ -123,7 +130,16 @@ class Tracker:
         tracks.take(survivors, out=table[: len(survivors)], mode="clip")  # "clip" copies only once
         speed_error = 0.0 if has_pose else max(self._scene.speed_error, _LEAST_SENSOR_SPEED_ERROR)
         start_tracks(table[len(survivors) :], left_over, *columns, speed_error)
+        self._note_serials(association.chosen, survivors, left_over)
         return table
+
+    def _note_serials(self, chosen: Indices, survivors: Indices, left_over: Indices) -> None:
+        is_matched, new = chosen != UNMATCHED, self._next_serial + np.arange(len(left_over))
+        self.last_serials = np.empty(np.count_nonzero(is_matched) + len(new), np.int64)
+        self.last_serials[chosen[is_matched]] = self._serials[is_matched]
+        self.last_serials[left_over] = new
+        self._serials = np.concatenate([self._serials[survivors], new])
+        self._next_serial += len(new)
 
     def _publish(self, *, has_pose: bool) -> TrackedBoxes:
         """Return the tracks that pass the thresholds. Those that do so for the first time get ids."""
