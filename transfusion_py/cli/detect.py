@@ -1,18 +1,14 @@
 """`transfusion detect`."""
 
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from transfusion_py.cli import options, terminal
+from transfusion_py.cli.many_inputs import run_many
 from transfusion_py.errors import OutputError
-
-if TYPE_CHECKING:
-    from transfusion_py.offline.replay.job import ReplayJob
-    from transfusion_py.offline.replay.plan import JobOutcome
 
 
 def detect(
@@ -94,29 +90,4 @@ def detect(
         )
     else:
         todo, settled = plan(job, bool(storage or with_input), guard, force)
-        _detect_many(todo, settled, jobs or 1, ray)
-
-
-def _detect_many(
-    todo: list["ReplayJob"], settled: list["JobOutcome"], workers: int, address: str | None
-) -> None:
-    from transfusion_py.offline.replay import fleet
-
-    running = fleet.on_ray(todo, address) if address and todo else fleet.on_processes(todo, workers)
-    failures, total = [], len(todo) + len(settled)
-    with terminal.progress_bar("Bags") as progress:
-        for done, outcome in enumerate(chain(settled, running), 1):
-            (source,), target = outcome.job.inputs, outcome.job.output.path
-            for level, text in outcome.messages:
-                terminal.note_at(level, f"{source}: {text}")
-            if outcome.was_finished:
-                print(f"{target}: finished earlier")
-            elif outcome.record:
-                terminal.show_run(str(target), {**outcome.record, "timings": {}})
-            else:
-                failures.append(f"  {source}: {outcome.error}")
-            progress(done, total)
-    if failures:
-        terminal.note(f"Error: {len(failures)} of {total} inputs failed.")
-        terminal.note("\n".join(sorted(failures)))
-        raise typer.Exit(terminal.BAD_INPUT)
+        run_many(todo, settled, jobs or 1, ray)

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from transfusion_py.errors import SetupError, TransfusionError, summarize_error
 from transfusion_py.network.hardware import usable_cores
-from transfusion_py.offline.replay.job import ReplayJob, run
+from transfusion_py.offline.replay.job import ReplayJob
 from transfusion_py.offline.replay.plan import JobOutcome
 
 RETRIES = 2  # of a bag whose worker died
@@ -36,7 +36,7 @@ def attempt(job: ReplayJob) -> JobOutcome:
     logger.setLevel(logging.INFO)
     logger.addHandler(collector)
     try:
-        outcome = JobOutcome(job, run(job))
+        outcome = JobOutcome(job, job.run())
     except Exception as error:
         known = isinstance(error, TransfusionError)
         outcome = JobOutcome(job, error=str(error) if known else f"{type(error).__name__}: {error}")

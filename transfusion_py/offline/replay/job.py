@@ -64,6 +64,10 @@ class ReplayJob:
         }
         return dict(json.loads(json.dumps(settings, default=str)))
 
+    def run(self, progress: Progress | None = None) -> RunRecord:
+        """Do the job, and return its run record. Other kinds of job override this."""
+        return run(self, progress)
+
 
 def input_state(inputs: tuple[Path, ...], results: Path) -> dict[str, int]:
     """The size and age of an input's files, without any results that were put among them."""
