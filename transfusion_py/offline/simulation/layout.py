@@ -1,9 +1,9 @@
 """The layout of a street while it is being built: its widths, and which object stands where."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,10 @@ QUARTER_TURN = math.pi / 2
 
 EGO_SHAPE = Shape(7.0, 2.1)  # room for the ego vehicle, centred on base_link. It has no solids
 
+Placer = Callable[[float, float, float], None]  # places something at an x, y and yaw
+
 _CELL_M = 0.25
+_SMALLEST_SHAPE = Shape(0.3, 0.3)
 
 
 class PlacedObject(NamedTuple):
@@ -50,9 +53,8 @@ class StreetLayout:
         u = rng.uniform
         self.rng = rng
         self.placed: list[PlacedObject] = []
-        self.lanes, self.lane_width = rng.choice([1, 2, 2, 2, 3, 4, 4, 6]), u(2.9, 3.7)
-        self.parking_width = rng.choice([0.0, 2.3, 2.3, 2.3, 5.2])
-        self.half_road = self.lanes * self.lane_width / 2 + self.parking_width + u(0.1, 1.2)
+        lanes, self.lane_width = rng.choice([1, 2, 2, 2, 3, 4, 4, 6]), u(2.9, 3.7)
+        self.set_road(lanes, rng.choice([0.0, 2.3, 2.3, 2.3, 5.2]))
         self.pavement = u(1.5, 6)
         self.crowd = rng.choice([0.2, 0.6, 1, 1, 2.5])  # factors on the usual numbers
         self.greenery = rng.choice([0.3, 1, 2])
@@ -63,6 +65,18 @@ class StreetLayout:
         self.side_streets = sorted(SideStreet(x, u(4, 9)) for x in places)
         self._taken = np.zeros((round(PERIOD / _CELL_M),) * 2, bool)
 
+    def set_road(self, lanes: int, parking_width: float) -> None:
+        """Set the number of lanes, and the width of the parking strip on each side."""
+        self.lanes, self.parking_width = lanes, parking_width
+        self.half_road = lanes * self.lane_width / 2 + parking_width + self.rng.uniform(0.1, 1.2)
+
+    @property
+    def blocks(self) -> list[Span]:
+        """The stretches of x between the side streets."""
+        corners = [x + side * half_width for x, half_width in self.side_streets for side in (-1, 1)]
+        edges = [-END, *corners, END]
+        return list(zip(edges[::2], edges[1::2], strict=True))
+
     @property
     def lane_centres(self) -> list[float]:
         """The y of each lane of the main road."""
@@ -70,7 +84,7 @@ class StreetLayout:
 
     def is_free(self, shape: Shape, x: float, y: float, yaw: float = 0.0) -> bool:
         """Return whether there is room for a shape."""
-        return not self._get_cells(shape, x, y, yaw).any()
+        return not np.count_nonzero(self._get_cells(shape, x, y, yaw))
 
     def reserve(self, shape: Shape, x: float, y: float, yaw: float) -> None:
         """Mark a shape's place as taken."""
@@ -85,6 +99,29 @@ class StreetLayout:
         """Place a shape, unless another is in its way."""
         if self.is_free(shape, x, y, yaw):
             self.place(shape, x, y, yaw, *motion)
+
+    def make_placer(self, build: Callable[[Random], Shape]) -> Placer:
+        """Return a function that builds a shape and places it, slightly askew, if there is room."""
+        rng = self.rng
+
+        def place_new(x: float, y: float, yaw: float) -> None:
+            if self.is_free(_SMALLEST_SHAPE, x, y):  # saves building one
+                self.place_if_free(build(rng), x, y, yaw + rng.gauss(0, 0.1))
+
+        return place_new
+
+    def scatter(
+        self, weights: Mapping[Any, float], x: Span, y: Span, density: float, yaw: float | None
+    ) -> None:
+        """Call `Placer`s at random places of an area, `density` times for each square metre.
+
+        Each is chosen by its weight. It gets `yaw` or its opposite, or with None any heading.
+        """
+        rng, u = self.rng, self.rng.uniform
+        count = int(abs((x[1] - x[0]) * (y[1] - y[0])) * density + rng.random())
+        for place in rng.choices(list(weights), list(weights.values()), k=count):
+            heading = u(-math.pi, math.pi) if yaw is None else yaw + rng.choice([0, math.pi])
+            place(u(*x), u(*y), heading)
 
     def line_up(
         self, make: Callable[[], Shape], span: Span, gap: Span, fill: float = 1.0
@@ -104,8 +141,11 @@ class StreetLayout:
 
     def _get_cells(self, shape: Shape, x: float, y: float, yaw: float) -> NDArray[np.bool_]:
         cos, sin = abs(math.cos(yaw)), abs(math.sin(yaw))
-        dx = (shape.length * cos + shape.width * sin) / 2
-        dy = (shape.length * sin + shape.width * cos) / 2
-        edges = (x - dx, x + dx, y - dy, y + dy)
-        x0, x1, y0, y1 = (max(0, round((edge + END) / _CELL_M)) for edge in edges)
-        return self._taken[x0:x1, y0:y1]
+        length, width = shape.footprint
+        column, row = (x + END) / _CELL_M + 0.5, (y + END) / _CELL_M + 0.5
+        dx, dy = (
+            (length * cos + width * sin) / (2 * _CELL_M),
+            (length * sin + width * cos) / (2 * _CELL_M),
+        )
+        columns = slice(max(int(column - dx), 0), max(int(column + dx), 0))
+        return self._taken[columns, max(int(row - dy), 0) : max(int(row + dy), 0)]

@@ -1,8 +1,10 @@
 """Lidar models, and rigs of one or more lidars: beam patterns, mounting, timing and noise."""
 
+import math
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from random import Random
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +42,10 @@ class Lidar:
     start_azimuth: float = np.pi  # where a sweep begins
     delay_s: float = 0.0  # from the stamp to the middle of the sweep
     deskewed: bool = True  # whether the points are corrected for the ego motion during the sweep
+    calibration_error: tuple[
+        float, ...
+    ] = ()  # moves the points: x, y, z, then degrees of each turn
+    serial_number: int = 0  # seeds the faults of its beams, which are the same in every sweep
 
 
 def _spread_beams(beams: int, low: float, high: float, focus: float) -> NDArray[np.float64]:
@@ -55,46 +61,68 @@ def standard_rig(beams: int = 64, height: float = 1.9, pitch: float = 0.0) -> li
     return [Lidar((1.0, 0.0, height), elevations, np.radians(0.2), pitch=np.radians(pitch))]
 
 
-def random_rig(rng: Random) -> list[Lidar]:
-    """A main lidar of 16 to 128 beams, mostly on a car's roof, perhaps with others around it."""
-    u, main = rng.uniform, _random_lidar(rng)
-    x, y, z = main.position
-    kind = rng.choices(["alone", "stacked", "ahead", "sides", "narrow"], [55, 10, 12, 13, 10])[0]
-    if kind == "stacked" and len(main.elevations) <= 40:
-        upside_down, offset = -main.elevations[::-1], main.elevations + 0.003
-        below = (x, y, z - u(0.1, 0.25))
-        return [main, replace(main, position=below, elevations=rng.choice([upside_down, offset]))]
+def random_rig(rng: Random, ceiling: float = math.inf) -> list[Lidar]:
+    """Build a vehicle's rig: a main lidar of 16 to 128 beams, perhaps with others around it."""
+    u = rng.uniform
+    height = rng.choices([u(1.7, 2.2), u(1.2, 2.6), u(0.4, 1.2), u(2.6, 4)], [58, 34, 6, 2])[0]
+    x, y, z = rng.choice([0.0, u(0, 1.6)]), u(-0.1, 0.1), min(height, ceiling - 0.4)
+    main = _random_lidar(rng, (x, y, z))
+    kind = rng.choices(["alone", "stacked", "ahead", "sides", "narrow"], [47, 18, 11, 11, 13])[0]
     half_view = np.radians(u(30, 60))
+    if kind == "stacked" and len(main.elevations) <= 40:
+        elevations = rng.choice([-main.elevations[::-1], main.elevations + 0.003])
+        return [
+            main,
+            _derive_lidar(main, rng, position=(x, y, z - u(0.1, 0.25)), elevations=elevations),
+        ]
     if kind == "narrow":
         return [replace(main, view=(-half_view, half_view))]
     if kind == "ahead":
-        ahead = replace(
-            main,
-            position=(x + 0.5, y, z - 0.2),
-            elevations=_spread_beams(rng.randint(60, 130), -u(8, 13), u(5, 10), 0),
-            view=(-half_view, half_view),
+        dense = _spread_beams(rng.randint(60, 130), -u(8, 13), u(5, 10), 0)
+        view = (-half_view, half_view)
+        ahead = _derive_lidar(
+            main, rng, position=(x + 0.5, y, z - 0.2), elevations=dense, view=view
         )
         return rng.choice([[main, ahead], [ahead, main]])
     if kind == "sides":
-        sparse = _spread_beams(16, -u(15, 40), u(2, 15), 0)
-        height = z * u(0.4, 0.9)
-        right = replace(main, position=(x, -0.9, height), elevations=sparse, view=(-np.pi, 0.0))
-        return [main, right, replace(right, position=(x, 0.9, height), view=(0.0, np.pi))]
+        sparse, low = _spread_beams(16, -u(15, 40), u(2, 15), 0), z * u(0.4, 0.9)
+        sides = [((x, -0.9, low), (-np.pi, 0.0)), ((x, 0.9, low), (0.0, np.pi))]
+        others = [_derive_lidar(main, rng, position=p, elevations=sparse, view=v) for p, v in sides]
+        return [main, *others]
     return [main]
 
 
-def _random_lidar(rng: Random) -> Lidar:
+def random_fixed_rig(rng: Random, ceiling: float = math.inf) -> list[Lidar]:
+    """Build the rig of a pole or a wall: one lidar, high up and mostly tilted down."""
     u = rng.uniform
-    beams = rng.choice([16, 32, 32, 40, 40, 64, 64, 64, 64, 128])
+    lidar = _random_lidar(rng, (0.0, 0.0, min(u(2.5, 7), ceiling - 0.3)))
+    half_view = rng.choice([np.pi, np.pi, np.radians(u(35, 90))])
+    pitch = np.radians(rng.choice([0, u(3, 15), u(3, 15), u(15, 35)]))
+    return [replace(lidar, pitch=pitch, view=(-half_view, half_view))]
+
+
+def _derive_lidar(main: Lidar, rng: Random, **changes: Any) -> Lidar:
+    """Return a further lidar of a rig. It turns out of phase, and is not calibrated exactly."""
+    level = rng.choice([0.2, rng.random()])
+    error = tuple(rng.gauss(0, level * sigma) for sigma in (0.04, 0.04, 0.02, 0.2, 0.2, 0.3))
+    start = main.start_azimuth + rng.choice([0, np.pi, rng.uniform(-np.pi, np.pi)])
+    delay = main.delay_s + rng.choice([0, rng.uniform(-0.03, 0.03)])
+    changes |= {"start_azimuth": start, "delay_s": delay, "serial_number": rng.getrandbits(32)}
+    return replace(main, calibration_error=error, **changes)
+
+
+def _random_lidar(rng: Random, position: tuple[float, float, float]) -> Lidar:
+    u = rng.uniform
+    beams = rng.choice([16, 32, 32, 32, 40, 40, 64, 64, 64, 64, 128])
     even_fans = [(-15, 15, 0), (-30.7, 10.7, 0), (-22.5, 22.5, 0), (-24.8, 2, 0), (-17.6, 2.4, 0.4)]
     if rng.random() < 0.5:
         low, high, focus = rng.choice(even_fans)
     else:
         low, high, focus = -u(16, 26), u(7, 15), u(0.5, 0.9)
-    heights = [u(1.7, 2.2), u(1.2, 2.6), u(0.5, 1.2), u(2.6, 6)]
     steps = [0.1, 0.16, 0.2, 0.2, 0.2, 0.33] if beams < 128 else [0.2, 0.35, 0.4]
+    spin_s = rng.choices([0.1, 0.05, 0.0], [8, 1, 1])[0]
     return Lidar(
-        (rng.choice([0.0, u(0, 1.6)]), u(-0.1, 0.1), rng.choices(heights, [58, 36, 3, 3])[0]),
+        position,
         _spread_beams(beams, low, high, focus) + np.radians(u(-1.5, 0.5)),
         np.radians(rng.choice(steps)),
         range_noise=u(0.005, 0.035),
@@ -104,5 +132,10 @@ def _random_lidar(rng: Random) -> Lidar:
         divergence=rng.choice([0.0, u(0, 0.003)]),
         beam_bias=rng.choice([0.0, u(0, 0.035)]),
         edge_blur=rng.choice([0.0, u(0, 0.5)]),
-        second_returns=rng.choices([0.0, u(0, 1)], [9, 1])[0],
+        second_returns=rng.choices([0.0, u(0, 1), 1.0], [84, 6, 10])[0],
+        spin_s=spin_s * rng.choice([-1, 1]),
+        start_azimuth=rng.choice([np.pi, np.pi, u(-np.pi, np.pi)]),
+        delay_s=spin_s * rng.choice([-0.5, 0, 0.5]),  # the stamp is the end, middle or start
+        deskewed=rng.random() < 0.6,
+        serial_number=rng.getrandbits(32),
     )

@@ -16,15 +16,16 @@ from transfusion_py.offline.simulation.terrain import (
     Terrain,
     get_grass_height,
     get_height,
-    get_slope,
 )
 
 MAX_RANGE = 98.0  # under half a street's period, so that nothing is seen twice
 GROUND, NO_RETURN = -1, -2
 STRIDE_RATE = 2 * np.pi * 0.9  # rad/s: a walker takes two steps in a little over a second
 _MISS = (np.inf, -np.inf)
+_DEPTHS = -0.5 * np.log((np.arange(1024) + 0.5) / 1024)  # exponential, and faster than a logarithm
 
 Table = NDArray[np.float64]
+Vector = tuple[Any, Any, Any]
 
 
 @helper
@@ -66,7 +67,7 @@ def cast_ground(
         x0, y0, z0 = origins[a]
         beam, near, near_z = 0, 0.0, get_height(terrain, x0, y0) - z0
         while near < MAX_RANGE and beam < len(rise):
-            far = near + 0.15 + 0.015 * near
+            far = near + 0.15 + 0.025 * near
             x, y = x0 + far * cos, y0 + far * sin
             far_z = get_height(terrain, x, y) - z0
             while beam < len(rise) and far * rise[beam] <= far_z:
@@ -92,31 +93,38 @@ def _clip(span: tuple[Any, Any], start: Any, rate: Any, limit: Any) -> tuple[Any
 
 
 @helper
-def _intersect(
-    s: Table, margin: float, o: tuple[Any, Any, Any], d: tuple[Any, Any, Any]
+def _intersect_round(halves: Vector, is_ellipsoid: bool, o: Vector, d: Vector) -> tuple[Any, Any]:
+    """Return where a ray from `o` along `d` enters and leaves an ellipsoid or an upright cylinder."""
+    hx, hy, hz = halves
+    wx, wy, wz = 1 / (hx * hx), 1 / (hy * hy), 1 / (hz * hz) if is_ellipsoid else 0.0
+    a = wx * d[0] * d[0] + wy * d[1] * d[1] + wz * d[2] * d[2]
+    b = wx * o[0] * d[0] + wy * o[1] * d[1] + wz * o[2] * d[2]
+    c = wx * o[0] * o[0] + wy * o[1] * o[1] + wz * o[2] * o[2] - 1
+    if b * b <= a * c:
+        return _MISS
+    root = np.sqrt(b * b - a * c)
+    span = (-b - root) / a, (root - b) / a
+    return span if is_ellipsoid else _clip(_clip(span, o[2], d[2], hz), -o[2], -d[2], hz)
+
+
+@helper
+def _intersect_prism(
+    halves: Vector, taper: Vector, corner: Any, o: Vector, d: Vector
 ) -> tuple[Any, Any]:
-    """Return where a ray from `o` along `d` enters and leaves the solid `s`, in its frame."""
-    hx, hy, hz = s[col.HALF_X] + margin, s[col.HALF_Y] + margin, s[col.HALF_Z] + margin / 2
-    span = _clip(_clip((0.0, np.inf), o[2], d[2], hz), -o[2], -d[2], hz)
-    if s[col.KIND] != col.PRISM:
-        w = 1 / hz**2 if s[col.KIND] == col.ELLIPSOID else 0.0
-        a = (d[0] / hx) ** 2 + (d[1] / hy) ** 2 + w * d[2] ** 2
-        b = o[0] * d[0] / hx**2 + o[1] * d[1] / hy**2 + w * o[2] * d[2]
-        c = (o[0] / hx) ** 2 + (o[1] / hy) ** 2 + w * o[2] ** 2 - 1
-        if b * b <= a * c:
-            return _MISS
-        root = np.sqrt(b * b - a * c)
-        return max(span[0], (-b - root) / a), min(span[1], (root - b) / a)
+    """Return where a ray from `o` along `d` enters and leaves a box with tapered sides."""
+    (hx, hy, hz), (front, back, inset) = halves, taper
     up, climb = (o[2] + hz) / (2 * hz), d[2] / (2 * hz)
-    span = _clip(span, o[0] + s[col.FRONT] * up, d[0] + s[col.FRONT] * climb, hx)
-    span = _clip(span, s[col.BACK] * up - o[0], s[col.BACK] * climb - d[0], hx)
-    for side in (-1.0, 1.0):
-        span = _clip(span, side * o[1] + s[col.SIDE] * up, side * d[1] + s[col.SIDE] * climb, hy)
-    if s[col.CORNER] > 0 and span[0] < span[1]:
-        for end in (-1.0, 1.0):
-            for side in (-1.0, 1.0):
-                limit = hx + hy - s[col.CORNER]
-                span = _clip(span, end * o[0] + side * o[1], end * d[0] + side * d[1], limit)
+    span = _clip((0.0, np.inf), o[0] + front * up, d[0] + front * climb, hx)
+    span = _clip(span, back * up - o[0], back * climb - d[0], hx)
+    span = _clip(span, o[1] + inset * up, d[1] + inset * climb, hy)
+    span = _clip(span, inset * up - o[1], inset * climb - d[1], hy)
+    span = _clip(_clip(span, o[2], d[2], hz), -o[2], -d[2], hz)
+    if corner > 0 and span[0] < span[1]:
+        limit = hx + hy - corner
+        span = _clip(
+            _clip(span, o[0] + o[1], d[0] + d[1], limit), -o[0] - o[1], -d[0] - d[1], limit
+        )
+        span = _clip(_clip(span, o[0] - o[1], d[0] - d[1], limit), o[1] - o[0], d[1] - d[0], limit)
     return span
 
 
@@ -125,13 +133,12 @@ def _bound_bearings(x: Any, y: Any, hx: Any, hy: Any) -> tuple[Any, Any]:
     """Return the least and greatest bearing of a rectangle that is centred on (x, y)."""
     if abs(x) <= hx and abs(y) <= hy:
         return -np.pi, np.pi
-    low = high = 0.0
-    for cx in (x - hx, x + hx):
-        for cy in (y - hy, y + hy):
-            turn = np.arctan2(x * cy - y * cx, x * cx + y * cy)
-            low, high = min(low, turn), max(high, turn)
-    centre = np.arctan2(y, x)
-    return centre + low, centre + high
+    # Seen from outside, the outermost corners follow from the side on which the rectangle lies.
+    dx, dy = np.sign(y) * hx, -np.sign(x) * hy
+    first_x, last_x = (dx, -dx) if abs(y) > hy else (-np.sign(x) * hx, -np.sign(x) * hx)
+    first_y, last_y = (dy, -dy) if abs(x) > hx else (-np.sign(y) * hy, -np.sign(y) * hy)
+    least, most = np.arctan2(y + first_y, x + first_x), np.arctan2(y + last_y, x + last_x)
+    return least, most if most >= least else most + 2 * np.pi
 
 
 @helper
@@ -148,7 +155,7 @@ def _bound_times(times: Table, bearing: Any, radius: Any, distance: Any) -> tupl
 
 
 @kernel(
-    reads(float64, 2),
+    reads(int64),
     reads(float64, 2),
     reads(int64),
     reads(float64, 2),
@@ -162,7 +169,7 @@ def _bound_times(times: Table, bearing: Any, radius: Any, distance: Any) -> tupl
     writes(int64, 2),
 )
 def cast_solids(
-    terrain: Terrain,
+    order: NDArray[np.int64],
     solids: Table,
     owners: NDArray[np.int64],
     objects: Table,
@@ -177,14 +184,15 @@ def cast_solids(
 ) -> None:
     """Shorten every ray that a solid stops, and note the solid's number in `hits`.
 
+    The solids are tested in `order`, and near ones first save the tests of what they hide.
     A row of `objects` has the lidar's position and velocity in that object's frame (x, y, z, vx,
-    vy), then the object's world x, y and yaw, and the size and the phase of its stride. `times` has
-    the seconds after the stamp at which each column fires, for a whole turn.
+    vy), then its yaw with cosine and sine, its slope, and the size and phase of its stride.
+    `times` has the seconds after the stamp at which each column fires, for a whole turn.
     """
     step, whole_turn, latest = azimuths[1] - azimuths[0], len(times), np.abs(times).max()
-    for i in range(len(solids)):
+    for i in order:
         s = solids[i]
-        ahead, left, up, vx, vy, world_x, world_y, yaw, stride, phase = objects[owners[i]]
+        ahead, left, up, vx, vy, yaw, cos, sin, slope, stride, phase = objects[owners[i]]
         speed, reach = np.sqrt(vx * vx + vy * vy), s[col.HALF_X] + s[col.HALF_Y] + abs(s[col.LEAN])
         ox, oy = ahead - s[col.X], left - s[col.Y]
         distance = np.sqrt(ox * ox + oy * oy)
@@ -195,8 +203,8 @@ def cast_solids(
             bearing = (np.arctan2(-oy, -ox) + yaw - azimuths[0]) % (2 * np.pi)
             time, half_time = _bound_times(times, bearing, reach + speed * latest + 0.5, distance)
         swing = s[col.SWING] * stride * np.sin(phase + STRIDE_RATE * time) if s[col.SWING] else 0.0
-        slope = get_slope(terrain, world_x, world_y, yaw)
-        turn_cos, turn_sin = np.cos(s[col.TURN]), np.sin(s[col.TURN])
+        turn = s[col.TURN]
+        turn_cos, turn_sin = (np.cos(turn), np.sin(turn)) if turn else (1.0, 0.0)
 
         # The columns and beams that can reach the solid. A beam is a cone, so it also returns
         # from what its centre just misses.
@@ -215,11 +223,14 @@ def cast_solids(
         if first == last and len(rises) == 1:
             continue
         least, most = _bound_bearings(-ox, -oy, hx, hy)
-        start = int(((least + yaw + s[col.TURN] - azimuths[0]) % (2 * np.pi)) / step) - 1
-        cos, sin, shear = np.cos(yaw), np.sin(yaw), s[col.LEAN] / (2 * s[col.HALF_Z])
+        start = int(((least + yaw + turn - azimuths[0]) % (2 * np.pi)) / step) - 1
+        start %= whole_turn
+        kind, corner, shear = s[col.KIND], s[col.CORNER], s[col.LEAN] / (2 * s[col.HALF_Z])
+        halves = s[col.HALF_X] + margin, s[col.HALF_Y] + margin, s[col.HALF_Z] + margin / 2
+        taper = s[col.FRONT], s[col.BACK], s[col.SIDE]
 
         for column in range(start, start + min(int((most - least) / step) + 4, whole_turn)):
-            a = column % whole_turn
+            a = column - whole_turn if column >= whole_turn else column
             if a >= len(azimuths):
                 continue
             if len(rises) > 1:
@@ -236,13 +247,22 @@ def cast_solids(
                 dz = z - slope * dx
                 dx += swing * dz
                 dx, dy = turn_cos * dx + turn_sin * dy, turn_cos * dy - turn_sin * dx
-                enter, leave = _intersect(s, margin, origin, (dx - shear * dz, dy, dz))
+                direction = (dx - shear * dz, dy, dz)
+                if kind == col.PRISM:
+                    enter, leave = _intersect_prism(halves, taper, corner, origin, direction)
+                else:
+                    enter, leave = _intersect_round(
+                        halves, kind == col.ELLIPSOID, origin, direction
+                    )
                 if not 0 < enter < min(leave, ranges[a, beam]):
                     continue
                 ray = a * ranges.shape[1] + beam
-                if _hash_uniform(seed + 2, ray, i) >= s[col.OPACITY]:
+                if s[col.OPACITY] < 1 and _hash_uniform(seed + 2, ray, i) >= s[col.OPACITY]:
                     continue
-                stop = enter - 0.5 * s[col.DEPTH] * np.log(1 - _hash_uniform(seed + 3, ray, i))
+                stop = (
+                    enter
+                    + s[col.DEPTH] * _DEPTHS[int(_hash_uniform(seed + 3, ray, i) * len(_DEPTHS))]
+                )
                 if stop < min(leave + 0.05, ranges[a, beam]):
                     ranges[a, beam] = stop
                     darkness = s[col.DARKNESS] * min(1.0, 0.55 + stop / 66)

@@ -12,7 +12,7 @@ from transfusion_py.offline.simulation.motion.state import EGO
 from transfusion_py.offline.simulation.raycast import MAX_RANGE
 from transfusion_py.offline.simulation.street import Street
 from transfusion_py.offline.simulation.sweep import LidarSweep, SceneState, measure_sweep
-from transfusion_py.offline.simulation.terrain import PERIOD, get_height, wrap
+from transfusion_py.offline.simulation.terrain import PERIOD, sample_ground, wrap
 
 SWEEP_PERIOD_S = 0.1
 
@@ -32,9 +32,9 @@ def scan(street: Street, rig: list[Lidar], time_s: float, rng: np.random.Generat
     # The street repeats, and each object is seen where it is nearest.
     places = poses[EGO, :2] + wrap(poses[:, :2] - poses[EGO, :2])
     repeats = np.rint((places - poses[:, :2]) / PERIOD).astype(np.int64)
-    ground = [get_height(street.terrain, x, y) for x, y in places.tolist()]
+    ground, slopes = sample_ground(street.terrain, places, poses[:, 2])
     scene = SceneState(
-        time_s, np.column_stack([places, ground]), poses[:, 2], rates, world_from_base
+        time_s, np.column_stack([places, ground]), poses[:, 2], slopes, rates, world_from_base
     )
 
     sweeps = [measure_sweep(street, scene, lidar, rng) for lidar in rig]

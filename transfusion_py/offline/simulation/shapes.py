@@ -1,6 +1,8 @@
 """Shapes: the prisms, ellipsoids and cylinders from which each simulated object is built."""
 
 import math
+import struct
+from array import array
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,7 +21,7 @@ Point = tuple[float, float, float]
 
 BURIED = -1.5  # long objects reach below the ground, so that no slope opens a gap under them
 _NO_CUTS = (0.0, 0.0, 0.0, 0.0)
-_PERSON_FOOTPRINT = (0.45, 0.5)
+_ROW = struct.Struct(f"{COLUMNS}d")
 
 
 class Surface(NamedTuple):
@@ -50,16 +52,24 @@ class Shape:
     width: float
     height: float = 0.0
     label: Label = Label.UNKNOWN  # UNKNOWN is scenery, and gets no box
-    solids: list[tuple[float, ...]] = field(default_factory=list)
+    # One solid's COLUMNS after the other. A flat array spares the garbage collector.
+    solids: "array[float]" = field(default_factory=lambda: array("d"))
+    core: Span | None = None  # the length and width of its body, if others may reach into its box
+
+    @property
+    def solid_count(self) -> int:
+        """The number of solids."""
+        return len(self.solids) // COLUMNS
 
     @property
     def footprint(self) -> Span:
-        """The length and width that others keep clear of. People stand closer than their boxes."""
-        return _PERSON_FOOTPRINT if self.label == Label.PEDESTRIAN else (self.length, self.width)
+        """The length and width that others keep clear of."""
+        return self.core or (self.length, self.width)
 
     def make_limb(self, first_solid: int, swing: float, pivot: float) -> None:
         """Let the solids from number `first_solid` on swing about the height `pivot` in a walk."""
-        self.solids[first_solid:] = [(*s[:SWING], swing, pivot) for s in self.solids[first_solid:]]
+        for start in range(first_solid * COLUMNS, len(self.solids), COLUMNS):
+            self.solids[start + SWING], self.solids[start + PIVOT] = swing, pivot
 
     def add_prism(
         self,
@@ -103,8 +113,8 @@ class Shape:
         """Add a limb, a branch or a tube between two points."""
         if start[2] > end[2]:
             start, end = end, start
-        ahead, left, rise = (b - a for a, b in zip(start, end, strict=True))
-        x, y, z = ((a + b) / 2 for a, b in zip(start, end, strict=True))
+        ahead, left, rise = end[0] - start[0], end[1] - start[1], end[2] - start[2]
+        x, y, z = start[0] + ahead / 2, start[1] + left / 2, start[2] + rise / 2
         reach, turn = math.hypot(ahead, left), math.atan2(left, ahead)
         if rise < 0.35 * reach + 0.01:
             spans = (
@@ -128,11 +138,7 @@ class Shape:
         cuts: tuple[float, ...],
         turn: float,
     ) -> None:
-        x, y, z = spans
-        centre = (x[0] + x[1]) / 2, (y[0] + y[1]) / 2, (z[0] + z[1]) / 2
-        halves = (
-            abs(x[1] - x[0]) / 2 + 1e-3,
-            abs(y[1] - y[0]) / 2 + 1e-3,
-            abs(z[1] - z[0]) / 2 + 1e-3,
-        )
-        self.solids.append((kind, *centre, *halves, lean, *cuts, turn, *surface, 0.0, 0.0))
+        (x0, x1), (y0, y1), (z0, z1) = spans
+        centre = (kind, (x0 + x1) / 2, (y0 + y1) / 2, (z0 + z1) / 2)
+        halves = (abs(x1 - x0) / 2 + 1e-3, abs(y1 - y0) / 2 + 1e-3, abs(z1 - z0) / 2 + 1e-3, lean)
+        self.solids.frombytes(_ROW.pack(*centre, *halves, *cuts, turn, *surface, 0.0, 0.0))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from random import Random
 
 import numpy as np
@@ -17,7 +16,7 @@ from transfusion_py.offline.simulation.layout import EGO_SHAPE, PlacedObject, St
 from transfusion_py.offline.simulation.motion.collisions import drop_overlapping
 from transfusion_py.offline.simulation.motion.state import EGO, Motion, SteadyMotion
 from transfusion_py.offline.simulation.shapes import Shape
-from transfusion_py.offline.simulation.terrain import Terrain, get_height, random_terrain
+from transfusion_py.offline.simulation.terrain import Terrain, get_height, random_terrain, wrap
 
 _PARKED_EGO = PlacedObject(EGO_SHAPE, 0.0, 0.0, 0.0)
 _WHEELS = np.array([(0.0, -0.8), (0.0, 0.8), (2.8, -0.8), (2.8, 0.8)])  # in base_link
@@ -42,13 +41,12 @@ class Street:
         """Build a street on which each object keeps its speed and its yaw rate."""
         objects = [ego, *placed]
         parts = [item.shape for item in objects]
-        numbers = chain.from_iterable(chain.from_iterable(shape.solids for shape in parts))
         return cls(
             terrain,
             objects,
             _build_steady_motion(objects),
-            np.fromiter(numbers, np.float64).reshape(-1, shapes.COLUMNS),
-            np.repeat(np.arange(len(parts)), [len(shape.solids) for shape in parts]),
+            np.frombuffer(b"".join(shape.solids for shape in parts)).reshape(-1, shapes.COLUMNS),
+            np.repeat(np.arange(len(parts)), [shape.solid_count for shape in parts]),
             np.array([(shape.length, shape.width, shape.height) for shape in parts], np.float64),
             np.array([shape.label for shape in parts], np.uint8),
         )
@@ -77,18 +75,19 @@ class Street:
         """Return the street with the sensors elsewhere, and without the objects that stood there."""
         objects = [ego, *self.objects[1:]]
         motion = _build_steady_motion(objects)
-        offsets, yaws = motion.poses[:, :2] - (ego.x, ego.y), motion.poses[:, 2] - ego.yaw
-        turn = transforms.from_euler(yaw=np.degrees(ego.yaw))[:2, :2]
-        cos, sin, (length, width, _) = abs(np.cos(yaws)), abs(np.sin(yaws)), self.sizes.T
-        extents = np.column_stack([length * cos + width * sin, length * sin + width * cos])
-        in_the_way = (2 * abs(offsets @ turn) < extents + ego.shape.footprint).all(axis=1)
+        (dx, dy), yaws = wrap((ego.x, ego.y) - motion.poses[:, :2]).T, motion.poses[:, 2]
+        cos, sin = abs(np.cos(yaws - ego.yaw)), abs(np.sin(yaws - ego.yaw))
+        (length, width, _), (own_length, own_width) = self.sizes.T, ego.shape.footprint
+        ahead, left = dx * np.cos(yaws) + dy * np.sin(yaws), dy * np.cos(yaws) - dx * np.sin(yaws)
+        in_the_way = 2 * abs(ahead) < length + own_length * cos + own_width * sin
+        in_the_way &= 2 * abs(left) < width + own_length * sin + own_width * cos
         kept = ~(in_the_way & (length > 0))[self.owners]
         solids, owners = self.solids[kept], self.owners[kept]
         return replace(self, objects=objects, motion=motion, solids=solids, owners=owners)
 
     def with_ego_body(self, body: Shape, centre_x: float) -> "Street":
         """Return the street with a vehicle around the sensors. It gives points but gets no box."""
-        solids = np.array(body.solids)
+        solids = np.reshape(np.array(body.solids), (-1, shapes.COLUMNS))
         solids[:, shapes.X] += centre_x
         owners = np.concatenate([np.full(len(solids), EGO), self.owners])
         return replace(self, solids=np.concatenate([solids, self.solids]), owners=owners)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.transforms import Transform
+from transfusion_py.geometry.transforms import Transform, from_euler
 from transfusion_py.offline.simulation import raycast
 from transfusion_py.offline.simulation.lidar import Lidar, Order
 from transfusion_py.offline.simulation.motion.state import EGO
@@ -25,6 +25,7 @@ class SceneState(NamedTuple):
     time_s: float
     positions: Array  # x, y, and the ground's z
     yaws: Array
+    slopes: Array  # of the ground, along each heading
     rates: Array  # of x, y and yaw, per second
     world_from_base: Transform
 
@@ -63,9 +64,9 @@ def measure_sweep(
         street.terrain, origins, rays.azimuths, rays.rises, lidar.ground_reach, *out
     )
     objects = _view_from_objects(scene, origin)
-    raycast.cast_solids(
-        street.terrain, street.solids, street.owners, objects, *rays, lidar.divergence, *out
-    )
+    gaps = abs(objects[:, :2]) - street.sizes[:, :2] / 2
+    order = gaps.max(axis=1).take(street.owners).argsort(kind="stable")
+    raycast.cast_solids(order, street.solids, street.owners, objects, *rays, lidar.divergence, *out)
     fired, measured, hit = _list_echoes(lidar, ranges, hits, rng)
 
     columns = fired // len(lidar.elevations)
@@ -75,9 +76,9 @@ def measure_sweep(
     elif lidar.spin_s:  # each point is given as if the lidar had not moved or turned
         turns = (scene.rates[EGO, 2] * times).astype(np.float32).take(columns)
         offsets[:2] += turns * offsets[1], -turns * offsets[0]
-    points = np.empty((len(fired), 4), np.float32)
-    for axis, row in enumerate(rotation.T.astype(np.float32) @ offsets):
-        points[:, axis] = row + np.float32(lidar.position[axis])
+    error, points = from_euler(*lidar.calibration_error), np.empty((len(fired), 4), np.float32)
+    for axis, row in enumerate((error[:3, :3] @ rotation.T).astype(np.float32) @ offsets):
+        points[:, axis] = row + np.float32(lidar.position[axis] + error[axis, 3])
     brightness = np.append(street.solids[:, REFLECTIVITY], _ASPHALT_REFLECTIVITY)  # GROUND is -1
     shading = 0.6 + 0.4 * rng.random(len(fired), np.float32)
     points[:, 3] = np.floor(brightness.astype(np.float32).take(hit) * shading)
@@ -118,7 +119,7 @@ def _view_from_objects(scene: SceneState, origin: Array) -> Array:
     lidar = [cos * x + sin * y, cos * y - sin * x, z, cos * vx + sin * vy, cos * vy - sin * vx]
     strides = np.minimum(np.hypot(*scene.rates[:, :2].T) / _WALKING_SPEED, 1.2)
     phases = raycast.STRIDE_RATE * scene.time_s + 2.4 * np.arange(len(cos))  # nobody is in step
-    return np.column_stack([*lidar, scene.positions[:, :2], scene.yaws, strides, phases])
+    return np.column_stack([*lidar, scene.yaws, cos, sin, scene.slopes, strides, phases])
 
 
 def _get_apparent_velocities(scene: SceneState, origin: Array) -> Array:
@@ -134,7 +135,8 @@ def _list_echoes(
     """Return each point's ray, measured range and solid, in the driver's order."""
     beams = ranges.shape[1]
     _blur_edges(ranges, lidar.edge_blur, rng)
-    ranges += rng.standard_normal(beams, np.float32) * lidar.beam_bias
+    biases = np.random.default_rng(lidar.serial_number).standard_normal(beams, np.float32)
+    ranges += biases * lidar.beam_bias
     returned = (hits != raycast.NO_RETURN) & (rng.random(hits.shape, np.float32) >= lidar.dropout)
     fired = _order_rays(hits.shape, lidar.order, rng)
     fired = fired[returned.take(fired)]

@@ -13,6 +13,7 @@ from transfusion_py.kernels.jit import helper, kernel, reads
 PERIOD = 200.0  # a street repeats after this many metres, so a drive can be of any length
 _STEP = 0.1
 _SAMPLES = round(PERIOD / _STEP)
+_SLOPE_BASE_M = 4.0  # an object leans with the ground over this length
 
 # A terrain is a table of profiles: the first two run along x, the others along y.
 _ALONG, _BLOCK, _ACROSS, _VERGE, _ROUGHNESS = range(5)
@@ -24,14 +25,26 @@ def wrap(difference: Any) -> Any:
     return (difference + PERIOD / 2) % PERIOD - PERIOD / 2
 
 
+def flat_terrain() -> Terrain:
+    """Build a level floor at z = 0."""
+    return np.zeros((5, _SAMPLES))
+
+
 def random_terrain(
-    rng: Random, half_road: float, pavement: float, side_streets: Sequence[tuple[float, float]]
+    rng: Random,
+    half_road: float,
+    pavement: float,
+    side_streets: Sequence[tuple[float, float]],
+    banks: bool = True,
 ) -> Terrain:
-    """Build the ground for a road along y = 0, with side streets at each (x, half width)."""
+    """Build the ground for a road along y = 0, with side streets at each (x, half width).
+
+    With `banks`, the ground behind the pavements may rise, fall and have grass on it.
+    """
     u = rng.uniform
     s = np.arange(_SAMPLES) * _STEP - PERIOD / 2
     hilly = rng.choice([0.15, 0.4, 0.4, 1.0, 1.0, 2.2])
-    terrain = np.zeros((5, _SAMPLES))
+    terrain = flat_terrain()
     for waves in (1, 2, 5):
         for profile in (_ALONG, _ACROSS):
             height = hilly * u(0, 1.5) / waves**1.7
@@ -43,13 +56,15 @@ def random_terrain(
         terrain[_BLOCK] *= np.clip((abs(s - x) - half_width) / 0.3, 0, 1)
     for side in (-1, 1):
         beyond = side * s - half_road
-        bank = rng.choice([0.0, 0.0, u(-0.5, 0.7), u(-2.0, 3.0)])
+        bank = rng.choice([0.0, 0.0, u(-0.5, 0.7), u(-2.0, 3.0)]) * banks
         rise = np.clip((beyond - pavement) / u(2, 12), 0, 1)
         rise *= np.clip((PERIOD / 2 - abs(s)) / 20, 0, 1)  # both banks are level where they meet
         terrain[_VERGE] += (beyond > 0) * rng.choice(
             [0.0, u(0.08, 0.2), u(0.08, 0.2)]
         ) + bank * rise
-        terrain[_ROUGHNESS] += (beyond > pavement) * rng.choice([0.0, u(0, 0.08), u(0, 0.45)])
+        terrain[_ROUGHNESS] += (
+            (beyond > pavement) * rng.choice([0.0, u(0, 0.08), u(0, 0.45)]) * banks
+        )
     return terrain
 
 
@@ -66,15 +81,27 @@ def get_height(terrain: Terrain, x: float, y: float) -> Any:
 
 
 @helper
-def get_slope(terrain: Terrain, x: float, y: float, yaw: float) -> Any:
-    """Return the ground's slope in a direction, without kerbs and banks."""
-    along = terrain[_ALONG, _get_index(x + 2)] - terrain[_ALONG, _get_index(x - 2)]
-    across = terrain[_ACROSS, _get_index(y + 2)] - terrain[_ACROSS, _get_index(y - 2)]
-    return (along * np.cos(yaw) + across * np.sin(yaw)) / 4
+def bound_height(terrain: Terrain) -> Any:
+    """Return a height that the ground exceeds nowhere."""
+    return terrain[_ALONG].max() + terrain[_ACROSS].max() + max(terrain[_VERGE].max(), 0.0)
+
+
+def sample_ground(
+    terrain: Terrain, places: NDArray[np.float64], yaws: NDArray[np.float64]
+) -> tuple[Any, Any]:
+    """Return the ground's height at each place, and its slope in each heading without the kerbs."""
+    i, j = ((places + PERIOD * 1000.5) * (1 / _STEP)).astype(np.int64).T % _SAMPLES
+    heights = terrain[_ALONG, i] + terrain[_ACROSS, j] + terrain[_BLOCK, i] * terrain[_VERGE, j]
+    reach = round(_SLOPE_BASE_M / 2 / _STEP)
+    along = terrain[_ALONG, (i + reach) % _SAMPLES] - terrain[_ALONG, i - reach]
+    across = terrain[_ACROSS, (j + reach) % _SAMPLES] - terrain[_ACROSS, j - reach]
+    return heights, (along * np.cos(yaws) + across * np.sin(yaws)) / _SLOPE_BASE_M
 
 
 @helper
 def get_grass_height(terrain: Terrain, x: float, y: float) -> Any:
     """Return the height of the grass, which grows in patches."""
-    patch = max(np.sin(0.31 * x + 0.2 * y) + np.sin(0.23 * y - 0.13 * x), 0.0)
-    return patch * terrain[_BLOCK, _get_index(x)] * terrain[_ROUGHNESS, _get_index(y)]
+    tallest = terrain[_BLOCK, _get_index(x)] * terrain[_ROUGHNESS, _get_index(y)]
+    if not tallest:
+        return 0.0
+    return tallest * max(np.sin(0.31 * x + 0.2 * y) + np.sin(0.23 * y - 0.13 * x), 0.0)

@@ -1,4 +1,4 @@
-"""Puts the road users on a layout: traffic, parked vehicles, and people."""
+"""Places vehicles as they are at one moment: in lanes, in junctions, and parked."""
 
 import math
 from functools import partial
@@ -7,6 +7,7 @@ from random import Random
 import numpy as np
 
 from transfusion_py.geometry.boxes import Label
+from transfusion_py.offline.simulation.crowds import place_crowd, place_group
 from transfusion_py.offline.simulation.layout import (
     EGO_SHAPE,
     END,
@@ -22,7 +23,7 @@ from transfusion_py.offline.simulation.shapes import Shape, Span
 
 
 def build_vehicle(rng: Random, heavy: float = 0.14) -> Shape:
-    """A car, or with about this chance each, a truck or a bus."""
+    """Build a car, a truck or a bus. `heavy` is about the chance of each of the last two."""
     make = rng.choices(
         [vehicles.build_car, vehicles.build_truck, vehicles.build_bus], [1, heavy, heavy * 0.7]
     )[0]
@@ -42,11 +43,8 @@ def fill_lanes(layout: StreetLayout) -> PlacedObject:
         if rng.random() < 0.3:  # a queue
             speed, gap, skew = 0.0, (0.8, rng.choice([3, 6, 25])), 0.04
         else:
-            speed, gap, skew = (
-                rng.choices([u(0.5, 16), u(16, 30)], [9, 1])[0],
-                (4, rng.choice([20, 50, 120])),
-                0.015,
-            )
+            speed = u(0.5, 16) if rng.random() < 0.9 else u(16, 30)
+            gap, skew = (4, rng.choice([20, 50, 120])), 0.015
         yaw = math.pi if y * oncoming_side > 0 and y != ego_y else 0.0
         for span in [(-END, -3.5), (5.0, END)] if y == ego_y else [(-END, END)]:
             for shape, x in layout.line_up(partial(build_road_user, rng), span, gap):
@@ -64,7 +62,7 @@ def fill_lanes(layout: StreetLayout) -> PlacedObject:
 
 
 def fill_junction(layout: StreetLayout, side_street: SideStreet) -> None:
-    """Vehicles that turn, and people who cross."""
+    """Place vehicles that turn, and people who cross."""
     rng, u = layout.rng, layout.rng.uniform
     for _ in range(rng.randint(0, 3)):
         x, y = side_street.x + u(-1, 1) * side_street.half_width, u(-1, 1) * layout.half_road
@@ -74,11 +72,12 @@ def fill_junction(layout: StreetLayout, side_street: SideStreet) -> None:
     for _ in range(round(u(0, 4) * layout.crowd)):
         x = side_street.x + rng.choice([-1, 1]) * (side_street.half_width + u(0, 3))
         y = u(-1, 1) * (layout.half_road + 2)
-        place_group(layout, x, y, rng.choice([-1, 1]) * QUARTER_TURN)
+        place_people = place_crowd if rng.random() < 0.04 * layout.crowd else place_group
+        place_people(layout, x, y, rng.choice([-1, 1]) * QUARTER_TURN)
 
 
 def fill_side_street(layout: StreetLayout, side_street: SideStreet, side: int) -> None:
-    """Queues, or parked rows."""
+    """Place queues or parked rows in one arm of a side street."""
     rng, u = layout.rng, layout.rng.uniform
     lanes = int(2 * side_street.half_width / 2.9)
     for lane in range(lanes):
@@ -90,7 +89,7 @@ def fill_side_street(layout: StreetLayout, side_street: SideStreet, side: int) -
 
 
 def park_at_kerb(layout: StreetLayout, span: Span, side: int) -> None:
-    """A parked row, with now and then a person between two cars."""
+    """Place a row of parked vehicles, with now and then a person between two cars."""
     rng, u, kerb = layout.rng, layout.rng.uniform, layout.half_road
     fill = rng.choice([0.15, 0.6, 0.85, 0.95])
     if layout.parking_width > 3:
@@ -108,7 +107,7 @@ def park_at_kerb(layout: StreetLayout, span: Span, side: int) -> None:
 
 
 def park_in_bays(layout: StreetLayout, span: Span, y: float, yaw: float, fill: float) -> None:
-    """Cars side by side."""
+    """Place cars side by side along x. `fill` is the share of bays that are taken."""
     rng = layout.rng
     pitch = rng.uniform(2.35, 2.9) / abs(math.sin(yaw))
     for x in np.arange(span[0] + 1.5, span[1] - 1.5, pitch).tolist():
@@ -117,27 +116,3 @@ def park_in_bays(layout: StreetLayout, span: Span, y: float, yaw: float, fill: f
             layout.place(
                 vehicles.build_car(rng), x + rng.gauss(0, 0.1), y + rng.gauss(0, 0.25), heading
             )
-
-
-def place_rack(layout: StreetLayout, x: float, y: float, yaw: float) -> None:
-    """Parked two-wheelers, side by side."""
-    rng = layout.rng
-    yaw += rng.choice([0, QUARTER_TURN])
-    for i in range(rng.choice([1, 1, 2, 4])):
-        place = x - 1.1 * i * math.sin(yaw), y + 1.1 * i * math.cos(yaw)
-        layout.place_if_free(build_two_wheeler(rng, ridden=False), *place, yaw + rng.gauss(0, 0.08))
-
-
-def place_group(layout: StreetLayout, x: float, y: float, yaw: float) -> None:
-    """People who walk together, or stand and talk."""
-    rng, u = layout.rng, layout.rng.uniform
-    speed = u(0.7, 1.8) if rng.random() < 0.65 else 0.0
-    for i in range(rng.choice([1, 1, 1, 1, 2, 2, 3, 6])):
-        bearing, distance = u(-math.pi, math.pi), u(0.6, 1.1) * math.sqrt(i)
-        place = x + distance * math.cos(bearing), y + distance * math.sin(bearing)
-        heading = yaw + rng.gauss(0, 0.15) if speed else u(-math.pi, math.pi)
-        person = people.build_pedestrian(rng, "walking" if speed else "standing")
-        # A label's box is roomy. People stand closer to each other, and to walls, than that.
-        if layout.is_free(Shape(0.45, 0.45), *place):
-            layout.reserve(Shape(0.5, 0.5), *place, 0.0)
-            layout.placed.append(PlacedObject(person, *place, heading, speed))

@@ -1,4 +1,4 @@
-"""Examples from the simulator: a street, seen from a few places through random rigs."""
+"""Training examples from the simulator: random scenes, each seen a few times by random rigs."""
 
 from dataclasses import dataclass
 from random import Random
@@ -6,93 +6,113 @@ from random import Random
 import numpy as np
 from numpy.typing import NDArray
 
-from transfusion_py.offline.replay import perturb
-from transfusion_py.offline.simulation.lidar import Lidar, random_rig
-from transfusion_py.offline.simulation.objects import vehicles
-from transfusion_py.offline.simulation.scan import SWEEP_PERIOD_S, scan
-from transfusion_py.offline.simulation.shapes import Shape
-from transfusion_py.offline.simulation.street import Street, random_street
+from transfusion_py.geometry.transforms import Transform
+from transfusion_py.offline.replay.perturb import Perturbation, Perturbed, stray
+from transfusion_py.offline.simulation import artefacts, scenes
+from transfusion_py.offline.simulation.lidar import Lidar, random_fixed_rig, random_rig
+from transfusion_py.offline.simulation.objects.vehicles import build_ego_body
+from transfusion_py.offline.simulation.scan import SWEEP_PERIOD_S, Scan, scan
+from transfusion_py.offline.simulation.street import Street
 from transfusion_py.offline.training.examples import LEAST_POINTS, Example
 
-_SENSOR = np.array([1.0, 0.0, 1.9])  # roughly, on most rigs
+_SCENE_SHARES = {
+    scenes.build_street_scene: 0.68,
+    scenes.build_shopping_scene: 0.22,
+    scenes.build_garage_scene: 0.04,
+    scenes.build_hall_scene: 0.04,
+    scenes.build_tunnel_scene: 0.02,
+}
+_POLE_SHARE = 0.07
+_PAST_SWEEP_SHARE = 0.55
 
 
 @dataclass(frozen=True)
 class SimulatedStreets:
-    """An `ExampleSource`. Laying a street out costs more than a sweep, so each is seen again."""
+    """An `ExampleSource`. A scene costs more than a sweep, so each is seen from several places."""
 
     views_per_street: int
 
     def __call__(self, name: str) -> list[Example]:
         choice = Random(name)
-        street = random_street(choice)
-        places = [0.0, *(choice.uniform(-70, 70) for _ in range(self.views_per_street - 1))]
-        return [_view(street.with_ego(street.ego._replace(x=x)), choice) for x in places]
+        build_scene = choice.choices(list(_SCENE_SHARES), list(_SCENE_SHARES.values()))[0]
+        scene = build_scene(choice)
+        return [build_example(scene, choice) for _ in range(self.views_per_street)]
 
 
-def _view(street: Street, choice: Random) -> Example:
-    rng, rig = np.random.default_rng(choice.getrandbits(64)), random_rig(choice)
-    if choice.random() < 0.35 and (body := _ego_body(rig[0], choice)):
-        street = street.with_ego_body(body, rig[0].position[0] + choice.uniform(-0.5, 0.7))
+def build_example(scene: scenes.Scene, choice: Random) -> Example:
+    """Scan a scene from a random place with a random rig, and augment the result."""
+    street, rig = _choose_view(scene, choice)
+    rng = np.random.default_rng(choice.getrandbits(64))
     now = scan(street, rig, 0.0, rng)
-    sweeps = [(now.points, 0.0)]
-    if choice.random() < 0.45:
-        lag = SWEEP_PERIOD_S * choice.choice([0.5, 1, 1, 1, 1, 1, 2])
-        before = scan(street, rig, -lag, rng)
-        past = perturb.pose_noise(perturb.Perturbed(before.points), rng, 0.015, 0.04)
-        into_now = np.linalg.inv(now.world_from_base) @ past.pose(before.world_from_base)
-        sweeps.append((past.transformed(into_now).points, lag))
-    if choice.random() < 0.15:
-        sweeps.append((_own_vehicle(rng), 0.0))
-    if choice.random() < 0.5:
-        sweeps += [(_reflection(now.points, rng), 0.0) for _ in range(choice.randint(1, 3))]
-
-    rows = np.concatenate([np.insert(points, 4, lag, axis=1) for points, lag in sweeps])
-    blind_m = choice.choice([0.0, choice.uniform(0.3, 2.0)])  # a driver's least range
-    rows = rows[np.hypot(*(rows[:, :2] - rig[0].position[:2]).T) > blind_m]
-    seen = now.truth[now.truth.points > 0]
+    augmentation = _choose_augmentation(choice)
+    rows = _build_rows(street, rig, now, augmentation, choice, rng)
+    rows = stray(Perturbed(rows), rng, choice.choice([0, 0, 10, 40, 200])).points
+    seen = now.truth[now.truth.points > 0].transformed(augmentation)
     is_clear = seen.points >= LEAST_POINTS
+    return Example(rows, seen[is_clear], seen[~is_clear])
+
+
+def _choose_augmentation(choice: Random) -> Transform:
+    """Return a random mirroring, rotation, scaling and shift, as one transform."""
     # Most clouds come with +x ahead, which says something of how the traffic faces.
     yaw, tilt = choice.choice([12, 12, 180]), choice.choice([0.8, 0.8, 2.0])
-    steps = [
-        f"stray:{choice.choice([0, 0, 10, 40, 200])}",
-        "flip:0.5",
-        f"rotate:{yaw},{tilt}",
-        "scale:0.05",
-        "shift:0.3,0.17",
-    ]
-    return Example(rows, seen[is_clear], seen[~is_clear]).augmented(steps, choice.getrandbits(64))
+    steps = ["flip:0.5", f"rotate:{yaw},{tilt}", "scale:0.05", "shift:0.3,0.17"]
+    return Perturbation(steps, choice.getrandbits(64))(np.empty((0, 3), np.float32), 0).transform
 
 
-def _ego_body(lidar: Lidar, choice: Random) -> Shape | None:
-    """A car that fits under the lidar, with the posts and boxes of a sensor rack."""
-    body, u, top = vehicles.build_car(choice), choice.uniform, lidar.position[2]
-    if body.height > top - 0.15:
-        return None
-    for _ in range(choice.randint(0, 5)):
-        place = u(-1.2, 0.6), choice.choice([-1, 1]) * u(0.3, 0.7)
-        body.add_post(u(0.03, 0.2), (body.height - 0.1, u(body.height, top)), at=place)
-    return body
+def _choose_view(scene: scenes.Scene, choice: Random) -> tuple[Street, list[Lidar]]:
+    if choice.random() < _POLE_SHARE:
+        return scene.view_from_pole(choice), random_fixed_rig(choice, scene.ceiling)
+    street, rig = scene.view_from_vehicle(choice), random_rig(choice, scene.ceiling)
+    x, _, height = rig[0].position
+    if choice.random() < 0.35 and (body := build_ego_body(choice, height)):
+        street = street.with_ego_body(body, x + choice.uniform(-0.5, 0.7))
+    return street, rig
 
 
-def _own_vehicle(rng: np.random.Generator) -> NDArray[np.float32]:
-    """What is left of the ego vehicle's own returns after a rough crop."""
-    corners = (rng.uniform(-1.2, 0), -0.8, 0, 0), (rng.uniform(1.5, 3.6), 0.8, 0.08, 50)
-    points = rng.uniform(*corners, (rng.integers(30, 3000), 4)).astype(np.float32)
-    points[:, 2] += rng.uniform(1.3, 1.8) - 0.6 * np.clip(points[:, 0] - 1.7, 0, 1)
-    return points[np.hypot(points[:, 0] - 1, points[:, 1]) > rng.uniform(0, 1.2)]
+def _build_rows(
+    street: Street,
+    rig: list[Lidar],
+    now: Scan,
+    augmentation: Transform,
+    choice: Random,
+    rng: np.random.Generator,
+) -> NDArray[np.float32]:
+    """Return the current sweep and perhaps a past one, with their artefacts and time lags."""
+    sweeps = [(now.points, 0.0, np.eye(4))]
+    if choice.random() < _PAST_SWEEP_SHARE:
+        # 10 Hz is usual. 20 Hz, 5 Hz and a skipped sweep occur too, and stamps are never exact.
+        periods = choice.choices([0.5, 1, 2, choice.uniform(0.5, 2)], [10, 68, 14, 8])[0]
+        lag = SWEEP_PERIOD_S * periods * choice.gauss(1, 0.015)
+        past = scan(street, rig, -lag, rng)
+        now_from_past = np.linalg.inv(now.world_from_base) @ past.world_from_base
+        if street.ego.speed:
+            now_from_past = artefacts.add_pose_error(now_from_past, choice)
+        sweeps.append((past.points, lag, now_from_past))
+
+    sensor = np.array(rig[0].position)
+    own = artefacts.build_own_vehicle_points(rng) if choice.random() < 0.25 else now.points[:0]
+    count = choice.choice([0, choice.randint(1, 3)])
+    reflections = [artefacts.Reflection(now.points, sensor, rng) for _ in range(count)]
+    blind_m = choice.choice([0.0, choice.uniform(0.3, 2.0)])  # a driver's least range
+    parts = []
+    for measured, lag, now_from_sweep in sweeps:
+        ghosts = [mirror.build_ghosts(measured, now_from_sweep) for mirror in reflections]
+        points = np.concatenate([measured, own, *ghosts])
+        if blind_m:
+            x, y = points[:, 0] - rig[0].position[0], points[:, 1] - rig[0].position[1]
+            points = points.compress(x * x + y * y > blind_m**2, axis=0)
+        parts.append(_move_and_add_lag(points, augmentation @ now_from_sweep, lag))
+    return np.concatenate(parts)
 
 
-def _reflection(points: NDArray[np.float32], rng: np.random.Generator) -> NDArray[np.float32]:
-    """Ghosts behind a wall, as its glass makes them: a few of its points, further along their rays."""
-    upright = points[(points[:, 2] > 0.6) & (points[:, 2] < 4)]
-    high = points[points[:, 2] > 3]
-    if not len(high):
-        return high
-    centre = high[rng.integers(len(high)), :2]
-    near = upright[abs(upright[:, :2] - centre).max(axis=1) < rng.uniform(3, 12)]
-    rays = near[:, :3] - _SENSOR
-    panes = (np.arctan2(rays[:, 1], rays[:, 0]) // rng.uniform(0.004, 0.025)).astype(int) % 512
-    stretch = np.where(rng.random(512) < 0.25, rng.uniform(1.1, 1.9, 512), 0)[panes]
-    near[:, :3] = _SENSOR + rays * stretch[:, None]
-    return near[(stretch > 0) & (rng.random(len(near)) < rng.uniform(0.3, 1))]
+def _move_and_add_lag(
+    points: NDArray[np.float32], transform: Transform, lag: float
+) -> NDArray[np.float32]:
+    """Return rows of x, y, z, intensity and time lag, in one product for speed."""
+    matrix = np.eye(4, 5, dtype=np.float32)
+    matrix[:3, :3] = transform[:3, :3].T
+    rows = points @ matrix
+    for column, value in zip((0, 1, 2, 4), (*transform[:3, 3].tolist(), lag), strict=True):
+        rows[:, column] += value
+    return rows

@@ -10,6 +10,7 @@ from transfusion_py.offline.simulation.shapes import Point, Shape, Surface, cent
 Posture = Literal["walking", "standing", "seated"]
 
 _USUAL_HEIGHT = 1.75
+_BODY_M = (0.4, 0.45)  # a label's box is roomy: people stand closer to each other and to walls
 
 
 def random_cloth(rng: Random) -> Surface:
@@ -23,7 +24,7 @@ def add_upper_body(
 ) -> float:
     """Add a trunk, a neck and a head. Return the shoulders' height."""
     u, clothes = rng.uniform, random_cloth(rng)
-    shoulder, build = hip + 0.55 * scale, rng.triangular(0.85, 1.45, 1.0)
+    shoulder, build = hip + 0.55 * scale, rng.triangular(0.85, 1.65, 1.0)
     depth, width = u(0.22, 0.3) * scale * build, u(0.32, 0.4) * scale * math.sqrt(build)
     trunk = (hip - 0.1 * scale, shoulder - 0.08)
     shape.add_cylinder(centred(x + lean / 2, depth), centred(0, width), trunk, clothes, lean=lean)
@@ -31,10 +32,12 @@ def add_upper_body(
     shape.add_ellipsoid(
         centred(x + lean * 0.9, depth * 1.05), centred(0, width + 0.14), chest, clothes
     )
-    head_x, hair = x + lean + u(0, 0.08), random_cloth(rng)
-    neck = (shoulder - 0.05, shoulder + 0.12)
+    bow = u(0, 0.17) if rng.random() < 0.25 else 0.0  # over a phone, or at work
+    head_x, hair = x + lean + u(0, 0.08) + bow, random_cloth(rng)
+    neck = (shoulder - 0.05, shoulder + 0.12 - bow / 2)
     shape.add_post(u(0.11, 0.17) * scale, neck, clothes, (x + lean, 0))
-    size, head = u(0.17, 0.23), (shoulder + 0.04 * scale, shoulder + 0.3 * scale)
+    size = u(0.17, 0.23) if rng.random() < 0.8 else u(0.23, 0.3)  # a hood, a hat or a helmet
+    head = (shoulder + 0.04 * scale - bow, shoulder + 0.3 * scale - bow)
     shape.add_ellipsoid(centred(head_x, size + 0.04), centred(u(-0.02, 0.02), size), head, hair)
     if rng.random() < 0.25:
         thickness = u(0.2, 0.36)
@@ -49,21 +52,22 @@ def build_pedestrian(rng: Random, posture: Posture) -> Shape:
     height = rng.triangular(1.45, 1.98, 1.7) if rng.random() < 0.95 else u(1.05, 1.5)
     scale = height / _USUAL_HEIGHT
     length = u(0.55, 0.8) if posture == "standing" else u(0.65, 1.0)
-    shape = Shape(length, 0.6 * scale + u(0, 0.25), 0.0, Label.PEDESTRIAN)
+    shape = Shape(length, 0.6 * scale + u(0, 0.25), 0.0, Label.PEDESTRIAN, core=_BODY_M)
     x = -0.2 if seated else 0.0  # of the hips
     hip = (
         rng.choices([u(0.45, 0.6), u(0.6, 0.8), u(0.15, 0.4)], [6, 1, 1])[0]
         if seated
         else 0.88 * scale
     )
-    lean = rng.choices([u(-0.03, 0.08), u(0.08, 0.3)], [3 if seated else 12, 1])[0]
-    shoulder = add_upper_body(shape, rng, x, hip, scale, lean)
+    lean = rng.choices([u(-0.03, 0.08), u(0.08, 0.4)], [3 if seated else 7, 1])[0]
+    stoop = 1 - max(lean, 0) ** 2
+    shoulder = add_upper_body(shape, rng, x, hip, scale * stoop, lean)
     shape.height = shoulder + 0.3 * scale + u(0, 0.1)
 
     trousers, sleeves = random_cloth(rng), random_cloth(rng)
     stance, step, swing = u(0.06, 0.1 if walking else 0.2), u(-0.1, 0.1), u(0.3, 0.46)
     for side in (-1, 1):
-        first_solid, ahead = len(shape.solids), 0.0 if walking else side * step
+        first_solid, ahead = shape.solid_count, 0.0 if walking else side * step
         knee: Point = (ahead * 0.6 + u(0, 0.1), side * (0.09 + stance) / 2, hip * 0.53)
         foot: Point = (ahead - u(0, 0.08), side * stance, 0.0)
         if seated:
@@ -80,7 +84,7 @@ def build_pedestrian(rng: Random, posture: Posture) -> Shape:
 
 
 def _add_arm(shape: Shape, rng: Random, shoulder: Point, scale: float, sleeve: Surface) -> None:
-    u, (x, y, z), first_solid = rng.uniform, shoulder, len(shape.solids)
+    u, (x, y, z), first_solid = rng.uniform, shoulder, shape.solid_count
     elbow = (x + u(-0.08, 0.05), y * u(1.05, 1.5), z - 0.29 * scale)
     shape.add_rod(shoulder, elbow, u(0.09, 0.14) * scale, sleeve)
     hangs = rng.random() < 0.7

@@ -1,64 +1,113 @@
-"""Bicycles, scooters and motorcycles, with and without riders."""
+"""Shapes of bicycles, scooters and motorcycles, with and without riders."""
 
 from random import Random
+from typing import Literal
 
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.simulation.objects.people import add_upper_body, random_cloth
 from transfusion_py.offline.simulation.shapes import Shape, Surface, centred
 
+TwoWheeler = Literal["bicycle", "scooter", "motorcycle"]
 
-def build_two_wheeler(rng: Random, ridden: bool) -> Shape:
-    """A bicycle, scooter or motorcycle. Autoware's model calls them all BICYCLE."""
-    u, motor = rng.uniform, rng.random() < 0.4
-    length, wheel = (u(1.7, 2.3), u(0.45, 0.66)) if motor else (u(1.55, 1.85), u(0.6, 0.72))
-    bar, saddle = u(0.95, 1.15), u(0.75, 0.85) if motor else u(0.85, 1.0)
-    shape = Shape(
-        length + u(0, 0.15),
-        u(0.7, 0.95) if motor else u(0.5, 0.7),
-        bar + u(0.03, 0.2),
-        Label.BICYCLE,
-    )
-    metal = Surface(1.0, u(0, 0.4), 0.05, u(5, 60))
+# The ranges of each kind's length, of its wheels' diameter and of its saddle's height.
+_SIZES = {
+    "bicycle": ((1.55, 1.85), (0.55, 0.72), (0.85, 1.0)),
+    "scooter": ((1.6, 2.0), (0.4, 0.52), (0.72, 0.82)),
+    "motorcycle": ((1.9, 2.3), (0.55, 0.68), (0.75, 0.87)),
+}
+_PARKED_WIDTH_M = 0.4  # parked two-wheelers stand so close that their handlebars interlock
+
+
+def choose_two_wheeler(rng: Random) -> TwoWheeler:
+    """Return a kind of two-wheeler, as often as an ordinary street has it."""
+    kinds: list[TwoWheeler] = ["bicycle", "scooter", "motorcycle"]
+    return rng.choices(kinds, [55, 25, 20])[0]
+
+
+def build_two_wheeler(rng: Random, ridden: bool, kind: TwoWheeler | None = None) -> Shape:
+    """Build a bicycle, a scooter or a motorcycle. Autoware's model calls them all BICYCLE."""
+    u, kind = rng.uniform, kind or choose_two_wheeler(rng)
+    length, wheel, saddle = (u(*limits) for limits in _SIZES[kind])
+    motor, bar, front = kind != "bicycle", u(0.95, 1.15), (length - wheel) / 2
+    width = u(0.62, 0.92) if motor else u(0.5, 0.7)
+    shape = Shape(length + u(0, 0.15), width, bar + u(0.03, 0.2), Label.BICYCLE)
+    metal = Surface(1.0, rng.choice([u(0, 0.3), u(0, 0.7)]), 0.05, u(5, 60))
     spokes = metal if motor else metal._replace(opacity=u(0.25, 0.6))
-    front = (length - wheel) / 2
+    tyre = centred(0, 0.16 if motor else 0.08)
     for x in (-front, front):
-        shape.add_ellipsoid(
-            centred(x, wheel), centred(0, 0.18 if motor else 0.08), (0, wheel), spokes
-        )
-    shape.add_cylinder(
-        centred(front - 0.12, 0.08), centred(0, 0.1), (wheel / 2, bar), metal, lean=-0.25
-    )
-    shape.add_prism(
-        centred(front - 0.25, 0.07), centred(0, u(0.45, 0.7)), centred(bar, 0.07), metal
-    )
+        shape.add_ellipsoid(centred(x, wheel), tyre, (0, wheel), spokes)
+    fork = centred(front - 0.12, 0.08), centred(0, 0.1), (wheel / 2, bar)
+    shape.add_cylinder(*fork, metal, lean=-0.25)
+    handlebar = centred(front - 0.25, 0.07), centred(0, u(0.45, 0.7)), centred(bar, 0.07)
+    shape.add_prism(*handlebar, metal, turn=0.0 if ridden else u(-0.7, 0.7))
     if motor:
-        body = metal._replace(depth=0.15)
-        shape.add_prism(
-            (-front - 0.2, front - 0.2), centred(0, u(0.3, 0.5)), (0.25, saddle), body, corner=0.12
-        )
-        shape.add_ellipsoid(
-            centred(front - 0.2, 0.55), centred(0, u(0.3, 0.6)), (0.45, bar + u(-0.1, 0.2)), body
-        )
+        add_body = _add_scooter_body if kind == "scooter" else _add_motorcycle_body
+        add_body(shape, rng, front, saddle, bar, metal._replace(depth=u(0.02, 0.15)))
+        _add_mirrors_and_screen(shape, rng, front - 0.25, bar, metal)
     else:
         shape.add_prism((-0.35, 0.35), centred(0, 0.06), (0.3, 0.8), spokes)
         shape.add_cylinder(centred(-0.25, 0.06), centred(0, 0.06), (0.3, saddle), metal, lean=-0.15)
         shape.add_ellipsoid(centred(-0.32, 0.28), centred(0, 0.17), centred(saddle, 0.09), metal)
     if rng.random() < 0.3:  # a basket or a top box
-        shape.add_prism(
-            centred(rng.choice([-front, front]), 0.35), centred(0, 0.35), (0.75, 1.05), metal
-        )
+        x, size = -front if motor else rng.choice([-front, front]), u(0.3, 0.48)
+        shape.add_prism(centred(x, size), centred(0, size), (0.8, 0.75 + size), metal, corner=0.05)
+        shape.height = max(shape.height, 0.75 + size)
     if ridden:
-        clothes, lean = random_cloth(rng), u(0.05, 0.5)
-        shoulder = add_upper_body(shape, rng, -0.28, saddle, u(0.88, 1.05) - lean * 0.2, lean)
-        reach = front + 0.03 - lean
-        for side in (-1, 1):
-            leg = centred(side * (0.26 if motor else 0.16), 0.15)
-            shape.add_cylinder(
-                centred(-0.05, 0.2), leg, (u(0.1, 0.45), saddle), clothes, lean=u(-0.35, 0.05)
-            )
-            arm = centred(front - 0.25 - reach / 2, 0.14)
-            shape.add_cylinder(
-                arm, centred(side * 0.23, 0.1), (bar, shoulder), clothes, lean=-reach
-            )
-        shape.height, shape.width = shoulder + 0.3, max(shape.width, 0.7)
+        _add_rider(shape, rng, front, saddle, bar, motor)
+    else:
+        shape.core = (length - 0.2, _PARKED_WIDTH_M)
     return shape
+
+
+def _add_scooter_body(
+    shape: Shape, rng: Random, front: float, saddle: float, bar: float, paint: Surface
+) -> None:
+    """Add a leg shield, a low floor, and a round tail under a long dark seat."""
+    u, sides = rng.uniform, centred(0, rng.uniform(0.36, 0.5))
+    shape.add_cylinder(
+        centred(front - 0.12, u(0.3, 0.45)), sides, (0.25, bar - 0.1), paint, lean=-0.15
+    )
+    shape.add_ellipsoid(centred(front - 0.22, 0.25), centred(0, 0.4), centred(bar, 0.2), paint)
+    shape.add_prism((-0.1, front - 0.2), sides, (0.15, 0.32), paint)
+    shape.add_cylinder((-front - 0.25, u(0, 0.15)), sides, (0.28, saddle - 0.08), paint, lean=-0.12)
+    seat = (-front - 0.15, 0.1), centred(0, 0.36), (saddle - 0.18, saddle + 0.06)
+    shape.add_ellipsoid(*seat, Surface(darkness=u(0.1, 0.8), reflectivity=5))
+
+
+def _add_motorcycle_body(
+    shape: Shape, rng: Random, front: float, saddle: float, bar: float, paint: Surface
+) -> None:
+    u = rng.uniform
+    frame = (-front - 0.2, front - 0.2), centred(0, u(0.3, 0.5)), (0.25, saddle)
+    shape.add_prism(*frame, paint, corner=0.12)
+    fairing = centred(front - 0.2, 0.55), centred(0, u(0.3, 0.6)), (0.45, bar + u(-0.1, 0.2))
+    shape.add_ellipsoid(*fairing, paint)
+
+
+def _add_mirrors_and_screen(
+    shape: Shape, rng: Random, x: float, bar: float, metal: Surface
+) -> None:
+    z = centred(bar + rng.uniform(0.1, 0.22), 0.1)
+    for side in (-1, 1):
+        shape.add_ellipsoid(centred(x, 0.06), centred(side * 0.28, 0.15), z, metal)
+    if rng.random() < 0.15:
+        top, screen = bar + rng.uniform(0.2, 0.45), metal._replace(opacity=0.4)
+        shape.add_prism(centred(x + 0.1, 0.03), centred(0, 0.45), (bar, top), screen, lean=-0.12)
+        shape.height = max(shape.height, top)
+
+
+def _add_rider(
+    shape: Shape, rng: Random, front: float, saddle: float, bar: float, motor: bool
+) -> None:
+    u, clothes = rng.uniform, random_cloth(rng)
+    lean = u(0.0, 0.3) if motor else u(0.05, 0.5)
+    shoulder = add_upper_body(shape, rng, -0.28, saddle, u(0.88, 1.05) - lean * 0.2, lean)
+    reach = front + 0.03 - lean
+    for side in (-1, 1):
+        leg = centred(-0.05, 0.2), centred(side * (0.24 if motor else 0.16), 0.15)
+        shape.add_cylinder(*leg, (u(0.05, 0.45), saddle), clothes, lean=u(-0.35, 0.05))
+        arm = centred(front - 0.25 - reach / 2, 0.14), centred(side * 0.23, 0.1)
+        shape.add_cylinder(*arm, (bar, shoulder), clothes, lean=-reach)
+    if motor and rng.random() < 0.15:  # a passenger
+        add_upper_body(shape, rng, -0.62, saddle + 0.03, u(0.8, 0.98), u(0, 0.12))
+    shape.height, shape.width = shoulder + 0.3, max(shape.width, 0.7)

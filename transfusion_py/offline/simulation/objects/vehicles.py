@@ -244,3 +244,14 @@ def build_bus(rng: Random) -> Shape:
             )
     _add_wheels(shape, [ends[1] - 0.2 * length, ends[0] + 0.27 * length], width, 1.0)
     return shape
+
+
+def build_ego_body(rng: Random, lidar_height: float) -> Shape | None:
+    """Build a car with the posts of a sensor rack. Return None if it does not fit under the lidar."""
+    body, u = build_car(rng), rng.uniform
+    if body.height > lidar_height - 0.15:
+        return None
+    for _ in range(rng.randint(0, 5)):
+        place = u(-1.2, 0.6), rng.choice([-1, 1]) * u(0.3, 0.7)
+        body.add_post(u(0.03, 0.2), (body.height - 0.1, u(body.height, lidar_height)), at=place)
+    return body

@@ -1,0 +1,73 @@
+"""Faults of real recordings that no ray gives: wrong poses, the own vehicle's points, reflections."""
+
+from random import Random
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transfusion_py.geometry import transforms
+from transfusion_py.geometry.transforms import Transform
+
+Points = NDArray[np.float32]  # x, y, z and intensity
+
+
+def add_pose_error(now_from_past: Transform, rng: Random) -> Transform:
+    """Return the motion between two sweeps as a real localisation reports it.
+
+    Where the sweeps do not fit, a post is doubled and seems to have taken a step. A network that
+    has only seen exact poses takes it for a person.
+    """
+    u, gauss = rng.uniform, rng.gauss
+    level = rng.choices([u(0, 0.15), u(0.15, 0.6), u(0.6, 1.6)], [4, 4.5, 1.5])[0]
+    jitter = [gauss(0, level * sigma) for sigma in (0.1, 0.07, 0.05, 0.25, 0.3, 0.3)]
+    # A wrong clock or wheel size scales the way, and a wrongly calibrated lidar turns it.
+    way = transforms.from_euler(pitch=gauss(0, level), yaw=gauss(0, 2 * level))[:3, :3]
+    reported = now_from_past.copy()
+    reported[:3, 3] = way @ reported[:3, 3] * (1 + gauss(0, 0.08 * level))
+    return transforms.from_euler(*jitter) @ reported
+
+
+def build_own_vehicle_points(rng: np.random.Generator) -> Points:
+    """Return what a rough crop leaves of the ego vehicle: parts of its roof, and clumps of its rack."""
+    corners = (rng.uniform(-1.2, 0), -0.8, 0, 0), (rng.uniform(1.5, 3.6), 0.8, 0.08, 50)
+    roof = rng.uniform(*corners, (rng.integers(2) * rng.integers(30, 3000), 4))
+    height = rng.uniform(1.3, 1.8)
+    roof[:, 2] += height - 0.6 * np.clip(roof[:, 0] - 1.7, 0, 1)
+    roof = roof[np.hypot(roof[:, 0] - 1, roof[:, 1]) > rng.uniform(0, 1.2)]
+    clumps = [
+        rng.normal(centre, (*rng.uniform(0.01, 0.15, 3), 1), (rng.integers(3, 150), 4))
+        for centre in rng.uniform((-1, -1, height - 0.6, 10), (2.5, 1, height + 0.4, 50), (8, 4))
+    ]
+    return np.concatenate([roof, *clumps[: rng.integers(9)]], dtype=np.float32)
+
+
+class Reflection:
+    """Ghosts behind a wall of glass: some of the wall's points, further along their rays.
+
+    The same wall mirrors in every sweep, so a past sweep has ghosts there too.
+    """
+
+    def __init__(
+        self, points: Points, sensor: NDArray[np.float64], rng: np.random.Generator
+    ) -> None:
+        high = np.flatnonzero(points[:, 2] > 3)
+        self._sensor, self._rng = sensor, rng
+        self._centre = points[rng.choice(high), :2] if len(high) else (1e3, 0.0)
+        self._reach, self._pane_angle = rng.uniform(3, 12), rng.uniform(0.004, 0.025)
+        self._stretches = np.where(rng.random(512) < 0.25, rng.uniform(1.1, 1.9, 512), 0)
+        self._share = rng.uniform(0.3, 1)
+
+    def build_ghosts(self, points: Points, now_from_sweep: Transform) -> Points:
+        """Return the ghosts of one sweep, in that sweep's frame."""
+        x, y, _, _ = np.linalg.solve(now_from_sweep, (*self._centre, 0, 1)).tolist()
+        reach = self._reach
+        near = points.compress(
+            (abs(points[:, 0] - x) < reach) & (abs(points[:, 1] - y) < reach), axis=0
+        )
+        near = near.compress((near[:, 2] > 0.6) & (near[:, 2] < 4), axis=0)
+        rays = near[:, :3] - self._sensor
+        panes = (np.arctan2(rays[:, 1], rays[:, 0]) // self._pane_angle).astype(int)
+        stretches = self._stretches.take(panes, mode="wrap")
+        near[:, :3] = self._sensor + rays * stretches[:, None]
+        ghosts: Points = near[(stretches > 0) & (self._rng.random(len(near)) < self._share)]
+        return ghosts
