@@ -14,6 +14,7 @@ from transfusion_py.kernels.jit import helper, kernel, reads, writes
 from transfusion_py.offline.simulation import shapes as col
 from transfusion_py.offline.simulation.terrain import (
     Terrain,
+    bound_height,
     get_grass_height,
     get_height,
 )
@@ -62,11 +63,14 @@ def cast_ground(
     `origins` has the lidar's position for each column. `rises` has the tangents of the beams'
     elevations in rising order: for each column, or once for all if the lidar is upright.
     """
+    top = bound_height(terrain)
     for a in range(len(azimuths)):
         cos, sin, rise = np.cos(azimuths[a]), np.sin(azimuths[a]), rises[a % len(rises)]
         x0, y0, z0 = origins[a]
         beam, near, near_z = 0, 0.0, get_height(terrain, x0, y0) - z0
         while near < MAX_RANGE and beam < len(rise):
+            if rise[beam] > 0 and z0 + near * rise[beam] > top:  # the rest go into the sky
+                break
             far = near + 0.15 + 0.025 * near
             x, y = x0 + far * cos, y0 + far * sin
             far_z = get_height(terrain, x, y) - z0
