@@ -2,9 +2,10 @@ import itertools
 import json
 import logging
 import os
+import resource
 import signal
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -103,6 +104,38 @@ def cli(capfd, monkeypatch, tmp_path):
 def refusal(cli):
     """Runs a command that must be refused, and gives its one line."""
     return lambda *arguments: cli(*arguments, check=False).error
+
+
+@pytest.fixture
+def spared(refusal, tmp_path):
+    """Runs a command that must be refused and change nothing, and gives its one line."""
+
+    def read_all():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+
+    def run(*command):
+        before = read_all()
+        line = refusal(*command)
+        assert read_all() == before
+        return line
+
+    return run
+
+
+@pytest.fixture
+def full_disk():
+    """Gives a block in which the system refuses to let any file grow past so many bytes."""
+
+    @contextmanager
+    def limit(size):
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    return limit
 
 
 @pytest.fixture

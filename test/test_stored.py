@@ -12,14 +12,19 @@ from support import bags, scenes
 
 from transfusion_py import Config, Detector
 from transfusion_py.cli import options
+from transfusion_py.errors import OutputError
 from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.labels import parse_label
+from transfusion_py.offline.recordings.guard import OutputGuard
+from transfusion_py.offline.recordings.locks import release_locks
 from transfusion_py.offline.recordings.run_record import FORMAT_VERSION, recorded_input
 from transfusion_py.offline.recordings.source import ReadOptions
 from transfusion_py.offline.replay.selection import TimeWindow
+from transfusion_py.offline.training.model_folder import ModelFolder
 from transfusion_py.offline.training.recipe import MODEL_PARAMETERS
 from transfusion_py.offline.training.recorded.data_key import compute_data_key, matches_version_1
 from transfusion_py.offline.training.recorded.recordings import InputOptions, Recording
+from transfusion_py.offline.training.recorded.teacher import Teacher
 
 STORED = Path(__file__).parent / "stored"
 CONFIG = Config(**MODEL_PARAMETERS)
@@ -167,6 +172,53 @@ def test_a_checkpoint_of_a_run_with_data_resumes(cli, refusal, training):
     assert "after round 1" in cli(*command).err
     assert Checkpoint.load(Path("stopped/checkpoint.pt")).rounds_done == 2
     assert Detector.load("stopped").config.grid_size == (512, 512)
+
+
+@pytest.mark.heavy
+def test_a_run_that_learnt_from_the_builtin_teacher_resumes(cli, training):
+    """Its labels are stored, and the key is the one that the release gave them."""
+    pytest.importorskip("torch")
+    from transfusion_py.offline.training.checkpoint import Checkpoint
+
+    labels = shutil.copytree(STORED / "format_2/model-labelled", Path("stopped/model-labelled"))
+    state = Checkpoint.load(Path("stopped/checkpoint.pt"))
+    state.origin["data"], state.share_done = "426fabc0398b80d3", 1.0
+    state.save(Path("stopped/checkpoint.pt"))
+    done = cli("train", "--data", "drive", "--teacher", "builtin", "-o", "stopped")
+    assert "model-labelled earlier" in done.err
+    assert "ended earlier" in done.err
+    assert scenes.read(labels / "drive.jsonl") == scenes.read(
+        STORED / "format_2/model-labelled/drive.jsonl"
+    )
+
+
+def test_force_recognises_what_the_release_wrote(cli, probe, training):
+    stored = shutil.copytree(STORED / "format_2", Path("stored"), copy_function=shutil.copyfile)
+    for name in ("objects.jsonl", "vision_msgs"):
+        cli("detect", "drive", "--model", probe, "-o", stored / name, "--force")
+    cli(
+        "evaluate",
+        stored / "tilted.jsonl",
+        "drive.truth.jsonl",
+        "--write-thresholds",
+        stored / "thresholds.yaml",
+    )
+    guard, teacher = OutputGuard([], force=True), Teacher(str(probe), InputOptions())
+    try:
+        for name in ("finished", "stopped"):
+            ModelFolder(Path(name), guard)
+        teacher.plan([Path("drive")], stored, guard, force=True)
+        lines = scenes.read(stored / "model-labelled/drive.jsonl")
+        del lines[0]["objects"][0]
+        scenes.write(stored / "model-labelled/drive.jsonl", lines)
+        with pytest.raises(OutputError, match="your corrections"):
+            teacher.plan([Path("drive")], stored, guard, force=True)
+        with Path("finished/transfusion_ml_package.param.yaml").open("a") as file:
+            file.write("# tuned by hand\n")
+        with pytest.raises(OutputError, match="other things"):
+            ModelFolder(Path("finished"), guard)
+    finally:
+        release_locks()
 
 
 @pytest.mark.heavy

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from transfusion_py.cli import options, terminal
-from transfusion_py.errors import SetupError
 
 if TYPE_CHECKING:
     from transfusion_py.offline.recordings.guard import OutputGuard
-    from transfusion_py.offline.training.recorded.data import Data
+    from transfusion_py.offline.training.checkpoint import Checkpoint
+    from transfusion_py.offline.training.model_folder import ModelFolder
+    from transfusion_py.offline.training.recorded.data import TrainingData, TrainingInputs
     from transfusion_py.offline.training.recorded.recordings import InputOptions
-    from transfusion_py.offline.training.run import Request, Run
+    from transfusion_py.offline.training.request import TrainingRequest
+    from transfusion_py.offline.training.run import TrainingRun
 
 _REPORT_EVERY_S = 60.0
 
@@ -70,115 +72,143 @@ def train(
     stride: Annotated[int, typer.Option(min=1, help="Learn from every Nth cloud.")] = 1,
     perturb: options.Perturb = None,
     labels: options.Labels = None,
+    fov: options.Fov = None,
     force: options.Force = False,
 ) -> None:
     """Train the small network on your own recordings, or on simulated streets."""
     began = time.monotonic()
-    from transfusion_py.cli import reads
-    from transfusion_py.offline.evaluation.labels import list_label_files
-    from transfusion_py.offline.recordings.guard import OutputGuard
     from transfusion_py.offline.replay.selection import TimeWindow
-    from transfusion_py.offline.training import model_folder
-    from transfusion_py.offline.training.recipe import FINE_TUNING
+    from transfusion_py.offline.training.model_folder import ModelFolder, find_starting_folder
+    from transfusion_py.offline.training.pytorch import require_pytorch
+    from transfusion_py.offline.training.recipe import build_model_config
     from transfusion_py.offline.training.recorded.recordings import InputOptions
 
-    how = InputOptions(
+    input_options = InputOptions(
         options.parameters(params, assignments, mount),
         options.reading(topic, tf_topics, columns, stamps, poses),
         TimeWindow(start, duration, stride),
         tuple(perturb or ()),
         seed or 0,
         tuple(labels or ()),
+        fov,
     )
-    if truth and teacher:
+    paths, truths = inputs or [], truth or []
+    if truths and teacher:
         raise typer.BadParameter("Give --truth or --teacher, not both.")
-    if not inputs and (truth or teacher or how != InputOptions(seed=how.seed)):
+    if not paths and (truths or teacher or input_options != InputOptions(seed=input_options.seed)):
         raise typer.BadParameter("These options are about recordings. Name one with --data.")
-    start_name = start_from or ("builtin" if inputs else "none")
-    starting = model_folder.starting_folder(start_name)
-
-    read = [
-        *(inputs or ()),
-        *how.reading.files,
-        *(params or ()),
-        *reads.of_sets(truth or ()),
-        *list_label_files(how.labels),
-    ]
-    if starting:
-        read.append(model_folder.weights_file_in(starting))
-    if teacher:
-        read += reads.of_model(teacher, how.parameters)
-    guard = OutputGuard(read, force)
-    model_folder.check_folder(out, guard)
-
-    data = None
-    if inputs:
-        budget = minutes if minutes or rounds else FINE_TUNING.minutes
-        data = _gather(inputs, truth or [], teacher, how, out, budget, force)
-    try:
-        from transfusion_py.offline.training.run import Request
-    except ImportError as error:
-        raise SetupError(
-            f"Training needs {error.name}. Install it with: pip install 'transfusion_py[train]'"
-        ) from error
-    request = Request(out, starting, data, rounds, minutes, seed, threads, began)
-    _run(request, start_name, guard, force)
-
-
-def _gather(
-    inputs: list[Path],
-    truth: list[str],
-    teacher: str | None,
-    how: "InputOptions",
-    out: Path,
-    minutes: float | None,
-    force: bool,
-) -> "Data":
-    from transfusion_py.offline.training.recorded.data import Data, model_labelled
-    from transfusion_py.offline.training.recorded.recordings import with_truth
-
-    if len({path.resolve() for path in inputs}) < len(inputs):
+    if len({path.resolve() for path in paths}) < len(paths):
         raise typer.BadParameter("An input is given twice, and would be held out against itself.")
+    start_name = start_from or ("builtin" if paths else "none")
+    starting = find_starting_folder(start_name)
+
+    guard = _build_guard([*paths, *(params or ())], truths, teacher, starting, input_options, force)
+    folder = ModelFolder(out, guard)
+    planned = (
+        _plan_inputs(paths, truths, teacher, input_options, out, guard, force) if paths else None
+    )
+    require_pytorch()
+    from transfusion_py.offline.training.request import TrainingRequest
+
+    request = TrainingRequest(
+        build_model_config(), starting, planned, rounds, minutes, seed, threads
+    )
+    _run(request, folder, start_name, force, began)
+
+
+def _build_guard(
+    paths: list[Path],
+    truths: list[str],
+    teacher: str | None,
+    starting: Path | None,
+    input_options: "InputOptions",
+    force: bool,
+) -> "OutputGuard":
+    from transfusion_py.cli import reads
+    from transfusion_py.offline.evaluation.labels import list_label_files
+    from transfusion_py.offline.recordings.guard import OutputGuard
+    from transfusion_py.offline.training.model_folder import weights_file_in
+
+    read = [*paths, *reads.of_sets(truths), *input_options.reading.files]
+    read += list_label_files(input_options.labels)
+    if starting:
+        read.append(weights_file_in(starting))
     if teacher:
-        with terminal.progress_bar("Labelling") as progress:
-            recordings = model_labelled(inputs, teacher, how, out, minutes, force, progress)
-    else:
-        recordings = with_truth(inputs, truth)
-    with terminal.progress_bar("Preparing") as progress:
-        data = Data.of(recordings, how, out, minutes, progress)
-    terminal.show([data.survey.table()], [*data.survey.lines(data.split), ""])
-    return data
+        read += reads.of_model(teacher, input_options.parameters)
+    return OutputGuard(read, force)
 
 
-def _run(request: "Request", start_name: str, guard: "OutputGuard", force: bool) -> None:
-    from transfusion_py.offline.training.card import Card
-    from transfusion_py.offline.training.run import Run, checkpoint_for
+def _plan_inputs(
+    paths: list[Path],
+    truths: list[str],
+    teacher_name: str | None,
+    input_options: "InputOptions",
+    out: Path,
+    guard: "OutputGuard",
+    force: bool,
+) -> "TrainingInputs":
+    from transfusion_py.offline.training.recorded.data import TrainingInputs
+    from transfusion_py.offline.training.recorded.recordings import assign_truth
+    from transfusion_py.offline.training.recorded.teacher import Teacher
 
-    state = checkpoint_for(request, guard, force)
-    with Run(request, state) as run:
+    if teacher_name is None:
+        return TrainingInputs(assign_truth(paths, truths), input_options)
+    teacher = Teacher(teacher_name, input_options)
+    return TrainingInputs(teacher.plan(paths, out, guard, force), input_options, teacher)
+
+
+def _run(
+    request: "TrainingRequest", folder: "ModelFolder", start_name: str, force: bool, began: float
+) -> None:
+    from transfusion_py.offline.training.run import TrainingRun
+
+    stored = request.find_checkpoint(folder.checkpoint_path, force)
+    data = _prepare_data(request, stored, folder)
+    state = stored or request.create_checkpoint()
+    with TrainingRun(request, state, data, folder, began) as run:
         if state.share_done < 1:
             device = run.trainer.learner.device
             terminal.note(f"Training on {device}, after round {state.rounds_done}.")
         else:
-            terminal.note(f"The training ended earlier. For more, use --from {request.out}.")
+            terminal.note(f"The training ended earlier. For more, use --from {folder.path}.")
         try:
-            _learn(run)
+            _train_with_progress(run)
         except KeyboardInterrupt:
             terminal.note("Stopped. The same command goes on from the checkpoint.")
             raise
-        changes = run.finish()
-    card = Card(
-        start_name, state.recipe, state.rounds_done, state.seconds_used, request.data, changes
-    )
-    card.write(request.out)
-    terminal.show(card.tables(), card.lines())
-    print(f"Wrote the model to {request.out}. Try it with: transfusion model check {request.out}")
+        card = run.finish(start_name)
+    terminal.show(card.build_tables(), card.explain_result())
+    print(f"Wrote the model to {folder.path}. Try it with: transfusion model check {folder.path}")
 
 
-def _learn(run: "Run") -> None:
+def _prepare_data(
+    request: "TrainingRequest", stored: "Checkpoint | None", folder: "ModelFolder"
+) -> "TrainingData | None":
+    """Label and prepare the recordings, and show what they hold. This makes the first writes."""
+    from transfusion_py.offline.training.recorded.data_key import is_version_1
+    from transfusion_py.offline.training.request import get_data_key
+
+    new_recipe = request.choose_recipe()  # this also refuses a damaged starting model
+    if (inputs := request.inputs) is None:
+        return None
+    minutes = (stored.recipe if stored else new_recipe).minutes
+    # A run that an early release began has already learnt from what would be validation frames.
+    own_validation = not (stored and is_version_1(get_data_key(stored) or ""))
+    if inputs.teacher:
+        with terminal.progress_bar("Labelling") as progress:
+            inputs.label(minutes, progress)
+    with terminal.progress_bar("Preparing") as progress:
+        data = inputs.prepare(
+            folder.examples_path, request.config, minutes, progress, own_validation=own_validation
+        )
+    terminal.show([data.build_table()], [*data.describe(), ""])
+    return data
+
+
+def _train_with_progress(run: "TrainingRun") -> None:
     reported = time.monotonic()
     with terminal.progress_bar("Training") as progress:
-        for done, share, loss, score in run.learn():
+        for done, share, loss, score in run.train():
             progress(int(100 * share), 100)
             if score is not None or time.monotonic() - reported > _REPORT_EVERY_S:
                 checked = "" if score is None else f", held-out AP {score:.3f}"

@@ -9,23 +9,6 @@ from support.clouds import scatter
 from support.scenes import box, frame
 
 
-def contents(folder):
-    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
-
-
-@pytest.fixture
-def spared(refusal, tmp_path):
-    """Runs a command that must be refused and change nothing, and gives its one line."""
-
-    def run(*command):
-        before = contents(tmp_path)
-        line = refusal(*command)
-        assert contents(tmp_path) == before
-        return line
-
-    return run
-
-
 @pytest.fixture
 def bag(tmp_path):
     return bags.write(tmp_path / "bag", bags.drive(2))

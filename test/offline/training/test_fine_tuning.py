@@ -1,19 +1,24 @@
 """`train --data` from end to end."""
 
+import re
 import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 
 pytest.importorskip("torch")
 
-from support import scenes
+from markdown_it import MarkdownIt
 
 from transfusion_py import Detector
+from transfusion_py.errors import SetupError
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.training.checkpoint import Checkpoint
+from transfusion_py.network.models import BUILTIN_FOLDER
+from transfusion_py.offline.training.checkpoint import Checkpoint, initialize_weights, read_weights
+from transfusion_py.offline.training.recipe import FINE_TUNING, build_model_config
 
 pytestmark = pytest.mark.heavy
 
@@ -24,31 +29,56 @@ def drive(cli):
 
 
 @pytest.mark.usefixtures("drive")
-def test_a_teachers_boxes_lead_to_a_model_and_can_be_given_back(cli, refusal, tmp_path):
-    command = "train", "--data", "drive", "--rounds", 1, "-o"
-    done = cli(*command, "mine", "--teacher", "builtin")
+def test_a_teachers_boxes_lead_to_a_model_and_corrections_are_kept(cli, spared, tmp_path):
+    def list_classes_a_car_may_become():
+        allowed = Detector.load(tmp_path / "mine").config.allow_remapping_by_area_matrix
+        return {label.name for label in Label if allowed[len(Label) * Label.CAR + label]}
+
+    name = "<img src=x>|[a](b)"
+    (tmp_path / "drive").rename(tmp_path / name)
+    command = "train", "--data", name, "--rounds", 1, "-o", "mine"
+    cli(*command, "--truth", "drive.truth.jsonl")
+    assert list_classes_a_car_may_become() == {"TRAILER"}  # ground truth has taught the rest
+    cli("detect", name, "--model", "mine", "-o", "x.jsonl")
+    assert "learnt from" in "".join(cli("evaluate", "x.jsonl", "drive.truth.jsonl")[1:])
+    assert "other data" in spared(*command, "--teacher", "builtin")
+
+    (tmp_path / "mine/notes.txt").write_text("mine")
+    done = cli(*command, "--teacher", "builtin", "--force")
+    assert list_classes_a_car_may_become() == {"TRUCK", "TRAILER"}
     card = (tmp_path / "mine/MODEL_CARD.md").read_text()
     for words in ("Before", "False positives a frame", "agreement with the teacher", "no better"):
         assert words in done.out
         assert words in card
-    cli("detect", "drive", "--model", "mine", "-o", "x.jsonl")
-    labels = "mine/model-labelled/drive.jsonl"
-    assert len(scenes.read(tmp_path / labels)) == 5
-    assert "model-labelled boxes" in cli(*command, "again", "--truth", labels, "--from", "mine").out
-    assert "other data" in refusal(*command, "mine", "--truth", "drive.truth.jsonl")
+    page = MarkdownIt("commonmark").enable("table").render(card)
+    assert "<td>&lt;img src=x&gt;|[a](b)</td>" in page
+    assert not re.search("<(img|a) ", page)
+
+    labels = tmp_path / f"mine/model-labelled/{name}.jsonl"
+    labels.write_text(labels.read_text().replace('"CAR"', '"BUS"', 1))
+    other_teacher = "--teacher", "builtin", "-p", "score_threshold:=0.2", "--force"
+    assert "your corrections" in spared(*command, *other_teacher)
+    assert "other data" in spared(*command, "--truth", labels)
+    assert (tmp_path / "mine/notes.txt").read_text() == "mine"
 
 
-@pytest.mark.usefixtures("drive")
-def test_no_area_overrules_the_classes_that_ground_truth_taught(cli, tmp_path):
-    def a_car_may_become():
-        allowed = Detector.load(tmp_path / "mine").config.allow_remapping_by_area_matrix
-        return {label.name for label in Label if allowed[len(Label) * Label.CAR + label]}
+def test_a_full_disk_is_one_line_and_keeps_the_checkpoint(refusal, full_disk, tmp_path):
+    path = tmp_path / "mine/checkpoint.pt"
+    path.parent.mkdir()
+    recipe = replace(FINE_TUNING, rounds=1, streets_per_round=1, views_per_street=1)
+    Checkpoint(recipe, initialize_weights(build_model_config(), 0)).save(path)
+    before = path.read_bytes()
+    with full_disk(len(before) // 2):
+        assert "Cannot write" in refusal("train", "-o", "mine")
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
 
-    command = "train", "--data", "drive", "--rounds", 1, "-o", "mine"
-    cli(*command, "--truth", "drive.truth.jsonl")
-    assert a_car_may_become() == {"TRAILER"}
-    cli(*command, "--teacher", "builtin", "--force")
-    assert a_car_may_become() == {"TRUCK", "TRAILER"}
+
+def test_an_old_pytorch_loads_nothing(refusal, monkeypatch):
+    monkeypatch.setattr("torch.__version__", "2.9.1+cpu")
+    monkeypatch.setattr("torch.load", pytest.fail)
+    assert "2.10 or later" in refusal("train", "--from", "builtin", "-o", "mine")
+    with pytest.raises(SetupError, match="can run code"):
+        read_weights(BUILTIN_FOLDER, build_model_config())
 
 
 @pytest.mark.usefixtures("drive")
@@ -61,7 +91,9 @@ def test_it_goes_on_after_a_signal(cli, tmp_path, number):
     ) as process:
         while process.poll() is None and not path.exists():
             time.sleep(0.1)
+        second = cli(*command, "--stride", 2, "--force", check=False)
         process.send_signal(number)
+        assert "Another transfusion command" in second.error
         assert "Traceback" not in process.communicate()[1]
     rounds = Checkpoint.load(path).rounds_done
     assert f"after round {rounds}." in cli(*command, "--minutes", 0.1).err
@@ -70,6 +102,7 @@ def test_it_goes_on_after_a_signal(cli, tmp_path, number):
         "MODEL_CARD.md",
         "checkpoint.pt",
         "detection_class_remapper.param.yaml",
+        "learnt_frames.json",
         "transfusion.onnx",
         "transfusion_ml_package.param.yaml",
         "weights.pt",

@@ -1,6 +1,7 @@
 """From recordings and their boxes to examples. None of it needs PyTorch."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -13,7 +14,9 @@ from transfusion_py.errors import InputError, OutputError
 from transfusion_py.messages.families import FAMILIES
 from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.labels import parse_label
+from transfusion_py.offline.recordings.guard import OutputGuard
 from transfusion_py.offline.recordings.inputs import open_source
+from transfusion_py.offline.recordings.locks import release_locks
 from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.replay.steps import Replay
 from transfusion_py.offline.simulation.lidar import standard_rig
@@ -21,14 +24,18 @@ from transfusion_py.offline.simulation.recorder import record_drive, truth_path
 from transfusion_py.offline.simulation.scan import scan
 from transfusion_py.offline.simulation.street import random_street
 from transfusion_py.offline.training.grid import Grid
-from transfusion_py.offline.training.recipe import MODEL_CONFIG
-from transfusion_py.offline.training.recorded.data import Data, model_labelled
-from transfusion_py.offline.training.recorded.recordings import InputOptions, with_truth
-from transfusion_py.offline.training.recorded.split import split
-from transfusion_py.offline.training.recorded.store import Entry
-from transfusion_py.offline.training.recorded.survey import Findings, Survey
+from transfusion_py.offline.training.recipe import build_model_config
+from transfusion_py.offline.training.recorded.data import TrainingInputs
+from transfusion_py.offline.training.recorded.recordings import InputOptions, assign_truth
+from transfusion_py.offline.training.recorded.split import split_frames
+from transfusion_py.offline.training.recorded.store import StoredFrame
+from transfusion_py.offline.training.recorded.summary import describe_recordings
+from transfusion_py.offline.training.recorded.survey import RecordingSurvey, Survey
+from transfusion_py.offline.training.recorded.teacher import Teacher
 from transfusion_py.offline.training.samples import build_sample
 from transfusion_py.pipeline import Pipeline
+
+CONFIG = build_model_config()
 
 
 @pytest.fixture(scope="module")
@@ -48,16 +55,16 @@ def prepare(drive, tmp_path):
     def run(truth, source=drive, **options):
         if isinstance(truth, list):
             truth = scenes.write(tmp_path / "truth.jsonl", truth)
-        recordings = with_truth([source], [str(truth)] if truth else [])
-        return Data.of(
-            recordings, InputOptions(**options), tmp_path / "model", None, lambda *_: None
+        inputs = TrainingInputs(
+            assign_truth([source], [str(truth)] if truth else []), InputOptions(**options)
         )
+        return inputs.prepare(tmp_path / "examples", CONFIG, None, lambda *_: None)
 
     return run
 
 
 def examples_of(data):
-    return list(data.store.stream(data.survey.entries))
+    return list(data.store.stream(data.survey.frames))
 
 
 def each_object(lines, change):
@@ -106,12 +113,25 @@ def test_a_data_set_brings_its_own_truth_and_view(prepare, tmp_path):
     street = random_street(Random("data sets"), moving=True)
     scans = [scan(street, standard_rig(32), 0.1 * i, np.random.default_rng(i)) for i in range(4)]
     nuscenes = prepare(None, write_nuscenes(tmp_path / "nuscenes", scans, t4=False))
-    assert (len(nuscenes.survey.entries), nuscenes.split.is_by_recording) == (2, True)
+    assert (len(nuscenes.survey.frames), nuscenes.split.is_by_recording) == (2, True)
     assert nuscenes.survey.recordings[0].left_out["without ground truth"] == 2
     (example, *_) = examples_of(prepare(None, write_kitti(tmp_path / "kitti", scans)))
     assert example.labelled(np.array([(10.0, 0), (-10, 0), (0, 10)])).tolist() == [
         True,
         False,
+        False,
+    ]
+
+
+def test_in_kittis_layout_the_view_follows_the_labels(prepare, tmp_path, monkeypatch):
+    monkeypatch.setattr("support.data_sets.in_view", lambda boxes: boxes)
+    street = random_street(Random("data sets"), moving=True)
+    scans = [scan(street, standard_rig(32), 0.1 * i, np.random.default_rng(i)) for i in range(2)]
+    root, places = write_kitti(tmp_path / "kitti", scans), np.array([(10.0, 0), (0, 10), (-10, 0)])
+    assert examples_of(prepare(None, root))[0].labelled(places).all()
+    assert examples_of(prepare(None, root, fov_deg=200))[0].labelled(places).tolist() == [
+        True,
+        True,
         False,
     ]
 
@@ -130,11 +150,11 @@ def test_nothing_doubtful_becomes_background(lines, prepare):
     lines[1]["status"] = "no_pose"
     del lines[2]
     data = prepare(lines)
-    assert [entry.stamp_ns for entry in data.survey.entries] == [
+    assert [entry.stamp_ns for entry in data.survey.frames] == [
         lines[i]["stamp_ns"] for i in (0, 2, 3)
     ]
-    example, grid = examples_of(data)[0], Grid.from_config(MODEL_CONFIG)
-    sample = build_sample(example, MODEL_CONFIG)
+    example, grid = examples_of(data)[0], Grid.from_config(CONFIG)
+    sample = build_sample(example, CONFIG)
     cells = [
         tuple(int((item[axis] - grid.edge_m) // grid.cell_m) for axis in "yx") for item in near[:5]
     ]
@@ -165,7 +185,7 @@ def test_beyond_the_labelled_part_there_is_no_loss(lines, prepare):
     ids=["turned", "raised", "shifted"],
 )
 def test_boxes_that_do_not_lie_on_points_stop_it(lines, prepare, change):
-    with pytest.raises(InputError, match="do not lie on the points"):
+    with pytest.raises(InputError, match=r"do not lie on the points|another convention"):
         prepare(each_object(lines, change))
 
 
@@ -174,63 +194,182 @@ def test_truth_of_another_time_stops_it(lines, prepare):
         prepare([{**line, "stamp_ns": line["stamp_ns"] + 10**10} for line in lines])
 
 
-def test_whole_recordings_or_the_last_stretch_are_held_out():
-    def held_out(*lengths):
-        entries = [
-            Entry(i, k, None, i, 1) for k, length in enumerate(lengths) for i in range(length)
-        ]
-        parts = split(entries)
-        assert not set(parts.learnt) & set(parts.held_out)
-        return [(entry.recording, entry.number) for entry in parts.held_out]
+def test_people_in_groups_and_beside_walls_lie_on_their_points(prepare, tmp_path):
+    rng = np.random.default_rng(0)
+    places = [(x + dx, y) for x in range(6, 24, 4) for dx, y in ((0, 3), (0.75, 3), (0, -5.2))]
+    people = [
+        rng.uniform((x - 0.2, y - 0.2, 0.1, 0), (x + 0.2, y + 0.2, 1.7, 1), (40, 4))
+        for x, y in places
+    ]
+    wall = rng.uniform((0, -6.0, 0, 0), (30, -5.98, 3, 1), (9000, 4))
+    road = rng.uniform((-30, -6, 0, 0), (30, 6, 0.02, 1), (9000, 4))
+    (tmp_path / "clouds").mkdir()
+    for i in range(3):
+        np.save(
+            tmp_path / f"clouds/{i}.npy", np.concatenate([*people, wall, road], dtype=np.float32)
+        )
+    size = {"z": 0.85, "length": 0.6, "width": 0.6, "height": 1.7, "yaw": 0}
+    objects = [{"label": "PEDESTRIAN", "x": x, "y": y, **size} for x, y in places]
+    lines = [{"stamp_ns": i * 10**8, "objects": objects} for i in range(3)]
+    data = prepare(lines, tmp_path / "clouds")
+    assert data.survey.recordings[0].objects == {"PEDESTRIAN": 3 * len(places)}
+    with pytest.raises(InputError, match="do not lie on the points"):
+        prepare(each_object(lines, lambda o: {**o, "y": o["y"] - 0.7}), tmp_path / "clouds")
 
-    assert held_out(30) == [(0, i) for i in range(24, 30)]
-    assert held_out(9, 2, 9) == [(1, 0), (1, 1)]
-    assert {recording for recording, _ in held_out(*[3] * 10)} == {8, 9}
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda o: {**o, "z": o["z"] - o["height"] / 2}, "bottom of the box"),
+        (lambda o: {**o, "length": o["width"], "width": o["length"]}, "are exchanged"),
+        (lambda o: {**o, "yaw": o["yaw"] + np.pi / 2}, "quarter turn"),
+        (lambda o: {**o, "yaw": np.degrees(o["yaw"])}, "in degrees"),
+    ],
+    ids=["bottom z", "exchanged", "quarter turn", "degrees"],
+)
+def test_labels_of_another_convention_are_refused_by_name(lines, prepare, change, words):
+    with pytest.raises(InputError, match=words):
+        prepare(each_object(lines, change))
+
+
+def test_frame_numbers_as_stamps_stop_it(lines, prepare):
+    with pytest.raises(InputError, match="frame numbers"):
+        prepare([{**line, "stamp_ns": i} for i, line in enumerate(lines)])
+
+
+def test_fov_sets_the_labelled_view(lines, prepare):
+    places = np.array([(10.0, 0), (10, 12), (-10, 0)])
+    assert examples_of(prepare(lines, fov_deg=90))[0].labelled(places).tolist() == [
+        True,
+        False,
+        False,
+    ]
+    for line in lines:
+        line["objects"] = [o for o in line["objects"] if abs(o["y"]) < o["x"]]
+    assert examples_of(prepare(lines, fov_deg=360))[0].labelled(places).all()
+
+
+def test_what_a_person_has_checked_is_ground_truth_whatever_its_scores(lines, prepare):
+    counts = [frame.objects for frame in prepare(lines).survey.frames]
+    scored = each_object(lines, lambda o: {**o, "score": 0.9 if o["y"] > 0 else 0.2})
+    unmarked = prepare(scored).survey.frames
+    assert all(f.is_model_labelled and f.objects < n for f, n in zip(unmarked, counts, strict=True))
+
+    for line in scored[:3]:
+        line["labelled_by"] = "person"
+    max(scored[0]["objects"], key=lambda o: o["points"])["doubtful"] = True
+    data = prepare(scored)
+    assert [frame.is_model_labelled for frame in data.survey.frames] == [False] * 3 + [True] * 2
+    expected = [counts[0] - 1, *counts[1:3], *(frame.objects for frame in unmarked[3:])]
+    assert [frame.objects for frame in data.survey.frames] == expected
+    assert [frame.number for frame in data.split.test] == [2]
+    assert "A person has checked 3 of the frames" in "".join(data.describe())
+
+    without_scores = [{**line, "labelled_by": "model"} for line in lines]
+    assert all(frame.is_model_labelled for frame in prepare(without_scores).survey.frames)
+
+
+def test_labels_that_change_far_into_a_bag_are_other_data(drive, tmp_path):
+    frames = read_detection_set(str(truth_path(drive)), parse_label).frames * 8
+
+    def compute_key(name):
+        family = FAMILIES["vision_msgs"]
+        messages = [
+            ("/boxes", family.type, i, family.encode(f.stamp_ns, "base_link", f.boxes))
+            for i, f in enumerate(frames)
+        ]
+        truth = bags.write(tmp_path / name / "boxes", messages)
+        assert sum(file.stat().st_size for file in truth.iterdir()) > 2**17
+        return TrainingInputs(assign_truth([drive], [str(truth)]), InputOptions()).key
+
+    first = compute_key("first")
+    assert compute_key("copy") == first
+    frames[-1] = replace(frames[-1], boxes=frames[-1].boxes[::-1])
+    assert compute_key("corrected") != first
+
+
+def make_frames(*lengths, model_labelled=lambda number: False):
+    recordings = [k for k, length in enumerate(lengths) for _ in range(length)]
+    return [StoredFrame(i, k, None, i, 1, model_labelled(i)) for i, k in enumerate(recordings)]
+
+
+def numbers(frames):
+    return [frame.number for frame in frames]
+
+
+def test_whole_recordings_or_the_last_stretch_are_held_out():
+    assert numbers(split_frames(make_frames(30)).test) == list(range(24, 30))
+    assert numbers(split_frames(make_frames(9, 2, 9)).test) == [9, 10]
+    assert {frame.recording for frame in split_frames(make_frames(*[3] * 10)).test} == {8, 9}
+
+
+@pytest.mark.parametrize("lengths", [(40,), (100,), (30, 30), (6, 90), (3,) * 20, (50, 8, 8)])
+def test_with_enough_ground_truth_the_final_table_has_frames_of_its_own(lengths):
+    training, validation, test, _ = split_frames(make_frames(*lengths))
+    assert len({*training, *validation, *test}) == len(training) + len(validation) + len(test)
+    assert len(validation) >= 5
+    assert len(training) > 0.4 * sum(lengths)
+
+
+def test_few_frames_and_a_teachers_frames_share_one_held_out_part():
+    for frames in (make_frames(39), make_frames(100, model_labelled=lambda _: True)):
+        split = split_frames(frames)
+        assert split.validation == split.test
+        assert not set(split.training) & set(split.test)
+
+
+def test_a_few_checked_frames_are_held_out_without_their_model_labelled_neighbours():
+    split = split_frames(make_frames(100, model_labelled=lambda number: number % 10 != 0))
+    assert numbers(split.test) == [80, 90]
+    assert numbers(split.training) == [*range(78), *range(93, 100)]
 
 
 def test_a_teacher_labels_nothing_twice(drive, probe, tmp_path):
     asked = []
 
-    def label(stop_after=None, model=probe):
+    def label(folder, stop_after=None, model=probe):
         def progress(done, _):
             asked.append(done)
             if done == stop_after:
                 raise KeyboardInterrupt
 
-        return model_labelled(
-            [drive], str(model), InputOptions(), tmp_path / "m", None, False, progress
-        )
+        teacher = Teacher(str(model), InputOptions())
+        try:
+            (recording,) = teacher.plan([drive], tmp_path / folder, OutputGuard([]), force=False)
+            teacher.label(recording, 100, 100.0, progress)
+        finally:
+            release_locks()
+        return scenes.read(Path(recording.truth))
 
     with pytest.raises(KeyboardInterrupt):
-        label(stop_after=2)
-    (resumed,), _ = label(), label()
+        label("m", stop_after=2)
+    resumed, _ = label("m"), label("m")
     assert asked == [1, 2, 3, 4, 5]
-    whole = model_labelled([drive], str(probe), InputOptions(), tmp_path / "n", None, False, print)
-    assert scenes.read(Path(resumed.truth)) == scenes.read(Path(whole[0].truth))
+    assert resumed == label("n")
     with pytest.raises(OutputError, match="another teacher"):
-        label(model="builtin")
+        label("m", model="builtin")
 
 
-def test_what_was_found_is_told_before_pytorch_is_needed(drive, cli, refusal, probe, monkeypatch):
-    monkeypatch.setitem(sys.modules, "transfusion_py.offline.training.run", None)
-    done = cli("train", "--data", drive, "--truth", truth_path(drive), "-o", "m", check=False)
-    assert "transfusion_py[train]" in done.error
-    for words in ("PEDESTRIAN", "Boxes ignored", "4 frames to learn from, and 1 held out"):
-        assert words in done.out
+def test_a_missing_pytorch_is_said_before_any_labelling(
+    drive, refusal, probe, monkeypatch, tmp_path
+):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert "transfusion_py[train]" in refusal(
+        "train", "--data", drive, "--teacher", probe, "-o", "m"
+    )
+    assert not list(tmp_path.iterdir())
     assert f"--teacher {probe}" in refusal("train", "--data", drive, "--from", probe, "-o", "m")
     assert "--teacher" in refusal("train", "--data", drive, "-o", "m")
 
 
 def test_the_notes_on_many_recordings_are_summed():
-    findings = [Findings(f"bag{i}", "truth", i < 2, clouds=3, frames=1) for i in range(6)]
-    for i, found in enumerate(findings):
-        found.left_out["without truth"], found.ignored["too far"] = 2, i
-    entries = [Entry(i, i, None, 0, 1) for i in range(6)]
-    lines = Survey("key", findings, entries, "first").lines(split(entries))
+    found = [RecordingSurvey(f"bag{i}", "truth", 3, 1, int(i < 2)) for i in range(6)]
+    for i, recording in enumerate(found):
+        recording.left_out["without truth"], recording.ignored["too far"] = 2, i
+    lines = describe_recordings(Survey("key", ("CAR",), found, [], "first"))
     assert lines[:3] == [
         "6 recordings, 2 of them model-labelled: 6 of 18 clouds.",
         "  Clouds left out: 12 without truth.",
         "  Boxes ignored: 15 too far.",
     ]
     assert lines[3].startswith("  Labelled in 6 of them")
-    assert lines[4].startswith("Split")

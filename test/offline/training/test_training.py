@@ -13,10 +13,11 @@ import torch
 from transfusion_py import Config, Detector
 from transfusion_py.network import spec
 from transfusion_py.network.models import BUILTIN_FOLDER
-from transfusion_py.offline.training import checkpoint, run
+from transfusion_py.offline.training import checkpoint
 from transfusion_py.offline.training.checkpoint import Checkpoint
 from transfusion_py.offline.training.held_out import Score
 from transfusion_py.offline.training.recipe import MODEL_PARAMETERS, Recipe
+from transfusion_py.offline.training.request import TrainingRequest
 from transfusion_py.offline.training.sample_loader import SampleLoader
 from transfusion_py.offline.training.simulated import SimulatedStreets
 from transfusion_py.offline.training.trainer import Trainer
@@ -77,13 +78,13 @@ def test_an_earlier_checkpoint_wins_only_by_more_than_chance(tmp_path, objects, 
     )
     with SampleLoader(1) as supply:
         list(trainer.run(supply.rounds(SimulatedStreets(1), CONFIG, recipe, 0), score, 0.0))
-    best = checkpoint.copy_weights(trainer.best_network()).values()
+    best = checkpoint.copy_weights(trainer.build_best_network()).values()
     same = [all(map(torch.equal, best, weights.values())) for weights in seen]
     assert same == [check == kept for check in range(2)]
 
 
-def test_with_no_option_the_recipe_is_the_shipped_one(tmp_path):
-    assert run.Request(tmp_path, None, None, None, None, None, 1, 0.0).recipe() == Recipe()
+def test_with_no_option_the_recipe_is_the_shipped_one():
+    assert TrainingRequest(CONFIG).choose_recipe() == Recipe()
 
 
 def test_only_a_mature_model_is_tuned_gently(tmp_path):
@@ -91,8 +92,7 @@ def test_only_a_mature_model_is_tuned_gently(tmp_path):
         checkpoint.build_network(CONFIG, checkpoint.initialize_weights(CONFIG, 0)), tmp_path
     )
     young, mature = (
-        run.Request(tmp_path / "out", start, None, None, None, None, 1, 0.0).recipe()
-        for start in (tmp_path, BUILTIN_FOLDER)
+        TrainingRequest(CONFIG, start).choose_recipe() for start in (tmp_path, BUILTIN_FOLDER)
     )
     assert young.learning_rate == Recipe().learning_rate > mature.learning_rate
 

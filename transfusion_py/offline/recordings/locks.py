@@ -27,7 +27,7 @@ def lock_folder(folder: Path) -> None:
 
 def lock_path(target: Path) -> None:
     """Lock the name of a file or folder that will be replaced whole, by a hidden file beside it."""
-    if target.parent not in _locked:
+    if _locked.isdisjoint(target.parents):
         digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()
         _lock(target, target.with_name(f".transfusion-{digest[:12]}.lock"))
 

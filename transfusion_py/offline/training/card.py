@@ -1,4 +1,4 @@
-"""Tells what a run has made: in the terminal, and in the folder's model card. Needs no PyTorch."""
+"""Describes a finished training run, for the terminal and for the folder's MODEL_CARD.md."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -6,12 +6,12 @@ from pathlib import Path
 from transfusion_py import __version__
 from transfusion_py.offline.evaluation import ab_test
 from transfusion_py.offline.evaluation.ab_test import Changes
-from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.reports.evaluation_text import build_changes_table
+from transfusion_py.offline.reports.evaluation_text import build_changes_table, describe_exceptions
+from transfusion_py.offline.reports.markdown import escape_markdown, format_markdown_table
 from transfusion_py.offline.reports.tables import Table
-from transfusion_py.offline.training.model_folder import CARD_FILE
+from transfusion_py.offline.training.model_folder import CARD_FILE, CARD_START
 from transfusion_py.offline.training.recipe import Recipe
-from transfusion_py.offline.training.recorded.data import Data
+from transfusion_py.offline.training.recorded.data import TrainingData
 
 _VERDICTS = {
     ab_test.BETTER: "The new model is better than the one it started from.",
@@ -23,61 +23,63 @@ _VERDICTS = {
 
 
 @dataclass(frozen=True)
-class Card:
-    """One finished run."""
+class ModelCard:
+    """What a run started from, what it learnt from, and how the result scores."""
 
-    start: str
+    start_name: str
     recipe: Recipe
     rounds_done: int
     seconds_used: float
-    data: Data | None
-    changes: Changes | None
+    data: TrainingData | None
+    changes: Changes | None  # from the starting model to the new one, on the test frames
 
-    def tables(self) -> list[Table]:
-        """Before and after, on the held-out frames."""
+    def build_tables(self) -> list[Table]:
+        """Return the table of scores before and after. A run without data has none."""
         if self.changes is None:
             return []
         title = f"On {self.changes['frames']} held-out frames, within 50 m"
         return [build_changes_table(title, self.changes, ("Before", "After"))]
 
-    def lines(self) -> list[str]:
-        """What the table means."""
+    def explain_result(self) -> list[str]:
+        """Return the sentences that say what the table means, with the verdict last."""
         if self.changes is None or self.data is None:
             return []
-        said = ["The model was chosen and tuned on these frames too, which flatters it a little."]
-        if self.data.survey.is_model_labelled:
-            said.append(
+        split = self.data.split
+        lines = [
+            "These frames took no part in training, or in choosing and tuning the model."
+            if split.has_own_validation
+            else "The model was chosen and tuned on these frames too, which flatters it a little."
+        ]
+        if any(frame.is_model_labelled for frame in split.test):
+            lines.append(
                 "The boxes are model-labelled: these figures are agreement with the teacher, "
                 "not accuracy."
             )
-        return [*said, _VERDICTS[self.changes["verdict"]]]
+        verdict = _VERDICTS[self.changes["verdict"]]
+        return [*lines, f"{verdict} {describe_exceptions(self.changes)}".strip()]
 
     def write(self, folder: Path) -> None:
-        """Write it as Markdown."""
+        """Write the card as Markdown into a folder."""
         recipe = {**asdict(self.recipe), "rounds": self.rounds_done}
         parts = [
-            "# Model card",
-            f"Trained by transfusion_py {__version__}. Not for driving.",
-            f"Starting model: {self.start}.",
+            f"{CARD_START} {__version__}. Not for driving.",
+            f"Starting model: {escape_markdown(self.start_name)}.",
             "## Data",
-            *self._data(),
+            *self._describe_data(),
             "## Recipe",
             f"It took {self.seconds_used / 60:.1f} minutes.",
             "\n".join(f"- {name}: {value}" for name, value in recipe.items()),
         ]
         if self.changes:
-            parts += ["## Result", *map(_markdown, self.tables()), *self.lines()]
-        with replacing(folder / CARD_FILE) as partial:
-            partial.write_text("\n\n".join(parts) + "\n", "utf-8", "backslashreplace")
+            tables = map(format_markdown_table, self.build_tables())
+            parts += ["## Result", *tables, *self.explain_result()]
+        (folder / CARD_FILE).write_text("\n\n".join(parts) + "\n", "utf-8", "backslashreplace")
 
-    def _data(self) -> list[str]:
+    def _describe_data(self) -> list[str]:
         if self.data is None:
             return ["Simulated streets alone."]
-        lines = self.data.survey.lines(self.data.split)
-        items = [f"  - {line.strip()}" if line.startswith(" ") else f"- {line}" for line in lines]
-        return [_markdown(self.data.survey.table()), "\n".join(items)]
-
-
-def _markdown(table: Table) -> str:
-    rows = [table.columns, ["---"] * len(table.columns), *table.rows]
-    return f"{table.title}:\n\n" + "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        items = [
+            f"{'  ' if line.startswith(' ') else ''}- {escape_markdown(line)}"
+            for line in self.data.describe()
+        ]
+        return [format_markdown_table(self.data.build_table()), "\n".join(items)]

@@ -1,4 +1,4 @@
-"""What the network learns from, wherever it comes from. Needs no PyTorch."""
+"""The training example, and the interface of its sources. This needs no PyTorch."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,22 +16,22 @@ from transfusion_py.preprocess.result import PreprocessResult
 
 LEAST_POINTS = 5  # an object with fewer is neither asked for nor held against the network
 
-# Told rows of x and y, it says which of these places were looked at by whoever labelled the frame.
+# A function that takes rows of x and y, and returns which of these places the labels cover.
 Labelled = Callable[[NDArray[np.float64]], NDArray[np.bool_]]
 
 
 def everywhere(places: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """The `Labelled` of a frame in which every object has its box."""
+    """Return True for every place: this frame has a label for every object."""
     return np.ones(len(places), np.bool_)
 
 
 @dataclass(frozen=True)
 class Example:
-    """One frame. Only what is labelled, and outside every box, counts as background."""
+    """One labelled frame. Background is what lies in the labelled area and outside every box."""
 
     rows: NDArray[np.float32]  # densified, in the frame where the network runs
     truth: Boxes
-    doubtful: Boxes
+    doubtful: Boxes  # neither objects nor background: they carry no loss
     labelled: Labelled = everywhere
     pillar_sampling: str = "first"
 
@@ -40,14 +40,14 @@ class Example:
         return _get_preprocessor(config, self.pillar_sampling)(self.rows)
 
     def augmented(self, steps: list[str], seed: int) -> "Example":
-        """The example under the seeded operations of `perturb`."""
+        """Return the example after these steps, which are written as for `--perturb`."""
         sweep = Perturbation(steps, seed)(self.rows, 0)
         return replace(
             self,
             rows=sweep.points,
             truth=self.truth.transformed(sweep.transform),
             doubtful=self.doubtful.transformed(sweep.transform),
-            labelled=_Moved(self.labelled, np.linalg.inv(sweep.transform)),
+            labelled=_TransformedArea(self.labelled, np.linalg.inv(sweep.transform)),
         )
 
 
@@ -57,7 +57,9 @@ def _get_preprocessor(config: Config, pillar_sampling: str) -> Preprocessor:
 
 
 @dataclass(frozen=True)
-class _Moved:
+class _TransformedArea:
+    """A labelled area, after the points have been moved by the inverse of `undo`."""
+
     original: Labelled
     undo: NDArray[np.float64]
 
@@ -69,4 +71,4 @@ class ExampleSource(Protocol):
     """An endless supply of examples. It is sent to other processes, so it must pickle."""
 
     def __call__(self, name: str) -> list[Example]:
-        """A few examples. The same name gives the same ones."""
+        """Return a few examples. `name` seeds the choice, so the same name gives the same ones."""

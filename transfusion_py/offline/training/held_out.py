@@ -1,4 +1,4 @@
-"""Runs the network on examples that it never learnt from, as the detector would, and scores it."""
+"""Runs a PyTorch network on held-out examples, as the detector would, and scores its boxes."""
 
 import math
 from collections.abc import Iterable
@@ -27,7 +27,7 @@ class Score(NamedTuple):
 
     @property
     def standard_error(self) -> float:
-        """As if the AP were the share of the objects that are found."""
+        """A rough standard error of the AP, as if it were the share of the objects that are found."""
         return math.sqrt(max(self.ap * (1 - self.ap), 0.0) / max(self.objects, 1))
 
 
@@ -36,7 +36,10 @@ def detections(
     examples: Iterable[Example],
     score_threshold: float | None = None,
 ) -> Scorer:
-    """The network's boxes beside the truth. Those that are neither right nor wrong are left out."""
+    """Detect in the examples, and return the boxes beside the truth, ready to be scored.
+
+    Boxes outside the labelled area, beyond `RANGE_M` or on a doubtful label are left out.
+    """
     # A box keeps the network's class, which is what its score is calibrated by.
     no_remapping: dict[str, Any] = {
         "allow_remapping_by_area_matrix": [],
@@ -53,13 +56,13 @@ def detections(
             inputs = {k: torch.tensor(v, device=device) for k, v in prepared.onnx_inputs().items()}
             with torch.no_grad():
                 boxes = postprocess(*(output.cpu().numpy() for output in network.eval()(**inputs)))
-        found.append(_scored_part(boxes[~_is_doubtful(boxes, example)], example))
-        truth.append(_scored_part(example.truth, example))
+        found.append(_select_scored(boxes[~_find_on_doubtful(boxes, example)], example))
+        truth.append(_select_scored(example.truth, example))
     return Scorer.from_frames(found, truth, METRICS["nuscenes"])
 
 
 def mean_ap(network: TwoStageNetwork, examples: Iterable[Example]) -> Score:
-    """The AP of the average object: a class with few of them cannot decide by chance."""
+    """Return the mean AP, weighted by the classes' objects, so that a rare class cannot decide."""
     scorer = detections(network, examples)
     labels, counts = np.unique(scorer.truth.boxes.labels, return_counts=True)
     by_class = [scorer.ap(label) or 0.0 for label in labels]
@@ -67,16 +70,16 @@ def mean_ap(network: TwoStageNetwork, examples: Iterable[Example]) -> Score:
     return Score(float(np.dot(by_class, counts) / max(objects, 1)), objects)
 
 
-def _scored_part(boxes: Boxes, example: Example) -> Boxes:
+def _select_scored(boxes: Boxes, example: Example) -> Boxes:
     return boxes[(boxes.ranges < RANGE_M) & example.labelled(boxes.centres[:, :2])]
 
 
-def _is_doubtful(boxes: Boxes, example: Example) -> NDArray[np.bool_]:
-    """Which boxes lie on a doubtful one, and nearer to it than to any certain one."""
+def _find_on_doubtful(boxes: Boxes, example: Example) -> NDArray[np.bool_]:
+    """Return which boxes lie on a doubtful label, and nearer to it than to any certain one."""
 
-    def nearest(others: Boxes) -> NDArray[np.float64]:
+    def measure_nearest(others: Boxes) -> NDArray[np.float64]:
         steps = boxes.centres[:, None, :2] - others.centres[:, :2]
         return np.linalg.norm(steps, axis=2).min(axis=1, initial=np.inf)
 
     reach = np.maximum(boxes.sizes[:, 0] / 2, _ON_A_DOUBTFUL_BOX_M)
-    return nearest(example.doubtful) < np.minimum(nearest(example.truth), reach)
+    return measure_nearest(example.doubtful) < np.minimum(measure_nearest(example.truth), reach)

@@ -1,6 +1,7 @@
 """The settings of a training run, and the grid of the small networks. This needs no PyTorch."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from transfusion_py.config import Config
 
@@ -12,7 +13,17 @@ MODEL_PARAMETERS = {
     "voxel_size": [0.25, 0.25, 10.0],
     "num_proposals": 500,
 }
-MODEL_CONFIG = Config(**MODEL_PARAMETERS)
+
+
+def build_model_config() -> Config:
+    """Return the configuration of the network that `train` makes. All else takes it as an argument."""
+    return Config(**MODEL_PARAMETERS)
+
+
+def get_model_parameters(config: Config) -> dict[str, Any]:
+    """Return those values of a configuration that belong in the model's own parameter file."""
+    values = config.as_dict()
+    return {name: values[name] for name in MODEL_PARAMETERS}
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Leaves it to a network that has learnt from ground truth where a car ends and a truck begins."""
+"""Writes the class remapping of a network that has learnt from ground truth."""
 
 from pathlib import Path
 
@@ -11,12 +11,11 @@ from transfusion_py.offline.training.export import write_parameters
 
 
 def write_remapper(folder: Path, config: Config) -> None:
-    """Autoware's remapping, less that between the network's own classes. A file that is there stays.
+    """Write Autoware's class remapping, without the rules between the network's own classes.
 
-    Autoware's makes a TRUCK of every CAR over 12.1 m², whatever the ground truth calls a large van.
+    Autoware makes a TRUCK of every CAR over 12.1 m². A network that has learnt from ground truth
+    knows better what its user calls a large van.
     """
-    if (folder / REMAPPER_FILE).exists():
-        return
     allowed = np.reshape(config.allow_remapping_by_area_matrix, (len(Label), len(Label)))
     own = [Label[name] for name in config.class_names]
     allowed[np.ix_(own, own)] = 0

@@ -1,222 +1,180 @@
-"""One run of `train`, from its starting weights or its checkpoint to a model folder."""
+"""One run of `train`: trains from a checkpoint, scores the result and writes the model folder."""
 
-import shutil
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from transfusion_py.config import Config
-from transfusion_py.errors import InputError
 from transfusion_py.network.hardware import usable_cores
-from transfusion_py.network.models import BUILTIN_FOLDER
-from transfusion_py.network.published import REMAPPER_FILE, hash_file
 from transfusion_py.offline.evaluation.ab_test import Changes, compare_scorers
+from transfusion_py.offline.evaluation.learnt_frames import read_learnt_frames, write_learnt_frames
 from transfusion_py.offline.evaluation.scoring import Scorer
-from transfusion_py.offline.recordings.guard import OutputGuard
 from transfusion_py.offline.training import checkpoint, held_out
 from transfusion_py.offline.training.calibration import calibrate, drop_useless_scores
+from transfusion_py.offline.training.card import ModelCard
 from transfusion_py.offline.training.checkpoint import Checkpoint
 from transfusion_py.offline.training.examples import Example, ExampleSource
 from transfusion_py.offline.training.export import export
 from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
-from transfusion_py.offline.training.model_folder import (
-    CHECKPOINT_FILE,
-    EXAMPLES_FOLDER,
-    MODEL_FOLDER,
-    weights_file_in,
-)
-from transfusion_py.offline.training.recipe import FINE_TUNING, MODEL_PARAMETERS, Recipe
-from transfusion_py.offline.training.recorded.data import Data
-from transfusion_py.offline.training.recorded.recordings import stride_for
-from transfusion_py.offline.training.recorded.split import by_recording
-from transfusion_py.offline.training.recorded.store import Entry, RecordedExamples
+from transfusion_py.offline.training.model_folder import ModelFolder
+from transfusion_py.offline.training.recipe import get_model_parameters
+from transfusion_py.offline.training.recorded.data import TrainingData
+from transfusion_py.offline.training.recorded.recordings import choose_stride
+from transfusion_py.offline.training.recorded.split import group_by_recording
+from transfusion_py.offline.training.recorded.store import RecordedExamples, StoredFrame
 from transfusion_py.offline.training.remapper import write_remapper
+from transfusion_py.offline.training.request import TrainingRequest
 from transfusion_py.offline.training.sample_loader import SampleLoader
 from transfusion_py.offline.training.simulated import SimulatedStreets
-from transfusion_py.offline.training.trainer import Progress, Trainer
+from transfusion_py.offline.training.trainer import RoundResult, Trainer
 
-# The hashes of the built-in weights of earlier releases. A run that began with them still resumes.
-_EARLIER_BUILTINS = ("59a9a1311baf7bae28f5c761e1841c7d85c1032669db174b36884259ae5b4287",)
-_STEPS_TO_MATURE = 8000  # about half of the built-in model's
-_CALIBRATION_STREETS = 4  # for each held-out one
-_SCORED_A_MINUTE, _LEAST_SCORED, _MOST_SCORED = 6, 12, 300  # held-out frames
-_SIMULATED_FRAME_S = 0.5  # to make and score one
+# How many held-out frames are scored. A short run spends less time on them.
+_SCORED_PER_MINUTE, _MIN_SCORED, _MAX_SCORED = 6, 12, 300
+_CALIBRATION_FACTOR = 4  # calibration takes this many times the streets of a validation
+
+# For the time that is kept free at the end of a run.
+_SIMULATED_FRAME_S = 0.5  # to simulate and score one frame
 _EXPORT_S = 8.0
-_LAST_SCORINGS = 3  # of the held-out frames: the last check, the working point and the table
+_LAST_SCORINGS = 3  # the last validation, the working point and the final table
 
 
-@dataclass(frozen=True)
-class Request:
-    """What the user asks for. None leaves the choice to the recipe, or to the checkpoint."""
+class TrainingRun:
+    """Use it in a `with` block: iterate over `train`, and then call `finish`.
 
-    out: Path
-    start: Path | None
-    data: Data | None
-    rounds: int | None
-    minutes: float | None
-    seed: int | None
-    threads: int
-    began: float  # by time.monotonic
-    config: Config = field(default_factory=lambda: Config(**MODEL_PARAMETERS))  # of the network
+    `began` is the `time.monotonic` from which the recipe's minutes count.
+    """
 
-    @cached_property
-    def start_is_mature(self) -> bool:
-        """Such weights are tuned gently, and keep their calibration. Others have much to learn."""
-        return checkpoint.count_training_steps(_starting_weights(self)) >= _STEPS_TO_MATURE
-
-    def recipe(self) -> Recipe:
-        """That of a new run."""
-        recipe = FINE_TUNING if self.data or self.start else Recipe()
-        if not self.start_is_mature:
-            recipe = replace(recipe, learning_rate=Recipe().learning_rate)
-        if self.rounds or self.minutes:
-            recipe = replace(recipe, rounds=self.rounds or FINE_TUNING.rounds, minutes=self.minutes)
-        return replace(recipe, seed=self.seed or 0)
-
-    def origin(self) -> dict[str, str]:
-        """What a checkpoint must share with it."""
-        origin = {"data": self.data.survey.key} if self.data else {}
-        if self.start:
-            origin["starting model"] = hash_file(weights_file_in(self.start))
-        return origin
-
-
-def checkpoint_for(request: Request, guard: OutputGuard, force: bool) -> Checkpoint:
-    """The folder's checkpoint if it is of this run. One of another run gives way only to --force."""
-    path = request.out / CHECKPOINT_FILE
-    if path.exists():
-        try:
-            return _resumed(Checkpoint.load(path, request.config), request, path)
-        except InputError:
-            if not force:
-                raise
-        guard.check(request.out, MODEL_FOLDER)
-        (request.out / REMAPPER_FILE).unlink(missing_ok=True)
-    return Checkpoint(request.recipe(), _starting_weights(request), request.origin())
-
-
-def _resumed(stored: Checkpoint, request: Request, path: Path) -> Checkpoint:
-    origin, recipe = request.origin(), stored.recipe
-    if request.data and request.data.had_key(stored.origin.get("data", "")):
-        stored.origin["data"] = origin["data"]
-    if request.start == BUILTIN_FOLDER and stored.origin.get("starting model") in _EARLIER_BUILTINS:
-        stored.origin["starting model"] = origin["starting model"]
-    others = [
-        "other data" if name == "data" else f"another {name}"
-        for name in {**origin, **stored.origin}
-        if origin.get(name) != stored.origin.get(name)
-    ]
-    if request.rounds not in (None, recipe.rounds):
-        others.append(f"rounds {recipe.rounds}")
-    if request.seed not in (None, recipe.seed):
-        others.append(f"seed {recipe.seed}")
-    if others:
-        raise InputError(
-            f"{path} was trained with {', '.join(others)}. Start again with --force, or train "
-            "into another folder."
-        )
-    if stored.share_done < 1:
-        stored.recipe = replace(recipe, minutes=request.minutes or recipe.minutes)
-    return stored
-
-
-def _starting_weights(request: Request) -> checkpoint.Weights:
-    if request.start:
-        return checkpoint.read_weights(request.start, request.config)
-    return checkpoint.initialize_weights(request.config, request.seed or 0)
-
-
-class Run:
-    """Use it in a `with` block: `learn`, and then `finish`."""
-
-    def __init__(self, request: Request, state: Checkpoint) -> None:
-        self._request, self._recipe = request, state.recipe
+    def __init__(
+        self,
+        request: TrainingRequest,
+        state: Checkpoint,
+        data: TrainingData | None,
+        folder: ModelFolder,
+        began: float,
+    ) -> None:
+        self._request, self._recipe, self._data, self._folder = request, state.recipe, data, folder
         self.trainer = Trainer(
-            request.config, state, request.out / CHECKPOINT_FILE, request.began, request.threads
+            request.config, state, folder.checkpoint_path, began, request.threads
         )
         self._device = self.trainer.learner.device
-        self._supply = SampleLoader(max(usable_cores() - request.threads, 1))
+        self._loader = SampleLoader(max(usable_cores() - request.threads, 1))
         self._simulated = SimulatedStreets(self._recipe.views_per_street)
-        self._most_scored = _MOST_SCORED
+        self._max_scored = _MAX_SCORED
         if minutes := self._recipe.minutes:
-            self._most_scored = min(
-                max(int(_SCORED_A_MINUTE * minutes), _LEAST_SCORED), _MOST_SCORED
-            )
-        self._before: Scorer | None = None
+            self._max_scored = min(max(int(_SCORED_PER_MINUTE * minutes), _MIN_SCORED), _MAX_SCORED)
+        # The starting model's boxes.
+        self._before_on_validation: Scorer | None = None
+        self._before_on_test: Scorer | None = None
 
-    def __enter__(self) -> "Run":
+    def __enter__(self) -> "TrainingRun":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._supply.__exit__()
+        self._loader.__exit__()
 
-    def learn(self) -> Iterator[Progress]:
-        """Train to the end of the recipe, and leave time for `finish`."""
+    def train(self) -> Iterator[RoundResult]:
+        """Train to the end of the recipe, yielding after each round. Leaves time for `finish`."""
+        request, recipe, reserve_s = self._request, self._recipe, _EXPORT_S
         source: ExampleSource = self._simulated
-        reserve_s = _EXPORT_S
-        if data := self._request.data:
-            share, per_name = self._recipe.simulated_share, self._recipe.views_per_street
-            source = RecordedExamples(data.store, data.split.learnt, per_name, source, share)
-            start = time.monotonic()
-            first = checkpoint.build_network(
-                self._request.config, _starting_weights(self._request)
-            ).to(self._device)
-            self._before = held_out.detections(first, self._held_out())
-            reserve_s += _LAST_SCORINGS * (time.monotonic() - start)
-        else:
-            reserve_s += self._simulated_frames(1) * _SIMULATED_FRAME_S
-        if not self._request.start_is_mature:
-            reserve_s += self._simulated_frames(_CALIBRATION_STREETS) * _SIMULATED_FRAME_S
-        rounds = self._supply.rounds(
-            source, self._request.config, self._recipe, self.trainer.state.rounds_done
+        simulated_s = (
+            self._count_validation_streets() * recipe.views_per_street * _SIMULATED_FRAME_S
         )
-        yield from self.trainer.run(rounds, self._score, reserve_s)
-
-    def finish(self) -> Changes | None:
-        """Write the best network as a model folder. With data, return what has changed."""
-        out, network = self._request.out, self.trainer.best_network().to(self._device)
-        if not self._request.start_is_mature:
-            calibrate(network, self._streets("calibration", _CALIBRATION_STREETS))
-        found = None
-        if self._before and self._request.data:
-            # A teacher's misses would make right boxes look false, and its classes are remapped.
-            if not self._request.data.survey.is_model_labelled:
-                now = held_out.detections(network, self._held_out())
-                drop_useless_scores(network, now, self._before)
-                write_remapper(out, network.config)
-            entries = self._scored_entries(self._request.data)
-            after = held_out.detections(network, self._held_out())
-            lengths = [len(part) for part in by_recording(entries)]
-            found = compare_scorers(
-                after, self._before, [entry.stamp_ns for entry in entries], lengths
+        if data := self._data:
+            source = RecordedExamples(
+                data.store,
+                data.split.training,
+                recipe.views_per_street,
+                source,
+                recipe.simulated_share,
             )
-        checkpoint.save_weights(network, out)
-        export(network.cpu(), MODEL_PARAMETERS, out)
-        shutil.rmtree(out / EXAMPLES_FOLDER, ignore_errors=True)
-        return found
+            reserve_s += _LAST_SCORINGS * self._score_starting_model(data)
+        else:
+            reserve_s += simulated_s
+        if not request.start_is_mature:
+            reserve_s += _CALIBRATION_FACTOR * simulated_s
+        rounds = self._loader.rounds(source, request.config, recipe, self.trainer.state.rounds_done)
+        yield from self.trainer.run(rounds, self._validate, reserve_s)
 
-    def _score(self, network: TwoStageNetwork) -> held_out.Score:
-        return held_out.mean_ap(network, self._held_out())
+    def finish(self, start_name: str) -> ModelCard:
+        """Tune the best network's scores, score it on the test frames, and write the model."""
+        network, data, changes = (
+            self.trainer.build_best_network().to(self._device),
+            self._data,
+            None,
+        )
+        if not self._request.start_is_mature:
+            calibrate(network, self._simulate_streets("calibration", _CALIBRATION_FACTOR))
+        if data:
+            self._set_working_point(network, data)
+            changes = self._compare_with_starting_model(network, data)
+        state = self.trainer.state
+        card = ModelCard(
+            start_name, state.recipe, state.rounds_done, state.seconds_used, data, changes
+        )
+        with self._folder.replacing_model() as folder:
+            self._write_model(network.cpu(), folder)
+            card.write(folder)
+        return card
 
-    def _held_out(self) -> Iterator[Example]:
-        if data := self._request.data:
-            return data.store.stream(self._scored_entries(data))
-        return self._streets("held out", 1)
+    def _write_model(self, network: TwoStageNetwork, folder: Path) -> None:
+        checkpoint.save_weights(network, folder)
+        export(network, get_model_parameters(network.config), folder)
+        # A teacher's classes were remapped by Autoware's rules, so its student keeps those.
+        if self._data and not self._data.survey.is_model_labelled:
+            write_remapper(folder, network.config)
+        start, inputs = self._request.start, self._request.inputs
+        learnt = read_learnt_frames(start) if start else []
+        if inputs and self._data:
+            learnt += inputs.list_learnt_frames(self._data.split)
+        if learnt:
+            write_learnt_frames(folder, learnt)
 
-    def _scored_entries(self, data: Data) -> list[Entry]:
-        entries = data.split.held_out
-        return entries[:: stride_for(len(entries), self._most_scored)]
+    def _score_starting_model(self, data: TrainingData) -> float:
+        """Detect in the held-out frames. Return the seconds that the test frames took."""
+        request, split = self._request, data.split
+        network = checkpoint.build_network(request.config, request.starting_weights).to(
+            self._device
+        )
+        start = time.monotonic()
+        self._before_on_test = self._before_on_validation = self._detect(network, data, split.test)
+        seconds = time.monotonic() - start
+        if split.has_own_validation:
+            self._before_on_validation = self._detect(network, data, split.validation)
+        return seconds
 
-    def _street_count(self, times: int) -> int:
-        """A short run spends less on its checks."""
-        affordable = self._most_scored // self._recipe.views_per_street
-        return times * min(self._recipe.held_out_streets, affordable, self._recipe.rounds)
+    def _set_working_point(self, network: TwoStageNetwork, data: TrainingData) -> None:
+        frames = data.split.validation
+        # A teacher's misses would make right boxes look false.
+        if self._before_on_validation and not any(frame.is_model_labelled for frame in frames):
+            now = self._detect(network, data, frames)
+            drop_useless_scores(network, now, self._before_on_validation)
 
-    def _simulated_frames(self, times: int) -> int:
-        return self._street_count(times) * self._recipe.views_per_street
+    def _compare_with_starting_model(self, network: TwoStageNetwork, data: TrainingData) -> Changes:
+        assert self._before_on_test, "`train` comes first"
+        frames = self._thin_out(data.split.test)
+        stamps = [frame.stamp_ns for frame in frames]
+        lengths = [len(part) for part in group_by_recording(frames)]
+        after = self._detect(network, data, data.split.test)
+        return compare_scorers(after, self._before_on_test, stamps, lengths)
 
-    def _streets(self, purpose: str, times: int) -> Iterator[Example]:
-        names = (f"{purpose} {i}" for i in range(self._street_count(times)))
-        return self._supply.examples(self._simulated, names)
+    def _validate(self, network: TwoStageNetwork) -> held_out.Score:
+        if data := self._data:
+            examples = data.store.stream(self._thin_out(data.split.validation))
+        else:
+            examples = self._simulate_streets("held out")
+        return held_out.mean_ap(network, examples)
+
+    def _detect(
+        self, network: TwoStageNetwork, data: TrainingData, frames: Sequence[StoredFrame]
+    ) -> Scorer:
+        return held_out.detections(network, data.store.stream(self._thin_out(frames)))
+
+    def _thin_out(self, frames: Sequence[StoredFrame]) -> Sequence[StoredFrame]:
+        return frames[:: choose_stride(len(frames), self._max_scored)]
+
+    def _count_validation_streets(self) -> int:
+        affordable = self._max_scored // self._recipe.views_per_street
+        return min(self._recipe.held_out_streets, affordable, self._recipe.rounds)
+
+    def _simulate_streets(self, purpose: str, factor: int = 1) -> Iterator[Example]:
+        names = (f"{purpose} {i}" for i in range(factor * self._count_validation_streets()))
+        return self._loader.examples(self._simulated, names)

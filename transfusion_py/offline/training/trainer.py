@@ -20,17 +20,20 @@ from transfusion_py.offline.training.samples import TrainingSample
 _SAVE_EVERY_S = 10.0
 
 
-class Progress(NamedTuple):
-    """How one round went."""
+class RoundResult(NamedTuple):
+    """The state of the run after one round."""
 
     rounds_done: int
     share_done: float
     loss: float
-    held_out_score: float | None  # if this round ended with a check
+    held_out_score: float | None  # the validation AP, if it was measured after this round
 
 
 class Trainer:
-    """Goes on from a checkpoint. `began` is when this process began to use the recipe's minutes."""
+    """The training loop. It goes on from `checkpoint`, and saves it to `path` as it goes.
+
+    `began` is the `time.monotonic` at which this process began to use the recipe's minutes.
+    """
 
     def __init__(
         self, config: Config, checkpoint: Checkpoint, path: Path, began: float, threads: int
@@ -46,16 +49,19 @@ class Trainer:
         rounds: Iterator[list[TrainingSample]],
         score: Callable[[TwoStageNetwork], Score],
         reserve_s: float,
-    ) -> Iterator[Progress]:
-        """Learn until the rounds are done, or until only `reserve_s` of the minutes is left."""
-        state, share_done = self.state, self._schedule(reserve_s)
+    ) -> Iterator[RoundResult]:
+        """Train until the rounds are done, or until only `reserve_s` of the minutes is left.
+
+        `score` measures a network on the validation examples. Raises InputError if the loss diverges.
+        """
+        state, share_done = self.state, self._build_schedule(reserve_s)
         saved_at = -math.inf
         while state.share_done < 1:
-            lessons = next(rounds)
+            samples = next(rounds)
             losses = []
-            if lessons:
-                with _denormals_flushed():
-                    losses = self.learner.learn(lessons, state.rounds_done, share_done)
+            if samples:
+                with _flushing_denormals():
+                    losses = self.learner.learn(samples, state.rounds_done, share_done)
             if not math.isfinite(sum(losses)):
                 raise InputError(
                     f"The loss of round {state.rounds_done + 1} is not finite. Look for boxes of "
@@ -63,14 +69,16 @@ class Trainer:
                 )
             state.rounds_done += 1
             state.share_done = min(share_done(state.rounds_done), 1.0)
-            checked = self._check(score) if self._checks_due() > state.checks_done else None
+            checked = (
+                self._validate(score) if self._count_checks_due() > state.checks_done else None
+            )
             if checked is not None or time.monotonic() - saved_at > _SAVE_EVERY_S:
                 self.save()
                 saved_at = time.monotonic()
-            yield Progress(state.rounds_done, state.share_done, sum(losses), checked)
+            yield RoundResult(state.rounds_done, state.share_done, sum(losses), checked)
 
-    def best_network(self) -> TwoStageNetwork:
-        """The network as it was at the last check that was as good as any."""
+    def build_best_network(self) -> TwoStageNetwork:
+        """Build the network of the last validation that scored about as well as the best."""
         return build_network(self._config, self.state.best_weights or self.state.weights)
 
     def save(self) -> None:
@@ -80,8 +88,11 @@ class Trainer:
         state.seconds_used = time.monotonic() - self._zero_s
         state.save(self._path)
 
-    def _schedule(self, reserve_s: float) -> Callable[[float], float]:
-        """How far the run has come, by its rounds or by its minutes, whichever is further."""
+    def _build_schedule(self, reserve_s: float) -> Callable[[float], float]:
+        """Return a function of the rounds done that gives the share of the run that is over.
+
+        The share goes by the rounds or by the minutes, whichever is further.
+        """
         recipe, before, start = self.state.recipe, self.state.share_done, time.monotonic()
         if recipe.minutes is None:
             return lambda rounds_done: rounds_done / recipe.rounds
@@ -93,14 +104,14 @@ class Trainer:
 
         return share_done
 
-    def _checks_due(self) -> int:
+    def _count_checks_due(self) -> int:
         cooled = 1 - (1 - self.state.share_done) / COOL_DOWN
         return math.floor(cooled * self.state.recipe.checks)
 
-    def _check(self, score: Callable[[TwoStageNetwork], Score]) -> float:
-        """Later weights have settled further, so they are kept unless they are clearly worse."""
+    def _validate(self, score: Callable[[TwoStageNetwork], Score]) -> float:
+        """Score the network. Later weights have settled more, so they win unless clearly worse."""
         state, now = self.state, score(self.learner.network)
-        state.checks_done = self._checks_due()
+        state.checks_done = self._count_checks_due()
         state.best_score = max(state.best_score, now.ap)
         if now.ap >= state.best_score - now.standard_error:
             state.best_weights = copy_weights(self.learner.network)
@@ -108,8 +119,8 @@ class Trainer:
 
 
 @contextmanager
-def _denormals_flushed() -> Iterator[None]:
-    """Tiny gradients slow a CPU down. The switch holds for all arithmetic, so it is put back."""
+def _flushing_denormals() -> Iterator[None]:
+    """Round tiny numbers to 0 inside the block, because such gradients slow a CPU down."""
     torch.set_flush_denormal(True)
     try:
         yield

@@ -1,84 +1,173 @@
-"""From the user's inputs to examples that are split: all that happens before training."""
+"""Takes the user's recordings to stored examples, split into training and held-out frames."""
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 
+from pydantic import TypeAdapter, ValidationError
+
+from transfusion_py.config import Config
 from transfusion_py.errors import InputError
+from transfusion_py.offline.evaluation.learnt_frames import LearntRecording
+from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.replay.job import Progress
-from transfusion_py.offline.replay.plan import distinct_names
-from transfusion_py.offline.training.model_folder import EXAMPLES_FOLDER, LABELS_FOLDER
-from transfusion_py.offline.training.recorded.data_key import matches_version_1
-from transfusion_py.offline.training.recorded.preparing import prepare
+from transfusion_py.offline.reports.tables import Table
+from transfusion_py.offline.training.model_folder import SURVEY_FILE
+from transfusion_py.offline.training.recorded import summary
+from transfusion_py.offline.training.recorded.data_key import compute_data_key, matches_version_1
+from transfusion_py.offline.training.recorded.example_reader import ExampleReader
 from transfusion_py.offline.training.recorded.recordings import InputOptions, Recording
-from transfusion_py.offline.training.recorded.split import Split, split
-from transfusion_py.offline.training.recorded.store import Store
+from transfusion_py.offline.training.recorded.split import Split, split_frames
+from transfusion_py.offline.training.recorded.store import ExampleStore, StoredFrame
 from transfusion_py.offline.training.recorded.survey import Survey
 from transfusion_py.offline.training.recorded.teacher import Teacher
 
 log = logging.getLogger(__name__)
 
-_MOST_FRAMES = 2000  # of all recordings together. Each takes a few MB on disk while the run lasts
-_FRAMES_A_MINUTE = 100  # more than a short run could learn from
-_LEAST_FRAMES = 50
-_TEACHERS_SHARE = 0.4  # of the minutes
+# How many frames of all recordings together are used. Each takes a few MB on disk during the run.
+_FRAMES_PER_MINUTE, _MIN_FRAMES, _MAX_FRAMES = 100, 50, 2000
+_TEACHERS_SHARE = 0.4  # of the run's minutes
+
+_SURVEY = TypeAdapter(Survey)
 
 
 @dataclass(frozen=True)
-class Data:
-    """The user's examples."""
+class TrainingData:
+    """The prepared examples of a run."""
 
     survey: Survey
-    store: Store
+    store: ExampleStore
     split: Split
-    had_key: Callable[[str], bool]  # tells whether an earlier release gave this data a key
 
-    @classmethod
-    def of(
-        cls,
-        recordings: Sequence[Recording],
-        options: InputOptions,
-        out: Path,
+    def build_table(self) -> Table:
+        """Return each recording's number of frames, and of objects by class."""
+        return summary.build_table(self.survey)
+
+    def describe(self) -> list[str]:
+        """Return lines that say what is used, what is ignored, and how the frames are split."""
+        return [
+            *summary.describe_recordings(self.survey),
+            summary.describe_split(self.survey, self.split),
+        ]
+
+
+@dataclass(frozen=True)
+class TrainingInputs:
+    """The recordings of a run, before they are read. Call `label`, and then `prepare`."""
+
+    recordings: list[Recording]
+    options: InputOptions
+    teacher: Teacher | None = None
+
+    @cached_property
+    def key(self) -> str:
+        """A hash of the recordings, their labels and the options. The labels must exist."""
+        return compute_data_key(self.recordings, self.options)
+
+    def has_key(self, key: str) -> bool:
+        """Return whether a checkpoint's key, of any version, is of these very inputs."""
+        if self.teacher and not all(map(self.teacher.has_labelled, self.recordings)):
+            return False
+        return key == self.key or matches_version_1(key, self.recordings, self.options)
+
+    def label(self, minutes: float | None, progress: Progress) -> None:
+        """Let the teacher, if there is one, label what it has not labelled yet."""
+        if self.teacher:
+            frames = _choose_frame_limit(minutes) // len(self.recordings)
+            seconds = _TEACHERS_SHARE * 60 * (minutes or math.inf) / len(self.recordings)
+            for recording in self.recordings:
+                self.teacher.label(recording, frames, seconds, progress)
+
+    def prepare(
+        self,
+        folder: Path,
+        config: Config,
         minutes: float | None,
         progress: Progress,
-    ) -> "Data":
-        """Prepare them in the model folder `out`."""
-        folder = out / EXAMPLES_FOLDER
-        survey = prepare(recordings, options, folder, _most_frames(minutes), progress)
-        views = [found.view for found in survey.recordings]
-        parts = split(survey.entries)
-        if lack := parts.lack_of_objects():
-            if not recordings[0].has_teacher:
-                raise InputError(lack)
-            log.warning("%s", lack)
-        had_key = partial(matches_version_1, recordings=recordings, options=options)
-        return cls(survey, Store(folder, views, survey.pillar_sampling), parts, had_key)
+        *,
+        own_validation: bool = True,
+    ) -> TrainingData:
+        """Store examples for a network of `config` in `folder`, unless an earlier run has.
+
+        `minutes` limits their number. See `split_frames` for `own_validation`. Raises InputError,
+        and leaves the folder as it was, if the labels are unusable.
+        """
+        survey = self._read_survey(folder)
+        if survey is None:
+            with replacing(folder) as partial:
+                partial.mkdir()
+                survey = self._store_examples(partial, config, minutes, progress)
+                self._check_objects(split_frames(survey.frames, own_validation))
+                (partial / SURVEY_FILE).write_bytes(_SURVEY.dump_json(survey))
+        areas = [recording.area for recording in survey.recordings]
+        store = ExampleStore(folder, areas, survey.pillar_sampling)
+        return TrainingData(survey, store, split_frames(survey.frames, own_validation))
+
+    def list_learnt_frames(self, split: Split) -> list[LearntRecording]:
+        """Return the training frames of each recording, for `evaluate` to warn of."""
+        return [
+            LearntRecording(
+                recording.path,
+                recording.truth,
+                [
+                    (frame.stamp_ns, frame.file)
+                    for frame in split.training
+                    if frame.recording == index
+                ],
+            )
+            for index, recording in enumerate(self.recordings)
+        ]
+
+    def _read_survey(self, folder: Path) -> Survey | None:
+        with suppress(OSError, ValidationError):
+            survey = _SURVEY.validate_json((folder / SURVEY_FILE).read_bytes())
+            if survey.key == self.key and ExampleStore(folder).holds(survey.frames):
+                return survey
+        return None
+
+    def _store_examples(
+        self, folder: Path, config: Config, minutes: float | None, progress: Progress
+    ) -> Survey:
+        config, store = self.options.apply_to(config), ExampleStore(folder)
+        survey = Survey(self.key, config.class_names, [], [], config.pillar_sampling)
+        limit = _choose_frame_limit(minutes) // len(self.recordings)
+        for index, recording in enumerate(self.recordings):
+            with open_source([recording.path], self.options.reading) as source:
+                reader = ExampleReader(recording, source, self.options, config)
+                for cloud, example, is_model_labelled in reader.read(limit, progress):
+                    frame = StoredFrame(
+                        len(survey.frames),
+                        index,
+                        cloud.sequence,
+                        cloud.stamp_ns,
+                        len(example.truth),
+                        is_model_labelled,
+                        cloud.file,
+                    )
+                    store.save(frame, example)
+                    survey.frames.append(frame)
+            survey.recordings.append(reader.survey)
+        return survey
+
+    def _check_objects(self, split: Split) -> None:
+        for frames, purpose in (
+            (split.training, "to learn from"),
+            (split.test, "that are held out"),
+        ):
+            if not any(frame.objects for frame in frames):
+                problem = (
+                    f"The frames {purpose} have no clear object of the model's classes. "
+                    "Give more data, or choose another stretch with --start and --duration."
+                )
+                if not self.teacher:
+                    raise InputError(problem)
+                log.warning("%s", problem)
 
 
-def model_labelled(
-    paths: Sequence[Path],
-    model: str,
-    options: InputOptions,
-    out: Path,
-    minutes: float | None,
-    force: bool,
-    progress: Progress,
-) -> list[Recording]:
-    """The inputs, each with the boxes that a teacher finds in it."""
-    seconds = _TEACHERS_SHARE * 60 * (minutes or math.inf)
-    frames = _most_frames(minutes) // len(paths)
-    teacher = Teacher(model, options, frames, seconds / len(paths), force)
-    recordings = []
-    for path, name in zip(paths, distinct_names([path.absolute() for path in paths]), strict=True):
-        labels = out.absolute() / LABELS_FOLDER / f"{name}.jsonl"
-        teacher.label(path, labels, progress)
-        recordings.append(Recording(path, str(labels), has_teacher=True))
-    return recordings
-
-
-def _most_frames(minutes: float | None) -> int:
-    affordable = _FRAMES_A_MINUTE * (minutes or math.inf)
-    return int(min(max(affordable, _LEAST_FRAMES), _MOST_FRAMES))
+def _choose_frame_limit(minutes: float | None) -> int:
+    affordable = _FRAMES_PER_MINUTE * (minutes or math.inf)
+    return int(min(max(affordable, _MIN_FRAMES), _MAX_FRAMES))

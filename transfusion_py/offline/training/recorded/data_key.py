@@ -54,9 +54,14 @@ def compute_data_key(recordings: Sequence[Recording], options: InputOptions) -> 
     return _VERSION_2 + hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
+def is_version_1(key: str) -> bool:
+    """Return whether one of the first releases computed this key."""
+    return not key.startswith(_VERSION_2)
+
+
 def matches_version_1(key: str, recordings: Sequence[Recording], options: InputOptions) -> bool:
     """Return whether `key` is the one that the first releases computed for this data."""
-    if key.startswith(_VERSION_2):
+    if not is_version_1(key):
         return False
     if any(f"{name}=" not in _VERSION_1_OPTIONS for name in _find_changed_options(options)):
         return False  # those releases did not have this option

@@ -1,6 +1,7 @@
-"""Chooses what is held out: whole recordings, or the last stretch of a single one.
+"""Splits frames into training, validation and test frames.
 
-Neighbouring frames show the same objects, so scattered frames would only test the memory.
+Whole recordings are held out, or the last stretch of a single one. Neighbouring frames show the
+same objects, so frames picked at random would only test the network's memory.
 """
 
 from collections.abc import Sequence
@@ -8,61 +9,102 @@ from itertools import groupby
 from typing import NamedTuple
 
 from transfusion_py.errors import InputError
-from transfusion_py.offline.training.recorded.store import Entry
+from transfusion_py.offline.training.recorded.store import StoredFrame
 
-_HELD_OUT_SHARE = 0.2
-_GAP_SHARE = 0.02  # of a single recording, unused between its two parts
+_TEST_SHARE = 0.2
+_GAP_SHARE = 0.02  # of a single recording, which is left unused between two of its parts
+_VALIDATION_SHARE = 0.125  # of the frames that are not test frames
+_MIN_VALIDATION_FRAMES = 5
+_MIN_FRAMES_FOR_THREE_PARTS = 40
+
+Frames = list[StoredFrame]
 
 
 class Split(NamedTuple):
-    """The frames to learn from, and those to judge by."""
+    """The frames of a run, by their use."""
 
-    learnt: list[Entry]
-    held_out: list[Entry]
-    is_by_recording: bool
+    training: Frames
+    validation: Frames  # choose the checkpoint and the working point. May be the test frames
+    test: Frames  # give the final table
+    is_by_recording: bool  # whether the test frames are whole recordings or scenes
 
-    def lack_of_objects(self) -> str | None:
-        """What to tell the user if a part has none."""
-        for part, words in ((self.learnt, "to learn from"), (self.held_out, "that are held out")):
-            if not any(entry.objects for entry in part):
-                return (
-                    f"The frames {words} have no clear object of the model's classes. "
-                    "Give more data, or choose another stretch with --start and --duration."
-                )
-        return None
+    @property
+    def has_own_validation(self) -> bool:
+        """Whether the test frames take no part in choosing the model."""
+        return self.validation != self.test
 
 
-def split(entries: Sequence[Entry]) -> Split:
-    """A data set's scenes count as recordings."""
-    if len(entries) < 2:
+def split_frames(frames: Sequence[StoredFrame], own_validation: bool = True) -> Split:
+    """Split the frames. Raises InputError if there is only one.
+
+    If some frames are ground truth and others model-labelled, only ground truth is held out.
+    Validation has frames of its own if there is enough ground truth and `own_validation` is set.
+    """
+    if len(frames) < 2:
         raise InputError("There is only one frame, and one must be held out. Give more.")
-    recordings = by_recording(entries)
-    return _of_several(recordings) if len(recordings) > 1 else _of_one(recordings[0])
+    truth = [frame for frame in frames if not frame.is_model_labelled]
+    candidates = truth if sum(frame.objects > 0 for frame in truth) >= 2 else list(frames)
+    is_by_recording = len(group_by_recording(candidates)) > 1
+    if is_by_recording:
+        rest, test = _hold_out_recordings(candidates, _TEST_SHARE)
+    else:
+        rest, test = _hold_out_last_stretch(candidates, round(_TEST_SHARE * len(candidates)))
+    validation = test
+    if own_validation and len(truth) >= _MIN_FRAMES_FOR_THREE_PARTS:
+        parts = _hold_out_validation(rest)
+        if all(any(frame.objects for frame in part) for part in parts):
+            rest, validation = parts
+    if len(candidates) < len(frames):
+        model_labelled = [frame for frame in frames if frame.is_model_labelled]
+        rest = sorted(rest + _drop_neighbours(model_labelled, (validation, test), frames))
+    return Split(rest, validation, test, is_by_recording)
 
 
-def by_recording(entries: Sequence[Entry]) -> list[list[Entry]]:
-    """The frames of each recording or scene."""
-    return [list(run) for _, run in groupby(entries, lambda entry: (entry.recording, entry.scene))]
+def group_by_recording(frames: Sequence[StoredFrame]) -> list[Frames]:
+    """Return the frames of each recording. Each scene of a data set counts as a recording."""
+    return [list(run) for _, run in groupby(frames, lambda frame: (frame.recording, frame.scene))]
 
 
-def _of_one(entries: list[Entry]) -> Split:
-    first = len(entries) - max(1, round(_HELD_OUT_SHARE * len(entries)))
-    gap = int(_GAP_SHARE * len(entries))
-    return Split(entries[: first - gap], entries[first:], is_by_recording=False)
+def _hold_out_validation(frames: Frames) -> tuple[Frames, Frames]:
+    wanted = max(round(_VALIDATION_SHARE * len(frames)), _MIN_VALIDATION_FRAMES)
+    rest, held_out = _hold_out_recordings(frames, wanted / len(frames))
+    if _MIN_VALIDATION_FRAMES <= len(held_out) <= 2 * wanted:
+        return rest, held_out
+    return _hold_out_last_stretch(frames, wanted)
 
 
-def _of_several(recordings: list[list[Entry]]) -> Split:
-    """The smallest that have objects are held out, and of equal ones the last."""
-    wanted = _HELD_OUT_SHARE * sum(map(len, recordings))
-    held: set[int] = set()
-    usable = [i for i, entries in enumerate(recordings) if any(e.objects for e in entries)]
+def _hold_out_last_stretch(frames: Frames, count: int) -> tuple[Frames, Frames]:
+    first, gap = max(len(frames) - max(count, 1), 0), int(_GAP_SHARE * len(frames))
+    return frames[: max(first - gap, 0)], frames[first:]
+
+
+def _hold_out_recordings(frames: Frames, share: float) -> tuple[Frames, Frames]:
+    """Hold out the smallest recordings that have objects, and of equal ones the last."""
+    recordings = group_by_recording(frames)
+    usable = [i for i, part in enumerate(recordings) if any(frame.objects for frame in part)]
     if len(usable) < 2:
         usable = list(range(len(recordings)))
-    frames = 0
+    held: set[int] = set()
+    count = 0
     for i in sorted(usable, key=lambda i: (len(recordings[i]), -i))[:-1]:
-        if held and frames + len(recordings[i]) / 2 > wanted:
+        if held and count + len(recordings[i]) / 2 > share * len(frames):
             break
         held.add(i)
-        frames += len(recordings[i])
-    learnt = [entry for i, entries in enumerate(recordings) if i not in held for entry in entries]
-    return Split(learnt, [entry for i in sorted(held) for entry in recordings[i]], True)
+        count += len(recordings[i])
+    rest = [frame for i, part in enumerate(recordings) if i not in held for frame in part]
+    return rest, [frame for i in sorted(held) for frame in recordings[i]]
+
+
+def _drop_neighbours(
+    frames: Frames, held_out: Sequence[Frames], all_frames: Sequence[StoredFrame]
+) -> Frames:
+    """Return the frames that lie neither between nor right beside held-out frames."""
+    gap = max(int(_GAP_SHARE * len(all_frames)), 1)
+    stretches = [stretch for part in held_out for stretch in group_by_recording(part)]
+
+    def is_near(frame: StoredFrame, stretch: Frames) -> bool:
+        first, last = stretch[0], stretch[-1]
+        is_same_recording = (frame.recording, frame.scene) == (first.recording, first.scene)
+        return is_same_recording and first.number - gap <= frame.number <= last.number + gap
+
+    return [frame for frame in frames if not any(is_near(frame, stretch) for stretch in stretches)]

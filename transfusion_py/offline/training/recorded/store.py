@@ -9,54 +9,63 @@ import numpy as np
 
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.offline.training.examples import Example, ExampleSource
-from transfusion_py.offline.training.recorded.view import View
+from transfusion_py.offline.training.recorded.labelled_area import LabelledArea
 
 
-@dataclass(frozen=True)
-class Entry:
-    """One stored frame."""
+@dataclass(frozen=True, order=True)
+class StoredFrame:
+    """The description of one example on disk."""
 
-    number: int  # of its file
-    recording: int
+    number: int  # which names its file
+    recording: int  # an index into the run's recordings
     scene: str | None  # of a data set that has several
     stamp_ns: int
-    objects: int
+    objects: int  # how many boxes it has to learn
+    is_model_labelled: bool = False
+    file: str | None = None  # of its cloud, if that is not from a bag
 
 
 @dataclass(frozen=True)
-class Store:
-    """A folder of frames, and what those of each recording share."""
+class ExampleStore:
+    """A folder with one file for each example. Only loading needs more than the folder."""
 
     folder: Path
-    views: Sequence[View] = ()
+    areas: Sequence[LabelledArea] = ()  # one for each recording
     pillar_sampling: str = "first"
 
-    def save(self, number: int, example: Example) -> None:
-        """Write one frame."""
+    def save(self, frame: StoredFrame, example: Example) -> None:
+        """Write one example."""
         truth, doubtful = example.truth, example.doubtful
         arrays = {"geometry": truth.geometry, "labels": truth.labels, "doubtful": doubtful.geometry}
-        np.savez(self.folder / f"{number}.npz", rows=example.rows, **arrays)  # type: ignore[arg-type]
+        np.savez(self._get_path(frame), rows=example.rows, **arrays)  # type: ignore[arg-type]
 
-    def load(self, entry: Entry) -> Example:
-        """Read one frame."""
-        with np.load(self.folder / f"{entry.number}.npz") as file:
+    def load(self, frame: StoredFrame) -> Example:
+        """Read one example."""
+        with np.load(self._get_path(frame)) as file:
             truth = Boxes.from_arrays(file["geometry"], file["labels"])
             doubtful = Boxes.from_arrays(file["doubtful"], np.zeros(len(file["doubtful"])))
-            view = self.views[entry.recording]
-            return Example(file["rows"], truth, doubtful, view, self.pillar_sampling)
+            area = self.areas[frame.recording]
+            return Example(file["rows"], truth, doubtful, area, self.pillar_sampling)
 
-    def stream(self, entries: Sequence[Entry]) -> Iterator[Example]:
-        """Read these frames, one at a time."""
-        return map(self.load, entries)
+    def stream(self, frames: Sequence[StoredFrame]) -> Iterator[Example]:
+        """Read these examples, one at a time."""
+        return map(self.load, frames)
+
+    def holds(self, frames: Sequence[StoredFrame]) -> bool:
+        """Return whether all these examples have their files."""
+        return all(self._get_path(frame).is_file() for frame in frames)
+
+    def _get_path(self, frame: StoredFrame) -> Path:
+        return self.folder / f"{frame.number}.npz"
 
 
 @dataclass(frozen=True)
 class RecordedExamples:
-    """An `ExampleSource` of stored frames, with simulated streets among them."""
+    """An `ExampleSource` that draws stored frames at random, and mixes in simulated streets."""
 
-    store: Store
-    entries: Sequence[Entry]
-    per_name: int
+    store: ExampleStore
+    frames: Sequence[StoredFrame]
+    examples_per_call: int
     simulated: ExampleSource  # so that classes which the recordings lack are not forgotten
     simulated_share: float
 
@@ -64,11 +73,11 @@ class RecordedExamples:
         choice = Random(f"recorded {name}")
         if choice.random() < self.simulated_share:
             return self.simulated(name)
-        entries = choice.choices(self.entries, k=self.per_name)
-        return [_augmented(example, choice) for example in self.store.stream(entries)]
+        frames = choice.choices(self.frames, k=self.examples_per_call)
+        return [_augment(example, choice) for example in self.store.stream(frames)]
 
 
-def _augmented(example: Example, choice: Random) -> Example:
+def _augment(example: Example, choice: Random) -> Example:
     steps = [
         f"dropout:{choice.choice([0, 0, 0.1, 0.3])}",
         "flip:0.5",

@@ -1,4 +1,4 @@
-"""The part of a recording's surroundings that its ground truth covers."""
+"""Finds the part of a recording's surroundings that its labels cover. The rest carries no loss."""
 
 import math
 from dataclasses import dataclass
@@ -7,14 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet
+from transfusion_py.offline.evaluation.region import find_half_view
 
 _BEYOND_LAST_BOX_M = 2.0
-_LEAST_GAP_DEG = 180  # between the bearings of boxes, before it is taken to be unlabelled
+_MIN_GAP_DEG = 180  # between the bearings of boxes, before it is taken to be unlabelled
 
 
 @dataclass(frozen=True)
-class View:
-    """A `Labelled`: all its limits hold at once."""
+class LabelledArea:
+    """The area that the labels cover: the places within a range, on a grid and in a sector.
+
+    Call it with rows of x and y to learn which lie inside. A limit that is None does not apply.
+    """
 
     reach_m: float | None = None
     grid: tuple[float, float, float, float] | None = None  # least x and y, then greatest
@@ -30,8 +34,8 @@ class View:
             inside &= abs((np.degrees(np.arctan2(y, x)) - middle + 180) % 360 - 180) <= half
         return np.asarray(inside)
 
-    def in_words(self) -> str:
-        """Its limits."""
+    def describe(self) -> str:
+        """Return the limits in words."""
         limits = [f"within {self.reach_m:.0f} m"] if self.reach_m else []
         if self.grid:
             limits.append("at x {0:g} to {2:g} m and y {1:g} to {3:g} m".format(*self.grid))
@@ -41,11 +45,11 @@ class View:
         return ", and ".join(limits) or "everywhere"
 
 
-class ViewFinder:
-    """Where the ground truth does not state its view, the boxes themselves show it."""
+class LabelledAreaFinder:
+    """Finds the labelled area of one recording. Where nothing states it, the boxes show it."""
 
-    def __init__(self, truth: DetectionSet) -> None:
-        self._truth = truth
+    def __init__(self, truth: DetectionSet, fov_deg: float | None = None) -> None:
+        self._truth, self._fov_deg = truth, fov_deg
         self._reach_m = 0.0
         self._has_box = np.zeros(360, np.bool_)  # by bearing
 
@@ -55,24 +59,27 @@ class ViewFinder:
         self._reach_m = max(self._reach_m, float(np.hypot(x, y).max(initial=0)))
         self._has_box[np.degrees(np.arctan2(y, x)).round().astype(int) % 360] = True
 
-    def view(self) -> View:
-        """A detector's grid; else as far as any box lies, and as wide as the boxes or a data set say."""
-        if config := self._truth.config:
-            least_x, least_y, _, most_x, most_y, _ = config.point_cloud_range
+    def find_area(self) -> LabelledArea:
+        """Return a detector's grid, or else the range of the furthest box, within the labelled view."""
+        truth, sector = self._truth, None
+        if self._fov_deg or truth.data_set:
+            half_deg = find_half_view(truth, self._fov_deg)
+            sector = None if half_deg is None else (0.0, half_deg)
+        if config := truth.config:
+            min_x, min_y, _, max_x, max_y, _ = config.point_cloud_range
             last_distance = max(config.distance_bin_upper_limits, default=None)
-            return View(last_distance, (least_x, least_y, most_x, most_y))
-        reach_m = self._reach_m + _BEYOND_LAST_BOX_M
-        if data_set := self._truth.data_set:
-            half = data_set.half_view_deg
-            return View(reach_m, bearings_deg=None if half is None else (0.0, half))
-        return View(reach_m, bearings_deg=self._bearings())
+            return LabelledArea(last_distance, (min_x, min_y, max_x, max_y), sector)
+        if not (self._fov_deg or truth.data_set):
+            sector = self._find_sector_of_boxes()
+        return LabelledArea(self._reach_m + _BEYOND_LAST_BOX_M, bearings_deg=sector)
 
-    def _bearings(self) -> tuple[float, float] | None:
+    def _find_sector_of_boxes(self) -> tuple[float, float] | None:
+        """Return the sector that holds all boxes, if they leave half of the circle empty."""
         seen = np.flatnonzero(self._has_box)
         if not len(seen):
             return None
         gaps = np.diff(seen, append=seen[0] + 360)
-        if gaps.max() < _LEAST_GAP_DEG:
+        if gaps.max() < _MIN_GAP_DEG:
             return None
         opposite = seen[gaps.argmax()] + gaps.max() / 2
         return float(opposite % 360 - 180), float(180 - gaps.max() / 2 + 1)

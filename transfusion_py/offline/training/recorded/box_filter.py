@@ -1,0 +1,49 @@
+"""Decides which labelled boxes are learnt, and which count as neither object nor background."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from transfusion_py.geometry.boxes import UNCOUNTED, Boxes, Label
+from transfusion_py.geometry.containment import count_points
+from transfusion_py.offline.training.examples import LEAST_POINTS
+from transfusion_py.offline.training.recorded.survey import RecordingSurvey
+from transfusion_py.preprocess.decode import Rows
+
+MIN_MODEL_SCORE = 0.35  # a model's box that scores less carries no loss
+
+
+class FilteredBoxes(NamedTuple):
+    """The boxes of one frame, sorted by their use."""
+
+    to_learn: Boxes
+    ignored: Boxes  # all the others
+    certain: Boxes  # those to learn, and those that are ignored only for their few points
+
+
+class BoxFilter:
+    """Filters the boxes of one recording, and counts the outcome in its survey."""
+
+    def __init__(self, class_names: Sequence[str], survey: RecordingSurvey) -> None:
+        self._classes, self._survey = [Label[name] for name in class_names], survey
+
+    def __call__(self, boxes: Boxes, sweep: Rows, is_model_labelled: bool) -> FilteredBoxes:
+        """Filter one frame's boxes. Scores count only if no person has checked the frame."""
+        is_kept = np.ones(len(boxes), np.bool_)
+
+        def keep_only(passes: np.ndarray, reason: str) -> None:
+            self._survey.ignored[reason] += int((is_kept & ~passes).sum())
+            is_kept[~passes] = False
+
+        keep_only(np.isin(boxes.labels, self._classes), "of an unknown class")
+        keep_only(~boxes.doubtful, "marked as doubtful")
+        if is_model_labelled:
+            keep_only(boxes.scores >= MIN_MODEL_SCORE, f"with a score below {MIN_MODEL_SCORE}")
+        certain = boxes[is_kept]
+        # The labels' own count may be of other lidars, or of points that were cropped since.
+        points = count_points(boxes, sweep)
+        points = np.where(boxes.points == UNCOUNTED, points, np.minimum(boxes.points, 2 * points))
+        keep_only(points >= LEAST_POINTS, f"with fewer than {LEAST_POINTS} points")
+        self._survey.objects.update(box.label for box in boxes[is_kept])
+        return FilteredBoxes(boxes[is_kept], boxes[~is_kept], certain)
