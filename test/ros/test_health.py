@@ -1,13 +1,20 @@
 """The diagnostic levels, on a clock that the test turns."""
 
 from transfusion_py import Config
-from transfusion_py.ros.health import ERROR, OK, WARN, Health, ProcessingTime, warning_about
+from transfusion_py.ros.health import (
+    ERROR,
+    OK,
+    WARN,
+    HealthMonitor,
+    ProcessingTimeMonitor,
+    describe_overflow,
+)
 
 STATS = {"pillars_found": 9000, "pillars_kept": 9000, "sweeps_over_capacity": 0}
 
 
 def test_processing_time_follows_autowares_table():
-    timing, levels = ProcessingTime(Config()), []
+    timing, levels = ProcessingTimeMonitor(Config()), []
     for now_ms, took_ms in (
         (0, None),
         (100, 250),
@@ -17,7 +24,7 @@ def test_processing_time_follows_autowares_table():
         (1300, 1234.5678),
     ):
         timing.last_ms = took_ms
-        levels.append((status := timing.status(now_ms * 10**6)).level)
+        levels.append((status := timing.get_status(now_ms * 10**6)).level)
     assert levels == [OK, WARN, WARN, ERROR, OK, WARN]
     assert list(status.values.values()) == ["False", "1234.57", "True", "100"]
 
@@ -25,17 +32,17 @@ def test_processing_time_follows_autowares_table():
 class Run:
     def __init__(self):
         self.now = 0.0
-        self.health = Health(clock=lambda: self.now)
+        self.health = HealthMonitor(clock=lambda: self.now)
 
     def frames(self, count, skipped=None, **stats):
         for _ in range(count):
             self.now += 0.1
-            self.health.received(round(self.now * 1e9))
+            self.health.count_received(round(self.now * 1e9))
             if skipped:
-                self.health.skipped(skipped)
+                self.health.count_skipped(skipped)
             else:
-                self.health.published(warning_about(STATS | stats))
-        return self.health.status().level
+                self.health.count_published(describe_overflow(STATS | stats))
+        return self.health.get_status().level
 
 
 def test_skips_turn_it_to_warn_then_error_and_only_many_results_heal_it():
@@ -60,9 +67,9 @@ def test_silence_overflow_and_lost_clouds():
     ] == [WARN, WARN, OK]
     for level in (OK, WARN, WARN, ERROR):
         run.now += 1.1
-        assert run.health.status().level == level
+        assert run.health.get_status().level == level
     assert run.frames(1) == OK
-    assert run.health.status().values["stamp_gaps"] == "1"
+    assert run.health.get_status().values["stamp_gaps"] == "1"
 
 
 def test_the_share_of_skipped_frames_counts():
@@ -77,8 +84,8 @@ def test_the_share_of_skipped_frames_counts():
 def test_a_stall_is_an_error_and_a_slow_model_is_not():
     for usual_s, level in ((0.05, ERROR), (5.0, OK)):
         run = Run()
-        run.health = Health(usual_s, lambda run=run: run.now)
-        with run.health.working():
+        run.health = HealthMonitor(usual_s, lambda run=run: run.now)
+        with run.health.time_frame():
             assert run.frames(39, "overloaded") == level
-    run.health.thread_ended()
+    run.health.mark_thread_ended()
     assert run.frames(1) == ERROR

@@ -1,4 +1,4 @@
-"""The node's two diagnostic statuses, as plain values. Nothing here needs ROS."""
+"""Decides the levels and messages of the node's two diagnostic statuses. It needs no ROS."""
 
 import threading
 from collections import Counter, deque
@@ -14,64 +14,68 @@ from transfusion_py.preprocess.frame_stats import FrameStats
 OK, WARN, ERROR = range(3)
 WARN_AFTER_S, ERROR_AFTER_S = 1.5, 4.0
 
-# Skips that say nothing bad of the input.
+# These reasons to skip a frame do not mean that anything is wrong with the input.
 _HARMLESS = ("no_subscriber", "overloaded")
-_PERIODS_TO_JUDGE = 9
-_RECENT_S, _LEAST_RECENT = 4.0, 10  # the frames that a share is taken of
+_PERIODS_TO_JUDGE = 9  # their median is the sensor's period
+# The share of skipped frames is taken over the last 4 s, and over at least 10 frames.
+_RECENT_S, _LEAST_RECENT = 4.0, 10
 _WARN_SHARE, _ERROR_SHARE = 0.2, 0.5
-# One frame may take this long, or so many times as long as the slowest of the last ones.
+# A frame has stalled after 3 s, if that is also 2.5 times the slowest of the last 20 frames.
 _STALL_AFTER_S, _STALL_FACTOR, _FRAMES_TO_JUDGE = 3.0, 2.5, 20
 
 
 class Status(NamedTuple):
-    """What goes into a DiagnosticStatus."""
+    """The level, message and key-value pairs of a DiagnosticStatus."""
 
     level: int
     message: str
     values: dict[str, str]
 
 
-class ProcessingTime:
-    """The C++ node's `processing_time_status`, with its keys and its levels."""
+class ProcessingTimeMonitor:
+    """Computes `processing_time_status`, with the same keys and levels as the C++ node."""
 
     def __init__(self, config: Config) -> None:
         self._limit_ms = config.max_allowed_processing_time_ms
-        self._patience_ms = config.max_acceptable_consecutive_delay_ms
+        self._max_delay_ms = config.max_acceptable_consecutive_delay_ms
         self._in_time_ns: int | None = None
         self.last_ms: float | None = None  # of the last published frame
 
-    def status(self, now_ns: int) -> Status:
-        """Judge the last published frame, by the node's clock."""
+    def get_status(self, now_ns: int) -> Status:
+        """Return the status of the last published frame. `now_ns` is the node's ROS time."""
         if (took := self.last_ms) is None:
             return Status(OK, "No inference has run yet.", {})
         in_time = took <= self._limit_ms
         if in_time or self._in_time_ns is None or now_ns < self._in_time_ns:  # /clock may go back
             self._in_time_ns = now_ns
         delay_ms = (now_ns - self._in_time_ns) / 1e6
-        bearable = delay_ms <= self._patience_ms
+        is_acceptable = delay_ms <= self._max_delay_ms
         values = {
             "is_processing_time_ms_in_expected_range": str(in_time),
             "processing_time_ms": f"{took:g}",
-            "is_consecutive_processing_delay_in_range": str(bearable),
+            "is_consecutive_processing_delay_in_range": str(is_acceptable),
             "consecutive_processing_delay_ms": f"{delay_ms:g}",
         }
         if in_time:
             return Status(OK, "OK", values)
         text = f"Processing takes {took - self._limit_ms:g} ms more than the limit of {self._limit_ms:g} ms."
-        if bearable:
+        if is_acceptable:
             return Status(WARN, text, values)
         return Status(ERROR, f"{text} The delay persists.", values)
 
 
-class Health:
-    """Accounts for every frame: received = published + skipped + pending. Safe across threads."""
+class HealthMonitor:
+    """Computes `detector_status`, and counts the frames: received = published + skipped + pending.
+
+    It is thread-safe. `trial_s` is the time that the network took at start-up.
+    """
 
     def __init__(self, trial_s: float = 0.0, clock: Callable[[], float] = monotonic) -> None:
         self._clock, self._lock = clock, threading.Lock()
         self._received = self._published = self._gaps = 0
         self._skipped: Counter[str] = Counter()
-        self._heard_s = clock()
-        self._losses = _Losses()
+        self._last_cloud_s = clock()
+        self._skips = _SkipHistory()
         self._warning = ""
         self._stamp_ns: int | None = None
         self._periods: deque[int] = deque(maxlen=_PERIODS_TO_JUDGE)
@@ -79,11 +83,11 @@ class Health:
         self._frame_times = deque([trial_s], maxlen=_FRAMES_TO_JUDGE)
         self._has_ended = False
 
-    def received(self, stamp_ns: int | None) -> None:
+    def count_received(self, stamp_ns: int | None) -> None:
         """Count a cloud, and a gap in the stamps, which means that the transport lost some."""
         with self._lock:
             self._received += 1
-            self._heard_s = self._clock()
+            self._last_cloud_s = self._clock()
             if stamp_ns is not None and self._stamp_ns is not None and stamp_ns > self._stamp_ns:
                 period = stamp_ns - self._stamp_ns
                 if len(self._periods) >= 3 and period > 1.5 * median(self._periods):
@@ -92,8 +96,8 @@ class Health:
             self._stamp_ns = stamp_ns
 
     @contextmanager
-    def working(self) -> Iterator[None]:
-        """The detecting thread is in this block while it has a frame in hand."""
+    def time_frame(self) -> Iterator[None]:
+        """Time the block in which the worker processes one frame, so that a stall is noticed."""
         self._working_since_s = started_s = self._clock()
         try:
             yield
@@ -102,27 +106,27 @@ class Health:
                 self._working_since_s = None
                 self._frame_times.append(self._clock() - started_s)
 
-    def thread_ended(self) -> None:
-        """The detecting thread is no more."""
+    def mark_thread_ended(self) -> None:
+        """Record that the worker's thread has ended."""
         self._has_ended = True
 
-    def published(self, warning: str = "") -> None:
-        """Count a result, with what is doubtful about it, if anything."""
+    def count_published(self, warning: str = "") -> None:
+        """Count a published frame. A warning about it stands until the next one."""
         with self._lock:
             self._published += 1
             self._warning = warning
-            self._losses.add(self._clock(), None)
+            self._skips.add(self._clock(), None)
 
-    def skipped(self, reason: str) -> None:
-        """Count a frame that gives no result."""
+    def count_skipped(self, reason: str, cause: str = "") -> None:
+        """Count a frame that gives no result. `cause` explains the reason to the user."""
         with self._lock:
             self._skipped[reason] += 1
             if reason == "no_subscriber":
                 self._warning = ""
-            self._losses.add(self._clock(), reason)
+            self._skips.add(self._clock(), reason, cause)
 
-    def stall(self) -> str | None:
-        """What is wrong with the detecting thread. A model that has always been slow is no stall."""
+    def describe_stall(self) -> str | None:
+        """Return a message if the worker has ended or hangs. A model that is always slow does not."""
         if self._has_ended:
             return "The detecting thread has ended. Restart the node, and report its log."
         with self._lock:
@@ -132,14 +136,14 @@ class Health:
             return None
         return f"The detector has not answered for {busy_s:.0f} s. If that lasts, restart the node."
 
-    def status(self) -> Status:
-        """The worst that can be said now."""
-        stall = self.stall()
+    def get_status(self) -> Status:
+        """Return the status, whose message names the trouble that has lasted longest."""
+        stall = self.describe_stall()
         with self._lock:
-            silent_s = self._clock() - self._heard_s
+            silent_s = self._clock() - self._last_cloud_s
             troubles = [
                 (silent_s, f"No cloud has come for {silent_s:.0f} s."),
-                *self._losses.troubles(),
+                *self._skips.list_troubles(),
             ]
             seconds, text = max(troubles)
             if stall:
@@ -152,9 +156,9 @@ class Health:
                 level, text = WARN, self._warning
             else:
                 level, text = OK, "OK."
-            return Status(level, text, {name: str(n) for name, n in self._counts().items()})
+            return Status(level, text, {name: str(n) for name, n in self._collect_counts().items()})
 
-    def _counts(self) -> dict[str, int]:
+    def _collect_counts(self) -> dict[str, int]:
         skipped = sum(self._skipped.values())
         return {
             "frames_received": self._received,
@@ -166,51 +170,57 @@ class Health:
         }
 
 
-class _Losses:
-    """The frames that were lost to a fault, among the recent ones."""
+class _SkipHistory:
+    """Remembers which of the recent frames were skipped because of a fault."""
 
     def __init__(self) -> None:
         self._recent: deque[tuple[float, bool]] = deque()  # when, and whether it was lost
-        self._now_s, self._reason = 0.0, ""
+        self._now_s, self._reason, self._cause = 0.0, "", ""
         self._all_since_s: float | None = None
         self._many_since_s: float | None = None
 
-    def add(self, now_s: float, reason: str | None) -> None:
+    def add(self, now_s: float, reason: str | None, cause: str = "") -> None:
         is_lost = reason is not None and reason not in _HARMLESS
         self._now_s = now_s
         self._recent.append((now_s, is_lost))
         while self._recent[0][0] < now_s - _RECENT_S and len(self._recent) > _LEAST_RECENT:
             self._recent.popleft()
         if reason and is_lost:
-            self._reason = reason
+            self._reason, self._cause = reason, f" {cause}" if cause else ""
             if self._all_since_s is None:
                 self._all_since_s = now_s
         elif reason != "overloaded":
             self._all_since_s = None
-        if self._share() <= _WARN_SHARE:
+        if self._compute_share() <= _WARN_SHARE:
             self._many_since_s = None
         elif self._many_since_s is None:
             self._many_since_s = now_s
 
-    def troubles(self) -> Iterator[tuple[float, str]]:
-        """Each with the seconds that it counts for."""
+    def list_troubles(self) -> Iterator[tuple[float, str]]:
+        """Yield a duration in seconds, which decides the level, and a message for each trouble."""
         if self._all_since_s is not None:
             seconds = self._now_s - self._all_since_s
-            yield seconds, f"Every frame is skipped ({self._reason}), for {seconds:.0f} s now."
+            yield (
+                seconds,
+                f"Every frame is skipped ({self._reason}), for {seconds:.0f} s now.{self._cause}",
+            )
             if seconds >= ERROR_AFTER_S:
                 return
         if self._many_since_s is not None:
-            seconds, share = self._now_s - self._many_since_s, self._share()
+            seconds, share = self._now_s - self._many_since_s, self._compute_share()
             if share <= _ERROR_SHARE:
                 seconds = min(seconds, WARN_AFTER_S)
-            yield seconds, f"{share:.0%} of the recent frames are skipped ({self._reason})."
+            yield (
+                seconds,
+                f"{share:.0%} of the recent frames are skipped ({self._reason}).{self._cause}",
+            )
 
-    def _share(self) -> float:
+    def _compute_share(self) -> float:
         return sum(is_lost for _, is_lost in self._recent) / len(self._recent)
 
 
-def warning_about(stats: FrameStats) -> str:
-    """What is doubtful about a result, if anything."""
+def describe_overflow(stats: FrameStats) -> str:
+    """Return a warning if a frame's pillars or sweeps did not all fit, else ""."""
     found, kept = stats["pillars_found"], stats["pillars_kept"]
     if found > kept:
         return f"Overflow: {found} pillars, of which {kept} are kept. Crop or thin the cloud."

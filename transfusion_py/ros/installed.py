@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # it needs numpy, which may be the very thing that is missing
 
 
 def optional(module: str) -> Any:
-    """The module, or None if it cannot be imported."""
+    """Import a module, or return None if it cannot be imported."""
     try:
         return import_module(module)
     except ImportError:
@@ -20,7 +20,7 @@ def optional(module: str) -> Any:
 
 
 def require_ros() -> None:
-    """Say what to do if this Python has no rclpy."""
+    """Raise a SetupError that says what to do, if this Python has no rclpy."""
     if optional("rclpy") is None:
         raise SetupError(
             f"{sys.executable} cannot import rclpy. Source ROS 2 (/opt/ros/*/setup.bash) and use "
@@ -29,13 +29,13 @@ def require_ros() -> None:
 
 
 def message_class(packages: Iterable[str], name: str) -> Any:
-    """The message of this name from the first of the packages that has it, or None."""
+    """Return the message class from the first of the packages that has it, or None."""
     found = (getattr(optional(f"{package}.msg"), name, None) for package in packages)
     return next((kind for kind in found if kind is not None), None)
 
 
 def required_class(package: str, name: str) -> Any:
-    """A message without which the work cannot go on."""
+    """Return a message class. Raises SetupError if its package is not installed."""
     if (kind := message_class([package], name)) is None:
         apt = f"ros-$ROS_DISTRO-{package.replace('_', '-')}"
         raise SetupError(
@@ -45,5 +45,5 @@ def required_class(package: str, name: str) -> Any:
 
 
 def has_family(family: "MessageFamily") -> bool:
-    """Whether this message family is installed."""
+    """Tell whether this message family is installed."""
     return message_class([family.package], family.objects_message) is not None

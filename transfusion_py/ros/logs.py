@@ -1,4 +1,4 @@
-"""Sends the package's log to the node's, and keeps repeated warnings down."""
+"""Forwards Python's log to ROS's, and throttles repeated warnings."""
 
 import logging
 import math

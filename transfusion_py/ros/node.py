@@ -1,6 +1,7 @@
 """The node `lidar_transfusion`.
 
-The executor's thread takes clouds, tf and parameters, and never waits. A second thread detects.
+It has two threads. The executor receives clouds, tf and parameter changes, and never blocks. The
+worker runs the pipeline on the newest cloud, and publishes the result.
 """
 
 import logging
@@ -20,16 +21,14 @@ from transfusion_py.config.files import NODE_NAME
 from transfusion_py.detector import Detector
 from transfusion_py.errors import CloudError
 from transfusion_py.geometry.frames import StampedCloud
-from transfusion_py.geometry.mount import format_mount
-from transfusion_py.geometry.pose_source import SINGLE_SWEEPS
 from transfusion_py.geometry.transform_buffer import PoseLookup, TransformBuffer
 from transfusion_py.messages import cdr
 from transfusion_py.network.models import resolve_model
-from transfusion_py.pipeline import RELATIVE_VELOCITIES, Pipeline
+from transfusion_py.pipeline import Pipeline
 from transfusion_py.ros import node_parameters
 from transfusion_py.ros.cloud_queue import PoseFilter, ReceivedCloud
-from transfusion_py.ros.health import ERROR, OK, WARN, Status
-from transfusion_py.ros.logs import RosLogHandler, Throttle
+from transfusion_py.ros.diagnostics import Diagnostics
+from transfusion_py.ros.logs import RosLogHandler
 from transfusion_py.ros.mount_broadcast import MountBroadcaster
 from transfusion_py.ros.publishers import Publishers
 from transfusion_py.ros.tf_listener import TfListener
@@ -39,7 +38,7 @@ log = logging.getLogger(__name__)
 
 
 class TransfusionNode(Node):
-    """PointCloud2 in, objects out."""
+    """The ROS node: subscribes to a PointCloud2 topic, and publishes the road users in each cloud."""
 
     def __init__(self) -> None:
         super().__init__(NODE_NAME)
@@ -47,28 +46,29 @@ class TransfusionNode(Node):
         package_log.setLevel(logging.INFO)
         package_log.addHandler(RosLogHandler(self.get_logger()))
 
-        model, self.config = resolve_model(None, node_parameters.overrides(self))
+        model, self.config = resolve_model(None, node_parameters.read_overrides(self))
         self._output = Publishers(self, self.config)
         detector = Detector(model, self.config, reuse_buffers=True)
         self._pipeline = Pipeline(detector)
         node_parameters.declare(self, detector)
-        self._throttle = Throttle()
 
         self.worker = DetectionWorker(self._pipeline, self._output)
-        steady = Clock(clock_type=ClockType.STEADY_TIME)  # these go on when simulated time stops
+        steady = Clock(
+            clock_type=ClockType.STEADY_TIME
+        )  # its timers go on when simulated time stops
         lookup = self._listen_to_tf(steady)
         self._pose_filter = PoseFilter(
             self._pipeline.poses, lookup, self.worker.queue.put, self.worker.skip
         )
         self._pose_timer = self.create_timer(0.02, self._retry_poses, clock=steady)
-        diagnosis_s = self.config.validation_callback_interval_ms / 1e3
-        self.create_timer(diagnosis_s, self._diagnose, clock=steady)
-        self.create_timer(1.0, self._check_peers, clock=steady)
         reliability = ReliabilityPolicy[self.config.input_reliability.upper()]
         qos = QoSProfile(depth=self.config.input_depth, reliability=reliability)
         cdr.prepare_cloud_decoder()
         self._input = self.create_subscription(
             PointCloud2, "~/input/pointcloud", self._on_cloud, qos, raw=True
+        )
+        self._diagnostics = Diagnostics(
+            self, self._pipeline, self.worker, self._output, self._input.topic_name, steady
         )
         log.info(
             "Ready: the model %s on %s, from %s to %s (%s).",
@@ -94,7 +94,7 @@ class TransfusionNode(Node):
 
     def _on_cloud(self, data: bytes) -> None:
         header = cdr.read_header(data)
-        self.worker.health.received(header[0] if header else None)
+        self.worker.health.count_received(header[0] if header else None)
         if header is None:
             self.worker.skip(CloudError.reason, f"A message of {len(data)} bytes has no header.")
         elif self.config.autoware_compat and not self._output.anyone_listens:
@@ -104,6 +104,7 @@ class TransfusionNode(Node):
 
     def _add_cloud(self, data: bytes, stamp_ns: int, frame_id: str) -> None:
         received_s = monotonic()
+        self._diagnostics.add_stamp(stamp_ns)
         try:
             self._pipeline.monitor.check_header(stamp_ns, frame_id)
             cloud = StampedCloud(cdr.read_cloud(data), stamp_ns, frame_id)
@@ -120,53 +121,9 @@ class TransfusionNode(Node):
         elif not self._pose_timer.is_canceled():
             self._pose_timer.cancel()
 
-    def _diagnose(self) -> None:
-        timing = self.worker.processing_time.status(self.get_clock().now().nanoseconds)
-        if stall := self.worker.health.stall():
-            timing = timing._replace(level=ERROR, message=stall)
-        self._output.diagnose({"processing_time_status": timing, "detector_status": self._status()})
-
-    def _status(self) -> Status:
-        """The detector's health, with what a reader must know about how it is set up."""
-        pipeline, detector = self._pipeline, self._pipeline.detector
-        level, message, counts = self.worker.health.status()
-        if warnings := list(pipeline.monitor.warnings.values()):
-            message = " ".join(warnings if level == OK else [*warnings, message])
-            level = max(level, WARN)
-        facts = {"model": detector.model.name, "provider": detector.network.provider}
-        if pipeline.mount:
-            facts["mount"] = format_mount(pipeline.mount)
-        if pipeline.poses.uses_single_sweeps:
-            message += f" {SINGLE_SWEEPS}"
-        if pipeline.velocity_relative_to:
-            facts["velocity_relative_to"] = pipeline.velocity_relative_to
-        if pipeline.velocity_relative_to == "sensor":
-            message += f" {RELATIVE_VELOCITIES}"
-        if detector.model.is_builtin:
-            message += " The built-in model is running, which is not for driving."
-        return Status(level, message, facts | counts)
-
-    def _check_peers(self) -> None:
-        """Name the two mismatches that DDS answers with silence."""
-        for peer in self.get_subscriptions_info_by_topic(self._output.objects_topic):
-            if peer.topic_type != self._output.objects_type:
-                self._throttle.warn(
-                    "type",
-                    f"{peer.node_name} subscribes to {self._output.objects_topic} as {peer.topic_type}, "
-                    f"and gets nothing: it is {self._output.objects_type}. Set message_package.",
-                )
-        for peer in self.get_publishers_info_by_topic(self._input.topic_name):
-            best_effort = peer.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT
-            if best_effort and self.config.input_reliability == "reliable":
-                self._throttle.warn(
-                    "qos",
-                    f"{peer.node_name} publishes clouds with the reliability BEST_EFFORT, which a "
-                    "reliable subscription cannot take. Set input_reliability to best_effort.",
-                )
-
 
 def start(arguments: Sequence[str]) -> TransfusionNode:
-    """Set the node up. Signals are the caller's to handle."""
+    """Initialise ROS and create the node. The caller handles signals."""
     rclpy.init(args=list(arguments), signal_handler_options=SignalHandlerOptions.NO)
     return TransfusionNode()
 
@@ -174,7 +131,7 @@ def start(arguments: Sequence[str]) -> TransfusionNode:
 def serve(node: TransfusionNode, stopping: threading.Event) -> bool:
     """Run the node until the event is set, then take it down.
 
-    Return False if the network is still running, in which case Python cannot end in order.
+    Return False if the network is still running. Python cannot shut down cleanly then.
     """
     executor = SingleThreadedExecutor()
     executor.add_node(node)
@@ -184,7 +141,7 @@ def serve(node: TransfusionNode, stopping: threading.Event) -> bool:
     finally:
         has_stopped = node.worker.stop()
     if not has_stopped:
-        log.warning("The frame in hand does not finish, so the node ends without it.")
+        log.warning("The current frame does not finish, so the node ends without it.")
         return False
     executor.shutdown()
     node.destroy_node()

@@ -1,4 +1,4 @@
-"""Joins the node's ROS parameters to `Config`."""
+"""Reads the node's ROS parameters for `Config`, and declares them."""
 
 import difflib
 import logging
@@ -18,8 +18,8 @@ log = logging.getLogger(__name__)
 _MODEL_DESCRIPTION = "autoware, builtin, a folder or an .onnx file. auto: Autoware's if on disk."
 
 
-def overrides(node: Node) -> dict[str, Any]:
-    """The parameters that the node was started with.
+def read_overrides(node: Node) -> dict[str, Any]:
+    """Read the parameters that the node was started with.
 
     They are read where rclpy keeps them: letting it declare them fails on the empty lists that
     `ros2 param dump` writes.
@@ -28,7 +28,7 @@ def overrides(node: Node) -> dict[str, Any]:
     for name, parameter in node._parameter_overrides.items():
         if name == MODEL or Config.knows(name):
             if parameter.value is not None:
-                given[name] = _typed(name, parameter.value)
+                given[name] = _parse_if_text(name, parameter.value)
         elif near := difflib.get_close_matches(name, Config.names(), n=1, cutoff=0.85):
             # No error: Autoware hands every node the vehicle's parameters too.
             log.warning(
@@ -42,8 +42,8 @@ def overrides(node: Node) -> dict[str, Any]:
     return given
 
 
-def _typed(name: str, value: Any) -> Any:
-    """The launch files pass their arguments as text, which is read as after `-p`."""
+def _parse_if_text(name: str, value: Any) -> Any:
+    """Parse a value that a launch file has passed as text, as `-p name:=value` would."""
     if isinstance(value, str) and not takes_text(name):
         return parse_value(name, value)
     return value

@@ -1,11 +1,9 @@
-"""Everything that the node publishes."""
+"""Publishes the node's results: objects, tracks and the debug topics."""
 
 import logging
 import time
-from collections.abc import Mapping
 from typing import Any
 
-from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 from sensor_msgs.msg import PointCloud2
 
@@ -18,7 +16,6 @@ from transfusion_py.messages.families import find_family
 from transfusion_py.messages.markers import encode_markers
 from transfusion_py.pipeline import PipelineResult
 from transfusion_py.ros import installed
-from transfusion_py.ros.health import Status
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +35,7 @@ def _has_subscriber(publisher: Any) -> bool:
 
 
 class Publishers:
-    """Debug messages are built only for a subscriber."""
+    """The node's output topics. A debug message is built only if someone subscribes to it."""
 
     def __init__(self, node: Node, config: Config) -> None:
         self._node = node
@@ -48,28 +45,29 @@ class Publishers:
         kind = installed.required_class(self._family.package, self._family.objects_message)
         self._objects = node.create_publisher(kind, "~/output/objects", _DEPTH)
         self.objects_topic: str = self._objects.topic_name
+        self.output_types = {self.objects_topic: self.objects_type}  # by topic
         self._tracks = self._create_tracks_publisher() if config.tracking else None
-        self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", _DEPTH)
         self._densified = node.create_publisher(PointCloud2, "~/debug/densified", _DEPTH)
-        (self._markers,) = self._optional(
+        (self._markers,) = self._create_if_installed(
             ["visualization_msgs"], "MarkerArray", ["~/debug/markers"]
         )
-        (self._published_time,) = self._optional(
+        (self._published_time,) = self._create_if_installed(
             ["autoware_internal_msgs"],
             "PublishedTime",
             [f"{self.objects_topic}/debug/published_time"],
         )
         topics = [f"~/debug/{name}" for name in DEBUG_TIMES]
-        self._times = self._optional(list(DEBUG_PACKAGES), "Float64Stamped", topics)
+        self._times = self._create_if_installed(list(DEBUG_PACKAGES), "Float64Stamped", topics)
         self._last_published_s = time.monotonic()
 
     def _create_tracks_publisher(self) -> Any:
         kind = installed.required_class(self._family.package, self._family.tracks_message)
         publisher = self._node.create_publisher(kind, "~/output/tracks", _DEPTH)
+        self.output_types[publisher.topic_name] = self._family.tracks_type
         log.info("Tracks go to %s (%s).", publisher.topic_name, self._family.tracks_type)
         return publisher
 
-    def _optional(self, packages: list[str], name: str, topics: list[str]) -> list[Any]:
+    def _create_if_installed(self, packages: list[str], name: str, topics: list[str]) -> list[Any]:
         if (kind := installed.message_class(packages, name)) is None:
             what = topics[0] if len(topics) == 1 else "the debug times"
             log.info("Without %s, there is no topic for %s.", " or ".join(packages), what)
@@ -96,9 +94,8 @@ class Publishers:
         if _has_subscriber(self._published_time):
             message = self._published_time.msg_type()
             _set_stamp(message.header.stamp, stamp_ns)
-            _set_stamp(
-                message.published_stamp, time.time_ns()
-            )  # the system's clock, even in simulation
+            # As in Autoware, this is the system's clock even in simulation.
+            _set_stamp(message.published_stamp, time.time_ns())
             self._published_time.publish(message)
         total_ms = waited_ms + 1e3 * (now_s - started_s)
         times = (
@@ -128,22 +125,6 @@ class Publishers:
             self._densified.publish(
                 cdr.serialize(cdr.cloud_message(stamp_ns, frame_id, result.prepared.points))
             )
-
-    def diagnose(self, statuses: Mapping[str, Status]) -> None:
-        """Publish statuses by their tasks' names, in the form of diagnostic_updater."""
-        message, name = DiagnosticArray(), self._node.get_name()
-        message.header.stamp = self._node.get_clock().now().to_msg()
-        message.status = [
-            DiagnosticStatus(
-                level=bytes([status.level]),
-                name=f"{name}: {task}",
-                message=status.message,
-                hardware_id=name,
-                values=[KeyValue(key=key, value=value) for key, value in status.values.items()],
-            )
-            for task, status in statuses.items()
-        ]
-        self._diagnostics.publish(message)
 
 
 def _set_stamp(stamp: Any, nanoseconds: int) -> None:

@@ -8,7 +8,7 @@ from time import monotonic
 from transfusion_py.errors import FrameError
 from transfusion_py.pipeline import Pipeline
 from transfusion_py.ros.cloud_queue import LatestCloudQueue, ReceivedCloud
-from transfusion_py.ros.health import Health, ProcessingTime, warning_about
+from transfusion_py.ros.health import HealthMonitor, ProcessingTimeMonitor, describe_overflow
 from transfusion_py.ros.logs import Throttle
 from transfusion_py.ros.mount_broadcast import SensorMount
 from transfusion_py.ros.publishers import Publishers
@@ -24,8 +24,8 @@ class DetectionWorker:
     def __init__(self, pipeline: Pipeline, publishers: Publishers) -> None:
         config = pipeline.config
         self._pipeline, self._publishers = pipeline, publishers
-        self.health = Health(pipeline.detector.network.trial_s)
-        self.processing_time = ProcessingTime(config)
+        self.health = HealthMonitor(pipeline.detector.network.trial_s)
+        self.processing_time = ProcessingTimeMonitor(config)
         self.sensor_mount: SensorMount | None = None  # for other threads to read, once it is fixed
         self._throttle = Throttle()
         # The C++ node never sees a cloud that it is too slow for, so none becomes a past sweep.
@@ -42,18 +42,18 @@ class DetectionWorker:
 
     def skip(self, reason: str, message: str = "") -> None:
         """Count a frame that gives no result, and log the message now and then."""
-        self.health.skipped(reason)
+        self.health.count_skipped(reason, message)
         if message:
             self._throttle.warn(reason, f"Skipping a frame ({reason}). {message}")
 
     def _run(self) -> None:
         try:
             while clouds := self.queue.take():
-                with self.health.working():
+                with self.health.time_frame():
                     self._process_clouds(*clouds)
                     self._note_mount(clouds[-1])
         finally:
-            self.health.thread_ended()
+            self.health.mark_thread_ended()
 
     def _process_clouds(self, *clouds: ReceivedCloud) -> None:
         *passed_over, newest = clouds
@@ -80,8 +80,8 @@ class DetectionWorker:
             return
         total_ms = self._publishers.publish(result, started_s, received.pose_wait_ms)
         self.processing_time.last_ms = total_ms
-        warning = warning_about(result.stats)
-        self.health.published(warning)
+        warning = describe_overflow(result.stats)
+        self.health.count_published(warning)
         if warning:
             self._throttle.warn("result", warning)
 

@@ -1,0 +1,98 @@
+"""Publishes the node's two statuses on /diagnostics, in the form of diagnostic_updater."""
+
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rclpy.clock import Clock
+from rclpy.node import Node
+
+from transfusion_py.geometry.mount import format_mount
+from transfusion_py.geometry.pose_source import SINGLE_SWEEPS
+from transfusion_py.geometry.transforms import NS_PER_S
+from transfusion_py.pipeline import RELATIVE_VELOCITIES, Pipeline
+from transfusion_py.ros import peers
+from transfusion_py.ros.health import ERROR, OK, WARN, Status
+from transfusion_py.ros.logs import Throttle
+from transfusion_py.ros.publishers import Publishers
+from transfusion_py.ros.worker import DetectionWorker
+
+
+class Diagnostics:
+    """Collects what the worker, the pipeline and the other nodes tell. It runs on the executor."""
+
+    def __init__(
+        self,
+        node: Node,
+        pipeline: Pipeline,
+        worker: DetectionWorker,
+        publishers: Publishers,
+        input_topic: str,
+        clock: Clock,
+    ) -> None:
+        self._node, self._pipeline, self._worker = node, pipeline, worker
+        self._input_topic, self._output_types = input_topic, publishers.output_types
+        self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 1)
+        self._throttle = Throttle()
+        self._cloud_age_s: float | None = None
+        self._peer_warnings: list[str] = []
+        interval_s = pipeline.config.validation_callback_interval_ms / 1e3
+        node.create_timer(interval_s, self._publish, clock=clock)
+        node.create_timer(1.0, self._check_peers, clock=clock)
+
+    def add_stamp(self, stamp_ns: int) -> None:
+        """Note the stamp of a cloud that has just arrived."""
+        self._cloud_age_s = (self._node.get_clock().now().nanoseconds - stamp_ns) / NS_PER_S
+
+    def _check_peers(self) -> None:
+        found = {
+            "publishers": peers.check_publishers(
+                self._node, self._input_topic, self._pipeline.config
+            ),
+            "subscribers": peers.check_subscribers(self._node, self._output_types),
+            "clocks": peers.check_cloud_age(self._cloud_age_s),
+        }
+        self._peer_warnings = []
+        for kind, texts in found.items():
+            if text := " ".join(texts):
+                self._peer_warnings.append(text)
+                self._throttle.warn(kind, text)
+
+    def _publish(self) -> None:
+        now, name = self._node.get_clock().now(), self._node.get_name()
+        timing = self._worker.processing_time.get_status(now.nanoseconds)
+        if stall := self._worker.health.describe_stall():
+            timing = timing._replace(level=ERROR, message=stall)
+        statuses = {"processing_time_status": timing, "detector_status": self._describe_detector()}
+        message = DiagnosticArray()
+        message.header.stamp = now.to_msg()
+        message.status = [
+            DiagnosticStatus(
+                level=bytes([status.level]),
+                name=f"{name}: {task}",
+                message=status.message,
+                hardware_id=name,
+                values=[KeyValue(key=key, value=value) for key, value in status.values.items()],
+            )
+            for task, status in statuses.items()
+        ]
+        self._publisher.publish(message)
+
+    def _describe_detector(self) -> Status:
+        """Return the detector's health, with what a reader must know about how it is set up."""
+        pipeline, detector = self._pipeline, self._pipeline.detector
+        level, message, counts = self._worker.health.get_status()
+        sentences = [*self._peer_warnings, *pipeline.monitor.warnings.values()]
+        if sentences and level == OK:
+            level = WARN
+        else:
+            sentences.append(message)
+        values = {"model": detector.model.name, "provider": detector.network.provider}
+        if pipeline.mount:
+            values["mount"] = format_mount(pipeline.mount)
+        if pipeline.poses.uses_single_sweeps:
+            sentences.append(SINGLE_SWEEPS)
+        if pipeline.velocity_relative_to:
+            values["velocity_relative_to"] = pipeline.velocity_relative_to
+        if pipeline.velocity_relative_to == "sensor":
+            sentences.append(RELATIVE_VELOCITIES)
+        if detector.model.is_builtin:
+            sentences.append("The built-in model is running, which is not for driving.")
+        return Status(level, " ".join(sentences), values | counts)
