@@ -16,7 +16,7 @@ from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.recordings.guard import OutputGuard
 from transfusion_py.offline.recordings.outputs import Output
 from transfusion_py.offline.replay.job import ReplayJob
-from transfusion_py.offline.replay.plan import plan
+from transfusion_py.offline.replay.plan import plan_jobs
 
 
 def _print_growth(what: str, count: int, work: Callable[[int], object]) -> None:
@@ -34,7 +34,7 @@ def time_planning(folder: Path) -> None:
 
     def work(count: int) -> object:
         job = ReplayJob(tuple(paths[:count]), Output(folder / "planned"), "builtin")
-        return plan(job, False, OutputGuard(job.inputs), False)
+        return plan_jobs(job, False, OutputGuard(job.inputs), False)
 
     _print_growth("Planning {} bags", len(paths), work)
 

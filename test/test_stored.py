@@ -141,7 +141,7 @@ def test_the_keys_that_checkpoints_hold_for_their_data_never_change(training):
     every_option = (
         [Recording(Path("drive"), f"{STORED}/format_2/vision_msgs:/objects")],
         InputOptions(
-            options.parameters(
+            options.collect_parameters(
                 [STORED / "format_2/thresholds.yaml"], ["ego_crop:=[0,-1,0,1,1,2]"], "0,0,0,0,0,0"
             ),
             ReadOptions("/sensing/lidar/pointcloud", ("/tf",)),

@@ -27,7 +27,7 @@ def compare(
         typer.Option(
             min=0,
             max=1,
-            callback=options.finite,
+            callback=options.require_finite,
             help="The detectors' threshold. [default: from the run records, else 0.1]",
         ),
     ] = None,
@@ -45,7 +45,7 @@ def compare(
         from transfusion_py.offline.recordings.guard import OutputGuard
         from transfusion_py.offline.reports.page import REPORT
 
-        report = OutputGuard(reads.of_sets([a, b, baseline, clouds])).check(report, REPORT)
+        report = OutputGuard(reads.list_set_files([a, b, baseline, clouds])).check(report, REPORT)
     result = comparison.compare(
         a, b, baseline, tolerances.parse_tolerances(tolerance or ()), score_threshold
     )

@@ -57,21 +57,26 @@ def detect(
     from transfusion_py.offline.recordings.inputs import is_one_input
     from transfusion_py.offline.recordings.outputs import Output
     from transfusion_py.offline.replay.job import ReplayJob, run
-    from transfusion_py.offline.replay.plan import plan
+    from transfusion_py.offline.replay.plan import plan_jobs
     from transfusion_py.offline.replay.selection import TimeWindow
 
     job = ReplayJob(
         tuple(inputs),
         Output(out, (storage or options.Storage.mcap).value, with_input),
         model,
-        options.parameters(params, assignments, mount, track=track),
-        options.reading(topic, tf_topics, columns, stamps, poses),
+        options.collect_parameters(params, assignments, mount, track=track),
+        options.build_read_options(topic, tf_topics, columns, stamps, poses),
         TimeWindow(start, duration, stride),
         tuple(perturb or ()),
         seed,
     )
     guard = OutputGuard(
-        [*inputs, *job.reading.files, *(params or ()), *reads.of_model(model, job.parameters)],
+        [
+            *inputs,
+            *job.reading.files,
+            *(params or ()),
+            *reads.list_model_files(model, job.parameters),
+        ],
         force,
     )
     if out.suffix.lower() == ".csv":
@@ -89,5 +94,5 @@ def detect(
             f"These inputs are separate recordings, so -o must be a folder, not {out}."
         )
     else:
-        todo, settled = plan(job, bool(storage or with_input), guard, force)
+        todo, settled = plan_jobs(job, bool(storage or with_input), guard, force)
         run_many(todo, settled, jobs or 1, ray)

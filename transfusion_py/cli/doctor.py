@@ -39,7 +39,9 @@ def doctor(
         return
 
     print(f"\n{path}")
-    command = DetectCommand(path, options.reading(topic, tf_topics, columns, stamps, poses), model)
+    command = DetectCommand(
+        path, options.build_read_options(topic, tf_topics, columns, stamps, poses), model
+    )
     with collect_warnings():  # the trial run meets each again, and reports it as a check
         input_checks = _show_or_exit(InputChecker(command).run())
     command.name_provider(machine_checks)

@@ -36,12 +36,15 @@ def drive(
         ),
     ] = None,
     timeout: Annotated[
-        float, typer.Option(min=0, callback=options.finite, help="Seconds to wait for each answer.")
+        float,
+        typer.Option(
+            min=0, callback=options.require_finite, help="Seconds to wait for each answer."
+        ),
     ] = 10.0,
     wait: Annotated[
         float,
         typer.Option(
-            min=0, callback=options.finite, help="Seconds to wait for the nodes to appear."
+            min=0, callback=options.require_finite, help="Seconds to wait for the nodes to appear."
         ),
     ] = 60.0,
     resend: Annotated[
@@ -50,7 +53,9 @@ def drive(
     rate: Annotated[
         float | None,
         typer.Option(
-            min=0, callback=options.finite, help="Go no faster than this times the recording."
+            min=0,
+            callback=options.require_finite,
+            help="Go no faster than this times the recording.",
         ),
     ] = None,
     storage: Annotated[
@@ -68,7 +73,7 @@ def drive(
 
     plan = lockstep.Drive(
         inputs=[bag],
-        reading=options.reading(topic, tf_topics, columns, stamps, poses),
+        reading=options.build_read_options(topic, tf_topics, columns, stamps, poses),
         input_topics=input_topic or [CLOUD_TOPIC],
         output_topics=output_topic or [OBJECTS_TOPIC],
         outputs=[Output(path, storage.value) for path in out or ()],

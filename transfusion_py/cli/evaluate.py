@@ -32,7 +32,9 @@ def evaluate(
     max_range: Annotated[
         float | None,
         typer.Option(
-            min=0, callback=options.finite, help="In metres. Replaces the metric's own ranges."
+            min=0,
+            callback=options.require_finite,
+            help="In metres. Replaces the metric's own ranges.",
         ),
     ] = None,
     min_points: Annotated[int, typer.Option(min=0, help="Leave out truth with fewer points.")] = 0,
@@ -40,7 +42,9 @@ def evaluate(
     labels: options.Labels = None,
     min_map: Annotated[
         float | None,
-        typer.Option(min=0, callback=options.finite, help="Exit with 1 if mAP is below this."),
+        typer.Option(
+            min=0, callback=options.require_finite, help="Exit with 1 if mAP is below this."
+        ),
     ] = None,
     min_ap: Annotated[
         list[str] | None,
@@ -55,7 +59,7 @@ def evaluate(
         typer.Option(
             metavar="AP",
             min=0,
-            callback=options.finite,
+            callback=options.require_finite,
             help="Exit with 1 if a class's AP is this much below OTHER's.",
         ),
     ] = None,
@@ -65,7 +69,7 @@ def evaluate(
             metavar="SHARE",
             min=0,
             max=1,
-            callback=options.finite,
+            callback=options.require_finite,
             help="Exit with 1 if more of the frames have no detections. [default: 0.02 in a gate]",
         ),
     ] = None,
@@ -124,7 +128,7 @@ def _check_outputs(
     from transfusion_py.offline.evaluation.thresholds import THRESHOLDS_FILE
     from transfusion_py.offline.recordings.guard import OutputGuard
 
-    read = [*reads.of_sets(sets), *list_label_files(labels)]
+    read = [*reads.list_set_files(sets), *list_label_files(labels)]
     if report:
         from transfusion_py.offline.reports.page import REPORT
 

@@ -38,7 +38,7 @@ def export(
     min_score: Annotated[
         float,
         typer.Option(
-            min=0, max=1, callback=options.finite, help="Leave out boxes that score less."
+            min=0, max=1, callback=options.require_finite, help="Leave out boxes that score less."
         ),
     ] = 0.0,
     clouds: Annotated[
@@ -70,11 +70,16 @@ def export(
     from transfusion_py.offline.recordings.label_tools.export_notes import CHECKED_FILE
     from transfusion_py.offline.recordings.label_tools.layouts import TOOLS
 
-    reading = options.reading(topic, tf_topics, columns, stamps, poses)
+    reading = options.build_read_options(topic, tf_topics, columns, stamps, poses)
     job = ExportJob(
-        boxes, pick, min_score, clouds, reading, options.parameters(params, assignments, mount)
+        boxes,
+        pick,
+        min_score,
+        clouds,
+        reading,
+        options.collect_parameters(params, assignments, mount),
     )
-    read = [*reads.of_sets([boxes]), *reading.files, *(params or ())]
+    read = [*reads.list_set_files([boxes]), *reading.files, *(params or ())]
     guard = OutputGuard([*read, split_topic(clouds)[0]] if clouds else read, force)
     if is_table:
         print(_summarize(out, job.write_table(guard.check(out, CSV_TABLE))))

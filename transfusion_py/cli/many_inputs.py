@@ -18,7 +18,11 @@ def run_many(
     """Run the jobs on local workers or on the Ray cluster at `address`. Exits if any has failed."""
     from transfusion_py.offline.replay import fleet
 
-    running = fleet.on_ray(todo, address) if address and todo else fleet.on_processes(todo, workers)
+    running = (
+        fleet.run_on_ray(todo, address)
+        if address and todo
+        else fleet.run_on_processes(todo, workers)
+    )
     failures, total = [], len(todo) + len(settled)
     with terminal.progress_bar("Bags") as progress:
         for done, outcome in enumerate(chain(settled, running), 1):

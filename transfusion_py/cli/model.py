@@ -53,7 +53,9 @@ def info(
     from transfusion_py.network.models import resolve_model
     from transfusion_py.offline.checks.model_checks import describe_model
 
-    facts = describe_model(*resolve_model(name or model, options.parameters(params, assignments)))
+    facts = describe_model(
+        *resolve_model(name or model, options.collect_parameters(params, assignments))
+    )
     if as_json:
         terminal.show_json(facts)
     else:
@@ -72,7 +74,7 @@ def check(
     from transfusion_py.offline.checks.model_checks import check_model
 
     if not terminal.show_checks(
-        check_model(*resolve_model(name or model, options.parameters(params, assignments)))
+        check_model(*resolve_model(name or model, options.collect_parameters(params, assignments)))
     ):
         raise typer.Exit(terminal.CHECK_FAILED)
 
@@ -106,8 +108,8 @@ def optimize(
     from transfusion_py.offline.quantizing.calibration_tensors import load_calibration_tensors
     from transfusion_py.offline.recordings.guard import OutputGuard
 
-    source, config = resolve_model(name, options.parameters(params, assignments, mount))
-    reading = options.reading(topic, tf_topics, columns, stamps, poses)
+    source, config = resolve_model(name, options.collect_parameters(params, assignments, mount))
+    reading = options.build_read_options(topic, tf_topics, columns, stamps, poses)
     guard = OutputGuard([calibrate, *reading.files, *(params or ()), *source.files], force)
     target = guard.check(out, optimize.OPTIMIZED_FOLDER)
     frames = load_calibration_tensors([calibrate], reading, config, checks=not no_verify)

@@ -19,10 +19,10 @@ class Storage(str, Enum):
     sqlite3 = "sqlite3"
 
 
-def finite(value: float | None) -> float | None:
-    """NaN passes every range check, so options of real numbers take this as their callback."""
+def require_finite(value: float | None) -> float | None:
+    """Refuse NaN, which passes every range check, and huge values. The callback of float options."""
     if value is not None and not (math.isfinite(value) and abs(value) < 1e12):
-        raise typer.BadParameter(f"{value} is not a usable number.")
+        raise typer.BadParameter(f"{value} is not a usable number. Give a finite one, below 1e12.")
     return value
 
 
@@ -76,10 +76,10 @@ Poses = Annotated[
     ),
 ]
 Start = Annotated[
-    float, typer.Option(min=0, callback=finite, help="Seconds after the first cloud.")
+    float, typer.Option(min=0, callback=require_finite, help="Seconds after the first cloud.")
 ]
 Duration = Annotated[
-    float | None, typer.Option(min=0, callback=finite, help="Seconds to go on for.")
+    float | None, typer.Option(min=0, callback=require_finite, help="Seconds to go on for.")
 ]
 Perturb = Annotated[
     list[str] | None,
@@ -98,7 +98,7 @@ Fov = Annotated[
         metavar="DEGREES",
         min=1,
         max=360,
-        callback=finite,
+        callback=require_finite,
         help="The whole angle around +x that is labelled; 360 is all round. "
         "[default: all round, or a data set's own view]",
     ),
@@ -120,14 +120,14 @@ Clouds = Annotated[
 ]
 
 
-def parameters(
+def collect_parameters(
     files: Sequence[Path] | None,
     assignments: Sequence[str] | None,
     mount: str | None = None,
     *,
     track: bool = False,
 ) -> dict[str, Any]:
-    """The parameters that the user gave, the later winning."""
+    """Return the parameters that the user gave. Files count least, then -p, then the short forms."""
     from transfusion_py.config.files import parse_assignment, read_parameters
 
     given = {name: value for file in files or () for name, value in read_parameters(file).items()}
@@ -137,20 +137,20 @@ def parameters(
     return given if mount is None else {**given, "mount": mount}
 
 
-def reading(
+def build_read_options(
     topic: str | None,
     tf_topics: Sequence[str] | None,
     columns: str | None,
     stamps: str | None = None,
     poses: Path | None = None,
 ) -> "ReadOptions":
-    """How the user wants an input read."""
+    """Parse the options that say how to read an input."""
     from transfusion_py.offline.recordings.source import ReadOptions
 
     return ReadOptions.parse(topic, tf_topics or (), columns or (), stamps, poses)
 
 
 def check_suffix(path: Path | None, suffix: str) -> None:
-    """A picture or a report replaces an older one unasked, so it must not take another file's name."""
+    """Refuse a path without the suffix, so that a mistyped option cannot name another kind of file."""
     if path and path.suffix.lower() != suffix:
-        raise typer.BadParameter(f"{path} must end in {suffix}.")
+        raise typer.BadParameter(f"{path} must end in {suffix}. Give it that suffix.")

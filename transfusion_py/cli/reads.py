@@ -9,16 +9,16 @@ from transfusion_py.offline.evaluation.result_folders import list_result_paths
 from transfusion_py.offline.recordings.run_record import read_record, record_path, recorded_input
 
 
-def of_model(model: str | None, parameters: Mapping[str, Any]) -> list[Path]:
-    """The network's file, and the parameter files beside it."""
+def list_model_files(model: str | None, parameters: Mapping[str, Any]) -> list[Path]:
+    """Return the network's file, and the parameter files beside it."""
     from transfusion_py.network.models import resolve_model
 
     found, _ = resolve_model(model, parameters)
     return found.files
 
 
-def of_sets(names: Iterable[str | None]) -> list[Path]:
-    """Detections or ground truth, with their run records and the inputs that these name."""
+def list_set_files(names: Iterable[str | None]) -> list[Path]:
+    """Return the paths of detections or ground truth, their run records and the inputs in those."""
     paths = []
     for name in filter(None, names):
         for path in list_result_paths(name):

@@ -19,7 +19,7 @@ def simulate(
     height: Annotated[
         float,
         typer.Option(
-            min=0.3, max=10, callback=options.finite, help="The lidar's height in metres."
+            min=0.3, max=10, callback=options.require_finite, help="The lidar's height in metres."
         ),
     ] = 1.9,
     pitch: Annotated[
@@ -27,7 +27,7 @@ def simulate(
         typer.Option(
             min=-60,
             max=60,
-            callback=options.finite,
+            callback=options.require_finite,
             help="Tilts the lidar down by so many degrees. The clouds stay in base_link.",
         ),
     ] = 0.0,
@@ -36,7 +36,7 @@ def simulate(
         typer.Option(
             min=0,
             max=40,
-            callback=options.finite,
+            callback=options.require_finite,
             metavar="M_PER_S",
             help="A constant speed. 0 is a fixed sensor at a junction.",
             show_default="moves with the traffic",

@@ -1,4 +1,4 @@
-"""Results go to standard output; progress and warnings to standard error."""
+"""Prints for the commands: results to standard output, progress and warnings to standard error."""
 
 import json
 import logging
@@ -18,21 +18,21 @@ class LogHandler(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__(logging.INFO)
-        self._said: set[str] = set()
+        self._printed: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (text := record.getMessage()) not in self._said:
-            self._said.add(text)
+        if (text := record.getMessage()) not in self._printed:
+            self._printed.add(text)
             note_at(record.levelno, text)
 
 
 def note_at(level: int, text: str) -> None:
-    """Tell the user what was logged at this level."""
+    """Print a logged message to standard error, with `Warning:` before it if it is one."""
     note(f"Warning: {text}" if level >= logging.WARNING else text)
 
 
 def note(text: str) -> None:
-    """Tell the user something that is no result."""
+    """Print a message that is not a result to standard error."""
     print(text, file=sys.stderr)
 
 
@@ -65,15 +65,15 @@ def show(tables: Iterable[Table], lines: Iterable[str] = ()) -> None:
 
 
 def show_run(name: str, results: Mapping[str, Any]) -> None:
-    """Sum a run up: time by stage, frames, skips by reason, objects by class."""
+    """Print the summary of a run: time by stage, frames, skips by reason, objects by class."""
 
-    def listed(counts: Mapping[str, int]) -> str:
+    def format_counts(counts: Mapping[str, int]) -> str:
         return f" ({', '.join(f'{n} {what}' for what, n in counts.items())})" if counts else ""
 
     skipped, objects = results["skipped"], results["objects"]
     summary = (
-        f"{name}: {results['frames']} frames, {sum(skipped.values())} skipped{listed(skipped)}, "
-        f"{sum(objects.values())} objects{listed(objects)}"
+        f"{name}: {results['frames']} frames, {sum(skipped.values())} skipped{format_counts(skipped)}, "
+        f"{sum(objects.values())} objects{format_counts(objects)}"
     )
     if results["timings"] and sys.stdout.isatty():
         show([build_timing_table(results["timings"])])
@@ -82,7 +82,7 @@ def show_run(name: str, results: Mapping[str, Any]) -> None:
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int | None], None]]:
-    """A function to call with the steps done and their total. Only a terminal shows the bar."""
+    """Yield a function to call with the steps done and their total. Only a terminal shows a bar."""
     if not sys.stderr.isatty():
         yield lambda done, total: None
         return

@@ -49,7 +49,9 @@ def train(
     minutes: Annotated[
         float | None,
         typer.Option(
-            min=0.01, callback=options.finite, help="For the whole run. [default: 30 with --data]"
+            min=0.01,
+            callback=options.require_finite,
+            help="For the whole run. [default: 30 with --data]",
         ),
     ] = None,
     rounds: Annotated[
@@ -84,8 +86,8 @@ def train(
     from transfusion_py.offline.training.recorded.recordings import InputOptions
 
     input_options = InputOptions(
-        options.parameters(params, assignments, mount),
-        options.reading(topic, tf_topics, columns, stamps, poses),
+        options.collect_parameters(params, assignments, mount),
+        options.build_read_options(topic, tf_topics, columns, stamps, poses),
         TimeWindow(start, duration, stride),
         tuple(perturb or ()),
         seed or 0,
@@ -127,14 +129,14 @@ def _build_guard(
     from transfusion_py.cli import reads
     from transfusion_py.offline.evaluation.labels import list_label_files
     from transfusion_py.offline.recordings.guard import OutputGuard
-    from transfusion_py.offline.training.model_folder import weights_file_in
+    from transfusion_py.offline.training.model_folder import find_weights_file
 
-    read = [*paths, *reads.of_sets(truths), *input_options.reading.files]
+    read = [*paths, *reads.list_set_files(truths), *input_options.reading.files]
     read += list_label_files(input_options.labels)
     if starting:
-        read.append(weights_file_in(starting))
+        read.append(find_weights_file(starting))
     if teacher:
-        read += reads.of_model(teacher, input_options.parameters)
+        read += reads.list_model_files(teacher, input_options.parameters)
     return OutputGuard(read, force)
 
 

@@ -40,12 +40,17 @@ def view(
     reach: Annotated[
         float,
         typer.Option(
-            min=1, max=1000, callback=options.finite, help="Metres ahead and behind, for -o."
+            min=1,
+            max=1000,
+            callback=options.require_finite,
+            help="Metres ahead and behind, for -o.",
         ),
     ] = 55.0,
     min_score: Annotated[
         float,
-        typer.Option(min=0, max=1, callback=options.finite, help="Hide boxes that score less."),
+        typer.Option(
+            min=0, max=1, callback=options.require_finite, help="Hide boxes that score less."
+        ),
     ] = 0.0,
     start: options.Start = 0.0,
     duration: options.Duration = None,
@@ -84,10 +89,15 @@ def view(
     from transfusion_py.offline.viewing.rerun_player import RERUN_FILE, play_in_rerun
     from transfusion_py.offline.viewing.scenes import SceneReader
 
-    given, stored = options.parameters(params, assignments, mount, track=track), detections or []
-    reading = options.reading(topic, tf_topics, columns, stamps, poses)
+    given, stored = (
+        options.collect_parameters(params, assignments, mount, track=track),
+        detections or [],
+    )
+    reading = options.build_read_options(topic, tf_topics, columns, stamps, poses)
     window = TimeWindow(start, duration, stride)
-    guard = OutputGuard([path, *reading.files, *(params or ()), *reads.of_sets([*stored, truth])])
+    guard = OutputGuard(
+        [path, *reading.files, *(params or ()), *reads.list_set_files([*stored, truth])]
+    )
     if out:
         guard.check(out, picture.ANIMATION if is_animation else picture.PICTURE)
     if save:

@@ -17,7 +17,7 @@ from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.figures import list_range_bands
 from transfusion_py.offline.evaluation.labels import parse_label
 from transfusion_py.offline.evaluation.result_folders import pair_recordings
-from transfusion_py.offline.recordings.run_record import Spread, spread
+from transfusion_py.offline.recordings.run_record import Spread, compute_spread
 
 _BASELINE_ADVICE = (
     "Check that the baseline is a second run of A, on the same input. "
@@ -169,7 +169,7 @@ def _summarize_gaps(differences: Differences) -> dict[str, Any]:
     def summarize(which: NDArray[np.bool_]) -> dict[str, Any]:
         return {
             "objects": int(which.sum()),
-            **{n: spread(gaps[which]) for n, gaps in differences.gaps.items()},
+            **{n: compute_spread(gaps[which]) for n, gaps in differences.gaps.items()},
         }
 
     in_band = {

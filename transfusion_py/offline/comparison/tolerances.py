@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from transfusion_py.errors import ConfigError
 from transfusion_py.offline.comparison.differences import Differences
-from transfusion_py.offline.recordings.run_record import spread
+from transfusion_py.offline.recordings.run_record import compute_spread
 
 # Shares of frames or objects, then differences of the paired objects. fp16 moves a centre by up to
 # 0.12 m along each axis, which passes. One confident object in twenty does not.
@@ -51,7 +51,11 @@ def measure_checks(differences: Differences) -> dict[str, float | None]:
     )
     for name, gaps in differences.gaps.items():
         values.update(
-            {f"{name}_{kind}": value for kind, value in spread(gaps).items() if kind != "max"}
+            {
+                f"{name}_{kind}": value
+                for kind, value in compute_spread(gaps).items()
+                if kind != "max"
+            }
         )
     return values
 

@@ -21,7 +21,7 @@ from transfusion_py.offline.evaluation.identities import (
 from transfusion_py.offline.evaluation.metrics import find_best_f1
 from transfusion_py.offline.evaluation.pairing import split_by_recording
 from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.guard import OutputKind, head_of
+from transfusion_py.offline.recordings.guard import OutputKind, read_head
 from transfusion_py.postprocess.remap import remap, remapping_rules
 
 MIN_SIGHTINGS = 30
@@ -30,7 +30,9 @@ _HEADING = "# Score thresholds of best F1 within 2 m, fitted by `transfusion eva
 _MIN_LAST_DISTANCE_M = 200.0
 
 THRESHOLDS_FILE = OutputKind(
-    "fitted thresholds", lambda path: head_of(path).startswith(_HEADING.encode()), needs_force=False
+    "fitted thresholds",
+    lambda path: read_head(path).startswith(_HEADING.encode()),
+    needs_force=False,
 )
 
 

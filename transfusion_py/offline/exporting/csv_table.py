@@ -10,7 +10,7 @@ import numpy as np
 
 from transfusion_py.geometry.boxes import GEOMETRY, UNCOUNTED, BoxesAtStamp
 from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.guard import OutputKind, head_of
+from transfusion_py.offline.recordings.guard import OutputKind, read_head
 
 COLUMNS = (
     *("stamp_ns", "frame_id", "file", "labelled_by", "id", "label", "score", *GEOMETRY),
@@ -18,7 +18,7 @@ COLUMNS = (
 )
 CSV_TABLE = OutputKind(
     "an earlier table of boxes",
-    lambda path: head_of(path).startswith(f"{','.join(COLUMNS)}\r\n".encode()),
+    lambda path: read_head(path).startswith(f"{','.join(COLUMNS)}\r\n".encode()),
 )
 
 # A spreadsheet runs a cell that starts with one of these signs. Depending on its language, it

@@ -19,7 +19,7 @@ from transfusion_py.offline.recordings.outputs import Output, open_output
 from transfusion_py.offline.recordings.run_record import (
     FrameCounter,
     RunRecord,
-    input_of,
+    describe_input,
     writing_record,
 )
 from transfusion_py.offline.recordings.source import CloudSource, ReadOptions, RecordedCloud
@@ -94,7 +94,7 @@ def drive(plan: Drive, guard: OutputGuard, progress: Progress) -> dict[str, RunR
                 if targets[topic] == output
             }
             content = next(iter(own.values())) if len(own) == 1 else RunRecord(by_topic=own)
-            origin = input_of(plan.inputs, source.topic, plan.reading)
+            origin = describe_input(plan.inputs, source.topic, plan.reading)
             write_record({"input": origin, "output_topics": list(own), **content})
     return results
 

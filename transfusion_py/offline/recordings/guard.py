@@ -27,7 +27,7 @@ class OutputKind(NamedTuple):
     needs_force: bool = True  # pictures and reports are made again so often that they do not
 
 
-def head_of(path: Path) -> bytes:
+def read_head(path: Path) -> bytes:
     """Read a file's first 64 kB, by which its kind is recognised. A folder gives none."""
     if not path.is_file():
         return b""

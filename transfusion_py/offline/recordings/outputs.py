@@ -16,7 +16,7 @@ from transfusion_py.network.published import hash_file
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.bags.storage import BagMessage
 from transfusion_py.offline.recordings.bags.writer import BagWriter, has_written_form, writing_bag
-from transfusion_py.offline.recordings.guard import OutputGuard, OutputKind, head_of
+from transfusion_py.offline.recordings.guard import OutputGuard, OutputKind, read_head
 from transfusion_py.offline.recordings.inputs import BagSource
 from transfusion_py.offline.recordings.jsonl import format_frame
 from transfusion_py.offline.recordings.run_record import read_record, record_path
@@ -86,7 +86,7 @@ def count_whole_lines(path: Path) -> int:
 
 
 def _is_detections_file(path: Path) -> bool:
-    if not _START_OF_DETECTIONS.match(head_of(path)):
+    if not _START_OF_DETECTIONS.match(read_head(path)):
         return False
     # A file that has only lost its end, as on a full disk, holds nobody's work.
     if was_edited(path) and not _is_cut_short(path):
@@ -109,7 +109,7 @@ def _is_detections_bag(path: Path) -> bool:
 
 
 def _is_run_record(path: Path) -> bool:
-    head = head_of(path)
+    head = read_head(path)
     return b'"format_version"' in head and b'"transfusion_py"' in head
 
 

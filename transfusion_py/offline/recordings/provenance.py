@@ -1,4 +1,4 @@
-"""Says in words how detections were made, for whoever sees only a report or a picture."""
+"""Describes how detections were made, for the captions of reports and pictures."""
 
 import json
 from collections.abc import Iterable
@@ -8,36 +8,36 @@ from transfusion_py.config import Config
 from transfusion_py.network.models import find_model
 from transfusion_py.offline.recordings.run_record import RunRecord, recorded_input
 
-_OF_THE_MACHINE = ("onnx_path", "engine_path")
-_USUAL_OPTIONS: dict[str, Any] = {
+_PATH_PARAMETERS = ("onnx_path", "engine_path")
+_DEFAULT_OPTIONS: dict[str, Any] = {
     "start_s": 0,
     "duration_s": None,
     "stride": 1,
     "perturb": [],
     "seed": 0,
 }
-_MOST_NAMED = 4
-_MOST_LETTERS = 80  # of one value
+_MAX_LISTED = 4
+_MAX_LETTERS = 80  # of one value
 
 
 def describe_runs(records: Iterable[RunRecord]) -> dict[str, str]:
-    """The models, the inputs and the settings that differ from the defaults, each said once."""
+    """Return a caption each for the models, the inputs, and the settings that are not defaults."""
     records = list(records)
     facts = {
-        "Model": [_model(record) for record in records],
-        "Input": [name for record in records for name in _inputs(record)] or ["not recorded"],
-        "Settings": [_settings(record) for record in records],
+        "Model": [_describe_model(record) for record in records],
+        "Input": [name for record in records for name in _list_inputs(record)] or ["not recorded"],
+        "Settings": [_describe_settings(record) for record in records],
     }
-    return {subject: _listed(texts) for subject, texts in facts.items()}
+    return {subject: _join_distinct(texts) for subject, texts in facts.items()}
 
 
-def _listed(texts: list[str]) -> str:
+def _join_distinct(texts: list[str]) -> str:
     distinct = list(dict.fromkeys(texts))
-    more = len(distinct) - _MOST_NAMED
-    return "; ".join(distinct[:_MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")
+    more = len(distinct) - _MAX_LISTED
+    return "; ".join(distinct[:_MAX_LISTED]) + (f"; and {more} more" if more > 0 else "")
 
 
-def _model(record: RunRecord) -> str:
+def _describe_model(record: RunRecord) -> str:
     model = record.get("model", {})
     if not model.get("sha256"):
         return "not recorded"
@@ -47,31 +47,34 @@ def _model(record: RunRecord) -> str:
     return text
 
 
-def _inputs(record: RunRecord) -> list[str]:
+def _list_inputs(record: RunRecord) -> list[str]:
     paths, reading = recorded_input(record)
     return [f"{path.name}:{reading.topic}" if reading.topic else path.name for path in paths]
 
 
-def _settings(record: RunRecord) -> str:
+def _describe_settings(record: RunRecord) -> str:
     if not record.get("parameters"):
         return "not recorded"
     options = record.get("settings", {})
-    of_model = options.get("model_parameters")
-    usual = {**Config().as_dict(), **(of_model if isinstance(of_model, dict) else {})}
-    given = {k: v for k, v in record["parameters"].items() if k not in _OF_THE_MACHINE}
-    given.update({name: options[name] for name in _USUAL_OPTIONS if name in options})
-    usual.update(_USUAL_OPTIONS)
+    model_parameters = options.get("model_parameters")
+    defaults = {
+        **Config().as_dict(),
+        **(model_parameters if isinstance(model_parameters, dict) else {}),
+    }
+    given = {k: v for k, v in record["parameters"].items() if k not in _PATH_PARAMETERS}
+    given.update({name: options[name] for name in _DEFAULT_OPTIONS if name in options})
+    defaults.update(_DEFAULT_OPTIONS)
     changed = [
-        f"{name} {_as_text(value):.{_MOST_LETTERS}}"
+        f"{name} {_format_value(value):.{_MAX_LETTERS}}"
         for name, value in given.items()
-        if _as_stored(value) != _as_stored(usual.get(name))
+        if _to_json_type(value) != _to_json_type(defaults.get(name))
     ]
     return ", ".join(changed) or "the defaults"
 
 
-def _as_stored(value: Any) -> Any:
+def _to_json_type(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def _as_text(value: Any) -> str:
+def _format_value(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)

@@ -1,4 +1,4 @@
-"""The run record: OUT.run.json, which says how the output beside it was made."""
+"""Reads and writes the run record: OUT.run.json, which says how the output OUT was made."""
 
 import json
 import logging
@@ -51,7 +51,10 @@ class ModelRecord(TypedDict, total=False):
 
 
 class RunRecord(TypedDict, total=False):
-    """`detect` writes all but `output_topics` and `by_topic`. `drive` does not know the model."""
+    """The content of a run record.
+
+    `detect` writes all keys but `output_topics` and `by_topic`. `drive` does not know the model.
+    """
 
     format_version: int
     transfusion_py: str
@@ -80,7 +83,7 @@ class FrameCounter:
         self._timings: dict[str, array[float]] = defaultdict(lambda: array("f"))
 
     def add(self, frame: BoxesAtStamp, timings: Mapping[str, Any]) -> None:
-        """Note one frame."""
+        """Count one frame, and add its times if it was not skipped."""
         self.frames += 1
         if frame.status != "ok":
             self._skipped.append((frame.stamp_ns, frame.status))
@@ -90,32 +93,33 @@ class FrameCounter:
         self.add_timings(timings)
 
     def add_timings(self, timings: Mapping[str, Any]) -> None:
-        """Note times in milliseconds, by stage."""
+        """Add times in milliseconds, by stage."""
         for stage, milliseconds in timings.items():
             self._timings[stage].append(milliseconds)
 
     def results(self) -> RunRecord:
-        """The record's part that tells what came out."""
+        """Return the part of a run record that holds the counts and the times."""
         return {
             "frames": self.frames,
             "skipped": dict(Counter(reason for _, reason in self._skipped)),
             "objects": dict(self._objects.most_common()),
             "timings": {
-                stage: spread(np.array(times, float), 3) for stage, times in self._timings.items()
+                stage: compute_spread(np.array(times, float), 3)
+                for stage, times in self._timings.items()
             },
             # A bag of objects has no message for these.
             "skipped_frames": self._skipped,
         }
 
 
-def spread(values: NDArray[np.float64], digits: int = 6) -> Spread:
-    """The median, the 95th percentile and the maximum; nothing for no values."""
+def compute_spread(values: NDArray[np.float64], digits: int = 6) -> Spread:
+    """Return the median, the 95th percentile and the maximum, or nothing if there are no values."""
     figures = np.percentile(values, [50, 95, 100]).round(digits).tolist() if len(values) else []
     return dict(zip(_SPREAD, figures, strict=False))
 
 
-def input_of(paths: Iterable[Path], topic: str | None, reading: ReadOptions) -> InputRecord:
-    """The record's part that tells where the clouds are. `topic` is the one that was picked."""
+def describe_input(paths: Iterable[Path], topic: str | None, reading: ReadOptions) -> InputRecord:
+    """Return the part of a run record that locates the clouds. `topic` is the one that was read."""
     record = InputRecord(paths=[str(path.absolute()) for path in paths], topic=topic)
     if reading.tf_topics:
         record["tf_topics"] = list(reading.tf_topics)
@@ -129,28 +133,32 @@ def input_of(paths: Iterable[Path], topic: str | None, reading: ReadOptions) -> 
 
 
 def recorded_input(record: RunRecord) -> tuple[list[Path], ReadOptions]:
-    """The reverse of `input_of`. What a damaged record garbles is left out."""
+    """Return the paths and read options of a record's input. Damaged values are left out."""
     stored = record.get("input", {})
 
-    def texts(values: Any) -> tuple[str, ...]:
+    def read_strings(values: Any) -> tuple[str, ...]:
         return tuple(map(str, values)) if isinstance(values, list) else ()
 
     topic = str(stored.get("topic") or "") or None
     stamps, poses = (str(stored.get(name) or "") for name in ("stamps", "poses"))
     reading = ReadOptions(
-        topic, texts(stored.get("tf_topics")), texts(stored.get("columns")), stamps, poses
+        topic,
+        read_strings(stored.get("tf_topics")),
+        read_strings(stored.get("columns")),
+        stamps,
+        poses,
     )
-    return list(map(Path, texts(stored.get("paths")))), reading
+    return list(map(Path, read_strings(stored.get("paths")))), reading
 
 
 def record_path(output: Path) -> Path:
-    """Where an output's record lies."""
+    """Return the path of an output's run record."""
     return Path(f"{output.absolute()}{SUFFIX}")
 
 
 @contextmanager
 def writing_record(output: Path) -> Iterator[Callable[[RunRecord], RunRecord]]:
-    """A function that writes the record, which appears when the block ends well.
+    """Yield a function that writes an output's record. It appears when the block succeeds.
 
     Write the output in a block inside this one. Both are then on disk before either appears, and
     the record appears last, which marks the output as finished.
@@ -168,8 +176,8 @@ def writing_record(output: Path) -> Iterator[Callable[[RunRecord], RunRecord]]:
             write({"output_sha256": hash_file(output)})
 
 
-def _record_of(output: Path) -> Path:
-    """A bag has the same record whether it is named by its folder, its file or a link."""
+def _find_record(output: Path) -> Path:
+    """Find an output's record. A bag may be named by its folder, by its file or by a link."""
     names = [output, output.resolve()]
     if output.is_file() and (is_bag(output) or output.name == METADATA_FILE):
         names += filter(has_written_form, [output.resolve().parent])
@@ -177,11 +185,11 @@ def _record_of(output: Path) -> Path:
 
 
 def read_record(output: Path, topic: str | None = None) -> RunRecord:
-    """The record beside an output. Empty if there is none that can be used.
+    """Read the record beside an output. Return an empty one if it is missing or damaged.
 
     A bag that `drive` recorded keeps the results of each of its topics apart.
     """
-    path = _record_of(output)
+    path = _find_record(output)
     try:
         record = json.loads(path.read_bytes())
         if record["format_version"] > FORMAT_VERSION:

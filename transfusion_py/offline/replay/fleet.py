@@ -1,4 +1,4 @@
-"""Many bags at once, on local processes or on a Ray cluster. One bag is one task."""
+"""Runs many jobs at once, on local processes or on a Ray cluster. One input is one task."""
 
 import logging
 import multiprocessing
@@ -21,7 +21,9 @@ RETRIES = 2  # of a bag whose worker died
 _DIED = f"Its worker died {RETRIES + 1} times. Is there enough memory for this many jobs?"
 
 
-class _Collector(logging.Handler):
+class _LogCollector(logging.Handler):
+    """Keeps a worker's log messages, for the parent process to print."""
+
     def __init__(self) -> None:
         super().__init__(logging.INFO)
         self.messages: list[tuple[int, str]] = []
@@ -30,9 +32,9 @@ class _Collector(logging.Handler):
         self.messages.append((record.levelno, record.getMessage()))
 
 
-def attempt(job: ReplayJob) -> JobOutcome:
-    """A worker's task. Whatever goes wrong in it concerns this bag alone."""
-    logger, collector = logging.getLogger("transfusion_py"), _Collector()
+def run_in_worker(job: ReplayJob) -> JobOutcome:
+    """Run one job. Any error is returned in the outcome, so that the other jobs go on."""
+    logger, collector = logging.getLogger("transfusion_py"), _LogCollector()
     logger.setLevel(logging.INFO)
     logger.addHandler(collector)
     try:
@@ -45,8 +47,8 @@ def attempt(job: ReplayJob) -> JobOutcome:
     return outcome._replace(messages=tuple(collector.messages))
 
 
-def _become_worker() -> None:
-    """End with the parent, by an exception, so that no partial output stays."""
+def _initialize_worker() -> None:
+    """Make this process end with its parent, by an exception, which removes partial outputs."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
@@ -58,8 +60,11 @@ def _become_worker() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def on_processes(jobs: Sequence[ReplayJob], workers: int) -> Iterator[JobOutcome]:
-    """Outcomes as they come. Each worker is a pool of its own, so its death harms no other bag."""
+def run_on_processes(jobs: Sequence[ReplayJob], workers: int) -> Iterator[JobOutcome]:
+    """Run the jobs on so many processes, and yield their outcomes as they end.
+
+    Each worker is a pool of its own, so that its death harms no other job.
+    """
     threads = max(1, usable_cores() // max(1, min(workers, len(jobs))))
     waiting = deque((replace(job, threads=threads), 0) for job in jobs)
     idle: list[ProcessPoolExecutor] = []
@@ -68,9 +73,9 @@ def on_processes(jobs: Sequence[ReplayJob], workers: int) -> Iterator[JobOutcome
         while waiting or busy:
             while waiting and len(busy) < workers:
                 spawn = multiprocessing.get_context("spawn")
-                pool = idle.pop() if idle else ProcessPoolExecutor(1, spawn, _become_worker)
+                pool = idle.pop() if idle else ProcessPoolExecutor(1, spawn, _initialize_worker)
                 with suppress(BrokenProcessPool):  # it died while it was idle
-                    future = pool.submit(attempt, waiting[0][0])
+                    future = pool.submit(run_in_worker, waiting[0][0])
                     busy[future] = pool, *waiting.popleft()
             for future in wait(busy, return_when=FIRST_COMPLETED).done:
                 pool, job, deaths = busy.pop(future)
@@ -89,8 +94,11 @@ def on_processes(jobs: Sequence[ReplayJob], workers: int) -> Iterator[JobOutcome
             pool.shutdown(cancel_futures=True)
 
 
-def on_ray(jobs: Sequence[ReplayJob], address: str) -> Iterator[JobOutcome]:
-    """Outcomes as they come. Every node needs this package, and the same paths."""
+def run_on_ray(jobs: Sequence[ReplayJob], address: str) -> Iterator[JobOutcome]:
+    """Run the jobs on a Ray cluster, and yield their outcomes as they end.
+
+    Every node needs this package, and must see the files under the same paths.
+    """
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         import ray
@@ -105,7 +113,7 @@ def on_ray(jobs: Sequence[ReplayJob], address: str) -> Iterator[JobOutcome]:
             f"No Ray cluster answers at {address} ({summarize_error(error, 200)}). See `ray status`."
         ) from error
     try:
-        task = ray.remote(num_cpus=1, max_retries=RETRIES)(attempt)
+        task = ray.remote(num_cpus=1, max_retries=RETRIES)(run_in_worker)
         running = {task.remote(replace(job, threads=1)): job for job in jobs}
         while running:
             (done,), _ = ray.wait(list(running))

@@ -1,4 +1,4 @@
-"""One input to one output, with its run record."""
+"""The job of `detect`: detects in one input, and writes one output with its run record."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ from transfusion_py.offline.recordings.outputs import Output, open_output
 from transfusion_py.offline.recordings.run_record import (
     FrameCounter,
     RunRecord,
-    input_of,
+    describe_input,
     writing_record,
 )
 from transfusion_py.offline.recordings.source import CloudSource, ReadOptions
@@ -26,7 +26,7 @@ from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.replay.steps import Replay
 from transfusion_py.pipeline import Pipeline
 
-# Told the frames done, and how many there will be if that is known.
+# A callback that takes the number of frames done, and their total if that is known.
 Progress = Callable[[int, int | None], None]
 
 INPUT_STATE = ("input_bytes", "input_changed_ns")  # the settings that change with the input's files
@@ -34,7 +34,7 @@ INPUT_STATE = ("input_bytes", "input_changed_ns")  # the settings that change wi
 
 @dataclass(frozen=True)
 class ReplayJob:
-    """All that a worker needs to know. Its output has been checked."""
+    """The description of one job, which can be sent to another process. Check its output first."""
 
     inputs: tuple[Path, ...]
     output: Output
@@ -47,9 +47,9 @@ class ReplayJob:
     threads: int = 0  # its share of the cores, if num_threads does not say
 
     def settings(self, model: Model) -> dict[str, Any]:
-        """What decides the output's bytes. An output made with the same needs no second run."""
+        """Return all that decides the output's bytes. An output with equal settings is up to date."""
         settings = {
-            **input_state((*self.inputs, *self.reading.files), self.output.path.parent),
+            **measure_inputs((*self.inputs, *self.reading.files), self.output.path.parent),
             **{
                 name: value for name, value in asdict(self.reading).items() if value not in ((), "")
             },
@@ -69,8 +69,8 @@ class ReplayJob:
         return run(self, progress)
 
 
-def input_state(inputs: tuple[Path, ...], results: Path) -> dict[str, int]:
-    """The size and age of an input's files, without any results that were put among them."""
+def measure_inputs(inputs: tuple[Path, ...], results: Path) -> dict[str, int]:
+    """Return the size and the last change of an input's files, without results that lie among them."""
     files = [file for path in inputs for file in list_input_files(path) if file.exists()]
     if any(results.is_relative_to(path.resolve()) for path in inputs):
         files = [file for file in files if not file.name.endswith((".jsonl", ".run.json"))]
@@ -90,22 +90,22 @@ def run(job: ReplayJob, progress: Progress | None = None) -> RunRecord:
         writing_record(job.output.path) as write_record,
     ):
         pipeline = load_pipeline(source, job.model, job.parameters, job.threads)
-        record = RunRecord(input=input_of(job.inputs, source.topic, job.reading))
-        settings, tally = job.settings(pipeline.detector.model), FrameCounter()
+        record = RunRecord(input=describe_input(job.inputs, source.topic, job.reading))
+        settings, counter = job.settings(pipeline.detector.model), FrameCounter()
         total = source.count if job.selection == TimeWindow() else None
         with open_output(job.output, source, pipeline.config.message_package) as write:
             for step in Replay(pipeline, source, perturbation).run(job.selection):
                 write(step.frame, step.cloud)
-                tally.add(step.frame, step.result.timings if step.result else {})
+                counter.add(step.frame, step.result.timings if step.result else {})
                 if pipeline.mount:
                     record["input"]["frame_id"] = step.cloud.frame_id
                 if progress:
-                    progress(tally.frames, total)
+                    progress(counter.frames, total)
             record = {
                 **record,
                 **describe_pipeline(pipeline),
                 "settings": settings,
-                **tally.results(),
+                **counter.results(),
             }
             return write_record(record)
 
@@ -130,7 +130,7 @@ def load_pipeline(
 ) -> Pipeline:
     """Load a model into a new pipeline, with the parameters that the source needs."""
     found, config = resolve_model(model, given)
-    network = _loaded(
+    network = _load_network(
         found, found.sha256, config.replace(num_threads=config.num_threads or threads)
     )
     config = adapt_config(source, config)
@@ -138,6 +138,6 @@ def load_pipeline(
 
 
 @lru_cache(maxsize=1)
-def _loaded(model: Model, sha256: str, config: Config) -> Network:
-    """A worker keeps its network from one bag to the next, unless the file has changed."""
+def _load_network(model: Model, sha256: str, config: Config) -> Network:
+    """Load a network. A worker keeps it from one bag to the next, unless its hash has changed."""
     return Network(model, config)

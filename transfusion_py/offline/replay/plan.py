@@ -1,4 +1,4 @@
-"""Splits a job over many inputs, and finds what an earlier run has finished."""
+"""Plans one job for each of many inputs, and skips those that an earlier run has finished."""
 
 import os
 from collections import Counter
@@ -18,19 +18,22 @@ from transfusion_py.offline.replay.perturb import Perturbation
 
 
 class JobOutcome(NamedTuple):
-    """How one bag ended: with a record, or with an error."""
+    """The result of one job: its run record, or an error."""
 
     job: ReplayJob
     record: RunRecord | None = None
     error: str | None = None
     messages: tuple[tuple[int, str], ...] = ()  # what its worker logged, and at which level
-    was_finished: bool = False
+    was_finished: bool = False  # by an earlier run
 
 
-def plan(
+def plan_jobs(
     template: ReplayJob, as_bags: bool, guard: OutputGuard, force: bool
 ) -> tuple[list[ReplayJob], list[JobOutcome]]:
-    """Give each input a job, with the output as their folder. Return those to do, and the rest."""
+    """Give each of the template's inputs a job that writes into the template's output, a folder.
+
+    Return the jobs to run, and the outcomes of those that are finished already or are refused.
+    """
     Perturbation(template.perturb)  # what is wrong for every bag is said once, here
     model, _ = resolve_model(template.model, template.parameters)
     parameters = dict(template.parameters)
@@ -40,13 +43,13 @@ def plan(
     inputs = list(dict.fromkeys(Path(os.path.abspath(path)) for path in template.inputs))
     todo, settled = [], []
     guard.lock_folder(template.output.path)
-    for path, label in zip(inputs, distinct_names(inputs), strict=True):
+    for path, label in zip(inputs, choose_distinct_names(inputs), strict=True):
         target = template.output.path.absolute() / (label if as_bags else f"{label}.jsonl")
         output = replace(template.output, path=target)
         job = replace(template, inputs=(path,), output=output, model=name, parameters=parameters)
         record = read_record(target) if target.exists() and not force else {}
         try:
-            is_own, is_current = _compared(record, job, model)
+            is_own, is_current = _compare_record(record, job, model)
             if is_current and _is_whole(output, record):
                 settled.append(JobOutcome(job, record, was_finished=True))
             else:
@@ -56,16 +59,16 @@ def plan(
     return todo, settled
 
 
-def _compared(record: RunRecord, job: ReplayJob, model: Model) -> tuple[bool, bool]:
-    """Whether the record is of this very job, and whether the input is also as it was then."""
+def _compare_record(record: RunRecord, job: ReplayJob, model: Model) -> tuple[bool, bool]:
+    """Return whether the record is of this job, and whether the input is also unchanged since."""
     if record.get("input", {}).get("paths") != [str(path) for path in job.inputs]:
         return False, False
     then, now = record["settings"], job.settings(model)
 
-    def asked_for(settings: dict[str, Any]) -> dict[str, Any]:
+    def drop_input_state(settings: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in settings.items() if name not in INPUT_STATE}
 
-    return asked_for(then) == asked_for(now), then == now
+    return drop_input_state(then) == drop_input_state(now), then == now
 
 
 def _is_whole(output: Output, record: RunRecord) -> bool:
@@ -79,8 +82,8 @@ def _is_whole(output: Output, record: RunRecord) -> bool:
     return messages == record["frames"] - len(record["skipped_frames"])
 
 
-def distinct_names(inputs: Sequence[Path]) -> list[str]:
-    """Each bag's name, with as many of its parents' as it takes to tell equal ones apart."""
+def choose_distinct_names(inputs: Sequence[Path]) -> list[str]:
+    """Return each input's name. Equal names get as many of their folders' as tell them apart."""
     names = [bag_name(path) for path in inputs]
     for depth in range(1, max(len(path.parts) for path in inputs)):
         counts = Counter(names)

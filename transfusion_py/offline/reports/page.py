@@ -11,13 +11,15 @@ from bokeh.embed import components
 from bokeh.resources import Resources
 
 from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.guard import OutputKind, head_of
+from transfusion_py.offline.recordings.guard import OutputKind, read_head
 from transfusion_py.offline.reports.tables import Table
 from transfusion_py.offline.reports.viewer import Viewer
 
 _OWN_HEAD = re.compile(rb'<link rel="icon" href="data:,">\s<title>(Evaluation|Comparison)</title>')
 
-REPORT = OutputKind("an earlier report", lambda path: bool(_OWN_HEAD.search(head_of(path))), False)
+REPORT = OutputKind(
+    "an earlier report", lambda path: bool(_OWN_HEAD.search(read_head(path))), False
+)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE
 from transfusion_py.offline.recordings.bags.writer import has_written_form, writing_bag
-from transfusion_py.offline.recordings.guard import OutputKind, head_of
+from transfusion_py.offline.recordings.guard import OutputKind, read_head
 from transfusion_py.offline.recordings.jsonl import format_frame
 from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC
 from transfusion_py.offline.simulation.lidar import Lidar
@@ -39,13 +39,13 @@ def truth_path(bag: Path) -> Path:
 
 def _is_drive(path: Path) -> bool:
     start = f"nanoseconds_since_epoch: {_FIRST_POSE_NS}".encode()
-    return has_written_form(path) and start in head_of(path / METADATA_FILE)
+    return has_written_form(path) and start in read_head(path / METADATA_FILE)
 
 
 DRIVE = OutputKind("a simulated drive", _is_drive)
 TRUTH = OutputKind(
     "a simulated drive's ground truth",
-    lambda path: head_of(path).startswith(
+    lambda path: read_head(path).startswith(
         b'{"stamp_ns": %d, "frame_id": "base_link", "o' % START_NS
     ),
 )

@@ -21,7 +21,7 @@ from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
 from transfusion_py.offline.training.model_folder import (
     CHECKPOINT_FILE,
     WEIGHTS_FILE,
-    weights_file_in,
+    find_weights_file,
 )
 from transfusion_py.offline.training.pytorch import require_pytorch
 from transfusion_py.offline.training.recipe import Recipe
@@ -100,7 +100,7 @@ def initialize_weights(config: Config, seed: int) -> Weights:
 
 def read_weights(folder: Path, config: Config) -> Weights:
     """Read the weights in a folder that `train` wrote. Raises InputError if they are damaged."""
-    path = weights_file_in(folder)
+    path = find_weights_file(folder)
     if path.name == CHECKPOINT_FILE:
         checkpoint = Checkpoint.load(path, config)
         return checkpoint.best_weights or checkpoint.weights

@@ -15,7 +15,7 @@ from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE, REMAPPE
 from transfusion_py.offline.evaluation.learnt_frames import LEARNT_FRAMES_FILE
 from transfusion_py.offline.recordings import manifest
 from transfusion_py.offline.recordings.atomic import staging_folder
-from transfusion_py.offline.recordings.guard import OutputGuard, OutputKind, head_of
+from transfusion_py.offline.recordings.guard import OutputGuard, OutputKind, read_head
 
 WEIGHTS_FILE = "weights.pt"  # what a later `train --from` starts with
 CHECKPOINT_FILE = "checkpoint.pt"  # what this run resumes from
@@ -90,14 +90,16 @@ class ModelFolder:
 
 def _is_of_an_earlier_release(file: Path) -> bool:
     """Recognise a model's file by its content, since the first releases wrote no manifest."""
-    has_card = head_of(file.with_name(CARD_FILE)).startswith(CARD_START.encode())
-    is_format_1 = b"tiles_per_street" in head_of(file.with_name(CHECKPOINT_FILE))  # it had no card
+    has_card = read_head(file.with_name(CARD_FILE)).startswith(CARD_START.encode())
+    is_format_1 = b"tiles_per_street" in read_head(
+        file.with_name(CHECKPOINT_FILE)
+    )  # it had no card
     if file.is_symlink() or not file.is_file() or not (has_card or is_format_1):
         return False
     if file.suffix == ".yaml":
-        return _is_unedited_yaml(head_of(file))
+        return _is_unedited_yaml(read_head(file))
     marks = {CARD_FILE: CARD_START.encode(), ONNX_FILE: b"pytorch", WEIGHTS_FILE: b"data.pkl"}
-    return marks.get(file.name, b'"format_version"') in head_of(file)
+    return marks.get(file.name, b'"format_version"') in read_head(file)
 
 
 def _is_unedited_yaml(text: bytes) -> bool:
@@ -113,7 +115,7 @@ def _is_unedited_yaml(text: bytes) -> bool:
 
 def _is_checkpoint(path: Path) -> bool:
     """Every checkpoint begins with its recipe, so a damaged one is recognised too."""
-    if b"streets_per_round" not in head_of(path):
+    if b"streets_per_round" not in read_head(path):
         raise OutputError(
             f"{path} is no checkpoint that `train` wrote. Not even --force replaces that: train "
             "into another folder, or remove it yourself."
@@ -144,7 +146,7 @@ def find_starting_folder(name: str) -> Path | None:
         folder = Path(name).expanduser()
         if name == "builtin" or not folder.is_dir():
             folder = find_model(name).onnx_path.parent
-        if weights_file_in(folder).exists():
+        if find_weights_file(folder).exists():
             return folder
     raise ModelError(
         f"The model {name} cannot be trained: only the built-in one, and a folder that `train` "
@@ -152,6 +154,6 @@ def find_starting_folder(name: str) -> Path | None:
     )
 
 
-def weights_file_in(folder: Path) -> Path:
+def find_weights_file(folder: Path) -> Path:
     """Return the file with a folder's weights. An unfinished run has only its checkpoint."""
     return folder / (WEIGHTS_FILE if (folder / WEIGHTS_FILE).exists() else CHECKPOINT_FILE)

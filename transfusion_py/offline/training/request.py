@@ -10,7 +10,7 @@ from transfusion_py.network.models import BUILTIN_FOLDER
 from transfusion_py.network.published import hash_file
 from transfusion_py.offline.training import checkpoint
 from transfusion_py.offline.training.checkpoint import Checkpoint, Weights
-from transfusion_py.offline.training.model_folder import weights_file_in
+from transfusion_py.offline.training.model_folder import find_weights_file
 from transfusion_py.offline.training.recipe import FINE_TUNING, Recipe
 from transfusion_py.offline.training.recorded.data import TrainingInputs
 
@@ -57,7 +57,7 @@ class TrainingRequest:
         """Return the state of a new run. A teacher must have finished labelling."""
         origin = {_DATA: self.inputs.key} if self.inputs else {}
         if self.start:
-            origin[_STARTING_MODEL] = hash_file(weights_file_in(self.start))
+            origin[_STARTING_MODEL] = hash_file(find_weights_file(self.start))
         return Checkpoint(self.choose_recipe(), self.starting_weights, origin)
 
     def find_checkpoint(self, path: Path, force: bool) -> Checkpoint | None:
@@ -98,7 +98,7 @@ class TrainingRequest:
         if self.start is None:
             return sha256 is None
         was_builtin = self.start == BUILTIN_FOLDER and sha256 in _EARLIER_BUILTINS
-        return was_builtin or sha256 == hash_file(weights_file_in(self.start))
+        return was_builtin or sha256 == hash_file(find_weights_file(self.start))
 
 
 def get_data_key(state: Checkpoint) -> str | None:

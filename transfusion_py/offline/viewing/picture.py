@@ -11,7 +11,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from transfusion_py.geometry.boxes import COLOURS
 from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.guard import OutputKind, head_of
+from transfusion_py.offline.recordings.guard import OutputKind, read_head
 from transfusion_py.offline.viewing.canvas import BACKGROUND, RING, TEXT, WHITE, draw_scene
 from transfusion_py.offline.viewing.points import HEIGHT_COLOURS
 from transfusion_py.offline.viewing.scenes import Scene
@@ -28,13 +28,13 @@ _FRAME_MS = (20, 1000)  # the shortest and the longest time for which a frame is
 
 
 def _is_own_picture(path: Path) -> bool:
-    head = head_of(path)
+    head = read_head(path)
     return _PNG_HEADER in head[:24] and b"iTXtDescription" in head
 
 
 PICTURE = OutputKind("an earlier picture", _is_own_picture, needs_force=False)
 ANIMATION = OutputKind(
-    "an earlier animation", lambda path: _GIF_COMMENT in head_of(path), needs_force=False
+    "an earlier animation", lambda path: _GIF_COMMENT in read_head(path), needs_force=False
 )
 
 

@@ -11,7 +11,7 @@ from transfusion_py.errors import SetupError
 from transfusion_py.geometry.boxes import COLOURS, Box, Boxes
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.guard import OutputKind, head_of
+from transfusion_py.offline.recordings.guard import OutputKind, read_head
 from transfusion_py.offline.viewing.canvas import WHITE, Colour, format_id
 from transfusion_py.offline.viewing.points import colour_by_height
 from transfusion_py.offline.viewing.scenes import TRUTH, Scene
@@ -21,7 +21,7 @@ _APPLICATION = "transfusion_py"
 
 
 def _is_own_recording(path: Path) -> bool:
-    head = head_of(path)
+    head = read_head(path)
     return head.startswith(b"RRF") and _APPLICATION.encode() in head
 
 

@@ -19,13 +19,13 @@ from transfusion_py.offline.recordings.outputs import Output, was_edited
 from transfusion_py.offline.recordings.run_record import (
     FrameCounter,
     RunRecord,
-    input_of,
+    describe_input,
     read_record,
     record_path,
     writing_record,
 )
 from transfusion_py.offline.replay.job import Progress, ReplayJob, describe_pipeline, load_pipeline
-from transfusion_py.offline.replay.plan import distinct_names
+from transfusion_py.offline.replay.plan import choose_distinct_names
 from transfusion_py.offline.replay.selection import FrameNumbers
 from transfusion_py.offline.replay.steps import Replay
 from transfusion_py.offline.training.model_folder import LABELS_FOLDER
@@ -59,7 +59,7 @@ class Teacher:
 
         Raises InputError if an input cannot be opened, and OutputError if labels would be lost.
         """
-        names = distinct_names([path.absolute() for path in paths])
+        names = choose_distinct_names([path.absolute() for path in paths])
         recordings = []
         for path, name in zip(paths, names, strict=True):
             labels = folder.absolute() / LABELS_FOLDER / f"{name}.jsonl"
@@ -109,7 +109,7 @@ class Teacher:
             counter = FrameCounter()
             for frame in read_frames(partial, parse_label):
                 counter.add(frame, {})
-            origin = input_of([path], source.topic, options.reading)
+            origin = describe_input([path], source.topic, options.reading)
             if pipeline.mount:
                 origin["frame_id"] = clouds[0].frame_id
             settings.update({_KEY: key, "stride": stride * options.selection.stride})
