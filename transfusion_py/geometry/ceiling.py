@@ -16,6 +16,7 @@ _GRAZING_RATIO = 1.35  # along a wall, the range may grow by this much within on
 _FIXTURE_DEPTH_M = 1.1  # ducts, lamps and most beams reach no further down from a ceiling
 _CLEAR_MAJORITY = 3
 _INDOOR_WALL_SHARE = 0.85  # of the directions in view
+_MAX_HIDDEN_FLOOR_M = 4.0  # under an upright sensor. Walls that reach further are houses outdoors
 _MAX_VAULT_RADIUS_M = 12.0  # a road's camber is far flatter
 
 
@@ -54,6 +55,8 @@ def may_be_ceiling(points: Points, plane: Plane) -> bool:
     if _is_vault(points, plane):
         return True
     x, y, heights = plane.level_points(points).T
+    if np.quantile(heights, 0.99) > plane.origin_height + _MAX_HIDDEN_FLOOR_M:
+        return False
     columns = _to_pixels(np.arctan2(y, x)) // 3
     is_wall = heights > max(0.8 * plane.origin_height, OFF_PLANE_M)
     if len(np.unique(columns[is_wall])) < _INDOOR_WALL_SHARE * len(np.unique(columns)):

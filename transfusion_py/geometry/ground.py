@@ -34,6 +34,9 @@ _MIN_BARE_CELLS = 60
 _MIN_BARE_SHARE = 0.5  # of the cells that the plane runs through
 _MAX_BELOW_SHARE = 0.25  # of the points
 _MIN_SPREAD_M = 0.6
+_MIN_FLAT_SHARE = (
+    0.42  # of the points near a ceiling lie right on it. Tree crowns give up to a third
+)
 
 
 class Ground(NamedTuple):
@@ -149,9 +152,10 @@ def _fit_ground_along_y(points: Points, effort: _Effort) -> Ground:
     return _to_ground(Plane(plane.up @ rotation, plane.origin_height), yaw)
 
 
-def _fit_bare_plane(points: Points, effort: _Effort, among: Points | None = None) -> Plane:
-    """Find the best plane, perhaps `among` some of the points, and check that it can be a ground."""
-    plane = search_plane(points if among is None else among, effort.trials, effort.voters)
+def _fit_bare_plane(points: Points, effort: _Effort, facing: Plane | None = None) -> Plane:
+    """Find the best plane, perhaps one `facing` another, and check that it can be a ground."""
+    candidates = points if facing is None else points[points @ facing.up > 0]
+    plane = search_plane(candidates, effort.trials, effort.voters, facing)
     if plane is None:
         raise GroundError(f"no surface lies within {MAX_TILT_DEG:.0f}° of level, as at a wall")
     for band_m in effort.bands_m:
@@ -203,11 +207,12 @@ def _rule_out_ceiling(points: Points, plane: Plane, effort: _Effort) -> Plane:
 
 def _find_opposite_plane(points: Points, plane: Plane, effort: _Effort) -> Plane | None:
     """Return a plane on the sensor's other side that faces this one, as a ceiling faces a floor."""
-    beyond_sensor = points[points @ plane.up > 0]
-    if len(beyond_sensor) < _MIN_BARE_CELLS:
+    if (points @ plane.up > 0).sum() < _MIN_BARE_CELLS:
         return None
     try:
-        opposite = _fit_bare_plane(points, effort, among=beyond_sensor)
+        opposite = _fit_bare_plane(points, effort, facing=plane)
     except GroundError:
         return None
-    return opposite if opposite.is_inverted != plane.is_inverted else None
+    distances = abs(opposite.measure_heights(points))
+    is_flat = (distances < ON_PLANE_M / 2).sum() > _MIN_FLAT_SHARE * (distances < OFF_PLANE_M).sum()
+    return opposite if is_flat and opposite.is_inverted != plane.is_inverted else None

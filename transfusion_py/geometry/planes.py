@@ -41,11 +41,14 @@ class Plane(NamedTuple):
         return points @ np.transpose(axes) + (0, 0, self.origin_height)
 
 
-def search_plane(points: Points, trials: int, voters: int) -> Plane | None:
+def search_plane(
+    points: Points, trials: int, voters: int, facing: Plane | None = None
+) -> Plane | None:
     """Return the nearly level plane with the most points on it and the fewest under it.
 
     It tries `trials` planes, each through three random points, and scores them on `voters` other
-    points. Near points are drawn more often. The result is None if no plane is level enough.
+    points. Near points are drawn more often. With `facing`, only planes count that face
+    that one, as a ceiling faces a floor. The result is None if no plane qualifies.
     """
     rng = np.random.default_rng(0)
     weights = 1 / (np.linalg.norm(points, axis=1) + 3) ** 2
@@ -56,12 +59,14 @@ def search_plane(points: Points, trials: int, voters: int) -> Plane | None:
     offsets = -(normals * a).sum(axis=1)
     usable = abs(normals[:, 2]) > np.cos(np.radians(MAX_TILT_DEG))
     usable &= abs(offsets) < _MAX_HEIGHT_M
+    if facing is not None:
+        usable &= np.sign(offsets) * (normals @ facing.up) < -np.cos(np.radians(MAX_TILT_DEG))
     if not usable.any():
         return None
     normals, offsets = normals[usable], offsets[usable]
     on, above, below = _count_sides(normals, offsets, drawn[:voters])
 
-    sides = _choose_upper_sides(normals, offsets, above, below)
+    sides = np.sign(offsets) if facing else _choose_upper_sides(normals, offsets, above, below)
     normals, offsets = normals * sides[:, None], offsets * sides
     scores = on - 2.0 * np.where(sides > 0, below, above)
     scores = np.where(normals[:, 2] < 0, np.minimum(scores, _INVERTED_WEIGHT * scores), scores)

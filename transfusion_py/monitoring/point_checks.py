@@ -2,6 +2,7 @@
 
 from collections import deque
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,9 +26,12 @@ _MIN_ALTERNATIONS = 4
 
 _MIN_USUAL_CLOUDS, _USUAL_CLOUDS = 3, 100
 _MIN_BLOCKED_CLOUDS = 3
-# Shares of the usual figures. Open country halves the points, and a garage leaves a third of the area.
-_BLOCKED_POINTS_SHARE, _BLOCKED_AREA_SHARE = 0.35, 0.12
-_OPEN_AREA_SHARE = 1.3  # fewer points over a wider area are those of a lidar that leaves a tunnel
+_BLOCKED_POINTS_SHARE, _BLOCKED_HORIZON_SHARE, _BLOCKED_AREA_SHARE = (
+    0.35,
+    0.45,
+    0.12,
+)  # of the usual
+_HORIZON_SLOPE = 0.2  # 11° up or down
 
 
 def check_units(points: Points) -> str:
@@ -117,6 +121,14 @@ class AlternationCheck:
         )
 
 
+class _Coverage(NamedTuple):
+    """How much of its surroundings one cloud shows."""
+
+    points: float
+    horizon_points: float  # unlike all points, these do not fall when a roof gives way to the sky
+    area_m2: float  # under the sample's points
+
+
 class BlockageCheck:
     """Notices a fall in the number of points, or in the area that they cover, against the usual.
 
@@ -124,30 +136,34 @@ class BlockageCheck:
     """
 
     def __init__(self) -> None:
-        self._counts: deque[int] = deque(maxlen=_USUAL_CLOUDS)
-        self._areas: deque[int] = deque(maxlen=_USUAL_CLOUDS)
+        self._healthy: deque[_Coverage] = deque(maxlen=_USUAL_CLOUDS)
         self._blocked_clouds = 0
 
-    def update(self, points: Points, count: int) -> str:
-        """Take a sample of the next cloud's `count` points, and return the warning that now holds."""
-        area = len(np.unique(np.floor(points[:, :2]) @ (1, 2**20)))  # in square metres
-        fall = self._describe_fall(count, area)
+    def update(self, points: Points, total: int) -> str:
+        """Take a sample of the next cloud's `total` points, and return the warning that now holds."""
+        x, y, z = points.T
+        horizon_share = (abs(z) < _HORIZON_SLOPE * np.hypot(x, y)).sum() / max(len(points), 1)
+        area_m2 = len(np.unique(np.floor(x) + 2**20 * np.floor(y)))
+        coverage = _Coverage(total, total * horizon_share, area_m2)
+        fall = self._describe_fall(coverage)
         self._blocked_clouds = self._blocked_clouds + 1 if fall else 0
-        if not fall and count >= MIN_POINTS:
-            self._counts.append(count)
-            self._areas.append(area)
+        if not fall and total >= MIN_POINTS:
+            self._healthy.append(coverage)
         if self._blocked_clouds < _MIN_BLOCKED_CLOUDS:
             return ""
         return f"The lidar seems blocked: {fall}. Check it for dirt, ice or a cover."
 
-    def _describe_fall(self, count: int, area: int) -> str:
-        if len(self._counts) < _MIN_USUAL_CLOUDS:
+    def _describe_fall(self, now: _Coverage) -> str:
+        if len(self._healthy) < _MIN_USUAL_CLOUDS:
             return ""
-        usual_count, area_share = median(self._counts), area / median(self._areas)
-        if count < _BLOCKED_POINTS_SHARE * usual_count and area_share < _OPEN_AREA_SHARE:
-            return f"it returns about {count} points, where {usual_count:.0f} are usual"
-        if area_share < _BLOCKED_AREA_SHARE:
-            return f"its points cover {area_share:.0%} of their usual area"
+        usual = _Coverage(*map(median, zip(*self._healthy, strict=True)))
+        if (
+            now.points < _BLOCKED_POINTS_SHARE * usual.points
+            and now.horizon_points <= _BLOCKED_HORIZON_SHARE * usual.horizon_points
+        ):
+            return f"it returns about {now.points} points, where {usual.points:.0f} are usual"
+        if now.area_m2 < _BLOCKED_AREA_SHARE * usual.area_m2:
+            return f"its points cover {now.area_m2 / usual.area_m2:.0%} of their usual area"
         return ""
 
 

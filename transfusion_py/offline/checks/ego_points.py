@@ -16,6 +16,7 @@ _VOXEL_M = 0.25
 _MIN_CLOUDS = 5
 _STEADY_SHARE = 0.5  # of the clouds must have a point in a voxel
 _MIN_HEIGHT_M, _MAX_RANGE_M = 0.4, 30.0
+_SCENE_FROM_M = 6.0  # beyond the vehicle, and the cars next to it
 _MAX_STEADY_SCENE = 0.3  # of its points. With more the vehicle stands, and all seems to ride along
 _MARGIN_M = 0.3
 
@@ -35,7 +36,7 @@ def suggest_ego_crop(clouds: Sequence[Points]) -> tuple[float, ...] | None:
         return None
     raised = [points[_is_raised_and_near(points)] for points in clouds]
     points, is_steady = np.concatenate(raised), _find_steady_points(raised)
-    is_scene = (abs(points) > _VEHICLE_EXTENT_M).any(axis=1)
+    is_scene = np.hypot(*points[:, :2].T) > _SCENE_FROM_M
     if not is_scene.any() or is_steady[is_scene].mean() > _MAX_STEADY_SCENE:
         return None
     parts = [part for part in _split_clusters(points[is_steady]) if _is_own_vehicle(part)]
