@@ -23,12 +23,12 @@ from transfusion_py.tracking.track_table import (
     squared_length,
 )
 
-_CLUTTER_PER_M2 = 0.002
+_CLUTTER_PER_M2 = 0.003
 _MOST_REACH_M = 15.0
 
 # What is taken from a pair's gain.
 _OTHER_CLASS_COST = 1.0  # for classes that detectors often confuse
-_OTHER_KIND_COST = 4.0  # between a vehicle and a person or a rider
+_OTHER_KIND_COST = 2.5  # between a vehicle and a person or a rider
 _SIZE_COST = 1.5  # for each factor of e between the footprints' areas
 _SCORE_CHANGE_COST = 0.5  # for each factor of e between the scores
 _UNSEEN_COST = 1.0  # for each second

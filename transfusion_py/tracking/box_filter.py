@@ -23,12 +23,11 @@ Detection = NDArray[np.float64]  # a row of `Boxes.geometry`
 
 # The standard deviation of a sure detection's centre: a part for any box, and a share of its size.
 _CENTRE_ERROR_M = 0.04
-_CENTRE_ERROR_PER_M = 0.015
+_CENTRE_ERROR_PER_M = 0.022
 _SIZE_MISMATCH_ERROR = 0.2  # the share of a difference in size that is added to it
 _LOW_SCORE_ERROR = 0.3  # the variances double at about this score
-_NEAR_FACE = (
-    0.8  # how much of a box's error in size lies at its far end, from 0 for half to 1 for all
-)
+# How far a box's near faces are trusted over its centre when its size is wrong, from 0 to 1.
+_NEAR_FACE = 0.5
 
 # Standard deviations of headings, in radians.
 _VEHICLE_YAW_ERROR = 0.06
@@ -42,8 +41,8 @@ _YAW_RATE_DRIFT = 0.2  # rad/s in one second
 _TURNING_SPEED = 2.0  # m/s; a slower vehicle turns less
 _TURN_LASTS_S = 4.0
 
-_MOST_FRONT_VOTES = 4.0
-_VOTES_TO_TURN_ROUND = 0.5
+_MOST_FRONT_VOTES = 10.0
+_VOTES_TO_TURN_ROUND = 2.0
 _MOTION_VOTE = 2.0
 _REVERSING_SPEED = 2.0  # m/s; a faster vehicle is taken to drive forwards
 _WALKING_SPEED = 0.5  # m/s

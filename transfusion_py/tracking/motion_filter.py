@@ -46,15 +46,15 @@ _CALM_RATE = 0.5
 _STOP_SPEED = 0.7  # m/s; an object that is much faster does not stop within one frame
 
 # Standard deviations that one second adds.
-_STANDING_DRIFT = 0.1  # m; a box's centre wanders as the view of the object changes
-_CRUISING_ACCELERATION = 0.3  # m/s
+_STANDING_DRIFT = 0.06  # m; a box's centre wanders as the view of the object changes
+_CRUISING_ACCELERATION = 0.2  # m/s
 _VEHICLE_JERK = 2.5  # m/s²
 _VEHICLE_SIDE_JERK_PER_SPEED = 0.3  # m/s² for each m/s; a vehicle cannot turn on the spot
 _PEDESTRIAN_ACCELERATION = 1.0  # m/s
-_ACCELERATION_LASTS_S = 1.5
+_ACCELERATION_LASTS_S = 1.0
 
 # Standard deviations of what a standing object would do if it started now.
-_START_SPEED = 0.2  # m/s
+_START_SPEED = 0.3  # m/s
 _START_ACCELERATION = 1.5  # m/s²
 
 # A new track. The speeds are standard deviations, in m/s.

@@ -25,7 +25,7 @@ Values = NDArray[np.float64]
 # Standard deviations of the rates at the start, for x and y (m/s) and the angle (rad/s).
 _FIRST_RATES = np.array([12.0, 12.0, 0.3])
 # Standard deviations that one second adds to the rates, and to the rates' change.
-_ACCELERATION = 0.5
+_ACCELERATION = 0.8
 _JERK = 1.5
 _TURN_ACCELERATION = 0.05
 _TURN_JERK = 0.3

@@ -3,6 +3,9 @@
 The score stays on the scale of the detector's own scores, so that the user's thresholds keep their
 meaning with any model. It is the recent mean of the track's detections, in which a miss counts as
 0. Its odds are lowered while the track is new, and raised once it has lasted or if it moves.
+
+The constants here and in the filters were tuned on simulated drives. Real drives only decided how
+many false positives to trade for recall.
 """
 
 import numpy as np
@@ -11,26 +14,25 @@ from transfusion_py.kernels.jit import helper
 from transfusion_py.tracking.motion_filter import combine_variances
 from transfusion_py.tracking.track_table import VELOCITY, Track, squared_length
 
-_SCORE_MEMORY_S = 1.0
-_MISS_WEIGHT = 0.5  # a miss counts for less than a detection, since the object may be hidden
-_MEAN_POWER = 0.7  # below 1, a few high scores count for less than many fair ones
+_SCORE_MEMORY_S = 1.2
+_MISS_WEIGHT = 0.7  # a miss counts for less than a detection, since the object may be hidden
 _NEWEST_SHARE = 0.15  # of the newest detection in the score, besides its share in the mean
 
 # Factors on the odds.
-_NEW_ODDS = 0.3
-_LASTING_ODDS = 1.2
-_HALF_GROWN_S = 0.3  # after this time the factor is halfway between those two
-_MOVING_ODDS = 3.0  # posts and shrubs, which are most false positives, do not move
-_UNSEEN_FADE_S = 0.3  # the odds fall by a factor of e in this time
+_NEW_ODDS = 0.2
+_LASTING_ODDS = 1.1
+_HALF_GROWN_S = 2.0  # after this time the factor is halfway between those two
+_MOVING_ODDS = 2.0  # posts and shrubs, which are most false positives, do not move
+_UNSEEN_FADE_S = 0.08  # the odds fall by a factor of e in this time
 _MOVING_SPEED = 0.5  # m/s
 
-_CLASS_MEMORY_S = 5.0
-_LEAD_TO_CHANGE_CLASS = 1.5
+_CLASS_MEMORY_S = 3.0
+_LEAD_TO_CHANGE_CLASS = 2.5  # another class needs this many times the votes
 
-_LEAST_UNSEEN_S = 0.25
+# How long a track lives unseen: the least, the most, and how much each second of being seen adds.
+_LEAST_UNSEEN_S = 0.4
 _MOST_UNSEEN_S = 2.0
 _UNSEEN_PER_SEEN = 3.0
-_MOST_PUBLISHED_UNSEEN_S = 1.0
 
 
 @helper
@@ -42,7 +44,7 @@ def count_frames(dt: float) -> float:
 @helper
 def start_score(track: Track, score: float, label: int, oriented: bool) -> None:
     """Give a new track its first detection's score and class."""
-    track.score_sum, track.score_weight, track.last_score = score**_MEAN_POWER, 1.0, score
+    track.score_sum, track.score_weight, track.last_score = score, 1.0, score
     track.mean_score = score
     track.class_votes[label], track.label, track.oriented = score, label, oriented
 
@@ -50,9 +52,9 @@ def start_score(track: Track, score: float, label: int, oriented: bool) -> None:
 @helper
 def _add_to_mean(track: Track, score: float, weight: float) -> None:
     kept = 1 / (1 + 0.1 * weight / _SCORE_MEMORY_S)
-    track.score_sum = kept * track.score_sum + weight * score**_MEAN_POWER
+    track.score_sum = kept * track.score_sum + weight * score
     track.score_weight = kept * track.score_weight + weight
-    track.mean_score = (track.score_sum / track.score_weight) ** (1 / _MEAN_POWER)
+    track.mean_score = track.score_sum / track.score_weight
 
 
 @helper
@@ -79,7 +81,7 @@ def count_miss(track: Track, dt: float) -> None:
 @helper
 def compute_score(track: Track) -> float:
     """Return a track's score, from 0 to 1."""
-    if track.is_covered or track.unseen_s > _MOST_PUBLISHED_UNSEEN_S:
+    if track.is_covered:
         return 0.0
     mean = min(track.mean_score + _NEWEST_SHARE * (track.last_score - track.mean_score), 0.999)
     grown = track.seen_s / (track.seen_s + _HALF_GROWN_S)

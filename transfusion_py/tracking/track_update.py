@@ -38,7 +38,7 @@ from transfusion_py.tracking.track_table import (
 
 Values = NDArray[np.float64]
 
-_COVERED_IOU = 0.1
+_COVERED_IOU = 0.3
 _GEOMETRY_COLUMNS = len(GEOMETRY)
 
 
