@@ -249,3 +249,37 @@ def test_the_model_is_found_in_ml_models_and_own_files_keep_substitutions(
         str(folder / "transfusion.onnx"),
         "odom",
     ]
+
+
+def test_one_line_gives_tracks_and_their_markers_without_tf_or_autoware(bench, launch):
+    hidden = "autoware_perception_msgs", "autoware_auto_perception_msgs"
+    process = launch(
+        "transfusion.launch.py",
+        hide=hidden,
+        input__pointcloud=CLOUDS,
+        mount="auto",
+        tracking="true",
+    )
+    kind, markers = (
+        required_class("vision_msgs", "Detection3DArray"),
+        "/lidar_transfusion/debug/markers",
+    )
+    bench.listen(kind, "/tracks")
+    bench.listen(required_class("visualization_msgs", "MarkerArray"), markers)
+    bench.connect(process, kind)
+    for i in range(3):
+        bench.ask(i, cloud_bytes(stamp(i), tilted_street(1.9, 5, 20)[0], "lidar"), pose=False)
+        bench.until(lambda i=i: len(bench.heard["/tracks"]) == len(bench.heard[markers]) == i + 1)
+    first, *_, last = ({d.id for d in message.detections} for message in bench.heard["/tracks"])
+    assert len(first & last) >= 3
+    assert {m.text.split()[0] for m in bench.heard[markers][-1].markers if m.ns == "id"} == {
+        f"#{i}" for i in last
+    }
+
+
+def test_autowares_include_can_track_too(bench, launch, probe):
+    process = launch(XML, model_path=probe, tracking="true", output__tracks="/followed")
+    bench.listen(required_class("autoware_perception_msgs", "TrackedObjects"), "/followed")
+    bench.connect(process)
+    bench.ask(0)
+    assert bench.until(lambda: bench.heard["/followed"])[0].header.frame_id == "map"

@@ -6,13 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import bags, rides
+from support import bags, rides, scenes
 from support.clouds import scatter
 
 from transfusion_py import Detector, Pipeline, detect_recording
 from transfusion_py.errors import ConfigError
 from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.labels import parse_label
+from transfusion_py.offline.recordings.inputs import open_source
+from transfusion_py.offline.recordings.source import ReadOptions
+from transfusion_py.offline.replay.selection import TimeWindow
+from transfusion_py.offline.viewing.scenes import SceneReader
 
 
 def test_a_detector_alone_refuses_to_track(probe):
@@ -57,9 +61,9 @@ def test_the_command_and_the_api_give_the_same_tracks(cli, probe, tmp_path, tf, 
         "-p",
         "densification_num_past_frames:=0",
     )
-    run = cli("detect", *options, "-p", "tracking:=true", "-o", "tracks.jsonl")
+    run = cli("detect", *options, "--track", "-o", "tracks.jsonl")
     assert ("relative" in run.err) == (reference == "sensor")
-    cli("detect", *options, "-p", "tracking:=true", "-o", "tracked")
+    cli("detect", *options, "--track", "-o", "tracked")
     cli("detect", *options, "-o", "plain")
 
     def read(name):
@@ -82,3 +86,36 @@ def test_the_command_and_the_api_give_the_same_tracks(cli, probe, tmp_path, tf, 
         assert message.boxes.ids.tolist() == expected.ids.tolist()
         assert message.boxes.centres == pytest.approx(expected.centres, abs=1e-4)
         assert message.boxes.velocities == pytest.approx(expected.velocities, abs=1e-4)
+
+
+def test_each_of_many_bags_gets_the_tracks_that_it_gets_alone(cli, detect, probe, tmp_path):
+    inputs = [bags.write(tmp_path / name, bags.drive()) for name in "ab"]
+    cli("detect", *inputs, "--model", probe, "--track", "--jobs", 2, "-o", "many")
+    alone = detect(inputs[0], "--track")
+    assert "id" in alone[-1]["objects"][0]
+    assert [scenes.read(tmp_path / "many" / f"{name}.jsonl") for name in "ab"] == [alone] * 2
+
+
+def test_view_draws_the_tracks_that_detect_writes(cli, refusal, detect, probe, tmp_path):
+    bag = bags.write(tmp_path / "bag", bags.drive())
+    lines = detect(bag, "--track")
+    with open_source([bag], ReadOptions()) as source:
+        (shown,) = (
+            SceneReader(source, [], None, str(probe), {"tracking": True}, 0)
+            .read_one(2, TimeWindow())
+            .boxes.values()
+        )
+    assert [(box.id, box.score) for box in shown] == [
+        (item["id"], pytest.approx(item["score"])) for item in lines[2]["objects"]
+    ]
+    cli("view", bag, "--model", probe, "--track", "--frame", 2, "-o", "a.png")
+    assert "--track" in refusal("view", bag, "--track", "--detections", "out.jsonl", "-o", "a.png")
+
+
+def test_cloud_files_without_stamps_say_which_period_is_assumed(cli, probe, tmp_path):
+    (tmp_path / "clouds").mkdir()
+    for i in range(2):
+        np.save(tmp_path / "clouds" / f"{i}.npy", scatter())
+    options = "detect", "clouds", "--model", probe, "--track", "-o"
+    assert "0.1 s" in cli(*options, "a.jsonl").err
+    assert "0.1 s" not in cli(*options, "b.jsonl", "--stamps", 0.05).err
