@@ -185,6 +185,7 @@ def test_labels_are_in_the_clouds_frame_wherever_the_detections_are(options, tmp
         ("openpcdet", as_kitti_lines(BOXES), "KITTI's form"),
         ("sustech", '[{"obj_type": "Car"}]', "Object 1 of .* 'psr' is missing"),
         ("sustech", as_sustech(BOXES).replace("4.4", "null"), "Object 1"),
+        ("sustech", as_sustech(BOXES).replace('"Car"', "null"), "its class is empty"),
         ("sustech", "[{", "is not JSON"),
         ("centroid_abs", "[]", "no list of objects"),
         ("centroid_rel", as_centroids(BOXES), "If the labels are in degrees"),

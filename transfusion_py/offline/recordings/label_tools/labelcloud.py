@@ -22,9 +22,9 @@ from transfusion_py.offline.recordings.label_tools.tool import (
     LabelTool,
     ToolBox,
     format_class_name,
+    parse_class_name,
     parse_objects,
     read_json,
-    wrap_angle,
 )
 from transfusion_py.offline.recordings.text_tables import TextRow, read_rows
 
@@ -148,15 +148,19 @@ def _parse_box(item: Any) -> ToolBox:
         if not (size > 0).all():
             raise ValueError("its vertices span no volume")
         roll, pitch, yaw = euler_angles(edges.T / size).tolist()
-        return ToolBox(str(item["name"]), [*corners.mean(axis=0), *size, yaw], (roll, pitch))
+        return ToolBox(
+            parse_class_name(item["name"]), [*corners.mean(axis=0), *size, yaw], (roll, pitch)
+        )
     centre = [float(item["centroid"][axis]) for axis in "xyz"]
     sizes = [float(item["dimensions"][name]) for name in _SIZES]
     roll, pitch, yaw = (float(item["rotations"][axis]) for axis in "xyz")
-    return ToolBox(str(item["name"]), [*centre, *sizes, yaw], (roll, pitch))
+    return ToolBox(parse_class_name(item["name"]), [*centre, *sizes, yaw], (roll, pitch))
 
 
 def _convert_degrees(box: ToolBox) -> ToolBox:
-    roll, pitch, yaw = (wrap_angle(math.radians(a)) for a in (*box.tilt, box.geometry[YAW]))
+    roll, pitch, yaw = (
+        math.radians(math.remainder(a, 360)) for a in (*box.tilt, box.geometry[YAW])
+    )
     return box._replace(geometry=[*box.geometry[:YAW], yaw], tilt=(roll, pitch))
 
 

@@ -18,6 +18,7 @@ from transfusion_py.offline.recordings.label_tools.tool import (
     LabelTool,
     ToolBox,
     format_class_name,
+    parse_class_name,
     parse_objects,
     read_json,
 )
@@ -57,7 +58,7 @@ def _parse_box(item: Any) -> ToolBox:
     roll, pitch, yaw = euler_angles(rotation[:3, :3]).tolist()
     track = item.get("obj_id")
     return ToolBox(
-        str(item["obj_type"]),
+        parse_class_name(item["obj_type"]),
         [*centre, *map(abs, size), yaw],  # a side can be dragged past the opposite one
         (roll, pitch),
         parse_id(None if track in _NO_IDS else track),

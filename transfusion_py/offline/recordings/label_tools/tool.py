@@ -1,7 +1,6 @@
 """The interface that each labelling tool's format implements."""
 
 import json
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -70,9 +69,11 @@ def format_class_name(label: str) -> str:
     return label.title()
 
 
-def wrap_angle(radians: float) -> float:
-    """Bring an angle into the range from -pi to pi."""
-    return math.remainder(radians, math.tau)
+def parse_class_name(value: Any) -> str:
+    """Return the class of an object in a JSON file. Raises ValueError if it has none."""
+    if value in (None, ""):
+        raise ValueError("its class is empty")
+    return str(value)
 
 
 def read_json(path: Path) -> Any:
