@@ -135,7 +135,7 @@ def test_against_shows_both_sides_and_steps_through_time(cli, open_page, tmp_pat
     cli("evaluate", "ours.jsonl", "truth.jsonl", "--against", "other.jsonl", "--report", "r.html")
     page = open_page(tmp_path / "r.html")
     assert page.inner_text(".headline").startswith("Against other.jsonl: too few")
-    for words in ("Model of the other", "1 frames are mended and 1 broken", "0 → 2", "IDF1"):
+    for words in ("Model of the other", "Frames mended: 1. Frames broken: 1.", "0 → 2", "IDF1"):
         assert words in page.inner_text("body")
     dashed = (
         "[...Bokeh.documents[0].all_models].filter(m => m.type == 'Plot' || m.type == 'Figure')"

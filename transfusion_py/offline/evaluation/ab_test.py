@@ -30,10 +30,11 @@ TOO_FEW = "too few objects to tell"
 MIN_SIGHTINGS = 20  # of a class, to judge it
 
 _RISK = 0.05  # that any interval of a judged class misses the true change
-# By measure: the sign of an improvement, and a change too small to matter. AP is sampled at recalls
-# 0.01 apart, so one box can move it by 0.011.
+# By measure: the sign of an improvement, a change too small to matter, and the largest possible one.
+# AP is sampled at recalls 0.01 apart, so one box can move it by 0.011.
 _TOWARDS_BETTER = np.array([1, 1, 1, -1])
 _NEGLIGIBLE = np.array([0.012, 0.005, 0.005, 0.05])
+_LARGEST_CHANGE = np.array([1, 1, 1, np.inf])
 _COLLAPSE = 1 / 3  # a class has collapsed if no more than this share of its recall or AP is left
 _MIN_LOST_SIGHTINGS = 5  # for a collapse to be a verdict of its own
 
@@ -186,7 +187,7 @@ def _combine(verdicts: Iterable[str]) -> str:
 
 def _describe_class(difference: ClassDifference, verdict: str, truth: int) -> ClassChange:
     ap, precision, recall, false_positives = (
-        _describe_change(*row) for row in np.transpose(difference[:3]).tolist()
+        _describe_change(*row) for row in np.transpose([*difference[:3], _LARGEST_CHANGE]).tolist()
     )
     return ClassChange(
         verdict=verdict,
@@ -198,11 +199,12 @@ def _describe_class(difference: ClassDifference, verdict: str, truth: int) -> Cl
     )
 
 
-def _describe_change(value: float, other: float, margin: float) -> Change:
+def _describe_change(value: float, other: float, margin: float, largest: float) -> Change:
     change = value - other
+    interval = np.clip([change - margin, change + margin], -largest, largest).round(12).tolist()
     return Change(
         value=None if math.isnan(value) else value,
         other=None if math.isnan(other) else other,
         change=None if math.isnan(change) else change,
-        interval=None if math.isnan(margin) else [round(change + m, 12) for m in (-margin, margin)],
+        interval=None if math.isnan(margin) else interval,
     )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from transfusion_py.offline.evaluation.ab_test import AbTest
-from transfusion_py.offline.evaluation.matching import Indices
+from transfusion_py.offline.evaluation.metrics import Values
 from transfusion_py.offline.reports.box_layers import Layer
 from transfusion_py.offline.reports.tables import Table
 from transfusion_py.offline.reports.viewer import describe_frame
@@ -12,29 +12,33 @@ _CYAN, _MAGENTA, _BROWN = "#4fe3ff", "#ff4fe1", "#b07d4f"
 _ROWS = 5  # of mended frames, and as many of broken ones
 
 
-def count_saved_errors(test: AbTest) -> Indices:
-    """Return, for each frame, how many fewer errors this side makes than the other."""
-    ours, other = (
-        s.count_errors(len(test.pairs)).sum(axis=0) for s in (test.scorer, test.other_scorer)
-    )
-    return np.asarray(other - ours)
+def measure_frame_gains(test: AbTest) -> Values:
+    """Return a number for each frame that is above 0 if it is mended, and below 0 if it is broken.
+
+    Misses decide, and false positives only break a tie, so that a blind detector mends nothing.
+    """
+    ours, other = (side.count_errors(len(test.pairs)) for side in (test.scorer, test.other_scorer))
+    misses, false_positives = other - ours
+    return np.asarray(misses + false_positives / (abs(false_positives).max() + 1))
 
 
 def describe_changed_frames(test: AbTest) -> str:
     """Return a sentence with the numbers of mended and broken frames."""
-    saved = count_saved_errors(test)
+    gains = measure_frame_gains(test)
     return (
-        f"{(saved > 0).sum()} frames are mended and {(saved < 0).sum()} broken: they have fewer, or more, "
-        "misses and false positives than on the other side."
+        f"Frames mended: {(gains > 0).sum()}. Frames broken: {(gains < 0).sum()}. A mended frame has fewer "
+        "misses than on the other side, or as many and fewer false positives."
     )
 
 
 def build_frames_table(test: AbTest) -> Table:
     """Return the table of the frames that were mended most, and broken most."""
-    saved = count_saved_errors(test)
-    ours, other = (scorer.count_errors(len(saved)) for scorer in (test.scorer, test.other_scorer))
+    frame_gains = measure_frame_gains(test)
+    ours, other = (
+        scorer.count_errors(len(test.pairs)) for scorer in (test.scorer, test.other_scorer)
+    )
     rows = []
-    for word, gains in (("mended", saved), ("broken", -saved)):
+    for word, gains in (("mended", frame_gains), ("broken", -frame_gains)):
         for i in np.argsort(-gains, kind="stable")[: min(_ROWS, (gains > 0).sum())]:
             counts = (
                 f"{before} → {after}" for before, after in zip(other[:, i], ours[:, i], strict=True)

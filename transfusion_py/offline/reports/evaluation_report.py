@@ -119,7 +119,7 @@ def _count_confusions(scorer: Scorer) -> Counter[tuple[str, str]]:
 def _build_viewer(result: Evaluation, test: AbTest | None) -> Viewer:
     if test:
         pairs, layers = test.pairs, ab_report.build_change_layers(test) + _build_layers(test.scorer)
-        ranking, word = abs(ab_report.count_saved_errors(test)), "most changed"
+        ranking, word = abs(ab_report.measure_frame_gains(test)), "most changed"
     else:
         pairs, layers = result.pairs, _build_layers(result.scorer)
         ranking, word = result.scorer.count_errors(len(pairs)).sum(axis=0), "worst"

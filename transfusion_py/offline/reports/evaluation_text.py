@@ -114,8 +114,11 @@ def build_changes_table(title: str, changes: Changes, sides: tuple[str, str]) ->
 
 
 def _format_change(change: Change) -> list[str]:
-    step = "-" if change["change"] is None else f"{change['change']:+.3f}"
-    interval = "{:+.3f} to {:+.3f}".format(*change["interval"]) if change["interval"] else "-"
+    def format_signed(value: float) -> str:
+        return f"{round(value, 3) + 0.0:+.3f}"  # adding 0 turns -0 into +0
+
+    step = "-" if change["change"] is None else format_signed(change["change"])
+    interval = " to ".join(map(format_signed, change["interval"] or ())) or "-"
     return [format_number(change["other"]), format_number(change["value"]), step, interval]
 
 

@@ -5,9 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from transfusion_py.offline.evaluation.frame_points import Points as Points
-from transfusion_py.offline.evaluation.frame_points import load_points as load_points
-
 # Red, green and blue, by the metres above the ground.
 HEIGHT_COLOURS = {
     0.1: (72, 84, 104),
