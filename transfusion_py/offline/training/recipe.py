@@ -36,9 +36,9 @@ class Recipe:
     seed: int = 0
     rounds: int = 900
     minutes: float | None = None  # ends the run sooner, and the learning rate's schedule with it
-    streets_per_round: int = 16
-    views_per_street: int = 3  # each view is one example
-    uses_per_example: int = 3  # once as it is, and then mirrored and turned anew
+    streets_per_round: int = 18
+    views_per_street: int = 4  # each view is one example
+    uses_per_example: int = 2  # once as it is, and then mirrored and turned anew
     frames_per_step: int = 4  # the sparse network's batch size
     tiles_per_frame: int = 12  # the dense network trains on crops of the frames instead
     tiles_per_step: int = 20  # the dense network's batch size
