@@ -21,7 +21,7 @@ from transfusion_py.config.files import NODE_NAME
 from transfusion_py.detector import Detector
 from transfusion_py.errors import CloudError
 from transfusion_py.geometry.frames import StampedCloud
-from transfusion_py.geometry.transform_buffer import PoseLookup, TransformBuffer
+from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.messages import cdr
 from transfusion_py.network.models import resolve_model
 from transfusion_py.pipeline import Pipeline
@@ -56,7 +56,8 @@ class TransfusionNode(Node):
         steady = Clock(
             clock_type=ClockType.STEADY_TIME
         )  # its timers go on when simulated time stops
-        lookup = self._listen_to_tf(steady)
+        self._tf = self._listen_to_tf(steady)
+        lookup = (self._tf or TransformBuffer()).lookup
         self._pose_filter = PoseFilter(
             self._pipeline.poses, lookup, self.worker.queue.put, self.worker.skip
         )
@@ -79,18 +80,18 @@ class TransfusionNode(Node):
             self._output.objects_type,
         )
 
-    def _listen_to_tf(self, clock: Clock) -> PoseLookup:
-        """Subscribe to tf if the parameters need it, and return the way to look transforms up."""
+    def _listen_to_tf(self, clock: Clock) -> TfListener | None:
+        """Subscribe to tf, if the parameters need it."""
         broadcasts_mount = self.config.mount and self.config.model_frame_id
         if not (self._pipeline.poses.uses_tf or broadcasts_mount):
-            return TransformBuffer().lookup
-        tf = TfListener(self, self._retry_poses)
+            return None
+        tf = TfListener(self, self._retry_poses, clock)
         if broadcasts_mount:
             broadcaster = MountBroadcaster(self, self.config, tf)
             self.create_timer(
                 0.2, lambda: broadcaster.update(self.worker.sensor_mount), clock=clock
             )
-        return tf.lookup
+        return tf
 
     def _on_cloud(self, data: bytes) -> None:
         header = cdr.read_header(data)
@@ -111,15 +112,24 @@ class TransfusionNode(Node):
         except CloudError as error:
             self.worker.skip(error.reason, str(error))
             return
+        if self._tf:
+            self._tf.take_messages()
         self._pose_filter.add(ReceivedCloud(cloud, received_s))
-        if len(self._pose_filter) and self._pose_timer.is_canceled():
-            self._pose_timer.reset()
+        self._update_waiting()
 
     def _retry_poses(self) -> None:
-        if len(self._pose_filter):
-            self._pose_filter.retry()
-        elif not self._pose_timer.is_canceled():
+        self._pose_filter.retry()
+        self._update_waiting()
+
+    def _update_waiting(self) -> None:
+        """Watch tf and the timeout closely for as long as a cloud waits for its pose."""
+        is_waiting = len(self._pose_filter) > 0
+        if self._tf:
+            self._tf.set_urgent(is_waiting)
+        if not is_waiting:
             self._pose_timer.cancel()
+        elif self._pose_timer.is_canceled():
+            self._pose_timer.reset()
 
 
 def start(arguments: Sequence[str]) -> TransfusionNode:

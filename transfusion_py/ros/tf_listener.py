@@ -1,11 +1,13 @@
 """Listens to tf, through tf2_ros where that is installed, and else with our own TransformBuffer."""
 
 import logging
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
+from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.clock import Clock
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.time import Time
@@ -26,7 +28,8 @@ from transfusion_py.ros import installed
 
 log = logging.getLogger(__name__)
 
-TF_QOS = QoSProfile(depth=100)
+_QUEUE_DEPTH, _TAKE_INTERVAL_S = 1000, 0.1
+TF_QOS = QoSProfile(depth=_QUEUE_DEPTH)
 TF_STATIC_QOS = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 _KEEP_S = 10  # tf2's default
@@ -69,44 +72,41 @@ class _Tf2Buffer:
         self._recent: dict[str, deque[_ReceivedTransform]] = {}  # by child frame
         self._latest_ns: dict[str, int] = {}  # of the moving frames
         self._restarted: set[str] = set()
-        self._lock = threading.Lock()
 
     def add(self, transform: Any, static: bool) -> None:
         child = transform.child_frame_id.lstrip("/")
         stamp = transforms.stamp_ns(transform.header.stamp)
-        with self._lock:
-            recent = self._recent.setdefault(child, deque(maxlen=_MAX_MESSAGES))
-            latest = self._latest_ns.pop(child, stamp)
-            if static:
-                recent.clear()
-            elif stamp < latest - RESTART_NS:
-                recent.clear()
-                self._restarted.add(child)
-                self._latest_ns[child] = stamp
-            else:
-                self._latest_ns[child] = max(stamp, latest)
-            recent.append(_ReceivedTransform(stamp, transform, static))
-            while recent[0].stamp_ns < stamp - _KEEP_S * NS_PER_S:
-                recent.popleft()
-            if child not in self._restarted:  # else tf2 would log each message as too old
-                self._set_transform(transform, static)
+        recent = self._recent.setdefault(child, deque(maxlen=_MAX_MESSAGES))
+        latest = self._latest_ns.pop(child, stamp)
+        if static:
+            recent.clear()
+        elif stamp < latest - RESTART_NS:
+            recent.clear()
+            self._restarted.add(child)
+            self._latest_ns[child] = stamp
+        else:
+            self._latest_ns[child] = max(stamp, latest)
+        recent.append(_ReceivedTransform(stamp, transform, static))
+        while recent[0].stamp_ns < stamp - _KEEP_S * NS_PER_S:
+            recent.popleft()
+        if child not in self._restarted:  # else tf2 would log each message as too old
+            self._set_transform(transform, static)
 
     def lookup(self, target: str, source: str, stamp_ns: int) -> Transform:
         target, source = target.lstrip("/"), source.lstrip("/")
-        with self._lock:
-            chain = self._find_ancestors(target) ^ self._find_ancestors(source)
-            if chain & self._restarted:
-                self._rebuild()
-            try:
-                # To tf2 the time 0 means "the latest", which is never the right pose.
-                time = Time(nanoseconds=max(stamp_ns, 1))
-                found = self._buffer.lookup_transform_core(target, source, time)
-            except self._tf2_ros.ExtrapolationException as error:
-                raise PoseError(
-                    f"{str(error).strip(' .')}.{self._explain_gap(chain, stamp_ns)}"
-                ) from error
-            except self._tf2_ros.TransformException as error:
-                raise UnlinkedError(f"{str(error).strip(' .')}.") from error
+        chain = self._find_ancestors(target) ^ self._find_ancestors(source)
+        if chain & self._restarted:
+            self._rebuild()
+        try:
+            # To tf2 the time 0 means "the latest", which is never the right pose.
+            time = Time(nanoseconds=max(stamp_ns, 1))
+            found = self._buffer.lookup_transform_core(target, source, time)
+        except self._tf2_ros.ExtrapolationException as error:
+            raise PoseError(
+                f"{str(error).strip(' .')}.{self._explain_gap(chain, stamp_ns)}"
+            ) from error
+        except self._tf2_ros.TransformException as error:
+            raise UnlinkedError(f"{str(error).strip(' .')}.") from error
         return transforms.from_quaternion(transforms.read_pose(found.transform))
 
     def _set_transform(self, transform: Any, static: bool) -> None:
@@ -137,23 +137,61 @@ class _Tf2Buffer:
         return f" The cloud's stamp is {gap_s:.0f} s from tf's.{hint}" if hint else ""
 
 
-class TfListener:
-    """Subscribes to tf, and looks up the transforms received so far. A lookup never waits."""
+class _OnDemandGroup(ReentrantCallbackGroup):
+    """A callback group whose subscriptions wake the executor only while `is_active` is set."""
 
-    def __init__(self, node: Node, on_transform: Callable[[], None]) -> None:
-        self._on_transform = on_transform
+    is_active = False
+
+    def can_execute(self, entity: Any) -> bool:
+        return self.is_active
+
+
+class TfListener:
+    """Subscribes to tf, and looks up the transforms received so far. A lookup never waits.
+
+    Waking rclpy's executor for each message of a 200 Hz tf would cost a good part of a core. So
+    messages stay in the subscriptions' queues until `take_messages` reads them all, unless
+    `set_urgent` says that a cloud is waiting. Use it from the executor's thread.
+    """
+
+    def __init__(self, node: Node, on_urgent_message: Callable[[], None], clock: Clock) -> None:
+        self._on_urgent_message = on_urgent_message
         self._parents: dict[str, _Parent] = {}  # by child frame
         self._own_links: set[tuple[str, str, int]] = set()  # parent, child and stamp
-        self._buffer: _Tf2Buffer | _OwnBuffer
-        if tf2_ros := installed.optional("tf2_ros"):
-            self._buffer = _Tf2Buffer(tf2_ros)
-            self._listener = tf2_ros.TransformListener(self, node)
-            return
-        log.info("tf2_ros is not installed, so the node keeps the poses of /tf itself.")
-        self._buffer = _OwnBuffer()
-        kind = installed.required_class("tf2_msgs", "TFMessage")
-        node.create_subscription(kind, TF_TOPIC, self._on_tf, TF_QOS)
-        node.create_subscription(kind, TF_STATIC_TOPIC, self._on_tf_static, TF_STATIC_QOS)
+        if not (tf2_ros := installed.optional("tf2_ros")):
+            log.info("tf2_ros is not installed, so the node keeps the poses of /tf itself.")
+        self._buffer: _Tf2Buffer | _OwnBuffer = _Tf2Buffer(tf2_ros) if tf2_ros else _OwnBuffer()
+        self._group = _OnDemandGroup()
+        message_class = installed.required_class("tf2_msgs", "TFMessage")
+        self._subscriptions = {
+            static: node.create_subscription(
+                message_class,
+                topic,
+                partial(self._on_message, static),
+                qos,
+                callback_group=self._group,
+            )
+            for static, topic, qos in (
+                (True, TF_STATIC_TOPIC, TF_STATIC_QOS),
+                (False, TF_TOPIC, TF_QOS),
+            )
+        }
+        node.create_timer(_TAKE_INTERVAL_S, self.take_messages, clock=clock)
+
+    def take_messages(self) -> None:
+        """Read the messages that have arrived since the last call."""
+        for static, subscription in self._subscriptions.items():
+            with subscription.handle:
+                for _ in range(_QUEUE_DEPTH):  # bounded, so that a flood cannot hold up the clouds
+                    if not (
+                        taken := subscription.handle.take_message(subscription.msg_type, False)
+                    ):
+                        break
+                    self._add_transforms(taken[0], static)
+
+    def set_urgent(self, is_urgent: bool) -> None:
+        """Say whether each message is to be read, and reported, as soon as it arrives."""
+        self._group.is_active = is_urgent
 
     def lookup(self, target: str, source: str, stamp_ns: int) -> Transform:
         """Return target_from_source at that time. Raises PoseError."""
@@ -178,22 +216,18 @@ class TfListener:
         """Drop these links when they arrive, because this node has published them itself."""
         self._own_links.update((link.parent, link.child, link.stamp_ns) for link in links)
 
-    def set_transform(self, transform: Any, authority: str = "") -> None:
-        """Take a moving frame's pose. tf2_ros' listener calls this."""
-        self._add(transform, static=False)
+    def _on_message(self, static: bool, message: Any) -> None:
+        self._add_transforms(message, static)
+        self._on_urgent_message()
 
-    def set_transform_static(self, transform: Any, authority: str = "") -> None:
-        """Take a fixed frame's pose, which outlasts a jump in time."""
-        self._add(transform, static=True)
-
-    def _add(self, transform: Any, static: bool) -> None:
-        header, child = transform.header, transform.child_frame_id.lstrip("/")
-        parent = header.frame_id.lstrip("/")
-        if static and (parent, child, transforms.stamp_ns(header.stamp)) in self._own_links:
-            return
-        self._parents[child] = _Parent(parent, static)
-        self._buffer.add(transform, static)
-        self._on_transform()
+    def _add_transforms(self, message: Any, static: bool) -> None:
+        for transform in message.transforms:
+            header, child = transform.header, transform.child_frame_id.lstrip("/")
+            parent = header.frame_id.lstrip("/")
+            if static and (parent, child, transforms.stamp_ns(header.stamp)) in self._own_links:
+                continue
+            self._parents[child] = _Parent(parent, static)
+            self._buffer.add(transform, static)
 
     def _list_ancestors(self, frame: str) -> list[_Parent]:
         ancestors: list[_Parent] = []
@@ -201,11 +235,3 @@ class TfListener:
             ancestors.append(parent)
             frame = parent.frame
         return ancestors
-
-    def _on_tf(self, message: Any) -> None:
-        for transform in message.transforms:
-            self.set_transform(transform)
-
-    def _on_tf_static(self, message: Any) -> None:
-        for transform in message.transforms:
-            self.set_transform_static(transform)
