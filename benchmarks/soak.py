@@ -1,8 +1,10 @@
 """A soak test of the live node: clouds at 10 Hz and tf at 200 Hz, with one bad cloud in twenty.
 
-Usage: tools/isolated python -m benchmarks.soak [SECONDS]
+Usage: tools/isolated python -m benchmarks.soak [SECONDS] [--threads N] [--one-core]
 """
 
+import argparse
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -11,8 +13,10 @@ from time import monotonic, sleep
 from typing import Any
 
 import numpy as np
+from autoware_internal_debug_msgs.msg import Float64Stamped
+from autoware_perception_msgs.msg import TrackedObjects
 from support import bags, clouds
-from support.live import OBJECTS, Bench, stamp
+from support.live import Bench, stamp
 
 from benchmarks.measure import read_memory_mb
 from transfusion_py.geometry import transforms
@@ -20,9 +24,11 @@ from transfusion_py.messages import cdr
 from transfusion_py.offline.simulation.lidar import standard_rig
 from transfusion_py.offline.simulation.scan import scan
 from transfusion_py.offline.simulation.street import random_street
+from transfusion_py.pipeline import Pipeline
 from transfusion_py.ros.transport import use_large_cloud_profile
 
 _TICKS_PER_CLOUD, _TICK_S = 20, 0.005
+_TOTAL_TIME_TOPIC = "/lidar_transfusion/debug/processing_time/total_ms"
 _FAULTS = ("empty", "cut", "not finite", "another layout", "late")
 
 
@@ -43,38 +49,82 @@ def _build_cloud(i: int, sweeps: list[Any]) -> bytes:
     return data[: len(data) // 2] if fault == "cut" else data
 
 
-def run_soak(bench: Any, seconds: float) -> bool:
+def time_frame_alone(sweeps: list[Any], threads: int) -> float:
+    """Return the median time in ms of a frame with tracking, at the sensor's rate but without ROS."""
+    pipeline = Pipeline.load("builtin", reuse_buffers=True, tracking=True, num_threads=threads)
+    times = []
+    for i in range(60):
+        message = cdr.cloud_message(stamp(i), "base_link", sweeps[i % len(sweeps)])
+        pose = transforms.from_quaternion(bags.ego(stamp(i)).pose)
+        times.append(pipeline(message, stamp(i), pose).timings["total_ms"])
+        sleep(max(0, _TICKS_PER_CLOUD * _TICK_S - times[-1] / 1e3))
+    return float(np.median(times[10:]))
+
+
+class Sender:
+    """Plays the rest of the robot, and times each cloud's way to its tracks."""
+
+    def __init__(self, bench: Any) -> None:
+        self._bench = bench
+        self._sent_s: dict[int, float] = {}  # by stamp
+        self.latency_ms: list[float] = []
+        self.publishing_ms: list[float] = []
+        self.node_ms: list[float] = []  # the node's own account of a frame
+        subscribe = bench.ros.create_subscription
+        subscribe(TrackedObjects, "/lidar_transfusion/output/tracks", self._on_tracks, 10, raw=True)
+        subscribe(
+            Float64Stamped, _TOTAL_TIME_TOPIC, lambda time: self.node_ms.append(time.data), 10
+        )
+
+    def send_cloud(self, i: int, data: bytes) -> None:
+        """Publish cloud number `i`."""
+        self._sent_s[stamp(i)] = started_s = monotonic()
+        self._bench.clouds.publish(data)
+        self.publishing_ms.append(1e3 * (monotonic() - started_s))
+
+    def _on_tracks(self, data: bytes) -> None:
+        if (header := cdr.read_header(data)) and header[0] in self._sent_s:
+            self.latency_ms.append(1e3 * (monotonic() - self._sent_s.pop(header[0])))
+
+
+def run_soak(bench: Any, seconds: float, threads: int, one_core: bool) -> bool:
     """Print the node's counts, latency and memory, and return whether it passed."""
     street = random_street(Random("soak"), moving=True)
     sweeps = [
         scan(street, standard_rig(), 0.1 * i, np.random.default_rng(i)).points for i in range(30)
     ]
-    node, frames = bench.start(model="builtin"), round(seconds * 10)
-    start, sent_at, delays, memory = monotonic(), {}, [], []
+    prelude = f"import os; os.sched_setaffinity(0, [{max(os.sched_getaffinity(0))}])" * one_core
+    sender, frames = Sender(bench), round(seconds * 10)
+    node = bench.start(
+        model="builtin", tracking=True, num_threads=threads, prelude=prelude, objects=None
+    )
+    threads = int(bench.status()[1]["threads"])
+    alone_ms = time_frame_alone(sweeps, threads)
+
+    start, memory = monotonic(), []
     for tick in range(frames * _TICKS_PER_CLOUD):
-        bench.take_messages()
-        sleep(max(0, start + tick * _TICK_S - monotonic()))
+        while (left_s := start + tick * _TICK_S - monotonic()) > 0:
+            bench.take_messages(left_s)
         bench.tf.publish(cdr.tf_bytes([bags.ego(stamp(0) + tick * 5 * bags.MS)]))
-        if (i := tick / _TICKS_PER_CLOUD).is_integer():
-            bench.clouds.publish(_build_cloud(int(i), sweeps))
-            sent_at[stamp(i)] = monotonic()
+        if tick % _TICKS_PER_CLOUD == 0:
+            sender.send_cloud(i := tick // _TICKS_PER_CLOUD, _build_cloud(i, sweeps))
             memory.append(read_memory_mb(node.popen.pid, "VmRSS"))
-        for answer in bench.heard[OBJECTS]:
-            if (sent := sent_at.pop(transforms.stamp_ns(answer.header.stamp), None)) is not None:
-                delays.append(1e3 * (monotonic() - sent))
-        for messages in bench.heard.values():
-            messages.clear()
+            bench.heard["/diagnostics"].clear()
     bench.pass_time(1)
     counts = {key: int(n) for key, n in bench.status(frames_pending=0)[1].items() if n.isdigit()}
+
+    passed_over, latency_ms = counts.get("skipped_overloaded", 0), np.median(sender.latency_ms)
     settled = min(600, frames // 2)
     first, last = np.median(memory[settled - 50 : settled]), np.median(memory[-50:])
-    print(f"Sent {frames} clouds. The node counts {counts}.")
     print(
-        f"Latency: median {np.median(delays):.0f} ms, 99 % under {np.percentile(delays, 99):.0f} ms."
-    )
-    print(
-        f"Memory: {first:.0f} MB after {settled / 10:.0f} s, {last:.0f} "
-        f"MB at the end ({last / first - 1:+.1%})."
+        f"Sent {frames} clouds. The node counts {counts}.\n"
+        f"Passed over: {passed_over / frames:.2%}.\n"
+        f"Latency: median {latency_ms:.0f} ms, 99 % under {np.percentile(sender.latency_ms, 99):.0f} ms. "
+        f"The median is {latency_ms / alone_ms:.2f} times a frame alone, which takes {alone_ms:.0f} ms.\n"
+        f"Of the latency, the node's frame takes {np.median(sender.node_ms):.0f} ms, and the sender's "
+        f"publishing {np.median(sender.publishing_ms):.1f} ms.\n"
+        f"Memory: {first:.0f} MB after {settled / 10:.0f} s, {last:.0f} MB at the end "
+        f"({last / first - 1:+.1%})."
     )
     accounted = (
         frames == counts["frames_received"] == counts["frames_published"] + counts["frames_skipped"]
@@ -83,14 +133,17 @@ def run_soak(bench: Any, seconds: float) -> bool:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seconds", nargs="?", type=float, default=600)
+    parser.add_argument("--threads", type=int, default=0, help="the parameter num_threads")
+    parser.add_argument("--one-core", action="store_true", help="pin the node to one core")
+    options = parser.parse_args()
     use_large_cloud_profile()
     with tempfile.TemporaryDirectory() as scratch, Bench(Path(scratch), None) as bench:
-        passed = run_soak(bench, float(sys.argv[1]) if sys.argv[1:] else 600)
-    sys.exit(
-        0
-        if passed
-        else "The node lost count of a cloud, grew by 5 % or more, or did not exit cleanly."
-    )
+        if not run_soak(bench, options.seconds, options.threads, options.one_core):
+            sys.exit(
+                "The node lost count of a cloud, grew by 5 % or more, or did not exit cleanly."
+            )
 
 
 if __name__ == "__main__":

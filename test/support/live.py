@@ -136,8 +136,8 @@ class Bench:
             self._executor.spin_once(timeout_sec=0.01)
         return result
 
-    def take_messages(self):
-        self._executor.spin_once(timeout_sec=0)
+    def take_messages(self, seconds=0):
+        self._executor.spin_once(timeout_sec=seconds)
 
     def pass_time(self, seconds):
         end = time.monotonic() + seconds

@@ -45,6 +45,7 @@ class Session:
     def __init__(self, graph: Graph, provider: Provider, config: Config) -> None:
         self.graph, self.provider = graph, provider
         self._session = _open_session(graph, provider, config)
+        self.threads: int = self._session.get_session_options().intra_op_num_threads
         self.inputs = self._session.get_inputs()
         try:
             self._input_dtypes = spec.check_inputs(self.inputs, self._session.get_outputs())

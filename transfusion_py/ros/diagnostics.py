@@ -85,6 +85,7 @@ class Diagnostics:
         else:
             sentences.append(message)
         values = {"model": detector.model.name, "provider": detector.network.provider}
+        values["threads"] = str(detector.network.session.threads)
         if pipeline.mount:
             values["mount"] = format_mount(pipeline.mount)
         if pipeline.poses.uses_single_sweeps:
