@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 VENV_FLAGS := $(if $(ROS_DISTRO),--system-site-packages)
 CONSTRAINTS := $(if $(filter humble jazzy kilted,$(ROS_DISTRO)),-c requirements/humble-constraints.txt)
 
-.PHONY: setup demo quick test lint bench clean
+.PHONY: setup demo quick test lint ros core-humble core-lowest bench clean
 
 setup: .venv/installed
 
@@ -36,15 +36,18 @@ lint: .venv/installed-for-tests
 quick: lint
 	$(BIN)/python -m pytest -q -m "not heavy and not slow" --numprocesses auto -r fE
 
-test: lint
+ros: setup
 	$(BIN)/python tools/setup_ros.py
-	tools/test_core humble
-	tools/test_core lowest
-	tools/isolated python -m pytest
 
-bench: .venv/installed-for-tests
+core-humble core-lowest: core-%: setup
+	tools/test_core $*
+
+test: .venv/installed-for-tests
+	$(MAKE) --jobs 2 --output-sync --no-print-directory lint core-humble core-lowest ros
+	tools/isolated python -m pytest --numprocesses 2 --dist loadfile
+
+bench: .venv/installed-for-tests ros
 	$(PIP) $(CONSTRAINTS) --no-deps openvino
-	$(BIN)/python tools/setup_ros.py
 	tools/isolated python -m benchmarks.speed
 
 clean:

@@ -155,7 +155,8 @@ def private_network():
         pytest.skip("this needs a private network namespace: run it through tools/isolated")
 
 
-_domains = itertools.count()
+# Each of pytest-xdist's two workers has DDS domains of its own: the even ones, or the odd ones.
+_domains = itertools.count(os.environ.get("PYTEST_XDIST_WORKER") == "gw1", 2)
 
 
 @pytest.fixture
