@@ -178,6 +178,12 @@ def test_frame_numbers_pair_by_file_or_with_equal_numbers(run):
     assert (figures["mAP"], figures["frames"]["only_truth"]) == (1, 1)
 
 
+def test_two_lidars_a_millisecond_apart_have_real_stamps(run):
+    found = [frame([box()], stamp_ns=10**9 + i // 2 * 10**8 + i % 2 * 10**6) for i in range(6)]
+    truth = [{**line, "stamp_ns": line["stamp_ns"] - 5} for line in found[::2]]
+    assert run(found, truth, "--json").json["frames"]["paired"] == 3
+
+
 def test_the_names_of_labelling_tools_are_known():
     table = LabelTable()
     names = {
@@ -248,7 +254,8 @@ def test_only_frames_without_a_mark_are_judged_by_their_scores(run):
 
     assert (count(scored, None, None, None), count(scored, "person", "person", "model")) == (3, 1)
     assert (count(plain, None, None, None), count(plain, "model", "model", None)) == (0, 2)
-    assert "model-labelled" in run(plain, scored).out
+    assert "model-labelled" in run(scored, scored).out
+    assert ("right order" in run(plain, scored).err, run(scored, plain).err) == (True, "")
 
 
 def test_a_model_that_is_scored_on_frames_it_learnt_from_draws_a_warning(

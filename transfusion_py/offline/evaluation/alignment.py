@@ -41,13 +41,13 @@ def align_frames(
             )
     frames = sets[0].detector_frames
     if (level := frames.network_from_output) is not None:
-        return _apply_transform(first, frames.network_frame_id, level), _apply_transform(
-            second, frames.network_frame_id, level
+        first, second = (
+            _apply_transform(f, frames.network_frame_id, level) for f in (first, second)
         )
     return first, second
 
 
-def in_network_frame(
+def move_to_network_frame(
     frame: BoxesAtStamp,
     owner: DetectionSet,
     cloud: RecordedCloud,

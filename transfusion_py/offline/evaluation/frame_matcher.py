@@ -5,8 +5,6 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-import numpy as np
-
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet
@@ -108,7 +106,7 @@ def _count_reached(stamps: list[int], unit_ns: int, others: list[int]) -> int:
 def _lie_too_close(stamps: Sequence[int]) -> bool:
     """Return whether sorted, distinct stamps lie too close to each other, or to 0, for nanoseconds."""
     if len(stamps) > 1:
-        return bool(np.median(np.diff(stamps)) < _MIN_PERIOD_NS)
+        return (stamps[-1] - stamps[0]) / (len(stamps) - 1) < _MIN_PERIOD_NS
     return any(0 < stamp < _MIN_PERIOD_NS for stamp in stamps)
 
 

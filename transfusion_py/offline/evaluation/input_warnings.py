@@ -30,6 +30,7 @@ def find_warnings(pairs: Sequence[Pair], min_points: int, clouds: str | None) ->
     """
     return [
         *_check_conventions(pairs, clouds),
+        *_check_order_of_sides(pairs),
         *_check_point_counts(pairs, min_points),
         *_check_learnt_frames(pairs),
         *_check_velocity_references(pairs),
@@ -74,6 +75,16 @@ def _match_boxes(pairs: Sequence[Pair]) -> tuple[Boxes, Boxes]:
     found, truth = [pair.first.boxes for pair in pairs], [pair.second.boxes for pair in pairs]
     scorer = Scorer.from_frames(found, truth, METRICS["nuscenes"])
     return scorer.found.boxes[scorer.hits], scorer.truth.boxes[scorer.near_matches[scorer.hits]]
+
+
+def _check_order_of_sides(pairs: Sequence[Pair]) -> Iterator[str]:
+    detections, truth = pairs[0].sets
+    scores = np.concatenate([pair.first.boxes.scores for pair in pairs])
+    if len(scores) and (scores == 1).all() and truth.is_model_labelled and not detections.record:
+        yield (
+            f"{detections.name} has no scores, and {truth.name} was made by a model. Are they in the "
+            "right order? The detections come first, and the ground truth second."
+        )
 
 
 def _check_point_counts(pairs: Sequence[Pair], min_points: int) -> Iterator[str]:

@@ -73,8 +73,10 @@ def measure_difference(
     sizes = [np.bincount(stretches[rows], minlength=stretches[-1] + 1) for rows in counted]
 
     objects = np.append(true_objects, -1)[matches]
-    ghosts = _number_ghosts(*(side.found.part(side.matches == UNMATCHED) for side in sides))
-    objects[matches == UNMATCHED] = true_objects.max(initial=0) + 1 + ghosts
+    false_objects = _number_false_positives(
+        *(side.found.part(side.matches == UNMATCHED) for side in sides)
+    )
+    objects[matches == UNMATCHED] = true_objects.max(initial=0) + 1 + false_objects
     seconds = (np.array(stamps_ns) - stamps_ns[0]) // NS_PER_S
     _, sightings = np.unique(objects + 1j * seconds[frames], return_inverse=True)
 
@@ -123,7 +125,7 @@ def _split_difference(ours: _ClassSide, other: _ClassSide) -> Values:
     return np.asarray(signs * terms)
 
 
-def _number_ghosts(ours: PooledBoxes, other: PooledBoxes) -> Indices:
+def _number_false_positives(ours: PooledBoxes, other: PooledBoxes) -> Indices:
     """Number two sides' false positives, ours first, so that those on one thing share a number."""
     (twins,) = matching.match(
         other.boxes.geometry,

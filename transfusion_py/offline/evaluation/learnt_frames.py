@@ -5,6 +5,7 @@
 
 import json
 import logging
+import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -24,6 +25,7 @@ LEARNT_FRAMES_FILE = "learnt_frames.json"
 FORMAT_VERSION = 1
 
 _EARLIEST_CLOCK_NS = 10**18  # the year 2001
+_SAMPLE_BYTES = 1 << 16
 
 
 class LearntRecording(NamedTuple):
@@ -32,9 +34,8 @@ class LearntRecording(NamedTuple):
     path: Path
     truth: str  # as the user named it
     frames: Sequence[tuple[int, str | None]]  # each frame's stamp in nanoseconds, and its file
-    size: int | None = (
-        None  # of its files in bytes, which tells a moved recording; measured if None
-    )
+    # Recognises the recording after it was moved. It is computed on writing, unless it was read.
+    checksum: int | None = None
 
 
 def write_learnt_frames(folder: Path, recordings: Iterable[LearntRecording]) -> None:
@@ -43,7 +44,7 @@ def write_learnt_frames(folder: Path, recordings: Iterable[LearntRecording]) -> 
         {
             "path": str(recording.path.resolve()),
             "truth": str(split_topic(recording.truth)[0].resolve()),
-            "size": _measure_size([recording.path]) if recording.size is None else recording.size,
+            "checksum": recording.checksum or _compute_checksum([recording.path]),
             "frames": [[int(stamp_ns), file] for stamp_ns, file in recording.frames],
         }
         for recording in recordings
@@ -63,7 +64,7 @@ def read_learnt_frames(folder: Path) -> list[LearntRecording]:
                 Path(stored["path"]),
                 str(stored["truth"]),
                 [(int(stamp_ns), file and str(file)) for stamp_ns, file in stored["frames"]],
-                int(stored["size"]),
+                int(stored["checksum"]),
             )
             for stored in json.loads(path.read_bytes())["recordings"]
         ]
@@ -83,10 +84,11 @@ def count_learnt_frames(pairs: Sequence[Pair]) -> int:
         return 0
     inputs, _ = recorded_input(detections.record)
     paths = {path.resolve() for path in (*inputs, split_topic(truth.name)[0])}
-    size, keys = _measure_size(inputs), set[int | str]()
+    checksum, keys = _compute_checksum(inputs), set[int | str]()
     for recording in recordings:
         is_same = (
-            bool(paths & {recording.path, Path(recording.truth)}) or recording.size == size > 0
+            bool(paths & {recording.path, Path(recording.truth)})
+            or recording.checksum == checksum > 0
         )
         for stamp_ns, file in recording.frames:
             if is_same:
@@ -109,10 +111,17 @@ def _read_models_list(detections: DetectionSet) -> list[LearntRecording]:
     return []
 
 
-def _measure_size(paths: Iterable[Path]) -> int:
-    """Return the bytes in these files and folders, or 0 if they cannot be read."""
+def _compute_checksum(paths: Iterable[Path]) -> int:
+    """Return a quick checksum of these files and folders, or 0 if they cannot be read.
+
+    It covers their total size, and a sample from the middle of the largest file.
+    """
     try:
         files = [file for path in paths for file in (walk_files(path) if path.is_dir() else [path])]
-        return sum(file.stat().st_size for file in files)
-    except OSError:
+        sizes = {file: file.stat().st_size for file in sorted(files)}
+        largest = max(sizes, key=sizes.__getitem__)
+        with largest.open("rb") as content:
+            content.seek(sizes[largest] // 2)
+            return zlib.crc32(content.read(_SAMPLE_BYTES) + str(sum(sizes.values())).encode())
+    except (OSError, ValueError):
         return 0

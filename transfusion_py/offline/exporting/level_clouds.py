@@ -10,7 +10,7 @@ from transfusion_py.config.files import MODEL
 from transfusion_py.errors import CloudError, FrameError, InputError, PoseError, UnlinkedError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.frames import CloudFrames
-from transfusion_py.offline.evaluation.alignment import in_network_frame
+from transfusion_py.offline.evaluation.alignment import move_to_network_frame
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet
 from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher, strip_file_name
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
@@ -108,7 +108,7 @@ class CloudLeveller:
         if prepared.skip:
             raise CloudError(prepared.skip.advice)
         try:
-            boxes = in_network_frame(frame, self._boxes, cloud, self._source, prepared.frames)
+            boxes = move_to_network_frame(frame, self._boxes, cloud, self._source, prepared.frames)
         except PoseError as error:
             raise PoseError(
                 f"The boxes are in '{frame.frame_id}' and the clouds in '{cloud.frame_id}'. {error} "

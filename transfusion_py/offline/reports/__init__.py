@@ -1,1 +1,1 @@
-"""Figures as tables, and as HTML pages that open offline."""
+"""Shows figures as tables, and as HTML pages that open offline."""

@@ -14,7 +14,7 @@ from transfusion_py.geometry.frames import CloudFrames, StampedCloud
 from transfusion_py.geometry.mount import MountEstimator
 from transfusion_py.geometry.pose_source import PoseSource
 from transfusion_py.geometry.transforms import Transform
-from transfusion_py.offline.evaluation.alignment import in_network_frame
+from transfusion_py.offline.evaluation.alignment import move_to_network_frame
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet, read_detection_set
 from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher
 from transfusion_py.offline.evaluation.frame_points import Points, load_points
@@ -132,7 +132,9 @@ class SceneReader:
         boxes = {"detections": _get_detected_boxes(parts.step)} if parts.step else {}
         for name, frame in parts.stored.items():
             try:
-                boxes[name] = in_network_frame(frame, self._sets[name], cloud, self._source, frames)
+                boxes[name] = move_to_network_frame(
+                    frame, self._sets[name], cloud, self._source, frames
+                )
             except PoseError as error:
                 raise InputError(
                     f"The boxes of {self._sets[name].name} are in '{frame.frame_id}' and the clouds "

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from transfusion_py.config import Config
 from transfusion_py.errors import CloudError, FrameError, InputError, PoseError
 from transfusion_py.geometry.boxes import BoxesAtStamp
-from transfusion_py.offline.evaluation.alignment import in_network_frame
+from transfusion_py.offline.evaluation.alignment import move_to_network_frame
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 from transfusion_py.offline.replay.feed import CloudFeeder, adapt_config
 from transfusion_py.offline.replay.job import Progress
@@ -97,7 +97,7 @@ class ExampleReader:
         if prepared.skip:
             raise CloudError(prepared.skip.advice)
         try:
-            boxes = in_network_frame(frame, self._truth, cloud, self._source, prepared.frames)
+            boxes = move_to_network_frame(frame, self._truth, cloud, self._source, prepared.frames)
         except PoseError as error:
             raise PoseError(
                 f"The boxes are in '{frame.frame_id}' and the clouds in '{cloud.frame_id}'. {error} "
