@@ -26,8 +26,11 @@ from transfusion_py.messages import cdr
 from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, evaluate
 from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.evaluation.metrics import METRICS
+from transfusion_py.offline.exporting.export_job import ExportJob
 from transfusion_py.offline.recordings.cloud_files import read_cloud_file
 from transfusion_py.offline.recordings.inputs import open_data_set, open_source
+from transfusion_py.offline.recordings.label_tools.layouts import TOOLS
+from transfusion_py.offline.recordings.source import ReadOptions
 from transfusion_py.offline.reports import evaluation_text
 from transfusion_py.offline.simulation.scan import Scan
 
@@ -186,8 +189,55 @@ def labelled_sets(folder):
     return sorted([*folder.rglob("*.json"), *folder.rglob("*.txt")]), read
 
 
+def tool_folders(folder):
+    np.save(folder / "a.npy", np.c_[_FEW[:, :4], np.arange(len(_FEW)) % 2 / 10])
+    boxes = scenes.write(folder / "a.jsonl", [scenes.frame([scenes.box(id=3)], file="a.npy")])
+    for name, tool in TOOLS.items():
+        job = ExportJob(str(boxes), clouds=str(folder / "a.npy"))
+        job.write_folder(folder / name, tool, lambda *_: None)
+
+    def read(file):
+        root = folder / file.relative_to(folder).parts[0]
+        with open_source([root]) as source:
+            source.adapt_to(Config())
+            _preprocess(next(source.clouds()).load())
+            assert all(np.isfinite(f.boxes.geometry).all() for f in source.truth(LabelTable()))
+
+    return sorted([*folder.glob("*/*.txt"), *folder.glob("*/[lt]*/**/*.*")]), read
+
+
+def stamps_and_poses(folder):
+    np.save(cloud := folder / "a.npy", _FEW)
+    texts = {
+        "stamps_txt": "0.5\n1970-01-01 00:00:00.6\n",
+        "tum_txt": "0.5 1 2 3 0 0 0 1\n0.6 2 2 3 0 0 0.6 0.8\n",
+        "kitti_txt": "1 0 0 1 0 1 0 2 0 0 1 3\n" * 2,
+    }
+
+    def read(file):
+        poses = folder / "tum.txt" if file.stem == "stamps" else file
+        reading = ReadOptions(stamps=str(folder / "stamps.txt"), poses=str(poses))
+        with open_source([cloud, cloud], reading) as source:
+            source.adapt_to(Config())
+            for one in source.clouds():
+                assert np.isfinite(source.lookup_for(one)("map", "base_link", one.stamp_ns)).all()
+
+    return [file for file in _files(folder, **texts) if file != cloud], read
+
+
 TARGETS = {
-    f.__name__: f for f in (pcd, pointcloud2, rosbag2, ros1, json_lines, parameters, labelled_sets)
+    f.__name__: f
+    for f in (
+        pcd,
+        pointcloud2,
+        rosbag2,
+        ros1,
+        json_lines,
+        parameters,
+        labelled_sets,
+        tool_folders,
+        stamps_and_poses,
+    )
 }
 
 

@@ -152,6 +152,23 @@ def test_picked_frames_give_the_bags_detections_and_score_them(options, cli, det
     )
 
 
+def test_an_exports_clouds_fit_its_labels_also_when_they_are_named_alone(cli, detect, tmp_path):
+    bags.write(tmp_path / "bag", rides.ride(from_euler(*MOUNT), frames=3, frame_id="base_link"))
+    detect("bag", *MOUNT_OPTION, "-p", "densification_num_past_frames:=0")
+    cli("export", "out.jsonl", "--format", "openpcdet", "-o", "set")
+    for clouds, frames in (("set/points", 3), ("set/points/000001.npy", 1)):
+        assert len(detect(clouds)) == frames
+        figures = cli("evaluate", "out.jsonl", "set/labels", "--json", "--metric", "nuscenes").json
+        assert figures["classes"]["CAR"]["translation_error"] < 0.01
+
+
+def test_min_score_spares_what_a_person_has_confirmed(cli, labels):
+    frames = labels[0], replace(labels[1], labelled_by="person")
+    Path("both.jsonl").write_text("".join(map(jsonl.format_frame, frames)))
+    run = cli("export", "both.jsonl", "--format", "csv", "-o", "a.csv", "--min-score", 0.8)
+    assert "2 frames, 4 objects" in run.out
+
+
 def test_cloud_files_keep_their_names(cli, detect, tmp_path):
     (tmp_path / "clouds").mkdir()
     for name in ("a.1", "b 2"):

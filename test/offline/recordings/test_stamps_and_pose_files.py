@@ -135,6 +135,19 @@ def test_rounded_times_still_cover_the_first_and_the_last_cloud(clouds, detect):
     assert (stored["stamps"], stored["poses"]) == ("names", str(Path("tum.txt").absolute()))
 
 
+def test_tracking_says_what_it_lacks(clouds, cli, probe):
+    def track(*options):
+        run = cli(
+            "detect", clouds, "--track", "--model", probe, "-o", "a.jsonl", "--force", *options
+        )
+        line = json.loads(Path("a.jsonl").read_text().splitlines()[-1])
+        return "0.1 s apart" in run.err, line.get("velocity_relative_to", "ground")
+
+    write_kitti_poses("poses.txt", POSES)
+    assert track() == (True, "sensor")
+    assert track("--stamps", "names", "--poses", "poses.txt") == (False, "ground")
+
+
 def test_a_cameras_poses_are_refused_unless_the_mount_explains_them(clouds, refusal, detect, probe):
     write_kitti_poses("camera.txt", [from_euler(z=1.5 * i) for i in range(3)])
     arguments = clouds, "--poses", "camera.txt"
@@ -163,6 +176,7 @@ def test_wrong_stamps_and_poses_are_refused(clouds, refusal, probe, text, option
     assert cause in refusal("detect", *arguments, "-o", "a.jsonl")
 
 
+@pytest.mark.slow
 def test_changed_poses_are_not_mistaken_for_finished_work(clouds, cli, probe):
     arguments = "detect", clouds, "--poses", "poses.txt", "--model", probe, "--jobs", 1, "-o", "out"
     write_kitti_poses("poses.txt", POSES)

@@ -69,26 +69,27 @@ class ExportJob:
         boxes = read_detection_set(self.boxes, parse_label)
         has_scores = any((frame.boxes.scores != 1).any() for frame in boxes.frames)
         is_by_model = has_scores or bool(boxes.record.get("model"))
-        boxes.frames = [
-            replace(
-                frame,
-                boxes=frame.boxes[frame.boxes.scores >= self.min_score],
-                labelled_by=frame.labelled_by or ("model" if is_by_model else "person"),
-            )
+        marked = (
+            replace(frame, labelled_by=frame.labelled_by or ("model" if is_by_model else "person"))
             for frame in boxes.frames
             if frame.status == "ok"
-        ]
+        )
+        boxes.frames = list(map(self._drop_weak_boxes, marked))
         if not boxes.frames:
             raise InputError(f"{self.boxes} has no frame that was not skipped. Detect again.")
         return boxes
+
+    def _drop_weak_boxes(self, frame: BoxesAtStamp) -> BoxesAtStamp:
+        if frame.labelled_by == "person":  # whatever scores are left in it mean nothing
+            return frame
+        return replace(frame, boxes=frame.boxes[frame.boxes.scores >= self.min_score])
 
     def _open_clouds(self, boxes: DetectionSet) -> CloudSource:
         paths, reading = recorded_input(boxes.record)
         if self.clouds:
             path, topic = split_topic(self.clouds)
-            if is_bag(path) != bool(
-                reading.topic
-            ):  # the recorded options are of another kind of input
+            was_bag = bool(reading.topic)
+            if is_bag(path) != was_bag:  # so the recorded options do not apply
                 reading = ReadOptions()
             paths, reading = [path], replace(reading, topic=topic or reading.topic)
         elif boxes.data_set or (boxes.bag_topic and not paths):

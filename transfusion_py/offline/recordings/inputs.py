@@ -25,6 +25,7 @@ from transfusion_py.offline.recordings.label_tools.layouts import find_layout
 from transfusion_py.offline.recordings.label_tools.tool_folder import (
     ExportedFolder,
     ToolFolder,
+    open_exported_clouds,
     open_tool_folder,
 )
 from transfusion_py.offline.recordings.source import (
@@ -112,29 +113,22 @@ def open_source(paths: Sequence[Path], reading: ReadOptions | None = None) -> Cl
             raise InputError(f"There is nothing at {path}. Check the path.")
     stamps_and_poses = {"--stamps": reading.stamps, "--poses": reading.poses}
     if is_bag(first):
-        _refuse_options(
-            f"{first} is a bag, whose clouds name their fields", {"--columns": reading.columns}
-        )
+        columns = {"--columns": reading.columns}
+        _refuse_options(f"{first} is a bag, whose clouds name their fields", columns)
         _refuse_options(f"{first} is a bag, which has stamps and tf of its own", stamps_and_poses)
         return BagSource(Bag(*sorted(paths, key=natural_key)), reading)
     topics = {"--topic": reading.topic, "--tf-topic": reading.tf_topics}
     _refuse_options(f"{first} is no bag, so it has no topics", topics)
-    if data_set := open_data_set(first, reading):
-        if not isinstance(data_set, ToolFolder) or isinstance(data_set, ExportedFolder):
-            _refuse_options(
-                f"{first} is a data set that sets its own stamps and poses", stamps_and_poses
-            )
-        if isinstance(data_set, ToolFolder) and not data_set.count:
-            raise InputError(
-                f"{first} holds labels of {data_set.layout.tool.title}, but no .pcd, .bin or .npy "
-                f"clouds in {data_set.layout.tool.cloud_folder}/. Name the clouds as the input, and "
-                "this folder as their ground truth."
-            )
-        return data_set
-    if files := [file for path in paths for file in _list_cloud_files(path)]:
-        _warn_of_merging(files)
-        return FileSource(files, reading)
-    raise InputError(_explain_unknown_input(first))
+    source = open_data_set(first, reading) or _open_cloud_files(paths, reading)
+    if isinstance(source, ExportedFolder) or not isinstance(source, FileSource):
+        _refuse_options(f"{first} is a data set with stamps and poses of its own", stamps_and_poses)
+    if isinstance(source, ToolFolder) and not source.count:
+        raise InputError(
+            f"{first} holds labels of {source.layout.tool.title}, but no .pcd, .bin or .npy clouds "
+            f"in {source.layout.tool.cloud_folder}/. Name the clouds as the input, and this folder "
+            "as their ground truth."
+        )
+    return source
 
 
 def list_input_files(path: Path) -> Iterator[Path]:
@@ -161,27 +155,28 @@ def _list_cloud_files(path: Path) -> list[Path]:
     return list(filter(is_cloud_file, list_files(path) if path.is_dir() else [path]))
 
 
-def _warn_of_merging(files: Sequence[Path]) -> None:
+def _open_cloud_files(paths: Sequence[Path], reading: ReadOptions) -> FileSource:
+    if not (files := [file for path in paths for file in _list_cloud_files(path)]):
+        raise InputError(_explain_unknown_input(paths[0]))
     if len(folders := {file.parent for file in files}) > 1:
         log.warning(
             "The clouds of %d folders are merged into one recording. For a result for each folder, "
             "add --jobs 1 and let -o name a folder.",
             len(folders),
         )
+    # The clouds of an export keep its frame and its stamps, or its labels would not fit them.
+    return open_exported_clouds(files, reading) or FileSource(files, reading)
 
 
 def _explain_unknown_input(path: Path) -> str:
     inside = list_entries(path) if path.is_dir() else []
     if any(map(is_bag, inside)):
         return f"{path} holds bags. Name one, or all as {path / '*'}."
-    if scene := next(
-        (entry for entry in inside if (found := find_layout(entry)) and found.clouds), None
-    ):
-        return f"{path} holds the folders of a labelling tool. Name one, such as {scene}."
-    if folder := next(
-        (entry for entry in inside if entry.is_dir() and _list_cloud_files(entry)), None
-    ):
-        return f"{path} holds folders of clouds. Name one, such as {folder}."
+    for folder in filter(Path.is_dir, inside):
+        if (layout := find_layout(folder)) and layout.clouds:
+            return f"{path} holds the folders of a labelling tool. Name one, such as {folder}."
+        if _list_cloud_files(folder):
+            return f"{path} holds folders of clouds. Name one, such as {folder}."
     return (
         f"{path} is no input. Name a bag (a folder, .db3, .mcap, .bag), clouds (.pcd, .bin, "
         ".npy, or their folder), or the root of a data set: nuScenes, T4, KITTI, SUSTechPOINTS, "

@@ -2,7 +2,8 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -120,6 +121,15 @@ class CloudSource(ABC):
     def poses(self) -> TransformBuffer:
         """All transforms that the input holds."""
         return TransformBuffer()
+
+
+def read_ahead(clouds: Iterator[RecordedCloud]) -> Generator[RecordedCloud, None, None]:
+    """Yield the same clouds. A thread fetches the next while one is in use, to overlap unpacking."""
+    with ThreadPoolExecutor(1, "read_ahead") as thread:
+        coming = thread.submit(next, clouds, None)
+        while (cloud := coming.result()) is not None:
+            coming = thread.submit(next, clouds, None)
+            yield cloud
 
 
 def build_truth_boxes(geometry: ArrayLike, labels: ArrayLike, **columns: Any) -> Boxes:

@@ -14,8 +14,7 @@ from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.frames import CloudFrames, StampedCloud
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.messages import cdr
-from transfusion_py.offline.recordings.background import read_ahead
-from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
+from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud, read_ahead
 from transfusion_py.offline.replay.perturb import Perturbation
 from transfusion_py.offline.replay.selection import CloudSelector
 from transfusion_py.pipeline import PreprocessingPipeline

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from transfusion_py.config import Config
-from transfusion_py.errors import InputError
+from transfusion_py.errors import CloudError, InputError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.geometry.transform_buffer import TransformBuffer
@@ -19,12 +19,12 @@ from transfusion_py.offline.recordings.cloud_files import read_cloud_file
 from transfusion_py.offline.recordings.file_source import FileSource
 from transfusion_py.offline.recordings.label_tools import export_notes
 from transfusion_py.offline.recordings.label_tools.corrections import build_boxes, merge_corrections
-from transfusion_py.offline.recordings.label_tools.layouts import ToolLayout
+from transfusion_py.offline.recordings.label_tools.layouts import ToolLayout, find_layout
 from transfusion_py.offline.recordings.label_tools.tool import ToolBox
 from transfusion_py.offline.recordings.source import DataSet, ReadOptions
 from transfusion_py.offline.recordings.stamps import FROM_NAMES, count_stamps, find_dates_in_names
 from transfusion_py.preprocess.decode import read_raw_points
-from transfusion_py.preprocess.layout import TIME_LAG
+from transfusion_py.preprocess.layout import COLUMNS, TIME_LAG
 
 
 class ToolFolder(FileSource, DataSet):
@@ -87,6 +87,7 @@ class ExportedFolder(ToolFolder):
         self._past_frames = 0
 
     def adapt_to(self, config: Config) -> None:
+        """Note only the number of past sweeps, since the frame and the intensity are settled."""
         self._past_frames = config.densification_num_past_frames
 
     @cached_property
@@ -105,6 +106,8 @@ class ExportedFolder(ToolFolder):
         if not (self._past_frames and past_file.is_file()):
             return sweep
         past, rows = read_cloud_file(past_file), read_raw_points(sweep, Config())
+        if past.shape[1:] != (len(COLUMNS),) or not (len(past) and np.isfinite(past).all()):
+            raise CloudError(f"{past_file} holds no past sweeps as export writes them. Delete it.")
         past = past[past[:, TIME_LAG] <= np.unique(past[:, TIME_LAG])[: self._past_frames].max()]
         return np.concatenate([np.pad(rows, [(0, 0), (0, past.shape[1] - rows.shape[1])]), past])
 
@@ -142,6 +145,19 @@ def open_tool_folder(layout: ToolLayout, reading: ReadOptions) -> ToolFolder:
     """Open a tool's folder, with the notes of `transfusion export` if it has them."""
     root = layout.export_root
     return ExportedFolder(layout, root, reading) if root else ToolFolder(layout, reading)
+
+
+def open_exported_clouds(files: Sequence[Path], reading: ReadOptions) -> ExportedFolder | None:
+    """Open these cloud files with their export's notes. Return None unless all lie in one export."""
+    folder, *others = {file.parent.resolve() for file in files}
+    if others or not export_notes.is_export(folder.parent):
+        return None
+    if (layout := find_layout(folder.parent)) is None or layout.clouds != folder:
+        return None
+    source, names = ExportedFolder(layout, folder.parent, reading), {file.name for file in files}
+    source.stamped_files = [pair for pair in source.stamped_files if pair[1].name in names]
+    source.count = len(source.stamped_files)
+    return source
 
 
 def _assign_classes(
