@@ -196,8 +196,13 @@ def test_force_replaces_an_export_but_never_a_correction(export, refusal):
 def test_boxes_without_their_clouds_are_refused_and_nothing_is_written(labels, refusal):
     arguments = "--format", "sustech", "-o", "set"
     assert "--clouds INPUT" in refusal("export", "labels.jsonl", *arguments)
-    Path("late.jsonl").write_text(jsonl.format_frame(replace(labels[0], stamp_ns=5)))
-    assert "has a cloud" in refusal("export", "late.jsonl", "--clouds", "bag", *arguments)
+    Path("late.jsonl").write_text(
+        jsonl.format_frame(replace(labels[0], stamp_ns=bags.START_NS + 10**11))
+    )
+    assert "pairs with a cloud" in refusal("export", "late.jsonl", "--clouds", "bag", *arguments)
+    numbered = (replace(frame, stamp_ns=i) for i, frame in enumerate(labels))
+    Path("numbered.jsonl").write_text("".join(map(jsonl.format_frame, numbered)))
+    assert "frame numbers" in refusal("export", "numbered.jsonl", "--clouds", "bag", *arguments)
     assert not Path("set").exists()
 
 

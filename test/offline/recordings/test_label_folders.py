@@ -12,8 +12,10 @@ from support.clouds import scatter
 
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import NO_ID, Label
+from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.recordings.inputs import is_data_set, open_data_set
+from transfusion_py.offline.training.recorded.labelled_area import LabelledAreaFinder
 
 # A class, the centre, length, width and height, and the yaw.
 BOXES = [("Car", 9, -2, 0.8, 4.4, 1.8, 1.6, 2.5), ("Pedestrian", -5, 7, 0.9, 0.6, 0.7, 1.8, -1.0)]
@@ -197,6 +199,14 @@ def test_a_wrong_label_file_is_refused_with_its_place(form, text, cause, tmp_pat
     (labels / f"{NAMES[1]}{FORMS[form][2]}").write_text(text)
     with pytest.raises(InputError, match=cause):
         read_truth(tmp_path)
+
+
+def test_training_takes_no_unlabelled_half_of_the_circle_for_background(tmp_path):
+    write_folder(tmp_path, "openpcdet", BOXES[:1])
+    truth = read_detection_set(str(tmp_path), LabelTable())
+    finder = LabelledAreaFinder(truth)
+    finder.add(truth.frames[0].boxes.centres[:, :2])
+    assert finder.find_area()(np.array([[9.0, -2], [-9, 2]])).tolist() == [True, False]
 
 
 def test_what_is_no_input_is_explained(tmp_path, refusal):

@@ -52,7 +52,9 @@ class DetectionSet:
         ground truth has no scores, or the same one throughout.
         """
         scores = [frame.boxes.scores for frame in self.frames if frame.labelled_by is None]
-        has_scores = len(np.unique(np.concatenate([np.zeros(0), *scores]))) > 1
+        values = np.unique(np.concatenate([np.zeros(0), *scores]))
+        # One score throughout is a filler, unless a run record shows that a model gave it.
+        has_scores = len(values) > 1 or (bool(self.record.get("model")) and (values != 1).any())
         return [frame.labelled_by or ("model" if has_scores else "person") for frame in self.frames]
 
     @property

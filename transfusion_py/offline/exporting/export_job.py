@@ -50,7 +50,7 @@ class ExportJob:
         boxes = self._read_boxes()
         with self._open_clouds(boxes) as source:
             leveller = CloudLeveller(boxes, source, self.parameters)
-            pairs = list(leveller.pair_with_clouds().items())
+            pairs = list(leveller.find_clouds().items())
             picked = pick_frames([frame for _, frame in pairs], self.pick or len(pairs))
 
             def level_frames() -> Iterator[LevelFrame]:
@@ -67,11 +67,9 @@ class ExportJob:
     def _read_boxes(self) -> DetectionSet:
         """Read the frames that were not skipped, and mark each with who labelled it."""
         boxes = read_detection_set(self.boxes, parse_label)
-        has_scores = any((frame.boxes.scores != 1).any() for frame in boxes.frames)
-        is_by_model = has_scores or bool(boxes.record.get("model"))
         marked = (
-            replace(frame, labelled_by=frame.labelled_by or ("model" if is_by_model else "person"))
-            for frame in boxes.frames
+            replace(frame, labelled_by=labeller)
+            for frame, labeller in zip(boxes.frames, boxes.find_labellers(), strict=True)
             if frame.status == "ok"
         )
         boxes.frames = list(map(self._drop_weak_boxes, marked))

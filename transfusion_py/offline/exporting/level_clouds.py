@@ -12,7 +12,7 @@ from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.offline.evaluation.alignment import move_to_network_frame
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet
-from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher, strip_file_name
+from transfusion_py.offline.evaluation.frame_matcher import pair_with_clouds, strip_file_name
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 from transfusion_py.offline.replay.feed import CloudFeeder, adapt_config
 from transfusion_py.offline.replay.selection import FrameNumbers
@@ -56,30 +56,19 @@ class CloudLeveller:
         self._pipeline = PreprocessingPipeline(Preprocessor(self.config))
         self._feeder = CloudFeeder(self._pipeline, source)
 
-    def pair_with_clouds(self) -> dict[int, BoxesAtStamp]:
+    def find_clouds(self) -> dict[int, BoxesAtStamp]:
         """Return the frames that have a cloud, by its number. Raises InputError if none has."""
         clouds = [
             BoxesAtStamp(cloud.stamp_ns, cloud.frame_id, Boxes.empty(), file=cloud.file)
             for cloud in self._source.clouds()
         ]
-        find, pairs = FrameMatcher(clouds), dict[int, BoxesAtStamp]()
-        for frame in self._boxes.frames:
-            if (number := find(frame.stamp_ns, frame.file)) is not None:
-                rivals = pairs.get(number, frame), frame
-                gaps = [abs(rival.stamp_ns - clouds[number].stamp_ns) for rival in rivals]
-                pairs[number] = rivals[gaps[1] < gaps[0]]
-        if not pairs:
-            raise InputError(
-                f"No frame of {self._boxes.name} has a cloud, by file name or within 75 ms: "
-                f"{self._boxes.span}, and {DetectionSet('the input', clouds).span}. Name the "
-                "recording of these boxes with --clouds."
-            )
+        pairs = pair_with_clouds(self._boxes, clouds, range(len(clouds)), "the recording")
         if lost := len(self._boxes.frames) - len(pairs):
             log.warning("%d frames of %s have no cloud, and are left out.", lost, self._boxes.name)
-        return dict(sorted(pairs.items()))
+        return pairs
 
     def level(self, frames: Mapping[int, BoxesAtStamp]) -> Iterator[LevelFrame]:
-        """Yield these frames of `pair_with_clouds`. Raises InputError if every cloud is refused."""
+        """Yield these frames of `find_clouds`. Raises InputError if every cloud is refused."""
         self._settle_mount()
         numbers, refusals = sorted(frames), []
         for number, cloud in zip(numbers, self._feeder.select(FrameNumbers(numbers)), strict=True):

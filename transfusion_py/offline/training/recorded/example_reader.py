@@ -8,6 +8,7 @@ from transfusion_py.config import Config
 from transfusion_py.errors import CloudError, FrameError, InputError, PoseError
 from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.offline.evaluation.alignment import move_to_network_frame
+from transfusion_py.offline.evaluation.frame_matcher import pair_with_clouds
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 from transfusion_py.offline.replay.feed import CloudFeeder, adapt_config
 from transfusion_py.offline.replay.job import Progress
@@ -23,7 +24,7 @@ from transfusion_py.offline.training.recorded.recordings import (
     list_clouds,
 )
 from transfusion_py.offline.training.recorded.survey import RecordingSurvey
-from transfusion_py.offline.training.recorded.truth import pair_with_clouds, read_truth
+from transfusion_py.offline.training.recorded.truth import read_truth
 from transfusion_py.pipeline import PreprocessingPipeline
 from transfusion_py.preprocess.layout import TIME_LAG
 from transfusion_py.preprocess.preprocessor import Preprocessor

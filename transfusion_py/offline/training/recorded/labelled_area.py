@@ -62,14 +62,16 @@ class LabelledAreaFinder:
     def find_area(self) -> LabelledArea:
         """Return a detector's grid, or else the range of the furthest box, within the labelled view."""
         truth, sector = self._truth, None
-        if self._fov_deg or truth.data_set:
+        # A labelling tool's folder says no more about its view than JSON Lines do.
+        has_known_view = self._fov_deg or (truth.data_set and not truth.is_in_cloud_frame)
+        if has_known_view:
             half_deg = find_half_view(truth, self._fov_deg)
             sector = None if half_deg is None else (0.0, half_deg)
         if config := truth.config:
             min_x, min_y, _, max_x, max_y, _ = config.point_cloud_range
             last_distance = max(config.distance_bin_upper_limits, default=None)
             return LabelledArea(last_distance, (min_x, min_y, max_x, max_y), sector)
-        if not (self._fov_deg or truth.data_set):
+        if not has_known_view:
             sector = self._find_sector_of_boxes()
         return LabelledArea(self._reach_m + _BEYOND_LAST_BOX_M, bearings_deg=sector)
 
