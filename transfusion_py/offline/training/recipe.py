@@ -34,7 +34,7 @@ class Recipe:
     """
 
     seed: int = 0
-    rounds: int = 900
+    rounds: int = 800
     minutes: float | None = None  # ends the run sooner, and the learning rate's schedule with it
     streets_per_round: int = 18
     views_per_street: int = 4  # each view is one example
