@@ -69,6 +69,8 @@ class DriveTraffic:
         if not is_closed:
             self._lanes.append(Lane(0.0, y, yaw))
         span, gap = (6, 2 * END - 6) if has_ego else (-END, END), (5, rng.choice([25, 50, 90]))
+        if is_closed and ego_speed:  # leave gaps in which others can cross the lane
+            gap = (10, 40 + 8 * round(ego_speed))
         for shape, x in layout.line_up(partial(build_road_user, rng), span, gap):
             if is_closed and ego_speed:
                 layout.place(shape, wrap(x), y, yaw, ego_speed)

@@ -21,7 +21,6 @@ from transfusion_py.offline.simulation.terrain import PERIOD
 
 Array = NDArray[np.float64]
 
-_LONGEST_TURNING_M = 7.0  # longer vehicles do not fit around the corners
 _LOOK_AHEAD_S = 4.0  # a plan keeps its speed for this long before it brakes
 _JUNCTION_M = 40.0  # what a plan must be longer by, to end beyond a junction
 _PATIENCE_ROUNDS = 12  # after which a driver gives up waiting to turn
@@ -52,13 +51,24 @@ def _fill_speed_profile(
 
 
 class Driver:
-    """Plans for one vehicle or rider. Each round it reserves the best trajectory that is free."""
+    """Plans for one vehicle or rider. Each round it reserves the best trajectory that is free.
+
+    `speed` is the one that it likes on an empty road. It may turn at junctions from `turns_from_s` on.
+    """
 
     def __init__(
-        self, row: int, pose: Array, length: float, speed: float, roads: RoadMap, rng: Random
+        self,
+        row: int,
+        pose: Array,
+        length: float,
+        speed: float,
+        turns_from_s: float,
+        roads: RoadMap,
+        rng: Random,
     ) -> None:
         self._row, self._length, self._roads, self._rng = row, length, roads, rng
         self._usual_speed = self._wanted_speed = speed
+        self._turns_from_s = turns_from_s
         self._acceleration, self._braking = rng.uniform(1.2, 2.8), rng.uniform(2.0, 4.5)
         self._headway_s, self._gap_m = rng.uniform(0.4, 0.9), rng.uniform(0.8, 2.5)
         self._path = Path.straight(pose)
@@ -70,24 +80,26 @@ class Driver:
         self._profile = self._profile[min(ROUND_STEPS, len(self._profile) - 1) :]
         distance, speed = self._profile[0]
         self._waited_rounds = 0 if speed else self._waited_rounds + 1
-        self._change_mind(schedule.time_s)
+        self._vary_intent(schedule.time_s)
         if self._pause_rounds:  # the old plan ends with a stop
             self._pause_rounds -= 1
             return
-        new_path = self._propose_path(schedule.trajectories[self._row, 0].copy(), distance, speed)
+        new_path = self._propose_path(schedule, distance, speed)
         if new_path and self._try_path(schedule, new_path, 0.0):
             return
         self._try_path(schedule, self._path, distance)
 
-    def _change_mind(self, time_s: float) -> None:
+    def _vary_intent(self, time_s: float) -> None:
+        """Now and then, choose another speed, or stop for a while as a taxi or a van would."""
         if self._rng.random() < 0.15:
             self._wanted_speed = self._usual_speed * self._rng.uniform(0.55, 1.15)
         if self._rng.random() < 0.004 and time_s > 0:
             self._pause_rounds = self._rng.randint(8, 14)
 
-    def _propose_path(self, pose: Array, distance: float, speed: float) -> Path | None:
+    def _propose_path(self, schedule: Schedule, distance: float, speed: float) -> Path | None:
         """Return a turn or a lane change now and then, or a way on after waiting too long."""
         rng, (curve_start, curve_end) = self._rng, self._path.curve
+        pose = schedule.trajectories[self._row, 0].copy()
         if distance < curve_end:
             gives_up = distance <= curve_start and self._waited_rounds > _PATIENCE_ROUNDS
             return Path.straight(pose) if gives_up else None
@@ -95,7 +107,8 @@ class Driver:
             return None
         lane = rng.choice(self._roads.lanes)
         (ahead, left), side = lane.locate(pose), round(math.sin(lane.yaw - pose[2]))
-        if side and self._length < _LONGEST_TURNING_M and rng.random() < 0.3:
+        eagerness = 0.25 if abs(math.cos(pose[2])) > 0.5 else 0.9  # side streets have a short green
+        if side and schedule.time_s >= self._turns_from_s and rng.random() < eagerness:
             radius, corner_m = rng.uniform(5, 8), ahead % PERIOD
             if 1 < corner_m - radius - speed**2 / (2 * self._braking) < 35:
                 return Path.turn(pose, corner_m, side, radius)

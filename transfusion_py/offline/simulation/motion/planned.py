@@ -11,10 +11,12 @@ from transfusion_py.offline.simulation.layout import PlacedObject
 from transfusion_py.offline.simulation.motion.drivers import ConstantSpeedDriver, Driver
 from transfusion_py.offline.simulation.motion.roads import RoadMap
 from transfusion_py.offline.simulation.motion.schedule import ROUND_STEPS, STEP_S, Schedule
-from transfusion_py.offline.simulation.motion.state import MotionState
+from transfusion_py.offline.simulation.motion.state import EGO, MotionState
 from transfusion_py.offline.simulation.motion.walkers import Walker
 
 WARM_UP_S = 7.0  # everyone starts from rest this long before time 0
+_LONGEST_TURNING_M = 7.0  # longer vehicles do not fit around the corners
+_EGO_TURNS_FROM_S = 3.0  # a drive begins on the main road
 _KEPT_STEPS = 40  # going further back in time than this replays the traffic from its start
 
 
@@ -73,7 +75,11 @@ class PlannedMotion:
             return Walker(row, item.speed, self._roads, rng)
         if item.y == self._closed_lane_y:
             return ConstantSpeedDriver(row, item.speed)
-        return Driver(row, np.array(item.pose), item.shape.length, item.speed, self._roads, rng)
+        turns_from_s = -math.inf if item.shape.length < _LONGEST_TURNING_M else math.inf
+        if item is self._objects[EGO]:
+            turns_from_s = _EGO_TURNS_FROM_S
+        pose, length = np.array(item.pose), item.shape.length
+        return Driver(row, pose, length, item.speed, turns_from_s, self._roads, rng)
 
     def _run_round(self) -> None:
         for planner in self._planners:

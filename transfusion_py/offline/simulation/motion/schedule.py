@@ -46,12 +46,16 @@ class Schedule:
     def try_reserve(self, row: int, trajectory: Array, top_speed: float, margins: Array) -> bool:
         """Enter a trajectory if it is free, and return whether it was.
 
-        `margins` are the metres to keep free from other road users, lengthwise and sideways.
+        `margins` are the metres to keep free of other road users: ahead, and on each side. There
+        is none behind, where a close follower would otherwise hold its leader back for ever.
         """
         size, own_step = self._sizes[row], top_speed * STEP_S + _GAP_CHANGE_M
-        padded = size + 2 * margins * _MARGIN_GROWTH
+        ahead, beside = (margins * _MARGIN_GROWTH).T
+        padded, centres = size + np.column_stack([ahead, 2 * beside]), trajectory.copy()
+        centres[:, 0] += ahead / 2 * np.cos(trajectory[:, 2])
+        centres[:, 1] += ahead / 2 * np.sin(trajectory[:, 2])
         closing = own_step + self._top_speed * STEP_S
-        if collides(trajectory, padded, self.trajectories, self._sizes, row, closing):
+        if collides(centres, padded, self.trajectories, self._sizes, row, closing):
             return False
         bare = np.tile(size, (PLAN_STEPS, 1))
         if collides(trajectory, bare, self._obstacles, self._obstacle_sizes, -1, own_step):
