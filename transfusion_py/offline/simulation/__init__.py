@@ -1,1 +1,5 @@
-"""Random streets, and the lidars that see them."""
+"""A lidar simulator: random streets with traffic, scanned by ray casting, with exact ground truth.
+
+`street` and `scenes` build a place out of `objects`, `motion` moves them, `scan` measures one
+cloud, and `recorder` writes a drive as a bag.
+"""

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from transfusion_py.offline.simulation import crowds, traffic
-from transfusion_py.offline.simulation.layout import END, QUARTER_TURN, StreetLayout
+from transfusion_py.offline.simulation.layout import END, QUARTER_TURN, Placer, StreetLayout
 from transfusion_py.offline.simulation.objects import furniture, shops, structures, vehicles
 from transfusion_py.offline.simulation.shapes import BURIED, Shape, Span, Surface, centred
 
@@ -129,7 +129,7 @@ def _build_shelves(layout: StreetLayout, length: float, ceiling: float) -> Shape
 
 def _scatter_contents(layout: StreetLayout, y: Span, density: float, people: float) -> None:
     """Scatter goods, furniture and people. `people` weighs them against 8 for all the rest."""
-    weights = {
+    weights: dict[Placer, float] = {
         layout.make_placer(shops.build_goods): 2.8,
         layout.make_placer(furniture.build_furniture): 3.0,
         layout.make_placer(furniture.build_jumble): 1.0,

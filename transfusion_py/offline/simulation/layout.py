@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from random import Random
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,8 +56,8 @@ class StreetLayout:
         lanes, self.lane_width = rng.choice([1, 2, 2, 2, 3, 4, 4, 6]), u(2.9, 3.7)
         self.set_road(lanes, rng.choice([0.0, 2.3, 2.3, 2.3, 5.2]))
         self.pavement = u(1.5, 6)
-        self.crowd = rng.choice([0.2, 0.6, 1, 1, 2.5])  # factors on the usual numbers
-        self.greenery = rng.choice([0.3, 1, 2])
+        self.crowd = rng.choice([0.2, 0.6, 1, 1, 2.5])  # a factor on the usual number of people
+        self.greenery = rng.choice([0.3, 1, 2])  # the same for plants
         self.is_suburb = rng.random() < 0.35
         first = u(-45, 45)
         second = first - math.copysign(u(50, 80), first)
@@ -111,7 +111,7 @@ class StreetLayout:
         return place_new
 
     def scatter(
-        self, weights: Mapping[Any, float], x: Span, y: Span, density: float, yaw: float | None
+        self, weights: Mapping[Placer, float], x: Span, y: Span, density: float, yaw: float | None
     ) -> None:
         """Call `Placer`s at random places of an area, `density` times for each square metre.
 
@@ -124,7 +124,7 @@ class StreetLayout:
             place(u(*x), u(*y), heading)
 
     def line_up(
-        self, make: Callable[[], Shape], span: Span, gap: Span, fill: float = 1.0
+        self, build: Callable[[], Shape], span: Span, gap: Span, fill: float = 1.0
     ) -> list[tuple[Shape, float]]:
         """Return new shapes in a row, each with its centre. `fill` is the share of places used."""
         at, line = span[0], []
@@ -133,19 +133,18 @@ class StreetLayout:
             if self.rng.random() > fill:
                 at += 5
                 continue
-            shape = make()
+            shape = build()
             if at + shape.length <= span[1]:
                 line.append((shape, at + shape.length / 2))
             at += shape.length
         return line
 
     def _get_cells(self, shape: Shape, x: float, y: float, yaw: float) -> NDArray[np.bool_]:
+        """Return a view of the occupancy grid's cells around a shape's footprint."""
         cos, sin = abs(math.cos(yaw)), abs(math.sin(yaw))
         length, width = shape.footprint
         column, row = (x + END) / _CELL_M + 0.5, (y + END) / _CELL_M + 0.5
-        dx, dy = (
-            (length * cos + width * sin) / (2 * _CELL_M),
-            (length * sin + width * cos) / (2 * _CELL_M),
-        )
+        dx = (length * cos + width * sin) / (2 * _CELL_M)
+        dy = (length * sin + width * cos) / (2 * _CELL_M)
         columns = slice(max(int(column - dx), 0), max(int(column + dx), 0))
         return self._taken[columns, max(int(row - dy), 0) : max(int(row + dy), 0)]

@@ -61,7 +61,8 @@ def cast_ground(
     """Fill in where the rays meet the ground, by walking outwards along each azimuth.
 
     `origins` has the lidar's position for each column. `rises` has the tangents of the beams'
-    elevations in rising order: for each column, or once for all if the lidar is upright.
+    elevations in rising order: for each column, or once for all if the lidar is upright. Returns
+    from the ground fade out at about `reach` metres.
     """
     top = bound_height(terrain)
     for a in range(len(azimuths)):
@@ -88,7 +89,7 @@ def cast_ground(
 
 @helper
 def _clip(span: tuple[Any, Any], start: Any, rate: Any, limit: Any) -> tuple[Any, Any]:
-    """Narrow a span of t to where start + rate * t <= limit."""
+    """Return the part of an interval of t in which start + rate * t <= limit."""
     if rate > 0:
         return span[0], min(span[1], (limit - start) / rate)
     if rate < 0:
@@ -125,10 +126,8 @@ def _intersect_prism(
     span = _clip(_clip(span, o[2], d[2], hz), -o[2], -d[2], hz)
     if corner > 0 and span[0] < span[1]:
         limit = hx + hy - corner
-        span = _clip(
-            _clip(span, o[0] + o[1], d[0] + d[1], limit), -o[0] - o[1], -d[0] - d[1], limit
-        )
-        span = _clip(_clip(span, o[0] - o[1], d[0] - d[1], limit), o[1] - o[0], d[1] - d[0], limit)
+        for start, rate in ((o[0] + o[1], d[0] + d[1]), (o[0] - o[1], d[0] - d[1])):
+            span = _clip(_clip(span, start, rate, limit), -start, -rate, limit)
     return span
 
 
@@ -150,6 +149,7 @@ def _bound_times(times: Table, bearing: Any, radius: Any, distance: Any) -> tupl
     """Return the middle and half the length of the time in which the lidar passes over a circle."""
     turn = len(times)
     if radius < 0.7 * distance:
+        # In columns. 0.18 turns for each unit is more than the arcsine gives up to 0.7.
         centre, half = bearing * turn / (2 * np.pi), 0.18 * turn * radius / distance + 2
         first, last = times[int(centre - half + turn) % turn], times[int(centre + half) % turn]
         middle = times[int(centre) % turn]
@@ -239,6 +239,7 @@ def cast_solids(
                 continue
             if len(rises) > 1:
                 first, last = np.searchsorted(rises[a], low), np.searchsorted(rises[a], high)
+            # The rays, in the frame in which the solid stands upright at the origin.
             ox, oy = ahead + vx * times[a], left + vy * times[a] - s[col.Y]
             oz = up - slope * ox
             ox, oz = ox - s[col.X] - swing * (s[col.PIVOT] - oz), oz - s[col.Z]
@@ -263,10 +264,8 @@ def cast_solids(
                 ray = a * ranges.shape[1] + beam
                 if s[col.OPACITY] < 1 and _hash_uniform(seed + 2, ray, i) >= s[col.OPACITY]:
                     continue
-                stop = (
-                    enter
-                    + s[col.DEPTH] * _DEPTHS[int(_hash_uniform(seed + 3, ray, i) * len(_DEPTHS))]
-                )
+                depth = _DEPTHS[int(_hash_uniform(seed + 3, ray, i) * len(_DEPTHS))]
+                stop = enter + s[col.DEPTH] * depth
                 if stop < min(leave + 0.05, ranges[a, beam]):
                     ranges[a, beam] = stop
                     darkness = s[col.DARKNESS] * min(1.0, 0.55 + stop / 66)

@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from transfusion_py.offline.simulation import crowds, traffic
-from transfusion_py.offline.simulation.layout import QUARTER_TURN, StreetLayout
+from transfusion_py.offline.simulation.layout import QUARTER_TURN, Placer, StreetLayout
 from transfusion_py.offline.simulation.objects import furniture, plants, shops, structures
 from transfusion_py.offline.simulation.objects.two_wheelers import TwoWheeler, build_two_wheeler
 from transfusion_py.offline.simulation.shapes import Span
@@ -73,7 +73,7 @@ def _fill_kerb(layout: StreetLayout, block: Span, side: int, kind: TwoWheeler) -
 
 def _fill_walkway(layout: StreetLayout, block: Span, side: int) -> None:
     y = (side * (layout.half_road - 0.5), side * (layout.half_road + layout.pavement - 0.2))
-    weights = {
+    weights: dict[Placer, float] = {
         layout.make_placer(shops.build_goods): 4.0,
         layout.make_placer(furniture.build_furniture): 3.0,
         layout.make_placer(furniture.build_jumble): 1.5,

@@ -1,4 +1,4 @@
-"""The ground: a street's rise and fall, its camber and kerbs, and the banks beside it."""
+"""The simulated ground: a street's rise and fall, its camber and kerbs, and the banks beside it."""
 
 from collections.abc import Sequence
 from random import Random
@@ -15,7 +15,8 @@ _STEP = 0.1
 _SAMPLES = round(PERIOD / _STEP)
 _SLOPE_BASE_M = 4.0  # an object leans with the ground over this length
 
-# A terrain is a table of profiles: the first two run along x, the others along y.
+# A terrain is a table of profiles. Along x: the height, and 1 in a block or 0 in a side street.
+# Along y: the height, what kerbs and banks add to it in a block, and the height of the grass.
 _ALONG, _BLOCK, _ACROSS, _VERGE, _ROUGHNESS = range(5)
 Terrain = NDArray[np.float64]
 
@@ -59,12 +60,10 @@ def random_terrain(
         bank = rng.choice([0.0, 0.0, u(-0.5, 0.7), u(-2.0, 3.0)]) * banks
         rise = np.clip((beyond - pavement) / u(2, 12), 0, 1)
         rise *= np.clip((PERIOD / 2 - abs(s)) / 20, 0, 1)  # both banks are level where they meet
-        terrain[_VERGE] += (beyond > 0) * rng.choice(
-            [0.0, u(0.08, 0.2), u(0.08, 0.2)]
-        ) + bank * rise
-        terrain[_ROUGHNESS] += (
-            (beyond > pavement) * rng.choice([0.0, u(0, 0.08), u(0, 0.45)]) * banks
-        )
+        kerb = rng.choice([0.0, u(0.08, 0.2), u(0.08, 0.2)])
+        terrain[_VERGE] += (beyond > 0) * kerb + bank * rise
+        grass = rng.choice([0.0, u(0, 0.08), u(0, 0.45)]) * banks
+        terrain[_ROUGHNESS] += (beyond > pavement) * grass
     return terrain
 
 

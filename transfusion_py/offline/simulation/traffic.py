@@ -24,10 +24,8 @@ from transfusion_py.offline.simulation.shapes import Shape, Span
 
 def build_vehicle(rng: Random, heavy: float = 0.14) -> Shape:
     """Build a car, a truck or a bus. `heavy` is about the chance of each of the last two."""
-    make = rng.choices(
-        [vehicles.build_car, vehicles.build_truck, vehicles.build_bus], [1, heavy, heavy * 0.7]
-    )[0]
-    return make(rng)
+    builders = [vehicles.build_car, vehicles.build_truck, vehicles.build_bus]
+    return rng.choices(builders, [1, heavy, heavy * 0.7])[0](rng)
 
 
 def build_road_user(rng: Random) -> Shape:

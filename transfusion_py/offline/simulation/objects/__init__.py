@@ -1,1 +1,1 @@
-"""What stands and moves on a street. Each function makes one random shape out of solids."""
+"""The objects of a street. Each `build_` function returns one random `Shape`."""

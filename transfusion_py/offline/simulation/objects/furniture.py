@@ -1,4 +1,4 @@
-"""Street furniture: above all what a detector mistakes for a person or a bicycle."""
+"""Shapes of street furniture, above all of what a detector mistakes for a person or a bicycle."""
 
 import math
 from random import Random
@@ -8,7 +8,7 @@ from transfusion_py.offline.simulation.shapes import Shape, Surface, centred
 
 
 def build_pole(rng: Random) -> Shape:
-    """A lamp post, sign, signal or parking meter."""
+    """Build a lamp post, sign, signal or parking meter."""
     u, shape = rng.uniform, Shape(0.4, 0.4)
     height = rng.choice([u(1.1, 1.7), u(2, 3.5), u(4, 10)])
     girth = u(0.15, 0.4) if height > 4 else u(0.05, 0.14)
@@ -43,7 +43,7 @@ def random_finish(rng: Random) -> Surface:
 
 
 def build_bollard(rng: Random) -> Shape:
-    """A bollard, a hydrant, a cone or a barrel."""
+    """Build a bollard, a hydrant, a cone or a barrel."""
     u, shape, finish = rng.uniform, Shape(0.5, 0.5), random_finish(rng)
     diameter, height = rng.choice([u(0.08, 0.3), u(0.2, 0.65)]), u(0.5, 1.35)
     span = centred(0, diameter)
@@ -61,7 +61,7 @@ def build_bollard(rng: Random) -> Shape:
 
 
 def build_cabinet(rng: Random) -> Shape:
-    """A bin, a switch cabinet, a ticket machine, a gate pillar or an advertising panel."""
+    """Build a bin, a switch cabinet, a ticket machine, a gate pillar or an advertising panel."""
     u, finish = rng.uniform, random_finish(rng)
     length, width, height = u(0.3, 1.3), u(0.15, 0.8), rng.choice([u(0.8, 1.3), u(1.1, 2.4)])
     shape, x, y = Shape(length, width), centred(0, length), centred(0, width)
@@ -80,7 +80,7 @@ def build_cabinet(rng: Random) -> Shape:
 
 
 def build_head_on_a_post(rng: Random) -> Shape:
-    """A parking meter, a letter box, a low sign or a lantern."""
+    """Build a parking meter, a letter box, a low sign or a lantern."""
     u, shape, finish = rng.uniform, Shape(0.5, 0.5), random_finish(rng)
     height, head = u(1.0, 2.1), u(0.2, 0.8)
     x, y, z = (
@@ -95,7 +95,7 @@ def build_head_on_a_post(rng: Random) -> Shape:
 
 
 def build_planter(rng: Random) -> Shape:
-    """A pot with a plant in it."""
+    """Build a pot with a plant in it."""
     u = rng.uniform
     pot, crown, rim = u(0.3, 0.9), u(0.3, 1.1), u(0.3, 0.9)
     shape = Shape(max(pot, crown), max(pot, crown))
@@ -109,7 +109,7 @@ def build_planter(rng: Random) -> Shape:
 
 
 def build_board(rng: Random) -> Shape:
-    """A sandwich board, or a banner on a stand."""
+    """Build a sandwich board, or a banner on a stand."""
     u, shape, finish = rng.uniform, Shape(0.7, 0.7), random_finish(rng)
     x = centred(0, u(0.4, 0.9))
     if rng.random() < 0.6:
@@ -172,7 +172,7 @@ def build_gate_post(rng: Random) -> Shape:
 
 
 def build_barrier(rng: Random) -> Shape:
-    """A road-works barrier, a railing, a trolley or an empty bicycle stand."""
+    """Build a road-works barrier, a railing, a trolley or an empty bicycle stand."""
     u, finish = rng.uniform, random_finish(rng)
     shape = Shape(u(0.7, 2.4), u(0.3, 0.8))
     x, y, top = centred(0, shape.length), centred(0, shape.width), u(0.7, 1.4)
@@ -187,7 +187,7 @@ def build_barrier(rng: Random) -> Shape:
 
 
 def build_furniture(rng: Random) -> Shape:
-    """Build any piece of street furniture that is no taller than a door."""
+    """Build a piece of street furniture of a random kind."""
     weights = {
         build_bollard: 4.0,
         build_cabinet: 6.0,
@@ -203,7 +203,7 @@ def build_furniture(rng: Random) -> Shape:
 
 
 def build_jumble(rng: Random) -> Shape:
-    """Bars, panels and lumps of about a person's size: whatever else stands around in a city."""
+    """Build bars, panels and lumps of about a person's size, for whatever else stands in a city."""
     u = rng.uniform
     shape = Shape(u(0.4, 1.6), u(0.4, 1.2))
     for _ in range(rng.randint(1, 6)):
@@ -212,7 +212,7 @@ def build_jumble(rng: Random) -> Shape:
 
 
 def add_clutter(shape: Shape, rng: Random, x: float, y: float) -> None:
-    """Add one bar, panel, block or lump."""
+    """Add one random bar, panel, block or lump to a shape."""
     u, kind = rng.uniform, rng.choice(["bar", "panel", "block", "lump"])
     opacity, depth = rng.choice([1.0, u(0.15, 1)]), rng.choice([0.02, u(0, 0.4)])
     finish = Surface(opacity, u(0, 0.4), depth, u(5, 80))

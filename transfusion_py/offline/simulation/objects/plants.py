@@ -1,4 +1,4 @@
-"""Trees, shrubs and hedges, from the size of a person to that of a bus."""
+"""Shapes of trees, shrubs and hedges, from the size of a person to that of a bus."""
 
 import math
 from random import Random
@@ -7,13 +7,13 @@ from transfusion_py.offline.simulation.shapes import BURIED, Shape, Surface, cen
 
 
 def random_foliage(rng: Random) -> Surface:
-    """Leaves, from clipped and dense to loose."""
+    """Return a surface of leaves, from clipped and dense to loose."""
     u = rng.uniform
     return Surface(u(0.4, 1.0), 0.05, rng.choice([u(0.04, 0.25), u(0.1, 0.9)]), u(8, 40))
 
 
 def build_tree(rng: Random) -> Shape:
-    """A trunk under a ragged crown."""
+    """Build a tree: a trunk under a ragged crown."""
     u, shape, leaves = rng.uniform, Shape(0.8, 0.8), random_foliage(rng)
     girth, fork, spread = u(0.1, 0.7), u(1.3, 4.0), u(0.7, 4.0)
     shape.add_cylinder(centred(0, girth), centred(0, girth), (-0.3, fork + 1), lean=u(-0.4, 0.4))
@@ -31,7 +31,7 @@ def build_tree(rng: Random) -> Shape:
 
 
 def build_bush(rng: Random) -> Shape:
-    """Shrubs, from a tuft to the size of a van."""
+    """Build a bush, from a tuft to the size of a van."""
     u, leaves = rng.uniform, random_foliage(rng)
     length = rng.choice([u(0.4, 1.2), u(1, 2.5), u(2.5, 6)])
     width, height = min(length, u(0.5, 2.6)), u(0.4, 2.3)
@@ -46,7 +46,7 @@ def build_bush(rng: Random) -> Shape:
 
 
 def build_thicket(rng: Random, length: float, width: float) -> Shape:
-    """A bed or a belt of plants, through which rays reach far and unevenly."""
+    """Build a bed or a belt of plants, through which rays reach far and unevenly."""
     u, shape = rng.uniform, Shape(length, width)
     x, y, height = centred(0, length), centred(0, width), u(0.5, 3.2)
     if rng.random() < 0.5:
@@ -62,7 +62,7 @@ def build_thicket(rng: Random, length: float, width: float) -> Shape:
 
 
 def build_sapling(rng: Random) -> Shape:
-    """A young or an ornamental tree, whose crown may be no higher than a head."""
+    """Build a young or an ornamental tree, whose crown may be no higher than a head."""
     u, shape, leaves = rng.uniform, Shape(0.7, 0.7), random_foliage(rng)
     fork, girth = u(0.3, 2.0), u(0.04, 0.2)
     for _ in range(rng.choice([1, 1, 1, 2, 4])):
@@ -83,7 +83,7 @@ def build_sapling(rng: Random) -> Shape:
 
 
 def build_column_shrub(rng: Random) -> Shape:
-    """A conifer, a clipped shrub or a tuft of reeds: upright, and about as wide as a person."""
+    """Build a conifer, a clipped shrub or a tuft of reeds: upright, and about as wide as a person."""
     u, leaves = rng.uniform, random_foliage(rng)
     width, height = u(0.35, 1.4), u(0.8, 3.0)
     shape, span = Shape(width, width), centred(0, width)
@@ -108,7 +108,7 @@ def build_column_shrub(rng: Random) -> Shape:
 
 
 def build_hedge(rng: Random, length: float) -> Shape:
-    """A hedge, clipped or overgrown, perhaps on a low wall."""
+    """Build a hedge, clipped or overgrown, perhaps on a low wall."""
     u, leaves = rng.uniform, random_foliage(rng)
     width, height = u(0.5, 2.2), rng.choice([u(0.5, 1.9), u(0.8, 3.2)])
     shape, x, y = Shape(length, width), centred(0, length), centred(0, width)

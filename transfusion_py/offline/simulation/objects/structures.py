@@ -1,4 +1,4 @@
-"""Buildings, walls and other large things: above all what a detector mistakes for a vehicle."""
+"""Shapes of buildings, walls and other large objects that a detector may mistake for a vehicle."""
 
 from random import Random
 
@@ -8,7 +8,7 @@ from transfusion_py.offline.simulation.shapes import BURIED, Shape, Span, Surfac
 
 
 def build_bulk(rng: Random) -> Shape:
-    """Something of a vehicle's size that is none."""
+    """Build an object of a vehicle's size, such as a shed, a skip, a bus shelter or a heap."""
     u = rng.uniform
     length, width, height = u(1.5, 7), u(1.1, 3), u(0.8, 3)
     shape, x, y = Shape(length, width), centred(0, length), centred(0, width)
@@ -56,7 +56,7 @@ def build_bulk(rng: Random) -> Shape:
 
 
 def build_boundary(rng: Random, length: float) -> Shape:
-    """A hedge, wall, concrete barrier, guard rail or fence."""
+    """Build a hedge, wall, concrete barrier, guard rail or fence."""
     u, shape, x = rng.uniform, Shape(length, 0.4), centred(0, length)
     kind = rng.choices(["hedge", "wall", "barrier", "rail", "fence"], [6, 5, 1, 1, 5])[0]
     if kind == "hedge":
@@ -88,7 +88,7 @@ def build_boundary(rng: Random, length: float) -> Shape:
 
 
 def build_scaffold(rng: Random, length: float) -> Shape:
-    """Scaffolding or an arcade: a roof on two rows of posts."""
+    """Build scaffolding or a covered walk: a roof on two rows of posts."""
     u, shape = rng.uniform, Shape(0.0, 0.0)
     x, y, clearance = centred(0, length), centred(0, u(1.2, 3)), u(2.2, 4)
     shape.add_prism(x, y, (clearance, clearance + u(0.1, 1)))
@@ -103,7 +103,7 @@ def build_scaffold(rng: Random, length: float) -> Shape:
 
 
 def build_building(rng: Random, length: float, depth: float, height: float) -> Shape:
-    """A house or a block, with bays, steps and awnings on its long sides."""
+    """Build a house or a block, with bays, steps and awnings on its long sides."""
     u, shape = rng.uniform, Shape(length, depth)
     x = centred(0, length)
     wall = Surface(1.0, rng.choice([0, 0, u(0, 0.6), u(0.8, 1)]), u(0, 0.15), u(10, 70))
@@ -137,7 +137,7 @@ def build_building(rng: Random, length: float, depth: float, height: float) -> S
 
 
 def _add_rooms(shape: Shape, rng: Random, y: Span, ceiling: float, wall: Surface) -> None:
-    """A ground floor behind glass. A lidar sees slivers of its walls and of what stands in it."""
+    """Add a ground floor behind glass, where a lidar sees slivers of walls and of furniture."""
     u, x = rng.uniform, centred(0, shape.length)
     shape.add_prism(x, y, (BURIED, u(0.1, 1.4)), wall)
     shape.add_prism(x, y, (BURIED, ceiling), Surface(u(0.05, 0.8), 0.9, 0.03, 5))
@@ -149,7 +149,7 @@ def _add_rooms(shape: Shape, rng: Random, y: Span, ceiling: float, wall: Surface
 
 
 def build_overpass(rng: Random, span: float) -> Shape:
-    """A bridge or a sign gantry, across the street."""
+    """Build a bridge or a sign gantry, across the street."""
     u, shape = rng.uniform, Shape(0.0, 0.0)
     x, clearance = centred(0, rng.choice([0.4, u(3, 14)])), u(4.4, 6)
     shape.add_prism(x, centred(0, span + 4), (clearance, clearance + u(0.6, 2)))

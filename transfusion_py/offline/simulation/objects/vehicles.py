@@ -1,4 +1,4 @@
-"""Cars, trucks and buses, with cabins, wheels and glass."""
+"""Shapes of cars, trucks and buses, with cabins, wheels and glass."""
 
 from random import Random
 from typing import NamedTuple
@@ -7,10 +7,10 @@ from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.simulation.shapes import Shape, Span, Surface, centred
 
 
-class _Body(NamedTuple):
-    """A car's style. The last four are shares of its length."""
+class _BodyStyle(NamedTuple):
+    """The ranges of sizes of one style of car. The last four are shares of its length."""
 
-    weight: float
+    weight: float  # how common it is
     length: Span
     width: Span
     height: Span
@@ -20,28 +20,28 @@ class _Body(NamedTuple):
     rear_window: Span
 
 
-_SALOON = _Body(
+_SALOON = _BodyStyle(
     27, (4.1, 5.0), (1.7, 1.9), (1.35, 1.52), (0.2, 0.3), (0.15, 0.22), (0.08, 0.19), (0.12, 0.22)
 )
-_HATCHBACK = _Body(
+_HATCHBACK = _BodyStyle(
     27, (3.6, 4.6), (1.62, 1.83), (1.4, 1.6), (0.17, 0.27), (0.16, 0.24), (0, 0.03), (0.06, 0.2)
 )
-_SUV = _Body(
+_SUV = _BodyStyle(
     26, (4.0, 5.1), (1.78, 2.02), (1.58, 1.95), (0.21, 0.29), (0.11, 0.18), (0, 0.02), (0.03, 0.13)
 )
-_VAN = _Body(
+_VAN = _BodyStyle(
     9, (4.4, 5.5), (1.7, 2.0), (1.7, 2.3), (0.06, 0.2), (0.1, 0.2), (0, 0.01), (0.01, 0.06)
 )
-_HIGH_VAN = _Body(
+_HIGH_VAN = _BodyStyle(
     4, (5.0, 5.8), (1.9, 2.05), (2.2, 2.75), (0.1, 0.18), (0.1, 0.2), (0, 0.01), (0, 0.02)
 )
-_PICKUP = _Body(
+_PICKUP = _BodyStyle(
     8, (5.0, 5.8), (1.8, 2.0), (1.7, 2.0), (0.22, 0.27), (0.1, 0.14), (0.27, 0.38), (0.01, 0.03)
 )
-_MICRO = _Body(
+_MICRO = _BodyStyle(
     4, (2.7, 3.5), (1.45, 1.65), (1.48, 1.85), (0.1, 0.2), (0.1, 0.2), (0, 0.02), (0.02, 0.08)
 )
-_SPORTS = _Body(
+_SPORTS = _BodyStyle(
     2, (3.9, 4.7), (1.7, 1.95), (1.18, 1.36), (0.27, 0.36), (0.15, 0.2), (0.06, 0.18), (0.15, 0.25)
 )
 _BODIES = (_SALOON, _HATCHBACK, _SUV, _VAN, _HIGH_VAN, _PICKUP, _MICRO, _SPORTS)
@@ -51,7 +51,7 @@ _CLOTH = Surface(opacity=0.7, darkness=0.4, depth=0.1, reflectivity=6)
 
 
 def _random_paint(rng: Random) -> Surface:
-    """Dark gloss loses most rays."""
+    """Return a vehicle's paint. Dark gloss loses most rays."""
     dark = rng.random() < 0.3
     darkness = rng.uniform(0.3, 0.95) if dark else rng.uniform(0, 0.2)
     return Surface(
@@ -73,7 +73,7 @@ def _add_wheels(shape: Shape, axles: list[float], width: float, diameter: float)
 
 
 def build_car(rng: Random) -> Shape:
-    """A passenger car, van or pickup."""
+    """Build a passenger car, van or pickup."""
     u = rng.uniform
     body = rng.choices(_BODIES, [body.weight for body in _BODIES])[0]
     length, width, height = u(*body.length), u(*body.width), u(*body.height)
@@ -117,7 +117,7 @@ def build_car(rng: Random) -> Shape:
 
 
 def _add_front(shape: Shape, rng: Random, x: Span, width: float, z: Span, paint: Surface) -> None:
-    """A low nose that is round from above, and a bonnet that rises from it."""
+    """Add a low nose that is round from above, and a bonnet that rises from it."""
     u, (cowl, nose), (floor, belt) = rng.uniform, x, z
     sweep, top = u(0.25, 0.65), floor + u(0.58, 0.82) * (belt - floor)
     grille = paint._replace(darkness=max(paint.darkness, u(0, 0.6)), depth=u(0.02, 0.25))
@@ -134,7 +134,7 @@ def _add_front(shape: Shape, rng: Random, x: Span, width: float, z: Span, paint:
 
 
 def _add_rear(shape: Shape, rng: Random, x: Span, width: float, z: Span, paint: Surface) -> None:
-    """A bumper that is clear of the ground, under a tail that is steep, square and high."""
+    """Add a bumper that is clear of the ground, under a tail that is steep, square and high."""
     u, (floor, belt), sides = rng.uniform, z, centred(0, width)
     bumper, corner = (floor + u(0.05, 0.2), floor + u(0.33, 0.48)), u(0.1, 0.36)
     shape.add_prism(x, sides, bumper, paint, corner=corner)
@@ -152,7 +152,7 @@ def _add_rear(shape: Shape, rng: Random, x: Span, width: float, z: Span, paint: 
 
 
 def _add_cabin(
-    shape: Shape, rng: Random, body: _Body, x: Span, width: float, z: Span, paint: Surface
+    shape: Shape, rng: Random, body: _BodyStyle, x: Span, width: float, z: Span, paint: Surface
 ) -> None:
     u = rng.uniform
     screen, rear = u(*body.windscreen) * shape.length, u(*body.rear_window) * shape.length
@@ -183,7 +183,7 @@ def _add_cabin(
 
 
 def build_truck(rng: Random) -> Shape:
-    """A box truck, flatbed, tanker or articulated lorry."""
+    """Build a box truck, flatbed, tanker or articulated lorry."""
     u = rng.uniform
     length = rng.choices([u(5.6, 7.5), u(7.5, 10.5), u(10.5, 13.5)], [6, 3, 1])[0]
     heavy = length > 7.5
@@ -220,7 +220,7 @@ def build_truck(rng: Random) -> Shape:
 
 
 def build_bus(rng: Random) -> Shape:
-    """A city bus, coach or minibus."""
+    """Build a city bus, coach or minibus."""
     u = rng.uniform
     length = u(9.5, 12.8) if rng.random() < 0.8 else u(7.0, 9.5)
     width, height = u(2.3, 2.58), u(2.8, 3.6)
