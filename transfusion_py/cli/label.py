@@ -1,0 +1,95 @@
+"""`transfusion label`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from transfusion_py.cli import options, terminal
+from transfusion_py.cli.many_inputs import run_many
+from transfusion_py.errors import OutputError
+
+
+def label(
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="INPUT...", help="Bags, cloud files or their folder, or a data set."
+        ),
+    ],
+    out: Annotated[
+        Path,
+        typer.Option("-o", "--output", help="X.jsonl. For many bags, a folder."),
+    ],
+    model: options.Model = None,
+    params: options.ParamFiles = None,
+    assignments: options.Assignments = None,
+    mount: options.Mount = None,
+    topic: options.Topic = None,
+    tf_topics: options.TfTopics = None,
+    columns: options.Columns = None,
+    stamps: options.Stamps = None,
+    poses: options.Poses = None,
+    start: options.Start = 0.0,
+    duration: options.Duration = None,
+    stride: Annotated[int, typer.Option(min=1, help="Label every Nth cloud.")] = 1,
+    perturb: options.Perturb = None,
+    seed: Annotated[int, typer.Option(help="For --perturb.")] = 0,
+    force: options.Force = False,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Work on this many bags at once, into the folder -o.")
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Give the bags to this Ray cluster.")
+    ] = None,
+) -> None:
+    """Label recorded clouds with a model: slower than detect, and more exact.
+
+    It detects in several views of each cloud, and follows every object forwards and backwards in
+    time. If it is interrupted, the same command goes on where it stopped.
+    """
+    from transfusion_py.cli import reads
+    from transfusion_py.offline.labelling.label_job import LabelJob
+    from transfusion_py.offline.recordings.guard import OutputGuard
+    from transfusion_py.offline.recordings.inputs import is_one_input
+    from transfusion_py.offline.recordings.outputs import Output
+    from transfusion_py.offline.replay.plan import plan_jobs
+    from transfusion_py.offline.replay.selection import TimeWindow
+
+    job = LabelJob(
+        tuple(inputs),
+        Output(out),
+        model,
+        options.collect_parameters(params, assignments, mount),
+        options.build_read_options(topic, tf_topics, columns, stamps, poses),
+        TimeWindow(start, duration, stride),
+        tuple(perturb or ()),
+        seed,
+    )
+    guard = OutputGuard(
+        [
+            *inputs,
+            *job.reading.files,
+            *(params or ()),
+            *reads.list_model_files(model, job.parameters),
+        ],
+        force,
+    )
+    if is_one_input(inputs) and job.output.is_jsonl:
+        job = replace(job, output=job.output.checked(guard))
+        with terminal.progress_bar("Labelling") as progress:
+            record = job.run(progress)
+        terminal.show_run(str(out), record)
+        print("These boxes are model-labelled. To correct some, see: transfusion export --help")
+    elif is_one_input(inputs) and not (jobs or ray):
+        raise OutputError(
+            f"Labels are written as JSON Lines, so -o must end in .jsonl, but it is {out}. "
+            "For other formats, run transfusion export on that file."
+        )
+    elif job.output.is_jsonl:
+        raise OutputError(
+            f"These inputs are separate recordings, so -o must be a folder, not {out}."
+        )
+    else:
+        run_many(*plan_jobs(job, False, guard, force), jobs or 1, ray)

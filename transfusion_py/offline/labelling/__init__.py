@@ -1,0 +1,1 @@
+"""Labels a recording with a model, more slowly and more exactly than `detect` does."""

@@ -1,0 +1,69 @@
+"""Decides which of the tracks' boxes in a frame become labels, and which of those are doubtful."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from transfusion_py.config import Config
+from transfusion_py.geometry.boxes import LENGTH, YAW, Boxes, Z
+from transfusion_py.geometry.containment import count_points
+from transfusion_py.offline.labelling.track_scores import discount_poor_views
+from transfusion_py.postprocess.nms import iou_nms
+from transfusion_py.postprocess.score_thresholds import ScoreThresholds
+from transfusion_py.preprocess.decode import Rows
+
+SURE_SCORE = 0.35  # a label that scores less is doubtful
+
+_GROUND_M = 0.2  # points this close to a box's floor may be the road, and show no object
+_SURFACE_M = 0.1  # points lie on an object's surface, so those just outside its box count for it
+_GHOST_MARGIN = 2.2  # a track as a whole must have this many times the odds of the threshold
+_CROP_CELLS = 256  # of 1 m along x and y; they repeat, so any place has one
+
+
+class BoxSelector:
+    """Applies the user's thresholds and the evidence of the points."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._thresholds = config, ScoreThresholds(config)
+        least = self._thresholds.table.min(axis=1)  # by label, at any distance
+        self._least_scores = _GHOST_MARGIN * least / (1 + (_GHOST_MARGIN - 1) * least)
+
+    def may_pass(self, best_score: float) -> bool:
+        """Tell whether a track with this best detection is worth fitting."""
+        return bool(_GHOST_MARGIN * best_score > self._least_scores.min())
+
+    def is_real(self, label: int, track_score: float) -> bool:
+        """Tell whether a track as a whole passes its class's threshold."""
+        return bool(track_score > self._least_scores[label])
+
+    def select(self, boxes: Boxes, points: Rows) -> Boxes:
+        """Return a frame's labels, best first, with their counts of points. All are in one frame."""
+        config, bodies = self._config, boxes.geometry.copy()
+        bodies[:, Z] += _GROUND_M / 2
+        bodies[:, LENGTH:YAW] += 2 * _SURFACE_M, 2 * _SURFACE_M, -_GROUND_M
+        on_bodies = count_points(replace(boxes, geometry=bodies), points)
+        scores = discount_poor_views(boxes.scores, on_bodies, boxes.ranges)
+        scores = scores.astype(np.float32).astype(float)
+        boxes = replace(
+            boxes, scores=scores, points=count_points(boxes, points), doubtful=scores < SURE_SCORE
+        )
+        least, most = np.reshape(config.point_cloud_range, (2, 3))[:, :2]
+        is_kept = ((boxes.centres[:, :2] > least) & (boxes.centres[:, :2] < most)).all(axis=1)
+        is_kept &= boxes.points >= max(config.min_points_per_box, 1)
+        boxes = boxes[is_kept & self._thresholds.find_passing(boxes)]
+        boxes = boxes[np.argsort(-boxes.scores, kind="stable")]
+        limits = config.iou_nms_search_distance_2d, config.iou_nms_threshold
+        return boxes[iou_nms(boxes.geometry, boxes.labels, *limits)]
+
+
+def crop_points(points: Rows, boxes: Boxes, margin_m: float) -> Rows:
+    """Return x, y and z of the points near the boxes: all within the margin, and some more."""
+    is_near = np.zeros((_CROP_CELLS, _CROP_CELLS), np.bool_)
+    reaches = abs(boxes.rotations()[:, :2, :2]) @ (boxes.sizes[:, :2, None] / 2 + 2 * margin_m)
+    firsts, lasts = (np.floor(boxes.centres[:, :2] + s * reaches[:, :, 0]) for s in (-1, 1))
+    for (x0, y0), (x1, y1) in zip(firsts.astype(int), lasts.astype(int), strict=True):
+        rows, columns = np.arange(x0, x1 + 1) % _CROP_CELLS, np.arange(y0, y1 + 1) % _CROP_CELLS
+        is_near[rows[:, None], columns] = True
+    with np.errstate(invalid="ignore"):  # a point far beyond any range may land in any cell
+        x, y = (np.floor(points[:, axis]).astype(np.int32) & (_CROP_CELLS - 1) for axis in (0, 1))
+    return np.ascontiguousarray(points[np.flatnonzero(is_near.take(x * _CROP_CELLS + y)), :3])

@@ -1,0 +1,162 @@
+"""Labels one input: detects in every view of its clouds, then tracks, and writes JSON Lines.
+
+The input is read twice. The first pass runs the network and fills the cache. The second is quick:
+it takes the detections from the cache, and needs the clouds only for the points in the boxes.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from transfusion_py.errors import InputError
+from transfusion_py.geometry.boxes import BoxesAtStamp
+from transfusion_py.network.models import Model
+from transfusion_py.offline.labelling.frame_cache import CachedFrame, FrameCache
+from transfusion_py.offline.labelling.labeller import Labeller
+from transfusion_py.offline.labelling.point_reader import PointReader
+from transfusion_py.offline.labelling.scene import DetectedFrame
+from transfusion_py.offline.labelling.views import VIEWS, ViewDetector
+from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.offline.recordings.inputs import open_source
+from transfusion_py.offline.recordings.jsonl import format_frame
+from transfusion_py.offline.recordings.run_record import (
+    FrameCounter,
+    RunRecord,
+    describe_input,
+    writing_record,
+)
+from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
+from transfusion_py.offline.replay.job import Progress, ReplayJob, describe_pipeline, load_pipeline
+from transfusion_py.offline.replay.perturb import Perturbation
+from transfusion_py.offline.replay.selection import CloudSelector, FrameNumbers, TimeWindow
+from transfusion_py.offline.replay.steps import Replay
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LabelJob(ReplayJob):
+    """A job that writes labels in place of detections. Its output is JSON Lines."""
+
+    views: int = len(VIEWS)
+    cloud_numbers: tuple[int, ...] | None = None  # if given, these replace `selection`
+
+    def settings(self, model: Model) -> dict[str, Any]:
+        """Return what decides the output's bytes. It differs from that of any run of `detect`."""
+        settings = {**super().settings(model), "views": self.views}
+        if self.cloud_numbers is not None:
+            settings["cloud_numbers"] = list(self.cloud_numbers)
+        return settings
+
+    def run(self, progress: Progress | None = None) -> RunRecord:
+        """Label the input, write the output and its record, and return the record."""
+        with open_source(self.inputs, self.reading) as source:
+            return _LabelRun(self, source, progress).run()
+
+
+@dataclass(frozen=True)
+class _AfterFirst:
+    """Selects what another selector does, but for its first `count` clouds."""
+
+    selector: CloudSelector
+    count: int
+
+    def select(self, clouds: Iterator[RecordedCloud]) -> Iterator[tuple[RecordedCloud, bool]]:
+        """Yield each cloud, and whether it is selected."""
+        seen = 0
+        for cloud, is_selected in self.selector.select(clouds):
+            seen += is_selected
+            yield cloud, is_selected and seen > self.count
+
+
+class _LabelRun:
+    """The two passes over an opened input."""
+
+    def __init__(self, job: LabelJob, source: CloudSource, progress: Progress | None) -> None:
+        self._job, self._source, self._progress = job, source, progress
+        # A pipeline that tracks also looks the poses up, and keeps the weak boxes.
+        parameters = {**job.parameters, "tracking": True}
+        self._pipeline = load_pipeline(source, job.model, parameters, job.threads)
+        self._settings = job.settings(self._pipeline.detector.model)
+        self._cache = FrameCache(job.output.path, self._settings)
+        self._perturbation = Perturbation(job.perturb, job.seed) if job.perturb else None
+        self._selector: CloudSelector = job.selection
+        self._total = source.count if job.selection == TimeWindow() else None
+        if job.cloud_numbers is not None:
+            self._selector, self._total = FrameNumbers(job.cloud_numbers), len(job.cloud_numbers)
+
+    def run(self) -> RunRecord:
+        """Make both passes, and return the run record."""
+        job, counter = self._job, FrameCounter()
+        origin = describe_input(job.inputs, self._source.topic, job.reading)
+        try:
+            frame_id = self._detect_in_views()
+        except InputError:  # the same input would be refused again
+            self._cache.remove()
+            raise
+        if self._pipeline.mount:
+            origin["frame_id"] = frame_id
+        with (
+            writing_record(job.output.path) as write_record,
+            replacing(job.output.path) as partial,
+            partial.open("w", newline="\n") as file,
+        ):
+            for line in self._label_frames():
+                file.write(format_frame(line))
+                counter.add(line, {})
+                self._report(self._total or 0, counter.frames)
+            record = RunRecord(input=origin, settings=self._settings)
+            record = write_record(
+                {**record, **describe_pipeline(self._pipeline), **counter.results()}
+            )
+        self._cache.remove()
+        return record
+
+    def _detect_in_views(self) -> str:
+        """Add the clouds that the cache lacks. Return their frame id."""
+        if done := self._cache.resume():
+            log.info("Going on after the %d frames that an earlier run has detected in.", done)
+        views, frame_id = ViewDetector(self._pipeline.detector, VIEWS[: self._job.views]), ""
+        replay = Replay(self._pipeline, self._source, self._perturbation)
+        for cloud, line, result in replay.run(_AfterFirst(self._selector, done)):
+            frame = CachedFrame(line, cloud.sequence, None)
+            if result and result.candidates is not None:
+                boxes = views.detect(result.prepared.points, result.candidates)
+                frame = CachedFrame(replace(line, boxes=boxes), cloud.sequence, result.frames)
+            self._cache.append(frame)
+            done, frame_id = done + 1, cloud.frame_id
+            self._report(done, 0)
+        self._total = done
+        return frame_id
+
+    def _label_frames(self) -> Iterator[BoxesAtStamp]:
+        """Yield each cloud's line of output. One that was skipped keeps its status, and has no boxes."""
+        detected = (
+            DetectedFrame(number, line.stamp_ns, sequence, frames.world_from_network, line.boxes)
+            for number, (line, sequence, frames) in enumerate(self._cache)
+            if frames
+        )
+        selected = (cloud for cloud, keep in self._selector.select(self._source.clouds()) if keep)
+        config = self._pipeline.config
+        with closing(selected):
+            clouds = zip(selected, self._cache, strict=False)
+            reader = PointReader(config, self._source, self._perturbation, clouds)
+            labeller = Labeller(config, reader.read, self._job.output.path.parent)
+            labelled = labeller.label(detected)
+            for line, _, frames in self._cache:
+                if frames:
+                    number, boxes, has_pose = next(labelled)
+                    line = replace(
+                        line,
+                        boxes=reader.to_output_frame(number, boxes, frames),
+                        velocity_relative_to="ground" if has_pose else "sensor",
+                    )
+                yield replace(line, labelled_by="model")
+
+    def _report(self, detected: int, written: int) -> None:
+        """Report the work done, in whole frames. The second pass counts as one more view."""
+        if self._progress:
+            views = self._job.views
+            self._progress((views * detected + written) // (views + 1), self._total)

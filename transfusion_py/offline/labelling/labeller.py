@@ -1,0 +1,165 @@
+"""Turns the detections of a whole recording into labels. It runs no network.
+
+It works on one window of frames at a time, so that memory does not grow with the recording. A
+window sees some frames beyond both its ends, and hands its tracks on to the next.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import count, islice
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import NamedTuple
+
+import numpy as np
+
+from transfusion_py.config import Config
+from transfusion_py.geometry.boxes import LENGTH, NO_ID, YAW, Boxes
+from transfusion_py.offline.labelling.box_selection import BoxSelector, crop_points
+from transfusion_py.offline.labelling.frame_boxes import FrameBoxes
+from transfusion_py.offline.labelling.fusion import Values, is_small_class
+from transfusion_py.offline.labelling.linking import link_detections
+from transfusion_py.offline.labelling.parked import MARGIN_M, ParkedVehicle
+from transfusion_py.offline.labelling.scene import DetectedFrame, Scene, build_scenes
+from transfusion_py.offline.labelling.track_fitting import Track, fit_track
+from transfusion_py.offline.labelling.track_scores import score_frames, score_track
+from transfusion_py.preprocess.decode import Rows
+
+WINDOW_FRAMES = 400
+OVERLAP_FRAMES = 100
+
+# Returns a frame's own points in the network's frame. It is called once for each frame, in order.
+ReadPoints = Callable[[DetectedFrame], Rows]
+_DetectionKey = tuple[int, int]  # a frame's number, and a row of its boxes
+
+
+class LabelledFrame(NamedTuple):
+    """One frame's labels, in the network's frame. Without a pose, velocities are the sensor's view."""
+
+    number: int
+    boxes: Boxes
+    has_pose: bool
+
+
+class _EarlierTrack(NamedTuple):
+    """What a window has settled about a track that the next window may continue."""
+
+    id: int
+    box: Boxes  # its class and size; in the network's frame at the window's last cloud
+    is_parked: bool
+
+
+class Labeller:
+    """Labels one recording. Its temporary file goes into `scratch_folder`."""
+
+    def __init__(
+        self, config: Config, read_points: ReadPoints, scratch_folder: Path | None = None
+    ) -> None:
+        self._config, self._read_points, self._scratch_folder = config, read_points, scratch_folder
+        self._selector = BoxSelector(config)
+        self._new_ids = count(1)
+        self._earlier_tracks: dict[_DetectionKey, _EarlierTrack] = {}
+
+    def label(self, frames: Iterable[DetectedFrame]) -> Iterator[LabelledFrame]:
+        """Yield the labels of each frame, in order."""
+        unread, window, done = iter(frames), list[DetectedFrame](), 0
+        while True:
+            wanted = done + WINDOW_FRAMES + OVERLAP_FRAMES
+            window += islice(unread, wanted - len(window))
+            is_last = len(window) < wanted
+            end, offset = len(window) if is_last else done + WINDOW_FRAMES, 0
+            for scene in build_scenes(window, self._config):
+                if part := range(max(done - offset, 0), min(end - offset, len(scene.frames))):
+                    yield from self._label_scene(scene, part)
+                offset += len(scene.frames)
+            if is_last:
+                return
+            done = min(OVERLAP_FRAMES, end)
+            del window[: end - done]
+
+    def _label_scene(self, scene: Scene, part: range) -> Iterator[LabelledFrame]:
+        """Yield the labels of these frames of a scene. Its other frames are only evidence."""
+        tracks, scores, ids = self._find_tracks(scene, part)
+        # A track that has an id has been written already, and must keep its box.
+        vehicles = {
+            i: ParkedVehicle(track)
+            for i, track in enumerate(tracks)
+            if track.is_parked and ids[i] == NO_ID and not is_small_class(np.array(track.label))
+        }
+        table = FrameBoxes(scene, tracks, scores)
+        with TemporaryFile(dir=self._scratch_folder) as stored_points:
+            for frame in part:
+                boxes = table.get_boxes(frame)
+                points = crop_points(self._read_points(scene.frames[frame]), boxes, MARGIN_M)
+                np.save(stored_points, points)
+                for i, box in zip(boxes.ids.tolist(), boxes.geometry, strict=True):
+                    if i in vehicles and tracks[i].detection_scores[frame]:
+                        vehicles[i].add_points(box, points)
+            for vehicle in vehicles.values():
+                vehicle.fit_box()
+
+            stored_points.seek(0)
+            for frame in part:
+                boxes = self._selector.select(table.get_boxes(frame), np.load(stored_points))
+                new = boxes.ids[ids[boxes.ids] == NO_ID]
+                ids[new] = list(islice(self._new_ids, len(new)))
+                boxes = replace(boxes, ids=ids[boxes.ids])
+                yield LabelledFrame(scene.frames[frame].number, boxes, scene.has_poses)
+        self._remember_tracks(scene, part[-1], tracks, ids)
+
+    def _find_tracks(
+        self, scene: Scene, part: range
+    ) -> tuple[list[Track], list[Values], np.ndarray]:
+        """Return the tracks that are no ghosts, their scores by frame, and the ids they already have."""
+        tracks, scores, ids = [], [], list[int]()
+        for rows in sorted(link_detections(scene), key=len, reverse=True):
+            if not self._selector.may_pass(scene.detections.scores[rows].max()):
+                continue
+            earlier = self._find_earlier_track(scene, rows) if part.start else None
+            if earlier and earlier.id not in ids:
+                track = _continue_track(scene, rows, earlier, part.start - 1)
+            else:
+                earlier, track = None, fit_track(scene, rows)
+            if self._selector.is_real(track.label, score := score_track(scene, track)):
+                tracks.append(track)
+                scores.append(score_frames(scene, track, score))
+                ids.append(earlier.id if earlier else NO_ID)
+        return tracks, scores, np.array(ids, np.int64)
+
+    def _find_earlier_track(self, scene: Scene, rows: np.ndarray) -> _EarlierTrack | None:
+        """Return the track of the last window that had the most of these detections."""
+        known = [self._earlier_tracks.get(key) for key in _list_keys(scene, rows)]
+        votes = Counter(track.id for track in known if track)
+        return max(filter(None, known), key=lambda track: votes[track.id], default=None)
+
+    def _remember_tracks(
+        self, scene: Scene, frame: int, tracks: list[Track], ids: np.ndarray
+    ) -> None:
+        self._earlier_tracks = {}
+        network_from_scene = np.linalg.inv(scene.scene_from_network[frame])
+        for track, track_id in zip(tracks, ids.tolist(), strict=True):
+            rows = track.rows[scene.frame_indices[track.rows] > frame - OVERLAP_FRAMES]
+            if track_id != NO_ID and len(rows):
+                box = Boxes.from_arrays(track.geometry[0], [track.label])
+                earlier = _EarlierTrack(
+                    track_id, box.transformed(network_from_scene), track.is_parked
+                )
+                self._earlier_tracks.update(dict.fromkeys(_list_keys(scene, rows), earlier))
+
+
+def _list_keys(scene: Scene, rows: np.ndarray) -> list[_DetectionKey]:
+    """Name detections in a way that holds in every window."""
+    frames = scene.frame_indices[rows]
+    within = rows - np.searchsorted(scene.frame_indices, frames)
+    return [(scene.frames[f].number, row) for f, row in zip(frames, within.tolist(), strict=True)]
+
+
+def _continue_track(scene: Scene, rows: np.ndarray, earlier: _EarlierTrack, frame: int) -> Track:
+    """Fit a track that keeps its class and size and, if it is still parked, its place."""
+    box = earlier.box.transformed(scene.scene_from_network[frame])
+    track = fit_track(scene, rows, int(box.labels[0]), earlier.box.geometry[0, LENGTH:YAW])
+    has_stayed = np.linalg.norm(box.centres[0] - track.geometry[0, :LENGTH]) < 2 * MARGIN_M
+    if track.is_parked and earlier.is_parked and has_stayed:
+        track.geometry[:] = box.geometry
+    return track
