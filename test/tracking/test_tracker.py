@@ -259,3 +259,28 @@ def test_memory_is_bounded_among_endless_clutter_and_bad_boxes_do_no_harm():
         assert np.abs(tracks.velocities).max() < 100
         counts.append(tracker.track_count)
     assert max(counts[300:]) < 1.5 * max(counts[:100]) < 400
+
+
+@pytest.mark.parametrize("rate", [5, 10])
+@pytest.mark.parametrize("poses", [None, no_poses], ids=["with poses", "without"])
+def test_a_motorway_with_oncoming_traffic(rate, poses):
+    def motorway(t):
+        lanes = [
+            (x + v * t, y, v, 0) for y, v in ((-3.5, 24), (0, 30), (3.5, 36)) for x in (-25, 20, 55)
+        ]
+        return build_boxes(*lanes, (60 - 33 * t, 11, -33, 0), (75 - 28 * t, 14.5, -28, 0))
+
+    steps = follow(
+        motorway, np.arange(2 * rate) / rate, lambda t: transforms.from_euler(x=30 * t), poses
+    )
+    # At 5 Hz and without poses, an oncoming car moves 12 m a frame, and may take some frames to catch.
+    assert count_ids(steps[3 if poses and rate == 5 else 0 :]) == [1] * 11
+    expected = steps[-1].truth.velocities - (30 if poses else 0, 0, 0)
+    assert steps[-1].matches.velocities == pytest.approx(expected, abs=1)
+    assert np.cos(steps[-1].matches.yaws - steps[-1].truth.yaws).min() > 0.9
+
+
+@pytest.mark.parametrize(("period", "warnings"), [(0, 1), (3, 1), (1.9, 0)])
+def test_stamps_that_let_no_track_last_are_warned_of(caplog, period, warnings):
+    follow(parked_car, period * np.arange(8))
+    assert caplog.text.count("every frame gets new ids") == warnings

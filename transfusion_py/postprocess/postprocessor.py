@@ -13,9 +13,8 @@ from transfusion_py.postprocess.nms import circle_nms, iou_nms
 from transfusion_py.postprocess.remap import remap, remapping_rules
 from transfusion_py.postprocess.score_thresholds import ScoreThresholds
 
-WEAK_SCORE = (
-    0.02  # a box below the user's threshold is still of use to a tracker down to this score
-)
+# A box below the user's threshold is still of use to a tracker, down to this score.
+WEAK_SCORE = 0.02
 
 _FALLBACK_CIRCLE_M = 0.5  # what the C++ node uses when `circle_nms_dist_threshold` is 0
 

@@ -23,8 +23,8 @@ from transfusion_py.tracking.track_table import (
     squared_length,
 )
 
-_CLUTTER_PER_M2 = 0.003
-_MOST_REACH_M = 15.0
+_CLUTTER_PER_M2 = 0.003  # the density of detections that belong to no track
+_MOST_REACH_M = 20.0  # no track takes a detection from further away
 
 # What is taken from a pair's gain.
 _OTHER_CLASS_COST = 1.0  # for classes that detectors often confuse
@@ -33,7 +33,7 @@ _SIZE_COST = 1.5  # for each factor of e between the footprints' areas
 _SCORE_CHANGE_COST = 0.5  # for each factor of e between the scores
 _UNSEEN_COST = 1.0  # for each second
 # What is added to it.
-_SURE_TRACK_GAIN = 0.7  # for each factor of e by which the track's mean score exceeds 0.1
+_SURE_TRACK_GAIN = 1.0  # for each factor of e by which the track's mean score exceeds 0.1
 _LASTING_TRACK_GAIN = 2.0
 
 _FIRST_SMALL_CLASS = int(Label.MOTORCYCLE)  # it is followed by BICYCLE and PEDESTRIAN
@@ -57,7 +57,7 @@ def associate(tracks: TrackTable, detections: Boxes) -> Association:
 
 
 @helper
-def compute_class_cost(first: int, second: int) -> float:
+def _compute_class_cost(first: int, second: int) -> float:
     """Return how much it speaks against two boxes being one object that they have these labels."""
     if first == second:
         return 0.0
@@ -70,7 +70,7 @@ def _compute_gain(track: Track, detection: Detection, score: float, label: int) 
     position, noise = measure_position(track, detection, score)
     gain = np.log(compute_density(track, position, noise) / _CLUTTER_PER_M2)
     growth = detection[LENGTH] * detection[WIDTH] / (track.size[0] * track.size[1])
-    gain -= compute_class_cost(track.label, label) + _SIZE_COST * abs(np.log(growth))
+    gain -= _compute_class_cost(track.label, label) + _SIZE_COST * abs(np.log(growth))
     gain += _SURE_TRACK_GAIN * np.log(track.mean_score / 0.1)
     gain -= _SCORE_CHANGE_COST * abs(np.log(score / track.mean_score))
     return float(
@@ -87,20 +87,13 @@ def _list_pairs(
     by_x: Indices,
 ) -> tuple[Indices, Indices, NDArray[np.float64]]:
     """Return the detections within each track's reach, and their gains, as a CSR matrix."""
-    xs, ys = [geometry[j, X] for j in by_x], [geometry[j, Y] for j in by_x]
-    starts = np.zeros(len(tracks) + 1, np.int64)
-    nearby, gains = [0 for _ in range(0)], [0.0 for _ in range(0)]
+    xs, ys = geometry[:, X][by_x], geometry[:, Y][by_x]
+    starts, nearby, gains = np.zeros(len(tracks) + 1, np.int64), [], []
     for i, track in enumerate(tracks):
         centre = track.mean[POSITION]
         spread = np.sqrt(max(combine_variances(track, POSITION)))
         reach = min(1 + track.size[0] / 2 + 5 * spread, _MOST_REACH_M)
-        first, last = 0, len(xs)
-        while first < last:
-            middle = (first + last) // 2
-            first, last = (
-                (middle + 1, last) if xs[middle] < centre.real - reach else (first, middle)
-            )
-        for k in range(first, len(xs)):
+        for k in range(np.searchsorted(xs, centre.real - reach), len(xs)):
             if xs[k] > centre.real + reach:
                 break
             if squared_length(complex(xs[k], ys[k]) - centre) < reach**2:

@@ -60,6 +60,7 @@ _START_ACCELERATION = 1.5  # m/s²
 # A new track. The speeds are standard deviations, in m/s.
 _NEW_STANDING = 0.6  # the probability
 _NEW_VEHICLE_SPEED = 8.0
+_NEW_FAST_SPEED = 25.0  # of the model MANOEUVRING, so that oncoming traffic on a motorway is caught
 _NEW_SIDE_SPEED = 1.0
 _NEW_PEDESTRIAN_SPEED = 1.2
 
@@ -67,11 +68,18 @@ _OUTLIER_FROM = 4.0  # the squared Mahalanobis distance from which a detection c
 
 
 @helper
+def _guess_speed(track: Track, model: int, axis: int) -> float:
+    """Return the standard deviation of a new track's speed, for a model that moves."""
+    if is_pedestrian(track):
+        return _NEW_PEDESTRIAN_SPEED
+    if axis == ACROSS:
+        return _NEW_SIDE_SPEED
+    return _NEW_FAST_SPEED if model == MANOEUVRING else _NEW_VEHICLE_SPEED
+
+
+@helper
 def start_motion(track: Track, position: complex, noise: Variances, sensor_speed: float) -> None:
     """Start a new track's filters. `sensor_speed` is how unsure the sensor's own speed is, in m/s."""
-    along, across = _NEW_VEHICLE_SPEED, _NEW_SIDE_SPEED
-    if is_pedestrian(track):
-        along = across = _NEW_PEDESTRIAN_SPEED
     for model in range(MODELS):
         track.means[model, POSITION] = position
         track.model_weights[model] = _NEW_STANDING if model == STANDING else (1 - _NEW_STANDING) / 2
@@ -79,7 +87,7 @@ def start_motion(track: Track, position: complex, noise: Variances, sensor_speed
             covariance = track.covariances[model, axis]
             covariance[POSITION, POSITION] = noise[axis]
             if model != STANDING:
-                covariance[VELOCITY, VELOCITY] = (across if axis else along) ** 2
+                covariance[VELOCITY, VELOCITY] = _guess_speed(track, model, axis) ** 2
             if model == MANOEUVRING:
                 covariance[VELOCITY, VELOCITY] += sensor_speed**2
     track.mean[POSITION] = position
@@ -87,6 +95,7 @@ def start_motion(track: Track, position: complex, noise: Variances, sensor_speed
 
 @helper
 def _combine_models(track: Track) -> None:
+    """Set the track's mean from its models."""
     for k in range(3):
         track.mean[k] = 0
         for model in range(MODELS):
@@ -95,6 +104,7 @@ def _combine_models(track: Track) -> None:
 
 @helper
 def _find_change_rate(track: Track, old: int, new: int) -> float:
+    """Return how often such an object changes from the old model to the new one, in 1/s."""
     if old == STANDING:
         return _START_RATE if new == MANOEUVRING else 0.0
     if new == STANDING:
@@ -137,6 +147,7 @@ def _mix_models(track: Track, mixed: Track, dt: float, flows: NDArray[np.float64
 
 @helper
 def _predict_model(track: Track, model: int, dt: float, half_turn: complex) -> None:
+    """Carry one model `dt` seconds forward. `half_turn` is how the track turns in half that time."""
     mean, fading = track.means[model], 0.0
     if model == MANOEUVRING:
         fading = 1 / (1 + dt / _ACCELERATION_LASTS_S)
@@ -150,8 +161,8 @@ def _predict_model(track: Track, model: int, dt: float, half_turn: complex) -> N
     mean[ACCELERATION] *= fading * half_turn * half_turn
     for axis in range(2):
         covariance = track.covariances[model, axis]
-        for k in range(VELOCITY if model == STANDING else ACCELERATION, 3):
-            if model != MANOEUVRING:
+        if model != MANOEUVRING:  # the terms that this model holds at 0 have no variance
+            for k in range(VELOCITY if model == STANDING else ACCELERATION, 3):
                 for i in range(3):
                     covariance[i, k] = covariance[k, i] = 0
         covariance[POSITION, POSITION] += _STANDING_DRIFT**2 * dt

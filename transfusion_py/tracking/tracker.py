@@ -1,5 +1,6 @@
 """The online tracker: one frame's detections in, that frame's tracks out."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -20,8 +21,11 @@ from transfusion_py.tracking.track_update import (
     start_tracks,
 )
 
+log = logging.getLogger(__name__)
+
 MAX_GAP_S = 2.0  # after a longer time without a frame, all tracks end
 
+_BREAKS_TO_WARN = 3  # one break in time is a new scene; several in a row are a fault
 _STATIONARY_FROM = 0.9  # the weight of the model STANDING
 # Without poses, a new track's speed is unsure by at least this (m/s): the scene may be other traffic.
 _LEAST_SENSOR_SPEED_ERROR = 2.0
@@ -41,6 +45,7 @@ class Tracker:
     def __init__(self, config: Config) -> None:
         self._config, self._thresholds = config, ScoreThresholds(config)
         self._next_id = self._next_serial = 1
+        self._breaks_in_a_row = 0
         self.reset()
 
     def set_thresholds(self, config: Config) -> None:
@@ -93,6 +98,8 @@ class Tracker:
     def _advance_time(self, stamp_ns: int, frame_id: str, *, has_pose: bool) -> float:
         """Return the seconds since the last frame, or reset and return 0 if this one cannot follow it."""
         dt = 0.0 if self._stamp_ns is None else (stamp_ns - self._stamp_ns) / NS_PER_S
+        if self._stamp_ns is not None:
+            self._watch_for_breaks(dt)
         if stamp_ns - self._pose_stamp_ns > MAX_GAP_S * NS_PER_S:
             self._pose = None
         # Velocities that were found without poses need not be over the ground.
@@ -103,6 +110,18 @@ class Tracker:
         self._stamp_ns, self._frame_id = stamp_ns, frame_id
         return dt
 
+    def _watch_for_breaks(self, dt: float) -> None:
+        """Warn if frame after frame is too late or too early, since no track can last then."""
+        self._breaks_in_a_row = 0 if 0 < dt <= MAX_GAP_S else self._breaks_in_a_row + 1
+        if self._breaks_in_a_row == _BREAKS_TO_WARN:
+            log.warning(
+                "The frames' stamps are %g s apart, but tracking needs more than 0 and at most %g s. "
+                "So every frame gets new ids, and velocities of 0. Check the stamps, and use a lower "
+                "--stride or a faster model.",
+                dt,
+                MAX_GAP_S,
+            )
+
     def _move_into_new_frame(
         self, tracks: TrackTable, detections: Boxes, dt: float, pose: Transform | None
     ) -> None:
@@ -110,9 +129,8 @@ class Tracker:
         by_poses = None if pose is None or self._pose is None else np.linalg.solve(pose, self._pose)
         self.last_step = step = self._scene.find_step(tracks, detections, dt, by_poses)
         transform_tracks(tracks, step)
-        if (
-            pose is None and self._pose is not None
-        ):  # so that the tracks outlive a few missing poses
+        if pose is None and self._pose is not None:
+            # Keep an estimate of the pose, so that the tracks outlive a few missing ones.
             self._pose = self._pose @ np.linalg.inv(step)
 
     def _apply_detections(
@@ -154,12 +172,8 @@ class Tracker:
         tracks["id"][new] = np.arange(self._next_id, self._next_id + len(new))
         self._next_id += len(new)
 
-        means, variances, yaw_rates = (
-            tracks["mean"][rows],
-            variances[rows],
-            tracks["yaw_rate"][rows],
-        )
-        velocities = means[:, VELOCITY]
+        means, variances = tracks["mean"][rows], variances[rows]
+        velocities, yaw_rates = means[:, VELOCITY], tracks["yaw_rate"][rows]
         stationary = tracks["model_weights"][rows, STANDING] > _STATIONARY_FROM
         if not has_pose:
             velocities = velocities + self._scene.compute_velocities(means[:, POSITION])
