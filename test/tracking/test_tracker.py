@@ -164,7 +164,7 @@ def test_the_score_grows_with_evidence_and_a_ghost_is_never_published():
         ghost = build_boxes((-30 + 70 * t, -20, 0, 0), label=Label.PEDESTRIAN, score=0.15)
         return Boxes.concatenate([boxes, ghost])
 
-    steps = follow(parked_car, TIMES, alter=add_ghost)
+    steps = follow(parked_car, TIMES, drive_straight, alter=add_ghost)
     scores = [score for step in steps for score in step.tracked.boxes.scores]
     assert len(scores) == len(TIMES)
     assert scores[0] < scores[2] < scores[5] < scores[20]
@@ -284,3 +284,13 @@ def test_a_motorway_with_oncoming_traffic(rate, poses):
 def test_stamps_that_let_no_track_last_are_warned_of(caplog, period, warnings):
     follow(parked_car, period * np.arange(8))
     assert caplog.text.count("every frame gets new ids") == warnings
+
+
+def test_a_fixed_sensor_believes_a_faint_walker_but_not_a_faint_post():
+    def scene(t):
+        return build_boxes(
+            (9, 5, 0, 0), (3 + 1.2 * t, -4, 1.2, 0), label=Label.PEDESTRIAN, score=0.17
+        )
+
+    (walker,) = follow(scene, np.arange(100) / 10)[-1].tracked.boxes
+    assert walker.vx == pytest.approx(1.2, abs=0.4)

@@ -78,8 +78,8 @@ def _guess_speed(track: Track, model: int, axis: int) -> float:
 
 
 @helper
-def start_motion(track: Track, position: complex, noise: Variances, sensor_speed: float) -> None:
-    """Start a new track's filters. `sensor_speed` is how unsure the sensor's own speed is, in m/s."""
+def start_motion(track: Track, position: complex, noise: Variances, speed_error: float) -> None:
+    """Start a new track's filters. `speed_error` is how unsure the sensor's own speed is, in m/s."""
     for model in range(MODELS):
         track.means[model, POSITION] = position
         track.model_weights[model] = _NEW_STANDING if model == STANDING else (1 - _NEW_STANDING) / 2
@@ -89,7 +89,7 @@ def start_motion(track: Track, position: complex, noise: Variances, sensor_speed
             if model != STANDING:
                 covariance[VELOCITY, VELOCITY] = _guess_speed(track, model, axis) ** 2
             if model == MANOEUVRING:
-                covariance[VELOCITY, VELOCITY] += sensor_speed**2
+                covariance[VELOCITY, VELOCITY] += speed_error**2
     track.mean[POSITION] = position
 
 

@@ -52,6 +52,11 @@ class SceneMotion:
         self._aligner = SceneAligner()
 
     @property
+    def speed(self) -> float:
+        """How fast the scene moves past the sensor, in m/s."""
+        return math.hypot(*self._means[:ANGLE, VELOCITY])
+
+    @property
     def speed_error(self) -> float:
         """The standard deviation of the scene's speed, in m/s."""
         return math.sqrt(self._covariances[0, VELOCITY, VELOCITY])

@@ -25,6 +25,9 @@ _HALF_GROWN_S = 2.0  # after this time the factor is halfway between those two
 _MOVING_ODDS = 2.0  # posts and shrubs, which are most false positives, do not move
 _UNSEEN_FADE_S = 0.08  # the odds fall by a factor of e in this time
 _MOVING_SPEED = 0.5  # m/s
+# If neither the object nor the sensor moves, the detector repeats itself, and so do its mistakes.
+# Such detections count as evidence only for this long.
+_MOST_SAME_VIEW_S = 0.5
 
 _CLASS_MEMORY_S = 3.0
 _LEAD_TO_CHANGE_CLASS = 2.5  # another class needs this many times the votes
@@ -58,12 +61,17 @@ def _add_to_mean(track: Track, score: float, weight: float) -> None:
 
 
 @helper
-def count_detection(track: Track, score: float, label: int, oriented: bool, dt: float) -> None:
-    """Add a detection to a track's score and to its vote on the class."""
+def count_detection(
+    track: Track, score: float, label: int, oriented: bool, dt: float, sensor_speed: float
+) -> None:
+    """Add a detection to a track's score and to its vote on the class. The speed is in m/s."""
     frames = count_frames(dt)
     _add_to_mean(track, score, frames)
     track.last_score, track.unseen_s = score, 0.0
     track.seen_s += 0.1 * frames
+    is_new_view = max(sensor_speed, abs(track.mean[VELOCITY])) > _MOVING_SPEED
+    if is_new_view or track.evidence_s < _MOST_SAME_VIEW_S:
+        track.evidence_s += 0.1 * frames
     for k in range(len(track.class_votes)):
         track.class_votes[k] /= 1 + dt / _CLASS_MEMORY_S
     track.class_votes[label] += frames * score
@@ -84,7 +92,7 @@ def compute_score(track: Track) -> float:
     if track.is_covered:
         return 0.0
     mean = min(track.mean_score + _NEWEST_SHARE * (track.last_score - track.mean_score), 0.999)
-    grown = track.seen_s / (track.seen_s + _HALF_GROWN_S)
+    grown = track.evidence_s / (track.evidence_s + _HALF_GROWN_S)
     along, across = combine_variances(track, VELOCITY)
     squared_speed = squared_length(track.mean[VELOCITY])
     moving = squared_speed / (squared_speed + _MOVING_SPEED**2 + 4 * (along + across))

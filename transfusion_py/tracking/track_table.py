@@ -47,6 +47,7 @@ TRACK = np.dtype(
         ("last_score", np.float64),
         ("mean_score", np.float64),
         ("seen_s", np.float64),  # the time in which it has been detected
+        ("evidence_s", np.float64),  # the part of that time which brought new views of it
         ("unseen_s", np.float64),  # the time since its last detection
     ],
     align=True,

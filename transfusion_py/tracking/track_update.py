@@ -58,6 +58,7 @@ def _write_geometry(track: Track, row: Values) -> None:
     reads(uint8),
     reads(boolean),
     float64,
+    float64,
     boolean,
 )
 def correct_tracks(
@@ -68,6 +69,7 @@ def correct_tracks(
     labels: NDArray[np.uint8],
     oriented: NDArray[np.bool_],
     dt: float,
+    sensor_speed: float,
     is_over_ground: bool,
 ) -> None:
     """Update each track with the detection that was `chosen` for it, or count a miss."""
@@ -81,7 +83,7 @@ def correct_tracks(
         correct_motion(track, position, noise)
         correct_heading(track, geometry[j], scores[j], count_frames(dt), is_over_ground)
         correct_size(track, geometry[j], scores[j], dt)
-        count_detection(track, scores[j], labels[j], oriented[j], dt)
+        count_detection(track, scores[j], labels[j], oriented[j], dt, sensor_speed)
 
 
 @kernel(TRACKS_TYPE, reads(int64), reads(int64), reads(int64), reads(float64, 2), reads(float64))
@@ -131,7 +133,7 @@ def start_tracks(
     scores: Values,
     labels: NDArray[np.uint8],
     oriented: NDArray[np.bool_],
-    sensor_speed: float,
+    speed_error: float,
 ) -> None:
     """Fill zeroed records with new tracks, one for each of these `rows` of the detections."""
     for i, j in enumerate(rows):
@@ -140,7 +142,7 @@ def start_tracks(
         start_score(track, scores[j], labels[j], oriented[j])
         start_box(track, geometry[j], scores[j])
         position, noise = measure_position(track, geometry[j], scores[j])
-        start_motion(track, position, noise, sensor_speed)
+        start_motion(track, position, noise, speed_error)
 
 
 @kernel(TRACKS_TYPE, writes(float64, 2), writes(float64), writes(float64, 3))

@@ -139,7 +139,7 @@ class Tracker:
         """Return the corrected tracks that live on, and a new one for each detection left over."""
         columns = detections.geometry, detections.scores, detections.labels, detections.oriented
         association = associate(tracks, detections)
-        correct_tracks(tracks, association.chosen, *columns, dt, has_pose)
+        correct_tracks(tracks, association.chosen, *columns, dt, self._scene.speed, has_pose)
         survivors = np.flatnonzero(find_survivors(tracks, *association, *columns[:2]))
         is_left_over = np.ones(len(detections), np.bool_)
         is_left_over[association.chosen[association.chosen != UNMATCHED]] = False
