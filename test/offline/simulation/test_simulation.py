@@ -16,6 +16,7 @@ from transfusion_py.offline.simulation.lidar import Lidar, Order, standard_rig
 from transfusion_py.offline.simulation.scan import scan
 from transfusion_py.offline.simulation.shapes import Shape, Surface
 from transfusion_py.offline.simulation.street import Street, random_street
+from transfusion_py.offline.simulation.terrain import flat_terrain
 
 EXACT = Lidar(
     (0, 0, 2),
@@ -29,7 +30,7 @@ EXACT = Lidar(
 
 def seen_on_flat_ground(shape, x, y, yaw):
     street = Street.from_objects(
-        np.zeros((5, 2000)), [PlacedObject(replace(shape, label=Label.CAR), x, y, yaw)]
+        flat_terrain(), [PlacedObject(replace(shape, label=Label.CAR), x, y, yaw)]
     )
     return scan(street, [EXACT], 0.0, np.random.default_rng(0))
 
@@ -141,7 +142,7 @@ def test_a_drive_is_repeatable_and_needs_no_torch(cli, refusal, tmp_path):
 @pytest.mark.slow
 def test_the_builtin_model_works_on_other_lidars_whatever_the_intensity(beams, height):
     detector, found, truth = Detector.load("builtin"), [], []
-    for seed in range(3):
+    for seed in range(5):
         seen = scan(
             random_street(Random(f"test {seed}")),
             standard_rig(beams, height),
