@@ -14,6 +14,7 @@ _STEP_DEG = 2  # the size of a pixel of the range image
 _MIN_OBJECT_POINTS = 20
 _GRAZING_RATIO = 1.35  # along a wall, the range may grow by this much within one pixel
 _FIXTURE_DEPTH_M = 1.1  # ducts, lamps and most beams reach no further down from a ceiling
+_MAX_OBJECT_HEIGHT_M = 2.0
 _CLEAR_MAJORITY = 3
 _INDOOR_WALL_SHARE = 0.85  # of the directions in view
 _MAX_HIDDEN_FLOOR_M = 4.0  # under an upright sensor. Walls that reach further are houses outdoors
@@ -23,22 +24,26 @@ _MAX_VAULT_RADIUS_M = 12.0  # a road's camber is far flatter
 def choose_floor(points: Points, upright: Plane, inverted: Plane) -> Plane:
     """Return the floor, of two planes that have the sensor between them.
 
-    The `upright` plane is preferred. Raises AmbiguousGroundError if objects seem to stand on the other,
-    but too few or too low to be sure.
+    The `upright` plane is preferred. Raises AmbiguousGroundError if objects seem to stand on the
+    other, but too few or too low to be sure.
     """
     if _is_vault(points, inverted):
         return upright
     if _is_vault(points, upright):
         return inverted
     gap = upright.origin_height + inverted.origin_height
-    for_upright, for_inverted = (
-        _measure_standing_objects(points, plane, (_FIXTURE_DEPTH_M, gap - 0.5), _GRAZING_RATIO)
-        for plane in (upright, inverted)
+    # Higher up, a point may as well be the underside of a car that stands on the other plane.
+    top_m = min(_MAX_OBJECT_HEIGHT_M, 0.6 * gap)
+    for_upright = _measure_standing_objects(points, upright, (0.5, top_m), _GRAZING_RATIO)
+    for_inverted = _measure_standing_objects(
+        points, inverted, (_FIXTURE_DEPTH_M, top_m), _GRAZING_RATIO
     )
-    needed = max(_MIN_OBJECT_POINTS, len(for_upright))
-    if len(for_inverted) < needed:
+    # A low object may be a beam of the ceiling, and counts less.
+    upright_votes = np.where(for_upright > _FIXTURE_DEPTH_M, 1, 0.4).sum()
+    if len(for_inverted) < max(_MIN_OBJECT_POINTS, upright_votes):
         return upright
-    if (for_inverted > gap / 3).sum() > _CLEAR_MAJORITY * needed:  # too deep for a roof's trusses
+    # What reaches less than a third of the way may be a truss of a high roof.
+    if (for_inverted > gap / 3).sum() > _CLEAR_MAJORITY * max(_MIN_OBJECT_POINTS, upright_votes):
         return inverted
     raise AmbiguousGroundError(
         "the floor cannot be told from the ceiling: the sensor is either upright at "
@@ -61,7 +66,10 @@ def may_be_ceiling(points: Points, plane: Plane) -> bool:
     is_wall = heights > max(0.8 * plane.origin_height, OFF_PLANE_M)
     if len(np.unique(columns[is_wall])) < _INDOOR_WALL_SHARE * len(np.unique(columns)):
         return False
-    return len(_measure_standing_objects(points, plane, (0.75, 2.0), 1.0)) < _MIN_OBJECT_POINTS
+    return (
+        len(_measure_standing_objects(points, plane, (0.75, _MAX_OBJECT_HEIGHT_M), 1.0))
+        < _MIN_OBJECT_POINTS
+    )
 
 
 def _is_vault(points: Points, plane: Plane) -> bool:

@@ -87,7 +87,7 @@ def find_ground(rows: NDArray[Any], *, quick: bool = False) -> Ground:
 
     Args:
         rows: N points whose first three columns are x, y and z in metres.
-        quick: Fit roughly, to check a known mount. It is meant for a sample of 2,000 points.
+        quick: Fit roughly, to check a known mount. It is meant for a sample of 1,000 points.
 
     Raises:
         GroundError: No plane can be trusted, or the floor cannot be told from the ceiling. The

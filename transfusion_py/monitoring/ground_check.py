@@ -53,7 +53,9 @@ class GroundCheck:
             self._warning = _check_whole_cloud(read_points(), frames)
         else:
             with suppress(GroundError):  # the ground may be hidden for a while
-                self._add_fit(_find_ground_in_network_frame(sample, frames, quick=True), frames)
+                self._add_fit(
+                    _find_ground_in_network_frame(sample[::2], frames, quick=True), frames
+                )
         return self._warning
 
     def _add_fit(self, ground: Ground, frames: CloudFrames) -> None:
