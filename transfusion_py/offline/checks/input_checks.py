@@ -32,7 +32,7 @@ from transfusion_py.offline.recordings.file_source import FileSource
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 from transfusion_py.offline.recordings.timeline import add_elapsed_times
-from transfusion_py.preprocess.column_checks import better_intensity, peak_of
+from transfusion_py.preprocess.column_checks import find_peak, suggest_intensity_option
 from transfusion_py.preprocess.decode import read_raw_points
 from transfusion_py.preprocess.frame_stats import FAR_M, far_cloud_advice
 from transfusion_py.preprocess.layout import INTENSITY, NO_INTENSITY, read_layout
@@ -108,18 +108,20 @@ class InputChecker:
             parameters["intensity_field"] = NO_INTENSITY
             text = "There is none, so 0 is used. If another field holds it, set intensity_field."
             return Check(NOTE, "intensity", text)
-        peak = peak_of(read_raw_points(points, Config())[:, INTENSITY])
+        peak = find_peak(read_raw_points(points, Config())[:, INTENSITY])
         if has_kitti_scale(cloud.file or "") and peak > 2 * 255:
             parameters["intensity_scale"] = UNDO_KITTI_SCALE
             text = f"It reaches {peak / 255:.4g}, but a .bin file's is taken to run from 0 to 1."
             return Check(NOTE, "intensity", text)
         text = f"The field '{layout.intensity_name}' reaches {peak:.4g}."
-        if not (better := better_intensity(layout, peak, 1.0)):
+        if not (better := suggest_intensity_option(layout, peak, 1.0)):
             return Check(OK, "intensity", text)
         parameters.update([better])
         if other := parameters.get("intensity_field"):  # it may need a scale of its own
             values = read_raw_points(points, Config(intensity_field=other))[:, INTENSITY]
-            if scale := better_intensity(read_layout(points, other), peak_of(values), 1.0):
+            if scale := suggest_intensity_option(
+                read_layout(points, other), find_peak(values), 1.0
+            ):
                 parameters.update([scale])
         return Check(NOTE, "intensity", f"{text} Models expect 0 to 255.")
 

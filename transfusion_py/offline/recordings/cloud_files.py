@@ -19,7 +19,7 @@ from transfusion_py.offline.recordings.columns import (
 )
 from transfusion_py.offline.recordings.faults import raise_if_system_error
 from transfusion_py.offline.recordings.pcd import read_pcd
-from transfusion_py.preprocess.column_checks import peak_of
+from transfusion_py.preprocess.column_checks import find_peak
 from transfusion_py.preprocess.layout import COLUMNS, INTENSITY, TIME_LAG
 
 SUFFIXES = (".pcd", ".bin", ".npy")
@@ -103,7 +103,7 @@ def _scale_intensity(
     path: Path, points: NDArray[np.float32], scale: float | None
 ) -> NDArray[np.float32]:
     if points.shape[1] > INTENSITY:
-        peak = peak_of(points[:, INTENSITY])
+        peak = find_peak(points[:, INTENSITY])
         if scale == 1 and peak > _MOST_REFLECTANCE:
             raise CloudError(
                 f"The intensity of {path} reaches {peak:.4g}, but a .bin file's is taken to run from 0 "

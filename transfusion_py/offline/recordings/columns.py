@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.errors import ConfigError
-from transfusion_py.preprocess.column_checks import MOST_LAG_S
+from transfusion_py.preprocess.column_checks import MAX_LAG_S
 from transfusion_py.preprocess.layout import COLUMNS
 
 IGNORED = "_"
@@ -77,7 +77,7 @@ def explain_bad_time_lags(values: NDArray[Any]) -> str | None:
     lags = np.unique(values[np.isfinite(values)])
     if len(lags) > 2 and (lags == lags.round()).all():
         return f"whole numbers from {lags[0]:g} to {lags[-1]:g}, like rings"
-    if len(lags) and abs(lags).max() > MOST_LAG_S:
+    if len(lags) and abs(lags).max() > MAX_LAG_S:
         return f"values up to {abs(lags).max():g}"
     if len(lags) > _MOST_SWEEPS:
         return f"{len(lags)} different values, not one for each sweep"
