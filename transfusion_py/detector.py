@@ -13,7 +13,6 @@ from transfusion_py.errors import ConfigError
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.containment import count_points
 from transfusion_py.geometry.frames import CloudFrames
-from transfusion_py.monitoring.sensor_monitor import check_lone_cloud
 from transfusion_py.network.models import Model, ModelName, resolve_model
 from transfusion_py.network.network import Network
 from transfusion_py.network.spec import Tensors, unpack_outputs
@@ -21,6 +20,7 @@ from transfusion_py.postprocess.postprocessor import Postprocessor
 from transfusion_py.preprocess.cuda.start import check_binding
 from transfusion_py.preprocess.densify import Stream, Sweep
 from transfusion_py.preprocess.frame_stats import FrameStats
+from transfusion_py.preprocess.monitoring.sensor_monitor import check_lone_cloud
 from transfusion_py.preprocess.preprocessor import Preprocessor
 from transfusion_py.preprocess.result import PreprocessResult
 

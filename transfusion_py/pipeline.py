@@ -17,9 +17,9 @@ from transfusion_py.geometry.frames import StampedCloud
 from transfusion_py.geometry.mount import Mount, MountEstimator
 from transfusion_py.geometry.pose_source import PoseSource
 from transfusion_py.geometry.transforms import Transform, check_optional_transform
-from transfusion_py.monitoring.sensor_monitor import SensorMonitor, sample_cloud
 from transfusion_py.network.models import ModelName, resolve_model
 from transfusion_py.preprocess.densify import SweepHistory
+from transfusion_py.preprocess.monitoring.sensor_monitor import SensorMonitor, sample_cloud
 from transfusion_py.preprocess.preprocessor import Preprocessor
 from transfusion_py.preprocess.result import PreprocessResult
 from transfusion_py.preprocess.sweep_collector import PastSweeps

@@ -13,7 +13,6 @@ from transfusion_py.errors import FrameError, GroundError, PoseError, UnlinkedEr
 from transfusion_py.geometry import mount, transforms
 from transfusion_py.geometry.ground import Ground, find_ground
 from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S, Transform
-from transfusion_py.monitoring.point_checks import check_units
 from transfusion_py.offline.checks import cloud_facts
 from transfusion_py.offline.checks.detect_command import DetectCommand
 from transfusion_py.offline.checks.ego_points import Points, suggest_ego_crop
@@ -36,6 +35,7 @@ from transfusion_py.preprocess.column_checks import find_peak, suggest_intensity
 from transfusion_py.preprocess.decode import read_raw_points
 from transfusion_py.preprocess.frame_stats import FAR_M, far_cloud_advice
 from transfusion_py.preprocess.layout import INTENSITY, NO_INTENSITY, read_layout
+from transfusion_py.preprocess.monitoring.point_checks import check_units
 
 
 class InputChecker:

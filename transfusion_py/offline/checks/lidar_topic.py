@@ -6,9 +6,9 @@ from itertools import islice
 from transfusion_py.errors import FrameError
 from transfusion_py.geometry.ground import has_optical_axes
 from transfusion_py.messages import cdr
-from transfusion_py.monitoring.sensor_monitor import sample_cloud
 from transfusion_py.offline.evaluation.alignment import WORLD_FRAMES
 from transfusion_py.offline.recordings.bags.reader import Bag
+from transfusion_py.preprocess.monitoring.sensor_monitor import sample_cloud
 
 MIN_LIDAR_POINTS = 1000  # a radar gives some hundreds at most
 

@@ -12,8 +12,8 @@ from transfusion_py import Config, Pipeline
 from transfusion_py.errors import FrameError
 from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.messages import cdr
-from transfusion_py.monitoring.sensor_monitor import SensorMonitor, sample_cloud
 from transfusion_py.offline.recordings.inputs import open_source
+from transfusion_py.preprocess.monitoring.sensor_monitor import SensorMonitor, sample_cloud
 
 SINGLE = "-p", "densification_num_past_frames:=0"
 MOUNT = (0, 0, 1.9, 0, 0, 0)

@@ -9,11 +9,11 @@ from transfusion_py.config import Config
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.geometry.planes import Points
-from transfusion_py.monitoring import point_checks
-from transfusion_py.monitoring.ground_check import GroundCheck
-from transfusion_py.monitoring.header_checks import FrameIdCheck, StampCheck
 from transfusion_py.preprocess.decode import read_raw_points
 from transfusion_py.preprocess.layout import CODES, read_layout
+from transfusion_py.preprocess.monitoring import point_checks
+from transfusion_py.preprocess.monitoring.ground_check import GroundCheck
+from transfusion_py.preprocess.monitoring.header_checks import FrameIdCheck, StampCheck
 
 log = logging.getLogger(__name__)
 
