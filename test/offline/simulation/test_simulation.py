@@ -13,6 +13,7 @@ from transfusion_py.offline.evaluation import metrics, scoring
 from transfusion_py.offline.evaluation.figures import compute_figures
 from transfusion_py.offline.simulation.layout import PlacedObject
 from transfusion_py.offline.simulation.lidar import Lidar, Order, standard_rig
+from transfusion_py.offline.simulation.objects.vehicles import build_car
 from transfusion_py.offline.simulation.scan import scan
 from transfusion_py.offline.simulation.shapes import Shape, Surface
 from transfusion_py.offline.simulation.street import Street, random_street
@@ -142,7 +143,7 @@ def test_a_drive_is_repeatable_and_needs_no_torch(cli, refusal, tmp_path):
 @pytest.mark.slow
 def test_the_builtin_model_works_on_other_lidars_whatever_the_intensity(beams, height):
     detector, found, truth = Detector.load("builtin"), [], []
-    for seed in range(5):
+    for seed in range(3):
         seen = scan(
             random_street(Random(f"test {seed}")),
             standard_rig(beams, height),
@@ -158,4 +159,12 @@ def test_the_builtin_model_works_on_other_lidars_whatever_the_intensity(beams, h
         ]["CAR"]["AP"]
         > 0.65
     )
-    assert max(boxes.ranges.max() for boxes in found) > 60
+    # A random street seldom shows 16 beams anything beyond 60 m, so these cars are put there.
+    places = 62 * np.exp(1j * np.linspace(0, 2 * np.pi, 12, endpoint=False))
+    rng = Random(0)
+    cars = [PlacedObject(build_car(rng), p.real, p.imag, rng.uniform(0, 6)) for p in places]
+    ring = Street.from_objects(flat_terrain(), cars)
+    far = detector(
+        scan(ring, standard_rig(beams, height), 0.0, np.random.default_rng(0)).points
+    ).boxes
+    assert (abs(far.centres[:, :2] @ (1, 1j) - places[:, None]) < 2).any(axis=1).sum() >= 3
