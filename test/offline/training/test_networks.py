@@ -113,6 +113,12 @@ def test_with_too_many_cells_those_farthest_to_the_sides_are_left_out():
     assert active_places(level) == {(0, row, col) for row in range(64, 192) for col in range(32)}
 
 
+def test_a_frame_with_one_cell_has_one_box():
+    with torch.no_grad():
+        scores, *_ = build(SparseNetwork)(*map(torch.from_numpy, posts([0]).values()))
+    assert scores.count_nonzero() == 1
+
+
 def test_points_that_come_twice_change_no_output(street):
     inputs = inputs_of(street)
     first_ten = np.arange(spec.POINTS_PER_PILLAR) < np.minimum(inputs["num_points"], 10)[:, None]

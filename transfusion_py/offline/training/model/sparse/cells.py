@@ -5,7 +5,7 @@ each further level covers 2 x 2 cells of the level before. Cells and pillars are
 0 stands for none.
 
 TensorRT wants shapes that do not depend on values. So the exported graph has room for a number of
-cells that follows from the number of pillars, about one and a half times what a street needs. If
+cells that follows from the number of pillars, nearly twice what a usual street needs. If
 that is ever too few, the cells farthest to the left and right are left out.
 """
 

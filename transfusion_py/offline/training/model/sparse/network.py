@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from transfusion_py.config import Config
+from transfusion_py.offline.training.model.layers import look_up
 from transfusion_py.offline.training.model.proposals import HeadOutputs, Proposals
 from transfusion_py.offline.training.model.sparse.backbone import BackboneFeatures, SparseBackbone
 from transfusion_py.offline.training.model.sparse.cells import Level, build_levels
@@ -40,7 +41,9 @@ class SparseNetwork(TwoStageNetwork):
         levels = build_levels(pillars, self.grid, frames=1, exact=False)
         features = self.backbone(pillars.features, levels)
         proposals, cells = self.proposer(features, levels, pillars.ground)
-        return proposals, *self.refine(proposals, cells, features, levels, pillars)
+        outputs, has_points = self.refine(proposals, cells, features, levels, pillars)
+        # A frame with very few cells fills its proposals from the padding.
+        return proposals, outputs, has_points * look_up(levels[0].is_active, cells)[:, None]
 
     def refine(
         self,

@@ -33,7 +33,7 @@ class Pillars(NamedTuple):
     features: Tensor  # N x NUM_FEATURES
     mean_xy: Tensor  # N x 2, in metres
     is_standing: Tensor  # 1 where the pillar may be a part of a road user, else 0
-    is_distinct: Tensor  # 20 x N; 1 for a used slot that does not repeat the point before it
+    is_skipped: Tensor  # 20 x N; 1 for a slot that is unused, or repeats the point before it
     is_past: Tensor  # 20 x N; 1 for a point of a past sweep
     ground: GroundMap
 
@@ -57,7 +57,7 @@ def compute_pillar_features(
     lowest, highest = z.amin(0), z.amax(0)
     ground = GroundMap.from_lowest_points(lowest, frame, row, column, grid, frames)
     base = ground.height_at(frame, row, column)
-    occupancy = _mark_height_bins(z - base, is_past)
+    occupancy = _mark_height_bins(z, base, is_past)
 
     mean_x, mean_y = x.sum(0) / count, y.sum(0) / count
     distance = (mean_x * mean_x + mean_y * mean_y + 1).sqrt()
@@ -72,24 +72,29 @@ def compute_pillar_features(
         mean_y / distance,
         distance * 0.03,
     ]
-    features = torch.cat([occupancy, torch.stack(measures)]).T.contiguous()
+    features = torch.cat([occupancy, torch.stack(measures).T], 1)
 
-    by_sweep = occupancy.reshape(2, _HEIGHT_BINS, -1)
-    reaches_up = (by_sweep[0, 1:-1] + by_sweep[1, 1:-1]).sum(0)
+    standing_bins = occupancy.new_tensor([0, *[1] * (_HEIGHT_BINS - 2), 0] * 2)
+    reaches_up = (occupancy @ standing_bins[:, None])[:, 0]
     hides_ground = (base > _DOUBTFUL_GROUND_M + _DOUBTFUL_GROUND_SLOPE * distance) & (low < 1)
     is_standing = (reaches_up + hides_ground.float()).clamp(max=1)
 
     key = x - 0.37 * y + z  # equal for equal points, and hardly ever for others
     repeats = torch.cat([torch.zeros_like(key[:1]), (key[1:] == key[:-1]).float()])
-    mean_xy, is_distinct = torch.stack([mean_x, mean_y], 1), 1 - torch.maximum(is_unused, repeats)
+    mean_xy, is_skipped = torch.stack([mean_x, mean_y], 1), torch.maximum(is_unused, repeats)
     return Pillars(
-        voxels, frame, row, column, features, mean_xy, is_standing, is_distinct, is_past, ground
+        voxels, frame, row, column, features, mean_xy, is_standing, is_skipped, is_past, ground
     )
 
 
-def _mark_height_bins(height: Tensor, is_past: Tensor) -> Tensor:
-    """Return 1 for each height bin with a point: first the newest sweep's bins, then the past's."""
-    bins = ((height + (_BIN_M - _GROUND_TOP_M)) * (1 / _BIN_M)).clamp(0, _HEIGHT_BINS - 1)
-    bins = (bins + _HEIGHT_BINS * is_past).long()
-    empty = zeros_at_run_time(height, 2 * _HEIGHT_BINS, height.shape[1])
-    return empty.scatter(0, bins, torch.ones_like(height))
+def _mark_height_bins(z: Tensor, base: Tensor, is_past: Tensor) -> Tensor:
+    """Return a row for each pillar, with 1 for each height bin that has a point.
+
+    The newest sweep's bins come first, and then those of the past sweeps.
+    """
+    bins = ((z - (base + (_GROUND_TOP_M - _BIN_M))) * (1 / _BIN_M)).clamp(0, _HEIGHT_BINS - 1)
+    first_bins = torch.arange(z.shape[1], device=z.device) * (2 * _HEIGHT_BINS)
+    places = ((bins + _HEIGHT_BINS * is_past).long() + first_bins).reshape(-1)
+    # ONNX Runtime scatters twice as fast along a single axis.
+    empty = zeros_at_run_time(z, z.shape[1] * 2 * _HEIGHT_BINS)
+    return empty.scatter(0, places, torch.ones_like(z).reshape(-1)).reshape(-1, 2 * _HEIGHT_BINS)

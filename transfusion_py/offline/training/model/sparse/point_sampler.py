@@ -26,9 +26,6 @@ POINTS = 96  # of a proposal
 _PILLARS = 44
 _WINDOW_RADIUS = 14  # pillars
 
-_SLOT_COST = (
-    1.0  # a pillar's points get costs from 0 to this, so that all pillars are thinned alike
-)
 _PAST_COST = 0.3  # a past sweep shows a moving object where it no longer is
 
 
@@ -51,13 +48,13 @@ class PointSampler(nn.Module):
         # TopK is faster if the likely winners come first.
         nearest_first = radii.argsort(stable=True)[: int((radii < _WINDOW_RADIUS).sum())]
         self.window = PillarWindow(grid, offsets[nearest_first])
-        up_to_slot = torch.ones(POINTS_PER_PILLAR, POINTS_PER_PILLAR).tril()
-        self.up_to_slot = nn.Buffer(up_to_slot, persistent=False)
+        is_before = torch.ones(POINTS_PER_PILLAR, POINTS_PER_PILLAR).triu(1)
+        self.is_before = nn.Buffer(is_before, persistent=False)
 
     def forward(self, proposals: Proposals, pillars: Pillars) -> SampledPoints:
         """Sample the points of these proposals."""
         rows, gains = self._choose_pillars(proposals, pillars)
-        gains = gains[:, :, None] - gather_rows(self._compute_slot_costs(pillars), rows)
+        gains = gains[:, :, None] - self._compute_slot_costs(pillars, rows)
         gains, best = gains.reshape(-1, _PILLARS * POINTS_PER_PILLAR).topk(POINTS, sorted=False)
         is_real = gains > -ABSENT_COST / 2
         best = best * is_real.long()
@@ -79,8 +76,12 @@ class PointSampler(nn.Module):
         gains, best = (look_up(own_gains, numbers) - distances).topk(_PILLARS)
         return (numbers.gather(1, best) - 1).clamp(min=0), gains
 
-    def _compute_slot_costs(self, pillars: Pillars) -> Tensor:
-        """Return N x 20 costs. Those of a pillar's distinct points are spread evenly, from 0 up."""
-        turns = (self.up_to_slot @ pillars.is_distinct - 1) * GOLDEN_RATIO
-        costs = (turns - turns.floor()) * _SLOT_COST + pillars.is_past * _PAST_COST
-        return (costs + (1 - pillars.is_distinct) * ABSENT_COST).T.contiguous()
+    def _compute_slot_costs(self, pillars: Pillars, rows: Tensor) -> Tensor:
+        """Return the costs of the 20 slots of the pillars in these rows.
+
+        A pillar's points get costs that spread evenly from 0 to 1, so all pillars are thinned alike.
+        """
+        own_costs = pillars.is_skipped * ABSENT_COST + pillars.is_past * _PAST_COST
+        costs = gather_rows(own_costs.T.contiguous(), rows)
+        turns = ((costs < ABSENT_COST).float() @ self.is_before) * GOLDEN_RATIO
+        return costs + (turns - turns.floor())
