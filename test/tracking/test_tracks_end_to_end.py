@@ -1,7 +1,9 @@
 """Tracking as users reach it: the commands, the Python API and the node."""
 
+import math
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -119,3 +121,25 @@ def test_cloud_files_without_stamps_say_which_period_is_assumed(cli, probe, tmp_
     options = "detect", "clouds", "--model", probe, "--track", "-o"
     assert "0.1 s" in cli(*options, "a.jsonl").err
     assert "0.1 s" not in cli(*options, "b.jsonl", "--stamps", 0.05).err
+
+
+def count_lasting(path, label):
+    """The ids of a class that are within 40 m for two seconds. True objects need 5 points."""
+    frames = Counter(
+        item["id"]
+        for line in scenes.read(path)
+        for item in line["objects"]
+        if item["label"] == label and math.hypot(item["x"], item["y"]) < 40
+        if item.get("points", 5) >= 5
+    )
+    return sum(count >= 20 for count in frames.values())
+
+
+@pytest.mark.slow
+def test_a_sensor_on_a_pole_counts_the_cars_and_the_people(cli, tmp_path):
+    cli("simulate", "-o", "pole", "--frames", 60, "--speed", 0, "--pitch", 15, "--height", 4)
+    cli("detect", "pole", "--model", "builtin", "--track", "-o", "tracks.jsonl")
+    for label in ("CAR", "PEDESTRIAN"):
+        true = count_lasting(tmp_path / "pole.truth.jsonl", label)
+        assert true >= 5
+        assert count_lasting(tmp_path / "tracks.jsonl", label) == pytest.approx(true, rel=0.15)
