@@ -30,10 +30,12 @@ def write_long_bag(source: Path, path: Path, frames: int) -> Path:
                     "/tf",
                     cdr.TF_TYPE,
                     at,
-                    cdr.tf_bytes([StampedTransform("map", "base_link", at, (0, 0, 0, 0, 0, 0, 1))]),
+                    cdr.encode_transforms(
+                        [StampedTransform("map", "base_link", at, (0, 0, 0, 0, 0, 0, 1))]
+                    ),
                 )
             )
-        cloud.header = cdr.header(stamp, "base_link")
+        cloud.header = cdr.build_header(stamp, "base_link")
         messages.append(("/points", cdr.CLOUD_TYPE, stamp, cdr.serialize(cloud)))
     return bags.write(path, messages, "mcap", "storage")
 
@@ -87,7 +89,7 @@ def measure_growth(folder: Path) -> None:
     for frames in sizes:
         messages = []
         for at in range(bags.START_NS, bags.START_NS + frames * bags.PERIOD_NS, 5 * bags.MS):
-            messages.append(("/tf", cdr.TF_TYPE, at, cdr.tf_bytes([bags.ego(at)])))
+            messages.append(("/tf", cdr.TF_TYPE, at, cdr.encode_transforms([bags.ego(at)])))
             if at % bags.PERIOD_NS == 0:
                 messages.append(("/points", cdr.CLOUD_TYPE, at, cloud_bytes(at)))
         bag = bags.write(folder / f"frames_{frames}", messages)

@@ -45,7 +45,7 @@ def _build_cloud(i: int, sweeps: list[Any]) -> bytes:
         points = points * np.nan
     elif fault == "late":
         stamp_ns = stamp(i - 5)
-    data = cdr.serialize(cdr.cloud_message(stamp_ns, "base_link", points))
+    data = cdr.serialize(cdr.build_cloud_message(stamp_ns, "base_link", points))
     return data[: len(data) // 2] if fault == "cut" else data
 
 
@@ -54,7 +54,7 @@ def time_frame_alone(sweeps: list[Any], threads: int) -> float:
     pipeline = Pipeline.load("builtin", reuse_buffers=True, tracking=True, num_threads=threads)
     times = []
     for i in range(60):
-        message = cdr.cloud_message(stamp(i), "base_link", sweeps[i % len(sweeps)])
+        message = cdr.build_cloud_message(stamp(i), "base_link", sweeps[i % len(sweeps)])
         pose = transforms.from_quaternion(bags.ego(stamp(i)).pose)
         times.append(pipeline(message, stamp(i), pose).timings["total_ms"])
         sleep(max(0, _TICKS_PER_CLOUD * _TICK_S - times[-1] / 1e3))
@@ -105,7 +105,7 @@ def run_soak(bench: Any, seconds: float, threads: int, one_core: bool) -> bool:
     for tick in range(frames * _TICKS_PER_CLOUD):
         while (left_s := start + tick * _TICK_S - monotonic()) > 0:
             bench.take_messages(left_s)
-        bench.tf.publish(cdr.tf_bytes([bags.ego(stamp(0) + tick * 5 * bags.MS)]))
+        bench.tf.publish(cdr.encode_transforms([bags.ego(stamp(0) + tick * 5 * bags.MS)]))
         if tick % _TICKS_PER_CLOUD == 0:
             sender.send_cloud(i := tick // _TICKS_PER_CLOUD, _build_cloud(i, sweeps))
             memory.append(read_memory_mb(node.popen.pid, "VmRSS"))

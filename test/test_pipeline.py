@@ -134,7 +134,9 @@ def test_a_recording_with_leap_seconds_between_its_clocks_is_refused(
 ):
     """The bag is long enough to hold a pose for each cloud's stamp, but of another moment."""
     times = [bags.START_NS + second * 10**9 for second in range(100)]
-    messages = [("/tf", bags.cdr.TF_TYPE, at, bags.cdr.tf_bytes([bags.ego(at)])) for at in times]
+    messages = [
+        ("/tf", bags.cdr.TF_TYPE, at, bags.cdr.encode_transforms([bags.ego(at)])) for at in times
+    ]
     messages += [
         ("/points", bags.cdr.CLOUD_TYPE, at, cloud_bytes(at + offset_s * 10**9))
         for at in times[50:52]

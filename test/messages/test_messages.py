@@ -49,7 +49,7 @@ def test_a_box_becomes_the_object_that_autoware_asserts():
 def test_our_bytes_are_those_of_rosbags_at_every_alignment(length, count):
     data = encode_objects(1_700_000_000_123_456_789, "f" * length, BOXES[:count])
     assert (
-        bytes(cdr.store_for(DETECTED).serialize_cdr(cdr.deserialize(data, DETECTED), DETECTED))
+        bytes(cdr.find_typestore(DETECTED).serialize_cdr(cdr.deserialize(data, DETECTED), DETECTED))
         == data
     )
     frame = decode_objects(data, DETECTED, parse_label)
@@ -74,10 +74,10 @@ def test_cylinders_and_polygons_become_boxes():
     polygon, cylinder = (item.shape for item in message.objects)
     polygon.type, cylinder.type, cylinder.dimensions.y = 2, 1, 0.0
     polygon.footprint.points = [
-        cdr.make("geometry_msgs/Point32", x, y, 0) for x, y in ((0, -1), (6, 0), (0, 1))
+        cdr.build_message("geometry_msgs/Point32", x, y, 0) for x, y in ((0, -1), (6, 0), (0, 1))
     ]
     first, second = decode_objects(
-        cdr.store_for(DETECTED).serialize_cdr(message, DETECTED), DETECTED, parse_label
+        cdr.find_typestore(DETECTED).serialize_cdr(message, DETECTED), DETECTED, parse_label
     ).boxes
     assert first[2:7] == pytest.approx((1 + 3 * math.cos(0.5), 2 + 3 * math.sin(0.5), 3, 6, 2))
     assert second.length == second.width == np.float32(0.7)

@@ -157,7 +157,7 @@ def test_a_cloud_without_intensity(caplog):
         ({"height": 3, "width": 1, "row_step": 8}, "row_step is 8.* 16"),
         ({"data": np.zeros(47, np.uint8)}, "47 bytes.* 48"),
         ({"fields": []}, "no field 'x'"),
-        ({"fields": [cdr.make("sensor_msgs/PointField", "x", 0, 99, 1)]}, "datatype 99"),
+        ({"fields": [cdr.build_message("sensor_msgs/PointField", "x", 0, 99, 1)]}, "datatype 99"),
     ],
 )
 def test_a_message_that_contradicts_itself_is_refused_with_the_numbers(change, numbers):

@@ -96,7 +96,7 @@ def wait_for_status(bench, text):
 def test_tf_with_odom_and_no_map_is_named(bench):
     bench.start()
     for i in range(20):
-        bench.tf.publish(cdr.tf_bytes([bags.ego(stamp(i), "odom")]))
+        bench.tf.publish(cdr.encode_transforms([bags.ego(stamp(i), "odom")]))
         bench.send(i, pose=False)
         bench.pass_time(0.1)
     wait_for_status(bench, "densification_world_frame_id:=odom")
@@ -105,7 +105,7 @@ def test_tf_with_odom_and_no_map_is_named(bench):
 @pytest.mark.usefixtures("either_tf")
 def test_clouds_in_tai_beside_tf_in_utc_are_named(bench):
     node = bench.start()
-    bench.tf.publish(cdr.tf_bytes([bags.ego(stamp(0))]))
+    bench.tf.publish(cdr.encode_transforms([bags.ego(stamp(0))]))
     bench.send(370, pose=False)
     bench.until(lambda: "37 s ahead of UTC" in node.log)
 

@@ -117,7 +117,7 @@ def test_no_frame_ends_it_and_each_is_accounted_for(bench):
         message(scatter(count=6000)),
     ]
     for i, cloud in enumerate(bad * 2):
-        cloud.header = cdr.header(stamp(i), "base_link")
+        cloud.header = cdr.build_header(stamp(i), "base_link")
         bench.send(i, cdr.serialize(cloud))
         bench.status(frames_skipped=i + 1)
     bench.send(10, cloud_bytes(stamp(10))[:500])
@@ -139,10 +139,10 @@ def test_no_frame_ends_it_and_each_is_accounted_for(bench):
 def test_a_late_pose_is_waited_for_and_a_missing_one_is_given_up(bench, probe):
     node = bench.start()
     bench.ask(0)
-    bench.tf.publish(cdr.tf_bytes([bags.ego(stamp(0.8))]))
+    bench.tf.publish(cdr.encode_transforms([bags.ego(stamp(0.8))]))
     bench.send(1, pose=False)
     bench.pass_time(0.03)
-    bench.tf.publish(cdr.tf_bytes([bags.ego(stamp(1.2))]))
+    bench.tf.publish(cdr.encode_transforms([bags.ego(stamp(1.2))]))
     assert position(bench.answer(1)) == pytest.approx(expected(probe, 0, 1).expected, abs=1e-2)
 
     for i in range(2, 80):
@@ -190,7 +190,7 @@ def test_busy_tf_and_clock_topics_cost_no_cloud(bench):
             now = stamp(i) + millisecond * bags.MS
             ticks.publish(Clock(clock=Time(nanoseconds=now).to_msg()))
             if millisecond % 5 == 0:
-                bench.tf.publish(cdr.tf_bytes([bags.ego(now)]))
+                bench.tf.publish(cdr.encode_transforms([bags.ego(now)]))
         bench.ask(i, pose=False)
     bench.status(frames_published=15, frames_skipped=0)
 
@@ -230,7 +230,7 @@ def test_under_overload_the_newest_cloud_is_taken_with_the_one_before_it(bench):
     bench.listen(PointCloud2, f"{DEBUG}/densified")
     bench.start(model="builtin", input_depth=50)
     clouds = [cloud_bytes(stamp(i)) for i in range(40)]
-    bench.tf.publish(cdr.tf_bytes([bags.ego(stamp(i)) for i in range(40)]))
+    bench.tf.publish(cdr.encode_transforms([bags.ego(stamp(i)) for i in range(40)]))
     bench.pass_time(0.2)
     for i, cloud in enumerate(clouds):
         bench.send(i, cloud, pose=False)

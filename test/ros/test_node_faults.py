@@ -25,10 +25,12 @@ ERROR = 2
 def test_an_unrelated_frame_that_goes_back_in_time_costs_no_cloud(bench):
     bench.start()
     for i in range(10):
-        bench.tf.publish(cdr.tf_bytes([bags.ego(stamp(i - 0.2)), bags.ego(stamp(i + 0.2))]))
+        bench.tf.publish(
+            cdr.encode_transforms([bags.ego(stamp(i - 0.2)), bags.ego(stamp(i + 0.2))])
+        )
         for at in (i, i - 5):
             bench.tf.publish(
-                cdr.tf_bytes(
+                cdr.encode_transforms(
                     [StampedTransform("camera", "marker", stamp(at), (0, 0, 1, 0, 0, 0, 1))]
                 )
             )

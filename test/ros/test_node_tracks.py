@@ -43,13 +43,15 @@ def test_the_node_the_command_and_the_api_give_the_same_tracks(
 ):
     family, frames = FAMILIES[package], [0, 1, 2, 4, 5]
     start(bench, package, message_package=package, densification_num_past_frames=0)
-    bench.tf.publish(cdr.tf_bytes([bags.ego(stamp(-1))]))
+    bench.tf.publish(cdr.encode_transforms([bags.ego(stamp(-1))]))
     bench.pass_time(0.3)  # so that the first cloud already waits for its pose
     heard = [ask_for_tracks(bench, i) for i in frames]
     assert [(m.header.frame_id, len(m.objects)) for m in heard] == [("map", 1)] * len(frames)
     assert bench.status(velocity_relative_to="ground")
 
-    poses = [("/tf", cdr.TF_TYPE, stamp(i), cdr.tf_bytes([bags.ego(stamp(i))])) for i in frames]
+    poses = [
+        ("/tf", cdr.TF_TYPE, stamp(i), cdr.encode_transforms([bags.ego(stamp(i))])) for i in frames
+    ]
     clouds = [("/points", cdr.CLOUD_TYPE, stamp(i), cloud_bytes(stamp(i))) for i in frames]
     bag = bags.write(tmp_path / "bag", sorted(poses + clouds, key=lambda message: message[2]))
     options = "-p", f"message_package:={package}", "-p", "densification_num_past_frames:=0"

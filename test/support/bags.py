@@ -31,7 +31,7 @@ def drive(frames=6, frame_id="base_link", poses=True):
             ("/points", cdr.CLOUD_TYPE, stamp + 80 * MS, cloud_bytes(stamp, frame_id=frame_id))
         )
         for at in (stamp - 30 * MS, stamp + 20 * MS) if poses else ():
-            messages.append(("/tf", cdr.TF_TYPE, at + 70 * MS, cdr.tf_bytes([ego(at)])))
+            messages.append(("/tf", cdr.TF_TYPE, at + 70 * MS, cdr.encode_transforms([ego(at)])))
     return sorted(messages, key=lambda message: message[2])
 
 
@@ -40,7 +40,7 @@ def mounting(child="lidar", pose=(1.0, 0.0, 2.0, 0.0, 0.0, 0.0, 1.0)):
         "/tf_static",
         cdr.TF_TYPE,
         START_NS - 50 * MS,
-        cdr.tf_bytes([StampedTransform("base_link", child, 0, pose)]),
+        cdr.encode_transforms([StampedTransform("base_link", child, 0, pose)]),
     )
 
 
@@ -62,9 +62,9 @@ def write(path, messages, storage="mcap", compression=None):
         connections = {}
         for topic, kind, time, data in messages:
             if topic not in connections:
-                known = kind in cdr.store_for(kind).types
+                known = kind in cdr.find_typestore(kind).types
                 definition = (
-                    {"typestore": cdr.store_for(kind)}
+                    {"typestore": cdr.find_typestore(kind)}
                     if known
                     else {"msgdef": "uint8 a", "rihs01": "x"}
                 )
@@ -99,5 +99,5 @@ def write_ros1(path, messages, compression=None):
             if kind in (cdr.CLOUD_TYPE, cdr.TF_TYPE):
                 if topic not in connections:
                     connections[topic] = writer.add_connection(topic, kind, typestore=store)
-                writer.write(connections[topic], time, cdr.typestore().cdr_to_ros1(data, kind))
+                writer.write(connections[topic], time, cdr.load_typestore().cdr_to_ros1(data, kind))
     return path

@@ -34,13 +34,14 @@ def message(
         if len(points):
             view = np.ndarray((height, width), order + kind, data, offset, (row_step, step))
             view[:] = column.reshape(height, width)
-    return cdr.make(
+    return cdr.build_message(
         "sensor_msgs/PointCloud2",
-        header=cdr.header(stamp_ns, frame_id),
+        header=cdr.build_header(stamp_ns, frame_id),
         height=height,
         width=width,
         fields=[
-            cdr.make("sensor_msgs/PointField", n, at, CODES[kind], 1) for n, kind, at in fields
+            cdr.build_message("sensor_msgs/PointField", n, at, CODES[kind], 1)
+            for n, kind, at in fields
         ],
         is_bigendian=order == ">",
         point_step=step,

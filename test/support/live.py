@@ -145,7 +145,7 @@ class Bench:
 
     def send(self, i, data=None, pose=True):
         if pose:
-            self.tf.publish(cdr.tf_bytes([bags.ego(stamp(i))]))
+            self.tf.publish(cdr.encode_transforms([bags.ego(stamp(i))]))
         self.clouds.publish(cloud_bytes(stamp(i)) if data is None else data)
 
     def ask(self, i, data=None, pose=True):

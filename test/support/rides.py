@@ -27,7 +27,7 @@ def measure_street(world_from_sensor):
 
 def link(parent, child, transform, stamp_ns=0):
     pose = transforms.to_quaternion(transform)
-    return cdr.tf_bytes([StampedTransform(parent, child, stamp_ns, pose)])
+    return cdr.encode_transforms([StampedTransform(parent, child, stamp_ns, pose)])
 
 
 def ride(base_from_sensor, tf="base", frames=7, frame_id="lidar"):

@@ -25,7 +25,7 @@ from transfusion_py.messages.covariances import build_pose_covariances, build_tw
 from transfusion_py.messages.decoding import (
     UNKNOWN_VELOCITY,
     DecodedObject,
-    LabelOf,
+    LabelParser,
     Triple,
     build_frame,
     quaternion_to_euler,
@@ -134,13 +134,13 @@ def _join_message(stamp_ns: int, frame_id: str, records: NDArray[Any]) -> bytes:
     return b"".join((start, body[:pose_offset], padding, body[pose_offset:]))
 
 
-def decode_objects(data: cdr.Bytes, message_type: str, label_of: LabelOf) -> BoxesAtStamp:
+def decode_objects(data: cdr.Bytes, message_type: str, label_parser: LabelParser) -> BoxesAtStamp:
     """Decode DetectedObjects or TrackedObjects, with their ids and velocities if they have any.
 
     Cylinders and polygons become the boxes around them.
     """
     message = cdr.deserialize(data, message_type)
-    return build_frame(message.header, map(_decode_object, message.objects), label_of)
+    return build_frame(message.header, map(_decode_object, message.objects), label_parser)
 
 
 def _decode_object(item: Any) -> DecodedObject:

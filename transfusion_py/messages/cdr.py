@@ -26,7 +26,7 @@ Bytes = bytes | memoryview
 
 
 @cache
-def typestore(package: str = "") -> Any:
+def load_typestore(package: str = "") -> Any:
     """Return a rosbags type store with Humble's types, and those of one of PACKAGES.
 
     Jazzy and Kilted lay these types out in the same way.
@@ -37,22 +37,22 @@ def typestore(package: str = "") -> Any:
     return store
 
 
-def store_for(message_type: str) -> Any:
+def find_typestore(message_type: str) -> Any:
     """Return the type store that knows this type. A package is parsed at its first use."""
-    if message_type in typestore().types:
-        return typestore()
-    return typestore(message_type.split("/")[0])
+    if message_type in load_typestore().types:
+        return load_typestore()
+    return load_typestore(message_type.split("/")[0])
 
 
-def make(message_type: str, *values: Any, **fields: Any) -> Any:
+def build_message(message_type: str, *values: Any, **fields: Any) -> Any:
     """Build a message of a type such as "geometry_msgs/Point"."""
     name = message_type.replace("/", "/msg/")
-    return store_for(name).types[name](*values, **fields)
+    return find_typestore(name).types[name](*values, **fields)
 
 
 def serialize(message: Any) -> bytes:
     """Serialize a rosbags message to CDR."""
-    return bytes(store_for(message.__msgtype__).serialize_cdr(message, message.__msgtype__))
+    return bytes(find_typestore(message.__msgtype__).serialize_cdr(message, message.__msgtype__))
 
 
 def deserialize(data: Bytes, message_type: str) -> Any:
@@ -61,7 +61,7 @@ def deserialize(data: Bytes, message_type: str) -> Any:
     Raises InputError if the bytes are cut short or of another type.
     """
     try:
-        return store_for(message_type).deserialize_cdr(data, message_type)
+        return find_typestore(message_type).deserialize_cdr(data, message_type)
     except MemoryError:
         raise
     except Exception as error:  # rosbags fails in as many ways as the bytes can be wrong
@@ -81,7 +81,7 @@ def read_cloud(data: Bytes) -> Any:
 
 def prepare_cloud_decoder() -> None:
     """Make rosbags generate its PointCloud2 decoder now, so that the first cloud is not slow."""
-    typestore().get_msgdef(CLOUD_TYPE)
+    load_typestore().get_msgdef(CLOUD_TYPE)
 
 
 def read_header(data: Bytes) -> tuple[int, str] | None:
@@ -108,27 +108,32 @@ def encode_header(stamp_ns: int, frame_id: str) -> bytes:
     return _LITTLE_ENDIAN + fixed + name + bytes(-len(name) % 4)
 
 
-def header(stamp_ns: int, frame_id: str) -> Any:
+def build_header(stamp_ns: int, frame_id: str) -> Any:
     """Build a std_msgs/Header."""
-    return make(
-        "std_msgs/Header", make("builtin_interfaces/Time", *divmod(stamp_ns, NS_PER_S)), frame_id
+    return build_message(
+        "std_msgs/Header",
+        build_message("builtin_interfaces/Time", *divmod(stamp_ns, NS_PER_S)),
+        frame_id,
     )
 
 
 def build_pose(position: Iterable[float], quaternion: Iterable[float]) -> Any:
     """Build a geometry_msgs/Pose."""
-    parts = make("geometry_msgs/Point", *position), make("geometry_msgs/Quaternion", *quaternion)
-    return make("geometry_msgs/Pose", *parts)
+    parts = (
+        build_message("geometry_msgs/Point", *position),
+        build_message("geometry_msgs/Quaternion", *quaternion),
+    )
+    return build_message("geometry_msgs/Pose", *parts)
 
 
-def cloud_message(stamp_ns: int, frame_id: str, points: NDArray[Any]) -> Any:
+def build_cloud_message(stamp_ns: int, frame_id: str, points: NDArray[Any]) -> Any:
     """Build a PointCloud2 from a structured array, or from rows of x, y, z, intensity and time lag."""
     if points.dtype.names is None:
         columns = [(name, "<f4") for name in _COLUMNS[: points.shape[1]]]
         points = np.ascontiguousarray(points, "<f4").view(columns)
     points = np.ascontiguousarray(points.reshape(-1))
     fields = [
-        make(
+        build_message(
             "sensor_msgs/PointField",
             name,
             offset,
@@ -138,9 +143,9 @@ def cloud_message(stamp_ns: int, frame_id: str, points: NDArray[Any]) -> Any:
         for name, (kind, offset, *_) in (points.dtype.fields or {}).items()
         if kind.base.str[1:] in _DATATYPES
     ]
-    return make(
+    return build_message(
         "sensor_msgs/PointCloud2",
-        header=header(stamp_ns, frame_id),
+        header=build_header(stamp_ns, frame_id),
         height=1,
         width=len(points),
         fields=fields,
@@ -152,16 +157,18 @@ def cloud_message(stamp_ns: int, frame_id: str, points: NDArray[Any]) -> Any:
     )
 
 
-def tf_bytes(samples: Iterable[StampedTransform]) -> bytes:
+def encode_transforms(samples: Iterable[StampedTransform]) -> bytes:
     """Encode transforms as a TFMessage in CDR."""
     transforms = []
     for parent, child, stamp_ns, numbers, _ in samples:
         parts = (
-            make("geometry_msgs/Vector3", *numbers[:3]),
-            make("geometry_msgs/Quaternion", *numbers[3:]),
+            build_message("geometry_msgs/Vector3", *numbers[:3]),
+            build_message("geometry_msgs/Quaternion", *numbers[3:]),
         )
-        transform = make("geometry_msgs/Transform", *parts)
+        transform = build_message("geometry_msgs/Transform", *parts)
         transforms.append(
-            make("geometry_msgs/TransformStamped", header(stamp_ns, parent), child, transform)
+            build_message(
+                "geometry_msgs/TransformStamped", build_header(stamp_ns, parent), child, transform
+            )
         )
-    return serialize(make("tf2_msgs/TFMessage", transforms))
+    return serialize(build_message("tf2_msgs/TFMessage", transforms))

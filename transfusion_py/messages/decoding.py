@@ -11,7 +11,7 @@ from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import NO_ID, Boxes, BoxesAtStamp
 
 # Turns a class name from a file or a message into its label, or into None to leave the object out.
-LabelOf = Callable[[str], int | None]
+LabelParser = Callable[[str], int | None]
 
 Triple = tuple[float, float, float]
 UNKNOWN_VELOCITY = (math.nan, math.nan, math.nan)
@@ -38,14 +38,16 @@ def quaternion_to_euler(q: Any) -> Triple:
     return roll + 0.0, pitch + 0.0, math.atan2(ahead_y, ahead_x)
 
 
-def build_frame(header: Any, objects: Iterable[DecodedObject], label_of: LabelOf) -> BoxesAtStamp:
+def build_frame(
+    header: Any, objects: Iterable[DecodedObject], label_parser: LabelParser
+) -> BoxesAtStamp:
     """Gather a message's objects into one frame of boxes, with velocities along the frame's axes.
 
-    An object is left out if `label_of` says so, or if its box holds NaN or infinity.
+    An object is left out if `label_parser` says so, or if its box holds NaN or infinity.
     """
     geometry, labels, scores, tilts, ids, velocities = [], [], [], [], [], []
     for name, score, centre, size, (roll, pitch, yaw), object_id, velocity in objects:
-        label = label_of(name)
+        label = label_parser(name)
         if label is not None and math.isfinite(sum((score, *centre, *size, roll, pitch, yaw))):
             geometry.append((*centre, *size, yaw))
             labels.append(label)

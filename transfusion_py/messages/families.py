@@ -7,7 +7,7 @@ from typing import NamedTuple
 from transfusion_py.errors import SetupError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp, TrackedBoxes
 from transfusion_py.messages import autoware, cdr, vision
-from transfusion_py.messages.decoding import LabelOf
+from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO, VISION
 
 
@@ -19,7 +19,7 @@ class MessageFamily(NamedTuple):
     tracks_message: str
     encode: Callable[[int, str, Boxes], bytes]  # takes the stamp (ns), the frame id and detections
     encode_tracks: Callable[[int, TrackedBoxes], bytes]  # takes the stamp (ns) and tracks
-    decode: Callable[[cdr.Bytes, str, LabelOf], BoxesAtStamp]  # reads either message
+    decode: Callable[[cdr.Bytes, str, LabelParser], BoxesAtStamp]  # reads either message
 
     @property
     def type(self) -> str:
@@ -82,6 +82,6 @@ def find_family(
     )
 
 
-def decode_objects(data: cdr.Bytes, message_type: str, label_of: LabelOf) -> BoxesAtStamp:
+def decode_objects(data: cdr.Bytes, message_type: str, label_parser: LabelParser) -> BoxesAtStamp:
     """Decode a message of any of OBJECT_TYPES. Raises InputError if it is damaged."""
-    return OBJECT_TYPES[message_type].decode(data, message_type, label_of)
+    return OBJECT_TYPES[message_type].decode(data, message_type, label_parser)

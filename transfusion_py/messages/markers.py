@@ -8,7 +8,7 @@ import numpy as np
 
 from transfusion_py.geometry.boxes import COLOURS, Box, Boxes, VelocityReference
 from transfusion_py.geometry.transforms import euler_to_quaternion
-from transfusion_py.messages.cdr import build_pose, header, make, serialize
+from transfusion_py.messages.cdr import build_header, build_message, build_pose, serialize
 
 MARKERS_TYPE = "visualization_msgs/msg/MarkerArray"
 
@@ -26,7 +26,7 @@ def encode_markers(
     Each box gets an arrow for its heading. A detection shows its score. A track shows its id and
     its speed, and an arrow to where it will be in one second.
     """
-    head, no_box = header(stamp_ns, frame_id), Box("UNKNOWN", *(0.0,) * 8)
+    head, no_box = build_header(stamp_ns, frame_id), Box("UNKNOWN", *(0.0,) * 8)
     markers = [_build_marker(head, "", 0, _CUBE, no_box, (0, 0, 0, 1), action=_DELETE_ALL)]
     for i, (box, quaternion, velocity) in enumerate(
         zip(boxes, boxes.quaternions.tolist(), boxes.velocities.tolist(), strict=True)
@@ -47,7 +47,7 @@ def encode_markers(
             direction = euler_to_quaternion(0.0, -math.asin(vz / speed), math.atan2(vy, vx))
             arrow = box._replace(z=box.z + box.height / 2, length=speed, width=0.25, height=0.25)
             markers.append(_build_marker(head, "velocity", i, _ARROW, arrow, direction))
-    return serialize(make("visualization_msgs/MarkerArray", markers))
+    return serialize(build_message("visualization_msgs/MarkerArray", markers))
 
 
 def _describe_track(track_id: int, speed: float, velocity_relative_to: VelocityReference) -> str:
@@ -73,7 +73,7 @@ def _build_marker(
     text: str = "",
 ) -> Any:
     nothing = np.zeros(0, np.uint8)
-    return make(
+    return build_message(
         "visualization_msgs/Marker",
         header=head,
         ns=namespace,
@@ -81,17 +81,19 @@ def _build_marker(
         type=kind,
         action=action,
         pose=build_pose((box.x, box.y, box.z), quaternion),
-        scale=make("geometry_msgs/Vector3", box.length, box.width, box.height),
-        color=make("std_msgs/ColorRGBA", *(part / 255 for part in COLOURS[box.label]), alpha),
-        lifetime=make("builtin_interfaces/Duration", _LIFETIME_S, 0),
+        scale=build_message("geometry_msgs/Vector3", box.length, box.width, box.height),
+        color=build_message(
+            "std_msgs/ColorRGBA", *(part / 255 for part in COLOURS[box.label]), alpha
+        ),
+        lifetime=build_message("builtin_interfaces/Duration", _LIFETIME_S, 0),
         frame_locked=False,
         points=[],
         colors=[],
         texture_resource="",
-        texture=make("sensor_msgs/CompressedImage", header(0, ""), "", nothing),
+        texture=build_message("sensor_msgs/CompressedImage", build_header(0, ""), "", nothing),
         uv_coordinates=[],
         text=text,
         mesh_resource="",
-        mesh_file=make("visualization_msgs/MeshFile", "", nothing),
+        mesh_file=build_message("visualization_msgs/MeshFile", "", nothing),
         mesh_use_embedded_materials=False,
     )

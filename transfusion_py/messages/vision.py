@@ -15,11 +15,11 @@ from transfusion_py.geometry.boxes import (
     id_from_token,
 )
 from transfusion_py.messages import cdr
-from transfusion_py.messages.cdr import make
+from transfusion_py.messages.cdr import build_message
 from transfusion_py.messages.covariances import build_pose_covariances
 from transfusion_py.messages.decoding import (
     DecodedObject,
-    LabelOf,
+    LabelParser,
     build_frame,
     quaternion_to_euler,
 )
@@ -41,30 +41,32 @@ def _encode_array(
     stamp_ns: int, frame_id: str, boxes: Boxes, covariances: NDArray[np.float64]
 ) -> bytes:
     # RViz needs a header and a result in every detection.
-    header, detections = cdr.header(stamp_ns, frame_id), []
+    header, detections = cdr.build_header(stamp_ns, frame_id), []
     for box, quaternion, covariance in zip(
         boxes, boxes.quaternions.tolist(), covariances, strict=True
     ):
         pose = cdr.build_pose((box.x, box.y, box.z), quaternion)
-        result = make(
+        result = build_message(
             "vision_msgs/ObjectHypothesisWithPose",
-            make("vision_msgs/ObjectHypothesis", box.label, box.score),
-            make("geometry_msgs/PoseWithCovariance", pose, covariance.ravel()),
+            build_message("vision_msgs/ObjectHypothesis", box.label, box.score),
+            build_message("geometry_msgs/PoseWithCovariance", pose, covariance.ravel()),
         )
-        size = make("geometry_msgs/Vector3", box.length, box.width, box.height)
-        bbox = make("vision_msgs/BoundingBox3D", pose, size)
+        size = build_message("geometry_msgs/Vector3", box.length, box.width, box.height)
+        bbox = build_message("vision_msgs/BoundingBox3D", pose, size)
         name = "" if box.id is None else str(box.id)
-        detections.append(make("vision_msgs/Detection3D", header, [result], bbox, name))
-    return cdr.serialize(make("vision_msgs/Detection3DArray", header, detections))
+        detections.append(build_message("vision_msgs/Detection3D", header, [result], bbox, name))
+    return cdr.serialize(build_message("vision_msgs/Detection3DArray", header, detections))
 
 
-def decode_detections(data: cdr.Bytes, message_type: str, label_of: LabelOf) -> BoxesAtStamp:
+def decode_detections(
+    data: cdr.Bytes, message_type: str, label_parser: LabelParser
+) -> BoxesAtStamp:
     """Decode a Detection3DArray. Each detection gets the class and score of its likeliest result."""
     message = cdr.deserialize(data, message_type)
     header = message.header
     if message.detections and not header.frame_id:  # some publishers fill only the inner headers
         header = message.detections[0].header
-    return build_frame(header, map(_decode_detection, message.detections), label_of)
+    return build_frame(header, map(_decode_detection, message.detections), label_parser)
 
 
 def _decode_detection(detection: Any) -> DecodedObject:

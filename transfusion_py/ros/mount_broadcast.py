@@ -62,7 +62,7 @@ class MountBroadcaster:
         if links or self._has_published:
             self._has_published = True
             self._tf.ignore(links)
-            self._publisher.publish(cdr.tf_bytes(links))
+            self._publisher.publish(cdr.encode_transforms(links))
 
     def _choose_links(
         self, sensor: SensorMount, frame: str, sensor_root: str, base_root: str

@@ -123,7 +123,7 @@ class Publishers:
             )
         if _has_subscriber(self._densified):
             self._densified.publish(
-                cdr.serialize(cdr.cloud_message(stamp_ns, frame_id, result.prepared.points))
+                cdr.serialize(cdr.build_cloud_message(stamp_ns, frame_id, result.prepared.points))
             )
 
 

@@ -42,7 +42,7 @@ def topic(name, clouds, frame_id="base_link", fields=XYZI, step=16):
 
 def poses(numbers):
     stamps = [bags.START_NS + i * bags.PERIOD_NS for i in numbers]
-    return [("/tf", cdr.TF_TYPE, at, cdr.tf_bytes([bags.ego(at)])) for at in stamps]
+    return [("/tf", cdr.TF_TYPE, at, cdr.encode_transforms([bags.ego(at)])) for at in stamps]
 
 
 def ouster(points):

@@ -244,7 +244,9 @@ def test_objects_in_the_map_come_through_the_bags_tf(cli, refusal, tmp_path):
         ("/tracks", FAMILIES[AUTOWARE].type, 1, objects),
         ("/other", FAMILIES[AUTOWARE_AUTO].type, 1, objects),
     ]
-    bags.write(tmp_path / "with", [*messages, ("/tf", cdr.TF_TYPE, 2, cdr.tf_bytes([pose]))])
+    bags.write(
+        tmp_path / "with", [*messages, ("/tf", cdr.TF_TYPE, 2, cdr.encode_transforms([pose]))]
+    )
     bags.write(tmp_path / "without", messages[:1])
     scenes.write(tmp_path / "found.jsonl", [frame([box(10, score=0.5)])])
     for sides in (

@@ -138,7 +138,7 @@ def test_autowares_recorded_tracks_are_scored_through_tf(cli, tmp_path):
         )
         geometry = [(1e5, 2e5 + 10 + 1.5 * i, 1, 4.4, 1.9, 1.6, math.pi / 2)]
         track = Boxes.from_arrays(geometry, [1], 0.9, ids=7 + (i > 2), velocities=(0, 15.5, 0))
-        messages.append(("/tf", cdr.TF_TYPE, stamp_ns, cdr.tf_bytes([pose])))
+        messages.append(("/tf", cdr.TF_TYPE, stamp_ns, cdr.encode_transforms([pose])))
         tracks = TrackedBoxes("map", track, *np.ones((2, 1, 2, 2)), *np.zeros((3, 1), bool))
         messages.append(
             ("/tracks", family.tracks_type, stamp_ns, family.encode_tracks(stamp_ns, tracks))

@@ -13,7 +13,7 @@ IN_BASE = "-p", "model_frame_id:=base_link"
 
 
 def tf(topic, recorded_ns, *samples):
-    return topic, cdr.TF_TYPE, recorded_ns, cdr.tf_bytes(samples)
+    return topic, cdr.TF_TYPE, recorded_ns, cdr.encode_transforms(samples)
 
 
 @pytest.fixture
@@ -85,7 +85,9 @@ def test_of_two_robots_neither_is_guessed(replay, cli, probe, tmp_path):
 
 def test_a_mount_needs_no_base_link_if_tf_has_the_sensor(replay):
     messages = [
-        (*m[:3], cdr.tf_bytes([bags.ego(m[2] - 70 * MS, child="lidar")])) if m[0] == "/tf" else m
+        (*m[:3], cdr.encode_transforms([bags.ego(m[2] - 70 * MS, child="lidar")]))
+        if m[0] == "/tf"
+        else m
         for m in bags.drive(frame_id="lidar")
     ]
     lines = replay(messages, "--mount", "0,0,2.4,0,0,0")
@@ -123,7 +125,7 @@ def test_an_mcap_that_was_converted_from_ros_1(detect, tmp_path):
         schema = writer.register_schema("sensor_msgs/PointCloud2", "ros1msg", b"")
         channel = writer.register_channel("/points", "ros1", schema)
         for i, cloud in enumerate(clouds):
-            data = bytes(cdr.typestore().cdr_to_ros1(cloud, cdr.CLOUD_TYPE))
+            data = bytes(cdr.load_typestore().cdr_to_ros1(cloud, cdr.CLOUD_TYPE))
             writer.add_message(channel, START_NS + i * PERIOD_NS, data, 0)
         writer.finish()
     plain = [("/points", cdr.CLOUD_TYPE, START_NS + i * PERIOD_NS, c) for i, c in enumerate(clouds)]

@@ -124,7 +124,7 @@ def test_a_mount_and_tf_are_two_ways_to_the_same_boxes(detect, tmp_path):
 
 
 def test_a_recording_of_densified_clouds_needs_no_past_frames(detect, refusal, probe, tmp_path):
-    cloud = cdr.cloud_message(START_NS, "base_link", np.insert(scatter(), 4, 0.1, axis=1))
+    cloud = cdr.build_cloud_message(START_NS, "base_link", np.insert(scatter(), 4, 0.1, axis=1))
     messages = [(*m[:3], cdr.serialize(cloud)) if m[0] == "/points" else m for m in bags.drive(1)]
     bag = bags.write(tmp_path / "bag", messages)
     assert "densified already" in refusal("detect", bag, "--model", probe, "-o", "x.jsonl")

@@ -15,7 +15,7 @@ from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp, Labeller
 from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import NS_PER_S
-from transfusion_py.messages.decoding import LabelOf
+from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.messages.families import OBJECT_TYPES, decode_objects
 from transfusion_py.offline.recordings import jsonl
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, Bag, is_bag
@@ -110,10 +110,10 @@ def split_topic(text: str) -> tuple[Path, str | None]:
     return (Path(path), topic) if colon and not os.path.exists(text) else (Path(text), None)
 
 
-def read_detection_set(text: str, label_of: LabelOf) -> DetectionSet:
+def read_detection_set(text: str, label_parser: LabelParser) -> DetectionSet:
     """Read JSON Lines, `BAG`, `BAG:/topic`, a data set or a folder of labels.
 
-    `label_of` gives each class name its class, or None to leave the box out. Raises InputError.
+    `label_parser` gives each class name its class, or None to leave the box out. Raises InputError.
     """
     path, topic = split_topic(text)
     if not path.exists():
@@ -121,7 +121,7 @@ def read_detection_set(text: str, label_of: LabelOf) -> DetectionSet:
     if path.name == METADATA_FILE:
         path = path.parent
     if is_bag(path):
-        topic, frames = _read_bag_frames(path, topic, label_of)
+        topic, frames = _read_bag_frames(path, topic, label_parser)
         found = DetectionSet(text, frames, read_record(path, topic), (path, topic))
         _mark_relative_velocities(found)
         skipped = found.record.get("skipped_frames", [])
@@ -131,14 +131,14 @@ def read_detection_set(text: str, label_of: LabelOf) -> DetectionSet:
     elif topic:
         raise InputError(f"{path} is not a bag, so it has no topic {topic}. Name the path alone.")
     elif data_set := open_data_set(path):
-        found = DetectionSet(text, list(data_set.truth(label_of)), data_set=data_set)
+        found = DetectionSet(text, list(data_set.truth(label_parser)), data_set=data_set)
     elif path.is_dir():
         raise InputError(
             f"{path} is a folder, but no bag, data set or folder of labels. Name one file in it. To "
             "score several recordings at once, both sides must be folders of X.jsonl files or bags."
         )
     else:
-        found = DetectionSet(text, list(jsonl.read_frames(path, label_of)), read_record(path))
+        found = DetectionSet(text, list(jsonl.read_frames(path, label_parser)), read_record(path))
     found.frames.sort(key=lambda frame: frame.stamp_ns)
     return found
 
@@ -155,7 +155,7 @@ def _mark_relative_velocities(found: DetectionSet) -> None:
 
 
 def _read_bag_frames(
-    path: Path, topic: str | None, label_of: LabelOf
+    path: Path, topic: str | None, label_parser: LabelParser
 ) -> tuple[str, list[BoxesAtStamp]]:
     frames, damaged = [], 0
     with Bag(path) as bag:
@@ -163,7 +163,7 @@ def _read_bag_frames(
         topic = bag.pick(OBJECT_TYPES, topic, kinds, "BAG:/topic")
         for record in bag.read([topic]):
             try:
-                frames.append(decode_objects(record.data, bag.topics[topic].type, label_of))
+                frames.append(decode_objects(record.data, bag.topics[topic].type, label_parser))
             except InputError:
                 damaged += 1
     if damaged:

@@ -143,7 +143,7 @@ class Driver:
         self._sent_samples = set(samples)
         for publisher, static in ((self._tf_static, True), (self._tf, False)):
             if part := [sample for sample in new if sample.static == static]:
-                publisher.publish(cdr.tf_bytes(part))
+                publisher.publish(cdr.encode_transforms(part))
 
     def ask(self, cloud: bytes, stamp_ns: int, timeout_s: float, resends: int) -> dict[str, Answer]:
         """Send a cloud. Return the answers with its stamp that came in time, by output topic."""

@@ -24,7 +24,7 @@ from transfusion_py.geometry.boxes import (
     id_from_token,
     label_name,
 )
-from transfusion_py.messages.decoding import LabelOf
+from transfusion_py.messages.decoding import LabelParser
 
 MAX_LINE_LENGTH = 16 * 1024 * 1024
 
@@ -91,10 +91,10 @@ def _format_optional_keys(boxes: Boxes) -> list[str]:
     return texts
 
 
-def read_frames(path: Path, label_of: LabelOf) -> Iterator[BoxesAtStamp]:
+def read_frames(path: Path, label_parser: LabelParser) -> Iterator[BoxesAtStamp]:
     """Yield the frames of a file. A line needs only `stamp_ns` and `objects`.
 
-    `label_of` gives a name's class, or None to leave the object out. Raises InputError with the
+    `label_parser` gives a name's class, or None to leave the object out. Raises InputError with the
     line and the key that is wrong.
     """
     number = 0
@@ -107,7 +107,7 @@ def read_frames(path: Path, label_of: LabelOf) -> Iterator[BoxesAtStamp]:
                 if len(line) > MAX_LINE_LENGTH:
                     raise ValueError(f"it is longer than {MAX_LINE_LENGTH} characters")
                 if line := line.lstrip("\ufeff").strip():
-                    yield _parse_frame(_parse_json(line), label_of)
+                    yield _parse_frame(_parse_json(line), label_parser)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except UnicodeError as error:
@@ -129,7 +129,7 @@ def _parse_json(line: str) -> Any:
         return json.loads(line)
 
 
-def _parse_frame(line: Any, label_of: LabelOf) -> BoxesAtStamp:
+def _parse_frame(line: Any, label_parser: LabelParser) -> BoxesAtStamp:
     if not isinstance(line, dict) or not isinstance(objects := line.get("objects"), list):
         raise ValueError("it has no list of 'objects'")
     stamp: Any = line.get("stamp_ns")
@@ -137,7 +137,8 @@ def _parse_frame(line: Any, label_of: LabelOf) -> BoxesAtStamp:
         raise ValueError(f"its 'stamp_ns' is {stamp!r:.40}, not a number of nanoseconds")
     names = [item.get("label") if isinstance(item, dict) else None for item in objects]
     labels = [
-        label_of(name) if isinstance(name, str) else _refuse_missing_label(names) for name in names
+        label_parser(name) if isinstance(name, str) else _refuse_missing_label(names)
+        for name in names
     ]
     table = np.array(
         [_read_column(objects, name, default) for name, default in _DEFAULTS.items()], np.float64

@@ -12,7 +12,7 @@ from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import BASE_FRAME, Transform
-from transfusion_py.messages.decoding import LabelOf
+from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.offline.recordings.cloud_files import is_cloud_file, read_cloud_file
 from transfusion_py.offline.recordings.folders import list_entries, list_files
 from transfusion_py.offline.recordings.source import (
@@ -59,13 +59,13 @@ class Kitti(DataSet):
         history.add(StampedTransform(BASE_FRAME, _LIDAR, 0, _MOUNT, static=True))
         return history
 
-    def truth(self, label_of: LabelOf) -> Iterator[BoxesAtStamp]:
+    def truth(self, label_parser: LabelParser) -> Iterator[BoxesAtStamp]:
         for i, file in enumerate(self._files):
             labels, calibration = (
                 self._split / part / f"{file.stem}.txt" for part in ("label_2", "calib")
             )
             try:
-                boxes = _read_boxes(labels, _read_calibration(calibration), label_of)
+                boxes = _read_boxes(labels, _read_calibration(calibration), label_parser)
             except OSError as error:
                 raise InputError(
                     f"Cannot read {error.filename}: {error.strerror}. KITTI's truth needs "
@@ -93,10 +93,10 @@ def _read_calibration(path: Path) -> Transform:
     return transforms.from_quaternion(_MOUNT) @ np.linalg.inv(rectified @ camera)
 
 
-def _read_boxes(path: Path, base_from_camera: Transform, label_of: LabelOf) -> Boxes:
+def _read_boxes(path: Path, base_from_camera: Transform, label_parser: LabelParser) -> Boxes:
     geometry, labels = [], []
     for name, *numbers in _read_words(path):
-        if name != "DontCare" and (label := label_of(name)) is not None:
+        if name != "DontCare" and (label := label_parser(name)) is not None:
             height, width, length, x, y, z, turn = map(float, numbers[7:14])
             centre = base_from_camera @ (x, y - height / 2, z, 1)  # y points down, from the bottom
             heading = base_from_camera @ (np.cos(turn), 0, -np.sin(turn), 0)

@@ -18,7 +18,7 @@ from transfusion_py.geometry.boxes import UNCOUNTED, BoxesAtStamp, id_from_token
 from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S
-from transfusion_py.messages.decoding import LabelOf
+from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.offline.recordings.cloud_files import read_cloud_file
 from transfusion_py.offline.recordings.columns import default_columns
 from transfusion_py.offline.recordings.folders import list_entries
@@ -95,7 +95,7 @@ class NuScenes(DataSet):
     def poses(self) -> TransformBuffer:
         return self._poses
 
-    def truth(self, label_of: LabelOf) -> Iterator[BoxesAtStamp]:
+    def truth(self, label_parser: LabelParser) -> Iterator[BoxesAtStamp]:
         with self._explaining_errors():
             categories = {row["token"]: row["name"] for row in self._read_table("category")}
             names = {
@@ -107,7 +107,7 @@ class NuScenes(DataSet):
             by_token = {row.get("token"): row for row in annotations}
             samples = {row["token"]: row for row in self._read_table("sample")}
             for row in annotations:
-                if (label := label_of(names[row["instance_token"]])) is not None:
+                if (label := label_parser(names[row["instance_token"]])) is not None:
                     by_sample[row["sample_token"]].append((label, row))
             for sweep in self._sweeps:
                 if sweep["is_key_frame"]:

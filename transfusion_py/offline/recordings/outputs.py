@@ -183,7 +183,7 @@ class _BagSink:
             stamped = [
                 sample._replace(stamp_ns=now) if sample.static else sample for sample in samples
             ]
-            self._writer.write(cdr.TF_TOPIC, cdr.TF_TYPE, now, cdr.tf_bytes(stamped))
+            self._writer.write(cdr.TF_TOPIC, cdr.TF_TYPE, now, cdr.encode_transforms(stamped))
         with suppress(CloudError):  # the frame's status tells
             self._writer.write(CLOUD_TOPIC, cdr.CLOUD_TYPE, now, cloud.as_cdr())
 

@@ -15,7 +15,7 @@ from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.transform_buffer import PoseLookup, TransformBuffer
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.messages import cdr
-from transfusion_py.messages.decoding import LabelOf
+from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.offline.recordings.bags.storage import BagMessage
 from transfusion_py.offline.recordings.columns import parse_columns
 from transfusion_py.offline.recordings.stamps import names_a_file
@@ -77,7 +77,7 @@ class RecordedCloud:
         """Return the cloud as a serialized PointCloud2. A bag's bytes are passed on unchecked."""
         if self.record:
             return bytes(self.record.data)
-        return cdr.serialize(cdr.cloud_message(self.stamp_ns, self.frame_id, self.load()))
+        return cdr.serialize(cdr.build_cloud_message(self.stamp_ns, self.frame_id, self.load()))
 
 
 class CloudSource(ABC):
@@ -148,5 +148,5 @@ class DataSet(CloudSource):
     is_labelled_in_cloud_frame = False  # whatever a run calls that frame; the labels name none
 
     @abstractmethod
-    def truth(self, label_of: LabelOf) -> Iterator[BoxesAtStamp]:
-        """Yield the labelled frames. `label_of` gives a name's class, or None to leave it out."""
+    def truth(self, label_parser: LabelParser) -> Iterator[BoxesAtStamp]:
+        """Yield the labelled frames. `label_parser` gives a name's class, or None to leave it out."""

@@ -123,7 +123,7 @@ class CloudFeeder:
         sweep = perturbation(read_raw_points(cloud.points, config), cloud.stamp_ns)
         if sweep.dropped:
             raise DroppedError("The perturbation frame-drop has removed this frame.")
-        message = cdr.cloud_message(cloud.stamp_ns, cloud.frame_id or "", sweep.points)
+        message = cdr.build_cloud_message(cloud.stamp_ns, cloud.frame_id or "", sweep.points)
         if config.intensity_field and len(message.fields) > INTENSITY:
             message.fields[INTENSITY].name = config.intensity_field
         cloud = replace(cloud, points=message, pose_correction=sweep.pose_correction)

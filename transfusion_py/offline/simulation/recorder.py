@@ -71,13 +71,13 @@ def record_drive(
             for step in range(1 - _POSES_PER_SWEEP, 1):
                 at = stamp + step * _SWEEP_NS // _POSES_PER_SWEEP
                 pose = to_quaternion(street.get_ego_pose((at - START_NS) / NS_PER_S))
-                message = cdr.tf_bytes([StampedTransform("map", BASE_FRAME, at, pose)])
+                message = cdr.encode_transforms([StampedTransform("map", BASE_FRAME, at, pose)])
                 writer.write(cdr.TF_TOPIC, cdr.TF_TYPE, at, message)
             seen = scan(street, rig, (stamp - START_NS) / NS_PER_S, rng)
             points = np.zeros(len(seen.points), POINT)
             for name, column in zip(POINT.names or (), seen.points.T, strict=False):
                 points[name] = column
-            cloud = cdr.cloud_message(stamp, BASE_FRAME, points)
+            cloud = cdr.build_cloud_message(stamp, BASE_FRAME, points)
             writer.write(CLOUD_TOPIC, cdr.CLOUD_TYPE, stamp, cdr.serialize(cloud))
             frame = BoxesAtStamp(stamp, BASE_FRAME, seen.truth[seen.truth.points > 0])
             truth.write(format_frame(frame, truth=True))

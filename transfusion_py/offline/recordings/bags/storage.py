@@ -82,7 +82,7 @@ def convert_ros1_type(ros1_type: str) -> str:
 def convert_ros1_message(data: bytes, message_type: str) -> cdr.Bytes:
     """Convert a ROS 1 message to CDR. A damaged one gives no bytes, which its decoder then reports."""
     try:
-        return cdr.store_for(message_type).ros1_to_cdr(data, message_type)
+        return cdr.find_typestore(message_type).ros1_to_cdr(data, message_type)
     except MemoryError:
         raise
     except Exception:

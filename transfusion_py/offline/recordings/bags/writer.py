@@ -43,7 +43,7 @@ class BagWriter:
             self._connections[topic] = self._writer.add_connection(
                 topic,
                 message_type,
-                typestore=cdr.store_for(message_type),
+                typestore=cdr.find_typestore(message_type),
                 offered_qos_profiles=[_LATCHED] if is_static else [],
             )
         return self._connections[topic]

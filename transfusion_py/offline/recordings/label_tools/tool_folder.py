@@ -14,7 +14,7 @@ from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import from_quaternion
-from transfusion_py.messages.decoding import LabelOf
+from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.offline.recordings.cloud_files import read_cloud_file
 from transfusion_py.offline.recordings.file_source import FileSource
 from transfusion_py.offline.recordings.label_tools import export_notes
@@ -39,7 +39,7 @@ class ToolFolder(FileSource, DataSet):
             reading = replace(reading, stamps=FROM_NAMES)
         super().__init__(files, reading)
 
-    def truth(self, label_of: LabelOf) -> Iterator[BoxesAtStamp]:
+    def truth(self, label_parser: LabelParser) -> Iterator[BoxesAtStamp]:
         files = self.layout.tool.list_label_files(self.layout.labels)
         stamps = self._find_label_stamps(files)
         if not (files := [file for file in files if file.stem in stamps]):
@@ -49,7 +49,7 @@ class ToolFolder(FileSource, DataSet):
             )
         for file, saved in zip(files, self.layout.tool.read_labels(files), strict=True):
             frame = self._build_frame(file.stem, stamps[file.stem], saved)
-            yield _assign_classes(frame, saved, label_of)
+            yield _assign_classes(frame, saved, label_parser)
 
     def _find_label_stamps(self, files: Sequence[Path]) -> dict[str, int]:
         """Return each frame's stamp by its name. Without clouds, the label files are the frames."""
@@ -161,9 +161,9 @@ def open_exported_clouds(files: Sequence[Path], reading: ReadOptions) -> Exporte
 
 
 def _assign_classes(
-    frame: BoxesAtStamp, saved: Sequence[ToolBox], label_of: LabelOf
+    frame: BoxesAtStamp, saved: Sequence[ToolBox], label_parser: LabelParser
 ) -> BoxesAtStamp:
-    labels = [label_of(box.name) for box in saved]
+    labels = [label_parser(box.name) for box in saved]
     classes = Boxes.from_arrays(frame.boxes.geometry, [label or 0 for label in labels])
     boxes = replace(frame.boxes, labels=classes.labels, oriented=classes.oriented)
     return replace(frame, boxes=boxes[np.array([label is not None for label in labels], bool)])
