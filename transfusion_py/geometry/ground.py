@@ -34,9 +34,8 @@ _MIN_BARE_CELLS = 60
 _MIN_BARE_SHARE = 0.5  # of the cells that the plane runs through
 _MAX_BELOW_SHARE = 0.25  # of the points
 _MIN_SPREAD_M = 0.6
-_MIN_FLAT_SHARE = (
-    0.42  # of the points near a ceiling lie right on it. Tree crowns give up to a third
-)
+# Of the points near a ceiling, this share lies right on it. Of those in tree crowns, a third does.
+_MIN_FLAT_SHARE = 0.42
 
 
 class Ground(NamedTuple):

@@ -70,7 +70,8 @@ class InputChecker:
             usable = [cloud for cloud in usable if cloud.frame_id == first.frame_id]
             yield cloud_facts.check_layout(first)
             yield self._check_intensity(first)
-            yield self._check_ground(usable, source)
+            has_one_frame = len({cloud.frame_id.lstrip("/") for cloud in clouds} - {""}) < 2
+            yield self._check_ground(usable, source, may_mount=has_one_frame)
             yield from self._check_ego_points(usable, source)
             if first.sequence is not None:
                 yield cloud_facts.check_rate(usable)
@@ -125,7 +126,10 @@ class InputChecker:
                 parameters.update([scale])
         return Check(NOTE, "intensity", f"{text} Models expect 0 to 255.")
 
-    def _check_ground(self, clouds: list[RecordedCloud], source: CloudSource) -> Check:
+    def _check_ground(
+        self, clouds: list[RecordedCloud], source: CloudSource, *, may_mount: bool
+    ) -> Check:
+        """Find what brings the ground to z = 0: nothing, tf, or a mount."""
         first, parameters = clouds[0], self._command.parameters
         points = load_points(first, first.frame_id, source)
         if wrong_units := check_units(points.astype(np.float64)):
@@ -146,7 +150,7 @@ class InputChecker:
                 return Check(NOTE, "ground", f"{text} In {BASE_FRAME}, through tf, it is at z = 0.")
         if (distance := float(np.median(np.linalg.norm(points, axis=1)))) > FAR_M:
             return Check(FAIL, "ground", far_cloud_advice(distance))
-        if ground is None or ground.height < -mount.MAX_DEPTH_M:
+        if ground is None or ground.height < -mount.MAX_DEPTH_M or not may_mount:
             return Check(NOTE, "ground", text)
         found = mount.compute_mount(ground)
         parameters["mount"] = mount.format_mount(found)

@@ -53,19 +53,20 @@ class GroundCheck:
             self._warning = _check_whole_cloud(read_points(), frames)
         else:
             with suppress(GroundError):  # the ground may be hidden for a while
-                self._add_fit(
-                    _find_ground_in_network_frame(sample[::2], frames, quick=True), frames
-                )
+                ground = _find_ground_in_network_frame(sample[::2], frames, quick=True)
+                self._add_fit(ground, frames)
         return self._warning
 
     def _add_fit(self, ground: Ground, frames: CloudFrames) -> None:
-        if _agrees(ground, frames) != bool(self._warning):
+        """Count a fit against the present state, and change that state if enough speak against it."""
+        is_expected = not _agrees(ground, frames) if self._warning else _agrees(ground, frames)
+        if is_expected:
             self._contrary_fits.clear()
             return
         self._contrary_fits.append(ground)
         if len(self._contrary_fits) == _FITS_TO_CHANGE:
             typical = select_typical_fit(self._contrary_fits)
-            self._warning = "" if self._warning else _advise(typical, frames)
+            self._warning = "" if self._warning else _build_warning(typical, frames)
             self._contrary_fits.clear()
 
 
@@ -88,6 +89,7 @@ def _shows_level_ground(sample: Points, frames: CloudFrames) -> bool:
 
 
 def _check_whole_cloud(points: NDArray[np.float32], frames: CloudFrames) -> str:
+    """Fit the ground thoroughly, and return the warning that it calls for, if any."""
     try:
         ground = _find_ground_in_network_frame(points[:, :3], frames, quick=False)
     except GroundError as error:
@@ -101,7 +103,7 @@ def _check_whole_cloud(points: NDArray[np.float32], frames: CloudFrames) -> str:
                 "and give it as --mount x,y,z,roll,pitch,yaw (mount:= in a launch)."
             )
         return ""
-    return "" if is_level(ground) else _advise(ground, frames)
+    return "" if is_level(ground) else _build_warning(ground, frames)
 
 
 def _find_ground_in_network_frame(
@@ -123,7 +125,7 @@ def _agrees(ground: Ground, frames: CloudFrames) -> bool:
     return abs(ground.height) <= max_shift_m and ground.tilt <= _MAX_TILT_DEG
 
 
-def _advise(ground: Ground, frames: CloudFrames) -> str:
+def _build_warning(ground: Ground, frames: CloudFrames) -> str:
     if frames.mount or frames.network_from_cloud is None:
         return advise_on_ground(ground, frames.mount)
     return (
