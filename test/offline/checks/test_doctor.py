@@ -121,6 +121,16 @@ def test_a_fault_that_no_option_cures_gets_no_command(cli, probe, tmp_path):
     assert "transfusion detect" not in out
 
 
+def test_two_frames_get_no_mount(cli, probe, tmp_path):
+    front, rear = (street(1.7, frame_id=frame_id) for frame_id in ("front", "rear"))
+    bags.write(
+        tmp_path / "bag", [record for pair in zip(front, rear, strict=True) for record in pair]
+    )
+    *checks, options = cli("doctor", "bag", "--model", probe).out.splitlines()
+    assert "'front' and 'rear'" in " ".join(checks)
+    assert "--mount" not in options
+
+
 def test_two_lidars_in_one_frame_have_no_rate_of_1000_hz(cli, probe, tmp_path):
     stamps = [bags.START_NS + i // 2 * bags.PERIOD_NS + i % 2 * bags.MS for i in range(6)]
     bags.write(
