@@ -117,6 +117,17 @@ def test_a_car_that_drives_backwards_in_every_detection_is_turned_round():
     assert np.cos(stack(labels, "yaws")).min() > 0.99
 
 
+def test_a_person_who_turns_back_faces_each_way_in_turn():
+    def world(t):
+        return build_boxes(
+            (20, 9 - 1.4 * abs(t - 2), 0, 1 if t < 2 else -1), label=Label.PEDESTRIAN
+        )
+
+    sines = np.sin(stack(label(world)[1], "yaws"))
+    assert sines[:15].min() > 0.9
+    assert sines[25:].max() < -0.9
+
+
 def test_a_ghost_that_comes_and_goes_is_dropped_and_a_weak_object_is_doubtful():
     def world(t):
         return build_boxes((20, 6, 0, 0, 0), (25, -6, 0, 0, 0), (30, 12, 0, 0, 0))

@@ -26,6 +26,7 @@ _VEHICLE_ACCELERATION = 1.0
 _PEDESTRIAN_ACCELERATION = 0.5
 _STANDING_TURN = 0.02
 _MOVING_TURN = 0.2
+_PEDESTRIAN_TURN = 0.3
 
 _WALKING_SPEED = 0.5  # m/s
 _REVERSING_SPEED = 2.0  # a faster vehicle is taken to drive forwards
@@ -85,7 +86,7 @@ def fit_track(
     else:
         velocities = differentiate(times, path)
         # Without poses, a slower car on a motorway seems to drive backwards.
-        shows_front = scene.has_poses or is_pedestrian
+        shows_front = scene.has_poses or label in (Label.PEDESTRIAN, Label.BICYCLE)
         yaws = _fit_headings(times, seen, found, velocities, is_pedestrian, shows_front)
         geometry = np.column_stack([path, np.tile(size, (len(frames), 1)), yaws])
     scores = np.zeros(len(frames))
@@ -147,8 +148,12 @@ def _fit_headings(
         weights[1, seen] = trust * np.clip(abs(travel[seen]) / least_speed - 1, 0, 1)
         weights[1] /= _TRAVEL_YAW_ERROR**2
     total = weights.sum(axis=0)
-    doubled = (weights * np.exp(2j * angles)).sum(axis=0) / np.maximum(total, 1e-12)
-    moves = is_pedestrian or not shows_front or abs(travel[seen]).max() > _WALKING_SPEED
+    shares = weights / np.maximum(total, 1e-12)
+    if is_pedestrian:  # a person may turn round on the spot, so no vote can settle the front
+        directions = (shares * np.exp(1j * angles)).sum(axis=0)
+        return np.asarray(np.angle(smooth_values(times, directions, total, _PEDESTRIAN_TURN)))
+    doubled = (shares * np.exp(2j * angles)).sum(axis=0)
+    moves = not shows_front or abs(travel[seen]).max() > _WALKING_SPEED
     doubled = smooth_values(times, doubled, total, _MOVING_TURN if moves else _STANDING_TURN)
     axes = np.unwrap(np.angle(doubled)) / 2
     # Motion is the surer witness of the front.
