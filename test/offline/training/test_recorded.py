@@ -324,30 +324,32 @@ def test_a_few_checked_frames_are_held_out_without_their_model_labelled_neighbou
     assert numbers(split.training) == [*range(78), *range(93, 100)]
 
 
-def test_a_teacher_labels_nothing_twice(drive, probe, tmp_path):
-    asked = []
-
-    def label(folder, stop_after=None, model=probe):
+def test_a_teacher_resumes_with_its_plan_and_labels_nothing_twice(drive, probe, tmp_path, caplog):
+    def label(folder, seconds, stop_at=None, model=probe):
         def progress(done, _):
-            asked.append(done)
-            if done == stop_after:
+            if done == stop_at:
                 raise KeyboardInterrupt
 
         teacher = Teacher(str(model), InputOptions())
         try:
             (recording,) = teacher.plan([drive], tmp_path / folder, OutputGuard([]), force=False)
-            teacher.label(recording, 100, 100.0, progress)
+            teacher.label(recording, 100, seconds, progress)
         finally:
             release_locks()
         return scenes.read(Path(recording.truth))
 
+    caplog.set_level("INFO")
     with pytest.raises(KeyboardInterrupt):
-        label("m", stop_after=2)
-    resumed, _ = label("m"), label("m")
-    assert asked == [1, 2, 3, 4, 5]
-    assert resumed == label("n")
+        label("m", 100.0, stop_at=2)
+    resumed = label("m", 0.0)
+    assert "Going on after the 2 frames" in caplog.text
+    assert "5 of 5 frames, in 6 views" in caplog.text
+    assert resumed == label("m", 0.0, stop_at=0) == label("n", 100.0)
+    assert not list(tmp_path.glob("m/*/.*"))
+    label("slow", 0.0)
+    assert "in one view" in caplog.text
     with pytest.raises(OutputError, match="another teacher"):
-        label("m", model="builtin")
+        label("m", 100.0, model="builtin")
 
 
 def test_a_missing_pytorch_is_said_before_any_labelling(
@@ -359,7 +361,9 @@ def test_a_missing_pytorch_is_said_before_any_labelling(
     )
     assert not list(tmp_path.iterdir())
     assert f"--teacher {probe}" in refusal("train", "--data", drive, "--from", probe, "-o", "m")
-    assert "--teacher" in refusal("train", "--data", drive, "-o", "m")
+    assert "transfusion_py[train]" in refusal("train", "--data", drive, "-o", "m")
+    assert "--teacher" in refusal("train", "--data", drive, "--from", "none", "-o", "m")
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_notes_on_many_recordings_are_summed():

@@ -12,6 +12,10 @@ from transfusion_py.offline.reports.tables import Table
 from transfusion_py.offline.training.model_folder import CARD_FILE, CARD_START
 from transfusion_py.offline.training.recipe import Recipe
 from transfusion_py.offline.training.recorded.data import TrainingData
+from transfusion_py.offline.training.self_consistency import (
+    SelfConsistency,
+    build_consistency_table,
+)
 
 _VERDICTS = {
     ab_test.BETTER: "The new model is better than the one it started from.",
@@ -20,6 +24,15 @@ _VERDICTS = {
     ab_test.WORSE: "The new model is no better: it is worse than the one it started from. Keep that.",
     ab_test.TOO_FEW: "The new model is no better, as far as these few held-out objects can tell.",
 }
+_NO_VERDICT = (
+    "There is no verdict: the labels come from the starting model, or may do, and agreeing with "
+    "them proves nothing. Steadier boxes are a good sign, but a model can be steady and wrong."
+)
+_HOW_TO_GET_A_VERDICT = (
+    "For a real verdict, correct a few frames that it has not learnt from: run `transfusion label` on "
+    "them, and `transfusion export --pick 30`. Correct that folder in its tool, detect in it with "
+    "both models, and run `transfusion evaluate NEW.jsonl FOLDER --against OLD.jsonl`."
+)
 
 
 @dataclass(frozen=True)
@@ -32,9 +45,13 @@ class ModelCard:
     seconds_used: float
     data: TrainingData | None
     changes: Changes | None  # from the starting model to the new one, on the test frames
+    # Before and after, in place of `changes`, if the starting model made the test frames' labels.
+    consistency: tuple[SelfConsistency, SelfConsistency] | None = None
 
     def build_tables(self) -> list[Table]:
         """Return the table of scores before and after. A run without data has none."""
+        if self.consistency:
+            return [build_consistency_table(*self.consistency)]
         if self.changes is None:
             return []
         title = f"On {self.changes['frames']} held-out frames, within 50 m"
@@ -42,6 +59,8 @@ class ModelCard:
 
     def explain_result(self) -> list[str]:
         """Return the sentences that say what the table means, with the verdict last."""
+        if self.consistency:
+            return [_NO_VERDICT, _HOW_TO_GET_A_VERDICT]
         if self.changes is None or self.data is None:
             return []
         split = self.data.split
@@ -53,7 +72,7 @@ class ModelCard:
         if any(frame.is_model_labelled for frame in split.test):
             lines.append(
                 "The boxes are model-labelled: these figures are agreement with the teacher, "
-                "not accuracy."
+                f"not accuracy. {_HOW_TO_GET_A_VERDICT}"
             )
         verdict = _VERDICTS[self.changes["verdict"]]
         return [*lines, f"{verdict} {describe_exceptions(self.changes)}".strip()]
@@ -70,7 +89,7 @@ class ModelCard:
             f"It took {self.seconds_used / 60:.1f} minutes.",
             "\n".join(f"- {name}: {value}" for name, value in recipe.items()),
         ]
-        if self.changes:
+        if self.changes or self.consistency:
             tables = map(format_markdown_table, self.build_tables())
             parts += ["## Result", *tables, *self.explain_result()]
         (folder / CARD_FILE).write_text("\n\n".join(parts) + "\n", "utf-8", "backslashreplace")

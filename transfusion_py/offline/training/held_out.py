@@ -1,7 +1,7 @@
 """Runs a PyTorch network on held-out examples, as the detector would, and scores its boxes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +31,28 @@ class Score(NamedTuple):
         return math.sqrt(max(self.ap * (1 - self.ap), 0.0) / max(self.objects, 1))
 
 
+def detect_boxes(
+    network: TwoStageNetwork, examples: Iterable[Example], score_threshold: float | None = None
+) -> Iterator[tuple[Example, Boxes]]:
+    """Yield each example with all the boxes that the network finds in it."""
+    # A box keeps the network's class, which is what its score is calibrated by.
+    no_remapping: dict[str, Any] = {
+        "allow_remapping_by_area_matrix": [],
+        "min_area_matrix": [],
+        "max_area_matrix": [],
+    }
+    score_threshold = score_threshold or network.config.score_threshold
+    config = network.config.replace(score_threshold=score_threshold, **no_remapping)
+    postprocess, device = Postprocessor(config), network.calibration.device
+    for example in examples:
+        prepared, boxes = example.preprocess(network.config), Boxes.empty()
+        if not prepared.skipped:
+            inputs = {k: torch.tensor(v, device=device) for k, v in prepared.onnx_inputs().items()}
+            with torch.no_grad():
+                boxes = postprocess(*(output.cpu().numpy() for output in network.eval()(**inputs)))
+        yield example, boxes
+
+
 def detections(
     network: TwoStageNetwork,
     examples: Iterable[Example],
@@ -40,22 +62,8 @@ def detections(
 
     Boxes outside the labelled area, beyond `RANGE_M` or on a doubtful label are left out.
     """
-    # A box keeps the network's class, which is what its score is calibrated by.
-    no_remapping: dict[str, Any] = {
-        "allow_remapping_by_area_matrix": [],
-        "min_area_matrix": [],
-        "max_area_matrix": [],
-    }
-    score_threshold = score_threshold or network.config.score_threshold
-    config = network.config.replace(score_threshold=score_threshold, **no_remapping)
-    postprocess = Postprocessor(config)
-    device, found, truth = network.calibration.device, [], []
-    for example in examples:
-        prepared, boxes = example.preprocess(network.config), Boxes.empty()
-        if not prepared.skipped:
-            inputs = {k: torch.tensor(v, device=device) for k, v in prepared.onnx_inputs().items()}
-            with torch.no_grad():
-                boxes = postprocess(*(output.cpu().numpy() for output in network.eval()(**inputs)))
+    found, truth = [], []
+    for example, boxes in detect_boxes(network, examples, score_threshold):
         found.append(_select_scored(boxes[~_find_on_doubtful(boxes, example)], example))
         truth.append(_select_scored(example.truth, example))
     return Scorer.from_frames(found, truth, METRICS["nuscenes"])

@@ -31,6 +31,7 @@ class TrainingRequest:
     minutes: float | None = None
     seed: int | None = None
     threads: int = 1
+    first_start: Path | None = None  # if `start` is an earlier generation of the same self-teaching
 
     @cached_property
     def starting_weights(self) -> Weights:
@@ -38,6 +39,13 @@ class TrainingRequest:
         if self.start:
             return checkpoint.read_weights(self.start, self.config)
         return checkpoint.initialize_weights(self.config, self.seed or 0)
+
+    @property
+    def baseline_weights(self) -> Weights:
+        """The weights that the result is compared with: those that the user started from."""
+        if self.first_start:
+            return checkpoint.read_weights(self.first_start, self.config)
+        return self.starting_weights
 
     @property
     def start_is_mature(self) -> bool:

@@ -24,6 +24,11 @@ from transfusion_py.offline.training.recorded.store import RecordedExamples, Sto
 from transfusion_py.offline.training.remapper import write_remapper
 from transfusion_py.offline.training.request import TrainingRequest
 from transfusion_py.offline.training.sample_loader import SampleLoader
+from transfusion_py.offline.training.self_consistency import (
+    SelfConsistency,
+    measure_self_consistency,
+)
+from transfusion_py.offline.training.self_teaching import is_self_labelled
 from transfusion_py.offline.training.simulated import SimulatedStreets
 from transfusion_py.offline.training.trainer import RoundResult, Trainer
 
@@ -64,6 +69,8 @@ class TrainingRun:
         # The starting model's boxes.
         self._before_on_validation: Scorer | None = None
         self._before_on_test: Scorer | None = None
+        # Its steadiness takes their place if the test frames have its own labels.
+        self._consistency_before: SelfConsistency | None = None
 
     def __enter__(self) -> "TrainingRun":
         return self
@@ -96,19 +103,24 @@ class TrainingRun:
 
     def finish(self, start_name: str) -> ModelCard:
         """Tune the best network's scores, score it on the test frames, and write the model."""
-        network, data, changes = (
-            self.trainer.build_best_network().to(self._device),
-            self._data,
-            None,
-        )
+        network, data = self.trainer.build_best_network().to(self._device), self._data
+        changes = consistency = None
         if not self._request.start_is_mature:
             calibrate(network, self._simulate_streets("calibration", _CALIBRATION_FACTOR))
-        if data:
+        if data and self._consistency_before:
+            consistency = self._consistency_before, self._measure_consistency(network, data)
+        elif data:
             self._set_working_point(network, data)
             changes = self._compare_with_starting_model(network, data)
         state = self.trainer.state
         card = ModelCard(
-            start_name, state.recipe, state.rounds_done, state.seconds_used, data, changes
+            start_name,
+            state.recipe,
+            state.rounds_done,
+            state.seconds_used,
+            data,
+            changes,
+            consistency,
         )
         with self._folder.replacing_model() as folder:
             self._write_model(network.cpu(), folder)
@@ -131,15 +143,33 @@ class TrainingRun:
     def _score_starting_model(self, data: TrainingData) -> float:
         """Detect in the held-out frames. Return the seconds that the test frames took."""
         request, split = self._request, data.split
-        network = checkpoint.build_network(request.config, request.starting_weights).to(
+        network = checkpoint.build_network(request.config, request.baseline_weights).to(
             self._device
         )
         start = time.monotonic()
+        if self._has_own_test_labels(data):
+            self._consistency_before = self._measure_consistency(network, data)
+            return time.monotonic() - start
         self._before_on_test = self._before_on_validation = self._detect(network, data, split.test)
         seconds = time.monotonic() - start
         if split.has_own_validation:
             self._before_on_validation = self._detect(network, data, split.validation)
         return seconds
+
+    def _has_own_test_labels(self, data: TrainingData) -> bool:
+        """Tell whether the starting model made the test frames' labels, and so cannot lose on them."""
+        request = self._request
+        recordings = request.inputs.recordings if request.inputs else []
+        labels = {recordings[f.recording].truth for f in data.split.test if f.is_model_labelled}
+        starts = [start for start in (request.start, request.first_start) if start]
+        return is_self_labelled(sorted(labels), starts)
+
+    def _measure_consistency(self, network: TwoStageNetwork, data: TrainingData) -> SelfConsistency:
+        frames = data.split.test[
+            -self._max_scored :
+        ]  # consecutive ones, so they are not thinned out
+        found = held_out.detect_boxes(network, data.store.stream(frames))
+        return measure_self_consistency(frames, (boxes for _, boxes in found), network.config)
 
     def _set_working_point(self, network: TwoStageNetwork, data: TrainingData) -> None:
         frames = data.split.validation

@@ -70,7 +70,7 @@ class TrainingInputs:
 
     def has_key(self, key: str) -> bool:
         """Return whether a checkpoint's key, of any version, is of these very inputs."""
-        if self.teacher and not all(map(self.teacher.has_labelled, self.recordings)):
+        if self.teacher and not all(map(self.teacher.has_labelled, self._list_taught())):
             return False
         return key == self.key or matches_version_1(key, self.recordings, self.options)
 
@@ -78,8 +78,9 @@ class TrainingInputs:
         """Let the teacher, if there is one, label what it has not labelled yet."""
         if self.teacher:
             frames = _choose_frame_limit(minutes) // len(self.recordings)
-            seconds = _TEACHERS_SHARE * 60 * (minutes or math.inf) / len(self.recordings)
-            for recording in self.recordings:
+            taught = self._list_taught()
+            seconds = _TEACHERS_SHARE * 60 * (minutes or math.inf) / len(taught)
+            for recording in taught:
                 self.teacher.label(recording, frames, seconds, progress)
 
     def prepare(
@@ -121,6 +122,9 @@ class TrainingInputs:
             )
             for index, recording in enumerate(self.recordings)
         ]
+
+    def _list_taught(self) -> list[Recording]:
+        return [recording for recording in self.recordings if recording.has_teacher]
 
     def _read_survey(self, folder: Path) -> Survey | None:
         with suppress(OSError, ValidationError):

@@ -60,7 +60,7 @@ def assign_truth(paths: Sequence[Path], truths: Sequence[str]) -> list[Recording
         raise InputError(
             f"The inputs that bring no labels are: {', '.join(map(str, unlabelled)) or 'none'}. "
             f"--truth names: {', '.join(truths) or 'nothing'}. Give one --truth for each of those "
-            "--data, in the same order, or let a --teacher label them all."
+            "--data, in the same order. Without any --truth, a model labels them."
         )
     given = dict(zip(unlabelled, truths, strict=True))
     return [Recording(path, find_truth(path, given.get(path, str(path)))) for path in paths]

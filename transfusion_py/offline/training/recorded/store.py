@@ -74,15 +74,22 @@ class RecordedExamples:
         if choice.random() < self.simulated_share:
             return self.simulated(name)
         frames = choice.choices(self.frames, k=self.examples_per_call)
-        return [_augment(example, choice) for example in self.store.stream(frames)]
+        return [
+            _augment(self.store.load(frame), choice, is_strong=frame.is_model_labelled)
+            for frame in frames
+        ]
 
 
-def _augment(example: Example, choice: Random) -> Example:
+def _augment(example: Example, choice: Random, *, is_strong: bool) -> Example:
+    """Vary an example. Model-labelled ones are varied strongly, or there would be little to learn."""
+    dropouts = (0, 0.2, 0.4, 0.6) if is_strong else (0, 0, 0.1, 0.3)
     steps = [
-        f"dropout:{choice.choice([0, 0, 0.1, 0.3])}",
+        f"dropout:{choice.choice(dropouts)}",
         "flip:0.5",
-        f"rotate:{choice.choice([12, 12, 180])},0.8",
-        "scale:0.05",
+        f"rotate:{choice.choice([12, 45 if is_strong else 12, 180])},0.8",
+        f"scale:{0.08 if is_strong else 0.05}",
         "shift:0.5,0.1",
     ]
+    if is_strong:
+        steps.append(f"jitter:{choice.choice([0, 0.015, 0.03])}")
     return example.augmented(steps, choice.getrandbits(64))

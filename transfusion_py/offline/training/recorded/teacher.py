@@ -1,4 +1,4 @@
-"""Lets a model label a recording. Its boxes are kept, and an interrupted run goes on with them."""
+"""Lets a model label a recording, as `transfusion label` does. The labels are kept in the model folder."""
 
 import hashlib
 import json
@@ -8,41 +8,39 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from transfusion_py.errors import OutputError
+from transfusion_py.errors import InputError, OutputError
 from transfusion_py.network.models import Model, resolve_model
 from transfusion_py.offline.evaluation.labels import parse_label
-from transfusion_py.offline.recordings.atomic import PARTIAL_PREFIX
+from transfusion_py.offline.labelling.label_job import LabelJob
+from transfusion_py.offline.recordings.atomic import PARTIAL_PREFIX, replacing
 from transfusion_py.offline.recordings.guard import OutputGuard
 from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.recordings.jsonl import format_frame, read_frames
+from transfusion_py.offline.recordings.jsonl import read_frames
 from transfusion_py.offline.recordings.outputs import Output, was_edited
-from transfusion_py.offline.recordings.run_record import (
-    FrameCounter,
-    RunRecord,
-    describe_input,
-    read_record,
-    record_path,
-    writing_record,
-)
-from transfusion_py.offline.replay.job import Progress, ReplayJob, describe_pipeline, load_pipeline
+from transfusion_py.offline.recordings.run_record import read_record, record_path
+from transfusion_py.offline.replay.job import Progress, ReplayJob, load_pipeline
 from transfusion_py.offline.replay.plan import choose_distinct_names
-from transfusion_py.offline.replay.selection import FrameNumbers
-from transfusion_py.offline.replay.steps import Replay
 from transfusion_py.offline.training.model_folder import LABELS_FOLDER
-from transfusion_py.offline.training.recorded.recordings import (
-    InputOptions,
-    Recording,
-    choose_stride,
-    list_clouds,
-)
+from transfusion_py.offline.training.recorded.labelling_plan import LabellingPlan, plan_labelling
+from transfusion_py.offline.training.recorded.recordings import InputOptions, Recording, list_clouds
 
 log = logging.getLogger(__name__)
 
 _KEY = "model_labelled"  # in the run record's settings: a hash of all that decides the boxes
 _FRAME_PER_TRIAL = 1.5  # a whole frame takes this much longer than the network's trial run
-_MIN_FRAME_S = 0.03
-_MIN_FRAMES = 5
+_MIN_FRAME_S = 0.015
 _COPYING_S = 2.0  # by which a copy of the labels may be newer than the copy of their record
+
+
+@dataclass(frozen=True)
+class _TeacherJob(LabelJob):
+    """A labelling job whose run record shows that a teacher wrote the labels, and for what."""
+
+    key: str = ""
+
+    def settings(self, model: Model) -> dict[str, Any]:
+        """Return the settings of `label`, and the key."""
+        return {**super().settings(model), _KEY: self.key}
 
 
 @dataclass(frozen=True)
@@ -59,14 +57,11 @@ class Teacher:
 
         Raises InputError if an input cannot be opened, and OutputError if labels would be lost.
         """
-        names = choose_distinct_names([path.absolute() for path in paths])
-        recordings = []
-        for path, name in zip(paths, names, strict=True):
-            labels = folder.absolute() / LABELS_FOLDER / f"{name}.jsonl"
-            recordings.append(Recording(path, str(labels), has_teacher=True))
-            if not self.has_labelled(recordings[-1]):
-                with open_source([path], self.options.reading):
-                    _check_replaceable(labels, guard, force)
+        recordings = _name_labels(paths, folder)
+        for recording in recordings:
+            if not self.has_labelled(recording):
+                with open_source([recording.path], self.options.reading):
+                    _check_replaceable(Path(recording.truth), guard, force)
         return recordings
 
     def has_labelled(self, recording: Recording) -> bool:
@@ -75,7 +70,9 @@ class Teacher:
         record = read_record(labels) if labels.exists() else {}
         if not record:
             return False
-        model, settings = self._describe_job(recording)
+        job = self._build_job(recording)
+        model, _ = resolve_model(job.model, job.parameters)
+        settings = job.settings(model)
         if model.is_builtin and record["model"].get("name") == "builtin":
             # The built-in model of an earlier release will do, so that its runs still resume.
             for name in ("model", "model_parameters"):
@@ -87,48 +84,46 @@ class Teacher:
     ) -> None:
         """Write the labels as JSON Lines with a run record, or go on with an interrupted file.
 
-        If the limits do not allow all selected clouds, every Nth is labelled.
+        If the limits do not allow all selected clouds, stretches of them are labelled. A slow
+        teacher uses one view.
         """
-        path, labels, options = recording.path, Path(recording.truth), self.options
+        path, labels, job = recording.path, Path(recording.truth), self._build_job(recording)
         if self.has_labelled(recording):
             log.info("%s was model-labelled earlier, in %s.", path, labels)
             return
-        model, settings = self._describe_job(recording)
-        key = _hash_settings(settings)
-        with open_source([path], options.reading) as source, writing_record(labels) as write:
-            pipeline = load_pipeline(source, self.model, options.parameters)
-            clouds, selected = list_clouds(source, options.selection)
-            frame_s = max(_FRAME_PER_TRIAL * pipeline.detector.network.trial_s, _MIN_FRAME_S)
-            limit = min(max_frames, max(max_seconds / frame_s, _MIN_FRAMES))
-            partial, stride = _find_partial_file(labels, key, choose_stride(len(selected), limit))
-            numbers = selected[::stride]
-            _append_frames(
-                partial, numbers, Replay(pipeline, source, options.perturbation), progress
-            )
-
-            counter = FrameCounter()
-            for frame in read_frames(partial, parse_label):
-                counter.add(frame, {})
-            origin = describe_input([path], source.topic, options.reading)
-            if pipeline.mount:
-                origin["frame_id"] = clouds[0].frame_id
-            settings.update({_KEY: key, "stride": stride * options.selection.stride})
-            record = RunRecord(input=origin, settings=settings)
-            write({**record, **describe_pipeline(pipeline), **counter.results()})
-            partial.replace(labels)
+        with open_source([path], job.reading) as source:
+            detector = load_pipeline(source, job.model, job.parameters).detector
+            _, selected = list_clouds(source, job.selection)
+        key = _hash_settings(job.settings(detector.model))
+        view_s = max(_FRAME_PER_TRIAL * detector.network.trial_s, _MIN_FRAME_S)
+        # The plan depends on a timing, so it is stored for a run that has to resume.
+        plan_file = labels.with_name(f"{PARTIAL_PREFIX}{key}-{labels.stem:.100}.plan")
+        if not plan_file.exists():
+            with replacing(plan_file) as partial:
+                plan = plan_labelling(len(selected), max_frames, max_seconds, view_s)
+                partial.write_text(json.dumps(plan))
+        plan = LabellingPlan(*json.loads(plan_file.read_text()))
+        numbers = plan.choose_clouds(selected) if plan.frames < len(selected) else None
+        try:
+            _TeacherJob(**vars(job), views=plan.views, cloud_numbers=numbers, key=key).run(progress)
+        except InputError:  # there is nothing to resume
+            plan_file.unlink()
+            raise
+        for finished in labels.parent.glob(f"{PARTIAL_PREFIX}{key}-*"):  # also an early release's
+            finished.unlink()
         log.info(
-            "%s model-labelled %d of %d frames in %s.",
-            model.name,
-            len(numbers),
+            "%s model-labelled %d of %d frames, in %s each, into %s.",
+            detector.model.name,
+            plan.frames,
             len(selected),
+            "one view" if plan.views == 1 else f"{plan.views} views",
             labels,
         )
 
-    def _describe_job(self, recording: Recording) -> tuple[Model, dict[str, Any]]:
-        """Return the model, and all settings that decide its boxes."""
+    def _build_job(self, recording: Recording) -> ReplayJob:
+        """Return the job of `detect` with the same options, whose settings make the labels' key."""
         options = self.options
-        model, _ = resolve_model(self.model, options.parameters)
-        job = ReplayJob(
+        return ReplayJob(
             (recording.path,),
             Output(Path(recording.truth)),
             self.model,
@@ -138,7 +133,22 @@ class Teacher:
             options.perturb,
             options.seed if options.perturb else 0,
         )
-        return model, job.settings(model)
+
+
+def check_labels_replaceable(
+    paths: Sequence[Path], folder: Path, guard: OutputGuard, force: bool
+) -> None:
+    """Raise OutputError unless a teacher that is not trained yet may write its labels here."""
+    for recording in _name_labels(paths, folder):
+        _check_replaceable(Path(recording.truth), guard, force)
+
+
+def _name_labels(paths: Sequence[Path], folder: Path) -> list[Recording]:
+    names = choose_distinct_names([path.absolute() for path in paths])
+    return [
+        Recording(path, str(folder.absolute() / LABELS_FOLDER / f"{name}.jsonl"), has_teacher=True)
+        for path, name in zip(paths, names, strict=True)
+    ]
 
 
 def _hash_settings(settings: dict[str, Any]) -> str:
@@ -172,26 +182,3 @@ def _is_as_written(labels: Path) -> bool:
     counts = [len(frame.boxes) for frame in read_frames(labels, parse_label)]
     stored_counts = record["frames"], sum(record.get("objects", {}).values())
     return not is_newer and (len(counts), sum(counts)) == stored_counts
-
-
-def _find_partial_file(labels: Path, key: str, stride: int) -> tuple[Path, int]:
-    """Return the file of unfinished labels and its stride. An interrupted run's stride is kept."""
-    prefix = f"{PARTIAL_PREFIX}{key}-"
-    for earlier in labels.parent.glob(f"{prefix}*"):
-        return earlier, int(earlier.name.removeprefix(prefix))
-    return labels.with_name(f"{prefix}{stride}"), stride
-
-
-def _append_frames(partial: Path, numbers: list[int], replay: Replay, progress: Progress) -> None:
-    """Add a line for each of these clouds that has none yet."""
-    with partial.open("a+b") as file:
-        file.seek(0)
-        whole = [len(line) for line in file if line.endswith(b"\n")]
-        del whole[len(numbers) - 1 :]  # one frame always runs, for the mount that the record holds
-        file.truncate(sum(whole))
-        done = len(whole)
-        for step in replay.run(FrameNumbers(numbers[done:])):
-            file.write(format_frame(step.frame).encode())
-            file.flush()
-            done += 1
-            progress(done, len(numbers))
