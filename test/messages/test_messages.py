@@ -120,7 +120,7 @@ LINE = json.dumps({"stamp_ns": 5, "objects": [scenes.box(10.0, score=0.1)]})
         codecs.BOM_UTF8 + f"\r\n{LINE}\r\n\r\n".encode(),
         LINE.encode("utf-16"),
         LINE.replace("0.1", "1e-1").replace("10.0", "10").replace("CAR", "car").encode(),
-        LINE.replace('"score"', '"id": [1], "points": null, "score"')
+        LINE.replace('"score"', '"id": null, "colour": [1], "points": null, "score"')
         .replace(": 5", ": 5.0")
         .encode(),
     ],
