@@ -35,8 +35,10 @@ def download(
 ) -> None:
     """Fetch Autoware's published model from Hugging Face, and check its hashes."""
     from transfusion_py.network import published
+    from transfusion_py.offline.recordings.guard import OutputGuard
 
     folder = out or published.folder_on_disk() or published.usual_folders()[0]
+    OutputGuard([]).lock_folder(folder)
     published.download(folder)
     print(f"Autoware's model {published.TAG} is in {folder}.")
 

@@ -40,16 +40,21 @@ def test_the_builtin_model_in_int8_is_an_ordinary_model(drive, cli, tmp_path):
 def test_a_result_that_disagrees_leaves_no_folder(drive, cli, tmp_path, monkeypatch):
     monkeypatch.setitem(tolerances.DEFAULTS, "position_m_median", 1e-4)
     grid = {"point_cloud_range": [-11.52, -11.52, -3, 11.52, 11.52, 7], "num_proposals": 50}
-    source = full_size.write_model(tmp_path / "source", Config(**grid))
+    source = full_size.write_model(tmp_path / "<b>[a](b)", Config(**grid))
     command = "model", "optimize", source, "-o", "int8", "--calibrate", drive
     done = cli(*command, "-p", "score_threshold:=0", check=False)
     assert (done.status, "Verdict: differ" in done.out) == (1, True)
-    assert [path.name for path in tmp_path.iterdir()] == ["source"]
+    assert [path.name for path in tmp_path.iterdir()] == [source.name]
     cli(*command, "--no-verify")
-    assert "sparse first convolution" in (tmp_path / "int8/OPTIMIZED.md").read_text()
+    note = (tmp_path / "int8/OPTIMIZED.md").read_text()
+    assert "sparse first convolution" in note
+    assert r"&lt;b&gt;\[a\](b)" in note
     operators = {node.op_type for node in onnx.load(tmp_path / "int8/transfusion.onnx").graph.node}
     assert {"NonZero", "QuantizeLinear"} <= operators
     assert "runs as it is" not in cli("model", "info", "int8").err
+    with (tmp_path / "int8/transfusion_ml_package.param.yaml").open("a") as file:
+        file.write("# tuned by hand\n")
+    assert "other things" in cli(*command, "--no-verify", "--force", check=False).error
 
 
 def test_one_frame_cannot_both_calibrate_and_check(cli, refusal):

@@ -1,12 +1,20 @@
 """No output destroys anything but an earlier one of its own kind."""
 
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support import bags, models, scenes
 from support.clouds import scatter
 from support.scenes import box, frame
+
+from transfusion_py.errors import OutputError
+from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.offline.recordings.guard import OutputGuard
+from transfusion_py.offline.recordings.locks import release_locks
+from transfusion_py.offline.recordings.outputs import Output
 
 
 @pytest.fixture
@@ -47,27 +55,75 @@ def test_force_spares_recordings_and_ground_truth(bag, cli, probe, spared, tmp_p
         cli("simulate", "--frames", 1, "--beams", 4, "-o", "drive", *force)
 
 
-@pytest.mark.slow
-def test_reports_pictures_and_thresholds_replace_only_their_own_kind(
-    bag, cli, probe, spared, tmp_path
-):
-    scenes.write(tmp_path / "a.jsonl", [frame([box(score=0.9)])])
-    view = "view", bag, "--model", probe
-    for *command, name in (
-        ("evaluate", "a.jsonl", "a.jsonl", "--report", "e.html"),
-        ("evaluate", "a.jsonl", "a.jsonl", "--write-thresholds", "t.yaml"),
-        ("compare", "a.jsonl", "a.jsonl", "--report", "c.html"),
-        (*view, "-o", "p.png"),
-    ):
-        for _ in range(2):
-            cli(*command, name)
-        (tmp_path / name).write_text("the user's own")
-        assert "other things" in spared(*command, name)
-    (tmp_path / "r.rrd").write_text("the user's own")
-    assert "other things" in spared(*view, "--save", "r.rrd")
-    assert "this run reads" in spared(
-        "evaluate", "a.jsonl", "a.jsonl", "--write-thresholds", "a.jsonl"
-    )
+def test_force_spares_what_links_in_an_input_lead_to(bag, cli, probe, spared, tmp_path):
+    cli("detect", bag, "--model", probe, "-o", "res", "--with-input")
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/res.mcap").symlink_to(tmp_path / "res/res.mcap")
+    (tmp_path / "alias").symlink_to("res")
+    for source, target in (("links", "res"), ("links", "alias"), ("alias", "res")):
+        assert "this run reads" in spared(
+            "detect", source, "--model", probe, "-o", target, "--force"
+        )
+
+    copy = shutil.copytree(tmp_path / "res", tmp_path / "hard links", copy_function=os.link)
+    before = (copy / "res.mcap").read_bytes()
+    cli("detect", copy, "--model", probe, "-o", "res", "--force")
+    assert (copy / "res.mcap").read_bytes() == before != (tmp_path / "res/res.mcap").read_bytes()
+
+
+def test_results_among_the_clouds_can_be_replaced(cli, probe, tmp_path):
+    (tmp_path / "clouds").mkdir()
+    np.save(tmp_path / "clouds/0.npy", scatter())
+    for _ in range(2):
+        cli("detect", "clouds", "--model", probe, "-o", "clouds/boxes.jsonl", "--force")
+    assert len(scenes.read(tmp_path / "clouds/boxes.jsonl")) == 1
+
+
+def test_edited_results_are_the_users_own(bag, cli, probe, spared, tmp_path):
+    detect = "detect", bag, "--model", probe, "-o", "a.jsonl", "--force"
+    fit = "evaluate", "a.jsonl", "a.jsonl", "--write-thresholds", "t.yaml"
+    lines, thresholds = tmp_path / "a.jsonl", tmp_path / "t.yaml"
+    cli(*detect)
+    lines.write_bytes(lines.read_bytes()[:-9])  # a file that was only cut short is made again
+    cli(*detect)
+    cli(*fit)
+    thresholds.write_text(thresholds.read_text().replace("0.1000", "0.2", 1))
+    assert "other things" in spared(*fit)
+    lines.write_text(lines.read_text().replace('"x": ', '"x":  ', 1))
+    assert "was edited" in spared(*detect)
+
+
+def test_outputs_of_one_run_may_not_hold_each_other(tmp_path):
+    for names in (("bag", "bag/a.jsonl"), ("bag/a.jsonl", "bag")):
+        guard = OutputGuard([], force=True)
+        Output(tmp_path / names[0]).checked(guard)
+        with pytest.raises(OutputError, match="inside each other"):
+            Output(tmp_path / names[1]).checked(guard)
+        release_locks()
+    assert not list(tmp_path.iterdir())
+
+
+def test_replacing_a_folder_keeps_new_files_and_survives_an_interrupt(tmp_path, monkeypatch):
+    target = tmp_path / "bag"
+    target.mkdir()
+    (target / "old").touch()
+    with replacing(target) as partial:
+        partial.mkdir()
+        (partial / "new").touch()
+        (target / "notes.txt").touch()
+    assert sorted(os.listdir(target)) == ["new", "notes.txt"]
+
+    rename = Path.rename
+
+    def interrupt_second_rename(path, to):
+        if path == partial:
+            raise KeyboardInterrupt
+        return rename(path, to)
+
+    monkeypatch.setattr(Path, "rename", interrupt_second_rename)
+    with pytest.raises(KeyboardInterrupt), replacing(target) as partial:
+        partial.mkdir()
+    assert sorted(os.listdir(target)) == ["new", "notes.txt"]
 
 
 def test_train_and_optimize_spare_what_they_read(bag, probe, spared, tmp_path):

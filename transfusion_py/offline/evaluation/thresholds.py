@@ -1,6 +1,7 @@
 """Fits score thresholds by class and distance to an evaluation, and writes them as a parameter file."""
 
 import math
+import zlib
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -28,12 +29,17 @@ MIN_SIGHTINGS = 30
 
 _HEADING = "# Score thresholds of best F1 within 2 m, fitted by `transfusion evaluate`."
 _MIN_LAST_DISTANCE_M = 200.0
+_CHECKSUM = "# This checksum keeps `evaluate` from replacing the file once you have edited it: "
 
-THRESHOLDS_FILE = OutputKind(
-    "fitted thresholds",
-    lambda path: read_head(path).startswith(_HEADING.encode()),
-    needs_force=False,
-)
+
+def _is_unedited(path: Path) -> bool:
+    """Recognise fitted thresholds. Those of the first releases have no checksum."""
+    text, has_checksum, checksum = read_head(path).partition(_CHECKSUM.encode())
+    is_intact = not has_checksum or checksum.strip() == b"%08x" % zlib.crc32(text)
+    return text.startswith(_HEADING.encode()) and is_intact
+
+
+THRESHOLDS_FILE = OutputKind("thresholds as they were fitted", _is_unedited, needs_force=False)
 
 
 class _FittedThreshold(NamedTuple):
@@ -110,8 +116,9 @@ def write_thresholds(path: Path, result: Evaluation) -> None:
             lines.append(f"        # {label.name}, {near:g} to {far:g} m: {basis}")
             row.append(f"{threshold:.4f}")
         lines.append(f"        {label.name}: [{', '.join(row)}]")
+    text = "\n".join(lines) + "\n"
     with replacing(path) as partial:
-        partial.write_text("\n".join(lines) + "\n")
+        partial.write_text(f"{text}{_CHECKSUM}{zlib.crc32(text.encode()):08x}\n", "utf-8")
 
 
 def _mark_as_fallback(fit: _FittedThreshold | None, pool: str) -> _FittedThreshold | None:

@@ -1,9 +1,11 @@
 """Sends scenes to the Rerun viewer, or into a file for it."""
 
 import os
+import shutil
 import sys
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -46,11 +48,38 @@ def play_in_rerun(scenes: Iterable[Scene], save: Path | None) -> None:
     with ExitStack() as stack:
         recording = rerun.RecordingStream(_APPLICATION)
         if save:
-            recording.save(stack.enter_context(replacing(save)))
+            partial = stack.enter_context(replacing(save))
+            recording.save(stack.enter_context(_piping_into(partial)))
         else:
             recording.spawn()
         stack.callback(recording.disconnect)
         _log_scenes(rerun, recording, scenes)
+
+
+@contextmanager
+def _piping_into(path: Path) -> Iterator[str]:
+    """Yield the name of a pipe whose bytes go into `path`. Raises OSError if they cannot.
+
+    If Rerun writes a file itself and the disk fills, it reports nothing, or hangs.
+    """
+    read_end, write_end = os.pipe()
+
+    def copy() -> None:
+        with os.fdopen(read_end, "rb") as pipe:
+            try:
+                with path.open("wb") as file:
+                    shutil.copyfileobj(pipe, file)
+            finally:
+                while pipe.read(1 << 20):  # Rerun must be able to finish
+                    pass
+
+    with ThreadPoolExecutor(1) as pool:
+        copying = pool.submit(copy)
+        try:
+            yield f"/dev/fd/{write_end}"
+        finally:
+            os.close(write_end)
+    copying.result()
 
 
 def _log_scenes(rerun: Any, recording: Any, scenes: Iterable[Scene]) -> None:
