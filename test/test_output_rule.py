@@ -21,7 +21,7 @@ class Case(NamedTuple):
     others: tuple[str, ...] = ()  # further paths that it writes
     fills_folder: bool = False  # in place, so that files of other names may lie there
     needs: str = "numpy"
-    is_quick: bool = True
+    tries_full_disk: bool = True  # not if it is slow, needs a peer, or keeps a part to resume from
 
 
 CASES = [
@@ -29,7 +29,21 @@ CASES = [
     Case("detect bag --model probe --force --with-input -o out", ("out.run.json", "out/notes")),
     Case("detect bag --model probe --force --storage sqlite3 -o out"),
     Case(
-        "detect bag --model probe --force --jobs 1 -o out", ("out/bag.jsonl",), True, is_quick=False
+        "detect bag --model probe --force --jobs 1 -o out",
+        ("out/bag.jsonl",),
+        True,
+        tries_full_disk=False,
+    ),
+    Case(
+        "label bag --model probe --force -o out.jsonl",
+        ("out.jsonl.run.json",),
+        tries_full_disk=False,
+    ),
+    Case(
+        "label bag --model probe --force --jobs 1 -o out",
+        ("out/bag.jsonl",),
+        True,
+        tries_full_disk=False,
     ),
     Case("evaluate a.jsonl a.jsonl --report out.html"),
     Case("evaluate a.jsonl a.jsonl --write-thresholds out.yaml"),
@@ -40,13 +54,18 @@ CASES = [
     Case("export a.jsonl --format csv --force -o out.csv"),
     Case("export a.jsonl --clouds bag --format sustech --force -o out", ("out/label/0.json",)),
     Case("simulate --frames 1 --beams 4 --force -o out", ("out.truth.jsonl", "out/notes")),
-    Case("drive bag --force -o out.jsonl", ("out.jsonl.run.json",), needs="rclpy", is_quick=False),
+    Case(
+        "drive bag --force -o out.jsonl",
+        ("out.jsonl.run.json",),
+        needs="rclpy",
+        tries_full_disk=False,
+    ),
     Case(
         "model optimize builtin --calibrate bag --force -o out",
         ("out/OPTIMIZED.md",),
-        is_quick=False,
+        tries_full_disk=False,
     ),
-    Case("model download -o out", ("out/transfusion.onnx",), True, is_quick=False),
+    Case("model download -o out", ("out/transfusion.onnx",), True, tries_full_disk=False),
     Case(
         "train --data bag --teacher probe --force -o out",
         (
@@ -61,7 +80,7 @@ CASES = [
             "out/model-labelled/bag.jsonl.run.json",
         ),
         True,
-        is_quick=False,
+        tries_full_disk=False,
     ),
 ]
 WRITE_NOTHING = {"doctor", "model info", "model check"}
@@ -124,7 +143,7 @@ def test_an_output_that_another_command_is_writing_is_refused(case, command, spa
 
 
 @pytest.mark.slow
-@for_cases([case for case in CASES if case.is_quick])
+@for_cases([case for case in CASES if case.tries_full_disk])
 def test_a_full_disk_keeps_the_earlier_output(case, command, cli, spared, full_disk, tmp_path):
     cli(*command)
     files = [path for path in tmp_path.glob("out*") for path in (path, *path.rglob("*"))]
