@@ -1,4 +1,4 @@
-"""Everything that this package raises on purpose. Each message names the cause and the cure."""
+"""The exceptions of this package. Each message says what is wrong and what to do about it."""
 
 
 class TransfusionError(Exception):
@@ -26,7 +26,10 @@ class SetupError(TransfusionError):
 
 
 class FrameError(TransfusionError, ValueError):
-    """One frame is refused. The next may be fine, so the node and the replay count a skip."""
+    """One frame cannot be processed. The node and the replay skip it, and go on with the next.
+
+    `reason` is the word under which the skip is counted.
+    """
 
     reason = "bad_frame"
 
@@ -70,5 +73,5 @@ class InferenceError(FrameError):
 
 
 def summarize_error(error: BaseException, most: int = 300) -> str:
-    """Another library's error, short enough to stand inside a message of ours."""
+    """Return another library's error as one line, short enough to stand inside a message of ours."""
     return " ".join(str(error).split())[:most] or type(error).__name__

@@ -19,7 +19,7 @@ MAX_NESTING = 32
 
 _SECTION = "ros__parameters"
 # Parameters of ROS itself, which files for the node may hold.
-_OF_ROS = (
+_ROS_PARAMETERS = (
     "use_sim_time",
     "diagnostic_updater.",
     "qos_overrides.",
@@ -28,7 +28,7 @@ _OF_ROS = (
 
 
 class _Loader(yaml.SafeLoader):
-    """YAML as rcl reads it: `1e-1` is a number, and there are no aliases."""
+    """A loader that reads YAML as rcl does: `1e-1` is a number, and there are no aliases."""
 
     depth = 0
 
@@ -51,7 +51,7 @@ _Loader.add_implicit_resolver(
 
 
 def read_parameters(path: Path) -> dict[str, Any]:
-    """The parameters that a file gives this node, by their dotted names."""
+    """Read the parameters that a file gives this node, by their dotted names."""
     try:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)
@@ -59,8 +59,10 @@ def read_parameters(path: Path) -> dict[str, Any]:
         raise ConfigError(f"Cannot read the parameter file {path}: {error.strerror}.") from error
     if len(text) > MAX_BYTES:
         raise ConfigError(f"{path} is larger than {MAX_BYTES} bytes. Is it a parameter file?")
-    sections = dict(_sections(_parse(text, str(path)), ""))
-    ours = sorted((node for node in sections if _is_ours(node)), key=lambda node: "*" not in node)
+    sections = dict(_find_sections(_parse_yaml(text, str(path)), ""))
+    ours = sorted(
+        (node for node in sections if _applies_to_this_node(node)), key=lambda node: "*" not in node
+    )
     if not ours:
         found = f" It has sections for {', '.join(sections)}." if sections else ""
         raise ConfigError(
@@ -71,13 +73,15 @@ def read_parameters(path: Path) -> dict[str, Any]:
     for node in ours:  # a section with the node's name wins over a wildcard
         if isinstance(sections[node], dict):
             parameters.update(flattened(sections[node]))
-    parameters = {name: value for name, value in parameters.items() if not name.startswith(_OF_ROS)}
+    parameters = {
+        name: value for name, value in parameters.items() if not name.startswith(_ROS_PARAMETERS)
+    }
     for name, value in parameters.items():
         try:
             if name != MODEL:
                 Config.check_alone(name, value)
         except ConfigError as error:
-            raise ConfigError(f"{path}{_line_of(name, text)}: {error}") from error
+            raise ConfigError(f"{path}{_locate_line(name, text)}: {error}") from error
     return parameters
 
 
@@ -94,16 +98,16 @@ def parse_assignment(text: str) -> tuple[str, Any]:
 
 
 def takes_text(name: str) -> bool:
-    """Whether a parameter's value is text, and so is not to be read as YAML."""
+    """Tell whether a parameter's value is text, and so is not to be read as YAML."""
     return name == MODEL or isinstance(Config().as_dict().get(name), str)
 
 
 def parse_value(name: str, text: str) -> Any:
-    """A value as it is written on a command line."""
-    return _parse(text.encode(errors="replace"), f"Parameter {name}")
+    """Parse a value as it is written on a command line."""
+    return _parse_yaml(text.encode(errors="replace"), f"Parameter {name}")
 
 
-def _parse(text: bytes, source: str) -> Any:
+def _parse_yaml(text: bytes, source: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -113,21 +117,21 @@ def _parse(text: bytes, source: str) -> Any:
         raise ConfigError(f"{source} is not readable as YAML. Save it as UTF-8 text.") from error
 
 
-def _sections(tree: Any, node: str) -> Iterator[tuple[str, Any]]:
+def _find_sections(tree: Any, node: str) -> Iterator[tuple[str, Any]]:
     if not isinstance(tree, dict):
         return
     for key, below in tree.items():
         if key == _SECTION:
             yield node, below
         else:
-            yield from _sections(below, f"{node}/{str(key).strip('/')}")
+            yield from _find_sections(below, f"{node}/{str(key).strip('/')}")
 
 
-def _is_ours(node: str) -> bool:
+def _applies_to_this_node(node: str) -> bool:
     return node.rpartition("/")[2] in ("**", "*", NODE_NAME)
 
 
-def _line_of(name: str, text: bytes) -> str:
+def _locate_line(name: str, text: bytes) -> str:
     key = re.compile(rf"^[^#]*\b{re.escape(name.rpartition('.')[2])}[\"']?\s*:")
     lines = enumerate(text.decode(errors="replace").splitlines(), 1)
     return next((f", line {number}" for number, line in lines if key.match(line)), "")

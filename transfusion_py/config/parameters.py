@@ -45,12 +45,12 @@ Positive = Annotated[float, Field(gt=0)]
 AreaBound = Annotated[float, Field(allow_inf_nan=True)]
 
 
-def _parameter(default: Any, description: str, **limits: Any) -> Any:
+def _declare(default: Any, description: str, **limits: Any) -> Any:
     return Field(default, description=description, **limits)
 
 
-def _class_scores(label: str) -> Any:
-    return _parameter(
+def _declare_class_scores(label: str) -> Any:
+    return _declare(
         (),
         f"A threshold for each of those distances, in place of `score_threshold` for {label}.",
         alias=f"{CLASS_SCORES}.{label}",
@@ -58,12 +58,16 @@ def _class_scores(label: str) -> Any:
 
 
 def is_tunable(name: str) -> bool:
-    """Whether the parameter of this ROS name may change while a detector runs."""
+    """Tell whether the parameter of this ROS name may change while a detector runs."""
     return name in _TUNABLE or name.startswith(THRESHOLDS)
 
 
 class Config(BaseModel):
-    """All parameters. `Config()` holds Autoware's shipped values; a keyword sets any by name."""
+    """The parameters of the detector and the node. docs/parameters.md lists them with their units.
+
+    `Config()` has Autoware's shipped values, and a keyword sets any parameter by its name. A name or
+    a value that is wrong raises ConfigError.
+    """
 
     model_config = ConfigDict(
         frozen=True,
@@ -75,167 +79,165 @@ class Config(BaseModel):
     )
 
     # transfusion.param.yaml
-    trt_precision: Literal["fp32", "fp16", "int8"] = _parameter(
+    trt_precision: Literal["fp32", "fp16", "int8"] = _declare(
         "fp16", "Precision of the TensorRT provider."
     )
-    cloud_capacity: int = _parameter(
+    cloud_capacity: int = _declare(
         2_000_000, "A densified cloud holds fewer points than this.", ge=1, le=MAX_POINTS
     )
-    onnx_path: str = _parameter(f"{MODEL_PATH_VARIABLE}/transfusion.onnx", "The network's file.")
-    engine_path: str = _parameter(
+    onnx_path: str = _declare(f"{MODEL_PATH_VARIABLE}/transfusion.onnx", "The network's file.")
+    engine_path: str = _declare(
         f"{MODEL_PATH_VARIABLE}/transfusion.engine",
         "TensorRT engines are kept in a folder beside this file, which is never written.",
     )
-    densification_num_past_frames: int = _parameter(
+    densification_num_past_frames: int = _declare(
         1, "Past sweeps added to each cloud. 0 needs no poses.", ge=0, le=100
     )
-    densification_world_frame_id: str = _parameter(
+    densification_world_frame_id: str = _declare(
         "map", "The fixed frame through which past sweeps are moved.", min_length=1
     )
-    circle_nms_dist_threshold: float = _parameter(
+    circle_nms_dist_threshold: float = _declare(
         0.5, "A box closer than this (m) to a better one is removed.", ge=0
     )
-    iou_nms_search_distance_2d: float = _parameter(
+    iou_nms_search_distance_2d: float = _declare(
         10.0, "Boxes within this distance (m) are compared by IoU.", ge=0
     )
-    iou_nms_threshold: float = _parameter(
+    iou_nms_threshold: float = _declare(
         0.1, "A box that overlaps a better one by more than this is removed.", ge=0, le=1
     )
-    yaw_norm_thresholds: tuple[Annotated[float, Field(ge=0, lt=1)], ...] = _parameter(
+    yaw_norm_thresholds: tuple[Annotated[float, Field(ge=0, lt=1)], ...] = _declare(
         (0.3, 0.3, 0.3, 0.3, 0.0), "By class: a box with a shorter heading vector is removed."
     )
-    score_threshold: float = _parameter(0.1, "Boxes must score more than this.", ge=0, le=1)
+    score_threshold: float = _declare(0.1, "Boxes must score more than this.", ge=0, le=1)
 
     # transfusion_ml_package.param.yaml
-    class_names: tuple[str, ...] = _parameter(
+    class_names: tuple[str, ...] = _declare(
         ("CAR", "TRUCK", "BUS", "BICYCLE", "PEDESTRIAN"), "The network's classes.", min_length=1
     )
-    voxels_num: tuple[Annotated[int, Field(ge=0)], ...] = _parameter(
+    voxels_num: tuple[Annotated[int, Field(ge=0)], ...] = _declare(
         (5000, 30000, 60000),
         "Least, usual and greatest pillar count of Autoware's TensorRT profile.",
         min_length=3,
         max_length=3,
     )
-    point_cloud_range: tuple[Annotated[float, Field(ge=-1e6, le=1e6)], ...] = _parameter(
+    point_cloud_range: tuple[Annotated[float, Field(ge=-1e6, le=1e6)], ...] = _declare(
         (-92.16, -92.16, -3.0, 92.16, 92.16, 7.0),
         "Least x, y, z, then greatest x, y, z (m) that the network sees.",
         min_length=6,
         max_length=6,
     )
-    voxel_size: tuple[Annotated[float, Field(ge=1e-3)], ...] = _parameter(
+    voxel_size: tuple[Annotated[float, Field(ge=1e-3)], ...] = _declare(
         (0.24, 0.24, 10.0), "A pillar's size in x, y, z (m).", min_length=3, max_length=3
     )
-    num_proposals: int = _parameter(500, "Boxes that the network proposes.", ge=1)
+    num_proposals: int = _declare(500, "Boxes that the network proposes.", ge=1)
 
     # detection_class_remapper.param.yaml
-    allow_remapping_by_area_matrix: tuple[int, ...] = _parameter(
+    allow_remapping_by_area_matrix: tuple[int, ...] = _declare(
         tuple(int(i in _REMAPS) for i in range(64)),
         "Square matrix, a row for each label: non-zero lets it become the column's label.",
     )
-    min_area_matrix: tuple[AreaBound, ...] = _parameter(
+    min_area_matrix: tuple[AreaBound, ...] = _declare(
         tuple(_REMAPS.get(i, (0.0, 0.0))[0] for i in range(64)),
         "Least footprint (m²) for each remapping.",
     )
-    max_area_matrix: tuple[AreaBound, ...] = _parameter(
+    max_area_matrix: tuple[AreaBound, ...] = _declare(
         tuple(_REMAPS.get(i, (0.0, 0.0))[1] for i in range(64)),
         "Greatest footprint (m²) for each remapping.",
     )
 
     # transfusion_common.param.yaml, and the launch file
-    max_allowed_processing_time_ms: Positive = _parameter(
+    max_allowed_processing_time_ms: Positive = _declare(
         200.0,
         "A slower frame turns the diagnostic status to WARN.",
         alias="diagnostics.max_allowed_processing_time_ms",
     )
-    max_acceptable_consecutive_delay_ms: float = _parameter(
+    max_acceptable_consecutive_delay_ms: float = _declare(
         1000.0,
         "Staying too slow for longer turns it to ERROR.",
         alias="diagnostics.max_acceptable_consecutive_delay_ms",
         ge=0,
     )
-    validation_callback_interval_ms: Positive = _parameter(
+    validation_callback_interval_ms: Positive = _declare(
         100.0,
         "Time between two diagnostic messages.",
         alias="diagnostics.validation_callback_interval_ms",
     )
-    build_only: bool = _parameter(False, "The node loads the model, builds its engine and ends.")
+    build_only: bool = _declare(False, "The node loads the model, builds its engine and ends.")
 
     # transfusion_py.param.yaml
-    sampling_mode: Literal["clean", "autoware_compat"] = _parameter(
+    sampling_mode: Literal["clean", "autoware_compat"] = _declare(
         "clean", "`clean` uses every point; `autoware_compat` copies the C++ node's defects."
     )
-    sampling_offset: int = _parameter(
+    sampling_offset: int = _declare(
         0, "Where `autoware_compat` enters its shuffle table. Below `cloud_capacity`.", ge=0
     )
-    pillar_sampling: Literal["first", "spread"] = _parameter(
+    pillar_sampling: Literal["first", "spread"] = _declare(
         "first", "Which 20 points a full pillar keeps. `spread` spaces them evenly over all."
     )
-    execution_provider: Literal["auto", "tensorrt", "cuda", "cpu"] = _parameter(
+    execution_provider: Literal["auto", "tensorrt", "cuda", "cpu"] = _declare(
         "auto", "`auto` takes the best that loads. A named one that fails is an error."
     )
-    num_threads: int = _parameter(0, "The network's threads. 0: all usable cores.", ge=0, le=1024)
-    optimize_graph: bool = _parameter(True, "false runs the model's file as it is.")
-    preprocess_device: Literal["cpu", "cuda"] = _parameter(
+    num_threads: int = _declare(0, "The network's threads. 0: all usable cores.", ge=0, le=1024)
+    optimize_graph: bool = _declare(True, "false runs the model's file as it is.")
+    preprocess_device: Literal["cpu", "cuda"] = _declare(
         "cpu", "Where pillars are built. `cuda` needs the extra `cuda12` or `cuda13`."
     )
     message_package: Literal[
         "auto", "autoware_perception_msgs", "autoware_auto_perception_msgs", "vision_msgs"
-    ] = _parameter(
+    ] = _declare(
         "auto",
         "`auto` is the first installed: autoware_auto_perception_msgs, the other, vision_msgs.",
     )
-    model_frame_id: str = _parameter(
+    model_frame_id: str = _declare(
         "", "Move clouds into this frame, by tf or `mount`, and publish in it. Empty: their own."
     )
-    mount: tuple[float, ...] | Literal["auto"] = _parameter(
+    mount: tuple[float, ...] | Literal["auto"] = _declare(
         (),
         "x, y, z (m), roll, pitch, yaw (degrees) in `base_link` of a sensor that has no tf. "
         "`auto` finds z, roll and pitch from the ground.",
     )
-    ego_crop: tuple[float, ...] = _parameter(
+    ego_crop: tuple[float, ...] = _declare(
         (),
         "Least x, y, z, then greatest x, y, z (m) of a box on the vehicle whose points are dropped.",
     )
-    intensity_field: str = _parameter(
+    intensity_field: str = _declare(
         "", "The field to read as intensity. Empty: found by name. `none`: the sensor has none."
     )
-    intensity_scale: float = _parameter(
+    intensity_scale: float = _declare(
         1.0, "The factor that brings intensity to 0 to 255.", ge=1e-12, le=1e12
     )
-    drop_zero_points: bool = _parameter(
+    drop_zero_points: bool = _declare(
         True, "Drop rows with x = y = z = 0. `autoware_compat` keeps them, as the C++ node does."
     )
-    densification_max_age_s: float = _parameter(
-        0.0, "Older sweeps are left out. 0: no limit.", ge=0
-    )
-    input_reliability: Literal["best_effort", "reliable"] = _parameter(
+    densification_max_age_s: float = _declare(0.0, "Older sweeps are left out. 0: no limit.", ge=0)
+    input_reliability: Literal["best_effort", "reliable"] = _declare(
         "best_effort", "Reliability of the cloud subscription."
     )
-    input_depth: int = _parameter(5, "Queue depth of the cloud subscription.", ge=1, le=1000)
-    min_points_per_box: int = _parameter(0, "A box with fewer densified points is removed.", ge=0)
-    tracking: bool = _parameter(
+    input_depth: int = _declare(5, "Queue depth of the cloud subscription.", ge=1, le=1000)
+    min_points_per_box: int = _declare(0, "A box with fewer densified points is removed.", ge=0)
+    tracking: bool = _declare(
         False,
         "Follow objects over time, and give them ids and velocities. See [tracking](tracking.md).",
     )
-    distance_bin_upper_limits: tuple[Positive, ...] = _parameter(
+    distance_bin_upper_limits: tuple[Positive, ...] = _declare(
         (),
         "Rising distances (m). A class with thresholds has no boxes beyond the last.",
         alias=DISTANCES,
     )
-    unknown_scores: Scores = _class_scores("UNKNOWN")
-    car_scores: Scores = _class_scores("CAR")
-    truck_scores: Scores = _class_scores("TRUCK")
-    bus_scores: Scores = _class_scores("BUS")
-    trailer_scores: Scores = _class_scores("TRAILER")
-    motorcycle_scores: Scores = _class_scores("MOTORCYCLE")
-    bicycle_scores: Scores = _class_scores("BICYCLE")
-    pedestrian_scores: Scores = _class_scores("PEDESTRIAN")
+    unknown_scores: Scores = _declare_class_scores("UNKNOWN")
+    car_scores: Scores = _declare_class_scores("CAR")
+    truck_scores: Scores = _declare_class_scores("TRUCK")
+    bus_scores: Scores = _declare_class_scores("BUS")
+    trailer_scores: Scores = _declare_class_scores("TRAILER")
+    motorcycle_scores: Scores = _declare_class_scores("MOTORCYCLE")
+    bicycle_scores: Scores = _declare_class_scores("BICYCLE")
+    pedestrian_scores: Scores = _declare_class_scores("PEDESTRIAN")
 
     def __init__(self, /, **parameters: Any) -> None:
-        self._fill(parameters)
-        check_together(self)
+        self._validate(parameters)
+        _check_combination(self)
 
-    def _fill(self, parameters: Mapping[str, Any]) -> None:
+    def _validate(self, parameters: Mapping[str, Any]) -> None:
         plain = self.by_ros_name(parameters)
         try:
             super().__init__(**plain)
@@ -244,7 +246,7 @@ class Config(BaseModel):
 
     @classmethod
     def by_ros_name(cls, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        """Known parameters under their ROS names, with plain values. Unknown ones are refused."""
+        """Return the parameters under their ROS names, normalised. Unknown ones are refused."""
         ros_names = {attribute: name for name, attribute in cls.names().items()}
         known = {}
         for name, value in flattened(parameters):
@@ -262,24 +264,24 @@ class Config(BaseModel):
     def check_alone(cls, name: str, value: Any) -> None:
         """Refuse a name or a value that no choice of the other parameters could make right."""
         if name not in _RETIRED:
-            cls.__new__(cls)._fill({name: value})
+            cls.__new__(cls)._validate({name: value})
 
     @classmethod
     def names(cls) -> dict[str, str]:
-        """Each parameter's ROS name, with the attribute that holds it."""
+        """Return each parameter's ROS name, with the attribute that holds it."""
         return {field.alias or name: name for name, field in cls.model_fields.items()}
 
     @classmethod
     def knows(cls, name: str) -> bool:
-        """Whether this is a parameter's ROS name, or once was."""
+        """Tell whether this is a parameter's ROS name, or once was."""
         return name in cls.names() or name in _RETIRED
 
     def as_dict(self, *, only_given: bool = False) -> dict[str, Any]:
-        """The parameters by their ROS names: all, or those that were set on purpose."""
+        """Return the parameters by their ROS names: all, or only those that were set explicitly."""
         return self.model_dump(by_alias=True, exclude_unset=only_given)
 
     def replace(self, **parameters: Any) -> "Config":
-        """A checked copy with some parameters changed."""
+        """Return a copy with some parameters changed. Raises ConfigError if one is wrong."""
         return Config(**{**self.as_dict(only_given=True), **self.by_ros_name(parameters)})
 
     @property
@@ -289,7 +291,7 @@ class Config(BaseModel):
 
     @property
     def grid_size(self) -> tuple[int, int]:
-        """Pillars along x and y. Rounded: truncating makes 399 of ±60 m at 0.3 m."""
+        """The number of pillars along x and y. It is rounded, since 120 / 0.3 truncates to 399."""
         low, high, size = self.point_cloud_range[:2], self.point_cloud_range[3:5], self.voxel_size
         x, y = (round((high[i] - low[i]) / size[i]) for i in range(2))
         return x, y
@@ -319,8 +321,8 @@ class Config(BaseModel):
             raise refusal("sampling_offset", offset, rule)
 
 
-def check_together(config: Config) -> None:
-    """Refuse values that are allowed each, but not with the others."""
+def _check_combination(config: Config) -> None:
+    """Refuse values that are valid alone, but contradict each other."""
     for name in ("point_cloud_range", "ego_crop"):
         _check_box(name, getattr(config, name))
     if not 1 <= math.prod(config.grid_size) <= MAX_GRID_CELLS:

@@ -1,4 +1,4 @@
-"""Brings the values that callers give into one form, and words what is wrong with one."""
+"""Normalises parameter values, and builds the error messages for wrong ones."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,7 +15,7 @@ _LONGEST_SHOWN = 120
 
 
 def flattened(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The leaves of nested mappings, under their dotted names."""
+    """Yield the leaves of nested mappings, under their dotted names."""
     for key, value in tree.items():
         if isinstance(value, Mapping) and value:
             yield from flattened(value, f"{prefix}{key}.")
@@ -24,7 +24,7 @@ def flattened(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def plain_value(name: str, value: Any) -> Any:
-    """Tuples for lists and arrays, Python's numbers for numpy's, and text for a path."""
+    """Convert lists and arrays to tuples, numpy's numbers to Python's, and paths to text."""
     if name in _SIX_NUMBERS and value is None:
         return ()
     if name in _SIX_NUMBERS and isinstance(value, str) and (name, value) != ("mount", "auto"):
@@ -43,22 +43,22 @@ def plain_value(name: str, value: Any) -> Any:
 
 
 def refusal(name: str, value: Any, rule: str) -> ConfigError:
-    """The error for a value that breaks a rule."""
-    return ConfigError(_sentence(name, value, rule))
+    """Build the error for a parameter whose value breaks a rule."""
+    return ConfigError(_format_message(name, value, rule))
 
 
 def explain(error: ValidationError, parameters: Mapping[str, Any]) -> str:
-    """pydantic's first complaint, in the words of `refusal`."""
+    """Reword pydantic's first error like our own."""
     first = error.errors()[0]
     name, place = str(first["loc"][0]), first["loc"][-1]
     rule = first["msg"].replace("valid tuple", "list").replace(" after validation", "")
     subject = f"entry {place}" if isinstance(place, int) else "it"
     for word in ("Input", "Tuple", "String"):
         rule = rule.replace(word, subject, 1)
-    return _sentence(name, parameters.get(name, first["input"]), rule)
+    return _format_message(name, parameters.get(name, first["input"]), rule)
 
 
-def _sentence(name: str, value: Any, rule: str) -> str:
+def _format_message(name: str, value: Any, rule: str) -> str:
     shown = repr(list(value) if isinstance(value, tuple) else value)
     if len(shown) > _LONGEST_SHOWN:
         shown = f"{shown[: _LONGEST_SHOWN - 3]}..."

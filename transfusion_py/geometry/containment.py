@@ -1,4 +1,4 @@
-"""Which points lie in which boxes."""
+"""Counts the points inside boxes."""
 
 import numpy as np
 from numba import float32, float64
@@ -12,14 +12,16 @@ _STRIPS = 256  # along x; they repeat, so any x has one
 
 
 def count_points(boxes: Boxes, points: NDArray[np.float32]) -> NDArray[np.int64]:
-    """The number of points in each upright box, its faces included."""
+    """Count the points in each upright box, its faces included."""
     rows = np.ascontiguousarray(points, np.float32)
-    return _count(np.ascontiguousarray(boxes.geometry), rows)
+    return _count_points_by_strip(np.ascontiguousarray(boxes.geometry), rows)
 
 
 @kernel(reads(float64, 2), reads(float32, 2))
-def _count(geometry: NDArray[np.float64], points: NDArray[np.float32]) -> NDArray[np.int64]:
-    """Each point is tried only on the boxes that reach into its strip."""
+def _count_points_by_strip(
+    geometry: NDArray[np.float64], points: NDArray[np.float32]
+) -> NDArray[np.int64]:
+    """Cut the plane into strips along x, and test each point only against the boxes in its strip."""
     listed, lengths = np.empty((_STRIPS, len(geometry)), np.int32), np.zeros(_STRIPS, np.int64)
     reaches, turns = np.empty(len(geometry)), np.empty((len(geometry), 2))
     for i, (x, _, _, length, width, _, yaw) in enumerate(geometry):

@@ -1,4 +1,4 @@
-"""How much the footprints of two rotated boxes overlap."""
+"""The overlap and the IoU of two rotated boxes, seen from above."""
 
 from typing import Any
 
@@ -17,7 +17,9 @@ _LEAST_UNION = 0.01
 
 
 @helper
-def _clip(polygon: Any, corners: int, axis: int, sign: float, limit: float, out: Any) -> int:
+def _clip_polygon(
+    polygon: Any, corners: int, axis: int, sign: float, limit: float, out: Any
+) -> int:
     """Keep the part of a polygon where sign * coordinate <= limit (Sutherland and Hodgman)."""
     kept = 0
     for i in range(corners):
@@ -36,7 +38,7 @@ def _clip(polygon: Any, corners: int, axis: int, sign: float, limit: float, out:
 
 @kernel(reads(float64), reads(float64))
 def shared_area(a: Geometry, b: Geometry) -> float:
-    """The area that both footprints cover. It works in `a`'s frame, so distance costs no digits."""
+    """Compute the area that both boxes cover. Working in `a`'s frame keeps far boxes precise."""
     dx, dy = b[X] - a[X], b[Y] - a[Y]
     reach = (np.sqrt(a[LENGTH] ** 2 + a[WIDTH] ** 2) + np.sqrt(b[LENGTH] ** 2 + b[WIDTH] ** 2)) / 2
     if not dx * dx + dy * dy < reach * reach:
@@ -50,8 +52,8 @@ def shared_area(a: Geometry, b: Geometry) -> float:
         first[i, 1] = y + ahead * b[LENGTH] * sin + left * b[WIDTH] * cos
     corners = 4
     for axis in range(2):
-        corners = _clip(first, corners, axis, 1.0, a[LENGTH + axis] / 2, second)
-        corners = _clip(second, corners, axis, -1.0, a[LENGTH + axis] / 2, first)
+        corners = _clip_polygon(first, corners, axis, 1.0, a[LENGTH + axis] / 2, second)
+        corners = _clip_polygon(second, corners, axis, -1.0, a[LENGTH + axis] / 2, first)
     twice = 0.0
     for i in range(corners):
         j = i + 1 if i + 1 < corners else 0
@@ -61,7 +63,7 @@ def shared_area(a: Geometry, b: Geometry) -> float:
 
 @kernel(reads(float64), reads(float64))
 def iou_2d(a: Geometry, b: Geometry) -> float:
-    """Intersection over union of the footprints."""
+    """Compute the intersection over union of two boxes, seen from above."""
     area_a, area_b, shared = a[LENGTH] * a[WIDTH], b[LENGTH] * b[WIDTH], shared_area(a, b)
     union = area_a + area_b - shared
     if min(area_a, area_b, shared) < _LEAST_AREA or union < _LEAST_UNION:

@@ -16,12 +16,12 @@ NS_PER_S = 1_000_000_000
 
 
 def stamp_ns(stamp: Any) -> int:
-    """A builtin_interfaces/Time in nanoseconds."""
+    """Convert a builtin_interfaces/Time to nanoseconds."""
     return int(stamp.sec) * NS_PER_S + int(stamp.nanosec)
 
 
 def from_quaternion(pose: Sequence[float]) -> Transform:
-    """The transform of x, y, z and a unit quaternion x, y, z, w."""
+    """Build a transform from x, y, z and a unit quaternion x, y, z, w."""
     tx, ty, tz, x, y, z, w = pose
     return np.array(
         [
@@ -36,7 +36,7 @@ def from_quaternion(pose: Sequence[float]) -> Transform:
 def from_euler(
     x: float = 0, y: float = 0, z: float = 0, roll: float = 0, pitch: float = 0, yaw: float = 0
 ) -> Transform:
-    """The transform that turns about the fixed x, y and z axes (degrees), then shifts."""
+    """Build the transform that turns about the fixed x, y and z axes (degrees), then shifts."""
     a, b, c = (math.radians(angle) / 2 for angle in (roll, pitch, yaw))
     return (
         from_quaternion((x, y, z, 0, 0, math.sin(c), math.cos(c)))
@@ -46,7 +46,7 @@ def from_euler(
 
 
 def euler_angles(rotations: NDArray[Any]) -> NDArray[np.float64]:
-    """Roll, pitch and yaw in radians, of one 3 x 3 rotation or of a stack of them."""
+    """Return roll, pitch and yaw in radians, of one 3 x 3 rotation or of a stack of them."""
     roll = np.arctan2(rotations[..., 2, 1], rotations[..., 2, 2])
     pitch = np.arctan2(-rotations[..., 2, 0], np.hypot(rotations[..., 0, 0], rotations[..., 1, 0]))
     yaw = np.arctan2(rotations[..., 1, 0], rotations[..., 0, 0])
@@ -54,7 +54,7 @@ def euler_angles(rotations: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def euler_to_quaternion(roll: float, pitch: float, yaw: float) -> tuple[float, float, float, float]:
-    """x, y, z and w of angles in radians."""
+    """Convert angles in radians to a quaternion x, y, z, w."""
     # numpy's vectorised sine differs in the last bit from one processor to the next.
     yaw_sin, yaw_cos = math.sin(yaw / 2), math.cos(yaw / 2)
     if not (roll or pitch):
@@ -70,25 +70,25 @@ def euler_to_quaternion(roll: float, pitch: float, yaw: float) -> tuple[float, f
 
 
 def to_quaternion(transform: Transform) -> tuple[float, ...]:
-    """The seven numbers of `from_quaternion`."""
+    """Convert a transform to x, y, z and a quaternion x, y, z, w."""
     return *transform[:3, 3].tolist(), *euler_to_quaternion(
         *euler_angles(transform[:3, :3]).tolist()
     )
 
 
 def apply(transform: Transform, points: NDArray[Any]) -> NDArray[np.float32]:
-    """The first three columns of the points, moved."""
+    """Return the points' x, y and z under a transform."""
     return np.asarray(points[:, :3] @ transform[:3, :3].T + transform[:3, 3], np.float32)
 
 
 def read_pose(transform: Any) -> tuple[float, ...]:
-    """A geometry_msgs/Transform as the seven numbers of `from_quaternion`."""
+    """Convert a geometry_msgs/Transform to x, y, z and a quaternion x, y, z, w."""
     t, q = transform.translation, transform.rotation
     return t.x, t.y, t.z, q.x, q.y, q.z, q.w
 
 
 def check_transform(value: ArrayLike, name: str) -> Transform:
-    """A caller's transform as our own float64 copy, or the reason why it is none."""
+    """Return a float64 copy of a caller's transform. Raises PoseError if it is no transform."""
     try:
         matrix = np.array(value, np.float64)
     except (TypeError, ValueError) as error:

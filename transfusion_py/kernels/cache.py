@@ -22,24 +22,24 @@ class KernelCache(FunctionCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        stamp = _hash_of_sources(Path(function.__code__.co_filename))
+        stamp = _hash_sources(Path(function.__code__.co_filename))
         self._cache_file = IndexDataCacheFile(self.cache_path, self._impl.filename_base, stamp)
 
 
 @cache
-def _hash_of_sources(file: Path) -> str:
-    """The hash of a module and of all that it imports from this package, however indirectly."""
+def _hash_sources(file: Path) -> str:
+    """Hash a module and all that it imports from this package, however indirectly."""
     sources, waiting = set(), [file]
     while waiting:
         source = waiting.pop()
         if source not in sources:
             sources.add(source)
-            waiting += _imported_files(source)
+            waiting += _find_imported_files(source)
     return hashlib.sha256(b"".join(source.read_bytes() for source in sorted(sources))).hexdigest()
 
 
 @cache
-def _imported_files(file: Path) -> list[Path]:
+def _find_imported_files(file: Path) -> list[Path]:
     candidates = []
     for module, names in _OWN_IMPORT.findall(file.read_text("utf-8")):
         path = _INSTALL_FOLDER.joinpath(*module.split("."))

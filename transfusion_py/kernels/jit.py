@@ -1,4 +1,4 @@
-"""How every numba kernel is compiled."""
+"""The decorators and argument types with which every numba kernel is compiled."""
 
 import logging
 from collections.abc import Callable
@@ -14,12 +14,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def reads(dtype: Any, ndim: int = 1) -> Any:
-    """The type of an array that a kernel only reads. Writable arrays fit it too."""
+    """Return the type of an array that a kernel only reads. Writable arrays fit it too."""
     return types.Array(dtype, ndim, "C", readonly=True)
 
 
 def writes(dtype: Any, ndim: int = 1) -> Any:
-    """The type of an array that a kernel fills."""
+    """Return the type of an array that a kernel writes to."""
     return types.Array(dtype, ndim, "C")
 
 
@@ -33,7 +33,7 @@ def kernel(*argument_types: Any) -> Callable[[F], F]:
         except RuntimeError as error:
             if "no locator available" not in str(error):
                 raise
-            _note_missing_cache()
+            _warn_of_missing_cache()
         compiled.compile(argument_types)
         compiled.disable_compile()
         return cast(F, compiled)
@@ -47,12 +47,12 @@ def helper(function: F) -> F:
 
 
 def cache_folder(compiled: Any) -> str | None:
-    """Where a kernel's machine code is kept, if anywhere."""
+    """Return the folder in which a kernel's machine code is cached, or None."""
     return cast(str | None, compiled.stats.cache_path)
 
 
 @cache
-def _note_missing_cache() -> None:
+def _warn_of_missing_cache() -> None:
     logging.getLogger(__name__).warning(
         "numba has nowhere to keep compiled kernels, so every start compiles them. "
         "Set NUMBA_CACHE_DIR to a writable folder to start faster."

@@ -1,4 +1,4 @@
-"""The machine operations that numba lacks, for kernels to call.
+"""SIMD and bit operations that numba lacks, as intrinsics for the kernels.
 
 They are written in LLVM's own vector types, so they become SSE or AVX on x86 and NEON on Arm.
 Offsets are in bytes from an array's start, need no alignment, and are not checked.
@@ -21,7 +21,7 @@ _INTEGERS = ir.VectorType(_I32, 4)
 
 
 class _Emitter:
-    """The builder, and an operation's arguments."""
+    """A helper around LLVM's IR builder that reads and writes an intrinsic's array arguments."""
 
     def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         self.context, self.builder = context, builder
@@ -47,12 +47,12 @@ class _Emitter:
         )
 
     def bits(self, flags: Any) -> Any:
-        """A vector of comparisons as one bit each."""
+        """Pack a vector of comparison results into an integer, one bit each."""
         packed = self.builder.bitcast(flags, ir.IntType(flags.type.count))
         return packed if flags.type.count == 64 else self.builder.zext(packed, _I64)
 
 
-def _operation(signature: Any, body: Callable[..., Any]) -> Any:
+def _define(signature: Any, body: Callable[..., Any]) -> Any:
     def emit(context: Any, builder: Any, resolved: Any, arguments: Any) -> Any:
         result = body(_Emitter(context, builder, resolved, arguments), *arguments)
         return context.get_dummy_value() if result is None else result
@@ -60,74 +60,72 @@ def _operation(signature: Any, body: Callable[..., Any]) -> Any:
     return signature, emit
 
 
-_operations: Callable[[Callable[..., Any]], Any] = intrinsic
+_intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 
 
-@_operations
+@_intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c in float32, rounded once, as CUDA computes it."""
-    return _operation(
-        types.float32(*[types.float32] * 3), lambda e, *values: e.builder.fma(*values)
-    )
+    """Compute a * b + c in float32, rounded once, as CUDA computes it."""
+    return _define(types.float32(*[types.float32] * 3), lambda e, *values: e.builder.fma(*values))
 
 
-@_operations
+@_intrinsic
 def load(_: Any, data: Any, offset: Any, kind: Any) -> Any:
-    """The value of a type such as np.float32."""
+    """Load one value of a type such as np.float32."""
     scalar = kind.instance_type
-    return _operation(
+    return _define(
         scalar(data, types.int64, kind),
         lambda e, _, at, __: e.load(0, at, e.context.get_value_type(scalar)),
     )
 
 
-@_operations
+@_intrinsic
 def copy16(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
     """Copy 16 bytes."""
-    return _operation(
+    return _define(
         types.void(target, types.int64, source, types.int64),
         lambda e, _, to, __, start: e.store(0, to, e.load(2, start)),
     )
 
 
-@_operations
+@_intrinsic
 def prefetch(_: Any, data: Any, offset: Any) -> Any:
     """Start to fetch a cache line. Any address is safe."""
 
     def body(e: _Emitter, _: Any, at: Any) -> None:
         e.call("llvm.prefetch.p0", ir.VoidType(), e.pointer(0, at, _I8), _I32(0), _I32(3), _I32(1))
 
-    return _operation(types.void(data, types.int64), body)
+    return _define(types.void(data, types.int64), body)
 
 
-@_operations
+@_intrinsic
 def count_ones(_: Any, word: Any) -> Any:
-    """The number of set bits."""
-    return _operation(types.int64(types.uint64), lambda e, value: e.builder.ctpop(value))
+    """Count the set bits."""
+    return _define(types.int64(types.uint64), lambda e, value: e.builder.ctpop(value))
 
 
-@_operations
+@_intrinsic
 def lowest_one(_: Any, word: Any) -> Any:
-    """The place of the lowest set bit."""
-    return _operation(
+    """Return the position of the lowest set bit."""
+    return _define(
         types.int64(types.uint64), lambda e, value: e.builder.cttz(value, ir.IntType(1)(0))
     )
 
 
-@_operations
+@_intrinsic
 def nonzero_bytes(_: Any, data: Any, offset: Any) -> Any:
-    """A bit for each of 64 bytes, set where it is not zero."""
+    """Return a mask with a bit for each of 64 bytes, set where the byte is not zero."""
 
     def body(e: _Emitter, _: Any, at: Any) -> Any:
         block = ir.VectorType(_I8, 64)
         return e.bits(e.builder.icmp_unsigned("!=", e.load(0, at, block), block(None)))
 
-    return _operation(types.uint64(data, types.int64), body)
+    return _define(types.uint64(data, types.int64), body)
 
 
-@_operations
+@_intrinsic
 def finite_and_zero(_: Any, data: Any, offset: Any) -> Any:
-    """Of four floats: whether the first three are all finite, and whether they are all zero."""
+    """Load four floats, and tell whether the first three are all finite, and all zero."""
 
     def body(e: _Emitter, _: Any, at: Any) -> Any:
         values, b = e.load(0, at), e.builder
@@ -137,12 +135,12 @@ def finite_and_zero(_: Any, data: Any, offset: Any) -> Any:
             b, [b.icmp_unsigned("==", b.and_(m, _I64(7)), _I64(7)) for m in (finite, zero)]
         )
 
-    return _operation(types.UniTuple(types.boolean, 2)(data, types.int64), body)
+    return _define(types.UniTuple(types.boolean, 2)(data, types.int64), body)
 
 
-@_operations
+@_intrinsic
 def transform(_: Any, target: Any, source: Any, offset: Any, columns: Any) -> Any:
-    """Write fma(c2, z, fma(c0, x, c1 * y)) + c3 of the source's floats. The fourth is copied."""
+    """Transform one point as fma(c2, z, fma(c0, x, c1 * y)) + c3, and copy its fourth float."""
 
     def body(e: _Emitter, _: Any, __: Any, at: Any, ___: Any) -> None:
         point, b = e.load(1, at), e.builder
@@ -152,21 +150,21 @@ def transform(_: Any, target: Any, source: Any, offset: Any, columns: Any) -> An
         moved = b.fadd(e.call("llvm.fma.v4f32", _FLOATS, c2, z, inner), c3)
         e.store(0, at, b.shuffle_vector(moved, point, _INTEGERS([0, 1, 2, 7])))
 
-    return _operation(types.void(target, source, types.int64, columns), body)
+    return _define(types.void(target, source, types.int64, columns), body)
 
 
-@_operations
-def locate8(_: Any, cells: Any, to: Any, rows: Any, start: Any, grid: Any, nowhere: Any) -> Any:
-    """Write the cells of eight rows of five floats; `nowhere` for those not strictly in range.
+@_intrinsic
+def locate8(_: Any, cells: Any, to: Any, rows: Any, start: Any, grid: Any, outside: Any) -> Any:
+    """Write the grid cells of eight points, or `outside` for a point that is not strictly in range.
 
     `grid` has rows of three: the least and greatest values, the cell's size and the last cell.
     """
     integers = ir.VectorType(_I32, 8)
 
-    def body(e: _Emitter, _: Any, to: Any, __: Any, start: Any, ___: Any, nowhere: Any) -> None:
+    def body(e: _Emitter, _: Any, to: Any, __: Any, start: Any, ___: Any, outside: Any) -> None:
         b, block = e.builder, e.load(2, start, ir.VectorType(ir.FloatType(), 40))
 
-        def eight(value: Any) -> Any:
+        def broadcast(value: Any) -> Any:
             one = b.insert_element(ir.VectorType(value.type, 8)(None), value, _I32(0))
             return b.shuffle_vector(one, one, integers(None))
 
@@ -174,7 +172,7 @@ def locate8(_: Any, cells: Any, to: Any, rows: Any, start: Any, grid: Any, nowhe
         for axis in range(3):
             values = b.shuffle_vector(block, block, integers(list(range(axis, 40, 5))))
             low, high, size, last = (
-                eight(e.load(4, 12 * i + 4 * axis, ir.FloatType())) for i in range(4)
+                broadcast(e.load(4, 12 * i + 4 * axis, ir.FloatType())) for i in range(4)
             )
             for sign, bound in ((">", low), ("<", high)):
                 inside = b.and_(inside, b.fcmp_ordered(sign, values, bound))
@@ -184,6 +182,6 @@ def locate8(_: Any, cells: Any, to: Any, rows: Any, start: Any, grid: Any, nowhe
             )
             lasts.append(b.fptosi(last, integers))
         cell = b.add(b.mul(places[1], b.add(lasts[0], integers([1] * 8))), places[0])
-        e.store(0, to, b.select(inside, cell, eight(nowhere)))
+        e.store(0, to, b.select(inside, cell, broadcast(outside)))
 
-    return _operation(types.void(cells, types.int64, rows, types.int64, grid, types.uint32), body)
+    return _define(types.void(cells, types.int64, rows, types.int64, grid, types.uint32), body)

@@ -1,1 +1,4 @@
-"""All that never runs on a vehicle. The node imports nothing from here."""
+"""The tools that never run on a vehicle, such as replay, evaluation and training.
+
+The node imports nothing from here.
+"""

@@ -16,12 +16,12 @@ def crop_ego_points(
 ) -> DecodedCloud:
     """Remove the points inside a box of the network's frame. The rows are changed in place."""
     move = np.eye(4) if network_from_cloud is None else network_from_cloud
-    count = _keep_outside(cloud.rows, np.ascontiguousarray(move), np.reshape(box, (2, 3)))
+    count = _keep_points_outside(cloud.rows, np.ascontiguousarray(move), np.reshape(box, (2, 3)))
     return replace(cloud, rows=cloud.rows[:count])
 
 
 @kernel(writes(float32, 2), reads(float64, 2), reads(float64, 2))
-def _keep_outside(rows: Rows, move: Transform, corners: NDArray[np.float64]) -> int:
+def _keep_points_outside(rows: Rows, move: Transform, corners: NDArray[np.float64]) -> int:
     count = 0
     for i in range(len(rows)):
         x, y, z = rows[i, 0], rows[i, 1], rows[i, 2]

@@ -1,4 +1,4 @@
-"""Reads a cloud's bytes in place into float32 rows of x, y, z, intensity and time lag."""
+"""Decodes a cloud's bytes into float32 rows of x, y, z, intensity and time lag."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -31,7 +31,7 @@ _SLACK = 1.05  # the next cloud may be a little larger, and should fit the same 
 
 @dataclass(frozen=True, eq=False)
 class DecodedCloud:
-    """The rows of one cloud that may enter, and what reading them did."""
+    """The valid points of one cloud, with counts of what decoding has dropped or changed."""
 
     rows: Rows
     storage: Rows  # starts with the rows, and may have room for more
@@ -43,19 +43,19 @@ class DecodedCloud:
 
     @classmethod
     def from_rows(cls, rows: Rows) -> "DecodedCloud":
-        """Rows that are ready as they are."""
+        """Wrap points that need no decoding."""
         return cls(rows, rows, len(rows), 0, has_lag=True, frame_id=None)
 
 
 class CloudDecoder:
-    """Decodes clouds, and has each one's columns checked."""
+    """Decodes clouds, and warns of intensities or time lags that look wrong."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
         self._checks = ColumnChecks(config)
 
     def __call__(self, points: Any, room: int = 0, spare: Rows | None = None) -> DecodedCloud:
-        """Decode a cloud, with room for so many rows behind its own: into `spare`, if it fits."""
+        """Decode a cloud into a buffer with `room` more rows. `spare` is used if it is large enough."""
         layout = read_layout(points, self._config.intensity_field)
         self._checks.check(layout, lambda: read_raw_points(points, self._config))
         storage = spare
@@ -63,7 +63,7 @@ class CloudDecoder:
             storage = np.empty(
                 (int(layout.size * _SLACK) + room, len(point_field.COLUMNS)), np.float32
             )
-        count, changed, bad_lags = _read(
+        count, changed, bad_lags = _decode_points(
             layout, self._config, self._config.intensity_scale, storage
         )
         if bad_lags:
@@ -81,22 +81,22 @@ class CloudDecoder:
             return decoded
         layout = read_layout(points, self._config.intensity_field)
         rows = np.empty((layout.size, len(point_field.COLUMNS)), np.float32)
-        _read(layout, self._config, self._config.intensity_scale, rows, keep_fillers=True)
+        _decode_points(layout, self._config, self._config.intensity_scale, rows, keep_fillers=True)
         return replace(decoded, rows=rows, storage=rows, has_fillers=True)
 
 
 def read_raw_points(points: Any, config: Config) -> Rows:
-    """The rows that may enter, with only the columns that the cloud has, and intensity as it is."""
+    """Read the valid points, with only the columns that the cloud has, and unscaled intensity."""
     layout = read_layout(points, config.intensity_field)
     columns = max(
         (i + 1 for i, name in enumerate(point_field.COLUMNS) if layout.has(name)), default=3
     )
     rows = np.empty((layout.size, len(point_field.COLUMNS)), np.float32)
-    count, _, _ = _read(layout, config, 0, rows)
+    count, _, _ = _decode_points(layout, config, 0, rows)
     return np.ascontiguousarray(rows[:count, :columns])
 
 
-def _read(
+def _decode_points(
     layout: PointLayout, config: Config, scale: float, rows: Rows, keep_fillers: bool = False
 ) -> tuple[int, int, int]:
     data, columns = layout.data, layout.columns
@@ -108,7 +108,7 @@ def _read(
 
 
 @helper
-def _value(data: NDArray[np.uint8], at: int, datatype: int) -> Any:
+def _read_value(data: NDArray[np.uint8], at: int, datatype: int) -> Any:
     if datatype == point_field.FLOAT32:
         return load(data, at, np.float32)
     if datatype == point_field.UINT8:
@@ -133,18 +133,18 @@ def _value(data: NDArray[np.uint8], at: int, datatype: int) -> Any:
 
 
 @helper
-def _swapped_value(
+def _read_big_endian_value(
     data: NDArray[np.uint8], at: int, datatype: int, scratch: NDArray[np.uint8]
 ) -> Any:
     size = (0, 1, 1, 2, 2, 4, 4, 4, 8, 8, 8)[datatype]
     for i in range(size):
         scratch[i] = data[at + size - 1 - i]
-    return _value(scratch, 0, datatype)
+    return _read_value(scratch, 0, datatype)
 
 
 @helper
-def _as_byte(value: Any) -> Any:
-    """Intensity as the network was trained on it. NaN becomes 0."""
+def _clip_intensity(value: Any) -> Any:
+    """Make an intensity a whole number from 0 to 255, as in training. NaN becomes 0."""
     value = value if value > 0 else np.float32(0)
     return np.trunc(value if value < 255 else np.float32(255))
 
@@ -171,7 +171,7 @@ def _read_rows(
 ) -> tuple[int, int, int]:
     """Read any layout. With a scale of 0, intensity stays as it is.
 
-    Each point is written to the next free row, which is taken only if the point may enter. Return
+    Each point is written to the next free row, which is kept only if the point is valid. Return
     the rows taken, the intensities changed, and the lags that are not finite.
     """
     height, width, row_step, point_step = shape
@@ -185,15 +185,15 @@ def _read_rows(
                     columns[c, DATATYPE],
                 )
                 rows[count, c] = (
-                    _swapped_value(data, at, datatype, scratch)
+                    _read_big_endian_value(data, at, datatype, scratch)
                     if big_endian
-                    else _value(data, at, datatype)
+                    else _read_value(data, at, datatype)
                 )
             finite, zero = simd.finite_and_zero(rows, count * ROW_BYTES)
             if keep_fillers or (finite and not (zero and drop_zero)):
                 if scale:
                     scaled = rows[count, INTENSITY] * scale
-                    rows[count, INTENSITY] = _as_byte(scaled)
+                    rows[count, INTENSITY] = _clip_intensity(scaled)
                     changed += int(rows[count, INTENSITY] != scaled)
                 bad_lags += int(not np.isfinite(rows[count, TIME_LAG]))
                 count += 1
@@ -210,7 +210,7 @@ def _read_usual_rows(
     scale: np.float32,
     rows: Rows,
 ) -> tuple[int, int, int]:
-    """The same for a layout that `is_usual`, several times faster."""
+    """Do what `_read_rows` does, several times faster, for a layout that `is_usual`."""
     intensity_at, lag_at = columns[INTENSITY, OFFSET], columns[TIME_LAG, OFFSET]
     is_byte = columns[INTENSITY, DATATYPE] == point_field.UINT8
     has_lag = columns[TIME_LAG, DATATYPE] != point_field.ABSENT
@@ -227,7 +227,7 @@ def _read_usual_rows(
         else:
             scaled = load(data, at + intensity_at, np.float32) * scale
         lag = load(data, at + lag_at, np.float32) if has_lag else np.float32(0)
-        byte = _as_byte(scaled)
+        byte = _clip_intensity(scaled)
         rows[count, INTENSITY], rows[count, TIME_LAG] = byte, lag
         changed += int(byte != scaled)
         bad_lags += int(not np.isfinite(lag))

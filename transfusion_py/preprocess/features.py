@@ -1,4 +1,4 @@
-"""What the network's first layers compute from pillars, for those who run its parts themselves."""
+"""The pillar features and the scatter index of PointPillars, for users who run those layers."""
 
 import numpy as np
 from numba import float32, int32
@@ -14,18 +14,22 @@ _FROM_MEAN, _FROM_CENTRE_AGAIN, _FEATURES = 5, 8, 11
 
 
 def decorated_slots(pillars: Pillars, config: Config) -> NDArray[np.float32]:
-    """Per slot: offset from the pillar's centre, intensity, lag, from its mean, from its centre."""
+    """Compute 11 features for each point of each pillar.
+
+    They are the offset from the pillar's centre (3), the intensity, the time lag, the offset from the
+    mean of its points (3), and the offset from the centre once more (3).
+    """
     size = np.array(config.voxel_size)
     first_centre = np.array(config.point_cloud_range[:3]) + size / 2
     features = np.zeros((MAX_PILLARS, POINTS_PER_PILLAR, _FEATURES), np.float32)
     grid = np.array([size, first_centre], np.float32)
     voxels, num_points, coors = (pillars.tensors[name] for name in INPUTS)
-    _decorate(voxels, num_points, coors, grid, features)
+    _compute_features(voxels, num_points, coors, grid, features)
     return features
 
 
 def canvas_index(pillars: Pillars, config: Config) -> NDArray[np.uint32]:
-    """Each cell's pillar row, y major, or MAX_PILLARS for an empty cell."""
+    """Return each cell's pillar, row by row of the grid, or MAX_PILLARS for an empty cell."""
     width, height = config.grid_size
     index = np.full(width * height, MAX_PILLARS, np.uint32)
     coors = pillars.tensors[COORS]
@@ -34,7 +38,7 @@ def canvas_index(pillars: Pillars, config: Config) -> NDArray[np.uint32]:
 
 
 @kernel(reads(float32, 3), reads(int32), reads(int32, 2), reads(float32, 2), writes(float32, 3))
-def _decorate(
+def _compute_features(
     voxels: NDArray[np.float32],
     num_points: NDArray[np.int32],
     coors: NDArray[np.int32],

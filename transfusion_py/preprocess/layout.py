@@ -20,7 +20,7 @@ _SIZES = {code: int(name[1]) for name, code in CODES.items()}
 
 COLUMNS = ("x", "y", "z", "intensity", "time_lag")
 INTENSITY, TIME_LAG = 3, 4
-OFFSET, DATATYPE = 0, 1  # of a row of `Layout.columns`
+OFFSET, DATATYPE = 0, 1  # of a row of `PointLayout.columns`
 NO_INTENSITY = "none"  # as `intensity_field`, for a sensor that measures none
 _INTENSITY_NAMES = (
     "intensity",
@@ -72,7 +72,7 @@ class PointLayout:
 
     @property
     def is_usual(self) -> bool:
-        """Whether points follow each other, and start with x, y, z as float32 and four more bytes."""
+        """Whether the fast kernel can read it: packed points that start with x, y, z as float32."""
         x, y, z, (_, intensity), (_, lag) = self.columns.tolist()
         return (
             [x, y, z] == [[0, FLOAT32], [4, FLOAT32], [8, FLOAT32]]
@@ -84,32 +84,32 @@ class PointLayout:
         )
 
     def has(self, column: str) -> bool:
-        """Whether the cloud brings this one of COLUMNS."""
+        """Tell whether the cloud has this one of COLUMNS."""
         return bool(self.columns[COLUMNS.index(column), DATATYPE] != ABSENT)
 
 
 def read_layout(points: Any, intensity_field: str = "") -> PointLayout:
-    """The layout of a PointCloud2 (rclpy's or rosbags'), a structured array or a plain one."""
+    """Read the layout of a PointCloud2 (rclpy's or rosbags'), a structured array or a plain one."""
     if hasattr(points, "point_step"):
-        return _of_message(points, intensity_field)
+        return _read_message_layout(points, intensity_field)
     try:
         table = np.asarray(points)
     except (TypeError, ValueError) as error:
         raise CloudError(f"The points are no array ({error}). Pass N rows of 3, 4 or 5.") from error
     if table.dtype.names is None:
-        table, fields = _plain_fields(table)
+        table, fields = _read_plain_array(table)
         intensity_field = NO_INTENSITY if intensity_field == NO_INTENSITY else ""
     else:
-        table, fields = _structured_fields(table)
+        table, fields = _read_structured_array(table)
     if len(table) > MAX_POINTS:
-        raise _too_many(len(table))
+        raise _make_size_error(len(table))
     step = table.itemsize * int(np.prod(table.shape[1:]))
-    columns = _columns(fields, step, intensity_field, len(table))
+    columns = _locate_columns(fields, step, intensity_field, len(table))
     data = np.frombuffer(table.reshape(-1).view(np.uint8).data, np.uint8)
     return PointLayout(data, 1, len(table), 0, step, columns, False, fields, None)
 
 
-def _plain_fields(table: NDArray[Any]) -> tuple[NDArray[Any], list[_Field]]:
+def _read_plain_array(table: NDArray[Any]) -> tuple[NDArray[Any], list[_Field]]:
     if table.ndim != 2 or table.shape[1] not in (3, 4, 5) or table.dtype.kind not in "fiu":
         raise CloudError(
             f"The points have the shape {table.shape} and the type {table.dtype}. "
@@ -120,7 +120,7 @@ def _plain_fields(table: NDArray[Any]) -> tuple[NDArray[Any], list[_Field]]:
     return table, [_Field(COLUMNS[i], 4 * i, FLOAT32) for i in range(table.shape[1])]
 
 
-def _structured_fields(table: NDArray[Any]) -> tuple[NDArray[Any], list[_Field]]:
+def _read_structured_array(table: NDArray[Any]) -> tuple[NDArray[Any], list[_Field]]:
     kinds = {name: table.dtype[name] for name in table.dtype.names or ()}
     numeric = {name: kind for name, kind in kinds.items() if kind.base.kind in "fiu"}
     table = table.reshape(-1)
@@ -137,7 +137,7 @@ def _structured_fields(table: NDArray[Any]) -> tuple[NDArray[Any], list[_Field]]
     return np.ascontiguousarray(table), fields
 
 
-def _of_message(message: Any, intensity_field: str) -> PointLayout:
+def _read_message_layout(message: Any, intensity_field: str) -> PointLayout:
     height, width, step = int(message.height), int(message.width), int(message.point_step)
     row_step = int(message.row_step) if height > 1 else 0
     try:
@@ -147,7 +147,7 @@ def _of_message(message: Any, intensity_field: str) -> PointLayout:
     fields = [_Field(f.name, int(f.offset), int(f.datatype)) for f in message.fields]
     if min(height, width) <= 0:
         height = width = 0
-    columns = _columns(fields, step, intensity_field, height * width)
+    columns = _locate_columns(fields, step, intensity_field, height * width)
     if height > 1 and row_step < width * step:
         raise CloudError(
             f"The cloud's row_step is {row_step}, but {width} points of {step} bytes "
@@ -155,7 +155,7 @@ def _of_message(message: Any, intensity_field: str) -> PointLayout:
         )
     needed = (height - 1) * row_step + width * step if height else 0
     if height * width > MAX_POINTS and len(data) >= needed:
-        raise _too_many(height * width)
+        raise _make_size_error(height * width)
     if len(data) < needed:
         raise CloudError(
             f"The cloud has {len(data)} bytes, but {height} x {width} points of {step} bytes "
@@ -165,11 +165,13 @@ def _of_message(message: Any, intensity_field: str) -> PointLayout:
     return PointLayout(data, height, width, row_step, step, columns, big_endian, fields, frame_id)
 
 
-def _too_many(points: int) -> CloudError:
+def _make_size_error(points: int) -> CloudError:
     return CloudError(f"The cloud has {points} points. Thin it to {MAX_POINTS} or fewer.")
 
 
-def _columns(fields: list[_Field], step: int, intensity_field: str, size: int) -> NDArray[np.int64]:
+def _locate_columns(
+    fields: list[_Field], step: int, intensity_field: str, size: int
+) -> NDArray[np.int64]:
     """Pick the five columns by name, in any letter case. An empty cloud needs no fields."""
     by_name = {field.name.lower(): field for field in reversed(fields)}
     by_name.update({field.name: field for field in reversed(fields)})

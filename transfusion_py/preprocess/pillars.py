@@ -1,7 +1,7 @@
-"""Sorts rows into pillars: vertical columns on a grid, numbered in raster order.
+"""Voxelization on the CPU: sorts points into pillars, which are numbered in raster order.
 
-The work is bound by memory, so each step touches as little as it can: points are counted in a
-grid of bytes, a cell's pillar is found by counting bits, and only kept points are copied.
+Memory access limits the speed, so each step touches as little as it can. Points are counted in a
+grid of bytes, a cell's pillar is found by counting bits, and only the kept points are copied.
 """
 
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ _AHEAD = 40  # points between a prefetch and its write
 
 @dataclass(frozen=True)
 class Pillars:
-    """The network's three inputs by name, and what did not get into them."""
+    """The network's three input tensors by name, with counts of the points that were left out."""
 
     host_tensors: Tensors | None
     found: int
@@ -57,14 +57,14 @@ class Pillars:
 
     @property
     def kept(self) -> int:
-        """The pillars in the tensors."""
+        """The number of pillars in the tensors."""
         return min(self.found, MAX_PILLARS)
 
 
 def grid_table(config: Config) -> NDArray[np.float32]:
-    """Rows of the least and the greatest values, the cell's size and the last cell.
+    """Return the grid for the kernels, as four rows: minimum, maximum, cell size and last cell.
 
-    The last cell is a limit, because the largest float32 below a bound rounds to one cell more.
+    Cell numbers are clamped to the last cell, because a float32 just below the maximum can round up.
     """
     bounds, (width, height) = config.point_cloud_range, config.grid_size
     return np.array(
@@ -73,7 +73,7 @@ def grid_table(config: Config) -> NDArray[np.float32]:
 
 
 def any_in_range(rows: Rows, config: Config) -> bool:
-    """Whether any row lies on the grid."""
+    """Tell whether any point lies on the grid."""
     return _any_inside(rows, grid_table(config), config.grid_size[0] * config.grid_size[1])
 
 
@@ -87,7 +87,7 @@ class Voxelizer:
         self._counts = np.zeros(64 * words, np.uint8)
         self._occupied = np.empty((words, 2), np.uint64)
         self._kept = np.empty(0, np.uint32)
-        self._voxels = _new_voxels(MAX_PILLARS) if reuse else None
+        self._voxels = _allocate_voxels(MAX_PILLARS) if reuse else None
         self._dirty_slots = np.zeros(MAX_PILLARS, np.uint8)
 
     def __call__(self, densified: DensifiedCloud) -> Pillars:
@@ -95,31 +95,37 @@ class Voxelizer:
         if len(self._kept) < 2 * len(rows) + 2:
             self._kept = np.empty(len(rows) * 5 // 2 + 2, np.uint32)
         self._counts.fill(0)
-        stored, outside = _count(rows, self._grid, self._cells, self._counts, self._kept)
-        found = _scan(self._counts, self._occupied)
+        stored, outside = _count_points(rows, self._grid, self._cells, self._counts, self._kept)
+        found = _number_pillars(self._counts, self._occupied)
 
         count = min(found, MAX_PILLARS)
         num_points, coors = np.empty(count, np.int32), np.zeros((count, COORS_COLUMNS), np.int32)
-        _describe(self._counts, self._occupied, self._width, num_points, coors)
+        _write_counts_and_cells(self._counts, self._occupied, self._width, num_points, coors)
         if self._voxels is None:
-            voxels = _new_voxels(count)
+            voxels = _allocate_voxels(count)
         else:
             voxels = self._voxels[:count]
-            _clear(voxels, num_points, self._dirty_slots)
-        _fill(rows, self._kept, stored, self._occupied, voxels)
+            _clear_stale_slots(voxels, num_points, self._dirty_slots)
+        _copy_points(rows, self._kept, stored, self._occupied, voxels)
         if self._spreads:
-            _spread(rows, self._grid, self._cells, self._counts, self._occupied, voxels)
-        voxels.flags.writeable = self._voxels is None  # `_clear` trusts that nobody else writes
+            _resample_full_pillars(
+                rows, self._grid, self._cells, self._counts, self._occupied, voxels
+            )
+        voxels.flags.writeable = (
+            self._voxels is None
+        )  # `_clear_stale_slots` trusts that nobody else writes
         tensors = {VOXELS: voxels, NUM_POINTS: num_points, COORS: coors}
         return Pillars(tensors, found, outside, len(rows) - outside - stored)
 
 
-def _new_voxels(count: int) -> NDArray[np.float32]:
+def _allocate_voxels(count: int) -> NDArray[np.float32]:
     return np.zeros((count, POINTS_PER_PILLAR, POINT_COLUMNS), np.float32)
 
 
 @helper
-def _find_cells(rows: Rows, start: int, grid: Rows, nowhere: int, cells: NDArray[np.uint32]) -> int:
+def _find_cells(
+    rows: Rows, start: int, grid: Rows, outside_cell: int, cells: NDArray[np.uint32]
+) -> int:
     """Fill `cells` for the rows from `start` on, and return how many that is."""
     count = min(len(cells), len(rows) - start)
     whole = count - count % 8
@@ -127,42 +133,42 @@ def _find_cells(rows: Rows, start: int, grid: Rows, nowhere: int, cells: NDArray
         at = (start + i) * ROW_BYTES
         for line in range(3):
             simd.prefetch(rows, at + 64 * line + simd.AHEAD_BYTES)
-        simd.locate8(cells, 4 * i, rows, at, grid, nowhere)
+        simd.locate8(cells, 4 * i, rows, at, grid, outside_cell)
     if whole < count:
         last = np.zeros((8, POINT_COLUMNS), np.float32)
         for i in range(whole, count):
             simd.copy16(last, (i - whole) * ROW_BYTES, rows, (start + i) * ROW_BYTES)
-        simd.locate8(cells, 4 * whole, last, 0, grid, nowhere)
+        simd.locate8(cells, 4 * whole, last, 0, grid, outside_cell)
     return count
 
 
 @kernel(reads(float32, 2), reads(float32, 2), uint32)
-def _any_inside(rows: Rows, grid: NDArray[np.float32], nowhere: int) -> bool:
+def _any_inside(rows: Rows, grid: NDArray[np.float32], outside_cell: int) -> bool:
     cells = np.empty(_BLOCK, np.uint32)
     for start in range(0, len(rows), _BLOCK):
-        for i in range(_find_cells(rows, start, grid, nowhere, cells)):
-            if cells[i] != nowhere:
+        for i in range(_find_cells(rows, start, grid, outside_cell, cells)):
+            if cells[i] != outside_cell:
                 return True
     return False
 
 
 @kernel(reads(float32, 2), reads(float32, 2), uint32, writes(uint8), writes(uint32))
-def _count(
+def _count_points(
     rows: Rows,
     grid: NDArray[np.float32],
-    nowhere: int,
+    outside_cell: int,
     counts: NDArray[np.uint8],
     kept: NDArray[np.uint32],
 ) -> tuple[int, int]:
-    """Write two entries for each of a cell's first points: its row, and its cell with its slot.
+    """Count each cell's points, and list in `kept` the first 20: each one's row, then its cell and slot.
 
-    A point that finds no room is written too, and then overwritten, which spares a branch.
-    Return how many points those are, and how many are out of range.
+    A point of a full cell is listed too and then overwritten, which saves a branch.
+    Return the numbers of the listed points and of those out of range.
     """
-    counts[nowhere] = POINTS_PER_PILLAR
+    counts[outside_cell] = POINTS_PER_PILLAR
     entry, outside, cells = np.uint64(0), 0, np.empty(_BLOCK, np.uint32)
     for start in range(0, len(rows), _BLOCK):
-        for i in range(_find_cells(rows, start, grid, nowhere, cells)):
+        for i in range(_find_cells(rows, start, grid, outside_cell, cells)):
             cell = cells[i]
             slot = counts[cell]
             room = np.uint8(slot < POINTS_PER_PILLAR)
@@ -170,14 +176,17 @@ def _count(
             kept[entry + np.uint64(1)] = cell << _SLOT_BITS | slot
             counts[cell] = slot + room
             entry += np.uint64(2 * room)
-            outside += int(cell == nowhere)
-    counts[nowhere] = 0
+            outside += int(cell == outside_cell)
+    counts[outside_cell] = 0
     return int(entry) // 2, outside
 
 
 @kernel(reads(uint8), writes(uint64, 2))
-def _scan(counts: NDArray[np.uint8], occupied: NDArray[np.uint64]) -> int:
-    """For each 64 cells, a bit for those with points, and the pillars before them. Return all."""
+def _number_pillars(counts: NDArray[np.uint8], occupied: NDArray[np.uint64]) -> int:
+    """Store for each 64 cells a bit mask of the occupied ones, and the number of earlier pillars.
+
+    Return the number of all pillars.
+    """
     pillars = 0
     for word in range(len(occupied)):
         bits = simd.nonzero_bytes(counts, 64 * word)
@@ -187,7 +196,7 @@ def _scan(counts: NDArray[np.uint8], occupied: NDArray[np.uint64]) -> int:
 
 
 @kernel(reads(uint8), reads(uint64, 2), uint32, writes(int32), writes(int32, 2))
-def _describe(
+def _write_counts_and_cells(
     counts: NDArray[np.uint8],
     occupied: NDArray[np.uint64],
     width: int,
@@ -208,7 +217,7 @@ def _describe(
 
 
 @kernel(writes(float32, 3), reads(int32), writes(uint8))
-def _clear(
+def _clear_stale_slots(
     voxels: NDArray[np.float32], num_points: NDArray[np.int32], dirty: NDArray[np.uint8]
 ) -> None:
     """Zero the slots that an earlier frame filled and this one will not."""
@@ -224,8 +233,8 @@ def _clear(
 
 
 @helper
-def _pillar_of(cell: Any, occupied: NDArray[np.uint64]) -> Any:
-    """An occupied cell's pillar: the number of occupied cells before it."""
+def _find_pillar(cell: Any, occupied: NDArray[np.uint64]) -> Any:
+    """Return an occupied cell's pillar, which is the number of occupied cells before it."""
     one, word_at = np.uint64(1), 16 * np.int64(cell >> np.uint64(6))
     bits, before = (
         simd.load(occupied, word_at, np.uint64),
@@ -235,20 +244,20 @@ def _pillar_of(cell: Any, occupied: NDArray[np.uint64]) -> Any:
 
 
 @kernel(reads(float32, 2), writes(uint32), int64, reads(uint64, 2), writes(float32, 3))
-def _fill(
+def _copy_points(
     rows: Rows,
     kept: NDArray[np.uint32],
     stored: int,
     occupied: NDArray[np.uint64],
     voxels: NDArray[np.float32],
 ) -> None:
-    """Copy each kept point to its slot. Its place becomes an offset while the lines are fetched."""
+    """Copy each kept point to its slot. Addresses are computed and prefetched some points ahead."""
     end = len(voxels) * _PILLAR_BYTES
     for k in range(stored + _AHEAD):
         if k < stored:
             place = np.uint64(kept[np.uint32(2 * k + 1)])
             cell, slot = place >> np.uint64(_SLOT_BITS), place & np.uint64(2**_SLOT_BITS - 1)
-            pillar = _pillar_of(cell, occupied)
+            pillar = _find_pillar(cell, occupied)
             offset = min(pillar * _PILLAR_BYTES + np.int64(slot) * ROW_BYTES, end)
             kept[np.uint32(2 * k + 1)] = offset
             simd.prefetch(voxels, offset + 16)
@@ -264,21 +273,21 @@ def _fill(
 @kernel(
     reads(float32, 2), reads(float32, 2), uint32, reads(uint8), reads(uint64, 2), writes(float32, 3)
 )
-def _spread(
+def _resample_full_pillars(
     rows: Rows,
     grid: NDArray[np.float32],
-    nowhere: int,
+    outside_cell: int,
     counts: NDArray[np.uint8],
     occupied: NDArray[np.uint64],
     voxels: NDArray[np.float32],
 ) -> None:
-    """Fill the full pillars again: of n points, slot k gets number k * n // 20."""
+    """Fill the full pillars again, evenly: of a pillar's n points, slot k gets number k * n // 20."""
     pillars, totals = np.full(len(rows), -1, np.int32), np.zeros(len(voxels), np.int64)
     cells = np.empty(_BLOCK, np.uint32)
     for start in range(0, len(rows), _BLOCK):
-        for i in range(_find_cells(rows, start, grid, nowhere, cells)):
+        for i in range(_find_cells(rows, start, grid, outside_cell, cells)):
             if counts[cells[i]] == POINTS_PER_PILLAR:
-                pillar = _pillar_of(np.uint64(cells[i]), occupied)
+                pillar = _find_pillar(np.uint64(cells[i]), occupied)
                 if pillar < len(voxels):
                     pillars[start + i] = pillar
                     totals[pillar] += 1

@@ -35,11 +35,11 @@ _SETTLE_S = 1.0  # we can see a node a moment before it sees us
 _DEPTH = 10
 _SERVICE_TIMEOUT_S = 5.0
 # The cyclic time and the latency would measure the driver's pace and the recording's age.
-_FOLLOWED_TIMES = [name for name in DEBUG_TIMES if name.startswith("processing_time/")]
+_RECORDED_TIMINGS = [name for name in DEBUG_TIMES if name.startswith("processing_time/")]
 
 
 class Answer(NamedTuple):
-    """A node's objects for one cloud."""
+    """A node's serialized objects for one cloud, and how long they took to come."""
 
     data: bytes
     round_trip_ms: float
@@ -60,7 +60,7 @@ class Driver:
         kind = installed.required_class("tf2_msgs", "TFMessage")
         self._tf = self._node.create_publisher(kind, cdr.TF_TOPIC, TF_QOS)
         self._tf_static = self._node.create_publisher(kind, cdr.TF_STATIC_TOPIC, TF_STATIC_QOS)
-        self._sent_samples: set[StampedTransform] = set()
+        self._sent_transforms: set[StampedTransform] = set()
         self._awaited_ns, self._sent_s = 0, 0.0
         self._answers: dict[str, Answer] = {}
         self.types: dict[str, str] = {}  # of the output topics
@@ -68,16 +68,16 @@ class Driver:
     def connect(
         self, topics: Sequence[str], wait_s: float, on_time: Callable[[str, str, float], None]
     ) -> None:
-        """Wait for the nodes. `on_time` is told their debug times: output topic, name, ms."""
+        """Wait until the nodes are there. `on_time` gets their timings: output topic, name, ms."""
         deadline = monotonic() + wait_s
         for topic in topics:
-            self._require(
-                partial(self._publishers_of, topic),
+            self._wait_for(
+                partial(self._find_publishers, topic),
                 deadline,
                 f"publishes objects on {topic}",
                 "--output-topic",
             )
-            publisher = self._publishers_of(topic)[0]
+            publisher = self._find_publishers(topic)[0]
             self.types[topic] = publisher.topic_type
             package, _, name = publisher.topic_type.split("/")
             kind = installed.required_class(package, name)
@@ -85,7 +85,7 @@ class Driver:
                 kind, topic, partial(self._on_objects, topic), _DEPTH, raw=True
             )
         for clouds in self._clouds:
-            self._require(
+            self._wait_for(
                 clouds.get_subscription_count,
                 deadline,
                 f"subscribes to {clouds.topic_name}",
@@ -93,7 +93,7 @@ class Driver:
             )
         self.idle(_SETTLE_S / 2)  # for the nodes' names
         for topic in topics:
-            self._follow_times(topic, on_time)
+            self._subscribe_to_timings(topic, on_time)
         self.idle(_SETTLE_S / 2)
 
     def fetch_parameters(self, topic: str) -> dict[str, Any]:
@@ -103,7 +103,7 @@ class Driver:
         warning.
         """
         parameters = {}
-        for node in self._publishers_of(topic)[:1]:
+        for node in self._find_publishers(topic)[:1]:
             prefix = f"{node.node_namespace.rstrip('/')}/{node.node_name}"
             listed = self._call(ListParameters, f"{prefix}/list_parameters")
             names = (
@@ -138,9 +138,9 @@ class Driver:
         return None
 
     def send_poses(self, samples: Sequence[StampedTransform]) -> None:
-        """Send those that did not go with the cloud before."""
-        new = [sample for sample in samples if sample not in self._sent_samples]
-        self._sent_samples = set(samples)
+        """Publish a cloud's transforms, except those that were sent for the cloud before."""
+        new = [sample for sample in samples if sample not in self._sent_transforms]
+        self._sent_transforms = set(samples)
         for publisher, static in ((self._tf_static, True), (self._tf, False)):
             if part := [sample for sample in new if sample.static == static]:
                 publisher.publish(cdr.encode_transforms(part))
@@ -159,17 +159,17 @@ class Driver:
         return dict(self._answers)
 
     def idle(self, seconds: float) -> None:
-        """Take messages for a while."""
+        """Receive messages for so many seconds."""
         self._spin_until(lambda: False, monotonic() + seconds)
 
-    def _publishers_of(self, topic: str) -> list[Any]:
+    def _find_publishers(self, topic: str) -> list[Any]:
         return [
             p
             for p in self._node.get_publishers_info_by_topic(topic)
             if p.topic_type in OBJECT_TYPES
         ]
 
-    def _require(
+    def _wait_for(
         self, condition: Callable[[], Any], deadline: float, what: str, option: str
     ) -> None:
         if not self._spin_until(condition, deadline):
@@ -183,16 +183,16 @@ class Driver:
                 f"with {option} (topics of clouds and objects: {', '.join(seen)})."
             )
 
-    def _follow_times(self, topic: str, on_time: Callable[[str, str, float], None]) -> None:
-        """The C++ node makes these topics with its first result, so they may not be listed yet."""
+    def _subscribe_to_timings(self, topic: str, on_time: Callable[[str, str, float], None]) -> None:
+        """Subscribe to the node's timings, even unlisted ones: the C++ node creates them late."""
         listed = dict(self._node.get_topic_names_and_types())
-        for node in self._publishers_of(topic)[:1]:
-            for name in _FOLLOWED_TIMES:
+        for node in self._find_publishers(topic)[:1]:
+            for name in _RECORDED_TIMINGS:
                 debug = f"{node.node_namespace.rstrip('/')}/{node.node_name}/debug/{name}"
                 packages = [kind.split("/")[0] for kind in listed.get(debug, [])] or DEBUG_PACKAGES
                 if kind := installed.message_class(packages, "Float64Stamped"):
                     take = partial(on_time, topic, name.rpartition("/")[2])
-                    self._node.create_subscription(kind, debug, _passing_data_to(take), _DEPTH)
+                    self._node.create_subscription(kind, debug, _make_float_callback(take), _DEPTH)
 
     def _on_objects(self, topic: str, data: bytes) -> None:
         if (header := cdr.read_header(data)) and header[0] == self._awaited_ns:
@@ -206,13 +206,13 @@ class Driver:
         return True
 
 
-def _passing_data_to(take: Callable[[float], None]) -> Callable[[Any], None]:
+def _make_float_callback(take: Callable[[float], None]) -> Callable[[Any], None]:
     return lambda message: take(message.data)
 
 
 @contextmanager
 def driving(input_topics: Sequence[str]) -> Iterator[Driver]:
-    """A driver, with ROS up for as long as the block runs."""
+    """Initialise ROS and yield a driver. ROS is shut down when the block ends."""
     use_large_cloud_profile()
     rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
     try:

@@ -1,4 +1,4 @@
-"""Plays an input to running nodes in lock step, and records what they answer."""
+"""Plays a recording to running nodes, each cloud after the last answer, and records the answers."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -32,7 +32,10 @@ _Recorder = Callable[[BoxesAtStamp, RecordedCloud, Answer | None], None]
 
 @dataclass(frozen=True)
 class Drive:
-    """What to play to whom. `outputs` is empty, one for each output topic, or one bag for all."""
+    """The options of `transfusion drive`: the recording, the nodes' topics, and where to record.
+
+    `outputs` is empty, has one entry for each output topic, or is one bag for all of them.
+    """
 
     inputs: Sequence[Path]
     reading: ReadOptions
@@ -46,10 +49,10 @@ class Drive:
 
 
 def drive(plan: Drive, guard: OutputGuard, progress: Progress) -> dict[str, RunRecord]:
-    """Run the plan. Return each output topic's results."""
-    tallies = {f"/{topic.lstrip('/')}": FrameCounter() for topic in plan.output_topics}
+    """Play the recording to the nodes. Return the counts and timings for each output topic."""
+    counters = {f"/{topic.lstrip('/')}": FrameCounter() for topic in plan.output_topics}
     outputs = [output.checked(guard) for output in plan.outputs]
-    targets = _targets(outputs, list(tallies))
+    targets = _assign_outputs(outputs, list(counters))
     with (
         open_source(plan.inputs, plan.reading) as source,
         driving(plan.input_topics) as driver,
@@ -57,11 +60,11 @@ def drive(plan: Drive, guard: OutputGuard, progress: Progress) -> dict[str, RunR
     ):
         poses = source.poses
         driver.connect(
-            list(tallies), plan.wait_s, lambda t, name, ms: tallies[t].add_timings({name: ms})
+            list(counters), plan.wait_s, lambda t, name, ms: counters[t].add_timings({name: ms})
         )
-        parameters = {topic: driver.fetch_parameters(topic) for topic in tallies}
+        parameters = {topic: driver.fetch_parameters(topic) for topic in counters}
         records = {out: files.enter_context(writing_record(out.path)) for out in outputs}
-        recorders = _recorders(targets, driver, source, files)
+        recorders = _open_recorders(targets, driver, source, files)
         last: tuple[float, int] | None = None
         for done, cloud in enumerate(source.clouds(), 1):
             if plan.rate and last:
@@ -70,7 +73,7 @@ def drive(plan: Drive, guard: OutputGuard, progress: Progress) -> dict[str, RunR
             last = monotonic(), cloud.stamp_ns
             driver.send_poses(poses.samples_around(cloud.stamp_ns, cloud.recorded_ns))
             answers = driver.ask(cloud.as_cdr(), cloud.stamp_ns, plan.timeout_s, plan.resends)
-            for topic, tally in tallies.items():
+            for topic, counter in counters.items():
                 frame = BoxesAtStamp(
                     cloud.stamp_ns, cloud.frame_id, Boxes.empty(), "no_answer", file=cloud.file
                 )
@@ -79,12 +82,12 @@ def drive(plan: Drive, guard: OutputGuard, progress: Progress) -> dict[str, RunR
                         decode_objects(answer.data, driver.types[topic], parse_label),
                         file=cloud.file,
                     )
-                tally.add(frame, {"round_trip_ms": answer.round_trip_ms} if answer else {})
+                counter.add(frame, {"round_trip_ms": answer.round_trip_ms} if answer else {})
                 if topic in recorders:
                     recorders[topic](frame, cloud, answer)
             progress(done, source.count)
         driver.idle(0.2)  # the last debug times follow the last objects
-        results = {topic: tally.results() for topic, tally in tallies.items()}
+        results = {topic: counter.results() for topic, counter in counters.items()}
         if all(sum(result["skipped"].values()) == result["frames"] for result in results.values()):
             raise SetupError("No cloud was answered. Read the node's log, or raise --timeout.")
         for output, write_record in records.items():
@@ -99,7 +102,7 @@ def drive(plan: Drive, guard: OutputGuard, progress: Progress) -> dict[str, RunR
     return results
 
 
-def _targets(outputs: list[Output], topics: list[str]) -> dict[str, Output]:
+def _assign_outputs(outputs: list[Output], topics: list[str]) -> dict[str, Output]:
     if len(outputs) == 1 and not outputs[0].is_jsonl:
         return dict.fromkeys(topics, outputs[0])
     if outputs and not len(topics) == len(outputs) == len({output.path for output in outputs}):
@@ -109,26 +112,26 @@ def _targets(outputs: list[Output], topics: list[str]) -> dict[str, Output]:
     return dict(zip(topics, outputs, strict=False))
 
 
-def _recorders(
+def _open_recorders(
     targets: dict[str, Output], driver: Driver, source: CloudSource, files: ExitStack
 ) -> dict[str, _Recorder]:
-    """A bag gets each node's own bytes under its own topic."""
+    """Open a recorder for each output topic. A bag gets each node's bytes under that node's topic."""
     bags = {
         output: files.enter_context(writing_bag(output.path, output.storage))
         for output in set(targets.values())
         if not output.is_jsonl
     }
 
-    def recorder(topic: str, output: Output) -> _Recorder:
+    def open_recorder(topic: str, output: Output) -> _Recorder:
         if output.is_jsonl:
             write = files.enter_context(open_output(output, source))
             return lambda frame, cloud, _: write(frame, cloud)
         bags[output].declare(topic, driver.types[topic])
 
-        def to_bag(frame: BoxesAtStamp, cloud: RecordedCloud, answer: Answer | None) -> None:
+        def write_to_bag(frame: BoxesAtStamp, cloud: RecordedCloud, answer: Answer | None) -> None:
             if answer:
                 bags[output].write(topic, driver.types[topic], cloud.stamp_ns, answer.data)
 
-        return to_bag
+        return write_to_bag
 
-    return {topic: recorder(topic, output) for topic, output in targets.items()}
+    return {topic: open_recorder(topic, output) for topic, output in targets.items()}

@@ -36,9 +36,30 @@ def detect_recording(
     seed: int = 0,
     track: bool = False,
 ) -> Iterator[BoxesAtStamp]:
-    """The frames that `transfusion detect` would write, with the options of the same names.
+    """Detect in a recording, and yield the frames that `transfusion detect` would write.
 
-    The detector lends its model and its parameters, and is not changed.
+    Args:
+        recording: A bag, a data set, a folder of cloud files, or a list of such files.
+        detector: Provides the model and the parameters, and is not changed. None loads the default.
+        topic: The bag's cloud topic, if it has several.
+        tf_topic: The bag's tf topics, if they have unusual names.
+        columns: The names of the columns of .bin and .npy files.
+        stamps: For cloud files, the period in seconds, `"names"`, or a file of stamps.
+        poses: For cloud files, a file of poses in KITTI's or TUM's form.
+        mount: x, y, z (m), roll, pitch, yaw (degrees), or `"auto"`. It replaces the detector's.
+        start: The seconds to leave out after the first cloud.
+        duration: The seconds to read from `start` on. None reads to the end.
+        stride: Detect in every Nth cloud.
+        perturb: Perturbations such as `"dropout:0.1"`, drawn with `seed`.
+        seed: The seed of the perturbations.
+        track: Follow objects over time, and give each frame its `tracks`.
+
+    Yields:
+        Each selected cloud's stamp, frame id, status and boxes.
+
+    Raises:
+        InputError: The recording cannot be read, or every frame of it is refused.
+        ConfigError: An option is wrong.
     """
     paths = (
         [Path(recording)]
@@ -47,9 +68,9 @@ def detect_recording(
     )
     if not paths or not is_one_input(paths):
         raise InputError("These are not one recording. Call detect_recording for each.")
-    reading = ReadOptions.parse(topic, _listed(tf_topic), columns, stamps, poses)
+    reading = ReadOptions.parse(topic, _as_tuple(tf_topic), columns, stamps, poses)
     selection = TimeWindow(start, duration, stride)
-    perturbation = Perturbation(_listed(perturb), seed) if perturb else None
+    perturbation = Perturbation(_as_tuple(perturb), seed) if perturb else None
     lender = detector or Detector.load()
     config = lender.config if mount is None else lender.config.replace(mount=mount)
     with open_source(paths, reading) as source:
@@ -59,5 +80,5 @@ def detect_recording(
             yield step.frame
 
 
-def _listed(texts: str | Sequence[str]) -> tuple[str, ...]:
+def _as_tuple(texts: str | Sequence[str]) -> tuple[str, ...]:
     return (texts,) if isinstance(texts, str) else tuple(texts)

@@ -1,4 +1,4 @@
-"""Seeded operations that make a sweep worse or move it. Replay and training share them."""
+"""Seeded perturbations of a cloud, such as noise or a rotation, for `--perturb` and training."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -19,19 +19,19 @@ _STRAY_RANGE_M = 60.0
 
 @dataclass(frozen=True)
 class Perturbed:
-    """A sweep part-way through a chain, and what the chain has done to its frame and pose."""
+    """A cloud after some perturbations, with how they have moved it and falsified its pose."""
 
     points: NDArray[np.float32]  # finite x, y, z, then any other columns
-    transform: Transform = field(default_factory=lambda: np.eye(4))  # takes boxes along
+    transform: Transform = field(default_factory=lambda: np.eye(4))  # applied to the points so far
     pose_error: Transform = field(default_factory=lambda: np.eye(4))
     dropped: bool = False
 
-    def keeping(self, which: NDArray[np.bool_]) -> "Perturbed":
-        """With only these points."""
+    def select_points(self, which: NDArray[np.bool_]) -> "Perturbed":
+        """Return the cloud with only these points."""
         return replace(self, points=self.points.compress(which, axis=0))
 
     def transformed(self, transform: Transform) -> "Perturbed":
-        """With the points under a transform."""
+        """Return the cloud with its points transformed."""
         points, (x, y, z) = self.points.copy(), self.points[:, :3].T.copy()
         for axis, (a, b, c, shift) in enumerate(transform[:3].astype(np.float32)):
             points[:, axis] = a * x + b * y + c * z + shift
@@ -49,12 +49,12 @@ class Perturbed:
 
 def dropout(sweep: Perturbed, rng: Generator, share: float) -> Perturbed:
     """Lose each point with this chance."""
-    return sweep.keeping(rng.random(len(sweep.points)) >= share)
+    return sweep.select_points(rng.random(len(sweep.points)) >= share)
 
 
 def subsample(sweep: Perturbed, rng: Generator, count: float) -> Perturbed:
     """Keep this many points, in their order."""
-    return sweep.keeping(rng.permutation(len(sweep.points)) < count)
+    return sweep.select_points(rng.permutation(len(sweep.points)) < count)
 
 
 def jitter(sweep: Perturbed, rng: Generator, sigma_m: float) -> Perturbed:
@@ -76,13 +76,13 @@ def stray(sweep: Perturbed, rng: Generator, count: float) -> Perturbed:
 
 def crop_range(sweep: Perturbed, rng: Generator, metres: float) -> Perturbed:
     """Keep the points within this distance, seen from above."""
-    return sweep.keeping(np.hypot(sweep.points[:, 0], sweep.points[:, 1]) <= metres)
+    return sweep.select_points(np.hypot(sweep.points[:, 0], sweep.points[:, 1]) <= metres)
 
 
 def crop_view(sweep: Perturbed, rng: Generator, degrees: float) -> Perturbed:
     """Keep a field of view this wide, centred on +x."""
     bearings = np.degrees(np.arctan2(sweep.points[:, 1], sweep.points[:, 0], dtype=np.float64))
-    return sweep.keeping(abs(bearings) <= degrees / 2)
+    return sweep.select_points(abs(bearings) <= degrees / 2)
 
 
 def remove_ground(sweep: Perturbed, rng: Generator, metres: float) -> Perturbed:
@@ -91,7 +91,7 @@ def remove_ground(sweep: Perturbed, rng: Generator, metres: float) -> Perturbed:
     unique, square = np.unique(squares[:, 0] * 2**32 + squares[:, 1], return_inverse=True)
     lowest = np.full(len(unique), np.inf, np.float32)
     np.minimum.at(lowest, square, sweep.points[:, 2])
-    return sweep.keeping(sweep.points[:, 2] >= lowest[square] + metres)
+    return sweep.select_points(sweep.points[:, 2] >= lowest[square] + metres)
 
 
 def rotate(sweep: Perturbed, rng: Generator, yaw: float, tilt: float = 0) -> Perturbed:
@@ -152,10 +152,10 @@ OPERATIONS = {
 
 
 class Perturbation:
-    """Operations written as `name:number,number`, applied in order."""
+    """A sequence of perturbations, each written as `name:number,number`."""
 
     def __init__(self, steps: Sequence[str], seed: int = 0) -> None:
-        self._steps = [_parse(step) for step in steps]
+        self._steps = [_parse_step(step) for step in steps]
         self._seed = seed
 
     def __call__(self, points: NDArray[np.float32], stamp_ns: int) -> Perturbed:
@@ -167,7 +167,7 @@ class Perturbation:
         return sweep
 
 
-def _parse(step: str) -> tuple[_Operation, list[float]]:
+def _parse_step(step: str) -> tuple[_Operation, list[float]]:
     name, _, numbers = step.partition(":")
     if name not in OPERATIONS:
         known = ", ".join(f"{name}:{operation.usage}" for name, operation in OPERATIONS.items())

@@ -1,4 +1,4 @@
-"""Which of an input's clouds to detect in."""
+"""Selects the clouds of a recording in which to detect."""
 
 import math
 from collections.abc import Collection, Iterator
@@ -12,20 +12,20 @@ from transfusion_py.offline.recordings.timeline import add_elapsed_times
 
 
 class CloudSelector(Protocol):
-    """Decides which clouds count. The others still serve as past sweeps."""
+    """Selects clouds from a sequence. Those that it leaves out can still be past sweeps."""
 
     def select(self, clouds: Iterator[RecordedCloud]) -> Iterator[tuple[RecordedCloud, bool]]:
-        """Each cloud up to the last that may be chosen, and whether it is."""
+        """Yield each cloud up to the last that can be selected, and whether it is selected."""
 
 
 @dataclass(frozen=True)
 class FrameNumbers:
-    """The clouds of these numbers, from 0."""
+    """Selects clouds by their numbers, counted from 0."""
 
     numbers: Collection[int]
 
     def select(self, clouds: Iterator[RecordedCloud]) -> Iterator[tuple[RecordedCloud, bool]]:
-        """Each cloud up to the last of the numbers, and whether it has one."""
+        """Yield each cloud up to the highest number, and whether it is selected."""
         chosen = set(self.numbers)
         for number, cloud in zip(range(max(chosen, default=-1) + 1), clouds, strict=False):
             yield cloud, number in chosen
@@ -33,7 +33,7 @@ class FrameNumbers:
 
 @dataclass(frozen=True)
 class TimeWindow:
-    """A window, in seconds from the first cloud, and every Nth cloud in it."""
+    """Selects every Nth cloud of a time window, given in seconds from the first cloud."""
 
     start_s: float = 0.0
     duration_s: float | None = None
@@ -45,7 +45,7 @@ class TimeWindow:
             raise ConfigError("start and duration must be 0 or more, and stride 1 or more.")
 
     def select(self, clouds: Iterator[RecordedCloud]) -> Iterator[tuple[RecordedCloud, bool]]:
-        """Each cloud up to the window's end, and whether it is chosen."""
+        """Yield each cloud up to the window's end, and whether it is selected."""
         start_ns, end_ns = round(self.start_s * NS_PER_S), math.inf
         if self.duration_s is not None:
             end_ns = start_ns + round(self.duration_s * NS_PER_S)

@@ -30,7 +30,7 @@ _LATCHED = qos.Qos(
 
 
 class BagWriter:
-    """Takes messages as CDR, and declares each topic at its first use."""
+    """Writes serialized messages, and declares each topic at its first use."""
 
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
@@ -55,7 +55,10 @@ class BagWriter:
 
 @contextmanager
 def writing_bag(path: Path, storage: str = "mcap") -> Iterator[BagWriter]:
-    """A bag that appears at `path` when the block ends well. Humble reads no version above 8."""
+    """Write a bag, which appears at `path` if the block raises no error.
+
+    Its metadata has version 8, the highest that Humble reads.
+    """
     with replacing(path) as partial:
         try:
             with Writer(partial, version=8, storage_plugin=STORAGES[storage]) as writer:
@@ -65,7 +68,7 @@ def writing_bag(path: Path, storage: str = "mcap") -> Iterator[BagWriter]:
 
 
 def has_written_form(path: Path) -> bool:
-    """Whether a folder holds what `writing_bag` leaves, and no more."""
+    """Tell whether a folder holds exactly the files that `writing_bag` writes."""
     if not path.is_dir():
         return False
     names = {entry.name for entry in path.iterdir()}
