@@ -5,8 +5,8 @@ each further level covers 2 x 2 cells of the level before. Cells and pillars are
 0 stands for none.
 
 TensorRT wants shapes that do not depend on values. So the exported graph has room for a number of
-cells that follows from the number of pillars, nearly twice what a usual street needs. If
-that is ever too few, the cells farthest to the left and right are left out.
+cells that follows from the number of pillars, nearly twice what a usual street needs. If that is
+ever too few, the cells farthest to the left and right are left out.
 """
 
 from typing import NamedTuple
@@ -59,7 +59,10 @@ def _build_level(
     side: int,
     capacity: int | None,
 ) -> Level:
-    """Group pillars or finer cells, at `places`, into cells on a map of `side` x `side`."""
+    """Group pillars or finer cells, at `places`, into cells on a map of `side` x `side`.
+
+    `is_present` is 0 for their padding rows, and `activates` is 1 for those that make a cell active.
+    """
     frame, fine_row, fine_column = places
     row, column = fine_row // 2, fine_column // 2
     cell = (frame * side + row) * side + column
@@ -75,6 +78,7 @@ def _build_level(
         numbers = numbers * (numbers < capacity + 1).long()
     parents = look_up(numbers, cell) * is_present.long()
 
+    # From numbers back to places: each pillar or finer cell writes itself into its cell's row.
     spare = cell.shape[0]  # TensorRT takes no scatter with more indices than data
     cells = zeros_at_run_time(cell, capacity + spare + 1).scatter(0, parents, cell + 1)
     cells = cells[1 : capacity + 1]
@@ -107,7 +111,7 @@ def _number_from_the_middle(is_active: Tensor) -> Tensor:
     side = int(is_active.shape[0])
     steps = torch.arange(side, device=is_active.device)
     in_row = (is_active @ (steps[:, None] < steps + 1).float()).int()
-    turn = (4 * steps - (2 * side - 1)).abs()
+    turn = (4 * steps - (2 * side - 1)).abs()  # a row's distance from the middle, without ties
     before_row = ((turn < turn[:, None]).int() * in_row[:, -1]).sum(1, keepdim=True)
     return (before_row + in_row.long()) * is_active.long()
 
