@@ -29,7 +29,9 @@ TOO_FEW = "too few objects to tell"
 
 MIN_SIGHTINGS = 20  # of a class, to judge it
 
-_RISK = 0.05  # that any interval of a judged class misses the true change
+# The chance that any interval of a judged class misses the true change. The intervals are
+# approximate, so this leaves room below the promised 1 false verdict in 20.
+_RISK = 0.02
 # By measure: the sign of an improvement, a change too small to matter, and the largest possible one.
 # AP is sampled at recalls 0.01 apart, so one box can move it by 0.011.
 _TOWARDS_BETTER = np.array([1, 1, 1, -1])
@@ -45,7 +47,7 @@ class Change(TypedDict):
     value: float | None
     other: float | None
     change: float | None
-    interval: list[float] | None  # all intervals hold the true changes at once, 95 times in 100
+    interval: list[float] | None  # all intervals hold the true changes at once, 98 times in 100
 
 
 class ClassChange(TypedDict):

@@ -109,7 +109,7 @@ def build_changes_table(title: str, changes: Changes, sides: tuple[str, str]) ->
             heading, verdict = ("", "") if i else (f"{name} ({row['truth']})", row["verdict"])
             rows.append([heading, words, *_format_change(row[measure]), verdict])
     return Table(
-        title, ["Class (true boxes)", "", *sides, "Change", "95 % interval", "Verdict"], rows
+        title, ["Class (true boxes)", "", *sides, "Change", "98 % interval", "Verdict"], rows
     )
 
 
