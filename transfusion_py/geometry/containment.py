@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from transfusion_py.geometry.boxes import Boxes, X, Y, Z
 from transfusion_py.kernels.jit import kernel, reads
 
-_STRIP_M = 2.0
-_STRIPS = 256  # along x; they repeat, so any x has one
+_STRIP_M = 2.0  # the plane is cut into strips that each cover this much of x
+_STRIPS = 256  # the strip index wraps around at this number, so every x has a strip
 
 
 def count_points(boxes: Boxes, points: NDArray[np.float32]) -> NDArray[np.int64]:
@@ -21,7 +21,7 @@ def count_points(boxes: Boxes, points: NDArray[np.float32]) -> NDArray[np.int64]
 def _count_points_by_strip(
     geometry: NDArray[np.float64], points: NDArray[np.float32]
 ) -> NDArray[np.int64]:
-    """Cut the plane into strips along x, and test each point only against the boxes in its strip."""
+    """Count the points in each box. A point is tested only against the boxes that touch its strip."""
     listed, lengths = np.empty((_STRIPS, len(geometry)), np.int32), np.zeros(_STRIPS, np.int64)
     reaches, turns = np.empty(len(geometry)), np.empty((len(geometry), 2))
     for i, (x, _, _, length, width, _, yaw) in enumerate(geometry):

@@ -1,4 +1,7 @@
-"""The mount, which says where a sensor without tf sits on the vehicle, and how it is found."""
+"""Estimates a sensor's mount from the ground plane, and words the advice about it.
+
+The mount is the pose of the sensor in a level frame on the ground. It takes the place of tf.
+"""
 
 import logging
 
@@ -15,16 +18,19 @@ log = logging.getLogger(__name__)
 Mount = tuple[float, ...]  # x, y, z (m), roll, pitch, yaw (degrees)
 
 CLOUDS_TO_FIT = 5
-MAX_DEPTH_M = 0.35  # an origin that lies less far under the ground is taken to lie on it
+MAX_DEPTH_M = 0.35  # a cloud's origin up to this far below the ground counts as on the ground
 OPTICAL_FRAME = "The cloud seems to be in a camera's optical frame, with z forward and y down."
 
-# Models lose objects if the ground is further than this from z = 0, or from level.
+# Models miss objects if the ground is further than this from z = 0, or is tilted more than this.
 _MAX_HEIGHT_M, _MAX_TILT_DEG = 0.7, 6.0
-_LEVEL_CAMERA_DEG = 1.5  # a smaller tilt is more likely the road's than the camera's
+_LEVEL_CAMERA_DEG = 1.5  # a camera with less tilt counts as level: the road probably slopes
 
 
 class MountEstimator:
-    """Holds one sensor's mount, and for `mount: auto` finds it. Use it from one thread."""
+    """The mount of one sensor: either fixed, or estimated from clouds with `mount: auto`.
+
+    It is not thread-safe.
+    """
 
     def __init__(self, config: Config) -> None:
         self.mount: Mount = config.fixed_mount  # with `auto`, the best estimate so far
@@ -33,10 +39,10 @@ class MountEstimator:
         self._clouds_searched = 0
 
     def add_cloud(self, rows: NDArray[np.float32]) -> None:
-        """Fit the ground in a cloud of the sensor's frame, while the search lasts.
+        """Update the mount from a cloud in the sensor's frame. Does nothing once the search has ended.
 
-        The most typical fit of the first clouds becomes the mount. Raises GroundError for as long
-        as no cloud has shown the ground.
+        The ground plane is fitted in each of the first clouds, and the most typical fit gives the
+        mount. Raises GroundError if neither this cloud nor an earlier one shows the ground.
         """
         if not (self.is_searching and len(rows)):
             return
@@ -55,14 +61,14 @@ class MountEstimator:
             self.finish_search()
 
     def finish_search(self) -> None:
-        """Keep the mount that has been found so far, and log it."""
+        """End the search with the mount that has been found so far, and log that mount."""
         if not (self.mount and self.is_searching):
             return
         self.is_searching = False
         ground, text = select_typical_fit(self._fits), format_mount(self.mount)
         log.log(
             logging.WARNING if ground.is_upside_down else logging.INFO,
-            "%s The ground gives mount:=%s (--mount %s). Use that to keep it.",
+            "%s The ground gives mount:=%s (--mount %s). Pass it next time to skip the search.",
             *(describe_sensor(ground), text, text),
         )
 
@@ -73,14 +79,15 @@ def format_mount(mount: Mount) -> str:
 
 
 def is_level(ground: Ground) -> bool:
-    """Return whether the ground is near enough to z = 0, where models expect it."""
+    """Return whether the ground is level and near z = 0, as models expect."""
     return abs(ground.height) <= _MAX_HEIGHT_M and ground.tilt <= _MAX_TILT_DEG
 
 
 def compute_mount(ground: Ground, mount_in_use: Mount = ()) -> Mount:
     """Return the mount that brings the ground to z = 0. Its height is never negative.
 
-    `ground` was found in points that `mount_in_use` had moved already. That mount's x and y stay.
+    `ground` was fitted to points that were already transformed by `mount_in_use`. The result keeps
+    the x and y of `mount_in_use`.
     """
     before = transforms.from_euler(*mount_in_use)
     pose = transforms.from_euler(0, 0, *ground) @ before
@@ -92,7 +99,7 @@ def compute_mount(ground: Ground, mount_in_use: Mount = ()) -> Mount:
 
 
 def select_typical_fit(fits: list[Ground]) -> Ground:
-    """Return the fit that is nearest to all others. A mean would suffer from one bad fit."""
+    """Return the fit that is nearest to all others (the medoid), so that one bad fit does no harm."""
     # A pose's third row is the ground's normal and height.
     planes = np.array([transforms.from_euler(0, 0, *fit)[2] for fit in fits]) * (10, 10, 10, 1)
     return fits[np.linalg.norm(planes[:, None] - planes, axis=2).sum(axis=1).argmin()]
@@ -125,8 +132,8 @@ def advise_on_ground(ground: Ground, mount_in_use: Mount = ()) -> str:
     pose = transforms.from_euler(0, 0, *ground) @ transforms.from_euler(*mount_in_use)
     if pose[2, 3] < -MAX_DEPTH_M:
         return (
-            f"{found}. It lies above the origin of the cloud's frame, so no mount applies. "
-            "Check the calibration that moved the points into that frame."
+            f"{found}. It lies above the origin of the cloud's frame, so a mount cannot correct "
+            "it. Check the calibration that moved the points into that frame."
         )
     mount = format_mount(compute_mount(ground, mount_in_use))
     cure = f"--mount {mount} (mount:={mount} in a launch)"

@@ -11,16 +11,19 @@ from transfusion_py.kernels.jit import helper, kernel, reads
 
 Geometry = NDArray[np.float64]  # a row of `Boxes.geometry`, or several
 
-# Autoware calls anything below these no overlap.
-_LEAST_AREA = 1e-6
-_LEAST_UNION = 0.01
+# As in Autoware, the IoU is 0 if an area or the union is below these limits (square metres).
+_MIN_AREA = 1e-6
+_MIN_UNION = 0.01
 
 
 @helper
 def _clip_polygon(
     polygon: Any, corners: int, axis: int, sign: float, limit: float, out: Any
 ) -> int:
-    """Keep the part of a polygon where sign * coordinate <= limit (Sutherland and Hodgman)."""
+    """Clip a polygon to the half-plane sign * coordinate <= limit (Sutherland and Hodgman).
+
+    Writes the corners of the result to `out`, and returns their number.
+    """
     kept = 0
     for i in range(corners):
         j = i + 1 if i + 1 < corners else 0
@@ -45,7 +48,7 @@ def shared_area(a: Geometry, b: Geometry) -> float:
         return 0.0
     x, y = dx * np.cos(a[YAW]) + dy * np.sin(a[YAW]), dy * np.cos(a[YAW]) - dx * np.sin(a[YAW])
     cos, sin = np.cos(b[YAW] - a[YAW]), np.sin(b[YAW] - a[YAW])
-    # A clip adds half as many corners at the very worst: 4, 6, 9, 13, 19.
+    # Each of the four clips adds at most 50 % more corners (4, 6, 9, 13, 19), so 20 rows are enough.
     first, second = np.empty((2, 20, 2))
     for i, (ahead, left) in enumerate(((0.5, 0.5), (-0.5, 0.5), (-0.5, -0.5), (0.5, -0.5))):
         first[i, 0] = x + ahead * b[LENGTH] * cos - left * b[WIDTH] * sin
@@ -66,6 +69,6 @@ def iou_2d(a: Geometry, b: Geometry) -> float:
     """Compute the intersection over union of two boxes, seen from above."""
     area_a, area_b, shared = a[LENGTH] * a[WIDTH], b[LENGTH] * b[WIDTH], shared_area(a, b)
     union = area_a + area_b - shared
-    if min(area_a, area_b, shared) < _LEAST_AREA or union < _LEAST_UNION:
+    if min(area_a, area_b, shared) < _MIN_AREA or union < _MIN_UNION:
         return 0.0
     return float(min(1.0, shared / union))

@@ -36,7 +36,10 @@ def from_quaternion(pose: Sequence[float]) -> Transform:
 def from_euler(
     x: float = 0, y: float = 0, z: float = 0, roll: float = 0, pitch: float = 0, yaw: float = 0
 ) -> Transform:
-    """Build the transform that turns about the fixed x, y and z axes (degrees), then shifts."""
+    """Build a transform from a translation (m) and roll, pitch and yaw (degrees).
+
+    As in tf2, it rotates about the fixed x, y and z axes in this order, and then translates.
+    """
     a, b, c = (math.radians(angle) / 2 for angle in (roll, pitch, yaw))
     return (
         from_quaternion((x, y, z, 0, 0, math.sin(c), math.cos(c)))
@@ -50,12 +53,12 @@ def euler_angles(rotations: NDArray[Any]) -> NDArray[np.float64]:
     roll = np.arctan2(rotations[..., 2, 1], rotations[..., 2, 2])
     pitch = np.arctan2(-rotations[..., 2, 0], np.hypot(rotations[..., 0, 0], rotations[..., 1, 0]))
     yaw = np.arctan2(rotations[..., 1, 0], rotations[..., 0, 0])
-    return np.stack([roll, pitch, yaw], axis=-1) + 0.0  # which turns -0.0 into 0.0
+    return np.stack([roll, pitch, yaw], axis=-1) + 0.0  # adding 0.0 turns -0.0 into 0.0
 
 
 def euler_to_quaternion(roll: float, pitch: float, yaw: float) -> tuple[float, float, float, float]:
     """Convert angles in radians to a quaternion x, y, z, w."""
-    # numpy's vectorised sine differs in the last bit from one processor to the next.
+    # This uses `math`, because numpy's sine differs in the last bit between processors.
     yaw_sin, yaw_cos = math.sin(yaw / 2), math.cos(yaw / 2)
     if not (roll or pitch):
         return 0.0, 0.0, yaw_sin, yaw_cos
@@ -77,7 +80,7 @@ def to_quaternion(transform: Transform) -> tuple[float, ...]:
 
 
 def apply(transform: Transform, points: NDArray[Any]) -> NDArray[np.float32]:
-    """Return the points' x, y and z under a transform."""
+    """Transform the first three columns of `points`, and return them as N x 3."""
     return np.asarray(points[:, :3] @ transform[:3, :3].T + transform[:3, 3], np.float32)
 
 
@@ -88,7 +91,10 @@ def read_pose(transform: Any) -> tuple[float, ...]:
 
 
 def check_transform(value: ArrayLike, name: str) -> Transform:
-    """Return a float64 copy of a caller's transform. Raises PoseError if it is no transform."""
+    """Validate a user's transform, and return a float64 copy. `name` names it in errors.
+
+    Raises PoseError unless it is a finite, invertible 4 x 4 matrix with a last row of 0, 0, 0, 1.
+    """
     try:
         matrix = np.array(value, np.float64)
     except (TypeError, ValueError) as error:
@@ -99,11 +105,12 @@ def check_transform(value: ArrayLike, name: str) -> Transform:
         raise PoseError(f"{name} holds NaN or infinity. Check the source of the poses.")
     if abs(matrix[3] - (0, 0, 0, 1)).max() > 1e-6 or abs(np.linalg.det(matrix[:3, :3])) < 1e-6:
         raise PoseError(
-            f"{name} is no transform. It needs a rotation and a last row of 0, 0, 0, 1."
+            f"{name} is not a transform: {matrix.round(3).tolist()}. Pass a matrix with a rotation "
+            "in its upper left 3 x 3 block, and a last row of 0, 0, 0, 1."
         )
     return matrix
 
 
 def check_optional_transform(value: ArrayLike | None, name: str) -> Transform | None:
-    """Check a caller's transform as `check_transform` does, and let None pass."""
+    """Validate a transform as `check_transform` does. Return None if `value` is None."""
     return None if value is None else check_transform(value, name)

@@ -34,7 +34,7 @@ from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO
 
 _CYLINDER, _POLYGON = 1, 2
 
-# The fields that are ever set. All other bytes are zero.
+# The fields that the encoders set. All other bytes are zero.
 _FIELD_TYPES = {
     "id": "<i8",  # the first half of the UUID
     "score": "<f4",
@@ -54,9 +54,10 @@ _FIELD_TYPES = {
 
 
 def _define_layout(start: int, **offsets: int) -> np.dtype[Any]:
-    """Return the layout of an object that has one class and no footprint, and is aligned to 8.
+    """Return the numpy dtype that matches the CDR bytes of one object, with fields at these offsets.
 
-    All object messages share the fields from the score to the pose, which begin at `start`.
+    It holds for an object with one classification and no footprint that starts at a multiple of
+    8 bytes. All object types share the fields from the score to the pose, which begin at `start`.
     """
     shared = {"score": 0, "classifications": 4, "label": 8, "probability": 12}
     shared |= {"position": 16, "quaternion": 40}
@@ -93,12 +94,15 @@ _TRACKED_OBJECTS = {
 
 
 def encode_objects(stamp_ns: int, frame_id: str, boxes: Boxes) -> bytes:
-    """Encode detections as DetectedObjects in CDR, which is the same in both of Autoware's packages."""
+    """Encode detections as DetectedObjects in CDR.
+
+    The bytes are the same for autoware_perception_msgs and autoware_auto_perception_msgs.
+    """
     return _join_message(stamp_ns, frame_id, _fill_records(_DETECTED_OBJECT, boxes))
 
 
 def encode_tracks(package: str, stamp_ns: int, tracks: TrackedBoxes) -> bytes:
-    """Encode tracks as TrackedObjects of one of Autoware's two packages, in CDR.
+    """Encode tracks as TrackedObjects in CDR. `package` is AUTOWARE or AUTOWARE_AUTO.
 
     As in Autoware's tracker, the pose and its covariance are in the header's frame, and the twist
     and its covariance are along the object's own axes. The UUID is the id as a little-endian number.
@@ -128,8 +132,8 @@ def _join_message(stamp_ns: int, frame_id: str, records: NDArray[Any]) -> bytes:
     start = cdr.encode_header(stamp_ns, frame_id) + struct.pack("<I", len(records))
     fields: Any = records.dtype.fields
     body, pose_offset = records.view(np.uint8).data, fields["position"][1]
-    # A pose is aligned to 8, counted from the end of the message's four leading bytes. Objects end
-    # aligned, so only the first one can need padding.
+    # CDR aligns a pose to 8 bytes, counted from the end of the message's four leading bytes. Every
+    # object ends on such a boundary, so only the first object can need padding.
     padding = bytes(-(len(start) - 4) % 8 if len(records) else 0)
     return b"".join((start, body[:pose_offset], padding, body[pose_offset:]))
 

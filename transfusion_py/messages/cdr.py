@@ -27,7 +27,7 @@ Bytes = bytes | memoryview
 
 @cache
 def load_typestore(package: str = "") -> Any:
-    """Return a rosbags type store with Humble's types, and those of one of PACKAGES.
+    """Return a rosbags type store with Humble's types, plus those of `package` if it is in PACKAGES.
 
     Jazzy and Kilted lay these types out in the same way.
     """
@@ -66,8 +66,8 @@ def deserialize(data: Bytes, message_type: str) -> Any:
         raise
     except Exception as error:  # rosbags fails in as many ways as the bytes can be wrong
         raise InputError(
-            f"A message of {len(data)} bytes is no whole {message_type}: it is cut short, damaged "
-            "or of another type."
+            f"A message of {len(data)} bytes cannot be read as {message_type}: it is cut short, "
+            "damaged or of another type."
         ) from error
 
 
@@ -97,7 +97,7 @@ def read_header(data: Bytes) -> tuple[int, str] | None:
 
 
 def is_static_tf(topic: str) -> bool:
-    """Tell by its name whether a tf topic holds static transforms."""
+    """Return whether a tf topic holds static transforms, judging by its name."""
     return "static" in topic.rpartition("/")[2]
 
 

@@ -1,4 +1,4 @@
-"""The parts of decoding that all message families share."""
+"""The decoding steps that are the same for Autoware's object messages and for vision_msgs."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -18,9 +18,9 @@ UNKNOWN_VELOCITY = (math.nan, math.nan, math.nan)
 
 
 class DecodedObject(NamedTuple):
-    """One object of a message, in the terms that all families have in common."""
+    """One object of a message, in a form that does not depend on the message type."""
 
-    name: str
+    name: str  # of its class
     score: float
     centre: Triple
     size: Triple
@@ -30,7 +30,7 @@ class DecodedObject(NamedTuple):
 
 
 def quaternion_to_euler(q: Any) -> Triple:
-    """Return roll, pitch and yaw of a geometry_msgs/Quaternion of any length, in radians."""
+    """Return roll, pitch and yaw in radians of a geometry_msgs/Quaternion. It need not be normalised."""
     xx, yy, zz, ww = q.x * q.x, q.y * q.y, q.z * q.z, q.w * q.w
     ahead_x, ahead_y = ww + xx - yy - zz, 2 * (q.w * q.z + q.x * q.y)
     roll = math.atan2(2 * (q.w * q.x + q.y * q.z), ww - xx - yy + zz)
@@ -43,7 +43,7 @@ def build_frame(
 ) -> BoxesAtStamp:
     """Gather a message's objects into one frame of boxes, with velocities along the frame's axes.
 
-    An object is left out if `label_parser` says so, or if its box holds NaN or infinity.
+    An object is left out if `label_parser` returns None, or if its box holds NaN or infinity.
     """
     geometry, labels, scores, tilts, ids, velocities = [], [], [], [], [], []
     for name, score, centre, size, (roll, pitch, yaw), object_id, velocity in objects:

@@ -22,12 +22,12 @@ MAX_STREAMS = 16
 
 
 class Preprocessor:
-    """Turns clouds into the network's inputs. Give each thread its own.
+    """Turns clouds into the network's inputs. Give each thread its own instance.
 
     Args:
         config: The parameters. The default has Autoware's shipped values.
-        reuse_buffers: Saves time, but a result's arrays then last only until the next call, and
-            some are read-only.
+        reuse_buffers: Whether to reuse the output arrays, which saves time. The arrays of a result
+            are then valid only until the next call, and some are read-only.
 
     Raises:
         SetupError: `preprocess_device` is `cuda`, and the GPU cannot be used.
@@ -40,7 +40,7 @@ class Preprocessor:
         self._build_pillars = PillarBuilder(self.config, reuse_buffers)
         self._streams: OrderedDict[Hashable, tuple[MountEstimator, SweepHistory]] = OrderedDict()
         self._default_estimator = MountEstimator(self.config)
-        self.last_estimator = self._default_estimator  # the one that the last call has used
+        self.last_estimator = self._default_estimator  # the mount estimator of the last call
 
     def __call__(
         self,
@@ -54,11 +54,13 @@ class Preprocessor:
         """Prepare one frame for the network.
 
         Args:
-            points: An array of rows of x, y, z (m), and perhaps intensity and time lag (s); a
+            points: An array of rows of x, y, z (m), and optionally intensity and time lag (s); a
                 structured array; or a PointCloud2 of rclpy or rosbags.
             sweeps: Past clouds to add.
-            stream: The sequence whose remembered past sweeps to add, in place of `sweeps`.
-            sampling_offset: In `autoware_compat` mode, replaces the parameter for this frame.
+            stream: Marks the cloud as the next of a sequence. The preprocessor then remembers and
+                adds the past sweeps itself. Do not pass it together with `sweeps`.
+            sampling_offset: Overrides the parameter `sampling_offset` for this frame. Only the
+                sampling mode `autoware_compat` uses it.
             model_from_cloud: The 4 x 4 transform from the cloud's frame into `model_frame_id`.
 
         Returns:
@@ -99,7 +101,7 @@ class Preprocessor:
             sweep.transformed(collected.frames.network_from_cloud)
             for sweep in densify.limit_to_capacity(recent, config.cloud_capacity)
         ]
-        if isinstance(past, SweepHistory):  # it keeps the rows, so a result may only read them
+        if isinstance(past, SweepHistory):  # the history keeps the rows, so they must not change
             densified = DensifiedCloud(used, self._reuse_buffers, read_only=self._reuse_buffers)
         else:
             densified = DensifiedCloud(used, in_place=True)
@@ -112,7 +114,10 @@ class Preprocessor:
         return PreprocessResult(collected.frames, skip, densified, pillars, stats, config)
 
     def _open_stream(self, stream: Stream) -> tuple[MountEstimator, SweepHistory]:
-        """Return a stream's mount and past sweeps. The least recently used stream makes room."""
+        """Return a stream's mount estimator and past sweeps, which are created at its first use.
+
+        Beyond MAX_STREAMS, the least recently used stream is forgotten.
+        """
         if stream.id not in self._streams:
             has_own_mount = self.config.mount == "auto"
             estimator = MountEstimator(self.config) if has_own_mount else self._default_estimator

@@ -18,7 +18,7 @@ from transfusion_py.preprocess.pillars import Pillars
 
 @dataclass(frozen=True, eq=False)
 class PreprocessResult:
-    """The network's inputs for one frame, unless `skipped` gives a reason not to run it."""
+    """The network's inputs for one frame. If `skipped` is set, do not run the network on them."""
 
     frames: CloudFrames = field(repr=False)
     skip: SkipReason | None
@@ -39,12 +39,12 @@ class PreprocessResult:
 
     @property
     def autoware_would_skip(self) -> str | None:
-        """The reason for which the C++ node would not run it."""
+        """The reason why Autoware's C++ node would skip this frame, or None."""
         return find_autoware_skip_reason(self._pillars, self._config)
 
     @property
     def points(self) -> Rows:
-        """The densified rows: x, y, z, intensity and time lag."""
+        """The points of the current and the past sweeps, as rows of x, y, z, intensity and time lag."""
         return self._densified.finite_rows
 
     @property
@@ -54,7 +54,7 @@ class PreprocessResult:
 
     @property
     def device_inputs(self) -> dict[str, Any] | None:
-        """With `preprocess_device` cuda, the three input tensors on the GPU."""
+        """The three input tensors on the GPU, or None unless `preprocess_device` is `cuda`."""
         return self._pillars.device_tensors
 
     def onnx_inputs(self) -> dict[str, NDArray[Any]]:
@@ -67,10 +67,18 @@ class PreprocessResult:
 
     @cached_property
     def features(self) -> NDArray[np.float32]:
-        """The decorated slots, 65,536 x 20 x 11. Unused slots and rows are 0."""
+        """The PointPillars features of each point, as 65,536 pillars x 20 points x 11 values.
+
+        The values are the offset from the pillar's centre (3), the intensity, the time lag, the
+        offset from the mean of the pillar's points (3), and the offset from the centre again (3).
+        Unused points and pillars are 0.
+        """
         return decorated_slots(self._pillars, self._config)
 
     @cached_property
     def canvas_index(self) -> NDArray[np.uint32]:
-        """Each cell's pillar row, flat and y major, or 65,536 for an empty cell."""
+        """The index of the pillar in each grid cell, or 65,536 for an empty cell.
+
+        The array is flat: the cell in column x and row y is at `y * width + x`.
+        """
         return canvas_index(self._pillars, self._config)

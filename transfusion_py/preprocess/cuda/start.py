@@ -1,4 +1,4 @@
-"""Starts the CUDA kernels, and tests them against the CPU's before they are used."""
+"""Starts pre-processing on the GPU, and checks its results against the CPU's before it is used."""
 
 from typing import TYPE_CHECKING
 
@@ -17,54 +17,60 @@ if TYPE_CHECKING:  # importing these loads ONNX Runtime and numba's CUDA target
     from transfusion_py.network.network import Network
     from transfusion_py.preprocess.cuda.voxelizer import CudaVoxelizer
 
-_CURE = "Set preprocess_device to cpu"
+_USE_CPU_ADVICE = "Set preprocess_device to cpu"
 _TRIAL_POINTS = 8000
 
 
 def start_voxelizer(config: Config, reuse: bool) -> "CudaVoxelizer":
-    """Return a GPU voxelizer that has matched the CPU's bit for bit on one cloud.
+    """Return a GPU voxelizer, after checking that it gives exactly the CPU's tensors for a test cloud.
 
-    Raise SetupError if the kernels do not start, or give other tensors.
+    `reuse` lets the voxelizer overwrite its output buffers at each call.
+    Raises SetupError if the kernels do not start, or if their tensors differ.
     """
     try:
         from transfusion_py.preprocess.cuda.voxelizer import CudaVoxelizer
 
         voxelize = CudaVoxelizer(config, reuse)
         on_gpu = voxelize(make_trial_cloud(config)).tensors
-    except Exception as error:  # numba, its CUDA target and the driver each have their own
+    except Exception as error:  # numba, its CUDA target and the driver raise different types
         raise SetupError(
             f"The CUDA kernels do not start ({summarize_error(error, 200)}). They need an NVIDIA GPU and "
-            f"its libraries ({suggest_cuda_install()}). {_CURE} to do without."
+            f"its libraries ({suggest_cuda_install()}). {_USE_CPU_ADVICE} to run without them."
         ) from error
     on_host = Voxelizer(config, reuse=False)(make_trial_cloud(config)).tensors
     if wrong := [name for name in on_host if on_host[name].tobytes() != on_gpu[name].tobytes()]:
         raise SetupError(
-            f"On this GPU, {', '.join(wrong)} differ from the CPU's. {_CURE}, and report it."
+            f"On this GPU, the tensors {', '.join(wrong)} differ from the CPU's, but they must be "
+            f"equal. {_USE_CPU_ADVICE}, and report this as a bug."
         )
     return voxelize
 
 
 def check_binding(network: "Network", config: Config) -> None:
-    """Raise SetupError unless the network gives the same outputs for tensors on GPU and host."""
+    """Check I/O binding: the network must give the same outputs for GPU inputs as for host inputs.
+
+    Raises SetupError if it does not.
+    """
     pillars = start_voxelizer(config, reuse=False)(make_trial_cloud(config))
     assert pillars.device_tensors is not None
     try:
         on_gpu = network.session.run_bound(pillars.device_tensors)
     except InferenceError as error:
         raise SetupError(
-            f"The network does not take tensors on the GPU. {error} {_CURE}."
+            f"The network cannot read input tensors from GPU memory. {error} {_USE_CPU_ADVICE}."
         ) from error
     on_host = network(pillars.tensors)
     if wrong := [
         name for name in on_host if not np.allclose(on_host[name], on_gpu[name], 1e-3, 1e-3)
     ]:
         raise SetupError(
-            f"With the CUDA kernels, {', '.join(wrong)} differ. {_CURE}, and report it."
+            f"The network's outputs {', '.join(wrong)} differ between inputs in GPU memory and the "
+            f"same inputs in host memory. {_USE_CPU_ADVICE}, and report this as a bug."
         )
 
 
 def make_trial_cloud(config: Config) -> DensifiedCloud:
-    """Return two sweeps with full pillars, sparse pillars and points out of range."""
+    """Return a test cloud of two sweeps, with full pillars, sparse pillars and points out of range."""
     low, high = np.reshape(config.point_cloud_range, (2, 3))
     count, rng = min(_TRIAL_POINTS, config.cloud_capacity // 2), np.random.default_rng(0)
     rows = np.zeros((count, POINT_COLUMNS), np.float32)
