@@ -14,9 +14,9 @@ from transfusion_py.offline.evaluation.metrics import Values
 
 GATE_M = 2.0  # boxes that lie farther apart are never paired
 
-_MAX_DENSE_PAIRS = 300 * 300
-_NEIGHBOURS = 24  # that an object of a crowded frame may pair with
-_STEPS_PER_M = 10_000  # the sparse solver can stall on costs that differ very little
+_MAX_DENSE_PAIRS = 300 * 300  # a frame with more possible pairs uses the sparse solver
+_NEIGHBOURS = 24  # the sparse solver pairs a box only with one of this many nearest boxes
+_STEPS_PER_M = 10_000  # costs are rounded, because the sparse solver can stall on tiny differences
 
 
 def assign_boxes(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
@@ -33,28 +33,30 @@ def assign_boxes(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
 
 
 def measure_nearest_distances(a: Boxes, b: Boxes) -> Values:
-    """Return the distance from each centre of `a` to the nearest of `b`, from above, up to GATE_M."""
-    gaps, _ = KDTree(_get_places(b)).query(_get_places(a), distance_upper_bound=GATE_M)
+    """Return the x-y distance from each box of `a` to the nearest box of `b`, capped at GATE_M."""
+    gaps, _ = KDTree(_get_xy(b)).query(_get_xy(a), distance_upper_bound=GATE_M)
     return np.asarray(np.minimum(gaps, GATE_M))
 
 
-def _get_places(boxes: Boxes) -> Values:
+def _get_xy(boxes: Boxes) -> Values:
     return boxes.centres[:, :2]
 
 
 def _stack_features(boxes: Boxes) -> Values:
-    """Return the values that tell boxes on one spot apart, so that their order never decides."""
+    """Return the values that break ties between boxes at the same x and y, whatever their order."""
     _, _, z = boxes.centres.T
     return np.column_stack([z, boxes.sizes, boxes.yaws, boxes.scores, boxes.labels])
 
 
 def _assign_densely(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
-    steps = _get_places(a)[:, None] - _get_places(b)
+    steps = _get_xy(a)[:, None] - _get_xy(b)
     gaps = np.hypot(steps[..., 0], steps[..., 1])
-    unlike = (
+    tie_breaks = (
         np.minimum(abs(_stack_features(a)[:, None] - _stack_features(b)).sum(axis=2), 100) * 1e-9
     )
-    rows, columns = linear_sum_assignment(np.where(gaps <= GATE_M, gaps + unlike, GATE_M + 1e-6))
+    rows, columns = linear_sum_assignment(
+        np.where(gaps <= GATE_M, gaps + tie_breaks, GATE_M + 1e-6)
+    )
     near = gaps[rows, columns] <= GATE_M
     return rows[near], columns[near]
 
@@ -75,12 +77,12 @@ def _assign_sparsely(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
     """
     if not (len(a) and len(b)):
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
-    ours, theirs = (np.column_stack([_get_places(x), 1e-3 * _stack_features(x)]) for x in (a, b))
+    ours, theirs = (np.column_stack([_get_xy(x), 1e-3 * _stack_features(x)]) for x in (a, b))
     gaps, neighbours = KDTree(theirs).query(ours, _NEIGHBOURS, distance_upper_bound=GATE_M + 1e-4)
     rows, ranks = np.nonzero(np.isfinite(gaps))
-    everyone = np.arange(len(a))
+    all_rows = np.arange(len(a))
     costs_m = np.concatenate([gaps[rows, ranks], np.full(len(a), GATE_M + 1e-3)])
-    edges = np.append(rows, everyone), np.append(neighbours[rows, ranks], len(b) + everyone)
+    edges = np.append(rows, all_rows), np.append(neighbours[rows, ranks], len(b) + all_rows)
     graph = csr_matrix((1 + (costs_m * _STEPS_PER_M).round(), edges))
     rows, columns = min_weight_full_bipartite_matching(graph)
     has_partner = columns < len(b)

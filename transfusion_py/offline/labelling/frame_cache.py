@@ -1,4 +1,4 @@
-"""Keeps what the network has found in each cloud, so that a run that is killed goes on from there.
+"""Caches the detections of each cloud, so that a labelling run can resume after it is killed.
 
 The cache is a hidden file beside the output, with one line of JSON for each cloud. It is removed
 when the output is written.
@@ -25,15 +25,18 @@ _TRANSFORMS = ("network_from_cloud", "world_from_cloud")
 
 
 class CachedFrame(NamedTuple):
-    """One cloud's line of output, but still with the fused detections, in the network's frame."""
+    """The cached result for one cloud: its detections before tracking, in the network's frame."""
 
-    line: BoxesAtStamp
-    sequence: str | None
-    frames: CloudFrames | None  # None if the frame was skipped
+    line: BoxesAtStamp  # the header of the output line, and the boxes fused from all views
+    sequence: str | None  # the drive or scene of a data set
+    frames: CloudFrames | None  # the cloud's coordinate frames; None if the cloud was skipped
 
 
 class FrameCache:
-    """The cache of one output. `settings` are all that decides the detections."""
+    """The cache file that belongs to one output file.
+
+    `settings` must hold everything that affects the detections. Other settings use another file.
+    """
 
     def __init__(self, output: Path, settings: dict[str, Any]) -> None:
         self._output, self._prefix = output, f"{PARTIAL_PREFIX}label-{_hash_text(output.name)}-"
@@ -41,10 +44,10 @@ class FrameCache:
         self._path = output.with_name(self._prefix + key)
 
     def resume(self) -> int:
-        """Return the number of frames that an earlier run has left, and cut off what follows them.
+        """Prepare the cache of an earlier run for appending, and return how many frames it keeps.
 
-        The last frame that was not skipped is cut off too. Every run then detects in one cloud at
-        least, and so knows the mount and that the input can be used.
+        The file is truncated before the last frame that was not skipped. So every run detects in
+        at least one cloud, which gives it the sensor's mount and shows that the input is usable.
         """
         kept = kept_bytes = size = 0
         with suppress(FileNotFoundError), self._path.open("r+b") as file:

@@ -1,4 +1,8 @@
-"""Decides which detections are of one object: merges the two tracking runs, and joins broken tracks."""
+"""Decides which detections belong to the same object.
+
+The tracker has run over the scene twice, forwards and backwards in time. The two runs are merged into
+pieces of track (tracklets). Pieces that continue each other across a gap are then joined.
+"""
 
 from typing import NamedTuple
 
@@ -9,26 +13,26 @@ from transfusion_py.offline.labelling.fusion import Indices, Values, is_small_cl
 from transfusion_py.offline.labelling.scene import Scene
 
 _NONE = -1
-_LEAST_SCORE_SUM = 0.1  # a piece of track with less is clutter, and not worth the time to join it
+_MIN_SCORE_SUM = 0.1  # a piece whose scores sum to less is clutter, and is dropped to save time
 
-_END_S = 1.0  # a piece's velocity at one end is fitted to this much of it
-_MOST_OVERLAP_S = 0.5
-_MOST_MOVING_GAP_S = 3.0
-_MOST_STANDING_GAP_S = 10.0
+_END_FIT_S = 1.0  # the velocity at each end of a piece is fitted over this many seconds
+_MAX_OVERLAP_S = 0.5
+_MAX_MOVING_GAP_S = 3.0
+_MAX_STANDING_GAP_S = 10.0
 _STANDING_SPEED = 0.6  # m/s
-# How far two pieces may miss each other: a part for any pair, for each metre of the object's length,
-# for each second of the gap, and for each metre travelled in it.
+# The allowed distance between a piece's predicted position and the start of the next piece is a sum:
+# a constant, and terms per metre of object length, per second of gap and per metre travelled in the gap.
 _MISS_M = 0.4
 _MISS_PER_LENGTH = 0.2
 _MISS_PER_S = 0.5
 _MISS_PER_TRAVEL = 0.1
-_MOST_LENGTH_RATIO = 2.0
+_MAX_LENGTH_RATIO = 2.0
 
 
 def link_detections(scene: Scene) -> list[Indices]:
-    """Return each object's rows of `scene.detections`, in the order of time and one to a frame."""
+    """Return each object's rows of `scene.detections`, sorted by time, with at most one per frame."""
     scores = scene.detections.scores
-    pieces = [rows for rows in _merge_runs(scene) if scores[rows].sum() > _LEAST_SCORE_SUM]
+    pieces = [rows for rows in _merge_tracking_runs(scene) if scores[rows].sum() > _MIN_SCORE_SUM]
     tracks = []
     for chain in _build_chains(len(pieces), _list_joins(scene, pieces)):
         rows = np.concatenate([pieces[i] for i in chain])
@@ -38,10 +42,11 @@ def link_detections(scene: Scene) -> list[Indices]:
     return tracks
 
 
-def _merge_runs(scene: Scene) -> list[Indices]:
-    """Chain the detections by the links on which both runs agree, and then by the others.
+def _merge_tracking_runs(scene: Scene) -> list[Indices]:
+    """Merge the forward and the backward tracks into pieces. Links that both runs made come first.
 
-    A tracker is unsure of a track that has just begun, so each run mends the other's starts.
+    A tracker is unreliable at the start of a track. That start is the end of the track in the other
+    run, so each run corrects the other.
     """
     both = np.concatenate([_list_links(scene.forward_tracks), _list_links(scene.backward_tracks)])
     links, votes = np.unique(both, axis=0, return_counts=True)
@@ -57,7 +62,10 @@ def _list_links(track_numbers: Indices) -> Indices:
 
 
 def _build_chains(count: int, links: Indices) -> list[Indices]:
-    """Chain items by these links, best first. An item gets one successor and one predecessor."""
+    """Build chains of the items 0 to `count` - 1 from N x 2 links, which are sorted best first.
+
+    A link is skipped if it would give an item a second successor or a second predecessor.
+    """
     successors, has_predecessor = [_NONE] * count, [False] * count
     for first, second in links.tolist():
         if successors[first] == _NONE and not has_predecessor[second]:
@@ -73,7 +81,7 @@ def _build_chains(count: int, links: Indices) -> list[Indices]:
 
 
 class _Ends(NamedTuple):
-    """The first or the last moment of each piece. Positions and velocities are x + iy."""
+    """The state of each piece at its start or its end. Vectors are complex numbers, x + iy."""
 
     times: Values
     positions: np.ndarray
@@ -96,9 +104,9 @@ def _list_joins(scene: Scene, pieces: list[Indices]) -> Indices:
         allowed = _MISS_M + _MISS_PER_LENGTH * np.minimum(lengths, lengths[i])
         allowed += np.where(stands, 0, _MISS_PER_S * abs(gaps) + _MISS_PER_TRAVEL * abs(travel))
         fits = (misses < allowed) & (is_small == is_small[i])
-        fits &= (gaps > -_MOST_OVERLAP_S) & (starts.times > starts.times[i]) & (ends.times > time)
-        fits &= gaps < np.where(stands, _MOST_STANDING_GAP_S, _MOST_MOVING_GAP_S)
-        fits &= is_small | (abs(np.log(lengths / lengths[i])) < np.log(_MOST_LENGTH_RATIO))
+        fits &= (gaps > -_MAX_OVERLAP_S) & (starts.times > starts.times[i]) & (ends.times > time)
+        fits &= gaps < np.where(stands, _MAX_STANDING_GAP_S, _MAX_MOVING_GAP_S)
+        fits &= is_small | (abs(np.log(lengths / lengths[i])) < np.log(_MAX_LENGTH_RATIO))
         joins += [(misses[j] / allowed[j] + abs(gaps[j]), i, j) for j in np.flatnonzero(fits)]
     return np.array([pair for _, *pair in sorted(joins)], np.int64).reshape(-1, 2)
 
@@ -109,7 +117,7 @@ def _fit_ends(scene: Scene, pieces: list[Indices], end: int) -> _Ends:
     for i, rows in enumerate(pieces):
         times = scene.times[scene.frame_indices[rows]]
         ends.times[i] = times[end]
-        is_near = abs(times - times[end]) <= _END_S
+        is_near = abs(times - times[end]) <= _END_FIT_S
         times, near = times[is_near] - times[end], rows[is_near]
         weights, places = scene.detections.scores[near], scene.detections.centres[near] @ (1, 1j, 0)
         mean_time, mean_place = weights @ times / weights.sum(), weights @ places / weights.sum()

@@ -1,4 +1,4 @@
-"""Assembles a report as one HTML file. Users' text goes through the template, which escapes it."""
+"""Assembles a report as one HTML file. The template escapes all text that comes from the user."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,10 +15,15 @@ from transfusion_py.offline.recordings.guard import OutputKind, read_head
 from transfusion_py.offline.reports.tables import Table
 from transfusion_py.offline.reports.viewer import Viewer
 
-_OWN_HEAD = re.compile(rb'<link rel="icon" href="data:,">\s<title>(Evaluation|Comparison)</title>')
+_REPORT_SIGNATURE = re.compile(
+    rb'<link rel="icon" href="data:,">\s<title>(Evaluation|Comparison)</title>'
+)
 
+# Recognises a report that this module wrote, so that a new one may replace it without --force.
 REPORT = OutputKind(
-    "an earlier report", lambda path: bool(_OWN_HEAD.search(read_head(path))), False
+    "an earlier report",
+    lambda path: bool(_REPORT_SIGNATURE.search(read_head(path))),
+    needs_force=False,
 )
 
 
@@ -27,17 +32,17 @@ class Page:
     """The content of a report."""
 
     title: str
-    names: Mapping[str, str]  # the files that were read, by their role
-    facts: Mapping[str, str]  # how the boxes were made; at the top, and under each picture
-    lines: Sequence[str]  # the first is the headline
+    names: Mapping[str, str]  # the name of each file that was read, keyed by its role
+    facts: Mapping[str, str]  # how the boxes were made; shown at the top and under each picture
+    lines: Sequence[str]  # the summary, whose first line is the headline
     viewer: Viewer
     tables: Sequence[Table]
     charts: Sequence[Any]
-    top_tables: Sequence[Table] = ()  # that stand above the viewer
+    top_tables: Sequence[Table] = ()  # shown above the viewer
     warnings: Sequence[str] = ()
 
     def write(self, path: Path) -> None:
-        """Write one file that opens offline."""
+        """Write the report as one HTML file, which opens without a network connection."""
         script, (viewer_div, *chart_divs) = components([self.viewer.layout, *self.charts])
         template = Path(__file__).with_name("page.html.j2").read_text()
         text = jinja2.Template(template, autoescape=True).render(

@@ -10,8 +10,10 @@ from transfusion_py.geometry.boxes import Label
 
 PRISM, ELLIPSOID, CYLINDER = range(3)
 
-# The columns of a solid's row. Lengths are in the frame of the shape that it belongs to.
-# SWING and PIVOT make a limb of it: at full stride, it leans by SWING about the height PIVOT.
+# A solid is one prism, ellipsoid or cylinder. It is stored as a row with the columns below, and its
+# lengths are in the frame of its shape. `Shape.add_prism` explains LEAN, CORNER, TURN and the taper
+# (FRONT, BACK, SIDE), and `Surface` explains OPACITY to REFLECTIVITY. SWING and PIVOT animate an arm
+# or a leg: at full stride, the solid leans by SWING about the height PIVOT.
 KIND, X, Y, Z, HALF_X, HALF_Y, HALF_Z, LEAN, FRONT, BACK, SIDE, CORNER = range(12)
 TURN, OPACITY, DARKNESS, DEPTH, REFLECTIVITY, SWING, PIVOT = range(12, 19)
 COLUMNS = 19
@@ -19,7 +21,7 @@ COLUMNS = 19
 Span = tuple[float, float]
 Point = tuple[float, float, float]
 
-BURIED = -1.5  # long objects reach below the ground, so that no slope opens a gap under them
+BURIED = -1.5  # the bottom z of long objects: below the ground, so that a slope leaves no gap
 _NO_CUTS = (0.0, 0.0, 0.0, 0.0)
 _ROW = struct.Struct(f"{COLUMNS}d")
 
@@ -27,8 +29,8 @@ _ROW = struct.Struct(f"{COLUMNS}d")
 class Surface(NamedTuple):
     """How the surface of a solid reflects a lidar's rays."""
 
-    opacity: float = 1.0  # the share of rays that it stops; the rest fly on
-    darkness: float = 0.0  # the share of those that bring nothing back, at 30 m and beyond
+    opacity: float = 1.0  # the share of rays that it stops; the rest pass through
+    darkness: float = 0.0  # the share of stopped rays that give no return, at 30 m and beyond
     depth: float = 0.0  # how far a ray may enter before it stops (m), as in foliage
     reflectivity: float = 30.0
 
@@ -52,9 +54,10 @@ class Shape:
     width: float
     height: float = 0.0
     label: Label = Label.UNKNOWN  # UNKNOWN is scenery, and gets no box
-    # One solid's COLUMNS after the other. A flat array spares the garbage collector.
+    # The rows of all solids in one flat array, which costs the garbage collector less than lists.
     solids: "array[float]" = field(default_factory=lambda: array("d"))
-    core: Span | None = None  # the length and width of its body, if others may reach into its box
+    # The length and width of the body alone. Set it if other objects may overlap the rest of the box.
+    core: Span | None = None
 
     @property
     def solid_count(self) -> int:
@@ -63,11 +66,14 @@ class Shape:
 
     @property
     def footprint(self) -> Span:
-        """The length and width that others keep clear of."""
+        """The length and width of the area that other objects must not overlap."""
         return self.core or (self.length, self.width)
 
     def make_limb(self, first_solid: int, swing: float, pivot: float) -> None:
-        """Let the solids from number `first_solid` on swing about the height `pivot` in a walk."""
+        """Turn solid number `first_solid` and all later ones into an arm or a leg.
+
+        When the object walks, they lean by up to `swing` about the height `pivot`.
+        """
         for start in range(first_solid * COLUMNS, len(self.solids), COLUMNS):
             self.solids[start + SWING], self.solids[start + PIVOT] = swing, pivot
 
@@ -83,11 +89,17 @@ class Shape:
         corner: float = 0.0,
         turn: float = 0.0,
     ) -> None:
-        """Add a box.
+        """Add a box that spans the intervals `x`, `y` and `z`.
 
-        Its top lies `lean` ahead of its bottom, and is drawn in by `taper` at the front, the back
-        and each side. Its four upright edges are cut off by `corner`. Then it is turned about its
-        own centre by `turn` radians.
+        Args:
+            x: The interval along the object, in metres.
+            y: The interval across the object.
+            z: The interval of height.
+            surface: How the box reflects rays.
+            lean: How far the top is shifted along +x from the bottom.
+            taper: How far the top is narrowed at the front, at the back and on each side.
+            corner: How much is cut off each of the four vertical edges.
+            turn: The yaw about the box's own centre, in radians. It is applied last.
         """
         self._add(PRISM, (x, y, z), surface, lean, (*taper, corner), turn)
 
@@ -106,7 +118,7 @@ class Shape:
     def add_post(
         self, diameter: float, z: Span, surface: Surface = MATT, at: Span = (0.0, 0.0)
     ) -> None:
-        """Add a round, upright cylinder."""
+        """Add a round, upright cylinder whose axis is at the x and y of `at`."""
         self.add_cylinder(centred(at[0], diameter), centred(at[1], diameter), z, surface)
 
     def add_rod(self, start: Point, end: Point, diameter: float, surface: Surface = MATT) -> None:
@@ -124,7 +136,7 @@ class Shape:
             )
             self._add(ELLIPSOID, spans, surface, 0.0, _NO_CUTS, turn)
         else:
-            # A level cut through a slanting rod is longer than the rod is thick.
+            # The horizontal cross-section of a slanted rod is longer than its diameter.
             cut = diameter * math.hypot(reach, rise) / rise
             spans = centred(x, cut), centred(y, diameter), (start[2], end[2])
             self._add(CYLINDER, spans, surface, reach, _NO_CUTS, turn)

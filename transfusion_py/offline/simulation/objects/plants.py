@@ -7,7 +7,7 @@ from transfusion_py.offline.simulation.shapes import BURIED, Shape, Surface, cen
 
 
 def random_foliage(rng: Random) -> Surface:
-    """Return a surface of leaves, from clipped and dense to loose."""
+    """Return a random surface of leaves, between a dense, trimmed hedge and a loose crown."""
     u = rng.uniform
     return Surface(u(0.4, 1.0), 0.05, rng.choice([u(0.04, 0.25), u(0.1, 0.9)]), u(8, 40))
 
@@ -46,7 +46,7 @@ def build_bush(rng: Random) -> Shape:
 
 
 def build_thicket(rng: Random, length: float, width: float) -> Shape:
-    """Build a bed or a belt of plants, through which rays reach far and unevenly."""
+    """Build an area of loose plants, which rays enter deeply and to varying depths."""
     u, shape = rng.uniform, Shape(length, width)
     x, y, height = centred(0, length), centred(0, width), u(0.5, 3.2)
     if rng.random() < 0.5:
@@ -76,7 +76,7 @@ def build_sapling(rng: Random) -> Shape:
             shape.add_ellipsoid(
                 centred(tip[0], size), centred(tip[1], size), centred(tip[2], size), twigs
             )
-    if rng.random() < 0.3:  # stakes, or a guard
+    if rng.random() < 0.3:  # the posts that support or protect a young tree
         for side in (-1, 1):
             shape.add_post(0.07, (0, u(1.0, 2.0)), at=(side * u(0.15, 0.4), 0))
     return shape

@@ -1,7 +1,7 @@
 """Hashes the data of a training run, so that a checkpoint resumes only with the same data.
 
-The key is stored in checkpoints, so the key of given data must never change. To hash something
-else, add a version and keep the old one, as is done here for the first.
+This hash is called the data key. Checkpoints store it, so the key of given data must never change.
+To change what is hashed, add a new version of the key and keep the old ones, as with version 1 below.
 """
 
 import hashlib
@@ -19,10 +19,11 @@ from transfusion_py.offline.recordings import run_record
 from transfusion_py.offline.recordings.inputs import list_input_files
 from transfusion_py.offline.training.recorded.recordings import InputOptions, Recording
 
-_VERSION_2 = "2:"  # the prefix of a key. Those of version 1 have none
+_VERSION_2 = "2:"  # the prefix of a version 2 key. Version 1 keys have no prefix
 _HEAD_BYTES = 1 << 16
 
-# A data set has too many of these to read them whole, and nobody corrects them by hand.
+# Of these files only the size and the first bytes are hashed. A data set has too many of them to read
+# them whole, and nobody corrects them by hand.
 _SENSOR_SUFFIXES = (".bin", ".npy", ".pcd", ".jpg", ".jpeg", ".png")
 
 _VERSION_1_TEXT_SUFFIXES = (".jsonl", ".json", ".txt", ".yaml")
@@ -35,14 +36,16 @@ _VERSION_1_OPTIONS = (
 
 
 def compute_data_key(recordings: Sequence[Recording], options: InputOptions) -> str:
-    """Hash the recordings' files, their ground truth and the options. Their place does not matter.
+    """Hash the recordings' files, their ground truth and the options. Paths are not hashed.
 
     Options at their defaults are left out, so that a new option changes no earlier key.
     """
     files = []
     for recording in recordings:
         truth, topic = split_topic(recording.truth)
-        inputs = [file for file in list_input_files(recording.path) if not _is_result(file)]
+        inputs = [
+            file for file in list_input_files(recording.path) if not _is_detection_output(file)
+        ]
         own_truth = [] if truth == recording.path else list_input_files(truth)
         files.append([_hash_files(inputs), _hash_files(own_truth), topic])
     changed = _find_changed_options(options)
@@ -65,18 +68,18 @@ def matches_version_1(key: str, recordings: Sequence[Recording], options: InputO
         return False
     if any(f"{name}=" not in _VERSION_1_OPTIONS for name in _find_changed_options(options)):
         return False  # those releases did not have this option
-    digest = hashlib.sha256(_VERSION_1_OPTIONS.format(**_flatten(options)).encode())
+    digest = hashlib.sha256(_VERSION_1_OPTIONS.format(**_flatten_options(options)).encode())
     digest.update(repr(sorted(options.parameters.items())).encode())
     for recording in recordings:
         truth, topic = split_topic(recording.truth)
         digest.update(repr(topic).encode())
         labels = list_label_files(options.labels)
         for file in (*list_input_files(recording.path), *list_input_files(truth), *labels):
-            digest.update(_fingerprint(file, file.suffix.lower() in _VERSION_1_TEXT_SUFFIXES))
+            digest.update(_fingerprint_file(file, file.suffix.lower() in _VERSION_1_TEXT_SUFFIXES))
     return digest.hexdigest()[:16] == key
 
 
-def _flatten(options: InputOptions) -> dict[str, Any]:
+def _flatten_options(options: InputOptions) -> dict[str, Any]:
     """Return all options but the detector's parameters, by name."""
     values = asdict(options)
     del values["parameters"]
@@ -85,24 +88,26 @@ def _flatten(options: InputOptions) -> dict[str, Any]:
 
 
 def _find_changed_options(options: InputOptions) -> dict[str, Any]:
-    defaults = _flatten(InputOptions())
-    changed = {name: value for name, value in _flatten(options).items() if value != defaults[name]}
+    defaults = _flatten_options(InputOptions())
+    changed = {
+        name: value for name, value in _flatten_options(options).items() if value != defaults[name]
+    }
     return {**changed, "parameters": dict(options.parameters)}
 
 
-def _is_result(file: Path) -> bool:
-    """Return whether a file is detections or their record, which may be put among the clouds."""
+def _is_detection_output(file: Path) -> bool:
+    """Return whether a file holds detections or their run record, which may lie beside the clouds."""
     return file.name.endswith(run_record.SUFFIX) or run_record.record_path(file).exists()
 
 
 def _hash_files(files: Iterable[Path]) -> str:
     digest = hashlib.sha256()
     for file in files:
-        digest.update(_fingerprint(file, file.suffix.lower() not in _SENSOR_SUFFIXES))
+        digest.update(_fingerprint_file(file, file.suffix.lower() not in _SENSOR_SUFFIXES))
     return digest.hexdigest()
 
 
-def _fingerprint(file: Path, is_read_whole: bool) -> bytes:
+def _fingerprint_file(file: Path, is_read_whole: bool) -> bytes:
     """Return the hash of a whole file, or else its size and its first bytes."""
     try:
         if is_read_whole:

@@ -1,4 +1,7 @@
-"""Lets a model label a recording, as `transfusion label` does. The labels are kept in the model folder."""
+"""Labels recordings with a teacher model, as `transfusion label` does, so that a student can train.
+
+The labels are kept in the folder of the model that is being trained.
+"""
 
 import hashlib
 import json
@@ -26,26 +29,27 @@ from transfusion_py.offline.training.recorded.recordings import InputOptions, Re
 
 log = logging.getLogger(__name__)
 
-_KEY = "model_labelled"  # in the run record's settings: a hash of all that decides the boxes
-_FRAME_PER_TRIAL = 1.5  # a whole frame takes this much longer than the network's trial run
+# The entry in a run record's settings that holds the hash of everything that affects the labels.
+_HASH_SETTING = "model_labelled"
+_FRAME_TO_TRIAL_RATIO = 1.5  # the time of a whole frame over that of the network's trial run
 _MIN_FRAME_S = 0.015
-_COPYING_S = 2.0  # by which a copy of the labels may be newer than the copy of their record
+_COPY_TOLERANCE_S = 2.0  # copying a folder may make the labels this much newer than their record
 
 
 @dataclass(frozen=True)
 class _TeacherJob(LabelJob):
-    """A labelling job whose run record shows that a teacher wrote the labels, and for what."""
+    """A labelling job that also stores `key`, the hash of the teacher's settings, in its run record."""
 
     key: str = ""
 
     def settings(self, model: Model) -> dict[str, Any]:
-        """Return the settings of `label`, and the key."""
-        return {**super().settings(model), _KEY: self.key}
+        """Return the settings of `transfusion label`, with `key` added."""
+        return {**super().settings(model), _HASH_SETTING: self.key}
 
 
 @dataclass(frozen=True)
 class Teacher:
-    """A model that labels recordings, and the options to read them with."""
+    """A model that labels recordings, with the options for reading those recordings."""
 
     model: str
     options: InputOptions
@@ -53,11 +57,11 @@ class Teacher:
     def plan(
         self, paths: Sequence[Path], folder: Path, guard: OutputGuard, force: bool
     ) -> list[Recording]:
-        """Give each input a file for its labels in the model folder. Writes nothing.
+        """Choose a label file in the model folder for each input. Nothing is written yet.
 
         Raises InputError if an input cannot be opened, and OutputError if labels would be lost.
         """
-        recordings = _name_labels(paths, folder)
+        recordings = _assign_label_files(paths, folder)
         for recording in recordings:
             if not self.has_labelled(recording):
                 with open_source([recording.path], self.options.reading):
@@ -65,7 +69,7 @@ class Teacher:
         return recordings
 
     def has_labelled(self, recording: Recording) -> bool:
-        """Return whether an earlier run left this teacher's labels, even if corrected since."""
+        """Return whether this teacher has labelled the recording before. Corrected labels count too."""
         labels = Path(recording.truth)
         record = read_record(labels) if labels.exists() else {}
         if not record:
@@ -74,18 +78,19 @@ class Teacher:
         model, _ = resolve_model(job.model, job.parameters)
         settings = job.settings(model)
         if model.is_builtin and record["model"].get("name") == "builtin":
-            # The built-in model of an earlier release will do, so that its runs still resume.
+            # Accept labels from an earlier release's built-in model, so that its runs still resume.
             for name in ("model", "model_parameters"):
                 settings[name] = record["settings"].get(name)
-        return bool(record["settings"].get(_KEY) == _hash_settings(settings))
+        return bool(record["settings"].get(_HASH_SETTING) == _hash_settings(settings))
 
     def label(
         self, recording: Recording, max_frames: int, max_seconds: float, progress: Progress
     ) -> None:
-        """Write the labels as JSON Lines with a run record, or go on with an interrupted file.
+        """Write the labels as JSON Lines with a run record, or resume an interrupted run.
 
-        If the limits do not allow all selected clouds, stretches of them are labelled. A slow
-        teacher uses one view.
+        If `max_frames` and `max_seconds` do not allow all selected clouds, evenly spread runs of
+        consecutive clouds are labelled. A slow teacher detects in only one view of each cloud, which
+        means without test-time augmentation.
         """
         path, labels, job = recording.path, Path(recording.truth), self._build_job(recording)
         if self.has_labelled(recording):
@@ -95,7 +100,7 @@ class Teacher:
             detector = load_pipeline(source, job.model, job.parameters).detector
             _, selected = list_clouds(source, job.selection)
         key = _hash_settings(job.settings(detector.model))
-        view_s = max(_FRAME_PER_TRIAL * detector.network.trial_s, _MIN_FRAME_S)
+        view_s = max(_FRAME_TO_TRIAL_RATIO * detector.network.trial_s, _MIN_FRAME_S)
         # The plan depends on a timing, so it is stored for a run that has to resume.
         plan_file = labels.with_name(f"{PARTIAL_PREFIX}{key}-{labels.stem:.100}.plan")
         if not plan_file.exists():
@@ -109,7 +114,7 @@ class Teacher:
         except InputError:  # there is nothing to resume
             plan_file.unlink()
             raise
-        for finished in labels.parent.glob(f"{PARTIAL_PREFIX}{key}-*"):  # also an early release's
+        for finished in labels.parent.glob(f"{PARTIAL_PREFIX}{key}-*"):  # also of older releases
             finished.unlink()
         log.info(
             "%s model-labelled %d of %d frames, in %s each, into %s.",
@@ -121,7 +126,7 @@ class Teacher:
         )
 
     def _build_job(self, recording: Recording) -> ReplayJob:
-        """Return the job of `detect` with the same options, whose settings make the labels' key."""
+        """Build the `detect` job with the same options. The hash of its settings identifies the labels."""
         options = self.options
         return ReplayJob(
             (recording.path,),
@@ -138,12 +143,15 @@ class Teacher:
 def check_labels_replaceable(
     paths: Sequence[Path], folder: Path, guard: OutputGuard, force: bool
 ) -> None:
-    """Raise OutputError unless a teacher that is not trained yet may write its labels here."""
-    for recording in _name_labels(paths, folder):
+    """Raise OutputError if writing new labels for these inputs would destroy existing ones.
+
+    Use it in place of `Teacher.plan` if the teacher model has not been trained yet.
+    """
+    for recording in _assign_label_files(paths, folder):
         _check_replaceable(Path(recording.truth), guard, force)
 
 
-def _name_labels(paths: Sequence[Path], folder: Path) -> list[Recording]:
+def _assign_label_files(paths: Sequence[Path], folder: Path) -> list[Recording]:
     names = choose_distinct_names([path.absolute() for path in paths])
     return [
         Recording(path, str(folder.absolute() / LABELS_FOLDER / f"{name}.jsonl"), has_teacher=True)
@@ -158,27 +166,29 @@ def _hash_settings(settings: dict[str, Any]) -> str:
 
 def _check_replaceable(labels: Path, guard: OutputGuard, force: bool) -> None:
     """Raise OutputError unless the file is missing, or `force` is set and nobody has edited it."""
-    if labels.is_file() and not _is_as_written(labels):
+    if labels.is_file() and not _is_unedited(labels):
         raise OutputError(
-            f"{labels} is not as a teacher wrote it, and may hold your corrections. Not even "
-            f"--force replaces that. Train on it with --truth {labels}, or train into another folder."
+            f"{labels} was edited or was not written by a teacher, so it may hold your corrections. "
+            f"Not even --force replaces it. Train on it with --truth {labels}, or train into "
+            "another folder."
         )
     if labels.exists() and not force:
         raise OutputError(
-            f"{labels} holds the labels of another teacher, input or setting. Train into "
-            "another folder, or replace them with --force."
+            f"{labels} holds labels that were made with another teacher, input or setting. Train "
+            "into another folder, or replace them with --force."
         )
     Output(labels).checked(guard)
 
 
-def _is_as_written(labels: Path) -> bool:
+def _is_unedited(labels: Path) -> bool:
+    """Return whether a teacher wrote this label file, and nobody has changed it since."""
     record = read_record(labels)
-    if _KEY not in record.get("settings", {}) or was_edited(labels):
+    if _HASH_SETTING not in record.get("settings", {}) or was_edited(labels):
         return False
     if "output_sha256" in record:
         return True
     # The first releases stored no hash. They wrote the record last, with the number of boxes.
-    is_newer = labels.stat().st_mtime > record_path(labels).stat().st_mtime + _COPYING_S
+    is_newer = labels.stat().st_mtime > record_path(labels).stat().st_mtime + _COPY_TOLERANCE_S
     counts = [len(frame.boxes) for frame in read_frames(labels, parse_label)]
     stored_counts = record["frames"], sum(record.get("objects", {}).values())
     return not is_newer and (len(counts), sum(counts)) == stored_counts

@@ -1,4 +1,4 @@
-"""Step 2: dense convolutions over the bird's-eye view, up to a heat map for each class."""
+"""Step 2 of the dense network: a 2D backbone that turns pillar features into a heat map per class."""
 
 from typing import NamedTuple
 
@@ -20,13 +20,16 @@ _PILLAR_CHANNELS = 8
 class FeatureMaps(NamedTuple):
     """The backbone's results, each tiles x channels x rows x columns."""
 
-    heat: Tensor  # logits, in cells of two pillars
-    fine: Tensor  # in the same cells
-    middle: Tensor  # in cells of four pillars
+    heat: Tensor  # class logits, with a stride of 2 pillars
+    fine: Tensor  # features with a stride of 2 pillars
+    middle: Tensor  # features with a stride of 4 pillars
 
 
 class DenseBackbone(nn.Module):
-    """A U-Net over square tiles of any size. A whole frame is one tile."""
+    """A U-Net over the bird's-eye view.
+
+    Its batch consists of tiles, which are square parts of the pillar grid. A whole frame is one tile.
+    """
 
     def __init__(self, classes: int) -> None:
         super().__init__()
@@ -46,7 +49,10 @@ class DenseBackbone(nn.Module):
         nn.init.constant_(self.heat.bias, -5.0)
 
     def forward(self, features: Tensor, places: Tensor, tiles: int, side: int) -> FeatureMaps:
-        """Compute the maps. `places` has each pillar's tile, row and column, in tiles of `side` pillars."""
+        """Compute the feature maps of `tiles` tiles, each of `side` x `side` pillars.
+
+        `features` and `places` have one row for each pillar. `places` holds its tile, row and column.
+        """
         with training_precision(self):
             maps = self._compute_maps(features, places, tiles, side)
         return FeatureMaps(*(part.float() for part in maps))
@@ -75,7 +81,10 @@ def _convolution_block(
 
 
 def _find_canvas_slots(places: Tensor, side: int) -> Tensor:
-    """Return where pillars go on a canvas whose cells each hold four pillars side by side."""
+    """Return each pillar's flat index on the canvas.
+
+    One canvas cell holds 2 x 2 pillars, which are stacked along the channels (space to depth).
+    """
     tile, row, column = torch.unbind(places, 1)
     cell_row, cell_column = row // 2, column // 2
     within = (row - 2 * cell_row) * 2 + column - 2 * cell_column

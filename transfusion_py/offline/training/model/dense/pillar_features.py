@@ -1,4 +1,7 @@
-"""Step 1: fixed features of each pillar, and a map of the pillars' numbers. It has no weights."""
+"""Step 1 of the dense network: hand-crafted features of each pillar. It has no trained weights.
+
+It also builds the number map, a bird's-eye grid that says which pillar lies in each cell.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,16 +23,16 @@ _STANDING_M = (0.25, 3.0)  # a pillar that reaches into this band may be part of
 class Pillars(NamedTuple):
     """The pillars of one frame or of several. Their numbers start at 1, and 0 stands for none."""
 
-    voxels: Tensor
+    voxels: Tensor  # pillars x POINTS_PER_PILLAR x 5
     num_points: Tensor
-    features: Tensor
-    standing: Tensor  # 1 where more than ground is in the pillar, else 0
-    numbers: Tensor  # frames x rows x columns, with a MARGIN
+    features: Tensor  # pillars x NUM_FEATURES
+    standing: Tensor  # 1 for a pillar that holds something above the ground, else 0
+    numbers: Tensor  # each cell's pillar number: frames x rows x columns, padded by MARGIN
     ground: Tensor  # the heights of a GroundMap
 
     @classmethod
     def concatenate(cls, frames: Sequence["Pillars"]) -> "Pillars":
-        """Join the pillars of several frames, and number them through."""
+        """Join the pillars of several frames, and renumber them consecutively."""
         renumbered, before = [], 0
         for frame in frames:
             numbers = torch.where(frame.numbers > 0, frame.numbers + before, 0)
@@ -41,8 +44,11 @@ class Pillars(NamedTuple):
 def compute_pillar_features(
     voxels: Tensor, num_points: Tensor, coors: Tensor, grid: Grid
 ) -> Pillars:
-    """Describe one frame's pillars. Heights count from the ground nearby. Intensity is not used."""
-    # With the slots first, every sum and maximum runs along whole rows, which is much faster.
+    """Compute the features of one frame's pillars.
+
+    Heights are measured from the nearby ground. Intensity is not used.
+    """
+    # Transpose to points x pillars. Sums and maxima then run over whole rows, which is much faster.
     x, y, z, _, lag = (
         voxels.reshape(-1, POINTS_PER_PILLAR * 5).T.reshape(-1, 5, voxels.shape[0]).unbind(1)
     )
@@ -57,11 +63,12 @@ def compute_pillar_features(
 
     height = z - base
     bins = (height * _BINS_PER_M).clamp(0, _HEIGHT_BINS - 1).T.long()
-    # TensorRT takes no scatter with more indices than data, so the spare bins are cut afterwards.
+    # TensorRT refuses a scatter with more indices than data. So there is one bin for each point
+    # slot, and the spare bins are cut off afterwards.
     empty = torch.zeros_like(bins, dtype=z.dtype)
     occupied = empty.scatter(1, bins, torch.ones_like(empty))[:, :_HEIGHT_BINS]
     low, high = lowest - base, height.amax(0)
-    fresh = (used & (lag.abs() < 0.01)).float()
+    fresh = (used & (lag.abs() < 0.01)).float()  # 1 for the points of the current sweep
     fresh_count = fresh.sum(0)
     distance = (mean_x * mean_x + mean_y * mean_y + 1).sqrt()
     measures = [
