@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,24 +14,23 @@ from transfusion_py.geometry.transforms import Transform
 class NorfairSettings(NamedTuple):
     """What is tried for norfair. The best for each drive is reported, which favours it."""
 
-    least_score: float
     distance_m: float
     most_misses: int
     delay: int  # detections before a track is published
 
 
 SETTINGS = [
-    NorfairSettings(*values) for values in product((0.1, 0.25), (1.5, 3.0), (4, 10), (1, 3))
+    NorfairSettings(metres, *counts) for metres in (1.5, 3.0) for counts in ((4, 1), (10, 3))
 ]
 
 
 class NorfairTracker:
     """norfair on the boxes' centres, in the world frame if there are poses."""
 
-    def __init__(self, settings: NorfairSettings) -> None:
+    def __init__(self, settings: NorfairSettings, least_score: float) -> None:
         norfair = import_module("norfair")
 
-        self._make_detection, self._least_score = norfair.Detection, settings.least_score
+        self._make_detection, self._least_score = norfair.Detection, least_score
         self._tracker = norfair.Tracker(
             "euclidean",  # its vectorised distance, which is its fastest
             settings.distance_m,

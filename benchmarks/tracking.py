@@ -41,6 +41,8 @@ from transfusion_py.tracking.tracker import Tracker
 
 _CLASSES = ("CAR", "PEDESTRIAN", "BICYCLE")
 _LEFT_OUT = ("argoverse", "BICYCLE")  # its one bicycle is parked
+# IDF1 counts false tracks, so it depends on the threshold. Both trackers get the same ones.
+_IDF1_THRESHOLDS = (0.1, 0.25)
 _VELOCITY_FRAMES = 3  # each way, as for the real drives' own velocities
 
 
@@ -123,7 +125,6 @@ def _summarize(result: Evaluation, classes: Sequence[str]) -> dict[str, float]:
         row["Id changes, % of steps"] = 100 * steadiness["id_changes"]
         row["Velocity error, median, m/s"] = float(np.median(errors))
         row["Velocity error, 95th percentile, m/s"] = float(np.percentile(errors, 95))
-        row["IDF1"] = _get_idf1(result, classes)
     return row
 
 
@@ -141,11 +142,17 @@ def measure_drive(
         if not np.isnan(get_ap(detected, name)) and (drive.name, name) != _LEFT_OUT
     ]
     tracked = _summarize(scorer.score(tracker.update(*one).boxes for one in inputs), classes)
-    if find_spec("norfair"):
-        tracked["IDF1 of norfair, at its best settings"] = max(
-            _get_idf1(scorer.score(peer.track(boxes, pose) for boxes, _, pose in inputs), classes)
-            for peer in map(NorfairTracker, SETTINGS)
-        )
+    for threshold in _IDF1_THRESHOLDS:
+        ours = Tracker(Config(score_threshold=threshold))
+        result = scorer.score(ours.update(*one).boxes for one in inputs)
+        tracked[f"IDF1 at a threshold of {threshold}"] = _get_idf1(result, classes)
+        if find_spec("norfair"):
+            tracked[f"IDF1 of norfair at {threshold}"] = max(
+                _get_idf1(
+                    scorer.score(peer.track(boxes, pose) for boxes, _, pose in inputs), classes
+                )
+                for peer in (NorfairTracker(settings, threshold) for settings in SETTINGS)
+            )
     return _summarize(detected, classes), tracked
 
 
@@ -209,7 +216,7 @@ def print_times(model: str, drive: Path) -> None:
         tasks = [
             partial(run_ours, Tracker(Config()), crowd, pose, count()) for pose in (np.eye(4), None)
         ]
-        peers = [NorfairTracker(SETTINGS[0])] if find_spec("norfair") else []
+        peers = [NorfairTracker(SETTINGS[0], 0.1)] if find_spec("norfair") else []
         ours, *others = time_in_turns(
             *tasks, whole_frame, *(partial(run_peer, peer, crowd, count()) for peer in peers)
         )
