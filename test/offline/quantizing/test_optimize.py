@@ -1,5 +1,8 @@
 """`model optimize`."""
 
+import tarfile
+from pathlib import Path
+
 import onnx
 import pytest
 from support import tensorrt
@@ -10,6 +13,7 @@ from transfusion_py.network.street_pillars import make_street_pillars
 from transfusion_py.offline.comparison import tolerances
 from transfusion_py.offline.simulation.lidar import standard_rig
 from transfusion_py.offline.simulation.recorder import record_drive
+from transfusion_py.offline.training.recipe import MODEL_PARAMETERS
 
 
 @pytest.fixture(scope="module")
@@ -19,10 +23,25 @@ def drive(tmp_path_factory):
     return bag
 
 
+@pytest.fixture
+def trained(tmp_path):
+    """A folder of release 12215c1's dense network, which detects well and has convolutions."""
+    pytest.importorskip("torch")
+    from transfusion_py.offline.training.checkpoint import build_network, read_weights
+    from transfusion_py.offline.training.export import export
+
+    with tarfile.open(Path(__file__).parents[2] / "stored/format_2/training.tar.xz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(tmp_path / "stored")
+    folder, config = tmp_path / "stored/finished", Config(**MODEL_PARAMETERS)
+    export(build_network(config, read_weights(folder, config)), MODEL_PARAMETERS, folder)
+    return folder
+
+
 @pytest.mark.slow
-def test_the_builtin_model_in_int8_is_an_ordinary_model(drive, cli, tmp_path):
+def test_a_trained_model_in_int8_is_an_ordinary_model(trained, drive, cli, tmp_path):
     done = cli(
-        "model", "optimize", "builtin", "-o", "int8", "--precision", "int8", "--calibrate", drive
+        "model", "optimize", trained, "-o", "int8", "--precision", "int8", "--calibrate", drive
     )
     assert "on 2 other frames" in done.out
     assert "times as fast" in done.out
