@@ -1,4 +1,9 @@
-"""Decides whether one set of detections is better than another on the same frames, class by class."""
+"""Decides, class by class, whether one set of detections is better than another.
+
+"Ours" is the set that is evaluated, and "other" is the set given with `--against`. A sighting is
+one true object seen for one second. A stretch is a block of consecutive frames; `intervals.py`
+explains how both are used.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -27,31 +32,47 @@ from transfusion_py.offline.evaluation.scoring import Scorer
 BETTER, WORSE, TRADE, SAME = "better", "worse", "a trade", "the same"
 TOO_FEW = "too few objects to tell"
 
-MIN_SIGHTINGS = 20  # of a class, to judge it
+# A class with fewer sightings than this is not judged.
+MIN_SIGHTINGS = 20
 
 # The chance that any interval of a judged class misses the true change. The intervals are
 # approximate, so this leaves room below the promised 1 false verdict in 20.
 _RISK = 0.02
-# By measure: the sign of an improvement, a change too small to matter, and the largest possible one.
+# These arrays have one entry for each of MEASURES: the sign of an improvement, the size of a change
+# that is too small to matter, and the largest possible change.
 # AP is sampled at recalls 0.01 apart, so one box can move it by 0.011.
-_TOWARDS_BETTER = np.array([1, 1, 1, -1])
+_IMPROVEMENT_SIGNS = np.array([1, 1, 1, -1])
 _NEGLIGIBLE = np.array([0.012, 0.005, 0.005, 0.05])
 _LARGEST_CHANGE = np.array([1, 1, 1, np.inf])
 _COLLAPSE = 1 / 3  # a class has collapsed if no more than this share of its recall or AP is left
-_MIN_LOST_SIGHTINGS = 5  # for a collapse to be a verdict of its own
+# A collapse alone decides a class's verdict only if at least this many sightings are lost.
+_MIN_LOST_SIGHTINGS = 5
 
 
 class Change(TypedDict):
-    """One measure on both sides. None where it has no meaning, as a recall without ground truth."""
+    """One measure, such as AP, for both sets of detections.
+
+    A field is None where it is undefined, such as a recall without ground truth.
+
+    Attributes:
+        value: The measure for our detections.
+        other: The measure for the other detections.
+        change: `value - other`.
+        interval: The confidence interval of the change. With a probability of 98 %, all intervals
+            contain their true changes at once.
+    """
 
     value: float | None
     other: float | None
     change: float | None
-    interval: list[float] | None  # all intervals hold the true changes at once, 98 times in 100
+    interval: list[float] | None
 
 
 class ClassChange(TypedDict):
-    """One class on both sides. Precision, recall and false positives count all boxes, within 2 m."""
+    """The verdict and the measures of one class. `truth` is its number of true boxes.
+
+    Precision, recall and false positives count the boxes of any score, matched within 2 m.
+    """
 
     verdict: str
     truth: int
@@ -62,11 +83,19 @@ class ClassChange(TypedDict):
 
 
 class Changes(TypedDict):
-    """The verdict over all classes, and what it rests on."""
+    """The verdict over all classes, and what it rests on.
+
+    Attributes:
+        unjudged: The classes with too few objects for a verdict.
+        collapsed: The classes that the other detector finds, and ours hardly does.
+        collapsed_in_other: The classes that our detector finds, and the other hardly does.
+        frames: The number of frames that were compared.
+        stretches: The number of blocks of consecutive frames that the intervals are based on.
+    """
 
     verdict: str
-    unjudged: list[str]  # the classes with too few objects to tell
-    collapsed: list[str]  # the classes that the other side finds, and this side hardly does
+    unjudged: list[str]
+    collapsed: list[str]
     collapsed_in_other: list[str]
     frames: int
     stretches: int
@@ -74,14 +103,22 @@ class Changes(TypedDict):
 
 
 class Against(Changes):
-    """The JSON's `against`."""
+    """The `against` section of `evaluate --json`.
+
+    Attributes:
+        other: The name of the other detections.
+        unanswered: The frames for which the other detector gave no result.
+    """
 
     other: str
-    unanswered: Unanswered  # by the other side
+    unanswered: Unanswered
 
 
 class AbTest(NamedTuple):
-    """The result of `--against`, with both sides' boxes on the frames and in the region that they share."""
+    """The result of `--against`.
+
+    The pairs and scorers hold only the frames and the region that both evaluations share.
+    """
 
     figures: Against
     pairs: list[Pair]
@@ -91,7 +128,10 @@ class AbTest(NamedTuple):
 
 
 def compare_evaluations(ours: Evaluation, other: Evaluation, other_name: str) -> AbTest:
-    """Compare two evaluations against the same ground truth. Raises InputError if they share no frame."""
+    """Compare two evaluations that have the same ground truth.
+
+    Raises InputError if they share no frame.
+    """
     options, pairs, other_pairs = ours.options, [], []
     other_by_frame = {(pair.sets[1].name, pair.number): pair for pair in other.whole_pairs}
     for pair in ours.whole_pairs:
@@ -134,13 +174,17 @@ def compare_scorers(
         is_clear = count * abs(difference.ours[2] - difference.other[2]) >= _MIN_LOST_SIGHTINGS
         if _has_collapsed(difference.ours, difference.other, truth):
             collapsed.append(label.name)
-            verdict = _combine([verdict, WORSE]) if is_clear or verdict == BETTER else verdict
+            verdict = (
+                _combine_verdicts([verdict, WORSE]) if is_clear or verdict == BETTER else verdict
+            )
         elif _has_collapsed(difference.other, difference.ours, truth):
             collapsed_in_other.append(label.name)
-            verdict = _combine([verdict, BETTER]) if is_clear or verdict == WORSE else verdict
+            verdict = (
+                _combine_verdicts([verdict, BETTER]) if is_clear or verdict == WORSE else verdict
+            )
         classes[label.name] = _describe_class(difference, verdict, truth)
 
-    verdict = _combine(row["verdict"] for row in classes.values())
+    verdict = _combine_verdicts(row["verdict"] for row in classes.values())
     is_open = any(classes[label.name]["verdict"] == TOO_FEW for label in judged)
     if (verdict == BETTER and collapsed) or (verdict == WORSE and collapsed_in_other):
         verdict = TRADE
@@ -158,17 +202,20 @@ def compare_scorers(
 
 
 def _judge_class(difference: ClassDifference) -> str:
-    """Return a class's verdict. A change counts if its interval leaves out 0, and it is not negligible."""
-    gains = (difference.ours - difference.other) * _TOWARDS_BETTER
+    """Return a class's verdict. Only significant changes that are not negligible count."""
+    gains = (difference.ours - difference.other) * _IMPROVEMENT_SIGNS
     counts = difference.is_significant & (abs(gains) >= _NEGLIGIBLE)
     if counts.any():
-        return _combine(BETTER if gain > 0 else WORSE for gain in gains[counts])
+        return _combine_verdicts(BETTER if gain > 0 else WORSE for gain in gains[counts])
     is_small = abs(gains) + difference.margins <= 2 * _NEGLIGIBLE
     return SAME if is_small[~np.isnan(gains)].all() else TOO_FEW
 
 
 def _has_collapsed(values: Values, before: Values, truth: int) -> bool:
-    """Return whether little is left of a recall or an AP that rested on more than a box or two."""
+    """Return whether the recall or the AP fell to a third or less.
+
+    A class of which only a box or two were found before does not count.
+    """
     (ap, _, recall, _), (ap_before, _, recall_before, _) = values, before
     was_found = recall_before > 0 and round(recall_before * truth) >= min(3, truth / 2)
     return bool(
@@ -180,7 +227,7 @@ def _has_collapsed(values: Values, before: Values, truth: int) -> bool:
     )
 
 
-def _combine(verdicts: Iterable[str]) -> str:
+def _combine_verdicts(verdicts: Iterable[str]) -> str:
     given = set(verdicts)
     if TRADE in given or {BETTER, WORSE} <= given:
         return TRADE

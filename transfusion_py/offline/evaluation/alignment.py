@@ -1,4 +1,4 @@
-"""Brings the boxes of two detection sets into one level frame that moves with the vehicle."""
+"""Transforms the boxes of two detection sets into one level tf frame on the vehicle."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,8 +22,8 @@ def align_frames(
 ) -> tuple[BoxesAtStamp, BoxesAtStamp]:
     """Return both frames with their boxes in the tf frame in which the first set's network ran.
 
-    A side that names no frame is taken to be in the other's. Raises PoseError if the two frames
-    differ and neither tf nor a mount links them.
+    Boxes without a frame id are assumed to be in the tf frame of the other set. Raises PoseError if
+    the two tf frames differ, and neither tf nor a sensor mount links them.
     """
     if sets[1].is_in_cloud_frame:  # the run record names that frame, if the run had a mount
         second = replace(second, frame_id=str(sets[0].record.get("input", {}).get("frame_id", "")))
@@ -34,7 +34,7 @@ def align_frames(
         first, second = _move_to_frame(target, first, sets), _move_to_frame(target, second, sets)
     elif first_id != target:
         with suppress(PoseError):  # they match anyway, and only their ranges are wrong
-            move = _look_up(sets, target, first_id, second.stamp_ns, clamp=True)
+            move = _look_up_transform(sets, target, first_id, second.stamp_ns, clamp=True)
             first, second = (
                 _apply_transform(first, target, move),
                 _apply_transform(second, target, move),
@@ -54,7 +54,9 @@ def move_to_network_frame(
     source: CloudSource,
     frames: CloudFrames,
 ) -> Boxes:
-    """Return the boxes of `frame` where a detector with these `frames` has the points of `cloud`.
+    """Transform the boxes of `frame` into the tf frame in which the network sees `cloud`.
+
+    `frames` holds the detector's tf frames and its sensor mount.
 
     `owner` is the set that `frame` comes from. Raises PoseError if no transform links the two.
     """
@@ -70,7 +72,7 @@ def move_to_network_frame(
         if target.lstrip("/") == boxes_id.lstrip("/"):
             return np.eye(4)
         tf = [source.poses]
-        return _look_up([owner], target, boxes_id, cloud.stamp_ns, clamp=True, more_tf=tf)
+        return _look_up_transform([owner], target, boxes_id, cloud.stamp_ns, clamp=True, more_tf=tf)
 
     if (mount := frames.network_from_cloud) is None or not frames.mount:
         return boxes.transformed(look_up_from_boxes(output_id))
@@ -80,7 +82,7 @@ def move_to_network_frame(
         return boxes.transformed(look_up_from_boxes(frames.network_frame_id))
 
 
-def _look_up(
+def _look_up_transform(
     sets: Sequence[DetectionSet],
     target: str,
     source: str,
@@ -89,7 +91,7 @@ def _look_up(
     clamp: bool = False,
     more_tf: Sequence[TransformBuffer] = (),
 ) -> Transform:
-    """Return the transform from `source` to `target`, through the sets' tf, their mounts, or both."""
+    """Return the transform from `source` to `target`, using the sets' tf and sensor mounts."""
     buffers = [*more_tf, *(buffer for side in reversed(sets) for buffer in side.tf)]
 
     def look_up_in_tf(target: str, source: str) -> Transform:
@@ -123,7 +125,7 @@ def _move_to_frame(target: str, frame: BoxesAtStamp, sets: Sequence[DetectionSet
     source = frame.frame_id.lstrip("/")
     if source == target:
         return frame
-    return _apply_transform(frame, target, _look_up(sets, target, source, frame.stamp_ns))
+    return _apply_transform(frame, target, _look_up_transform(sets, target, source, frame.stamp_ns))
 
 
 def _apply_transform(frame: BoxesAtStamp, frame_id: str, transform: Transform) -> BoxesAtStamp:

@@ -1,7 +1,7 @@
 """Recognises labels that follow another convention, such as z at the bottom or yaw in degrees.
 
-A wrong unit shows in the numbers alone. For the other conventions, each correction is tried, and one
-is named only if the corrected boxes clearly agree better with the points or the detections.
+A wrong unit shows in the numbers alone. For the other conventions, each correction is tried, and
+one is named only if the corrected boxes clearly agree better with the points or the detections.
 """
 
 from collections.abc import Callable, Iterable
@@ -31,25 +31,33 @@ from transfusion_py.offline.evaluation.label_evidence import (
     remove_ground,
 )
 
-MAX_FRAMES = 16  # that are kept as evidence, evenly spread over those that are added
+# At most this many frames are kept as evidence, evenly spread over all that are added.
+MAX_FRAMES = 16
 
 _MIN_EVIDENCE = 8.0  # a log-likelihood ratio: about 3,000 to 1
 _MAX_FAULTS = 3
 _QUARTER_TURN = np.pi / 2
 _VEHICLES = [Label.CAR, Label.TRUCK, Label.BUS, Label.TRAILER, Label.MOTORCYCLE, Label.BICYCLE]
 _USUAL_LONGEST_SIDE_M = {Label.CAR: 4.4, Label.BICYCLE: 1.8, Label.PEDESTRIAN: 1.7}
-# By how many times the boxes are at least too large.
+# Each message applies if the boxes are more than this many times their usual size.
 _OVERSIZES = {
     400: "their sizes seem to be in millimetres (write metres)",
     40: "their sizes seem to be in centimetres (write metres)",
     2.7: "their sizes seem to be in feet (write metres)",
     1.7: "their sizes are about twice the usual ones (halve length, width and height)",
 }
+# Boxes below this fraction of their usual size may have been given as half sizes.
 _HALF_SIZE = 0.62
 
 
 class Convention(NamedTuple):
-    """Another way to describe a box: the words for the user, and the way back to ours."""
+    """A box convention that differs from ours.
+
+    Attributes:
+        description: What the user is told about it, and how to correct the labels.
+        correct: Converts boxes from that convention to ours.
+        changes_only_yaw: Whether `correct` leaves the centres and sizes as they are.
+    """
 
     description: str
     correct: Callable[[Geometry], Geometry]
@@ -105,9 +113,10 @@ _HALF_SIZES = Convention(
     lambda boxes: boxes * [1, 1, 1, 2, 2, 2, 1],
 )
 _BOTTOM = _shift_z("their z is the bottom of the box, not its centre (add half the height)", 0.5)
-# A wrong mount is no convention. These only keep it from being taken for one.
+# A wrong sensor height is not a convention. These candidates are never reported. They only keep
+# such an offset from being mistaken for one.
 _WRONG_MOUNTS = [_shift_z("", metres=sign * m) for m in (1.3, 1.7, 2.1, 2.5) for sign in (1, -1)]
-# Of two that explain the evidence equally well, the earlier is named.
+# If two conventions explain the evidence equally well, the earlier one is reported.
 _CONVENTIONS = (
     _BOTTOM,
     _shift_z("their z is the top of the box, not its centre (subtract half the height)", -0.5),
@@ -147,7 +156,7 @@ class ConventionCheck:
     """Collects evidence on one set of labels, frame by frame, and then names their convention."""
 
     def __init__(self, stored: Iterable[BoxesAtStamp]) -> None:
-        """Take the labels as they were read. A transform would wrap a yaw that is in degrees."""
+        """Take the labels untransformed, since a transform would wrap a yaw in degrees."""
         self._unit_faults = _find_wrong_units(Boxes.concatenate(frame.boxes for frame in stored))
         self._frames: list[LabelledFrame] = []
         self._added, self._stride = 0, 1
@@ -157,7 +166,8 @@ class ConventionCheck:
     ) -> None:
         """Add one frame's labels, with its sweep, its detections, or both.
 
-        All must be in one level frame with the vehicle at its origin, and velocities over the ground.
+        All must be in one level frame with the vehicle at its origin, and velocities over the
+        ground.
         """
         if self._added % self._stride == 0:
             boxes = boxes[(boxes.ranges < REACH_M) & (boxes.points != 0) & ~boxes.doubtful]
@@ -172,7 +182,7 @@ class ConventionCheck:
         self._added += 1
 
     def find_fault(self) -> str | None:
-        """Return a sentence that names the convention and its cure, or None if the labels seem right."""
+        """Return a message that names the convention and its fix, or None if there is none."""
         faults = self._unit_faults or _find_conventions(LabelEvidence(self._frames))
         if not faults:
             return None
@@ -181,12 +191,11 @@ class ConventionCheck:
 
 def _find_wrong_units(boxes: Boxes) -> list[str]:
     faults = []
-    if (abs(boxes.yaws) > 4 * np.pi).sum() > len(
-        boxes
-    ) / 10:  # more than an unwrapped angle reaches
+    # Even an unwrapped angle in radians stays below 4 pi.
+    if (abs(boxes.yaws) > 4 * np.pi).sum() > len(boxes) / 10:
         faults.append(_DEGREES)
     scale = _measure_scale(boxes.geometry, boxes)
-    return faults + [words for least, words in _OVERSIZES.items() if scale > least][:1]
+    return faults + [words for limit, words in _OVERSIZES.items() if scale > limit][:1]
 
 
 def _measure_scale(geometry: Geometry, boxes: Boxes) -> float:
@@ -199,7 +208,7 @@ def _measure_scale(geometry: Geometry, boxes: Boxes) -> float:
 
 
 def _find_conventions(evidence: LabelEvidence) -> list[str]:
-    """Undo one convention after another, since labels from another tool often differ in several."""
+    """Describe each convention that is found. Labels from another tool often have several."""
     boxes, found = evidence.labels.boxes, []
     geometry = boxes.geometry
     if not len(boxes):
@@ -235,7 +244,8 @@ def _weigh_corrections(
 ) -> dict[Convention, float]:
     """Return the evidence for each correction, against the geometry as it is."""
     fit, yaw_score = evidence.measure_fit(geometry), evidence.score_yaws(geometry[:, YAW], headings)
-    # A larger box holds more points whatever the truth, so it is tried only on boxes that are too small.
+    # A larger box holds more points whatever the truth, so it is tried only on boxes that are too
+    # small.
     is_small = _measure_scale(geometry, evidence.labels.boxes) < _HALF_SIZE
     gains = {}
     for convention in (*[_HALF_SIZES] * is_small, *_CONVENTIONS, *_WRONG_MOUNTS):

@@ -29,9 +29,16 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class DetectionSet:
-    """The frames of boxes in one file, bag or data set, in the order of their stamps."""
+    """The frames of boxes in one file, bag or data set, in the order of their stamps.
 
-    name: str  # as the user gave it
+    Attributes:
+        name: The path as the user gave it.
+        record: The run record that `detect` stored with its output. It is empty if there is none.
+        bag_topic: The bag and the topic, if the boxes were read from a bag.
+        data_set: The data set, if the boxes were read from one.
+    """
+
+    name: str
     frames: list[BoxesAtStamp]
     record: RunRecord = field(default_factory=RunRecord)
     bag_topic: tuple[Path, str] | None = None
@@ -46,14 +53,14 @@ class DetectionSet:
         return f"{self.name} spans {first:.3f} to {last:.3f} s"
 
     def find_labellers(self) -> list[Labeller]:
-        """Return who made the boxes of each frame.
+        """Return who made the boxes of each frame: a person or a model.
 
-        A frame's own mark decides. The frames without one are a model's if their scores differ, since
-        ground truth has no scores, or the same one throughout.
+        A frame's `labelled_by` decides. Frames without it count as a model's if their scores vary,
+        since ground truth has either no scores or one constant score.
         """
         scores = [frame.boxes.scores for frame in self.frames if frame.labelled_by is None]
         values = np.unique(np.concatenate([np.zeros(0), *scores]))
-        # One score throughout is a filler, unless a run record shows that a model gave it.
+        # A constant score is a placeholder, unless a run record shows that a model gave it.
         has_scores = len(values) > 1 or (bool(self.record.get("model")) and (values != 1).any())
         return [frame.labelled_by or ("model" if has_scores else "person") for frame in self.frames]
 
@@ -65,7 +72,7 @@ class DetectionSet:
 
     @property
     def is_in_cloud_frame(self) -> bool:
-        """Whether the boxes name no frame, but are known to be in that of their clouds."""
+        """Whether the boxes have no frame id, but are known to be in their clouds' tf frame."""
         return self.data_set is not None and self.data_set.is_labelled_in_cloud_frame
 
     @cached_property
@@ -90,7 +97,7 @@ class DetectionSet:
 
     @cached_property
     def tf(self) -> list[TransformBuffer]:
-        """The tf of this set's bag or data set, and that of the input that it was detected in."""
+        """The tf buffers of this set's bag or data set, and of the detector's input."""
         buffers = [self.data_set.poses] if self.data_set else []
         if self.bag_topic:
             path, topic = self.bag_topic
@@ -144,7 +151,10 @@ def read_detection_set(text: str, label_parser: LabelParser) -> DetectionSet:
 
 
 def _mark_relative_velocities(found: DetectionSet) -> None:
-    """Mark the tracks that a run made without poses. It wrote all others in the world frame."""
+    """Mark the velocities as relative to the sensor where the tracker had no ego poses.
+
+    Such tracks are recognised by their frame id: with poses, tracks are written in the world frame.
+    """
     if (config := found.config) and config.tracking:
         found.frames = [
             replace(frame, velocity_relative_to="sensor")

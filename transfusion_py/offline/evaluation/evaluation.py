@@ -1,4 +1,4 @@
-"""Runs one evaluation: reads both sides, pairs their frames, selects the boxes that count and scores them."""
+"""Runs one evaluation: reads detections and ground truth, pairs their frames and scores them."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -32,12 +32,19 @@ FRAME_COUNTS = ("paired", "skipped_by_detector", "only_truth", "only_detections"
 
 
 class Unanswered(TypedDict):
-    """The frames that should have detections, and have none."""
+    """The frames that should have detections, and have none.
+
+    Attributes:
+        frames: The number of such frames.
+        of: The number of frames that should have detections.
+        share: `frames / of`.
+        recordings: The recordings that only one of the two folders has.
+    """
 
     frames: int
     of: int
     share: float
-    recordings: list[str]  # that only one of two folders has
+    recordings: list[str]
 
 
 class Figures(MetricFigures, total=False):
@@ -52,25 +59,36 @@ class Figures(MetricFigures, total=False):
     frames: dict[str, int]
     unanswered: Unanswered
     labels: dict[str, LabelUse]
-    unknown_label_share: float  # of the objects, on the side where it is higher
-    tracking: dict[str, TrackingFigures]  # only if both sides have ids
-    steadiness: Steadiness  # only if the ground truth has ids
+    # The fraction of objects with an unknown class name, in the input where it is higher.
+    unknown_label_share: float
+    # Present only if both the detections and the ground truth have ids.
+    tracking: dict[str, TrackingFigures]
+    # Present only if the ground truth has ids.
+    steadiness: Steadiness
     warnings: list[str]
 
 
 @dataclass(frozen=True)
 class EvaluationOptions:
-    """The user's choice of what to score, and how."""
+    """The user's choice of what to score, and how.
+
+    Attributes:
+        max_range: Only boxes within this many metres are scored.
+        min_points: True boxes with fewer points are left out.
+        labels: The values of `--labels`.
+        fov_deg: The whole field of view that is scored, in degrees, centred on +x.
+        clouds: The detector's input, if the run record does not name it.
+    """
 
     metric: Metric
     max_range: float | None = None
     min_points: int = 0
-    labels: Sequence[str] = ()  # the values of --labels
+    labels: Sequence[str] = ()
     fov_deg: float | None = None
-    clouds: str | None = None  # the input, if the run record does not name it
+    clouds: str | None = None
 
     def has_enough_points(self, truth: Boxes) -> NDArray[np.bool_]:
-        """Return which true boxes have enough points. A box without a count does."""
+        """Return which true boxes have enough points. A box without a point count passes."""
         min_points = max(self.min_points, self.metric.min_points)
         return np.asarray((truth.points >= min_points) | (truth.points == UNCOUNTED))
 
@@ -104,23 +122,27 @@ class EvaluationOptions:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The figures of an evaluation, and the boxes that they were computed from."""
+    """The figures of an evaluation, and the boxes that they were computed from.
+
+    Attributes:
+        regions: The scored region of each recording, keyed by `Pair.sets`.
+        whole_pairs: The paired frames with all their boxes.
+        pairs: The paired frames with only the boxes that are scored.
+    """
 
     figures: Figures
     options: EvaluationOptions
-    regions: dict[
-        tuple[DetectionSet, DetectionSet], Region
-    ]  # of each recording, by its pairs' `sets`
+    regions: dict[tuple[DetectionSet, DetectionSet], Region]
     whole_pairs: list[Pair]
-    pairs: list[Pair]  # the same, with only the boxes that count
+    pairs: list[Pair]
     scorer: Scorer
 
 
 def evaluate(detections: str, truth: str, options: EvaluationOptions) -> Evaluation:
     """Score detections against ground truth.
 
-    Each side is JSON Lines, `BAG`, `BAG:/topic`, a data set, or a folder of them. Raises InputError if
-    a side cannot be read, no frames pair, or no ground truth is left to score.
+    Each input is JSON Lines, `BAG`, `BAG:/topic`, a data set, or a folder of them. Raises
+    InputError if an input cannot be read, no frames pair, or no ground truth is left to score.
     """
     tables = {detections: LabelTable(options.labels)}
     tables[truth] = LabelTable(options.labels)
@@ -186,9 +208,10 @@ def _select_and_count(
 
 
 def _lies_on_doubtful_box(found: Boxes, truth: Boxes) -> NDArray[np.bool_]:
-    """Return which detections have a doubtful box within 2 m, and no nearer sure one of their class.
+    """Return which detections belong to a true box that is marked doubtful.
 
-    The doubtful box may be of any class, since its class is in doubt too.
+    The doubtful box must lie within 2 m, and nearer than any certain box of the detection's class.
+    It may be of any class, since its class is in doubt too.
     """
     distances = np.linalg.norm(found.centres[:, None, :2] - truth.centres[:, :2], axis=2)
     is_sure_match = (found.labels[:, None] == truth.labels) & ~truth.doubtful
@@ -197,7 +220,7 @@ def _lies_on_doubtful_box(found: Boxes, truth: Boxes) -> NDArray[np.bool_]:
 
 
 def _count_unanswered(counts: Counter[str], alone: dict[str, str]) -> Unanswered:
-    """Count the frames without detections. `alone` has the recordings that only one folder holds."""
+    """Count the frames without detections. `alone` has the recordings of only one folder."""
     unpaired = counts["only_truth"] - counts["excused"] + counts["without_pose"]
     for entry in alone.values():
         frames = 1

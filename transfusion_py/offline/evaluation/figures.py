@@ -1,4 +1,7 @@
-"""Computes the detection figures by class, way of matching and range. None means no ground truth."""
+"""Computes AP and related figures by class, matching mode and range.
+
+A figure is None where there is no ground truth.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -41,7 +44,7 @@ class ClassFigures(TypedDict, total=False):
 
 
 class MeanFigures(TypedDict, total=False):
-    """The figures of all classes for one way of matching. The means skip classes without truth."""
+    """The figures of all classes for one matching mode. The means skip classes without truth."""
 
     mAP: float | None
     mAPH: float | None
@@ -50,7 +53,11 @@ class MeanFigures(TypedDict, total=False):
 
 
 class MetricFigures(MeanFigures, total=False):
-    """The figures by centre distance from above, and the same for each other mode and each range."""
+    """All figures of a metric.
+
+    The top level matches boxes by bird's-eye centre distance. `modes` repeats the figures for each
+    matching mode, and `ranges` for each range band.
+    """
 
     metric: str
     definition: str
@@ -59,7 +66,7 @@ class MetricFigures(MeanFigures, total=False):
 
 
 def list_range_bands(reach_m: float = math.inf) -> dict[str, tuple[float, float]]:
-    """Return the near and far limit of each band of range, by its name. The last ends at `reach_m`."""
+    """Return each range band's near and far limit in metres. The last band ends at `reach_m`."""
     limits = [0.0, *(limit for limit in BAND_LIMITS_M if limit < reach_m), reach_m]
     return {
         f"over {near:g} m" if math.isinf(far) else f"{near:g}-{round(far, 1):g} m": (near, far)
@@ -68,7 +75,7 @@ def list_range_bands(reach_m: float = math.inf) -> dict[str, tuple[float, float]
 
 
 def compute_figures(scorer: Scorer, reach_m: float = math.inf) -> MetricFigures:
-    """Compute every figure of the scorer's metric. `reach_m` is where the last band of range ends."""
+    """Compute every figure of the scorer's metric. The last range band ends at `reach_m`."""
     present = np.union1d(scorer.found.boxes.labels, scorer.truth.boxes.labels)
     labels = sorted(set(map(Label, present)) | _ALWAYS_SHOWN)
     modes = {

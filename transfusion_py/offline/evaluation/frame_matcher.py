@@ -11,13 +11,14 @@ from transfusion_py.offline.evaluation.detection_sets import DetectionSet
 
 TOLERANCE_NS = 75_000_000
 
-_MIN_PERIOD_NS = 2_000_000  # no lidar is as fast, so stamps that lie closer are no nanoseconds
+# No lidar is this fast, so stamps that lie closer together are not in nanoseconds.
+_MIN_PERIOD_NS = 2_000_000
 _UNITS_NS = {"microseconds": 10**3, "milliseconds": 10**6, "seconds": 10**9}
 _FOLDERS_AND_SUFFIX = re.compile(r"^.*[/\\]|(\.(pcd|bin|npy|txt))+$", re.IGNORECASE)
 
 
 class FrameMatcher:
-    """Looks frames up by file name where both sides have one, and else by the nearest stamp.
+    """Finds a frame by file name if both it and the query have one, else by the nearest stamp.
 
     A name or a stamp may repeat, as in a bag that was played in a loop. The second request for it
     then gets the second frame.
@@ -32,7 +33,7 @@ class FrameMatcher:
             if frame.file:
                 self._by_name[strip_file_name(frame.file)].append(i)
         self._stamps = sorted(self._by_stamp)
-        # The frame with the nearest number is simply another frame.
+        # Stamps that are really frame numbers must match exactly.
         self._tolerance_ns = 0 if _lie_too_close(self._stamps) else tolerance_ns
         self._requests: Counter[str | int] = Counter()
 
@@ -78,7 +79,7 @@ def pair_with_clouds(
 
 
 def strip_file_name(file: str) -> str:
-    """Return a file's name without its folders and suffix, which change when it is moved or converted."""
+    """Return a file's name without folders and suffix, which moving or converting may change."""
     return _FOLDERS_AND_SUFFIX.sub("", file)
 
 
@@ -107,13 +108,15 @@ def check_stamps(first: DetectionSet, second: DetectionSet) -> None:
 
 
 def _explain_stamps(stamps: list[int], frames: int, others: list[int]) -> str | None:
-    """Say what is wrong with a set's distinct stamps, beside another set's. None if nothing is."""
+    """Say what is wrong with a set's distinct stamps, compared with another set's, or None."""
     if len(stamps) == 1 < min(frames, len(others)):
         return "are all the same"
     if _lie_too_close(others):  # if both sides count frames, equal numbers pair
         return None
-    reached = _count_reached(stamps, 1, others)
-    reached_by_unit = {unit: _count_reached(stamps, ns, others) for unit, ns in _UNITS_NS.items()}
+    reached = _count_matched_stamps(stamps, 1, others)
+    reached_by_unit = {
+        unit: _count_matched_stamps(stamps, ns, others) for unit, ns in _UNITS_NS.items()
+    }
     unit = max(reached_by_unit, key=reached_by_unit.__getitem__)
     is_other_unit = reached <= 1 and reached < reached_by_unit[unit]
     if _lie_too_close(stamps) and (not is_other_unit or (unit == "seconds" and stamps[0] < 10**6)):
@@ -121,14 +124,14 @@ def _explain_stamps(stamps: list[int], frames: int, others: list[int]) -> str | 
     return f"seem to be in {unit}" if is_other_unit else None
 
 
-def _count_reached(stamps: list[int], unit_ns: int, others: list[int]) -> int:
+def _count_matched_stamps(stamps: list[int], unit_ns: int, others: list[int]) -> int:
     """Return how many of the other stamps get a partner, if these stamps are in the given unit."""
     tolerance_ns = TOLERANCE_NS if unit_ns == 1 else max(_MIN_PERIOD_NS, unit_ns)
     return len({_find_nearest(others, stamp * unit_ns, tolerance_ns) for stamp in stamps} - {None})
 
 
 def _lie_too_close(stamps: Sequence[int]) -> bool:
-    """Return whether sorted, distinct stamps lie too close to each other, or to 0, for nanoseconds."""
+    """Return whether sorted, distinct stamps are too dense, or too near 0, to be nanoseconds."""
     if len(stamps) > 1:
         return (stamps[-1] - stamps[0]) / (len(stamps) - 1) < _MIN_PERIOD_NS
     return any(0 < stamp < _MIN_PERIOD_NS for stamp in stamps)

@@ -1,4 +1,4 @@
-"""Loads the points that belong to frames of boxes, in the boxes' own frame of reference."""
+"""Loads the point cloud of each frame of boxes, transformed into the boxes' tf frame."""
 
 from collections.abc import Sequence
 from contextlib import suppress

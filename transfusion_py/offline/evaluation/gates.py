@@ -15,7 +15,15 @@ MAX_UNKNOWN_LABEL_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Gates:
-    """The limits that the user has set. None is no limit."""
+    """The pass/fail limits that the user has set. None means no limit.
+
+    Attributes:
+        min_map: The minimum mAP.
+        min_ap: The minimum AP, by class name.
+        max_drop: The maximum loss of AP in any class, compared with `--against`.
+        max_unanswered: The maximum fraction of frames for which the detector gave no result. If
+            only other limits are set, DEFAULT_MAX_UNANSWERED applies.
+    """
 
     min_map: float | None = None
     min_ap: Mapping[str, float] = field(default_factory=dict)
@@ -25,8 +33,8 @@ class Gates:
     def find_failures(self, figures: Figures, against: Against | None) -> Iterator[str]:
         """Yield a sentence for each limit that is broken.
 
-        With any limit set, missing frames and unknown class names fail too, since a score on the rest
-        proves little.
+        With any limit set, missing frames and unknown class names fail too, since a score on the
+        rest proves little.
         """
         if self == Gates():
             return
@@ -49,7 +57,10 @@ class Gates:
             yield from self._check_drops(against)
 
     def _check_unanswered(self, unanswered: Unanswered, where: str) -> Iterator[str]:
-        """Check the share of missing frames. A whole recording may be missing only by the user's limit."""
+        """Check the fraction of frames without a result.
+
+        A missing recording fails too, unless the user has set `--max-unanswered` and it is met.
+        """
         limit = DEFAULT_MAX_UNANSWERED if self.max_unanswered is None else self.max_unanswered
         is_beyond = unanswered["share"] > limit
         if is_beyond:

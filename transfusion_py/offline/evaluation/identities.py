@@ -1,6 +1,7 @@
-"""Which boxes of different frames show the same object.
+"""Works out which boxes of different frames show the same object.
 
-Six people in a hundred frames are not six hundred people, so whatever weighs evidence needs this.
+Six people seen in a hundred frames are not six hundred independent samples. So statistics count
+sightings instead of boxes: a sighting is one object seen for one second.
 """
 
 from collections.abc import Sequence
@@ -39,7 +40,7 @@ def number_by_id(pool: PooledBoxes, recordings: Indices, *, per_class: bool) -> 
 
 
 def number_by_place(pool: PooledBoxes) -> Indices:
-    """Guess the objects: a box continues the nearest box of its class in the frame before.
+    """Number the objects by position: a box continues the previous frame's nearest of its class.
 
     Each box gets the row of its object's first box.
     """
@@ -54,7 +55,7 @@ def number_by_place(pool: PooledBoxes) -> Indices:
 
 
 def number_true_objects(truth: PooledBoxes, recordings: Indices) -> Indices:
-    """Give each true box an object number: by its id, or by its place where ids link nothing."""
+    """Give each true box an object number: by its id, or by position if the ids are not tracks."""
     by_id = number_by_id(truth, recordings, per_class=True)
     box_recordings = recordings[truth.frames]
     # Some tools give each box a new id, so only an id that comes back shows that ids are tracks.
@@ -66,7 +67,10 @@ def number_true_objects(truth: PooledBoxes, recordings: Indices) -> Indices:
 
 
 def count_sightings(truth: PooledBoxes, objects: Indices, stamps_ns: Sequence[int]) -> Values:
-    """Return each true box's weight as evidence: 1 for a new object, then 1 for each second it stays."""
+    """Return each true box's weight in sightings.
+
+    An object's first box weighs 1. Its later boxes together add 1 for each second that it stays.
+    """
     order = np.lexsort((truth.frames, objects))
     gaps_s = abs(np.diff(np.array(stamps_ns)[truth.frames[order]], prepend=0)) / NS_PER_S
     is_new = np.diff(objects[order], prepend=-1) != 0

@@ -1,4 +1,4 @@
-"""Finds what makes an evaluation's figures misleading, although both sides could be read."""
+"""Warns of inputs that can be read, but that make an evaluation's figures misleading."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -17,9 +17,8 @@ from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.evaluation.tracking_figures import has_same_reference
 
 _REFERENCES = {"ground": "over the ground", "sensor": "relative to the sensor"}
-_FRAMES_READ = (
-    200  # the labels are checked on some of the first frames, so a long bag is not read whole
-)
+# The labels are checked on a sample of this many first frames, so a long bag is not read whole.
+_FRAMES_READ = 200
 _MIN_MATCHES, _MAX_HEIGHT_GAP_M, _MAX_VELOCITY_OFFSET = 10, 0.7, 1.5
 
 
@@ -30,7 +29,7 @@ def find_warnings(pairs: Sequence[Pair], min_points: int, clouds: str | None) ->
     """
     return [
         *_check_conventions(pairs, clouds),
-        *_check_order_of_sides(pairs),
+        *_check_argument_order(pairs),
         *_check_point_counts(pairs, min_points),
         *_check_learnt_frames(pairs),
         *_check_velocity_references(pairs),
@@ -77,7 +76,7 @@ def _match_boxes(pairs: Sequence[Pair]) -> tuple[Boxes, Boxes]:
     return scorer.found.boxes[scorer.hits], scorer.truth.boxes[scorer.near_matches[scorer.hits]]
 
 
-def _check_order_of_sides(pairs: Sequence[Pair]) -> Iterator[str]:
+def _check_argument_order(pairs: Sequence[Pair]) -> Iterator[str]:
     detections, truth = pairs[0].sets
     scores = np.concatenate([pair.first.boxes.scores for pair in pairs])
     if len(scores) and (scores == 1).all() and truth.is_model_labelled and not detections.record:
@@ -125,7 +124,7 @@ def _check_velocity_references(pairs: Sequence[Pair]) -> Iterator[str]:
 
 
 def _check_velocity_offset(pairs: Sequence[Pair]) -> Iterator[str]:
-    """Notice relative velocities that are not marked as such, as in a recording of the node's topics."""
+    """Warn of sensor-relative velocities that are not marked, as in a bag of the node's topics."""
     pairs = [
         pair for pair in pairs if has_same_reference(pair) and _has_velocities(pair.first.boxes)
     ]

@@ -1,10 +1,11 @@
-"""Measures how one class's scores differ between two detectors, and how much of that may be chance.
+"""Measures how a class's scores differ between two detectors, with confidence intervals.
 
 Each difference is a sum over boxes, exactly or nearly. The boxes are not independent, so they are
 summed in groups, and a change is significant only if it passes two tests:
 
-- Neighbouring frames show the same street. So the frames are cut into stretches, and the spread of
-  the stretches' sums gives Student's interval, which must leave out 0.
+- Neighbouring frames show the same street. So the frames are cut into stretches, which are blocks
+  of consecutive frames. The spread of the stretches' sums gives a Student's t interval, which must
+  not contain 0.
 - A detector that misses an object tends to go on missing it, and a short recording has only short
   stretches. So the boxes are also summed by sighting, which is one object for one second. The total
   must be larger than it would be if each sighting's sum had a random sign.
@@ -29,16 +30,26 @@ from transfusion_py.offline.evaluation.scoring import PooledBoxes, Scorer
 Measure = Literal["AP", "precision", "recall", "false_positives_per_frame"]
 MEASURES: tuple[Measure, ...] = ("AP", "precision", "recall", "false_positives_per_frame")
 
-_MIN_STRETCHES = 5  # that hold the class; fewer give no interval
-_USUAL_STRETCHES = 10  # of up to 100 frames; more frames make more stretches, and longer ones
+# A class gets an interval only if it appears in at least this many stretches.
+_MIN_STRETCHES = 5
+# Up to 100 frames are cut into this many stretches. More frames give more and longer ones.
+_USUAL_STRETCHES = 10
 
 
 class ClassDifference(NamedTuple):
-    """One class under two detectors. The arrays follow MEASURES, with NaN where one has no meaning."""
+    """The measures of one class for two detectors.
+
+    Each array has one entry for each of MEASURES, which is NaN where the measure is undefined.
+
+    Attributes:
+        ours, other: The measures of each detector.
+        margins: Half the width of the confidence interval around `ours - other`.
+        is_significant: Whether the difference passes both tests of this module.
+    """
 
     ours: Values
     other: Values
-    margins: Values  # half the width of the interval around `ours - other`
+    margins: Values
     is_significant: NDArray[np.bool_]
 
 
@@ -62,7 +73,7 @@ def measure_difference(
     interval may miss the true change.
     """
     stretches = split_into_stretches(len(stamps_ns))
-    sides = [_ClassSide(scorer, label, len(stretches)) for scorer in (ours, other)]
+    sides = [_ClassDetections(scorer, label, len(stretches)) for scorer in (ours, other)]
     frames = np.concatenate([side.found.frames for side in sides])
     matches = np.concatenate([side.matches for side in sides])
     terms = _split_difference(*sides)
@@ -94,7 +105,7 @@ def measure_difference(
     )
 
 
-class _ClassSide:
+class _ClassDetections:
     """One detector's boxes of one class, best first, and their measures."""
 
     def __init__(self, scorer: Scorer, label: int, frames: int) -> None:
@@ -111,8 +122,8 @@ class _ClassSide:
         self.ap_influence = np.mean(influences, axis=0)
 
 
-def _split_difference(ours: _ClassSide, other: _ClassSide) -> Values:
-    """Return each box's term in the difference of each measure: our boxes first, then the other's."""
+def _split_difference(ours: _ClassDetections, other: _ClassDetections) -> Values:
+    """Return each box's term in the difference of each measure, with our boxes first."""
     hits = np.concatenate([ours.matches, other.matches]) != UNMATCHED
     signs = np.repeat([1, -1], [len(ours.matches), len(other.matches)])
     boxes = max(len(hits), 1)
@@ -126,7 +137,7 @@ def _split_difference(ours: _ClassSide, other: _ClassSide) -> Values:
 
 
 def _number_false_positives(ours: PooledBoxes, other: PooledBoxes) -> Indices:
-    """Number two sides' false positives, ours first, so that those on one thing share a number."""
+    """Number both detectors' false positives, ours first. Those on one object share a number."""
     (twins,) = matching.match(
         other.boxes.geometry,
         other.groups,

@@ -20,18 +20,23 @@ from transfusion_py.offline.evaluation.matching import UNMATCHED
 from transfusion_py.offline.evaluation.metrics import Values
 from transfusion_py.offline.evaluation.scoring import PooledBoxes
 
-REACH_M = 40  # farther objects have too few points to prove anything
+# Only labels within this range are checked. Farther objects have too few points.
+REACH_M = 40
 _GROUND_CLEARANCE_M = 0.25
-_MAX_POINTS = 30_000  # of one frame, without the ground
-_TIGHT_M, _LOOSE_M = 0.15, 0.7  # added on every side of a box
+# At most this many points are kept per frame, after the ground is removed.
+_MAX_POINTS = 30_000
+# Points are counted in two enlarged boxes, with these margins added on every side.
+_TIGHT_M, _LOOSE_M = 0.15, 0.7
 _GOOD_POINT_FIT, _GOOD_IOU, _CLEAR_GAIN = 0.75, 0.45, 0.2
 _IOUS = tuple(np.arange(0.025, 1, 0.05).tolist())
-_MENDED, _BROKEN = 3.0, -9.0  # the evidence of one object that a correction makes fit, or unfit
+# The log-likelihood of one object that fits only after a correction, or only before it.
+_EVIDENCE_IF_FIXED, _EVIDENCE_IF_BROKEN = 3.0, -9.0
 
 _MIN_EDGE_POINTS, _MAX_EDGE_POINTS, _EDGE_BIN_M = 25, 200, 0.08
 _AXES = np.radians(np.arange(0, 90, 0.5))
-_MIN_SPEED = 2.0  # m/s, above which an object moves the way it faces
-# How well headings are measured is not known, so each reading of the labels gets the best of these:
+# Above this speed in m/s, an object is assumed to move in the direction that it faces.
+_MIN_SPEED = 2.0
+# The noise of the measured headings is unknown, so each convention gets the best-fitting model:
 # the spread in degrees, a common bias in degrees, and the share of headings that point backwards.
 _NOISE_MODELS = list(product((0.7, 1.5, 3.0, 6.0), (-2, -1, 0, 1, 2), (0.03, 0.25, 0.5)))
 _OUTLIER_SHARE = 0.15
@@ -46,14 +51,19 @@ class LabelledFrame(NamedTuple):
 
 
 class Headings(NamedTuple):
-    """A heading for each label that was measured without its yaw, or NaN."""
+    """The heading of each labelled object, measured without using the label's yaw.
+
+    Attributes:
+        angles: The headings in radians, with NaN where none could be measured.
+        period: 2 pi, or pi / 2 if only the direction of the object's sides is known.
+    """
 
     angles: Values
-    period: float  # a quarter turn if only the direction of the object's sides is known
+    period: float
 
 
 class LabelEvidence:
-    """The labels of some frames, pooled, and ways to judge another geometry for them."""
+    """Scores how well a candidate geometry for the labels of some frames fits the evidence."""
 
     def __init__(self, frames: Sequence[LabelledFrame]) -> None:
         self._frames = frames
@@ -69,18 +79,18 @@ class LabelEvidence:
                 rows = self.labels.frames == number
                 boxes = replace(frame.boxes, geometry=geometry[rows])
                 tight, loose = (
-                    count_points(_grow(boxes, m), frame.points) for m in (_TIGHT_M, _LOOSE_M)
+                    count_points(_grow_boxes(boxes, m), frame.points) for m in (_TIGHT_M, _LOOSE_M)
                 )
                 fit[0, rows] = tight / (loose + 2)
         fit[1] = (self._match(geometry, matching.IOU_3D, _IOUS) != UNMATCHED).mean(axis=0)
         return fit
 
     def compare_fits(self, given: Values, corrected: Values) -> float:
-        """Return the evidence for a correction: boxes that it makes fit, against those that it spoils."""
+        """Return the evidence for a correction, from the boxes whose fit it improves or spoils."""
         good = np.array([[_GOOD_POINT_FIT], [_GOOD_IOU]])
         mended = ((corrected >= good) & (corrected - given >= _CLEAR_GAIN)).any(axis=0)
         broken = ((given >= good) & (given - corrected >= _CLEAR_GAIN)).any(axis=0)
-        return float(self.weights @ (mended * _MENDED + broken * _BROKEN))
+        return float(self.weights @ (mended * _EVIDENCE_IF_FIXED + broken * _EVIDENCE_IF_BROKEN))
 
     def measure_headings(self, geometry: Geometry) -> list[Headings]:
         """Measure the headings three ways: by the detections, the motion and the points."""
@@ -128,7 +138,7 @@ class LabelEvidence:
 
 
 def remove_ground(points: Points) -> Points:
-    """Return the x, y and z of the nearby points that stand clear of the lowest ones around them."""
+    """Return the x, y and z of the nearby points that are well above the local ground."""
     points = points[(abs(points[:, :2]) < REACH_M + 5).all(axis=1) & np.isfinite(points[:, Z]), :3]
     rows, columns = (points[:, :2] + REACH_M + 6).astype(np.int64).T  # of cells of 1 m
     lowest = np.full((2 * REACH_M + 13,) * 2, np.inf, np.float32)
@@ -140,13 +150,16 @@ def remove_ground(points: Points) -> Points:
 
 
 def _weigh_repeats(labels: PooledBoxes) -> Values:
-    """Return weights that make an object count once. It is recognised by its size, which is kept."""
+    """Return weights that make each object count once over all frames.
+
+    An object is recognised by its box size, which stays the same from frame to frame.
+    """
     sizes = list(map(tuple, labels.boxes.sizes.round(3).tolist()))
     frames_with = Counter(size for size, _ in set(zip(sizes, labels.frames.tolist(), strict=True)))
     return np.array([1 / frames_with[size] for size in sizes])
 
 
-def _grow(boxes: Boxes, margin_m: float) -> Boxes:
+def _grow_boxes(boxes: Boxes, margin_m: float) -> Boxes:
     geometry = boxes.geometry.copy()
     geometry[:, LENGTH:YAW] += 2 * margin_m
     return replace(boxes, geometry=geometry)

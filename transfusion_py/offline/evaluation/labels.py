@@ -1,4 +1,4 @@
-"""Maps the class names of detectors, data sets and labelling tools to the classes that are scored."""
+"""Maps the class names of detectors, data sets and labelling tools to the scored classes."""
 
 import logging
 import re
@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 LEFT_OUT = "none"
 
 # As Autoware's model was trained, a motorcycle is a BICYCLE and a trailer is a TRUCK. The names are
-# those of nuScenes, KITTI, T4, Waymo, Argoverse, OpenPCDet and SUSTechPOINTS, with its misspellings.
+# those of nuScenes, KITTI, T4, Waymo, Argoverse, OpenPCDet and SUSTechPOINTS, with its
+# misspellings.
 _NAMES = {
     Label.CAR: "car van vehicle regular_vehicle suv minivan taxi pickup pickup_truck tour_car police "
     "police_car ambulance emergency emergency_vehicle kart forklift other_vehicle",
@@ -50,7 +51,7 @@ LabelUse = TypedDict("LabelUse", {"class": str | None, "objects": int})
 
 
 class LabelTable:
-    """Returns the class of each name, or None to leave it out, and counts the names that it is asked."""
+    """Maps a class name to its class, or to None to leave it out, and counts each name."""
 
     def __init__(self, overrides: Iterable[str] = ()) -> None:
         """Take the values of `--labels`. Raises ConfigError for one that cannot be read."""
@@ -100,7 +101,7 @@ class LabelTable:
 
 
 def summarize_tables(*tables: LabelTable) -> dict[str, LabelUse]:
-    """Return each name that the tables were asked, the commonest first, with its class and count."""
+    """Return the class and count of each name that was looked up, the most frequent first."""
     counts = sum((Counter(table._counts) for table in tables), Counter[str]())
     classes = {
         name: None if label is None else label.name
@@ -111,7 +112,7 @@ def summarize_tables(*tables: LabelTable) -> dict[str, LabelUse]:
 
 
 def parse_label(name: str) -> Label:
-    """Return a name's class. Autoware's own labels stay apart, so a TRAILER is no TRUCK here."""
+    """Return a name's class. Autoware's own labels are not merged: TRAILER stays TRAILER."""
     own = Label.__members__.get(name.strip().upper())
     return own or _CLASS_BY_NAME.get(_find_listed_name(name)) or Label.UNKNOWN
 

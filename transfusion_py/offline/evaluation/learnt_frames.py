@@ -1,6 +1,6 @@
-"""The list, in a model folder, of the frames that the model learnt from.
+"""Reads and writes the list of training frames in a model folder.
 
-`train` writes it. `evaluate` reads it, because a score on those frames is too good.
+`train` writes the list. `evaluate` reads it to warn when a model is scored on its training data.
 """
 
 import json
@@ -29,12 +29,17 @@ _SAMPLE_BYTES = 1 << 16
 
 
 class LearntRecording(NamedTuple):
-    """One recording of a training run, and those of its frames that were learnt from."""
+    """One recording of a training run, and the frames of it that the model was trained on.
+
+    Attributes:
+        truth: The path of the ground truth, as the user gave it.
+        frames: Each frame's stamp in nanoseconds, and its file name.
+        checksum: Identifies the recording after it was moved. If None, it is computed on writing.
+    """
 
     path: Path
-    truth: str  # as the user named it
-    frames: Sequence[tuple[int, str | None]]  # each frame's stamp in nanoseconds, and its file
-    # Recognises the recording after it was moved. It is computed on writing, unless it was read.
+    truth: str
+    frames: Sequence[tuple[int, str | None]]
     checksum: int | None = None
 
 
@@ -76,11 +81,12 @@ def read_learnt_frames(folder: Path) -> list[LearntRecording]:
 def count_learnt_frames(pairs: Sequence[Pair]) -> int:
     """Count the pairs of one recording whose frame the detecting model has learnt from.
 
-    Cloud files and simulated drives all have the same stamps, so a frame counts only if its recording
-    or its ground truth is the one of the training, or if its stamp is that of a real clock.
+    Cloud files and simulated drives all have the same stamps, so a frame counts only if its
+    recording or its ground truth is the one of the training, or if its stamp is that of a real
+    clock.
     """
     detections, truth = pairs[0].sets
-    if not (recordings := _read_models_list(detections)):
+    if not (recordings := _read_training_recordings(detections)):
         return 0
     inputs, _ = recorded_input(detections.record)
     paths = {path.resolve() for path in (*inputs, split_topic(truth.name)[0])}
@@ -100,8 +106,8 @@ def count_learnt_frames(pairs: Sequence[Pair]) -> int:
     )
 
 
-def _read_models_list(detections: DetectionSet) -> list[LearntRecording]:
-    """Read the list of the model in a run record, unless its folder holds another model by now."""
+def _read_training_recordings(detections: DetectionSet) -> list[LearntRecording]:
+    """Read the list of the model that made the detections. Empty if that model was replaced."""
     onnx_path = Path(str(detections.record.get("parameters", {}).get("onnx_path", "")))
     with suppress(OSError, ValueError):
         recordings = read_learnt_frames(onnx_path.parent) if onnx_path.name else []

@@ -28,8 +28,8 @@ def match(
 ) -> Indices:
     """Return, for each threshold and each detection, the row of its true box or UNMATCHED.
 
-    In their given order, the detections each take the best true box that is still free and passes the
-    threshold. Only boxes of one group, such as a class in a frame, can match.
+    In their given order, the detections each take the best true box that is still free and passes
+    the threshold. Only boxes of one group, such as a class in a frame, can match.
     """
     order, truth_order = (
         np.argsort(groups, kind="stable") for groups in (found_groups, truth_groups)
@@ -61,7 +61,10 @@ def _find_corner(box: Geometry, i: int) -> tuple[Any, Any]:
 
 @helper
 def _measure_plane_distance(found: Geometry, truth: Geometry) -> Any:
-    """Return the RMS error at the true box's two corners nearest the origin, with corners best aligned."""
+    """Return the RMS error at the two corners of the true box that are nearest the origin.
+
+    The corners of the two boxes are paired in the rotation that fits best.
+    """
     gaps, ranges = np.empty((4, 4)), np.empty(4)
     for i in range(4):
         x, y = _find_corner(truth, i)
@@ -98,7 +101,7 @@ def _match_greedily(
     measure: int,
     limits: NDArray[np.float64],
 ) -> Indices:
-    """Match two sides that are sorted by group. `limits` has the highest cost for each threshold."""
+    """Match boxes that are sorted by group. `limits` has the maximum cost for each threshold."""
     matches = np.full((len(limits), len(found)), UNMATCHED)
     taken, costs = np.zeros((len(limits), len(truth)), np.bool_), np.empty(len(truth))
     start, widest = 0, max(limits.max(), 0.0)
@@ -119,10 +122,10 @@ def _match_greedily(
                 costs[end] = _compute_shape_cost(found[i], truth[end], measure)
             end += 1
         for t in range(len(limits)):
-            least = limits[t]
+            min_cost = limits[t]
             for j in range(start, end):
-                if costs[j] < least and not taken[t, j]:
-                    least, matches[t, i] = costs[j], j
+                if costs[j] < min_cost and not taken[t, j]:
+                    min_cost, matches[t, i] = costs[j], j
             if matches[t, i] != UNMATCHED:
                 taken[t, matches[t, i]] = True
     return matches

@@ -13,13 +13,14 @@ Values = NDArray[np.float64]
 
 RECALLS = np.linspace(0, 1, 101)
 ERROR_DISTANCE_M = 2.0  # errors and the best threshold are taken from the matches at this distance
+# AP ignores recalls and precisions up to 0.1. This is the index of recall 0.11 in RECALLS.
 _FIRST_RECALL = 11
 _MIN_PRECISION = 0.1
 _DISTANCES_M = (0.5, 1.0, 2.0, 4.0)
 
 
 class Mode(NamedTuple):
-    """A way to match boxes: a measure of `matching`, and the thresholds over which AP is averaged."""
+    """A matching mode: a distance or IoU of `matching`, and the thresholds that AP averages."""
 
     measure: int
     thresholds: tuple[float, ...]
@@ -36,18 +37,28 @@ class BestF1(TypedDict):
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    """A definition of AP, with its own limits on the boxes. Its first mode gives the mAP."""
+    """A definition of AP, with its own limits on the boxes. Its first mode gives the mAP.
+
+    Attributes:
+        definition: The definition in words, for the user.
+        ranges: The maximum range of each class in metres, indexed by label.
+        min_points: The minimum number of points in a true box.
+        max_detections: The maximum number of detections per frame.
+    """
 
     name: str
     definition: str
     modes: dict[str, Mode]
-    ranges: Values  # how far each class is scored, in metres, indexed by label
+    ranges: Values
     is_nuscenes: bool = False
-    min_points: int = 0  # of a true box
-    max_detections: int | None = None  # of a frame
+    min_points: int = 0
+    max_detections: int | None = None
 
     def rank_scores(self, scores: Values) -> NDArray[np.int64]:
-        """Return the rows by falling score. nuscenes-devkit puts the later of two equal scores first."""
+        """Return the rows by falling score.
+
+        As in nuscenes-devkit, nuScenes' metric puts the later of two equal scores first.
+        """
         if self.is_nuscenes:
             return np.argsort(scores, kind="stable")[::-1]
         return np.argsort(-scores, kind="stable")
@@ -136,7 +147,10 @@ def compute_mean_error(
 
 
 def find_best_f1(scores: Values, hits: NDArray[np.bool_], truth: int) -> BestF1 | None:
-    """Return the highest F1, with a threshold halfway to the next lower score. None without a hit."""
+    """Return the highest F1, or None if there is no true positive.
+
+    The threshold lies halfway to the next lower score.
+    """
     if not hits.any():
         return None
     found, kept = np.cumsum(hits), np.arange(1, len(hits) + 1)

@@ -22,13 +22,21 @@ _FORBIDDEN = 1e6  # a cost so high that the assignment makes as many allowed pai
 
 
 class Links(NamedTuple):
-    """Pairs of a true box and a track's box that lie within 2 m in one frame, in frame order."""
+    """Pairs of a true box and a track's box that lie within 2 m in one frame, in frame order.
+
+    Attributes:
+        frames: The frame number of each pair.
+        true_rows, track_rows: The row of the true box, and that of the track's box.
+        objects: The object number of the true box.
+        tracks: The track number of the track's box.
+        distances: The bird's-eye distance between the two centres, in metres.
+    """
 
     frames: Indices
     true_rows: Indices
     track_rows: Indices
-    objects: Indices  # the true box's object number
-    tracks: Indices  # the other box's track number
+    objects: Indices
+    tracks: Indices
     distances: Values
 
     def select(self, which: NDArray[Any]) -> "Links":
@@ -95,7 +103,7 @@ def _match_frame(links: Links, last_track: dict[int, int]) -> list[int]:
 
 
 def find_switches(matches: Links) -> NDArray[np.bool_]:
-    """Return which matches give an object another track than its match before did."""
+    """Return which matches are id switches: the object's previous match was another track."""
     order = np.argsort(matches.objects, kind="stable")
     is_switch = np.zeros(len(order), np.bool_)
     is_switch[order[1:]] = (np.diff(matches.objects[order]) == 0) & (
@@ -105,7 +113,7 @@ def find_switches(matches: Links) -> NDArray[np.bool_]:
 
 
 def compute_mota(matches: Links, true_count: int, found_count: int) -> float:
-    """Return 1 minus the misses, false positives and id switches per true box. It can be negative."""
+    """Return 1 - (misses + false positives + id switches) / true boxes. It can be negative."""
     unmatched = true_count + found_count - 2 * len(matches.frames)
     return float(1 - (unmatched + find_switches(matches).sum()) / true_count)
 

@@ -16,12 +16,19 @@ log = logging.getLogger(__name__)
 
 
 class Pair(NamedTuple):
-    """Two sets' frames of one moment, with their boxes in one frame of reference."""
+    """Two frames of boxes that show the same moment, transformed into one tf frame.
 
-    first: BoxesAtStamp  # the detections, or side A of a comparison
-    second: BoxesAtStamp  # the ground truth, or side B
-    sets: tuple[DetectionSet, DetectionSet]  # that the two frames come from
-    number: int = 0  # the index of `second` in its set
+    Attributes:
+        first: The detections, or detector A of a comparison.
+        second: The ground truth, or detector B of a comparison.
+        sets: The detection sets that `first` and `second` come from.
+        number: The index of `second` in its set.
+    """
+
+    first: BoxesAtStamp
+    second: BoxesAtStamp
+    sets: tuple[DetectionSet, DetectionSet]
+    number: int = 0
 
 
 def split_by_recording(pairs: Iterable[Pair]) -> list[list[Pair]]:
@@ -32,8 +39,8 @@ def split_by_recording(pairs: Iterable[Pair]) -> list[list[Pair]]:
 def pair_frames(detections: DetectionSet, truth: DetectionSet, counts: Counter[str]) -> list[Pair]:
     """Return a pair for each frame of ground truth that has detections.
 
-    Adds to `counts` how many frames were paired, skipped or left alone. Raises InputError if no frame
-    pairs, or if the stamps cannot be trusted.
+    Adds to `counts` how many frames were paired, skipped or left alone. Raises InputError if no
+    frame pairs, or if the stamps cannot be trusted.
     """
     check_stamps(truth, detections)
     matcher, sets = FrameMatcher(detections.frames), (detections, truth)
@@ -100,11 +107,10 @@ def _count_excused_frames(
 ) -> int:
     """Count the unpaired frames that the run left out on purpose, or that hold no ground truth.
 
-    The run record tells of `--start`, `--duration` and `--stride`.
+    The run record says whether `--start`, `--duration` or `--stride` was used.
     """
-    if pair_by_name(
-        detections, truth
-    ):  # their stamps need not agree, so their order stands for time
+    if pair_by_name(detections, truth):
+        # The stamps of the two sets need not agree, so the frame order is used as the time.
         times = list(range(len(partners)))
         paired = [time for time in times if partners[time] is not None]
         first, last = paired[0], paired[-1]

@@ -13,13 +13,14 @@ from transfusion_py.offline.evaluation.detection_sets import DetectionSet
 from transfusion_py.offline.evaluation.metrics import Metric
 
 _MAX_DRAWN_RANGE_M = 1000.0
-_VIEW_MARGIN_DEG = 4.0  # for a camera that stands ahead of the lidar, or is turned a little
+# This margin allows for a camera that is ahead of the lidar, or is turned a little.
+_VIEW_MARGIN_DEG = 4.0
 _MAX_SHARE_OUT_OF_VIEW = 0.02
 _ALL_ROUND_FROM_DEG = 135
 
 
 class RegionFigures(TypedDict):
-    """The JSON's `region`. Where recordings differ in a limit, that limit is None."""
+    """The `region` section of `evaluate --json`. A limit is None if the recordings differ in it."""
 
     description: str
     source: str
@@ -32,12 +33,20 @@ class RegionFigures(TypedDict):
 
 @dataclass(frozen=True)
 class Region:
-    """The area that is scored. A box must lie within every limit that is set."""
+    """The area that is scored. A box must lie within every limit that is set.
+
+    Attributes:
+        metric: Gives the default range of each class.
+        max_range: A range in metres that replaces the metric's ranges and the grid.
+        grid: The detector's x and y limits in metres: min x, min y, max x, max y.
+        half_view_deg: Half the field of view, measured to either side of +x.
+        view_source: Where the field of view comes from, in words for the user.
+    """
 
     metric: Metric
-    max_range: float | None = None  # replaces the metric's ranges, and the grid
+    max_range: float | None = None
     grid: tuple[float, ...] | None = None
-    half_view_deg: float | None = None  # to either side of +x
+    half_view_deg: float | None = None
     view_source: str = ""
 
     @classmethod
@@ -49,7 +58,10 @@ class Region:
         max_range: float | None,
         fov_deg: float | None,
     ) -> "Region":
-        """Build the region from the user's limits, and else from the run's grid and the labelled view."""
+        """Build the region from the user's limits.
+
+        The defaults are the grid in the run record, and the field of view that is labelled.
+        """
         grid = None
         if max_range is None and detections.config:
             min_x, min_y, _, max_x, max_y, _ = detections.config.point_cloud_range
@@ -127,9 +139,9 @@ class Region:
 def find_half_view(truth: DetectionSet, fov_deg: float | None) -> float | None:
     """Return how many degrees to either side of +x are labelled, or None for all round.
 
-    `fov_deg` is the whole angle that the user gave. Without it, a data set's own view holds, such as
-    that of KITTI's camera. Many data sets only borrow KITTI's layout, so if labels lie wholly outside
-    that view, it is widened to hold them all.
+    `fov_deg` is the whole angle that the user gave. Without it, a data set's field of view holds,
+    such as that of KITTI's camera. Many data sets only borrow KITTI's layout, so if labels lie
+    wholly outside that view, it is widened to hold them all.
     """
     if fov_deg is not None:
         return fov_deg / 2 if fov_deg < 360 else None
@@ -147,7 +159,7 @@ def find_half_view(truth: DetectionSet, fov_deg: float | None) -> float | None:
 def summarize_regions(
     regions: Sequence[Region], truth_out: int, detections_out: int
 ) -> RegionFigures:
-    """Describe the regions of all recordings together, with the counts of the boxes outside them."""
+    """Describe the regions of all recordings together, with the counts of boxes outside."""
     first = regions[0]
     has_one_grid = all(region.grid == first.grid for region in regions)
     has_one_view = all(region.half_view_deg == first.half_view_deg for region in regions)

@@ -16,10 +16,15 @@ _TRUTH_SUFFIX = ".truth.jsonl"
 
 
 class PairedRecordings(NamedTuple):
-    """The names of the files to read, paired between the two sides."""
+    """The recordings of two inputs, paired by name.
+
+    Attributes:
+        pairs: The two paths of each recording that both inputs have.
+        alone: The path of each recording that only one folder has, keyed by its name.
+    """
 
     pairs: list[tuple[str, str]]
-    alone: dict[str, str]  # by name, the entries that only one folder has
+    alone: dict[str, str]
 
 
 def pair_recordings(first: str, second: str, *, second_is_truth: bool) -> PairedRecordings:
@@ -53,7 +58,7 @@ def pair_recordings(first: str, second: str, *, second_is_truth: bool) -> Paired
 
 
 def list_result_paths(text: str) -> list[Path]:
-    """Return the files and bags that reading one side may open."""
+    """Return the files and bags that reading this input may open."""
     path, _ = split_topic(text)
     if not is_folder_of_results(text):
         return [path]
@@ -61,7 +66,11 @@ def list_result_paths(text: str) -> list[Path]:
 
 
 def find_truth(recording: Path, text: str) -> str:
-    """Return `text`, or if it is a folder, its entry with the recording's name. Raises InputError."""
+    """Return the path of a recording's ground truth.
+
+    That is `text`, or if `text` is a folder, its entry with the recording's name. Raises InputError
+    if the folder has no such entry.
+    """
     if not is_folder_of_results(text):
         return text
     entries, name = _index_entries(text, as_truth=True), bag_name(recording)

@@ -42,11 +42,17 @@ class PooledBoxes(NamedTuple):
 
 
 class Scorer:
-    """Matches detections to ground truth under a metric. `found` must be sorted by falling score."""
+    """Matches detections to ground truth, and computes AP and errors from the matches.
+
+    Attributes:
+        found: The detections, which must be sorted by falling score.
+        truth: The ground-truth boxes.
+        headline: The metric's first matching mode, which gives the reported AP.
+    """
 
     def __init__(self, found: PooledBoxes, truth: PooledBoxes, metric: Metric) -> None:
         self.found, self.truth, self.metric = found, truth, metric
-        self.headline = next(iter(metric.modes.values()))  # the way of matching that gives the AP
+        self.headline = next(iter(metric.modes.values()))
         self._matches: dict[Mode, Indices] = {}
 
     @classmethod
@@ -60,7 +66,7 @@ class Scorer:
         )
 
     def matches(self, mode: Mode) -> Indices:
-        """Return, for each of the mode's thresholds and each detection, its true box or UNMATCHED."""
+        """Return the matched true box or UNMATCHED, for each threshold and each detection."""
         if mode not in self._matches:
             found, truth = self.found, self.truth
             self._matches[mode] = match(
@@ -94,7 +100,7 @@ class Scorer:
         return np.array([np.bincount(numbers, minlength=frames) for numbers in wrong])
 
     def compute_curves(self, label: int, mode: Mode, with_heading: bool = False) -> list[Values]:
-        """Return a class's precision at each recall, for each threshold. Empty without ground truth.
+        """Return a class's precision-recall curve for each threshold, or [] without truth.
 
         `with_heading` gives the curves of APH, in which a wrong heading lessens a true positive.
         """

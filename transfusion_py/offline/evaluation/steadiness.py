@@ -1,4 +1,4 @@
-"""How often a detector changes its mind about an object from one frame to the next."""
+"""Measures how often an object's detected heading, class or id changes between frames."""
 
 from collections.abc import Sequence
 from typing import TypedDict
@@ -17,7 +17,10 @@ MIN_POINTS, MAX_RANGE_M, MAX_DISTANCE_M = 5, 40.0, 1.0
 
 
 class StepFigures(TypedDict):
-    """The number of steps, and the share of them in which each thing changes."""
+    """The fraction of steps in which the heading, the class or the id changes.
+
+    A step is one true object in two consecutive frames.
+    """
 
     steps: int
     heading_flips: float
@@ -26,7 +29,7 @@ class StepFigures(TypedDict):
 
 
 class Steadiness(StepFigures):
-    """The JSON's `steadiness`: of all objects, and by their true class."""
+    """The `steadiness` section of `evaluate --json`: for all objects, and by true class."""
 
     classes: dict[str, StepFigures]
 
@@ -36,7 +39,8 @@ def measure_steadiness(pairs: Sequence[Pair]) -> Steadiness | None:
 
     A step is a true object in two consecutive frames. In both it has 5 points or more, lies within
     40 m, and has a box of any class within 1 m; the nearest such box counts. The ground truth needs
-    ids, but the detections do not. A heading flips if it turns by over 90° more than the object does.
+    ids, but the detections do not. A heading flips if it turns by over 90° more than the object
+    does.
     """
     found = PooledBoxes.from_frames([pair.first.boxes for pair in pairs])
     truth = PooledBoxes.from_frames([pair.second.boxes for pair in pairs])
@@ -80,5 +84,5 @@ def measure_steadiness(pairs: Sequence[Pair]) -> Steadiness | None:
 
 
 def _stack_frames(pool: PooledBoxes) -> NDArray[np.float64]:
-    """Return each box's x and y, and a third coordinate that keeps the frames out of reach."""
+    """Return each box's x and y, and a third coordinate that keeps different frames apart."""
     return np.column_stack([pool.boxes.centres[:, :2], pool.frames * 2 * MAX_DISTANCE_M])

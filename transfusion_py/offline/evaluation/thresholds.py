@@ -1,4 +1,4 @@
-"""Fits score thresholds by class and distance to an evaluation, and writes them as a parameter file."""
+"""Fits score thresholds by class and distance, and writes them as a parameter file."""
 
 import math
 import zlib
@@ -25,6 +25,7 @@ from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.guard import OutputKind, read_head
 from transfusion_py.postprocess.remap import remap, remapping_rules
 
+# A threshold is fitted only from this many sightings. A sighting is one object for one second.
 MIN_SIGHTINGS = 30
 
 _HEADING = "# Score thresholds of best F1 within 2 m, fitted by `transfusion evaluate`."
@@ -33,7 +34,10 @@ _CHECKSUM = "# This checksum keeps `evaluate` from replacing the file once you h
 
 
 def _is_unedited(path: Path) -> bool:
-    """Recognise fitted thresholds. Those of the first releases have no checksum."""
+    """Return whether a file holds fitted thresholds that the user has not edited.
+
+    Files from the first releases have no checksum, and count as unedited.
+    """
     text, has_checksum, checksum = read_head(path).partition(_CHECKSUM.encode())
     is_intact = not has_checksum or checksum.strip() == b"%08x" % zlib.crc32(text)
     return text.startswith(_HEADING.encode()) and is_intact
@@ -50,7 +54,10 @@ class _FittedThreshold(NamedTuple):
 
 
 class _ThresholdFitter:
-    """Finds the threshold of best F1 for some classes and distances, if they have enough ground truth."""
+    """Finds the threshold of best F1 for some classes and distances.
+
+    A call returns None if there is too little ground truth, or no true positive.
+    """
 
     def __init__(self, result: Evaluation, config: Config) -> None:
         scorer = result.scorer
@@ -59,8 +66,8 @@ class _ThresholdFitter:
         objects = number_true_objects(scorer.truth, recordings)
         stamps_ns = [pair.second.stamp_ns for pair in result.pairs]
         self._sightings = count_sightings(scorer.truth, objects, stamps_ns)
-        # Thresholds apply to the network's classes, before remapping by area. If remapping would change
-        # a box's label, the network's class for it is not known, and the box is left out.
+        # Thresholds apply to the network's classes, before remapping by area. If remapping would
+        # change a box's label, the network's class for it is not known, and the box is left out.
         relabelled = remap(self._found.geometry, self._found.labels, remapping_rules(config))
         self._is_networks_class = relabelled == self._found.labels
 

@@ -14,7 +14,7 @@ from transfusion_py.offline.evaluation.scoring import PooledBoxes
 
 
 class TrackingFigures(TypedDict):
-    """The JSON's `tracking.<CLASS>`. Boxes match within 2 m."""
+    """The `tracking.<CLASS>` section of `evaluate --json`. Boxes match within 2 m."""
 
     truth: int
     MOTA: float
@@ -37,7 +37,8 @@ class TrackScorer:
         self._tracks = number_by_id(self._found, numbers, per_class=False)
         self._objects = number_by_id(self._truth, numbers, per_class=True)
         self._has_same_reference = np.array([has_same_reference(pair) for pair in pairs], np.bool_)
-        self.velocity_errors: dict[str, Values] = {}  # in m/s, of each class's matches
+        # The velocity error of each matched box in m/s, by class name.
+        self.velocity_errors: dict[str, Values] = {}
         self.figures: dict[str, TrackingFigures] = {}
         if self._found.boxes.has_ids:
             scores, tracks = self._found.boxes.scores, self._tracks
@@ -77,7 +78,7 @@ def measure_velocity_errors(pairs: Sequence[Pair]) -> Values:
 
 
 def has_same_reference(pair: Pair) -> bool:
-    """Return whether both sides' velocities are over the ground, or both relative to the sensor."""
+    """Return whether the velocities of both frames are over the ground, or both sensor-relative."""
     return pair.first.velocity_relative_to == pair.second.velocity_relative_to
 
 
