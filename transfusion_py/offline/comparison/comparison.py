@@ -27,7 +27,7 @@ _BASELINE_ADVICE = (
 
 
 class CheckFigures(TypedDict):
-    """One check. Its value is None if there are no objects to measure it on."""
+    """The result of one check. Its value is None if there are no objects to measure it on."""
 
     value: float | None
     tolerance: float
@@ -67,9 +67,10 @@ def compare(
 ) -> Comparison:
     """Compare the detections `b` with `a`.
 
-    `baseline` is a second run of `a`, which widens the default tolerances. `chosen` overrides both.
-    `score_threshold` is that of the detectors, by default from their run records. Raises InputError if
-    a side cannot be read, or if there is nothing to compare.
+    `baseline` is a second run of `a`, which widens the default tolerances. `chosen` holds the
+    user's tolerances by check name, and overrides both. `score_threshold` is the threshold that the
+    detectors used; by default it comes from their run records. Raises InputError if an input cannot
+    be read, or if there is nothing to compare.
     """
     differences = _read_differences(a, b, score_threshold)
     allowed, too_noisy = dict(tolerances.DEFAULTS), []

@@ -1,4 +1,7 @@
-"""Pairs two detectors' frames and objects, and measures how they differ."""
+"""Pairs the frames and objects of two detectors, and measures how they differ.
+
+The two detectors are called side A and side B.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,21 +23,29 @@ from transfusion_py.offline.evaluation.metrics import Values, angle_between
 from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.evaluation.scoring import PooledBoxes
 
-SAME_STAMP_NS = 20_000_000  # well under a lidar's period
-MARGINAL_SCORE = (
-    0.05  # an object that scores less than this above the threshold has barely passed it
-)
+# Two frames pair if their stamps differ by at most this, which is well under a lidar's period.
+SAME_STAMP_NS = 20_000_000
+# An object is marginal if its score exceeds the threshold by less than this.
+MARGINAL_SCORE = 0.05
 CONFIDENT_SCORE = 0.5
 
 
 @dataclass
 class FramePairs:
-    """The frames that both sides have, and counts of the others. A skipped frame counts as missing."""
+    """The frames that both detectors have, and counts of the others.
+
+    Attributes:
+        pairs: The paired frames.
+        only_a, only_b: The number of frames that only A, or only B, has. A skipped frame counts as
+            missing.
+        frame_ids: The tf frame ids of A and B, if they differ in any pair.
+        missing_recordings: The names of the recordings that only one detector has.
+    """
 
     pairs: list[Pair] = field(default_factory=list)
     only_a: int = 0
     only_b: int = 0
-    frame_ids: tuple[str, str] | None = None  # of a pair in which they differ
+    frame_ids: tuple[str, str] | None = None
     missing_recordings: list[str] = field(default_factory=list)
 
     def add(self, a: DetectionSet, b: DetectionSet) -> None:
@@ -65,7 +76,14 @@ class FramePairs:
 
 
 class Differences:
-    """The boxes of both sides in the paired frames. Rows `in_a[k]` and `in_b[k]` show the same object."""
+    """The boxes of both detectors in the paired frames, matched object by object.
+
+    Attributes:
+        a, b: All boxes of each detector.
+        in_a, in_b: Row `in_a[k]` of `a` and row `in_b[k]` of `b` show the same object.
+        paired: The boxes of those rows, for A and for B.
+        relabelled: For each matched object, whether A and B give it different classes.
+    """
 
     def __init__(self, frames: FramePairs, score_threshold: float) -> None:
         self.frames, self._threshold = frames, score_threshold
@@ -83,7 +101,7 @@ class Differences:
 
     @cached_property
     def gaps(self) -> dict[str, Values]:
-        """For each paired object, how far the two sides are apart."""
+        """The difference in position, size, heading and score of each matched object."""
         a, b = self.paired
         return {
             "position_m": np.linalg.norm(a.centres - b.centres, axis=1),
@@ -100,9 +118,10 @@ class Differences:
         )
 
     def find_unpaired(self, side: str) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """Return two masks of the boxes of side "a" or "b" that have no partner.
+        """Return two masks of the unmatched boxes of side "a" or "b".
 
-        The first has those that were clearly found, and the second those just above the threshold.
+        The second mask has the boxes whose score is just above the threshold. The first has the
+        rest.
         """
         boxes, paired = (self.a.boxes, self.in_a) if side == "a" else (self.b.boxes, self.in_b)
         alone = np.ones(len(boxes), np.bool_)

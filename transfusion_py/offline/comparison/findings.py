@@ -50,19 +50,23 @@ def _sample_indices(count: int) -> range:
     return range(0, count, max(1, count // _SAMPLE_FRAMES))
 
 
-def _measure_misfit(frames: Sequence[tuple[Boxes, Boxes]]) -> float:
-    """Return the mean distance from a box to the other side's nearest, each up to GATE_M."""
+def _measure_mean_distance(frames: Sequence[tuple[Boxes, Boxes]]) -> float:
+    """Return the mean distance to the other detector's nearest box, each clipped to GATE_M."""
     nearest = [measure_nearest_distances(a, b) for a, b in frames if len(a)]
     return float(np.concatenate(nearest).mean()) if nearest else GATE_M
 
 
 def _find_delayed_side(pairs: Sequence[Pair]) -> str | None:
-    """Return "A" or "B" if that side fits the other's previous frame better than its current one."""
+    """Return "A" or "B" if that detector lags one frame behind the other, and else None."""
     steps = [(pairs[i], pairs[i + 1]) for i in _sample_indices(len(pairs) - 1)]
-    in_step = _measure_misfit([(now.first.boxes, now.second.boxes) for _, now in steps])
+    in_step = _measure_mean_distance([(now.first.boxes, now.second.boxes) for _, now in steps])
     delayed = {
-        "B": _measure_misfit([(before.first.boxes, now.second.boxes) for before, now in steps]),
-        "A": _measure_misfit([(now.first.boxes, before.second.boxes) for before, now in steps]),
+        "B": _measure_mean_distance(
+            [(before.first.boxes, now.second.boxes) for before, now in steps]
+        ),
+        "A": _measure_mean_distance(
+            [(now.first.boxes, before.second.boxes) for before, now in steps]
+        ),
     }
     side = min(delayed, key=lambda name: delayed[name])
     return side if in_step > 0.02 and delayed[side] < 0.6 * in_step else None
@@ -85,10 +89,12 @@ def _find_offset(pairs: Sequence[Pair]) -> NDArray[np.float64] | None:
     winner = values[votes.argmax()]
     near = steps[abs(cells - (winner.real, winner.imag)).max(axis=1) <= 1]
     offset = np.median(near, axis=0)
-    shifted = _measure_misfit(
+    shifted = _measure_mean_distance(
         [(a.transformed(transforms.from_euler(*offset)), b) for a, b in frames]
     )
-    sideways = np.hypot(*offset[:2]) > _MIN_OFFSET_M and shifted < 0.7 * _measure_misfit(frames)
+    sideways = np.hypot(*offset[:2]) > _MIN_OFFSET_M and shifted < 0.7 * _measure_mean_distance(
+        frames
+    )
     upwards = abs(offset[2]) > _MIN_OFFSET_M and _is_mostly_true(
         abs(near[:, 2] / offset[2] - 1) < 0.5
     )

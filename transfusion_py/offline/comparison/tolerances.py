@@ -7,8 +7,9 @@ from transfusion_py.errors import ConfigError
 from transfusion_py.offline.comparison.differences import Differences
 from transfusion_py.offline.recordings.run_record import compute_spread
 
-# Shares of frames or objects, then differences of the paired objects. fp16 moves a centre by up to
-# 0.12 m along each axis, which passes. One confident object in twenty does not.
+# The first five are fractions of frames or objects. The rest are differences of matched objects.
+# fp16 moves a centre by up to 0.12 m along each axis, which passes. A mismatch of one confident
+# object in twenty fails.
 DEFAULTS = {
     "frames_unpaired": 0.02,
     "unmatched": 0.04,
@@ -36,7 +37,8 @@ _MAX_USEFUL = {
     "heading_deg_median": 75.0,
     "score_median": 0.45,
 }
-_SLACK = 1.5  # a third run strays from the first about as far as the second does, not exactly
+# The margin on a baseline's differences. A third run may differ a little more than the second.
+_SLACK = 1.5
 
 
 def measure_checks(differences: Differences) -> dict[str, float | None]:
@@ -67,9 +69,10 @@ def find_failed_checks(differences: Differences) -> dict[str, float]:
 
 
 def widen_to_baseline(baseline: Differences) -> dict[str, float]:
-    """Return the defaults, widened so that a third run of A would pass.
+    """Return the default tolerances, widened so that a third run of A would pass.
 
-    A share gets three standard errors more than the baseline's, and a distance half as much again.
+    A fraction may exceed the baseline's by three standard errors. A difference in position, size,
+    heading or score may be 1.5 times the baseline's.
     """
     tolerances, shares = dict(DEFAULTS), baseline.count_mismatches()
     for name, value in measure_checks(baseline).items():
