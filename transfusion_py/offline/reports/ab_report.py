@@ -1,4 +1,8 @@
-"""What `--against` adds to an evaluation's report: the frames and objects that were mended or broken."""
+"""The part of an evaluation's report that `--against` adds.
+
+A frame or an object is "mended" if our detector does better on it than the other detector, and
+"broken" if it does worse.
+"""
 
 import numpy as np
 
@@ -9,7 +13,8 @@ from transfusion_py.offline.reports.tables import Table
 from transfusion_py.offline.reports.viewer import describe_frame
 
 _CYAN, _MAGENTA, _BROWN = "#4fe3ff", "#ff4fe1", "#b07d4f"
-_ROWS = 5  # of mended frames, and as many of broken ones
+# The table shows this many mended frames, and as many broken ones.
+_ROWS = 5
 
 
 def measure_frame_gains(test: AbTest) -> Values:
@@ -50,7 +55,7 @@ def build_frames_table(test: AbTest) -> Table:
 
 
 def build_change_layers(test: AbTest) -> list[Layer]:
-    """Return the viewer's layers of the true objects that only one side finds, and the other's errors."""
+    """Return viewer layers of objects that only one detector finds, and the other's false ones."""
     ours, other, truth = test.scorer, test.other_scorer, test.scorer.truth
     layers = [
         Layer.from_detections(name, colour, width, pool)

@@ -8,7 +8,8 @@ from transfusion_py.errors import TransfusionError
 from transfusion_py.offline.evaluation.frame_points import Points, load_pair_points
 from transfusion_py.offline.evaluation.pairing import Pair
 
-MAX_POINTS = 900_000  # over all frames, at 12 bytes each in the file
+# This limit is for all frames together. A point takes 12 bytes in the file.
+MAX_POINTS = 900_000
 MAX_POINTS_PER_FRAME = 60_000
 
 

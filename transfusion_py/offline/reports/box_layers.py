@@ -12,8 +12,10 @@ from transfusion_py.offline.evaluation.region import Region
 from transfusion_py.offline.evaluation.scoring import PooledBoxes
 from transfusion_py.offline.viewing.points import estimate_ground_level
 
-TOP_LEVEL = 100  # of the score slider. Its level n hides the scores below n / 100.
-MAX_BOXES = 500  # in one layer of one frame
+# The score slider has the levels 0 to TOP_LEVEL. Level n hides the scores below n / 100.
+TOP_LEVEL = 100
+# At most this many boxes are drawn per layer and frame.
+MAX_BOXES = 500
 MAX_SHADED_HEIGHT_M = 5.0
 
 Columns = dict[str, Any]
@@ -29,6 +31,12 @@ class Layer(NamedTuple):
     """One kind of box in all frames, such as the false positives.
 
     A box is shown while the score slider is between its first and its last level.
+
+    Attributes:
+        name: The text in the legend.
+        pool: The boxes, each with its frame number.
+        first_levels, last_levels: The minimum and maximum slider level of each box.
+        has_scores: Whether the scores are written above the boxes.
     """
 
     name: str
@@ -37,7 +45,7 @@ class Layer(NamedTuple):
     pool: PooledBoxes
     first_levels: Levels
     last_levels: Levels
-    has_scores: bool = False  # to write above the boxes
+    has_scores: bool = False
 
     @classmethod
     def from_detections(
@@ -48,7 +56,7 @@ class Layer(NamedTuple):
         return cls(name, colour, line_width, pool, np.zeros_like(last), last, has_scores=True)
 
     def count_by_level(self, frame: int) -> list[int]:
-        """Return how many boxes of a frame are shown at each level, including those beyond MAX_BOXES."""
+        """Return a frame's number of boxes at each slider level, without the limit of MAX_BOXES."""
         own, levels = self.pool.frames == frame, np.arange(TOP_LEVEL + 1)[:, None]
         is_shown = (self.first_levels[own] <= levels) & (levels <= self.last_levels[own])
         return list(is_shown.sum(axis=1).tolist())
@@ -77,14 +85,14 @@ class Layer(NamedTuple):
 
 
 def build_point_columns(points: Points) -> Columns:
-    """Return the columns of a frame's points. `z` is their height above the ground, from 0 to 255."""
+    """Return the columns of a frame's points. `z` is the height above ground, as 0 to 255."""
     x, y, z = points.T
     shades = np.clip((z - estimate_ground_level(z)) / MAX_SHADED_HEIGHT_M, 0, 1) * 255
     return {"x": x.copy(), "y": y.copy(), "z": shades.astype(np.uint8)}
 
 
 def build_border_columns(region: Region | None) -> Columns:
-    """Return the region's border as one line. If classes have different ranges, NaN parts their borders."""
+    """Return the region's borders as one line, with NaN between those of different ranges."""
     borders: Sequence[NDArray[np.float64]] = region.trace_borders() if region else ()
     gap = np.full((1, 2), np.nan)
     x, y = np.concatenate([gap, *(np.vstack([border, gap]) for border in borders)]).T

@@ -36,7 +36,7 @@ def _move_legend_aside(chart: Any) -> Any:
 
 
 def draw_precision_recall(title: str, sides: Sequence[Mapping[str, NDArray[np.float64]]]) -> Any:
-    """Draw each class's precision over evenly spaced recalls. A second side's curves are dashed."""
+    """Draw each class's precision over evenly spaced recalls. A second detector is dashed."""
     chart = _create_chart(
         title,
         560,
@@ -77,7 +77,7 @@ def draw_bars_by_class(
 
 
 def draw_histogram(title: str, values: NDArray[np.float64]) -> Any:
-    """Draw a histogram from 0 to the greatest value."""
+    """Draw a histogram from 0 to the maximum value."""
     counts, edges = np.histogram(values, 30, (0, max(float(values.max(initial=0)), 1e-3)))
     chart = _create_chart(title, y_axis_label="Objects")
     chart.quad(edges[:-1], edges[1:], counts, 0, color=_BLUE, line_color="white")

@@ -19,7 +19,7 @@ from transfusion_py.offline.reports.viewer import Viewer, build_viewer
 def write_report(
     path: Path, result: Comparison, names: Mapping[str, str], clouds: str | None
 ) -> None:
-    """Write the report. `names` has the files by their role, and `clouds` the value of `--clouds`."""
+    """Write the report. `names` has the input files by role, and `clouds` is `--clouds`."""
     figures, differences = result.figures, result.differences
     drawn = [
         charts.draw_histogram(f"Difference: {words}", differences.gaps[key])
@@ -76,7 +76,8 @@ def _build_viewer(differences: Differences, clouds: str | None) -> Viewer:
         Layer.from_detections("only A", "#ff5252", 2, only_a),
         Layer.from_detections("only B", "#ffc233", 2, only_b),
     ]
-    # To rank the frames, an unpaired or relabelled object weighs as much as a metre or a quarter turn.
+    # To rank the frames, an unpaired or relabelled object weighs as much as a metre or a quarter
+    # turn.
     weights = np.minimum(gaps["position_m"] + gaps["size_m"] + gaps["heading_deg"] / 90, 1)
     weights[differences.relabelled] = 1
     alone = np.bincount(np.concatenate([only_a.frames, only_b.frames]), minlength=len(pairs))

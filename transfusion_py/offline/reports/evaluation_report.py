@@ -25,7 +25,7 @@ _GREY, _GREEN, _RED, _YELLOW = "#9aa4b2", "#35d07f", "#ff5252", "#ffc233"
 def write_report(
     path: Path, result: Evaluation, test: AbTest | None, names: Mapping[str, str]
 ) -> None:
-    """Write the report. `test` is the result of `--against`, and `names` has the files by their role."""
+    """Write the report. `test` is the result of `--against`; `names` has the files by role."""
     figures, facts = result.figures, _describe_detections(result.pairs)
     lines, top_tables = evaluation_text.write_summary(figures), []
     if test:
@@ -103,7 +103,10 @@ def _draw_curves(scorers: Sequence[Scorer]) -> list[Any]:
 
 
 def _count_confusions(scorer: Scorer) -> Counter[tuple[str, str]]:
-    """Count the boxes by true and detected class. Those without a match are matched again, across classes."""
+    """Count the boxes by true and detected class.
+
+    Boxes without a match in their own class are matched again, across classes.
+    """
     counts = Counter((box.label, box.label) for box in scorer.found.boxes[scorer.hits])
     found, truth = scorer.found.part(~scorer.hits), scorer.truth.part(~scorer.is_found)
     sides = found.boxes.geometry, found.frames, truth.boxes.geometry, truth.frames
@@ -132,7 +135,7 @@ def _build_viewer(result: Evaluation, test: AbTest | None) -> Viewer:
 
 
 def _build_layers(scorer: Scorer) -> list[Layer]:
-    """Build the layers. A true box turns into a false negative when the slider hides its detection."""
+    """Build the layers. A true box becomes a miss when the slider hides its detection."""
     found, truth, hits, is_found = scorer.found, scorer.truth, scorer.hits, scorer.is_found
     found_up_to = np.full(len(truth.boxes), -1)
     found_up_to[scorer.near_matches[hits]] = convert_to_levels(found.boxes.scores[hits])

@@ -102,7 +102,10 @@ def build_against_table(against: Against) -> Table:
 
 
 def build_changes_table(title: str, changes: Changes, sides: tuple[str, str]) -> Table:
-    """Build a table with four rows for each class. `sides` names the other's column, then this one's."""
+    """Build a table with four rows for each class.
+
+    `sides` has the column titles: first that of the other detector, then ours.
+    """
     rows = []
     for name, row in changes["classes"].items():
         for i, (measure, words) in enumerate(zip(MEASURES, MEASURE_WORDS, strict=True)):

@@ -29,7 +29,8 @@ from transfusion_py.offline.viewing.points import colour_by_height
 
 # With the limits on points and boxes, these keep the file under 20 MB, however long the run.
 MAX_RANKED_FRAMES = 40
-MAX_NEIGHBOURS = 40  # the frames around the first-ranked one, which are added for the order of time
+# This many frames around the top-ranked one are added, for viewing in time order.
+MAX_NEIGHBOURS = 40
 _MAX_BOXES_WITH_NEIGHBOURS = 40_000
 
 _HOVER = [("x, y", "@x{0.0}, @y{0.0} m"), ("size", "@length{0.0} x @width{0.0} x @height{0.0} m")]
@@ -43,11 +44,17 @@ class Viewer(NamedTuple):
 
 
 class _Sources(NamedTuple):
-    """One thing to draw. `viewer.js` copies a frame's rows from `all_frames` to `shown`."""
+    """The Bokeh data sources of one layer.
+
+    Attributes:
+        all_frames: The rows of all frames.
+        shown: The rows that are drawn. `viewer.js` copies one frame's rows into it.
+        starts: The first row of each frame in `all_frames`.
+    """
 
     all_frames: Any
     shown: Any
-    starts: list[int]  # the first row of each frame
+    starts: list[int]
 
 
 def build_viewer(
@@ -113,7 +120,7 @@ def describe_frame(pair: Pair) -> str:
 
 
 def _choose_neighbours(ranked: list[int], frames: int, layers: Sequence[Layer]) -> list[int]:
-    """Return the unranked frames nearest to the first-ranked one, as many as the file has room for."""
+    """Return the unranked frames nearest to the top-ranked one, as many as fit in the file."""
     boxes = np.sum(
         [np.bincount(layer.pool.frames, minlength=frames).clip(0, MAX_BOXES) for layer in layers],
         axis=0,
