@@ -1,4 +1,4 @@
-"""Faults of real recordings that no ray gives: wrong poses, the own vehicle's points, reflections."""
+"""Faults of real recordings that ray casting lacks: pose errors, ego points and reflections."""
 
 from random import Random
 
@@ -20,7 +20,7 @@ def add_pose_error(now_from_past: Transform, rng: Random) -> Transform:
     u, gauss = rng.uniform, rng.gauss
     level = rng.choices([u(0, 0.15), u(0.15, 0.6), u(0.6, 1.6)], [4, 4.5, 1.5])[0]
     jitter = [gauss(0, level * sigma) for sigma in (0.1, 0.07, 0.05, 0.25, 0.3, 0.3)]
-    # A wrong clock or wheel size scales the way, and a wrongly calibrated lidar turns it.
+    # A wrong clock or wheel size scales the translation, and a miscalibrated lidar rotates it.
     way = transforms.from_euler(pitch=gauss(0, level), yaw=gauss(0, 2 * level))[:3, :3]
     reported = now_from_past.copy()
     reported[:3, 3] = way @ reported[:3, 3] * (1 + gauss(0, 0.08 * level))
@@ -28,7 +28,7 @@ def add_pose_error(now_from_past: Transform, rng: Random) -> Transform:
 
 
 def build_own_vehicle_points(rng: np.random.Generator) -> Points:
-    """Return what a rough crop leaves of the ego vehicle: parts of its roof, and clumps of its rack."""
+    """Return the ego vehicle's points that a rough crop box leaves: parts of its roof and rack."""
     corners = (rng.uniform(-1.2, 0), -0.8, 0, 0), (rng.uniform(1.5, 3.6), 0.8, 0.08, 50)
     roof = rng.uniform(*corners, (rng.integers(2) * rng.integers(30, 3000), 4))
     height = rng.uniform(1.3, 1.8)
@@ -42,9 +42,10 @@ def build_own_vehicle_points(rng: np.random.Generator) -> Points:
 
 
 class Reflection:
-    """Ghosts behind a wall of glass: some of the wall's points, further along their rays.
+    """Simulates ghost points behind a glass wall.
 
-    The same wall mirrors in every sweep, so a past sweep has ghosts there too.
+    A ghost is a copy of one of the wall's points, moved further along its ray. The same wall
+    reflects in every sweep, so past sweeps have ghosts there too.
     """
 
     def __init__(
@@ -54,7 +55,7 @@ class Reflection:
         self._sensor, self._rng = sensor, rng
         self._centre = points[rng.choice(high), :2] if len(high) else (1e3, 0.0)
         self._reach, self._pane_angle = rng.uniform(3, 12), rng.uniform(0.004, 0.025)
-        self._stretches = np.where(rng.random(512) < 0.25, rng.uniform(1.1, 1.9, 512), 0)
+        self._range_factors = np.where(rng.random(512) < 0.25, rng.uniform(1.1, 1.9, 512), 0)
         self._share = rng.uniform(0.3, 1)
 
     def build_ghosts(self, points: Points, now_from_sweep: Transform) -> Points:
@@ -67,7 +68,7 @@ class Reflection:
         near = near.compress((near[:, 2] > 0.6) & (near[:, 2] < 4), axis=0)
         rays = near[:, :3] - self._sensor
         panes = (np.arctan2(rays[:, 1], rays[:, 0]) // self._pane_angle).astype(int)
-        stretches = self._stretches.take(panes, mode="wrap")
-        near[:, :3] = self._sensor + rays * stretches[:, None]
-        ghosts: Points = near[(stretches > 0) & (self._rng.random(len(near)) < self._share)]
+        factors = self._range_factors.take(panes, mode="wrap")
+        near[:, :3] = self._sensor + rays * factors[:, None]
+        ghosts: Points = near[(factors > 0) & (self._rng.random(len(near)) < self._share)]
         return ghosts

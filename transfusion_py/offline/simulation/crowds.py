@@ -16,7 +16,10 @@ _ROOM_FOR_A_PERSON = Shape(0.4, 0.4)
 
 
 def place_group(layout: StreetLayout, x: float, y: float, yaw: float, size: int = 0) -> None:
-    """Place people who walk together, or stand and talk. Without a `size`, most are alone."""
+    """Place people who walk together, or stand and talk.
+
+    `size` is the number of people. With 0 it is random, and most often 1.
+    """
     rng, u = layout.rng, layout.rng.uniform
     speed = rng.choices([0.0, u(0.5, 1.8), u(1.8, 3.5)], [35, 62, 3])[0]
     for i in range(size or rng.choice([1, 1, 1, 1, 2, 2, 3, 6])):

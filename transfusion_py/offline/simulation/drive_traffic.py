@@ -52,8 +52,10 @@ class DriveTraffic:
             self.ego = PlacedObject(EGO_SHAPE, 0.0, ego_y, 0.0, ego_speed or rng.uniform(7, 15))
 
     def list_objects(self) -> list[PlacedObject]:
-        """Return the vehicles, and those objects of the filled layout that are in nobody's way."""
-        return self._vehicles + [item for item in self._layout.placed if not self._blocks(item)]
+        """Return the vehicles, and the roadside objects that block no lane and no fixed sensor."""
+        return self._vehicles + [
+            item for item in self._layout.placed if not self._is_in_the_way(item)
+        ]
 
     def plan_motion(self, objects: list[PlacedObject]) -> PlannedMotion:
         """Return the motion of these objects. The main road's signals are green at first."""
@@ -103,8 +105,8 @@ class DriveTraffic:
         x, y = junction.x - junction.half_width - 8, side * (layout.half_road + 0.9)
         return PlacedObject(Shape(0.3, 0.3), x, y, -side * math.radians(25))
 
-    def _blocks(self, item: PlacedObject) -> bool:
-        """Return whether a roadside object reaches into a lane, or stands in front of the sensor."""
+    def _is_in_the_way(self, item: PlacedObject) -> bool:
+        """Return whether a roadside object reaches into a lane, or blocks a fixed sensor."""
         layout, (length, width) = self._layout, item.shape.footprint
         if not length:  # a bridge or a roof
             return False

@@ -1,4 +1,4 @@
-"""Lays out places under a roof: a parking garage, a tunnel and a hall."""
+"""Lays out indoor scenes: a parking garage, a tunnel and a hall."""
 
 import math
 from functools import partial
@@ -11,7 +11,8 @@ from transfusion_py.offline.simulation.objects import furniture, shops, structur
 from transfusion_py.offline.simulation.shapes import BURIED, Shape, Span, Surface, centred
 
 _ALONG = (-END, END)
-_PIECE_M = 10.0  # a long shell is cut into pieces, so that it repeats with the street
+# Walls and ceilings are cut into pieces of this length, so that they repeat with the street.
+_PIECE_M = 10.0
 _BAY_M, _AISLE_M = 5.2, 6.2
 
 
@@ -21,7 +22,7 @@ def fill_garage(layout: StreetLayout, ceiling: float) -> None:
     pitch = _AISLE_M + 2 * _BAY_M
     aisles = [pitch * i for i in range(-rng.randint(0, 1), rng.randint(0, 1) + 1)]
     walls = (aisles[0] - pitch / 2 - 0.2, aisles[-1] + pitch / 2 + 0.2)
-    _place_shell(layout, walls, ceiling)
+    _place_walls_and_ceiling(layout, walls, ceiling)
     span, girth, is_round = rng.choice([5.6, 8.1]), u(0.35, 0.9), rng.random() < 0.3
     fill, setback = u(0.1, 0.9), u(0.5, 2.5)
     for aisle in aisles:
@@ -45,7 +46,7 @@ def fill_garage(layout: StreetLayout, ceiling: float) -> None:
 def fill_tunnel(layout: StreetLayout, ceiling: float) -> None:
     """Place a tube around the main road, with a ledge on each side."""
     half_width = layout.half_road + layout.rng.uniform(0.5, 1.5)
-    _place_shell(layout, (-half_width, half_width), ceiling)
+    _place_walls_and_ceiling(layout, (-half_width, half_width), ceiling)
     for side in (-1, 1):
         _scatter_contents(layout, (side * layout.half_road, side * half_width), 0.04, people=0.7)
 
@@ -54,7 +55,7 @@ def fill_hall(layout: StreetLayout, ceiling: float) -> None:
     """Place a station's or a warehouse's hall, with a way along y = 0 that is free of fittings."""
     rng, u = layout.rng, layout.rng.uniform
     walls = (-u(4, 22), u(4, 22))
-    _place_shell(layout, walls, ceiling)
+    _place_walls_and_ceiling(layout, walls, ceiling)
     spacing, girth, is_round = u(6, 14), u(0.25, 1.1), rng.random() < 0.5
     is_warehouse = rng.random() < 0.4
     for y in np.arange(walls[0] + u(2, 6), walls[1] - 1, spacing).tolist():
@@ -71,7 +72,7 @@ def fill_hall(layout: StreetLayout, ceiling: float) -> None:
     _scatter_contents(layout, walls, u(0.015, 0.05), people=1 if is_warehouse else 4)
 
 
-def _place_shell(layout: StreetLayout, walls: Span, ceiling: float) -> None:
+def _place_walls_and_ceiling(layout: StreetLayout, walls: Span, ceiling: float) -> None:
     """Place the two long walls and the ceiling, with its beams, ducts and hanging signs."""
     rng, u = layout.rng, layout.rng.uniform
     concrete, x = (
@@ -128,7 +129,10 @@ def _build_shelves(layout: StreetLayout, length: float, ceiling: float) -> Shape
 
 
 def _scatter_contents(layout: StreetLayout, y: Span, density: float, people: float) -> None:
-    """Scatter goods, furniture and people. `people` weighs them against 8 for all the rest."""
+    """Scatter goods, furniture and people.
+
+    `people` is the sampling weight of people. The weights of all other things add up to 8.
+    """
     weights: dict[Placer, float] = {
         layout.make_placer(shops.build_goods): 2.8,
         layout.make_placer(furniture.build_furniture): 3.0,

@@ -15,7 +15,8 @@ END = PERIOD / 2  # the street runs from -END to END along x
 REACH = 68.0  # how far the plots extend to each side
 QUARTER_TURN = math.pi / 2
 
-EGO_SHAPE = Shape(7.0, 2.1)  # room for the ego vehicle, centred on base_link. It has no solids
+# The space kept free for the ego vehicle, centred on base_link. Rays do not hit it.
+EGO_SHAPE = Shape(7.0, 2.1)
 
 Placer = Callable[[float, float, float], None]  # places something at an x, y and yaw
 
@@ -47,7 +48,15 @@ class SideStreet(NamedTuple):
 
 
 class StreetLayout:
-    """A main road along y = 0 with random widths, and the objects placed on and beside it so far."""
+    """A main road along y = 0 with random widths, and the objects placed on and beside it so far.
+
+    Attributes:
+        placed: The objects so far.
+        lane_width, pavement: The width of one lane, and of each pavement (sidewalk), in metres.
+        half_road: The distance from the road's centre line to the kerb, in metres.
+        crowd: A factor on the usual number of people.
+        greenery: A factor on the usual number of plants.
+    """
 
     def __init__(self, rng: Random) -> None:
         u = rng.uniform
@@ -56,8 +65,8 @@ class StreetLayout:
         lanes, self.lane_width = rng.choice([1, 2, 2, 2, 3, 4, 4, 6]), u(2.9, 3.7)
         self.set_road(lanes, rng.choice([0.0, 2.3, 2.3, 2.3, 5.2]))
         self.pavement = u(1.5, 6)
-        self.crowd = rng.choice([0.2, 0.6, 1, 1, 2.5])  # a factor on the usual number of people
-        self.greenery = rng.choice([0.3, 1, 2])  # the same for plants
+        self.crowd = rng.choice([0.2, 0.6, 1, 1, 2.5])
+        self.greenery = rng.choice([0.3, 1, 2])
         self.is_suburb = rng.random() < 0.35
         first = u(-45, 45)
         second = first - math.copysign(u(50, 80), first)
@@ -72,7 +81,7 @@ class StreetLayout:
 
     @property
     def blocks(self) -> list[Span]:
-        """The stretches of x between the side streets."""
+        """The intervals of x between the side streets."""
         corners = [x + side * half_width for x, half_width in self.side_streets for side in (-1, 1)]
         edges = [-END, *corners, END]
         return list(zip(edges[::2], edges[1::2], strict=True))
@@ -87,11 +96,11 @@ class StreetLayout:
         return not np.count_nonzero(self._get_cells(shape, x, y, yaw))
 
     def reserve(self, shape: Shape, x: float, y: float, yaw: float) -> None:
-        """Mark a shape's place as taken."""
+        """Mark a shape's footprint as occupied."""
         self._get_cells(shape, x, y, yaw)[:] = True
 
     def place(self, shape: Shape, x: float, y: float, yaw: float, *motion: float) -> None:
-        """Place a shape, whatever is there already. `motion` is its speed, and perhaps a yaw rate."""
+        """Place a shape without checking for room. `motion` is a speed and an optional yaw rate."""
         self.reserve(shape, x, y, yaw)
         self.placed.append(PlacedObject(shape, x, y, yaw, *motion))
 
@@ -105,7 +114,7 @@ class StreetLayout:
         rng = self.rng
 
         def place_new(x: float, y: float, yaw: float) -> None:
-            if self.is_free(_SMALLEST_SHAPE, x, y):  # saves building one
+            if self.is_free(_SMALLEST_SHAPE, x, y):  # a quick test, before the shape is built
                 self.place_if_free(build(rng), x, y, yaw + rng.gauss(0, 0.1))
 
         return place_new
@@ -113,9 +122,10 @@ class StreetLayout:
     def scatter(
         self, weights: Mapping[Placer, float], x: Span, y: Span, density: float, yaw: float | None
     ) -> None:
-        """Call `Placer`s at random places of an area, `density` times for each square metre.
+        """Call `Placer`s at random positions in an area, `density` times per square metre.
 
-        Each is chosen by its weight. It gets `yaw` or its opposite, or with None any heading.
+        Each call chooses a placer by its weight. The heading is `yaw` or its opposite, or random if
+        `yaw` is None.
         """
         rng, u = self.rng, self.rng.uniform
         count = int(abs((x[1] - x[0]) * (y[1] - y[0])) * density + rng.random())
@@ -126,7 +136,11 @@ class StreetLayout:
     def line_up(
         self, build: Callable[[], Shape], span: Span, gap: Span, fill: float = 1.0
     ) -> list[tuple[Shape, float]]:
-        """Return new shapes in a row, each with its centre. `fill` is the share of places used."""
+        """Build a row of shapes within `span`, and return each with the position of its centre.
+
+        `gap` is the minimum and maximum gap between two shapes, in metres. `fill` is the
+        probability that a position in the row is used.
+        """
         at, line = span[0], []
         while at < span[1]:
             at += self.rng.uniform(*gap)

@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 
 
 class Order(Enum):
-    """The order in which a driver lists a sweep's points. It decides which a full pillar keeps."""
+    """The order in which a driver lists a sweep's points.
+
+    The order matters because a full pillar keeps only some of its points.
+    """
 
     COLUMNS_UPWARDS = auto()
     COLUMNS_DOWNWARDS = auto()
@@ -23,29 +26,49 @@ class Order(Enum):
 
 @dataclass(frozen=True)
 class Lidar:
-    """One spinning lidar. Lengths are in metres, and angles in radians."""
+    """One spinning lidar. Lengths are in metres, and angles in radians.
 
-    position: tuple[float, float, float]  # in base_link
-    elevations: NDArray[np.float64]  # rising
+    Attributes:
+        position: The x, y and z in base_link.
+        elevations: The elevation of each beam, in ascending order.
+        view: The minimum and maximum azimuth.
+        range_noise: The standard deviation of a measured range.
+        dropout: The fraction of returns that are lost at random.
+        ground_reach: The range at which returns from asphalt, hit at a grazing angle, fade out.
+        divergence: The angular width of the part of a beam that still gives a return.
+        beam_bias: The standard deviation of the beams' constant range offsets.
+        edge_blur: The fraction of returns at an edge that fall between its two surfaces.
+        second_returns: The fraction of rays that give two points.
+        pitch: The tilt. A positive pitch looks down at the front.
+        spin_s: The time of one rotation. It is negative for clockwise, and 0 fires all rays at
+            once.
+        start_azimuth: The azimuth at which a sweep begins.
+        delay_s: The time from the stamp to the middle of the sweep.
+        deskewed: Whether the points are corrected for the ego motion during the sweep.
+        calibration_error: An error applied to the points: x, y and z, then roll, pitch and yaw in
+            degrees.
+        serial_number: Seeds the beams' range offsets, which are the same in every sweep.
+    """
+
+    position: tuple[float, float, float]
+    elevations: NDArray[np.float64]
     azimuth_step: float
     view: tuple[float, float] = (-np.pi, np.pi)
     range_noise: float = 0.02
     dropout: float = 0.02
-    ground_reach: float = 60.0  # asphalt at a grazing angle fades out about here
+    ground_reach: float = 60.0
     order: Order = Order.COLUMNS_UPWARDS
-    divergence: float = 0.0  # the part of a beam's width that still gives a return
-    beam_bias: float = 0.0  # how far the beams' calibrations disagree on a range (m)
-    edge_blur: float = 0.0  # the share of returns at an edge that fall between its two surfaces
-    second_returns: float = 0.0  # the share of rays that give two points
-    pitch: float = 0.0  # positive looks down ahead
-    spin_s: float = 0.0  # the time of one turn; negative is clockwise, and 0 takes all at once
-    start_azimuth: float = np.pi  # where a sweep begins
-    delay_s: float = 0.0  # from the stamp to the middle of the sweep
-    deskewed: bool = True  # whether the points are corrected for the ego motion during the sweep
-    calibration_error: tuple[
-        float, ...
-    ] = ()  # moves the points: x, y, z, then degrees of each turn
-    serial_number: int = 0  # seeds the faults of its beams, which are the same in every sweep
+    divergence: float = 0.0
+    beam_bias: float = 0.0
+    edge_blur: float = 0.0
+    second_returns: float = 0.0
+    pitch: float = 0.0
+    spin_s: float = 0.0
+    start_azimuth: float = np.pi
+    delay_s: float = 0.0
+    deskewed: bool = True
+    calibration_error: tuple[float, ...] = ()
+    serial_number: int = 0
 
 
 def _spread_beams(beams: int, low: float, high: float, focus: float) -> NDArray[np.float64]:
@@ -66,7 +89,7 @@ def random_rig(rng: Random, ceiling: float = math.inf) -> list[Lidar]:
     u = rng.uniform
     height = rng.choices([u(1.7, 2.2), u(1.2, 2.6), u(0.4, 1.2), u(2.6, 4)], [58, 34, 6, 2])[0]
     x, y, z = rng.choice([0.0, u(0, 1.6)]), u(-0.1, 0.1), min(height, ceiling - 0.4)
-    main = _random_lidar(rng, (x, y, z))
+    main = _build_random_lidar(rng, (x, y, z))
     kind = rng.choices(["alone", "stacked", "ahead", "sides", "narrow"], [47, 18, 11, 11, 13])[0]
     half_view = np.radians(u(30, 60))
     if kind == "stacked" and len(main.elevations) <= 40:
@@ -95,7 +118,7 @@ def random_rig(rng: Random, ceiling: float = math.inf) -> list[Lidar]:
 def random_fixed_rig(rng: Random, ceiling: float = math.inf) -> list[Lidar]:
     """Build the rig of a pole or a wall: one lidar, high up and mostly tilted down."""
     u = rng.uniform
-    lidar = _random_lidar(rng, (0.0, 0.0, min(u(2.5, 7), ceiling - 0.3)))
+    lidar = _build_random_lidar(rng, (0.0, 0.0, min(u(2.5, 7), ceiling - 0.3)))
     half_view = rng.choice([np.pi, np.pi, np.radians(u(35, 90))])
     pitch = np.radians(rng.choice([0, u(3, 15), u(3, 15), u(15, 35)]))
     return [replace(lidar, pitch=pitch, view=(-half_view, half_view))]
@@ -111,7 +134,7 @@ def _derive_lidar(main: Lidar, rng: Random, **changes: Any) -> Lidar:
     return replace(main, calibration_error=error, **changes)
 
 
-def _random_lidar(rng: Random, position: tuple[float, float, float]) -> Lidar:
+def _build_random_lidar(rng: Random, position: tuple[float, float, float]) -> Lidar:
     u = rng.uniform
     beams = rng.choice([16, 32, 32, 32, 40, 40, 64, 64, 64, 64, 128])
     even_fans = [(-15, 15, 0), (-30.7, 10.7, 0), (-22.5, 22.5, 0), (-24.8, 2, 0), (-17.6, 2.4, 0.4)]

@@ -23,7 +23,8 @@ MAX_RANGE = 98.0  # under half a street's period, so that nothing is seen twice
 GROUND, NO_RETURN = -1, -2
 STRIDE_RATE = 2 * np.pi * 0.9  # rad/s: a walker takes two steps in a little over a second
 _MISS = (np.inf, -np.inf)
-_DEPTHS = -0.5 * np.log((np.arange(1024) + 0.5) / 1024)  # exponential, and faster than a logarithm
+# Quantiles of an exponential distribution. A look-up is faster than a logarithm.
+_DEPTHS = -0.5 * np.log((np.arange(1024) + 0.5) / 1024)
 
 Table = NDArray[np.float64]
 Vector = tuple[Any, Any, Any]
@@ -31,7 +32,7 @@ Vector = tuple[Any, Any, Any]
 
 @helper
 def _hash_uniform(seed: int, a: int, b: int) -> Any:
-    """Return a number from 0 to 1 that depends on its arguments alone (the SplitMix64 finaliser)."""
+    """Hash the arguments to a number from 0 to 1, with the SplitMix64 finaliser."""
     h = np.uint64(seed) + np.uint64(a * 1_000_003 + b + 7) * np.uint64(0x9E3779B97F4A7C15)
     h = (h ^ (h >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     h = (h ^ (h >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -88,7 +89,7 @@ def cast_ground(
 
 
 @helper
-def _clip(span: tuple[Any, Any], start: Any, rate: Any, limit: Any) -> tuple[Any, Any]:
+def _clip_span(span: tuple[Any, Any], start: Any, rate: Any, limit: Any) -> tuple[Any, Any]:
     """Return the part of an interval of t in which start + rate * t <= limit."""
     if rate > 0:
         return span[0], min(span[1], (limit - start) / rate)
@@ -99,7 +100,10 @@ def _clip(span: tuple[Any, Any], start: Any, rate: Any, limit: Any) -> tuple[Any
 
 @helper
 def _intersect_round(halves: Vector, is_ellipsoid: bool, o: Vector, d: Vector) -> tuple[Any, Any]:
-    """Return where a ray from `o` along `d` enters and leaves an ellipsoid or an upright cylinder."""
+    """Return where a ray from `o` along `d` enters and leaves an ellipsoid or a cylinder.
+
+    The cylinder is upright.
+    """
     hx, hy, hz = halves
     wx, wy, wz = 1 / (hx * hx), 1 / (hy * hy), 1 / (hz * hz) if is_ellipsoid else 0.0
     a = wx * d[0] * d[0] + wy * d[1] * d[1] + wz * d[2] * d[2]
@@ -109,7 +113,7 @@ def _intersect_round(halves: Vector, is_ellipsoid: bool, o: Vector, d: Vector) -
         return _MISS
     root = np.sqrt(b * b - a * c)
     span = (-b - root) / a, (root - b) / a
-    return span if is_ellipsoid else _clip(_clip(span, o[2], d[2], hz), -o[2], -d[2], hz)
+    return span if is_ellipsoid else _clip_span(_clip_span(span, o[2], d[2], hz), -o[2], -d[2], hz)
 
 
 @helper
@@ -119,29 +123,32 @@ def _intersect_prism(
     """Return where a ray from `o` along `d` enters and leaves a box with tapered sides."""
     (hx, hy, hz), (front, back, inset) = halves, taper
     up, climb = (o[2] + hz) / (2 * hz), d[2] / (2 * hz)
-    span = _clip((0.0, np.inf), o[0] + front * up, d[0] + front * climb, hx)
-    span = _clip(span, back * up - o[0], back * climb - d[0], hx)
-    span = _clip(span, o[1] + inset * up, d[1] + inset * climb, hy)
-    span = _clip(span, inset * up - o[1], inset * climb - d[1], hy)
-    span = _clip(_clip(span, o[2], d[2], hz), -o[2], -d[2], hz)
+    span = _clip_span((0.0, np.inf), o[0] + front * up, d[0] + front * climb, hx)
+    span = _clip_span(span, back * up - o[0], back * climb - d[0], hx)
+    span = _clip_span(span, o[1] + inset * up, d[1] + inset * climb, hy)
+    span = _clip_span(span, inset * up - o[1], inset * climb - d[1], hy)
+    span = _clip_span(_clip_span(span, o[2], d[2], hz), -o[2], -d[2], hz)
     if corner > 0 and span[0] < span[1]:
         limit = hx + hy - corner
         for start, rate in ((o[0] + o[1], d[0] + d[1]), (o[0] - o[1], d[0] - d[1])):
-            span = _clip(_clip(span, start, rate, limit), -start, -rate, limit)
+            span = _clip_span(_clip_span(span, start, rate, limit), -start, -rate, limit)
     return span
 
 
 @helper
 def _bound_bearings(x: Any, y: Any, hx: Any, hy: Any) -> tuple[Any, Any]:
-    """Return the least and greatest bearing of a rectangle that is centred on (x, y)."""
+    """Return the minimum and maximum bearing of a rectangle that is centred on (x, y)."""
     if abs(x) <= hx and abs(y) <= hy:
         return -np.pi, np.pi
     # Seen from outside, the outermost corners follow from the side on which the rectangle lies.
     dx, dy = np.sign(y) * hx, -np.sign(x) * hy
     first_x, last_x = (dx, -dx) if abs(y) > hy else (-np.sign(x) * hx, -np.sign(x) * hx)
     first_y, last_y = (dy, -dy) if abs(x) > hx else (-np.sign(y) * hy, -np.sign(y) * hy)
-    least, most = np.arctan2(y + first_y, x + first_x), np.arctan2(y + last_y, x + last_x)
-    return least, most if most >= least else most + 2 * np.pi
+    min_bearing, max_bearing = (
+        np.arctan2(y + first_y, x + first_x),
+        np.arctan2(y + last_y, x + last_x),
+    )
+    return min_bearing, max_bearing if max_bearing >= min_bearing else max_bearing + 2 * np.pi
 
 
 @helper
@@ -149,7 +156,7 @@ def _bound_times(times: Table, bearing: Any, radius: Any, distance: Any) -> tupl
     """Return the middle and half the length of the time in which the lidar passes over a circle."""
     turn = len(times)
     if radius < 0.7 * distance:
-        # In columns. 0.18 turns for each unit is more than the arcsine gives up to 0.7.
+        # Both are in columns. For x up to 0.7, 0.18 x is an upper bound of arcsin(x) / (2 pi).
         centre, half = bearing * turn / (2 * np.pi), 0.18 * turn * radius / distance + 2
         first, last = times[int(centre - half + turn) % turn], times[int(centre + half) % turn]
         middle = times[int(centre) % turn]
@@ -188,7 +195,7 @@ def cast_solids(
 ) -> None:
     """Shorten every ray that a solid stops, and note the solid's number in `hits`.
 
-    The solids are tested in `order`, and near ones first save the tests of what they hide.
+    The solids are tested in `order`, and testing near ones first skips the rays that they block.
     A row of `objects` has the lidar's position and velocity in that object's frame (x, y, z, vx,
     vy), then its yaw with cosine and sine, its slope, and the size and phase of its stride.
     `times` has the seconds after the stamp at which each column fires, for a whole turn.
@@ -226,14 +233,16 @@ def cast_solids(
         first, last = np.searchsorted(rises[0], low), np.searchsorted(rises[0], high)
         if first == last and len(rises) == 1:
             continue
-        least, most = _bound_bearings(-ox, -oy, hx, hy)
-        start = int(((least + yaw + turn - azimuths[0]) % (2 * np.pi)) / step) - 1
+        min_bearing, max_bearing = _bound_bearings(-ox, -oy, hx, hy)
+        start = int(((min_bearing + yaw + turn - azimuths[0]) % (2 * np.pi)) / step) - 1
         start %= whole_turn
         kind, corner, shear = s[col.KIND], s[col.CORNER], s[col.LEAN] / (2 * s[col.HALF_Z])
         halves = s[col.HALF_X] + margin, s[col.HALF_Y] + margin, s[col.HALF_Z] + margin / 2
         taper = s[col.FRONT], s[col.BACK], s[col.SIDE]
 
-        for column in range(start, start + min(int((most - least) / step) + 4, whole_turn)):
+        for column in range(
+            start, start + min(int((max_bearing - min_bearing) / step) + 4, whole_turn)
+        ):
             a = column - whole_turn if column >= whole_turn else column
             if a >= len(azimuths):
                 continue

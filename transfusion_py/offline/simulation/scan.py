@@ -19,10 +19,16 @@ SWEEP_PERIOD_S = 0.1
 
 @dataclass(frozen=True)
 class Scan:
-    """One cloud and its ground truth in `base_link`, which lies on the road."""
+    """One cloud and its ground truth in `base_link`, which lies on the road.
 
-    points: NDArray[np.float32]  # x, y, z, intensity
-    truth: Boxes  # with point counts, ids, and velocities over the ground
+    Attributes:
+        points: The x, y, z and intensity of each point.
+        truth: The boxes, with point counts, ids, and velocities over the ground.
+        world_from_base: The ego pose at the stamp.
+    """
+
+    points: NDArray[np.float32]
+    truth: Boxes
     world_from_base: Transform
 
 

@@ -1,4 +1,4 @@
-"""The kinds of place that training sees, and the viewpoints that sensors can have in each."""
+"""The kinds of scene that training uses, and the sensor positions in each."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _VIEW_RANGE_M = 95.0
 
 @dataclass(frozen=True)
 class Scene:
-    """A street or an indoor place at one moment."""
+    """A street or an indoor space at one moment."""
 
     street: Street
     ceiling: float = math.inf  # the height that a sensor must stay below

@@ -52,7 +52,7 @@ def _fill_shops(layout: StreetLayout, block: Span, side: int) -> None:
 
 
 def _fill_kerb(layout: StreetLayout, block: Span, side: int, kind: TwoWheeler) -> None:
-    """Place stretches of parked two-wheelers and of parked cars, on the road or just off it."""
+    """Place rows of parked two-wheelers and of parked cars, on the road or just off it."""
     rng, u, x = layout.rng, layout.rng.uniform, block[0] + 2
     while (length := min(u(5, 22), block[1] - 2 - x)) > 3:
         use = rng.choices(["two-wheelers", "cars", "nothing"], [5, 2.5, 2.5])[0]

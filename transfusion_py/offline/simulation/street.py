@@ -24,14 +24,22 @@ _WHEELS = np.array([(0.0, -0.8), (0.0, 0.8), (2.8, -0.8), (2.8, 0.8)])  # in bas
 
 @dataclass(frozen=True)
 class Street:
-    """One scene, as the arrays that rays are cast at. Its first object carries the sensors."""
+    """One scene, as the arrays that rays are cast at. Its first object carries the sensors.
+
+    Attributes:
+        solids: One row for each solid (a prism, cylinder or ellipsoid), with the columns of
+            `shapes.py`.
+        owners: For each solid, the index of its object.
+        sizes: For each object, the length, width and height of its box, in metres.
+        labels: For each object, its class. Scenery is UNKNOWN.
+    """
 
     terrain: Terrain
     objects: Sequence[PlacedObject]
     motion: Motion
-    solids: NDArray[np.float64]  # with the columns of `shapes.py`
-    owners: NDArray[np.int64]  # for each solid, the number of its object
-    sizes: NDArray[np.float64]  # for each object, the length, width and height of its box
+    solids: NDArray[np.float64]
+    owners: NDArray[np.int64]
+    sizes: NDArray[np.float64]
     labels: NDArray[np.uint8]
 
     @classmethod
@@ -57,7 +65,7 @@ class Street:
         return self.objects[EGO]
 
     def get_ego_pose(self, time_s: float) -> Transform:
-        """Return world_from_base. A vehicle leans with the road under its wheels; a pole is level."""
+        """Return world_from_base. A vehicle tilts with the road, and a pole stays level."""
         x, y, yaw = self.motion.get_state(time_s).poses[EGO]
         pose = transforms.from_euler(x, y, get_height(self.terrain, x, y), yaw=np.degrees(yaw))
         if self.ego.shape is not EGO_SHAPE:
@@ -72,7 +80,7 @@ class Street:
         return transforms.from_euler(x, y, heights[0].mean(), *np.degrees([roll, pitch, yaw]))
 
     def with_ego(self, ego: PlacedObject) -> "Street":
-        """Return the street with the sensors elsewhere, and without the objects that stood there."""
+        """Return the street with a new ego pose, and without the objects that stood there."""
         objects = [ego, *self.objects[1:]]
         motion = _build_steady_motion(objects)
         (dx, dy), yaws = wrap((ego.x, ego.y) - motion.poses[:, :2]).T, motion.poses[:, 2]

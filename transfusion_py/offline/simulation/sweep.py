@@ -15,36 +15,57 @@ from transfusion_py.offline.simulation.street import Street
 Array = NDArray[np.float64]
 
 _ASPHALT_REFLECTIVITY = 8.0
-_EDGE_STEP_M = (0.15, 1.5)  # surfaces further apart give two echoes, not one between them
+# A range step between these limits is an edge that can blur. A larger step gives two echoes.
+_EDGE_STEP_M = (0.15, 1.5)
 _WALKING_SPEED = 1.3  # m/s, at which limbs swing by their full amount
 
 
 class SceneState(NamedTuple):
-    """All objects of a street at a sweep's stamp, in the world frame."""
+    """All objects of a street at a sweep's stamp, in the world frame.
+
+    Attributes:
+        positions: Each object's x and y, and the z of the ground there.
+        slopes: The slope of the ground along each object's heading.
+        rates: The time derivatives of x, y and yaw.
+    """
 
     time_s: float
-    positions: Array  # x, y, and the ground's z
+    positions: Array
     yaws: Array
-    slopes: Array  # of the ground, along each heading
-    rates: Array  # of x, y and yaw, per second
+    slopes: Array
+    rates: Array
     world_from_base: Transform
 
 
 class LidarSweep(NamedTuple):
-    """One lidar's points, and what they show of each object."""
+    """One lidar's points, and what they show of each object.
 
-    points: NDArray[np.float32]  # x, y, z and intensity in base_link
-    counts: NDArray[np.int64]  # the points on each object
-    shifts: Array  # how far motion during the sweep displaced them, summed, in world x and y
+    Attributes:
+        points: The x, y, z and intensity of each point, in base_link.
+        counts: The number of points on each object.
+        shifts: For each object, how far motion during the sweep displaced its points, summed over
+            the points, in world x and y.
+    """
+
+    points: NDArray[np.float32]
+    counts: NDArray[np.int64]
+    shifts: Array
 
 
 class _Rays(NamedTuple):
-    """A sweep's rays in the world frame, as a table of columns and beams."""
+    """A sweep's rays in the world frame, as a table of columns and beams.
 
-    azimuths: Array  # of each column
-    times: Array  # seconds after the stamp, for each column of a whole turn
-    rises: Array  # the tangents of the elevations: a row for each column, or one for all
-    directions: NDArray[np.float32]  # 3 x columns x beams
+    Attributes:
+        azimuths: The azimuth of each column.
+        times: The firing time of each column of a whole rotation, in seconds after the stamp.
+        rises: The tangents of the elevations. There is a row per column, or one row for all.
+        directions: Unit vectors of shape (3, columns, beams).
+    """
+
+    azimuths: Array
+    times: Array
+    rises: Array
+    directions: NDArray[np.float32]
 
 
 def measure_sweep(
@@ -63,7 +84,7 @@ def measure_sweep(
     raycast.cast_ground(
         street.terrain, origins, rays.azimuths, rays.rises, lidar.ground_reach, *out
     )
-    objects = _view_from_objects(scene, origin)
+    objects = _build_object_table(scene, origin)
     gaps = abs(objects[:, :2]) - street.sizes[:, :2] / 2
     order = gaps.max(axis=1).take(street.owners).argsort(kind="stable")
     raycast.cast_solids(order, street.solids, street.owners, objects, *rays, lidar.divergence, *out)
@@ -112,7 +133,7 @@ def _aim_rays(lidar: Lidar, ego_yaw: float, rng: np.random.Generator) -> _Rays:
     return _Rays(azimuths, times, np.tan(elevations), directions)
 
 
-def _view_from_objects(scene: SceneState, origin: Array) -> Array:
+def _build_object_table(scene: SceneState, origin: Array) -> Array:
     """Return the table of objects that `raycast.cast_solids` takes."""
     cos, sin = np.cos(scene.yaws), np.sin(scene.yaws)
     (x, y, z), (vx, vy, _) = (origin - scene.positions).T, (scene.rates[EGO] - scene.rates).T
@@ -123,7 +144,7 @@ def _view_from_objects(scene: SceneState, origin: Array) -> Array:
 
 
 def _get_apparent_velocities(scene: SceneState, origin: Array) -> Array:
-    """Return each object's velocity as the moving and turning lidar sees it, along world x and y."""
+    """Return each object's velocity relative to the moving, turning lidar, in world x and y."""
     x, y, _ = (scene.positions - origin).T
     relative: Array = scene.rates[:, :2] - scene.rates[EGO, :2]
     return relative + scene.rates[EGO, 2] * np.column_stack([y, -x])
@@ -163,8 +184,8 @@ def _blur_edges(ranges: NDArray[np.float32], share: float, rng: np.random.Genera
     if not share:
         return
     steps = ranges[1:] - ranges[:-1]
-    least, most = _EDGE_STEP_M
-    columns, beams = np.nonzero((abs(steps) > least) & (abs(steps) < most))
+    min_step, max_step = _EDGE_STEP_M
+    columns, beams = np.nonzero((abs(steps) > min_step) & (abs(steps) < max_step))
     ways = np.where(rng.random(len(beams)) < share, rng.random(len(beams)), 0)
     ranges[columns, beams] += ways * steps[columns, beams]
 

@@ -15,14 +15,16 @@ _STEP = 0.1
 _SAMPLES = round(PERIOD / _STEP)
 _SLOPE_BASE_M = 4.0  # an object leans with the ground over this length
 
-# A terrain is a table of profiles. Along x: the height, and 1 in a block or 0 in a side street.
-# Along y: the height, what kerbs and banks add to it in a block, and the height of the grass.
+# A terrain has five rows, each sampled every _STEP metres.
+# Along x: _ALONG is the height, and _BLOCK is 0 in a side street and 1 between side streets.
+# Along y: _ACROSS is the height, _VERGE is what kerbs and banks add to it between side streets,
+# and _ROUGHNESS is the height of the grass.
 _ALONG, _BLOCK, _ACROSS, _VERGE, _ROUGHNESS = range(5)
 Terrain = NDArray[np.float64]
 
 
 def wrap(difference: Any) -> Any:
-    """Return a difference of x or y as the way to the nearest repetition of the street."""
+    """Wrap a difference in x or y to within half a PERIOD, the street's repetition length."""
     return (difference + PERIOD / 2) % PERIOD - PERIOD / 2
 
 
@@ -74,7 +76,7 @@ def _get_index(coordinate: float) -> int:
 
 @kernel(reads(float64, 2), float64, float64)
 def get_height(terrain: Terrain, x: float, y: float) -> Any:
-    """Return the ground's height at a place."""
+    """Return the ground's height at (x, y)."""
     i, j = _get_index(x), _get_index(y)
     return terrain[_ALONG, i] + terrain[_ACROSS, j] + terrain[_BLOCK, i] * terrain[_VERGE, j]
 

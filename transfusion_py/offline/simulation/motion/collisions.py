@@ -1,4 +1,4 @@
-"""Kernels that test rectangles on the ground for overlap, in a world that repeats every `PERIOD`."""
+"""Kernels that test ground rectangles for overlap, in a world that repeats every `PERIOD`."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def _wrap(difference: float) -> Any:
 
 @helper
 def _measure_gap(pose: Array, half_length: Any, half_width: Any, other: Array, size: Array) -> Any:
-    """Return a lower bound of the distance between two rectangles. It is negative if they overlap."""
+    """Return a lower bound on the distance between two rectangles, negative if they overlap."""
     dx, dy = _wrap(other[0] - pose[0]), _wrap(other[1] - pose[1])
     other_length, other_width = size[0] / 2, size[1] / 2
     rough = max(abs(dx), abs(dy)) - half_length - half_width - other_length - other_width

@@ -22,8 +22,10 @@ from transfusion_py.offline.simulation.terrain import PERIOD
 Array = NDArray[np.float64]
 
 _LOOK_AHEAD_S = 4.0  # a plan keeps its speed for this long before it brakes
-_JUNCTION_M = 40.0  # what a plan must be longer by, to end beyond a junction
-_PATIENCE_ROUNDS = 12  # after which a driver gives up waiting to turn
+# A plan is made this much longer if it has to end beyond a junction.
+_JUNCTION_M = 40.0
+# After this many rounds, a driver gives up waiting to turn.
+_PATIENCE_ROUNDS = 12
 
 
 @kernel(*[float64] * 8, writes(float64, 2))
@@ -38,7 +40,10 @@ def _fill_speed_profile(
     curve_speed: float,
     profile: Array,
 ) -> None:
-    """Fill in each step's distance and speed: towards `target`, slower in the curve, then a stop."""
+    """Fill `profile` with the distance and the speed at each step.
+
+    The vehicle approaches the speed `target`, slows down for the curve, and stops at `stop_m`.
+    """
     distance = 0.0
     for step in range(len(profile)):
         profile[step, 0], profile[step, 1] = distance, speed
@@ -51,9 +56,11 @@ def _fill_speed_profile(
 
 
 class Driver:
-    """Plans for one vehicle or rider. Each round it reserves the best trajectory that is free.
+    """Plans the motion of one vehicle or rider.
 
-    `speed` is the one that it likes on an empty road. It may turn at junctions from `turns_from_s` on.
+    In each round (one second), the driver reserves the best free trajectory in the `Schedule`.
+    `row` is its index there. `speed` is its preferred speed on an empty road, in m/s. It may turn
+    at junctions from the time `turns_from_s` on.
     """
 
     def __init__(
@@ -139,7 +146,7 @@ class Driver:
         return False
 
     def _list_speeds_and_stops(self, speed: float) -> Iterator[tuple[float, float]]:
-        """Yield target speeds with distances to stop at, the most welcome first."""
+        """Yield target speeds with distances to stop at, in order of preference."""
         wanted = self._wanted_speed
         for target in (
             wanted,
@@ -148,7 +155,7 @@ class Driver:
             stop_m = target * _LOOK_AHEAD_S + max(speed, target) ** 2 / (2 * self._braking)
             yield target, stop_m
             yield target, stop_m + _JUNCTION_M
-        # Otherwise it closes up, if that takes it further than the plan that it has.
+        # Last, try to move up in a queue: stop a little beyond the end of the current plan.
         planned_m = self._profile[-1, 0] - self._profile[0, 0]
         for extra_m in (24, 12, 6, 3, 1.5):
             yield min(wanted, max(speed, 4.0)), planned_m + extra_m

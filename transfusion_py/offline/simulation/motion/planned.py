@@ -15,16 +15,16 @@ from transfusion_py.offline.simulation.motion.state import EGO, MotionState
 from transfusion_py.offline.simulation.motion.walkers import Walker
 
 WARM_UP_S = 7.0  # everyone starts from rest this long before time 0
-_LONGEST_TURNING_M = 7.0  # longer vehicles do not fit around the corners
+_MAX_TURNING_LENGTH_M = 7.0  # longer vehicles do not fit around the corners
 _EGO_TURNS_FROM_S = 3.0  # a drive begins on the main road
 _KEPT_STEPS = 40  # going further back in time than this replays the traffic from its start
 
 
 class PlannedMotion:
-    """A `Motion` that is computed round by round, as far as it is asked for.
+    """A `Motion` that is planned one second at a time, up to the time that is requested.
 
-    Objects with a speed plan to move at about that speed, and all others are obstacles. Those in
-    `closed_lane_y`, if it is given, keep their speed exactly.
+    Objects with a speed plan to move at about that speed, and all others are obstacles. If
+    `closed_lane_y` is given, the vehicles in the lane at that y keep their speed exactly.
     """
 
     def __init__(
@@ -75,7 +75,7 @@ class PlannedMotion:
             return Walker(row, item.speed, self._roads, rng)
         if item.y == self._closed_lane_y:
             return ConstantSpeedDriver(row, item.speed)
-        turns_from_s = -math.inf if item.shape.length < _LONGEST_TURNING_M else math.inf
+        turns_from_s = -math.inf if item.shape.length < _MAX_TURNING_LENGTH_M else math.inf
         if item is self._objects[EGO]:
             turns_from_s = _EGO_TURNS_FROM_S
         pose, length = np.array(item.pose), item.shape.length

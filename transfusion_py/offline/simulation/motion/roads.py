@@ -14,7 +14,8 @@ Array = NDArray[np.float64]
 
 MAIN_GREEN_S = 18.0
 _SIGNAL_CYCLE_S, _ALL_RED_S = 28.0, 1.0
-_STOP_LINE_M = 2.0  # before a junction
+# The stop line lies this far before a junction.
+_STOP_LINE_M = 2.0
 _ENDLESS_M = 1e7
 _CURVE = np.linspace(0, 1, 24)[:, None]
 
@@ -34,12 +35,18 @@ class Lane(NamedTuple):
 
 @dataclass(frozen=True)
 class RoadMap:
-    """What road users know of the street. The main road runs along y = 0."""
+    """What road users know of the street. The main road runs along y = 0.
+
+    Attributes:
+        half_road: Half the width of the main road, in metres.
+        lanes: The lanes that a vehicle may turn or change into.
+        green_since_s: The time at which the main road's signals turned green.
+    """
 
     half_road: float
     side_streets: list[SideStreet]
-    lanes: list[Lane]  # those that a vehicle may turn or change into
-    green_since_s: float  # when the main road's signals turned green
+    lanes: list[Lane]
+    green_since_s: float
 
     def is_on_road(self, x: float, y: float) -> bool:
         """Return whether a place is on the main road or on a side street."""
@@ -63,11 +70,18 @@ class RoadMap:
 
 @dataclass(frozen=True)
 class Path:
-    """A line to drive along: straight, perhaps through one curve, and then straight for ever."""
+    """A line to drive along: straight, perhaps through one curve, and then straight for ever.
 
-    distances: Array  # from the start to each pose
+    Attributes:
+        distances: The distance from the start to each pose, in metres.
+        poses: The x, y and yaw of each point on the line.
+        curve: The distances at which the curve begins and ends.
+        curve_speed: The maximum speed in the curve, in m/s.
+    """
+
+    distances: Array
     poses: Array
-    curve: tuple[float, float] = (0.0, 0.0)  # the distances at which it begins and ends
+    curve: tuple[float, float] = (0.0, 0.0)
     curve_speed: float = math.inf
 
     @classmethod
@@ -83,20 +97,20 @@ class Path:
         shift = left * _CURVE**2 * (3 - 2 * _CURVE)
         yaws = start[2] + np.arctan(left / length * 6 * _CURVE * (1 - _CURVE))
         places = start[:2] + (0.1 + length * _CURVE) * ahead + shift * aside
-        return cls._join(start, np.hstack([places, yaws]), math.inf)
+        return cls._from_curve(start, np.hstack([places, yaws]), math.inf)
 
     @classmethod
     def turn(cls, start: Array, corner_m: float, side: int, radius: float) -> "Path":
-        """Build a quarter turn around a corner `corner_m` ahead. `side` is 1 for left, -1 for right."""
+        """Build a 90° turn at a corner `corner_m` ahead. `side` is 1 for left, and -1 for right."""
         ahead, aside = _get_direction(start[2]), _get_direction(start[2] + side * math.pi / 2)
         angles = _CURVE * math.pi / 2
         forwards, sideways = corner_m - radius * (1 - np.sin(angles)), radius * (1 - np.cos(angles))
         places = start[:2] + forwards * ahead + sideways * aside
         speed = math.sqrt(3.0 * radius)  # at 3 m/s² sideways
-        return cls._join(start, np.hstack([places, start[2] + side * angles]), speed)
+        return cls._from_curve(start, np.hstack([places, start[2] + side * angles]), speed)
 
     @classmethod
-    def _join(cls, start: Array, curve: Array, speed: float) -> "Path":
+    def _from_curve(cls, start: Array, curve: Array, speed: float) -> "Path":
         poses = np.vstack([start, curve, cls.straight(curve[-1]).poses[-1]])
         distances = np.append(0, np.linalg.norm(np.diff(poses[:, :2], axis=0), axis=1).cumsum())
         return cls(distances, poses, (distances[1], distances[-2]), speed)

@@ -8,16 +8,19 @@ from transfusion_py.offline.simulation.motion.collisions import collides
 Array = NDArray[np.float64]
 
 STEP_S = 0.1
-ROUND_STEPS = 10  # everyone may plan anew after this many steps
+# A round has this many steps. Every road user may plan anew once per round.
+ROUND_STEPS = 10
 PLAN_STEPS = 240  # long enough to walk across the widest road
 PLAN_TIMES = np.arange(PLAN_STEPS) * STEP_S
 
-_MARGIN_GROWTH = np.minimum(PLAN_TIMES / 1.5, 1)[:, None]  # so that whoever is too close can leave
-_GAP_CHANGE_M = 0.6  # in a step, by turning and by growing margins
+# Safety margins grow from 0 over 1.5 s, so that a road user who is too close can still move away.
+_MARGIN_GROWTH = np.minimum(PLAN_TIMES / 1.5, 1)[:, None]
+# Turning and growing margins can shrink a gap by at most this much in one step.
+_GAP_CHANGE_M = 0.6
 
 
 class Schedule:
-    """Each moving object's poses from `time_s` on, and the obstacles that never move.
+    """The reserved trajectories of all moving objects from `time_s` on, and the static obstacles.
 
     A trajectory is accepted only if it meets no other, and it ends at rest. So an object that finds
     no new trajectory can always follow its old one, and then wait at its end.

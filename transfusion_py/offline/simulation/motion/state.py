@@ -13,7 +13,8 @@ class MotionState(NamedTuple):
     """Where all objects are and how they move, in the world frame. Each has one row."""
 
     poses: NDArray[np.float64]  # x, y and yaw
-    rates: NDArray[np.float64]  # the same three, per second
+    # The time derivatives of x, y and yaw, in m/s and rad/s.
+    rates: NDArray[np.float64]
 
 
 class Motion(Protocol):

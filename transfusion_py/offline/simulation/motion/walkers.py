@@ -23,7 +23,8 @@ _YAW_RATE = 2.0  # rad/s
 _MARGINS_M = np.array([0.2, 0.2])
 _ATTEMPTS = 8
 _PATIENCE_ROUNDS = 12
-_NEAR_KERB_M = 7.0  # from where people set out to cross
+# Only people within this distance of the kerb start to cross the road.
+_NEAR_KERB_M = 7.0
 
 
 class Walker:
@@ -31,8 +32,10 @@ class Walker:
 
     def __init__(self, row: int, speed: float, roads: RoadMap, rng: Random) -> None:
         self._row, self._usual_speed, self._roads, self._rng = row, speed, roads, rng
-        self._speeds = np.zeros(1)  # from now on
-        self._kerb_rounds = 0  # spent waiting for a gap in the traffic
+        # The planned speed at each step from now on.
+        self._speeds = np.zeros(1)
+        # The number of rounds spent waiting for a gap in the traffic.
+        self._kerb_rounds = 0
 
     def plan(self, schedule: Schedule) -> None:
         """Choose the next walk when the present one is about to end, or pause."""
@@ -69,7 +72,7 @@ class Walker:
         return -math.copysign(QUARTER_TURN, y) + slant, speed, distance / speed + 1.5
 
     def _choose_walk(self, pose: Array, attempt: int) -> tuple[float, float, float]:
-        """Return a heading, speed and duration. Later attempts stray further from the street's line."""
+        """Return a heading, speed and duration. Later attempts turn further from the street."""
         rng = self._rng
         along_street = round(pose[2] / math.pi) * math.pi
         heading = along_street + rng.gauss(0, 0.08 + 0.06 * attempt**2)

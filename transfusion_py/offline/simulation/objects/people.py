@@ -10,11 +10,12 @@ from transfusion_py.offline.simulation.shapes import Point, Shape, Surface, cent
 Posture = Literal["walking", "standing", "seated"]
 
 _USUAL_HEIGHT = 1.75
-_BODY_M = (0.4, 0.45)  # a label's box is roomy: people stand closer to each other and to walls
+# The footprint used for collisions. It is smaller than the label's box, so people can stand close.
+_BODY_M = (0.4, 0.45)
 
 
 def random_cloth(rng: Random) -> Surface:
-    """Return a cloth. Most cloth returns nearly every ray, but black cloth and hair can lose most."""
+    """Return a cloth surface. Most return nearly every ray, but black ones can lose most."""
     darkness = rng.uniform(0, 0.15) if rng.random() < 0.75 else rng.uniform(0.15, 0.9)
     return Surface(1.0, darkness, rng.uniform(0, 0.04), rng.uniform(3, 50))
 
@@ -53,7 +54,7 @@ def build_pedestrian(rng: Random, posture: Posture) -> Shape:
     scale = height / _USUAL_HEIGHT
     length = u(0.55, 0.8) if posture == "standing" else u(0.65, 1.0)
     shape = Shape(length, 0.6 * scale + u(0, 0.25), 0.0, Label.PEDESTRIAN, core=_BODY_M)
-    x = -0.2 if seated else 0.0  # of the hips
+    x = -0.2 if seated else 0.0  # the x of the hips
     hip = (
         rng.choices([u(0.45, 0.6), u(0.6, 0.8), u(0.15, 0.4)], [6, 1, 1])[0]
         if seated
@@ -98,7 +99,7 @@ def _add_arm(shape: Shape, rng: Random, shoulder: Point, scale: float, sleeve: S
 
 
 def _add_belongings(shape: Shape, rng: Random, hip: float, scale: float) -> None:
-    """Add a coat, and something that is carried. As in the data sets, it may stick out of the box."""
+    """Add a coat and a carried item. As in the data sets, they may stick out of the box."""
     u, cloth, side = rng.uniform, random_cloth(rng), rng.choice([-1, 1])
     if rng.random() < 0.2:  # a coat or a skirt
         z = (u(0.25, 0.7) * scale, hip + 0.1)

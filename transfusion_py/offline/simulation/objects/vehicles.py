@@ -8,9 +8,16 @@ from transfusion_py.offline.simulation.shapes import Shape, Span, Surface, centr
 
 
 class _BodyStyle(NamedTuple):
-    """The ranges of sizes of one style of car. The last four are shares of its length."""
+    """The minimum and maximum sizes of one style of car.
 
-    weight: float  # how common it is
+    Attributes:
+        weight: How common the style is, as a sampling weight.
+        length, width, height: The outer sizes in metres.
+        bonnet, windscreen, boot, rear_window: The length of the hood, the windshield, the trunk and
+            the rear window, as fractions of the car's length.
+    """
+
+    weight: float
     length: Span
     width: Span
     height: Span
@@ -45,12 +52,12 @@ _SPORTS = _BodyStyle(
     2, (3.9, 4.7), (1.7, 1.95), (1.18, 1.36), (0.27, 0.36), (0.15, 0.2), (0.06, 0.18), (0.15, 0.25)
 )
 _BODIES = (_SALOON, _HATCHBACK, _SUV, _VAN, _HIGH_VAN, _PICKUP, _MICRO, _SPORTS)
-_MOST_CAR_AREA = 11.9  # Autoware calls a car of 12.1 m² or more a truck
+_MAX_CAR_AREA = 11.9  # Autoware calls a car of 12.1 m² or more a truck
 _TYRE = Surface(darkness=0.3, reflectivity=4)
 _CLOTH = Surface(opacity=0.7, darkness=0.4, depth=0.1, reflectivity=6)
 
 
-def _random_paint(rng: Random) -> Surface:
+def _choose_paint(rng: Random) -> Surface:
     """Return a vehicle's paint. Dark gloss loses most rays."""
     dark = rng.random() < 0.3
     darkness = rng.uniform(0.3, 0.95) if dark else rng.uniform(0, 0.2)
@@ -59,7 +66,7 @@ def _random_paint(rng: Random) -> Surface:
     )
 
 
-def _random_glass(rng: Random) -> Surface:
+def _choose_glass(rng: Random) -> Surface:
     if rng.random() < 0.25:  # tinted or dirty
         return Surface(rng.uniform(0.5, 1.0), rng.uniform(0.1, 0.9), 0.03, 3)
     return Surface(rng.uniform(0.05, 0.5), rng.uniform(0.3, 0.9), 0.03, 3)
@@ -78,10 +85,10 @@ def build_car(rng: Random) -> Shape:
     body = rng.choices(_BODIES, [body.weight for body in _BODIES])[0]
     length, width, height = u(*body.length), u(*body.width), u(*body.height)
     shape = Shape(length + u(0, 0.05), width + u(0, 0.15), height + u(0, 0.1), Label.CAR)
-    shape.width = min(shape.width, _MOST_CAR_AREA / shape.length)
-    # A box takes in the bumpers' tips, of which a lidar sees little.
+    shape.width = min(shape.width, _MAX_CAR_AREA / shape.length)
+    # A label's box includes the bumpers' tips, of which a lidar sees little.
     length, width = length - u(0, 0.4), width - u(0, 0.12)
-    paint, nose, tail, sides = _random_paint(rng), length / 2, -length / 2, centred(0, width)
+    paint, nose, tail, sides = _choose_paint(rng), length / 2, -length / 2, centred(0, width)
     floor, belt = u(0.12, 0.2) * height, min(u(0.62, 0.7) * height, 1.3)
     cowl, deck = nose - u(*body.bonnet) * length, tail + u(*body.boot) * length
     tumble = u(0.02, 0.1)  # how far the sides lean in below the windows
@@ -141,7 +148,7 @@ def _add_rear(shape: Shape, rng: Random, x: Span, width: float, z: Span, paint: 
     tailgate, top = (x[0] + u(0.02, 0.12), x[1]), belt + u(0.02, 0.14)
     taper = (0, u(0.02, 0.18), u(0.04, 0.16))
     shape.add_prism(tailgate, sides, (bumper[1], top), paint, taper=taper, corner=corner)
-    # The plate and the lamps are reflectors, and answer even on a black car.
+    # The plate and the lamps are reflectors, and give returns even on a black car.
     reflector = Surface(reflectivity=200)
     shape.add_prism(
         centred(x[0] + 0.08, 0.1), centred(0, 0.45), centred(u(0.5, 0.9), 0.14), reflector
@@ -159,7 +166,7 @@ def _add_cabin(
     inset, eaves = u(0.08, 0.24), min(z[1] - u(0.05, 0.12), 2.1)
     taper, panes = (screen, rear, inset), (z[0], eaves)
     shape.add_prism(
-        x, centred(0, width), panes, _random_glass(rng), taper=taper, corner=u(0.05, 0.3)
+        x, centred(0, width), panes, _choose_glass(rng), taper=taper, corner=u(0.05, 0.3)
     )
     roof = (x[0] + rear - 0.05, x[1] - screen + 0.05)
     top = centred(0, width - 2 * inset)
@@ -188,7 +195,7 @@ def build_truck(rng: Random) -> Shape:
     length = rng.choices([u(5.6, 7.5), u(7.5, 10.5), u(10.5, 13.5)], [6, 3, 1])[0]
     heavy = length > 7.5
     width, roof = (u(2.35, 2.55), u(2.6, 3.3)) if heavy else (u(2.0, 2.4), u(2.1, 2.6))
-    paint, nose, tail = _random_paint(rng), length / 2, -length / 2
+    paint, nose, tail = _choose_paint(rng), length / 2, -length / 2
     bonnet = rng.choice([0.0, u(0.7, 1.5)])
     back, belt, deck = nose - bonnet - u(1.4, 2.1), roof * u(0.55, 0.65), u(0.7, 1.25)
     cab, sides = centred(0, width - u(0, 0.3)), centred(0, width)
@@ -200,7 +207,7 @@ def build_truck(rng: Random) -> Shape:
         (back, nose), cab, (0.4, belt), paint, taper=(bonnet * 0.4, 0, 0.03), corner=0.15
     )
     shape.add_prism(
-        (back, nose - bonnet), cab, (belt, roof - 0.2), _random_glass(rng), taper=(0.35, 0, 0.08)
+        (back, nose - bonnet), cab, (belt, roof - 0.2), _choose_glass(rng), taper=(0.35, 0, 0.08)
     )
     shape.add_prism((back, back + 0.5), cab, (belt, roof), paint)
     shape.add_prism(
@@ -225,11 +232,11 @@ def build_bus(rng: Random) -> Shape:
     length = u(9.5, 12.8) if rng.random() < 0.8 else u(7.0, 9.5)
     width, height = u(2.3, 2.58), u(2.8, 3.6)
     shape = Shape(length + u(0, 0.2), width + u(0, 0.15), height, Label.BUS)
-    paint, ends, sides = _random_paint(rng), centred(0, length), centred(0, width)
+    paint, ends, sides = _choose_paint(rng), centred(0, length), centred(0, width)
     sill, eaves = u(1.1, 1.7), height - u(0.35, 0.7)
     shape.add_prism(ends, sides, (u(0.25, 0.4), sill), paint, corner=u(0.1, 0.3))
     shape.add_prism(
-        ends, sides, (sill, eaves), _random_glass(rng), taper=(u(0, 0.3), 0, 0.03), corner=0.2
+        ends, sides, (sill, eaves), _choose_glass(rng), taper=(u(0, 0.3), 0, 0.03), corner=0.2
     )
     shape.add_prism(ends, sides, (eaves, height), paint, taper=(u(0.2, 0.8), 0.1, 0.2), corner=0.25)
     if rng.random() < 0.7:
@@ -247,7 +254,7 @@ def build_bus(rng: Random) -> Shape:
 
 
 def build_ego_body(rng: Random, lidar_height: float) -> Shape | None:
-    """Build a car with the posts of a sensor rack. Return None if it does not fit under the lidar."""
+    """Build a car with the posts of a sensor rack, or None if it is too high for the lidar."""
     body, u = build_car(rng), rng.uniform
     if body.height > lidar_height - 0.15:
         return None
