@@ -60,7 +60,7 @@ def _belongs_to_a_model(file: Path, model_folder: Path | None) -> bool:
 
 
 def _prepare_autoware_arguments(context: Any) -> None:
-    """Replace the paths of lidar_transfusion.launch.xml by those that its node is to get."""
+    """Resolve the model folder and parameter file arguments of lidar_transfusion.launch.xml."""
     arguments = context.launch_configurations
     named = folder = Path(os.path.expanduser(arguments["model_path"]))
     if named == Path(arguments["data_path"]).expanduser() / "lidar_transfusion":

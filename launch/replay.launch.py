@@ -1,6 +1,6 @@
-"""Plays a bag to the node in lock step, can record the answers, and ends with the bag.
+"""Starts the node, and plays a bag to it one cloud at a time. The launch ends with the bag.
 
-It takes the arguments of transfusion.launch.py too.
+The detected objects can be recorded. The arguments of transfusion.launch.py are accepted too.
 """
 
 from pathlib import Path
@@ -24,13 +24,13 @@ PACKAGE = "transfusion_py"
 # name: (default, description)
 ARGUMENTS = {
     "bag": (None, "The recording to play."),
-    "topic": ("", "Its cloud topic, if it has several."),
+    "topic": ("", "The bag's cloud topic, if it has several."),
     "output": ("", "Where to record the objects: X.jsonl or a bag. Empty: nowhere."),
     "rate": (
         "1.0",
-        "Play no faster than this times the recording. 0: as fast as the node answers.",
+        "The maximum playback speed: 1.0 is real time, and 0 is as fast as the node answers.",
     ),
-    "input_reliability": ("reliable", "So that no cloud is lost on its way."),
+    "input_reliability": ("reliable", "The node's cloud QoS. With reliable, no cloud is lost."),
 }
 _OPTIONS = {
     "topic": "--topic",

@@ -19,7 +19,7 @@ from launch import LaunchDescription
 
 PACKAGE = "transfusion_py"
 REMAPPER = "detection_class_remapper.param.yaml"
-# Left in the parameter files when no path names the model, for the node to resolve.
+# If no argument gives the model's path, this stays in the parameter files. The node resolves it.
 UNRESOLVED = "$(var model_path)"
 MODEL_FILES = runpy.run_path(str(Path(__file__).with_name("model_files.launch.py")))
 
@@ -39,11 +39,11 @@ ARGUMENTS = {
     "params_file": ("", "A file of your own parameters. It wins over those above."),
     "use_sim_time": ("", "true follows /clock."),
     "rviz": ("false", "true opens RViz on the boxes and the cloud."),
-    "log_level": ("info", "Of the node."),
+    "log_level": ("info", "The node's log level."),
     "use_pointcloud_container": ("false", "Accepted, but the node always has its own process."),
     "pointcloud_container_name": ("pointcloud_container", "Accepted, and not used."),
 }
-# Every parameter of the node is an argument too. A test holds this list to `Config`.
+# Every parameter of the node is an argument too. A test checks this list against `Config`.
 PARAMETERS = (
     "trt_precision",
     "cloud_capacity",
@@ -153,7 +153,7 @@ def _collect_parameter_values(given: dict[str, str]) -> dict[str, Any]:
     return values
 
 
-def _warn_of_near_misses(names: list[str]) -> None:
+def _warn_of_misspelt_arguments(names: list[str]) -> None:
     """Warn of misspelt arguments. Other unknown names may be meant for an including file."""
     known = [*ARGUMENTS, *PARAMETERS]
     for name in names:
@@ -174,7 +174,7 @@ def _make_rviz_action(given: dict[str, str], config: Path) -> Any:
 
 
 def _make_actions(context: Any) -> list[Any]:
-    _warn_of_near_misses(list(context.launch_configurations))
+    _warn_of_misspelt_arguments(list(context.launch_configurations))
     given = {name: context.launch_configurations[name] for name in (*ARGUMENTS, *PARAMETERS)}
     config = Path(get_package_share_directory(PACKAGE), "config")
     context.launch_configurations["model_path"] = _read_model_path(given) or UNRESOLVED
@@ -185,7 +185,8 @@ def _make_actions(context: Any) -> list[Any]:
         package=PACKAGE,
         executable="lidar_transfusion_node",
         name="lidar_transfusion",
-        namespace="",  # files the values under the node's full name, where they beat every file's
+        # With a namespace, the arguments go under the node's full name, and override every file.
+        namespace="",
         output="screen",
         parameters=parameters,
         remappings=[
@@ -205,10 +206,10 @@ def _make_actions(context: Any) -> list[Any]:
 
 
 def generate_launch_description() -> Any:
-    of_parameters = dict.fromkeys(PARAMETERS, ("", "The parameter of this name."))
+    parameter_arguments = dict.fromkeys(PARAMETERS, ("", "The parameter of this name."))
     declared = [
         DeclareLaunchArgument(name, default_value=default, description=description)
-        for name, (default, description) in {**ARGUMENTS, **of_parameters}.items()
+        for name, (default, description) in {**ARGUMENTS, **parameter_arguments}.items()
     ]
-    # The group keeps `model_path`, as set for the parameter files, from whatever is launched next.
+    # The group limits the scope of the changed `model_path`, so later launch files do not see it.
     return LaunchDescription([*declared, GroupAction([OpaqueFunction(function=_make_actions)])])

@@ -12,13 +12,13 @@ from transfusion_py.config.values import flattened
 from transfusion_py.errors import ConfigError
 
 NODE_NAME = "lidar_transfusion"
-MODEL = "model"  # the node's parameter for what `--model` and `Detector.load` are told
+MODEL = "model"  # the node's parameter that names the model, as `--model` does
 ANY_MODEL = "auto"
 MAX_BYTES = 256 * 1024
 MAX_NESTING = 32
 
 _SECTION = "ros__parameters"
-# Parameters of ROS itself, which files for the node may hold.
+# These parameters belong to ROS itself. A file may hold them, and they are ignored here.
 _ROS_PARAMETERS = (
     "use_sim_time",
     "diagnostic_updater.",

@@ -23,7 +23,7 @@ _RETIRED = {
     "iou_nms_target_class_names": "since Autoware 0.40 the IoU NMS looks at all classes",
 }
 
-# Autoware's remapping by footprint, as index 8 * from + to: (least, greatest area in m²).
+# Autoware's remapping by footprint, as index 8 * from + to: (minimum, maximum area in m²).
 _REMAPS = {10: (12.1, 36.0), 12: (36.0, 999.999), 20: (36.0, 999.999), 28: (36.0, 999.999)}
 
 THRESHOLDS = "detection_score_thresholds"
@@ -52,7 +52,7 @@ def _declare(default: Any, description: str, **limits: Any) -> Any:
 def _declare_class_scores(label: str) -> Any:
     return _declare(
         (),
-        f"A threshold for each of those distances, in place of `score_threshold` for {label}.",
+        f"A threshold for each distance bin, in place of `score_threshold` for {label}.",
         alias=f"{CLASS_SCORES}.{label}",
     )
 
@@ -65,8 +65,8 @@ def is_tunable(name: str) -> bool:
 class Config(BaseModel):
     """The parameters of the detector and the node. docs/parameters.md lists them with their units.
 
-    `Config()` has Autoware's shipped values, and a keyword sets any parameter by its name. A name or
-    a value that is wrong raises ConfigError.
+    `Config()` has Autoware's shipped values, and a keyword sets any parameter by its name. A name
+    or a value that is wrong raises ConfigError.
     """
 
     model_config = ConfigDict(
@@ -106,7 +106,8 @@ class Config(BaseModel):
         0.1, "A box that overlaps a better one by more than this is removed.", ge=0, le=1
     )
     yaw_norm_thresholds: tuple[Annotated[float, Field(ge=0, lt=1)], ...] = _declare(
-        (0.3, 0.3, 0.3, 0.3, 0.0), "By class: a box with a shorter heading vector is removed."
+        (0.3, 0.3, 0.3, 0.3, 0.0),
+        "For each class, a box whose (sin, cos) of the yaw has a smaller norm is removed.",
     )
     score_threshold: float = _declare(0.1, "Boxes must score more than this.", ge=0, le=1)
 
@@ -116,20 +117,20 @@ class Config(BaseModel):
     )
     voxels_num: tuple[Annotated[int, Field(ge=0)], ...] = _declare(
         (5000, 30000, 60000),
-        "Least, usual and greatest pillar count of Autoware's TensorRT profile.",
+        "The min, opt and max pillar count of Autoware's TensorRT profile.",
         min_length=3,
         max_length=3,
     )
     point_cloud_range: tuple[Annotated[float, Field(ge=-1e6, le=1e6)], ...] = _declare(
         (-92.16, -92.16, -3.0, 92.16, 92.16, 7.0),
-        "Least x, y, z, then greatest x, y, z (m) that the network sees.",
+        "Minimum x, y, z, then maximum x, y, z (m) that the network sees.",
         min_length=6,
         max_length=6,
     )
     voxel_size: tuple[Annotated[float, Field(ge=1e-3)], ...] = _declare(
         (0.24, 0.24, 10.0), "A pillar's size in x, y, z (m).", min_length=3, max_length=3
     )
-    num_proposals: int = _declare(500, "Boxes that the network proposes.", ge=1)
+    num_proposals: int = _declare(500, "The number of boxes that the network proposes.", ge=1)
 
     # detection_class_remapper.param.yaml
     allow_remapping_by_area_matrix: tuple[int, ...] = _declare(
@@ -138,11 +139,11 @@ class Config(BaseModel):
     )
     min_area_matrix: tuple[AreaBound, ...] = _declare(
         tuple(_REMAPS.get(i, (0.0, 0.0))[0] for i in range(64)),
-        "Least footprint (m²) for each remapping.",
+        "Minimum footprint (m²) for each remapping.",
     )
     max_area_matrix: tuple[AreaBound, ...] = _declare(
         tuple(_REMAPS.get(i, (0.0, 0.0))[1] for i in range(64)),
-        "Greatest footprint (m²) for each remapping.",
+        "Maximum footprint (m²) for each remapping.",
     )
 
     # transfusion_common.param.yaml, and the launch file
@@ -153,7 +154,7 @@ class Config(BaseModel):
     )
     max_acceptable_consecutive_delay_ms: float = _declare(
         1000.0,
-        "Staying too slow for longer turns it to ERROR.",
+        "If frames stay too slow for longer than this, the diagnostic status turns to ERROR.",
         alias="diagnostics.max_acceptable_consecutive_delay_ms",
         ge=0,
     )
@@ -169,7 +170,9 @@ class Config(BaseModel):
         "clean", "`clean` uses every point; `autoware_compat` copies the C++ node's defects."
     )
     sampling_offset: int = _declare(
-        0, "Where `autoware_compat` enters its shuffle table. Below `cloud_capacity`.", ge=0
+        0,
+        "The index at which `autoware_compat` starts in its shuffle table. Below `cloud_capacity`.",
+        ge=0,
     )
     pillar_sampling: Literal["first", "spread"] = _declare(
         "first", "Which 20 points a full pillar keeps. `spread` spaces them evenly over all."
@@ -186,7 +189,8 @@ class Config(BaseModel):
         "auto", "autoware_perception_msgs", "autoware_auto_perception_msgs", "vision_msgs"
     ] = _declare(
         "auto",
-        "`auto` is the first installed: autoware_auto_perception_msgs, the other, vision_msgs.",
+        "The package of the output messages. `auto` takes the first that is installed, of "
+        "autoware_auto_perception_msgs, autoware_perception_msgs and vision_msgs.",
     )
     model_frame_id: str = _declare(
         "", "Move clouds into this frame, by tf or `mount`, and publish in it. Empty: their own."
@@ -198,7 +202,7 @@ class Config(BaseModel):
     )
     ego_crop: tuple[float, ...] = _declare(
         (),
-        "Least x, y, z, then greatest x, y, z (m) of a box on the vehicle whose points are dropped.",
+        "A box on the vehicle whose points are dropped: minimum x, y, z, then maximum x, y, z (m).",
     )
     intensity_field: str = _declare(
         "", "The field to read as intensity. Empty: found by name. `none`: the sensor has none."
@@ -209,7 +213,9 @@ class Config(BaseModel):
     drop_zero_points: bool = _declare(
         True, "Drop rows with x = y = z = 0. `autoware_compat` keeps them, as the C++ node does."
     )
-    densification_max_age_s: float = _declare(0.0, "Older sweeps are left out. 0: no limit.", ge=0)
+    densification_max_age_s: float = _declare(
+        0.0, "Past sweeps older than this (s) are left out. 0: no limit.", ge=0
+    )
     input_reliability: Literal["best_effort", "reliable"] = _declare(
         "best_effort", "Reliability of the cloud subscription."
     )
@@ -221,7 +227,8 @@ class Config(BaseModel):
     )
     distance_bin_upper_limits: tuple[Positive, ...] = _declare(
         (),
-        "Rising distances (m). A class with thresholds has no boxes beyond the last.",
+        "The upper limits (m) of the distance bins, in rising order. A class with thresholds has "
+        "no boxes beyond the last.",
         alias=DISTANCES,
     )
     unknown_scores: Scores = _declare_class_scores("UNKNOWN")
@@ -256,13 +263,13 @@ class Config(BaseModel):
                 known[ros_names.get(name, name)] = plain_value(name, value)
             else:
                 near = difflib.get_close_matches(name, ros_names.values(), n=1)
-                cure = f"Did you mean {near[0]}?" if near else "docs/parameters.md lists them all."
-                raise ConfigError(f"There is no parameter {name}. {cure}")
+                hint = f"Did you mean {near[0]}?" if near else "docs/parameters.md lists them all."
+                raise ConfigError(f"There is no parameter {name}. {hint}")
         return known
 
     @classmethod
     def check_alone(cls, name: str, value: Any) -> None:
-        """Refuse a name or a value that no choice of the other parameters could make right."""
+        """Check one parameter's name and value, without the rules that involve other parameters."""
         if name not in _RETIRED:
             cls.__new__(cls)._validate({name: value})
 
@@ -298,12 +305,12 @@ class Config(BaseModel):
 
     @property
     def fixed_mount(self) -> tuple[float, ...]:
-        """The mount's six numbers; none without a mount, or with `auto`."""
+        """The mount's six numbers. The tuple is empty if there is no mount, or if it is `auto`."""
         return () if self.mount == "auto" else self.mount
 
     @property
     def class_scores(self) -> dict[str, tuple[float, ...]]:
-        """The thresholds by distance, of the classes that have some."""
+        """The score threshold of each distance bin, by class. Classes without any are left out."""
         rows = {
             name.removeprefix(f"{CLASS_SCORES}."): getattr(self, attribute)
             for name, attribute in self.names().items()
@@ -330,9 +337,9 @@ def _check_combination(config: Config) -> None:
             *config.grid_size, MAX_GRID_CELLS
         )
         raise refusal("voxel_size", config.voxel_size, rule)
-    least, _, most = config.voxels_num
-    if least > most:
-        rule = "the first (least) must not exceed the last (greatest)"
+    minimum, _, maximum = config.voxels_num
+    if minimum > maximum:
+        rule = "the first (minimum) must not exceed the last (maximum)"
         raise refusal("voxels_num", config.voxels_num, rule)
     if len(config.fixed_mount) not in (0, 6):
         raise refusal("mount", config.mount, MOUNT_RULE)
@@ -346,7 +353,7 @@ def _check_combination(config: Config) -> None:
 
 def _check_box(name: str, bounds: tuple[float, ...]) -> None:
     if len(bounds) not in (0, 6):
-        raise refusal(name, bounds, "it needs six numbers: least x, y, z, then greatest x, y, z")
+        raise refusal(name, bounds, "it needs six numbers: minimum x, y, z, then maximum x, y, z")
     if any(low >= high for low, high in zip(bounds[:3], bounds[3:], strict=True)):
         raise refusal(name, bounds, "each of the first three must be below its maximum")
 

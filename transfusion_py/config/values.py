@@ -9,9 +9,9 @@ from transfusion_py.errors import ConfigError
 
 MOUNT_RULE = "it needs six numbers, x, y, z (m), roll, pitch, yaw (degrees), or is auto"
 
-# These may be None, or text as on a command line: numbers between commas.
+# These parameters also accept None, or comma-separated numbers as on a command line.
 _SIX_NUMBERS = ("mount", "ego_crop")
-_LONGEST_SHOWN = 120
+_MAX_SHOWN_LENGTH = 120
 
 
 def flattened(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -48,11 +48,11 @@ def refusal(name: str, value: Any, rule: str) -> ConfigError:
 
 
 def explain(error: ValidationError, parameters: Mapping[str, Any]) -> str:
-    """Reword pydantic's first error like our own."""
+    """Return pydantic's first error in the form "Parameter NAME is VALUE: RULE"."""
     first = error.errors()[0]
-    name, place = str(first["loc"][0]), first["loc"][-1]
+    name, index = str(first["loc"][0]), first["loc"][-1]
     rule = first["msg"].replace("valid tuple", "list").replace(" after validation", "")
-    subject = f"entry {place}" if isinstance(place, int) else "it"
+    subject = f"entry {index}" if isinstance(index, int) else "it"
     for word in ("Input", "Tuple", "String"):
         rule = rule.replace(word, subject, 1)
     return _format_message(name, parameters.get(name, first["input"]), rule)
@@ -60,6 +60,6 @@ def explain(error: ValidationError, parameters: Mapping[str, Any]) -> str:
 
 def _format_message(name: str, value: Any, rule: str) -> str:
     shown = repr(list(value) if isinstance(value, tuple) else value)
-    if len(shown) > _LONGEST_SHOWN:
-        shown = f"{shown[: _LONGEST_SHOWN - 3]}..."
+    if len(shown) > _MAX_SHOWN_LENGTH:
+        shown = f"{shown[: _MAX_SHOWN_LENGTH - 3]}..."
     return f"Parameter {name} is {shown}: {rule}."
