@@ -27,8 +27,8 @@ class Label(IntEnum):
 
 
 GEOMETRY = ("x", "y", "z", "length", "width", "height", "yaw")
-X, Y, Z, LENGTH, WIDTH, HEIGHT, YAW = range(len(GEOMETRY))  # the columns, for kernels
-UNCOUNTED = -1  # in place of the number of points in a box
+X, Y, Z, LENGTH, WIDTH, HEIGHT, YAW = range(len(GEOMETRY))  # column indices, for kernels
+UNCOUNTED = -1  # a box's number of points, if they were not counted
 NO_ID = -1
 VelocityReference = Literal["ground", "sensor"]
 Labeller = Literal["model", "person"]
@@ -51,7 +51,7 @@ def label_name(label: int) -> str:
 
 
 def id_from_token(token: bytes) -> int:
-    """Turn a foreign id, such as a UUID, into a whole number that JSON readers keep exactly."""
+    """Hash an external id, such as a UUID, into a 53-bit integer, which is exact in JSON."""
     return int.from_bytes(hashlib.blake2b(token, digest_size=8).digest(), "big") >> 11
 
 
@@ -81,17 +81,30 @@ class Box(_BoxFields):
 
 @dataclass(frozen=True, eq=False)
 class Boxes:
-    """The boxes of one frame, as arrays. Iterating or indexing with an integer gives a `Box`."""
+    """The boxes of one frame, as arrays. Iterating or indexing with an integer gives a `Box`.
 
-    geometry: NDArray[np.float64]  # N x 7, in the order of GEOMETRY
+    Attributes:
+        geometry: N x 7 values in the order of GEOMETRY, in metres and radians.
+        labels: Each box's `Label`.
+        scores: Each box's confidence.
+        points: The number of lidar points on each object, or UNCOUNTED.
+        oriented: Whether Autoware's `orientation_availability` is SIGN_UNKNOWN. It follows from the
+            label before remapping.
+        tilts: N x 2 angles, roll and pitch in radians. They are 0 in a level frame.
+        ids: Each object's id, which is the same in every frame, or NO_ID.
+        velocities: N x 3 values in m/s along the frame's axes, or NaN if unknown.
+        doubtful: Whether the box is a label that may be wrong. Training computes no loss for it.
+    """
+
+    geometry: NDArray[np.float64]
     labels: NDArray[np.uint8]
     scores: NDArray[np.float64]
-    points: NDArray[np.int64]  # returns from the object, or UNCOUNTED
-    oriented: NDArray[np.bool_]  # Autoware's SIGN_UNKNOWN, which it decides before remapping
-    tilts: NDArray[np.float64]  # N x 2: roll and pitch in radians, in a frame that is not level
-    ids: NDArray[np.int64]  # the same for one object in every frame, or NO_ID
-    velocities: NDArray[np.float64]  # N x 3: m/s along the frame's axes, or NaN if unknown
-    doubtful: NDArray[np.bool_]  # a label that may be wrong, and so carries no training loss
+    points: NDArray[np.int64]
+    oriented: NDArray[np.bool_]
+    tilts: NDArray[np.float64]
+    ids: NDArray[np.int64]
+    velocities: NDArray[np.float64]
+    doubtful: NDArray[np.bool_]
 
     @classmethod
     def empty(cls) -> "Boxes":
@@ -208,7 +221,7 @@ class Boxes:
         return quaternions
 
     def outlines(self) -> NDArray[np.float64]:
-        """Return N x 7 x 2 lines to draw: from each centre to its front, then around the footprint."""
+        """Return N x 7 x 2 polylines to draw: from the centre to the front, then the footprint."""
         unit = np.array([(0, 0), (1, 0), (1, 1), (-1, 1), (-1, -1), (1, -1), (1, 0)]) / 2
         ahead, left = (unit * self.sizes[:, None, :2]).transpose(2, 0, 1)
         cos, sin = np.cos(self.yaws[:, None]), np.sin(self.yaws[:, None])
@@ -272,7 +285,21 @@ class TrackedBoxes:
 
 @dataclass(frozen=True)
 class BoxesAtStamp:
-    """The boxes of one cloud, or why there are none: one line of a JSON Lines file."""
+    """The boxes of one cloud, or why there are none: one line of a JSON Lines file.
+
+    Attributes:
+        stamp_ns: The cloud's stamp in nanoseconds.
+        frame_id: The frame that the boxes are in.
+        boxes: The detections or labels. With tracking on, these are still the detections.
+        status: "ok", or the reason why the frame was skipped.
+        points: The number of points in the densified cloud, if known.
+        pillars: The number of pillars, if known.
+        file: The cloud's file, if it came from one.
+        tracks: The tracks, or None if tracking is off.
+        velocity_relative_to: Whether velocities are relative to the ground or to the sensor.
+        labelled_by: Whether a model or a person made the boxes, or None if that was not stored.
+        published_tracks: The tracks as the node publishes them, in the world frame.
+    """
 
     stamp_ns: int
     frame_id: str
@@ -281,7 +308,7 @@ class BoxesAtStamp:
     points: int | None = None
     pillars: int | None = None
     file: str | None = None
-    tracks: Boxes | None = None  # with tracking on; `boxes` are then still the detections
+    tracks: Boxes | None = None
     velocity_relative_to: VelocityReference = "ground"
-    labelled_by: Labeller | None = None  # None if the boxes were stored without this mark
-    published_tracks: TrackedBoxes | None = None  # as the node sends them: in the world frame
+    labelled_by: Labeller | None = None
+    published_tracks: TrackedBoxes | None = None

@@ -16,20 +16,22 @@ _GRAZING_RATIO = 1.35  # along a wall, the range may grow by this much within on
 _FIXTURE_DEPTH_M = 1.1  # ducts, lamps and most beams reach no further down from a ceiling
 _MAX_OBJECT_HEIGHT_M = 2.0
 _CLEAR_MAJORITY = 3
-_INDOOR_WALL_SHARE = 0.85  # of the directions in view
-_MAX_HIDDEN_FLOOR_M = 4.0  # under an upright sensor. Walls that reach further are houses outdoors
-_MAX_VAULT_RADIUS_M = 12.0  # a road's camber is far flatter
+_INDOOR_WALL_SHARE = 0.85  # indoors, at least this share of the directions in view shows a wall
+# An unseen floor lies at most this far under an upright sensor. Longer walls are houses outdoors.
+_MAX_HIDDEN_FLOOR_M = 4.0
+_MAX_CURVED_CEILING_RADIUS_M = 12.0  # a road's camber is far flatter
 
 
 def choose_floor(points: Points, upright: Plane, inverted: Plane) -> Plane:
     """Return the floor, of two planes that have the sensor between them.
 
-    The `upright` plane is preferred. Raises AmbiguousGroundError if objects seem to stand on the
-    other, but too few or too low to be sure.
+    `upright` is the floor if the sensor is upright, and `inverted` if it hangs upside down. The
+    first is preferred. Raises AmbiguousGroundError if objects seem to stand on the second, but are
+    too few or too low to be sure.
     """
-    if _is_vault(points, inverted):
+    if _is_curved_ceiling(points, inverted):
         return upright
-    if _is_vault(points, upright):
+    if _is_curved_ceiling(points, upright):
         return inverted
     gap = upright.origin_height + inverted.origin_height
     # Higher up, a point may as well be the underside of a car that stands on the other plane.
@@ -42,7 +44,7 @@ def choose_floor(points: Points, upright: Plane, inverted: Plane) -> Plane:
     upright_votes = np.where(for_upright > _FIXTURE_DEPTH_M, 1, 0.4).sum()
     if len(for_inverted) < max(_MIN_OBJECT_POINTS, upright_votes):
         return upright
-    # What reaches less than a third of the way may be a truss of a high roof.
+    # An object that spans less than a third of the gap may be a truss of a high roof.
     if (for_inverted > gap / 3).sum() > _CLEAR_MAJORITY * max(_MIN_OBJECT_POINTS, upright_votes):
         return inverted
     raise AmbiguousGroundError(
@@ -57,7 +59,7 @@ def may_be_ceiling(points: Points, plane: Plane) -> bool:
 
     It may if it is curved, or if walls surround the sensor and few objects stand on the plane.
     """
-    if _is_vault(points, plane):
+    if _is_curved_ceiling(points, plane):
         return True
     x, y, heights = plane.level_points(points).T
     if np.quantile(heights, 0.99) > plane.origin_height + _MAX_HIDDEN_FLOOR_M:
@@ -72,13 +74,13 @@ def may_be_ceiling(points: Points, plane: Plane) -> bool:
     )
 
 
-def _is_vault(points: Points, plane: Plane) -> bool:
+def _is_curved_ceiling(points: Points, plane: Plane) -> bool:
     """Return whether the plane only touches a surface that curves around the sensor."""
     levelled = plane.level_points(points)
     x, y, heights = levelled[abs(levelled[:, 2]) < OFF_PLANE_M].T
     terms = np.column_stack([x * x / 2, x * y, y * y / 2, x, y, np.ones_like(x)])
     xx, xy, yy = np.linalg.lstsq(terms, heights, rcond=None)[0][:3]
-    return bool(np.linalg.eigvalsh([[xx, xy], [xy, yy]])[-1] > 1 / _MAX_VAULT_RADIUS_M)
+    return bool(np.linalg.eigvalsh([[xx, xy], [xy, yy]])[-1] > 1 / _MAX_CURVED_CEILING_RADIUS_M)
 
 
 def _measure_standing_objects(
@@ -86,7 +88,8 @@ def _measure_standing_objects(
 ) -> Points:
     """Return the heights, within a band, of the points that the sensor sees over but not under.
 
-    It sees over a point if a higher ray returns from a metre beyond `behind_ratio` times its range.
+    The sensor sees over a point if a higher ray reaches further than `behind_ratio` times the
+    point's range, plus one metre.
     """
     x, y, heights = plane.level_points(points).T
     ranges = np.hypot(x, y)

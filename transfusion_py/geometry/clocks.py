@@ -7,7 +7,7 @@ _UNRELATED_CLOCKS_S = 3600
 
 
 def name_time_scale(gap_s: float) -> str | None:
-    """Return the time scale that lies this far from UTC in either direction, or None."""
+    """Return a clause that names the time scale (TAI or GPS) with this offset to UTC, or None."""
     for name, offset_s in _SECONDS_AHEAD_OF_UTC.items():
         if abs(abs(gap_s) - offset_s) <= _TOLERANCE_S:
             return f"{name} is {offset_s:.0f} s ahead of UTC"
@@ -16,13 +16,13 @@ def name_time_scale(gap_s: float) -> str | None:
 
 def explain_clock_gap(*gaps_s: float) -> str:
     """Return a sentence to append to an error, if one of the gaps points to two clocks, else ""."""
-    cure = "Set the lidar's driver to stamp with ROS time"
+    advice = "Set the lidar's driver to stamp with ROS time"
     for gap_s in gaps_s:
         if scale := name_time_scale(gap_s):
             return (
-                f" The lidar and ROS seem to use different clocks: {scale}. {cure}, or to correct "
-                "its stamps by that offset."
+                f" The lidar and ROS seem to use different clocks: {scale}. {advice}, or to "
+                "correct its stamps by that offset."
             )
     if min(map(abs, gaps_s)) >= _UNRELATED_CLOCKS_S:
-        return f" The lidar and tf seem to use different clocks. {cure}."
+        return f" The lidar and tf seem to use different clocks. {advice}."
     return ""

@@ -7,6 +7,7 @@
 | yes   | no             | base_link           | the cloud's frame      |
 | yes   | yes            | that frame          | that frame             |
 
+The mount is the sensor's pose in base_link, for a sensor that has no tf.
 A transform named `a_from_b` is a 4 x 4 matrix that takes points from the frame b into the frame a.
 """
 
@@ -29,21 +30,30 @@ class StampedCloud:
     """One cloud with its stamp, its frame id and the transforms that were looked up for it.
 
     It is made once and never changed, so it may be handed to another thread.
+
+    Attributes:
+        points: A PointCloud2 or an array.
+        stamp_ns: The cloud's time in nanoseconds.
+        frame_id: The cloud's frame. None means the message's own, or the default for an array.
+        model_from_cloud: The transform into the frame of the parameter `model_frame_id`.
+        world_from_cloud: The sensor's pose in the world.
+        world_from_base: The vehicle's pose, if tf does not know the sensor's. Together with the
+            mount, it gives the sensor's pose.
+        pose_correction: A transform that the pose is multiplied with on the right, if the points
+            were moved after they were measured.
     """
 
-    points: Any  # a PointCloud2 or an array
+    points: Any
     stamp_ns: int = 0
-    frame_id: str | None = None  # None: the message's own, or the default for an array
-    model_from_cloud: Transform | None = None  # into `model_frame_id`
+    frame_id: str | None = None
+    model_from_cloud: Transform | None = None
     world_from_cloud: Transform | None = None
-    # The vehicle's pose, if tf does not know the sensor's. The mount leads from there to the cloud.
     world_from_base: Transform | None = None
-    # Applied on the right of the pose, if the points were moved after they were measured.
     pose_correction: Transform | None = None
 
     @property
     def has_pose(self) -> bool:
-        """Whether the cloud's place in the world is known."""
+        """Whether the cloud's pose in the world is known."""
         return self.world_from_cloud is not None or self.world_from_base is not None
 
 
@@ -95,7 +105,7 @@ class CloudFrames:
 
     @property
     def network_from_output(self) -> Transform | None:
-        """The transform from the published frame into the network's, or None if they are one."""
+        """The transform from the output frame into the network's, or None if they are the same."""
         return self.network_from_cloud if self.mount and not self.model_frame_id else None
 
     @property

@@ -29,12 +29,13 @@ _OPTICAL_CONE_DEG = 75.0  # a depth camera's points all lie within this angle of
 _FAR_ALONG_Z_M = 8.0
 
 _CELL_M = 0.5
-_HEADROOM_M = 1.6  # a cell with nothing else this far above its ground is bare. Ceilings are higher
+# A grid cell is "bare" if nothing stands on its ground up to this height. Ceilings are higher.
+_HEADROOM_M = 1.6
 _MIN_BARE_CELLS = 60
-_MIN_BARE_SHARE = 0.5  # of the cells that the plane runs through
-_MAX_BELOW_SHARE = 0.25  # of the points
+_MIN_BARE_SHARE = 0.5  # at least this share of the cells with points on the plane is bare
+_MAX_BELOW_SHARE = 0.25  # at most this share of the nearby points lies under the ground
 _MIN_SPREAD_M = 0.6
-# Of the points near a ceiling, this share lies right on it. Of those in tree crowns, a third does.
+# At least this share of the points near a ceiling lies right on it. In tree crowns, a third does.
 _MIN_FLAT_SHARE = 0.42
 
 
@@ -65,17 +66,24 @@ class Ground(NamedTuple):
         return self.tilt > 90 and not self.yaw
 
 
-class _Effort(NamedTuple):
-    """How much work a fit takes."""
+class _FitSettings(NamedTuple):
+    """The settings of a ground fit, which trade time against accuracy.
+
+    Attributes:
+        trials: The number of planes that RANSAC tries.
+        scoring_points: The number of points on which each of these planes is scored.
+        bands_m: For each refinement pass, the maximum distance of a ground point from the plane.
+        scales_m: The scales that `refine_plane` uses in every pass.
+    """
 
     trials: int
-    voters: int
-    bands_m: tuple[float, ...]  # for each pass, how far from the plane its ground points may lie
-    scales_m: tuple[float, ...]  # of each pass's refinement
+    scoring_points: int
+    bands_m: tuple[float, ...]
+    scales_m: tuple[float, ...]
 
 
-_THOROUGH = _Effort(3000, 1000, (0.3, 0.2), (0.1, 0.05, 0.03, 0.02, 0.015, 0.015))
-_QUICK = _Effort(150, 200, (0.25,), (0.1, 0.05, 0.03))
+_THOROUGH = _FitSettings(3000, 1000, (0.3, 0.2), (0.1, 0.05, 0.03, 0.02, 0.015, 0.015))
+_QUICK = _FitSettings(150, 200, (0.25,), (0.1, 0.05, 0.03))
 
 
 def find_ground(rows: NDArray[Any], *, quick: bool = False) -> Ground:
@@ -92,22 +100,22 @@ def find_ground(rows: NDArray[Any], *, quick: bool = False) -> Ground:
         GroundError: No plane can be trusted, or the floor cannot be told from the ceiling. The
             text is a clause in lower case, for use inside a message.
     """
-    points, effort = _thin_points(rows), _QUICK if quick else _THOROUGH
+    points, settings = _thin_points(rows), _QUICK if quick else _THOROUGH
     if len(points) < _MIN_BARE_CELLS:
         raise GroundError(f"there are too few points within {_MAX_RANGE_M:.0f} m")
     if has_optical_axes(points):
-        return _fit_ground_along_y(points, effort)
+        return _fit_ground_along_y(points, settings)
     try:
-        plane = _fit_bare_plane(points, effort)
+        plane = _fit_bare_plane(points, settings)
     except GroundError:
         if not _reaches_far_along_z(points):
             raise
         with suppress(GroundError):
-            return _fit_ground_along_y(points, effort)
+            return _fit_ground_along_y(points, settings)
         raise
     # A frame whose origin lies on an upright plane is a vehicle's, and that plane is its road.
     if plane.is_inverted or (plane.origin_height > ON_PLANE_M and not quick):
-        plane = _rule_out_ceiling(points, plane, effort)
+        plane = _rule_out_ceiling(points, plane, settings)
     return _to_ground(plane)
 
 
@@ -119,7 +127,7 @@ def has_optical_axes(points: NDArray[Any]) -> bool:
 
 
 def _reaches_far_along_z(points: Points) -> bool:
-    """Return whether z runs along a street, as in a full turn that is given in a camera's axes."""
+    """Return whether points lie far along both +z and -z, as in a 360° scan in a camera's axes."""
     z = points[:, 2]
     return bool(min((z < -_FAR_ALONG_Z_M).mean(), (z > _FAR_ALONG_Z_M).mean()) > 0.05)
 
@@ -131,7 +139,7 @@ def _to_ground(plane: Plane, yaw: float = 0.0) -> Ground:
 
 
 def _thin_points(rows: NDArray[Any]) -> Points:
-    """Keep one point in each voxel, so that the vehicle or a near wall does not outvote the road."""
+    """Keep one point per voxel, so that the vehicle or a near wall does not outvote the road."""
     if len(rows) > _MAX_POINTS:
         rows = rows[np.random.default_rng(0).integers(len(rows), size=_MAX_POINTS)]
     points = rows[:, :3].astype(np.float64)
@@ -140,25 +148,25 @@ def _thin_points(rows: NDArray[Any]) -> Points:
     return points[np.unique(keys, return_index=True)[1]]
 
 
-def _fit_ground_along_y(points: Points, effort: _Effort) -> Ground:
+def _fit_ground_along_y(points: Points, settings: _FitSettings) -> Ground:
     """Find the ground in a frame whose z axis looks ahead, and whose y axis points down or up."""
     rotation = transforms.from_euler(0, 0, 0, *OPTICAL_ANGLES)[:3, :3]
     points = points @ rotation.T
-    plane = _fit_bare_plane(points, effort)
+    plane = _fit_bare_plane(points, settings)
     if plane.is_inverted:
-        plane = _rule_out_ceiling(points, plane, effort)
+        plane = _rule_out_ceiling(points, plane, settings)
     yaw = -OPTICAL_ANGLES[2] if plane.is_inverted else OPTICAL_ANGLES[2]
     return _to_ground(Plane(plane.up @ rotation, plane.origin_height), yaw)
 
 
-def _fit_bare_plane(points: Points, effort: _Effort, facing: Plane | None = None) -> Plane:
+def _fit_bare_plane(points: Points, settings: _FitSettings, facing: Plane | None = None) -> Plane:
     """Find the best plane, perhaps one `facing` another, and check that it can be a ground."""
     candidates = points if facing is None else points[points @ facing.up > 0]
-    plane = search_plane(candidates, effort.trials, effort.voters, facing)
+    plane = search_plane(candidates, settings.trials, settings.scoring_points, facing)
     if plane is None:
         raise GroundError(f"no surface lies within {MAX_TILT_DEG:.0f}° of level, as at a wall")
-    for band_m in effort.bands_m:
-        plane = refine_plane(plane, _select_bare_points(points, plane, band_m), effort.scales_m)
+    for band_m in settings.bands_m:
+        plane = refine_plane(plane, _select_bare_points(points, plane, band_m), settings.scales_m)
     return plane
 
 
@@ -168,8 +176,8 @@ def _select_bare_points(points: Points, plane: Plane, band_m: float) -> Points:
     Raises GroundError if they are too few or too narrow a strip, or if much lies under them.
     """
     levelled = plane.level_points(points)
-    places, heights = levelled[:, :2], levelled[:, 2]
-    _, cells = np.unique(np.floor(places / _CELL_M) @ (1, 2**12), return_inverse=True)
+    xy, heights = levelled[:, :2], levelled[:, 2]
+    _, cells = np.unique(np.floor(xy / _CELL_M) @ (1, 2**12), return_inverse=True)
     on_plane = abs(heights) < band_m
     is_crossed = np.bincount(cells, on_plane) > 0
     is_covered = np.bincount(cells, ~on_plane & (abs(heights) < _HEADROOM_M)) > 0
@@ -183,16 +191,16 @@ def _select_bare_points(points: Points, plane: Plane, band_m: float) -> Points:
     centred = ground - ground.mean(axis=0)
     if np.linalg.eigvalsh(centred.T @ centred / len(ground))[1] < _MIN_SPREAD_M**2:
         raise GroundError("the only level surface is a narrow strip")
-    distances = np.hypot(*places.T)
+    distances = np.hypot(*xy.T)
     nearby = distances <= np.median(distances[bare])
     if (below := (heights[nearby] < -2 * OFF_PLANE_M).mean()) > _MAX_BELOW_SHARE:
         raise GroundError(f"{below:.0%} of the points nearby lie under the best plane")
     return ground
 
 
-def _rule_out_ceiling(points: Points, plane: Plane, effort: _Effort) -> Plane:
+def _rule_out_ceiling(points: Points, plane: Plane, settings: _FitSettings) -> Plane:
     """Return the floor, which is `plane` or one opposite it. Raises GroundError if in doubt."""
-    opposite = _find_opposite_plane(points, plane, effort)
+    opposite = _find_opposite_plane(points, plane, settings)
     if opposite is not None:
         upright, inverted = (opposite, plane) if plane.is_inverted else (plane, opposite)
         return choose_floor(points, upright, inverted)
@@ -204,12 +212,12 @@ def _rule_out_ceiling(points: Points, plane: Plane, effort: _Effort) -> Plane:
     return plane
 
 
-def _find_opposite_plane(points: Points, plane: Plane, effort: _Effort) -> Plane | None:
+def _find_opposite_plane(points: Points, plane: Plane, settings: _FitSettings) -> Plane | None:
     """Return a plane on the sensor's other side that faces this one, as a ceiling faces a floor."""
     if (points @ plane.up > 0).sum() < _MIN_BARE_CELLS:
         return None
     try:
-        opposite = _fit_bare_plane(points, effort, facing=plane)
+        opposite = _fit_bare_plane(points, settings, facing=plane)
     except GroundError:
         return None
     distances = abs(opposite.measure_heights(points))

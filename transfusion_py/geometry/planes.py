@@ -14,15 +14,20 @@ OFF_PLANE_M = 0.35  # further than this, it clearly lies above or below
 
 _MAX_HEIGHT_M = 10.0
 _MAX_DEPTH_M = 1.5  # a vehicle's frame may lie a little under the road
-_INVERTED_WEIGHT = 0.6  # a ceiling is as flat as a floor, so of the two the usual way up wins
+_INVERTED_WEIGHT = 0.6  # a ceiling is as flat as a floor, so an upright sensor is preferred
 _BATCH = 64  # planes scored at a time, which bounds the memory
 
 
 class Plane(NamedTuple):
-    """A plane that has an upper side."""
+    """A plane that has an upper side.
 
-    up: Points  # a unit vector
-    origin_height: float  # of the frame's origin above the plane, in metres
+    Attributes:
+        up: The unit normal that points to the upper side.
+        origin_height: The height of the frame's origin above the plane, in metres.
+    """
+
+    up: Points
+    origin_height: float
 
     @property
     def is_inverted(self) -> bool:
@@ -34,7 +39,7 @@ class Plane(NamedTuple):
         return points @ self.up + self.origin_height
 
     def level_points(self, points: Points) -> Points:
-        """Return the points in a frame whose z = 0 is this plane, with its origin under ours."""
+        """Return the points in a frame where this plane is z = 0, centred under the old origin."""
         x, y, z = self.up.tolist()
         level = (y * y + z * z) ** 0.5
         axes = [(level, -x * y / level, -x * z / level), (0, z / level, -y / level), (x, y, z)]
@@ -42,18 +47,18 @@ class Plane(NamedTuple):
 
 
 def search_plane(
-    points: Points, trials: int, voters: int, facing: Plane | None = None
+    points: Points, trials: int, scoring_points: int, facing: Plane | None = None
 ) -> Plane | None:
     """Return the nearly level plane with the most points on it and the fewest under it.
 
-    It tries `trials` planes, each through three random points, and scores them on `voters` other
-    points. Near points are drawn more often. With `facing`, only planes count that face
-    that one, as a ceiling faces a floor. The result is None if no plane qualifies.
+    RANSAC tries `trials` planes, each through three random points, and scores them on a sample of
+    `scoring_points` points. Near points are drawn more often. If `facing` is given, a plane must
+    face it, as a ceiling faces a floor. The result is None if no plane qualifies.
     """
     rng = np.random.default_rng(0)
     weights = 1 / (np.linalg.norm(points, axis=1) + 3) ** 2
-    drawn = points[rng.choice(len(points), 3 * trials + voters, p=weights / weights.sum())]
-    a, b, c = drawn[voters:].reshape(3, -1, 3)
+    drawn = points[rng.choice(len(points), 3 * trials + scoring_points, p=weights / weights.sum())]
+    a, b, c = drawn[scoring_points:].reshape(3, -1, 3)
     normals = np.cross(b - a, c - a)
     normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12
     offsets = -(normals * a).sum(axis=1)
@@ -64,7 +69,7 @@ def search_plane(
     if not usable.any():
         return None
     normals, offsets = normals[usable], offsets[usable]
-    on, above, below = _count_sides(normals, offsets, drawn[:voters])
+    on, above, below = _count_points_by_side(normals, offsets, drawn[:scoring_points])
 
     sides = np.sign(offsets) if facing else _choose_upper_sides(normals, offsets, above, below)
     normals, offsets = normals * sides[:, None], offsets * sides
@@ -94,7 +99,7 @@ def refine_plane(plane: Plane, points: Points, scales_m: Sequence[float]) -> Pla
     return plane
 
 
-def _count_sides(normals: Points, offsets: Points, points: Points) -> NDArray[np.int64]:
+def _count_points_by_side(normals: Points, offsets: Points, points: Points) -> NDArray[np.int64]:
     """Count the points on, clearly above and clearly below each plane. The result is 3 x planes."""
     planes = np.column_stack([normals, offsets]).astype(np.float32)
     columns = np.vstack([points.T, np.ones(len(points))]).astype(np.float32)

@@ -74,15 +74,15 @@ class PoseSeries:
 
     def find_receive_time(self, stamp_ns: int) -> int:
         """Return when the pose for this time, or the nearest one, was received."""
-        return self._received[self._find_next(stamp_ns)]
+        return self._received[self._find_next_index(stamp_ns)]
 
     def list_neighbours(self, stamp_ns: int, known_ns: int) -> list[StampedTransform]:
         """List the one or two poses from which the pose at this time is interpolated."""
-        return [self._get(i) for i in sorted(set(self._find_neighbours(stamp_ns, known_ns)))]
+        return [self._get_pose(i) for i in sorted(set(self._find_neighbours(stamp_ns, known_ns)))]
 
     def interpolate(self, stamp_ns: int, known_ns: int, clamp: bool) -> Sequence[float]:
-        """Return the pose at this time. Raises PoseError outside the series, unless `clamp` is set."""
-        before, after = map(self._get, self._find_neighbours(stamp_ns, known_ns))
+        """Return the pose at this time. Raises PoseError outside the series, unless `clamp`."""
+        before, after = map(self._get_pose, self._find_neighbours(stamp_ns, known_ns))
         if not (clamp or self.covers(stamp_ns)):
             gap_s = abs(stamp_ns - before.stamp_ns) / NS_PER_S
             side = "after the last" if stamp_ns > before.stamp_ns else "before the first"
@@ -97,15 +97,15 @@ class PoseSeries:
         return _interpolate_poses(before.pose, after.pose, fraction)
 
     def check_clocks(self, stamp_ns: int, known_ns: int) -> None:
-        """Refuse a recorded cloud whose clock is leap seconds away from that of these poses.
+        """Raise PoseError if the cloud's clock and that of these poses differ by the leap seconds.
 
-        A long recording has a pose for such a stamp, but it is that of another moment.
+        In a long recording the lookup would succeed, but return the pose of another moment.
         """
         if self.static or not self.first_received_ns:
             return
         offsets_s = [
             (self._received[i] - self._stamps[i] - (known_ns - stamp_ns)) / NS_PER_S
-            for i in (0, self._find_next(stamp_ns))
+            for i in (0, self._find_next_index(stamp_ns))
         ]
         if all(map(name_time_scale, offsets_s)):
             raise PoseError(
@@ -113,13 +113,16 @@ class PoseSeries:
                 f"{abs(offsets_s[1]):.0f} s from its own.{explain_clock_gap(offsets_s[1])}"
             )
 
-    def _find_next(self, stamp_ns: int) -> int:
+    def _find_next_index(self, stamp_ns: int) -> int:
         return min(bisect_left(self._stamps, stamp_ns), len(self._stamps) - 1)
 
     def _find_neighbours(self, stamp_ns: int, known_ns: int) -> tuple[int, int]:
         """Return the indices of the poses on both sides of a stamp."""
         last = len(self._stamps) - 1
-        before, after = max(bisect_right(self._stamps, stamp_ns) - 1, 0), self._find_next(stamp_ns)
+        before, after = (
+            max(bisect_right(self._stamps, stamp_ns) - 1, 0),
+            self._find_next_index(stamp_ns),
+        )
         if self.static or not self.covers(stamp_ns):
             return before, before
         backwards = range(before, max(before - _MAX_LATE_POSES, -1), -1)
@@ -130,7 +133,7 @@ class PoseSeries:
             return before, after
         return known_before, known_after
 
-    def _get(self, i: int) -> StampedTransform:
+    def _get_pose(self, i: int) -> StampedTransform:
         pose = tuple(self._poses[_POSE_SIZE * i : _POSE_SIZE * (i + 1)])
         return StampedTransform(self._parents[i], self.child, self._stamps[i], pose, self.static)
 

@@ -28,7 +28,7 @@ class PoseSource:
     """
 
     def __init__(self, config: Config, *, wants_pose: bool = False) -> None:
-        """With `wants_pose`, the pose is looked up even if no past sweep needs it."""
+        """Set up the lookups. With `wants_pose`, they are made even without past sweeps."""
         self._config = config
         self._base_frame = config.model_frame_id.lstrip("/") or BASE_FRAME
         self._needs_pose = config.densification_num_past_frames > 0
@@ -57,14 +57,18 @@ class PoseSource:
     ) -> StampedCloud:
         """Return the cloud with its transforms from tf. Raises PoseError if one is missing.
 
-        A cloud that is `alone` belongs to no sequence, and needs no pose. A pose that is wanted but
-        not needed raises the error only with `may_wait`, for a caller that will try again.
+        Args:
+            cloud: The cloud, with its stamp and frame id.
+            lookup: The function that looks up a transform in tf.
+            alone: The cloud is not part of a sequence, so it needs no pose.
+            may_wait: The caller will try again. The error is then also raised for a missing pose
+                that is optional, because no past sweep needs it.
         """
         if self._wants_pose and not alone:
             try:
                 cloud = self._add_pose(cloud, lookup)
             except PoseError as error:
-                self._go_on_without_pose(error, may_wait)
+                self._handle_missing_pose(error, may_wait)
             else:
                 self._has_seen_pose = True
         return self._add_model_transform(cloud, lookup)
@@ -82,12 +86,15 @@ class PoseSource:
             self._warn_once(SINGLE_SWEEPS, " Pass world_from_cloud to use them.")
         return cloud
 
-    def _go_on_without_pose(self, error: PoseError, may_wait: bool) -> None:
+    def _handle_missing_pose(self, error: PoseError, may_wait: bool) -> None:
         """Raise an error, unless the cloud can be used without its pose."""
         has_no_tf = isinstance(error, UnlinkedError) and not self._has_seen_pose
-        cure = ""
+        advice = ""
         if isinstance(error, OtherWorldError):
-            cure = f" tf has poses in '{error.root}': use -p densification_world_frame_id:={error.root}."
+            advice = (
+                f" tf has poses in '{error.root}': "
+                f"use -p densification_world_frame_id:={error.root}."
+            )
         if not self._needs_pose:
             if may_wait and not has_no_tf:
                 raise PoseError(str(error))
@@ -95,10 +102,10 @@ class PoseSource:
             self._warn_once(SINGLE_SWEEPS, f" {error}")
         else:
             raise PoseError(
-                f"{error}{cure} To detect without poses, use -p densification_num_past_frames:=0."
+                f"{error}{advice} To detect without poses, use -p densification_num_past_frames:=0."
             )
-        if cure and has_no_tf:
-            self._warn_once(f"The sensor's poses are not used.{cure}")
+        if advice and has_no_tf:
+            self._warn_once(f"The sensor's poses are not used.{advice}")
 
     def _add_pose(self, cloud: StampedCloud, lookup: PoseLookup) -> StampedCloud:
         """Add the sensor's pose from tf or, for a sensor with a mount, the vehicle's."""
@@ -106,7 +113,7 @@ class PoseSource:
         # Only texts are kept. An exception in a local variable would form a reference cycle with
         # its traceback, and hold the cloud's megabytes until Python's rare full collection.
         causes, other_root = [], ""
-        for frame in self._list_posed_frames(sensor, cloud.stamp_ns, lookup):
+        for frame in self._list_candidate_frames(sensor, cloud.stamp_ns, lookup):
             try:
                 pose = lookup(world, frame, cloud.stamp_ns)
             except PoseError as error:
@@ -125,8 +132,8 @@ class PoseSource:
             return replace(cloud, world_from_base=pose)
         raise OtherWorldError(causes[0], other_root) if other_root else UnlinkedError(causes[0])
 
-    def _list_posed_frames(self, sensor: str, stamp_ns: int, lookup: PoseLookup) -> list[str]:
-        """List the frames whose pose in the world would serve, the best first."""
+    def _list_candidate_frames(self, sensor: str, stamp_ns: int, lookup: PoseLookup) -> list[str]:
+        """List the frames whose pose in the world can give the cloud's, the preferred one first."""
         base = self._base_frame
         if not self._config.mount or sensor == base:
             return [sensor]
@@ -136,9 +143,9 @@ class PoseSource:
             calibration = lookup(base, sensor, stamp_ns)
         except PoseError:
             return [base, sensor]
-        return [base, sensor] if self._mount_overrules(calibration, sensor) else [sensor, base]
+        return [base, sensor] if self._mount_overrides_tf(calibration, sensor) else [sensor, base]
 
-    def _mount_overrules(self, calibration: Transform, sensor: str) -> bool:
+    def _mount_overrides_tf(self, calibration: Transform, sensor: str) -> bool:
         """Tell whether the mount, and not tf's calibration, says how the sensor moves.
 
         The ground does not show where a sensor faces. So a mount whose x, y and yaw are 0, as
@@ -146,10 +153,10 @@ class PoseSource:
         """
         x, y, _, _, _, yaw = mount = self._config.fixed_mount
         difference = calibration[:3, :3] @ transforms.from_euler(*mount)[:3, :3].T
-        least_cosine = np.cos(np.radians(_SAME_ORIENTATION_DEG))
-        if not (x or y or yaw) and difference[2, 2] > least_cosine:
+        min_cosine = np.cos(np.radians(_SAME_ORIENTATION_DEG))
+        if not (x or y or yaw) and difference[2, 2] > min_cosine:
             return False
-        if difference.diagonal().min() < least_cosine:
+        if difference.diagonal().min() < min_cosine:
             self._warn_once(
                 f"The mount turns '{sensor}' otherwise than tf does, and past sweeps are placed by "
                 f"the mount. If tf is right, drop the mount and set model_frame_id to {self._base_frame}."

@@ -24,7 +24,8 @@ from transfusion_py.geometry.transforms import (
     stamp_ns,
 )
 
-# Takes a target frame, a source frame and a stamp in ns. Gives target_from_source, or a PoseError.
+# A function of a target frame, a source frame and a stamp in ns. It returns target_from_source, or
+# raises PoseError.
 PoseLookup = Callable[[str, str, int], Transform]
 
 RESTART_NS = 300_000_000  # if a frame's stamps go back by more than this, time has started again
@@ -54,7 +55,7 @@ class TransformBuffer:
 
     def __init__(self, keep_s: float | None = None) -> None:
         self._keep_ns = None if keep_s is None else round(keep_s * NS_PER_S)
-        # By child frame. A new series begins with each static pose, and whenever time starts again.
+        # Each child frame's series. A new one begins with each static pose, and when time restarts.
         self._series: dict[str, list[PoseSeries]] = {}
         self._delay_ns: int | None = None  # from the first moving pose's stamp to its arrival
         self._lock = threading.Lock()
@@ -70,7 +71,7 @@ class TransformBuffer:
         transform = StampedTransform(parent, child, transform.stamp_ns, pose, transform.static)
         with self._lock:
             series = self._series.setdefault(child, [])
-            if series and _continues(series[-1], transform):
+            if series and _continues_series(series[-1], transform):
                 series[-1].insert(transform, received_ns)
             else:
                 series.append(PoseSeries(transform, received_ns))
@@ -91,7 +92,7 @@ class TransformBuffer:
     ) -> Transform:
         """Return the transform that takes points from `source` into `target`. Raises PoseError.
 
-        `known_ns` is when the cloud was received; without it, that is estimated from the stamp. With
+        `known_ns` is when the cloud was received. By default it is estimated from the stamp. With
         `clamp`, the first and the last pose also hold for all earlier and later times.
         """
         checks_clocks = known_ns is not None and not clamp
@@ -115,7 +116,7 @@ class TransformBuffer:
         return np.linalg.inv(common_from_target) @ common_from_source
 
     def samples_around(self, stamp: int, known_ns: int | None = None) -> list[StampedTransform]:
-        """List all that a lookup at this time can need: each frame's poses just before and after."""
+        """List each frame's poses just before and after a stamp, which is all a lookup needs."""
         with self._lock:
             known_ns = self._estimate_receive_time(stamp, known_ns)
             chosen = [self._choose_series(child, stamp, known_ns) for child in self._series]
@@ -132,7 +133,7 @@ class TransformBuffer:
         now = max(bisect_right(series, known_ns, key=lambda one: one.first_received_ns) - 1, 0)
         if series[now].static:
             return series[now]
-        # Near a restart, several series have the stamp. The one that had it at the cloud's time wins.
+        # Near a restart, several series cover the stamp. Take the one received nearest the cloud.
         moving = [one for one in series[max(now - 1, 0) : now + 2] if not one.static]
         nearest = min(moving, key=lambda one: abs(one.find_receive_time(stamp) - known_ns))
         if not nearest.covers(stamp) and series[now + 1 :] and series[now + 1].static:
@@ -160,7 +161,7 @@ class TransformBuffer:
         return UnlinkedError(text)
 
 
-def _continues(series: PoseSeries, transform: StampedTransform) -> bool:
+def _continues_series(series: PoseSeries, transform: StampedTransform) -> bool:
     if series.static or transform.static:
         return False
     return transform.stamp_ns >= series.last_stamp_ns - RESTART_NS

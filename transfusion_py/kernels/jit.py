@@ -24,7 +24,7 @@ def writes(dtype: Any, ndim: int = 1) -> Any:
 
 
 def kernel(*argument_types: Any) -> Callable[[F], F]:
-    """Compile at import and for these types alone, so that no frame can trigger a compile."""
+    """Return a decorator that compiles at import, for these types only, so that no frame waits."""
 
     def compile_now(function: F) -> F:
         compiled = numba.njit(nogil=True, error_model="numpy")(function)

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-# The processor's own prefetch stops at each page. Asking this far ahead keeps a stream flowing.
+# The processor's own prefetch stops at each page boundary, so kernels prefetch this far ahead.
 AHEAD_BYTES = 4096
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
@@ -52,7 +52,7 @@ class _Emitter:
         return packed if flags.type.count == 64 else self.builder.zext(packed, _I64)
 
 
-def _define(signature: Any, body: Callable[..., Any]) -> Any:
+def _define_intrinsic(signature: Any, body: Callable[..., Any]) -> Any:
     def emit(context: Any, builder: Any, resolved: Any, arguments: Any) -> Any:
         result = body(_Emitter(context, builder, resolved, arguments), *arguments)
         return context.get_dummy_value() if result is None else result
@@ -66,14 +66,16 @@ _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 @_intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """Compute a * b + c in float32, rounded once, as CUDA computes it."""
-    return _define(types.float32(*[types.float32] * 3), lambda e, *values: e.builder.fma(*values))
+    return _define_intrinsic(
+        types.float32(*[types.float32] * 3), lambda e, *values: e.builder.fma(*values)
+    )
 
 
 @_intrinsic
 def load(_: Any, data: Any, offset: Any, kind: Any) -> Any:
     """Load one value of a type such as np.float32."""
     scalar = kind.instance_type
-    return _define(
+    return _define_intrinsic(
         scalar(data, types.int64, kind),
         lambda e, _, at, __: e.load(0, at, e.context.get_value_type(scalar)),
     )
@@ -82,7 +84,7 @@ def load(_: Any, data: Any, offset: Any, kind: Any) -> Any:
 @_intrinsic
 def copy16(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
     """Copy 16 bytes."""
-    return _define(
+    return _define_intrinsic(
         types.void(target, types.int64, source, types.int64),
         lambda e, _, to, __, start: e.store(0, to, e.load(2, start)),
     )
@@ -95,19 +97,19 @@ def prefetch(_: Any, data: Any, offset: Any) -> Any:
     def body(e: _Emitter, _: Any, at: Any) -> None:
         e.call("llvm.prefetch.p0", ir.VoidType(), e.pointer(0, at, _I8), _I32(0), _I32(3), _I32(1))
 
-    return _define(types.void(data, types.int64), body)
+    return _define_intrinsic(types.void(data, types.int64), body)
 
 
 @_intrinsic
 def count_ones(_: Any, word: Any) -> Any:
     """Count the set bits."""
-    return _define(types.int64(types.uint64), lambda e, value: e.builder.ctpop(value))
+    return _define_intrinsic(types.int64(types.uint64), lambda e, value: e.builder.ctpop(value))
 
 
 @_intrinsic
 def lowest_one(_: Any, word: Any) -> Any:
     """Return the position of the lowest set bit."""
-    return _define(
+    return _define_intrinsic(
         types.int64(types.uint64), lambda e, value: e.builder.cttz(value, ir.IntType(1)(0))
     )
 
@@ -120,7 +122,7 @@ def nonzero_bytes(_: Any, data: Any, offset: Any) -> Any:
         block = ir.VectorType(_I8, 64)
         return e.bits(e.builder.icmp_unsigned("!=", e.load(0, at, block), block(None)))
 
-    return _define(types.uint64(data, types.int64), body)
+    return _define_intrinsic(types.uint64(data, types.int64), body)
 
 
 @_intrinsic
@@ -135,7 +137,7 @@ def finite_and_zero(_: Any, data: Any, offset: Any) -> Any:
             b, [b.icmp_unsigned("==", b.and_(m, _I64(7)), _I64(7)) for m in (finite, zero)]
         )
 
-    return _define(types.UniTuple(types.boolean, 2)(data, types.int64), body)
+    return _define_intrinsic(types.UniTuple(types.boolean, 2)(data, types.int64), body)
 
 
 @_intrinsic
@@ -150,14 +152,14 @@ def transform(_: Any, target: Any, source: Any, offset: Any, columns: Any) -> An
         moved = b.fadd(e.call("llvm.fma.v4f32", _FLOATS, c2, z, inner), c3)
         e.store(0, at, b.shuffle_vector(moved, point, _INTEGERS([0, 1, 2, 7])))
 
-    return _define(types.void(target, source, types.int64, columns), body)
+    return _define_intrinsic(types.void(target, source, types.int64, columns), body)
 
 
 @_intrinsic
 def locate8(_: Any, cells: Any, to: Any, rows: Any, start: Any, grid: Any, outside: Any) -> Any:
     """Write the grid cells of eight points, or `outside` for a point that is not strictly in range.
 
-    `grid` has rows of three: the least and greatest values, the cell's size and the last cell.
+    `grid` has four rows of x, y and z: the minimum, the maximum, the cell size and the last cell.
     """
     integers = ir.VectorType(_I32, 8)
 
@@ -168,7 +170,7 @@ def locate8(_: Any, cells: Any, to: Any, rows: Any, start: Any, grid: Any, outsi
             one = b.insert_element(ir.VectorType(value.type, 8)(None), value, _I32(0))
             return b.shuffle_vector(one, one, integers(None))
 
-        inside, places, lasts = ir.VectorType(ir.IntType(1), 8)([1] * 8), [], []
+        inside, indices, lasts = ir.VectorType(ir.IntType(1), 8)([1] * 8), [], []
         for axis in range(3):
             values = b.shuffle_vector(block, block, integers(list(range(axis, 40, 5))))
             low, high, size, last = (
@@ -176,12 +178,14 @@ def locate8(_: Any, cells: Any, to: Any, rows: Any, start: Any, grid: Any, outsi
             )
             for sign, bound in ((">", low), ("<", high)):
                 inside = b.and_(inside, b.fcmp_ordered(sign, values, bound))
-            place = b.fdiv(b.fsub(values, low), size)
-            places.append(
-                b.fptosi(b.select(b.fcmp_ordered("<", place, last), place, last), integers)
+            index = b.fdiv(b.fsub(values, low), size)
+            indices.append(
+                b.fptosi(b.select(b.fcmp_ordered("<", index, last), index, last), integers)
             )
             lasts.append(b.fptosi(last, integers))
-        cell = b.add(b.mul(places[1], b.add(lasts[0], integers([1] * 8))), places[0])
+        cell = b.add(b.mul(indices[1], b.add(lasts[0], integers([1] * 8))), indices[0])
         e.store(0, to, b.select(inside, cell, broadcast(outside)))
 
-    return _define(types.void(cells, types.int64, rows, types.int64, grid, types.uint32), body)
+    return _define_intrinsic(
+        types.void(cells, types.int64, rows, types.int64, grid, types.uint32), body
+    )
