@@ -30,7 +30,7 @@ ALL = "constants folded", ENCODER, FIRST, "attention in blocks", "Winograd convo
 
 @pytest.fixture(autouse=True)
 def _small_attention_counts(monkeypatch):
-    monkeypatch.setattr(attention, "_LEAST_SCORES", 100_000)
+    monkeypatch.setattr(attention, "_MIN_SCORES", 100_000)
 
 
 def with_counts(count):

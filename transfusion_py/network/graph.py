@@ -17,12 +17,19 @@ class Target(Enum):
 
 @dataclass(frozen=True)
 class Graph:
-    """A model's own ONNX file, or a rewritten graph that gives the same outputs."""
+    """A model's own ONNX file, or a rewritten graph that gives the same outputs.
+
+    Attributes:
+        model: The model that the graph belongs to.
+        content: The path of an ONNX file, or its bytes.
+        sha256: The hash of the content.
+        rewrites: The names of the rewrites that were applied.
+    """
 
     model: Model
-    content: Path | bytes  # an ONNX file, or the bytes of one
-    sha256: str  # of the content
-    rewrites: tuple[str, ...] = ()  # the names of the rewrites that were applied
+    content: Path | bytes
+    sha256: str
+    rewrites: tuple[str, ...] = ()
 
     @classmethod
     def from_model(cls, model: Model) -> "Graph":

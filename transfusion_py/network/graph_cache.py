@@ -18,13 +18,18 @@ from transfusion_py.network.runtime import onnxruntime
 class CacheEntry(BaseModel, extra="forbid"):
     """The result of rewriting a model and checking it against the original.
 
-    It has no place for an error, because an error may pass. Entries of earlier releases had one,
-    so they fail validation and count as missing.
+    Errors are not stored, because they may be temporary. Entries of earlier releases had a field
+    for one, so they fail validation and count as missing.
+
+    Attributes:
+        rewrites: The names of the rewrites. If empty, no graph is stored and the original runs.
+        sha256: The hash of the stored graph.
+        mismatch: How the rewritten graph's outputs differed, if it was rejected for that reason.
     """
 
-    rewrites: tuple[str, ...] = ()  # empty if no graph is stored, and the model's own file runs
-    sha256: str = ""  # of the stored graph
-    mismatch: str = ""  # how the rewritten graph's outputs differed, if it is not used for that
+    rewrites: tuple[str, ...] = ()
+    sha256: str = ""
+    mismatch: str = ""
 
 
 class GraphCache:

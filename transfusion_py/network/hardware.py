@@ -11,7 +11,7 @@ from typing import NamedTuple
 from llvmlite import binding
 
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-_COMPUTE_CAPABILITY = 75, 76  # the driver's numbers for the device attributes major and minor
+_COMPUTE_CAPABILITY = 75, 76  # CUdevice_attribute codes of the major and the minor version
 
 
 class Gpu(NamedTuple):

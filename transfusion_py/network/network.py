@@ -52,7 +52,7 @@ class Network:
             log.warning("The network runs on the provider %s (%s).", self.provider, causes)
 
     def __call__(self, inputs: Tensors) -> Tensors:
-        """Run the network on one frame's inputs, and return its outputs. Both go by name."""
+        """Run the network on one frame's input tensors by name, and return its outputs by name."""
         return self.session.run(inputs)
 
 
@@ -70,7 +70,7 @@ def _start_session(
         outputs = session.run(spec.make_trial_pillars(config))
         if not provider.needs_gpu:
             return session, outputs, perf_counter() - start
-        # A GPU's limits and memory must fail now, and not on the first crowded street.
+        # Run the largest input too, so that a GPU that is too small fails now, and not in traffic.
         session.run(spec.make_trial_pillars(config, spec.MAX_PILLARS))
         return session, outputs, 0.0  # the first run builds an engine, so its time says nothing
     except OutOfMemoryError as error:

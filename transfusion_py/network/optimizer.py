@@ -1,4 +1,4 @@
-"""The parameter `optimize_graph`: rewrites a graph, and checks it against the original."""
+"""Rewrites a graph for speed, and checks it against the original, if `optimize_graph` is on."""
 
 import hashlib
 import logging
@@ -20,8 +20,8 @@ from transfusion_py.network.street_pillars import make_street_pillars
 
 log = logging.getLogger(__name__)
 
-# Rounding may swap the lowest-scoring proposals, and through attention that moves the others a little.
-_TOLERANCE = 0.01  # in every output; a centre's unit is about a metre
+# Rounding may swap the lowest-scoring proposals. Through attention, that moves the others a little.
+_TOLERANCE = 0.01  # applies to every output value. For a box's centre, it is about 1 cm
 _MIN_AGREEMENT = 0.98  # the share of the proposals that must be within the tolerance
 
 
@@ -29,7 +29,7 @@ def select_graph(model: Model, provider: Provider, config: Config) -> Graph:
     """Return the graph to run on a provider: a rewritten one if possible, else the model's own.
 
     The model's file is never changed. A finished check is cached, whether it passed or not. An
-    error is not, because it may be a passing one, such as a lack of memory.
+    error is not, because it may be temporary, such as a lack of memory.
     """
     original = Graph.from_model(model)
     if not config.optimize_graph:
@@ -75,7 +75,7 @@ def measure_agreement(expected: Tensors, found: Tensors) -> float:
 
 
 def _apply_entry(original: Graph, entry: CacheEntry, content: Path | bytes) -> Graph:
-    """Return the graph that the entry calls for, and log which one that is."""
+    """Return the rewritten graph if the cache entry has one, else the original. Log the choice."""
     model = original.model
     if entry.mismatch:
         log.warning("%s runs as it is, and so slower: %s.", model.onnx_path, entry.mismatch)

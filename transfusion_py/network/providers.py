@@ -12,13 +12,13 @@ from transfusion_py.network import hardware, spec
 from transfusion_py.network.graph import Graph
 from transfusion_py.network.runtime import VERSION, onnxruntime
 
-_LAST_FOR_CUDA_12 = (1, 26)  # of ONNX Runtime's versions
+_LAST_FOR_CUDA_12 = (1, 26)  # the last version of ONNX Runtime that is built for CUDA 12
 # The pillars are the batch of the encoder's batch norm, and cuDNN takes no larger batch.
 _MAX_PILLARS_ON_GPU = 65_535
 
 
 class ProviderError(ModelError):
-    """An execution provider does not work on this machine."""
+    """An execution provider does not work on this machine. `cure` tells the user what to do."""
 
     def __init__(self, provider: str, cause: str, cure: str = "") -> None:
         super().__init__(provider, cause, cure)
@@ -26,7 +26,7 @@ class ProviderError(ModelError):
 
     @property
     def summary(self) -> str:
-        """The cause and the cure without the provider's name, for a list that has it already."""
+        """The cause and the advice without the provider's name, for a table that shows the name."""
         return f"It does not load: {self.cause}. {self.cure}".rstrip()
 
     def __str__(self) -> str:
@@ -38,17 +38,25 @@ class ProviderError(ModelError):
 
 
 class Provider(NamedTuple):
-    """An execution provider: TensorRT, CUDA or the CPU."""
+    """An execution provider: TensorRT, CUDA or the CPU.
 
-    name: str  # as in the parameter execution_provider
-    runtime_name: str  # as in ONNX Runtime
+    Attributes:
+        name: Its name in the parameter `execution_provider`.
+        runtime_name: Its name in ONNX Runtime.
+        needs_gpu: Whether it runs on an NVIDIA GPU.
+        build_options: Returns its provider options for ONNX Runtime.
+        suggest_cure: Returns advice for the user, in case its libraries do not load.
+    """
+
+    name: str
+    runtime_name: str
     needs_gpu: bool
     build_options: Callable[[Graph, Config], dict[str, Any]]
-    suggest_cure: Callable[[], str]  # says what to do if its libraries do not load
+    suggest_cure: Callable[[], str]
 
     @property
     def max_pillars(self) -> int:
-        """The most pillars that the network is given on this provider."""
+        """The maximum number of pillars that the network is given on this provider."""
         return _MAX_PILLARS_ON_GPU if self.needs_gpu else spec.MAX_PILLARS
 
     def check_machine(self) -> None:
@@ -65,7 +73,7 @@ def _build_cuda_options(graph: Graph, config: Config) -> dict[str, Any]:
     return {"cudnn_conv_algo_search": "HEURISTIC"}
 
 
-def _suggest_cuda_cure() -> str:
+def _suggest_cuda_fix() -> str:
     """Say how to install cuDNN and CUDA."""
     return f"Run: {hardware.suggest_cuda_install(only_cuda_12=VERSION <= _LAST_FOR_CUDA_12)}."
 
@@ -121,10 +129,10 @@ PROVIDERS = {
             True,
             _build_tensorrt_options,
             lambda: (
-                f"It needs TensorRT 10, as Autoware installs it, and cuDNN. {_suggest_cuda_cure()}"
+                f"It needs TensorRT 10, as Autoware installs it, and cuDNN. {_suggest_cuda_fix()}"
             ),
         ),
-        Provider("cuda", "CUDAExecutionProvider", True, _build_cuda_options, _suggest_cuda_cure),
+        Provider("cuda", "CUDAExecutionProvider", True, _build_cuda_options, _suggest_cuda_fix),
         Provider("cpu", "CPUExecutionProvider", False, lambda *_: {}, lambda: ""),
     )
 }

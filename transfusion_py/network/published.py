@@ -76,14 +76,14 @@ def _download_file(name: str, staging: str, folder: Path) -> Path:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import hf_hub_download
 
-    cure = f"Try again, or copy the three files of {REPOSITORY} {TAG} into {folder}."
+    advice = f"Try again, or copy the three files of {REPOSITORY} {TAG} into {folder}."
     try:
         path = Path(hf_hub_download(REPOSITORY, name, revision=TAG, local_dir=staging))
-    except Exception as error:  # the hub passes on those of whichever HTTP library it uses
+    except Exception as error:  # huggingface_hub lets the errors of its HTTP library through
         cause = summarize_error(error.__cause__ or error, 200)
-        raise ModelError(f"Cannot download {name} from Hugging Face ({cause}). {cure}") from error
+        raise ModelError(f"Cannot download {name} from Hugging Face ({cause}). {advice}") from error
     if (found := hash_file(path)) != SHA256[name]:
         raise ModelError(
-            f"The downloaded {name} has the SHA-256 {found}, not {SHA256[name]}. {cure}"
+            f"The downloaded {name} has the SHA-256 {found}, not {SHA256[name]}. {advice}"
         )
     return path

@@ -17,8 +17,8 @@ from transfusion_py.network.spec import Tensors
 
 # Before 1.21 this fusion breaks the published model's encoder, and the file does not load.
 _FAULTY_OPTIMIZERS = ["MatMul_BatchNormalization_Fusion"] if VERSION < (1, 21) else []
-# ONNX Runtime has no exception type for a lack of memory. These are the words of its arena, of the
-# C++ libraries, of CUDA, and of cuDNN and cuBLAS.
+# ONNX Runtime has no exception type for a lack of memory. These are the messages of its memory
+# arena, of the C++ libraries, of CUDA, and of cuDNN and cuBLAS.
 _OUT_OF_MEMORY = re.compile(
     "Failed to allocate memory|is smaller than requested bytes|bad_alloc|bad allocation"
     "|out of memory|ALLOC_FAILED|ALLOCATION_FAILED"
@@ -89,7 +89,7 @@ def _build_options(threads: int) -> Any:
     # Spinning between frames would take the cores from pre-processing, the bag reader and DDS.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Memory patterns take one more block whenever a pillar count repeats, and are no faster. The
-    # arena stays on: without it the published graph takes a quarter more time.
+    # arena stays on: without it Autoware's model takes a quarter more time.
     options.enable_mem_pattern = False
     return options
 

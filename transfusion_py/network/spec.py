@@ -20,7 +20,7 @@ POINT_COLUMNS = 5  # x, y, z, intensity and time lag
 COORS_COLUMNS = 4  # 0, 0, row and column
 MAX_PILLARS = 65_536
 OUTPUT_STRIDE = 4  # the unit of a box's x and y, in pillars
-BOX_VALUES, DIRECTION_VALUES = 8, 2  # for each proposal
+BOX_VALUES, DIRECTION_VALUES = 8, 2  # values per proposal
 
 VOXELS, NUM_POINTS, COORS = "voxels", "num_points", "coors"
 CLASS_SCORES, BOXES, DIRECTIONS = "cls_score0", "bbox_pred0", "dir_cls_pred0"
@@ -32,7 +32,7 @@ INPUTS: dict[str, tuple[Any, tuple[int, ...]]] = {
     NUM_POINTS: (np.int32, ()),
     COORS: (np.int32, (COORS_COLUMNS,)),
 }
-ROW, COLUMN = 2, 3  # the places of a pillar's row and column in COORS
+ROW, COLUMN = 2, 3  # the indices of a pillar's row and column in COORS
 OUTPUTS = (CLASS_SCORES, BOXES, DIRECTIONS)
 
 _FLOATS = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
@@ -40,12 +40,12 @@ _INTEGERS = {"tensor(int32)": "int32", "tensor(int64)": "int64", "tensor(uint32)
 
 
 def input_shapes(pillars: int) -> dict[str, tuple[int, ...]]:
-    """Return each input's shape for so many pillars, by name."""
+    """Return each input's shape for this number of pillars, by name."""
     return {name: (pillars, *shape) for name, (_, shape) in INPUTS.items()}
 
 
 def allocate_inputs(pillars: int) -> Tensors:
-    """Return the three inputs for so many pillars, filled with zeros."""
+    """Return the three inputs for this number of pillars, filled with zeros."""
     return {name: np.zeros((pillars, *shape), dtype) for name, (dtype, shape) in INPUTS.items()}
 
 
@@ -55,11 +55,11 @@ def unpack_outputs(outputs: Tensors) -> tuple[NDArray[Any], NDArray[Any], NDArra
 
 
 def get_pillar_limits(config: Config) -> tuple[int, int, int]:
-    """Return the least, usual and greatest pillar count that the sampling mode can send."""
-    least, usual, most = (min(max(count, 1), MAX_PILLARS) for count in config.voxels_num)
+    """Return the minimum, usual and maximum pillar count that the sampling mode can send."""
+    minimum, usual, maximum = (min(max(count, 1), MAX_PILLARS) for count in config.voxels_num)
     if not config.autoware_compat:
-        least, most = 1, MAX_PILLARS
-    return least, min(max(usual, least), most), most
+        minimum, maximum = 1, MAX_PILLARS
+    return minimum, min(max(usual, minimum), maximum), maximum
 
 
 def make_pillars(cells: NDArray[Any], config: Config) -> Tensors:
@@ -76,12 +76,12 @@ def make_pillars(cells: NDArray[Any], config: Config) -> Tensors:
 def make_trial_pillars(config: Config, count: int = 2) -> Tensors:
     """Return inputs for a trial run, with as near to `count` pillars as the limits allow.
 
-    They reach from the grid's first cell to its last, so a model with a smaller canvas fails on
-    them.
+    The pillars reach from the grid's first cell to its last, so a model that was exported for a
+    smaller grid fails on them.
     """
     cells = config.grid_size[0] * config.grid_size[1]
-    least, _, most = get_pillar_limits(config)
-    count = min(max(least, count), most, cells)
+    minimum, _, maximum = get_pillar_limits(config)
+    count = min(max(minimum, count), maximum, cells)
     return make_pillars(np.linspace(0, cells - 1, count).round().astype(np.int32), config)
 
 

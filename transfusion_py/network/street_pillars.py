@@ -14,18 +14,18 @@ _SIZES_M = np.array([(4.4, 1.8, 1.5), (0.6, 0.6, 1.7), (12.0, 0.3, 3.0)])
 
 def make_street_pillars(config: Config) -> Tensors:
     """Return the network's inputs for the street. Its pillars hold from 1 to 20 points."""
-    rng, (least, most) = np.random.default_rng(0), np.reshape(config.point_cloud_range, (2, 3))
-    reach = float(min(most[:2] - least[:2])) / 2
+    rng, (low, high) = np.random.default_rng(0), np.reshape(config.point_cloud_range, (2, 3))
+    reach = float(min(high[:2] - low[:2])) / 2
     points = np.concatenate(
         [_sample_ground(reach, rng), *(_sample_object(reach, rng) for _ in range(_OBJECTS))]
     )
-    points[:, :2] += (least + most)[:2] / 2
+    points[:, :2] += (low + high)[:2] / 2
     intensities, lags = rng.gamma(2, 10, len(points)).round(), rng.choice([0, 0.1], len(points))
     rows = rng.permutation(np.column_stack([points, intensities, lags]))
 
-    places = np.floor((rows[:, :2] - least[:2]) / config.voxel_size[:2]).astype(np.int64)
-    on_grid = ((places >= 0) & (places < config.grid_size)).all(axis=1)
-    cells = places[on_grid] @ (1, config.grid_size[0])
+    xy = np.floor((rows[:, :2] - low[:2]) / config.voxel_size[:2]).astype(np.int64)
+    on_grid = ((xy >= 0) & (xy < config.grid_size)).all(axis=1)
+    cells = xy[on_grid] @ (1, config.grid_size[0])
     order = np.argsort(cells, kind="stable")
     occupied, firsts, counts = np.unique(cells[order], return_index=True, return_counts=True)
     tensors = spec.make_pillars(occupied, config)
@@ -50,6 +50,6 @@ def _sample_object(reach: float, rng: np.random.Generator) -> NDArray[np.float64
     size = rng.choice(_SIZES_M)
     points = rng.uniform(0, size, (int(8 * size[0] * size[2] / distance), 3))
     points[np.arange(len(points)), rng.choice(2, len(points), p=(0.3, 0.7))] = 0
-    places = (points[:, 0] + 1j * points[:, 1]) * np.exp(1j * yaw)
-    places += reach * distance * np.exp(1j * bearing)
-    return np.column_stack([places.real, places.imag, points[:, 2]])
+    xy = (points[:, 0] + 1j * points[:, 1]) * np.exp(1j * yaw)
+    xy += reach * distance * np.exp(1j * bearing)
+    return np.column_stack([xy.real, xy.imag, points[:, 2]])

@@ -4,7 +4,7 @@ from onnx import NodeProto
 
 from transfusion_py.network.rewriting.editor import GraphEditor, get_attribute, require
 
-_LEAST_SCORES = 1 << 22  # fewer stay in the processor's cache anyway
+_MIN_SCORES = 1 << 22  # a smaller score matrix fits in the processor's cache anyway
 
 
 def rewrite(graph: GraphEditor, mixing: NodeProto) -> None:
@@ -18,7 +18,7 @@ def rewrite(graph: GraphEditor, mixing: NodeProto) -> None:
     keys = graph.require_shape(key)[-1]
     require(graph.require_shape(key) == (heads, width, keys))
     require(graph.require_shape(value) == (heads, keys, width))
-    require(heads * queries * keys >= _LEAST_SCORES)
+    require(heads * queries * keys >= _MIN_SCORES)
 
     def to_tokens(values: str, order: list[int]) -> str:
         return graph.add(

@@ -45,7 +45,7 @@ class _Canvas(NamedTuple):
 
 
 def replace_scatter(graph: GraphEditor, reshape: NodeProto) -> None:
-    """Replace the scatter with a Gather, which needs no stored zeros. `reshape` gives the canvas."""
+    """Replace the scatter with a Gather, which needs no stored zeros. `reshape` follows it."""
     canvas = _Canvas.from_node(graph, reshape)
     columns = graph.add("Transpose", canvas.add_feature_table(graph), perm=[1, 0])
     flat = graph.add("Gather", columns, canvas.add_pillar_numbers(graph), axis=1)
@@ -85,8 +85,8 @@ def convolve_sparsely(graph: GraphEditor, node: NodeProto) -> None:
     graph.replace(conv.result, add_rows_to_maps(graph, rows, height, width))
 
 
-def _add_number_map(graph: GraphEditor, places: str, size: int) -> str:
-    """Add a vector of `size` zeros, with 1, 2, 3 and so on at the given places."""
-    numbers = graph.add("Add", graph.add_range(places), np.int64(1))
+def _add_number_map(graph: GraphEditor, indices: str, size: int) -> str:
+    """Add a vector of `size` zeros, with 1, 2, 3 and so on at the given indices."""
+    numbers = graph.add("Add", graph.add_range(indices), np.int64(1))
     narrow = graph.add("Cast", numbers, to=TensorProto.INT32)
-    return graph.add("ScatterElements", np.zeros(size, np.int32), places, narrow)
+    return graph.add("ScatterElements", np.zeros(size, np.int32), indices, narrow)

@@ -9,15 +9,25 @@ from transfusion_py.network.rewriting.editor import Array, GraphEditor, get_attr
 
 
 class Convolution(NamedTuple):
-    """A square convolution with one group, no dilation and the same padding on all sides."""
+    """A square convolution with one group, no dilation and the same padding on all sides.
+
+    Attributes:
+        source: The name of the input tensor.
+        weights: The kernel, as output channels x input channels x rows x columns.
+        bias: One value for each output channel.
+        stride: The stride in both directions.
+        padding: The padding on each side, in pixels.
+        has_relu: Whether a ReLU, and nothing else, reads the output.
+        result: The name of the output tensor, after the ReLU if there is one.
+    """
 
     source: str
-    weights: Array  # outputs x inputs x rows x columns
+    weights: Array
     bias: Array
     stride: int
     padding: int
-    has_relu: bool  # whether a ReLU, and nothing else, reads its output
-    result: str  # after the ReLU, if there is one
+    has_relu: bool
+    result: str
 
     @classmethod
     def from_node(cls, graph: GraphEditor, node: NodeProto) -> "Convolution":

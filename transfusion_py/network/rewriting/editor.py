@@ -33,7 +33,7 @@ def get_attribute(node: NodeProto, name: str, default: Any = None) -> Any:
 
 
 class GraphEditor:
-    """An editable ONNX graph, in which tensors go by their names.
+    """An editable ONNX graph, in which tensors are referred to by name.
 
     A rewrite adds nodes with `add`, and then calls `replace` to put their output in an old tensor's
     place. Nodes that no output needs any more are dropped. The `require_` methods raise
@@ -147,7 +147,7 @@ class GraphEditor:
         return self.add("Range", np.int64(0), self.add("Size", values), np.int64(1))
 
     def add_operand(self, operand: Operand) -> str:
-        """Return a tensor's name as it is, or add a constant and return its. A list is int64."""
+        """Return the operand's tensor name. An array or an int64 list is added as a constant."""
         if isinstance(operand, str):
             return operand
         name = self._make_name("constant")
@@ -168,16 +168,16 @@ class GraphEditor:
         self.constants[name] = value
         del self._producers[name]
 
-    def build_model(self, most_values: float = np.inf) -> onnx.ModelProto:
-        """Return the edited graph. Constants with more than `most_values` values become inputs."""
-        return self.build_submodel(self.list_nodes(), self.inputs, self.outputs, most_values)
+    def build_model(self, max_values: float = np.inf) -> onnx.ModelProto:
+        """Return the edited graph. Constants with more than `max_values` values become inputs."""
+        return self.build_submodel(self.list_nodes(), self.inputs, self.outputs, max_values)
 
     def build_submodel(
         self,
         nodes: Sequence[NodeProto],
         inputs: Sequence[onnx.ValueInfoProto],
         outputs: Sequence[onnx.ValueInfoProto],
-        most_values: float = np.inf,
+        max_values: float = np.inf,
     ) -> onnx.ModelProto:
         """Return a graph of the given nodes, with the constants that they need."""
         used = [name for node in nodes for name in node.input] + [value.name for value in outputs]
@@ -187,7 +187,7 @@ class GraphEditor:
         for name in dict.fromkeys(used):
             if (value := self.constants.get(name)) is None:
                 continue
-            if value.size > most_values:
+            if value.size > max_values:
                 kind = helper.np_dtype_to_tensor_dtype(value.dtype)
                 model.graph.input.append(helper.make_tensor_value_info(name, kind, value.shape))
             else:

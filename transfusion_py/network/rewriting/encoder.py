@@ -1,8 +1,9 @@
-"""Rewrite: runs the pillar encoder on the real points, which fill under a third of the slots.
+"""Rewrite: runs the pillar encoder on the real points, and skips most of the zero padding.
 
-Every unused slot is a row of zeros, and takes part in each maximum. One such row does as well as
-many. So pillars are grouped by their number of points, and each group keeps just enough slots to
-hold one unused row too, unless the pillar is full.
+A pillar has 20 slots for points, and real points fill under a third of them. An unused slot is a
+row of zeros that takes part in the max pooling, where one such row has the same effect as many.
+So pillars are grouped by their number of points. Each group keeps just enough slots for its points
+and one row of zeros, unless the pillar is full.
 """
 
 from itertools import pairwise
@@ -25,15 +26,17 @@ class _Layer(NamedTuple):
     bias: Array
 
 
-def rewrite(graph: GraphEditor, peak: NodeProto) -> None:
-    """Replace the two-layer encoder with one for each group of pillars. `peak` is its last ReduceMax."""
-    second = _match_layer(graph, peak)
+def rewrite(graph: GraphEditor, reduce_max: NodeProto) -> None:
+    """Replace the two-layer encoder that ends in `reduce_max` with one per group of pillars."""
+    second = _match_layer(graph, reduce_max)
     joined = graph.require_producer(second.source, "Concat")
     require(len(joined.input) == 2 and get_attribute(joined, "axis") in (2, -1))
     points, repeated = joined.input
-    first_peak = graph.require_producer(graph.trace_back(repeated, "Tile", "Expand"), "ReduceMax")
-    require(first_peak.input[0] == points and get_attribute(first_peak, "keepdims", 1))
-    first = _match_layer(graph, first_peak)
+    first_reduce_max = graph.require_producer(
+        graph.trace_back(repeated, "Tile", "Expand"), "ReduceMax"
+    )
+    require(first_reduce_max.input[0] == points and get_attribute(first_reduce_max, "keepdims", 1))
+    first = _match_layer(graph, first_reduce_max)
     require(len(second.weights) == 2 * len(first.bias))
     _require_masked(graph, first.source)
 
@@ -47,17 +50,17 @@ def rewrite(graph: GraphEditor, peak: NodeProto) -> None:
         results.append(_encode_group(graph, graph.add("Gather", rows, kept), slots, first, second))
 
     order = graph.add("Concat", *members, axis=0)
-    places = graph.add("ScatterElements", order, order, graph.add_range(order))
-    encoded = graph.add("Gather", graph.add("Concat", *results, axis=0), places)
-    if get_attribute(peak, "keepdims", 1):
+    positions = graph.add("ScatterElements", order, order, graph.add_range(order))
+    encoded = graph.add("Gather", graph.add("Concat", *results, axis=0), positions)
+    if get_attribute(reduce_max, "keepdims", 1):
         encoded = graph.add("Reshape", encoded, [-1, 1, len(second.bias)])
-    graph.replace(peak.output[0], encoded)
+    graph.replace(reduce_max.output[0], encoded)
 
 
-def _match_layer(graph: GraphEditor, peak: NodeProto) -> _Layer:
-    """Match the layer before a ReduceMax: MatMul, perhaps a bias, perhaps a batch norm, and Relu."""
-    require(graph.get_axes(peak) == [1])
-    name = graph.require_producer(peak.input[0], "Relu").input[0]
+def _match_layer(graph: GraphEditor, reduce_max: NodeProto) -> _Layer:
+    """Match the layer before a ReduceMax: MatMul, an optional bias and batch norm, and Relu."""
+    require(graph.get_axes(reduce_max) == [1])
+    name = graph.require_producer(reduce_max.input[0], "Relu").input[0]
     scale, shift = np.ones(1), np.zeros(1)
     if graph.is_made_by(name, "Transpose"):
         norm = graph.require_producer(_match_transpose(graph, name), "BatchNormalization")
@@ -87,7 +90,7 @@ def _match_transpose(graph: GraphEditor, name: str) -> str:
 
 
 def _require_masked(graph: GraphEditor, features: str) -> None:
-    """Require that the features of unused slots are zeroed, by a factor of slot < point count."""
+    """Require that the features of unused slots are zeroed by the mask `slot < num_points`."""
     require(graph.shapes.get(features, ())[1:2] in [(POINTS_PER_PILLAR,), (None,)])
     factors = graph.require_producer(features, "Mul").input
     masks = [name for name in factors if VOXELS not in graph.find_ancestors(name)]
@@ -105,10 +108,10 @@ def _require_masked(graph: GraphEditor, features: str) -> None:
         require(graph.require_constant(start) == 0 and graph.require_constant(step) == 1)
 
 
-def _select_pillars(graph: GraphEditor, counts: str, least: int, slots: int) -> str:
-    """Add the indices of the pillars that need more than `least` slots, and at most `slots`."""
+def _select_pillars(graph: GraphEditor, counts: str, min_points: int, slots: int) -> str:
+    """Add the indices of the pillars with at least `min_points` points that fit in `slots`."""
     too_many = slots if slots < POINTS_PER_PILLAR else np.iinfo(np.int32).max
-    above = graph.add("Greater", counts, np.int64(least - 1))
+    above = graph.add("Greater", counts, np.int64(min_points - 1))
     inside = graph.add("And", above, graph.add("Less", counts, np.int64(too_many)))
     return graph.add("Reshape", graph.add("NonZero", inside), [-1])
 

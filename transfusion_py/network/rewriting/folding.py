@@ -7,11 +7,11 @@ from transfusion_py.network.runtime import onnxruntime
 
 # A quantized weight must stay as it is, for the runtime to use its integer kernels.
 _NOT_FOLDED = ("DequantizeLinear", "QuantizeLinear", "Random", "Multinomial", "Bernoulli")
-_MOST_SHAPE_VALUES = 64
+_MAX_SHAPE_VALUES = 64
 
 
 def fold_constants(graph: GraphEditor) -> int:
-    """Precompute the nodes that depend on no input, such as a position encoding. Return their count."""
+    """Precompute the constant nodes, such as a position encoding, and return their count."""
     fixed, folded = {"", *graph.constants}, []
     outputs = {value.name for value in graph.outputs}
     for node in graph.list_nodes():
@@ -43,7 +43,7 @@ def fold_constants(graph: GraphEditor) -> int:
 def infer_tensor_shapes(graph: GraphEditor) -> None:
     """Fill `graph.shapes` for float32 and integer tensors, and drop casts that do nothing."""
     inferred = shape_inference.infer_shapes(
-        graph.build_model(_MOST_SHAPE_VALUES), data_prop=True
+        graph.build_model(_MAX_SHAPE_VALUES), data_prop=True
     ).graph
     kinds = {}
     for value in (*inferred.input, *inferred.value_info):

@@ -14,12 +14,21 @@ from transfusion_py.network.rewriting import attention, canvas, encoder, folding
 from transfusion_py.network.rewriting.editor import GraphEditor, MismatchError
 from transfusion_py.network.rewriting.winograd import Winograd
 
-_LEAST_OPSET = 11
+_MIN_OPSET = 11
 
 
 class _Rewrite(NamedTuple):
+    """One rewrite, and where it is tried.
+
+    Attributes:
+        name: Its name in the log and in run records.
+        op_type: The type of the nodes that it is tried on.
+        apply: Rewrites the graph at one node, or raises MismatchError.
+        targets: The hardware and precisions that it is used for.
+    """
+
     name: str
-    op_type: str  # of the nodes that it is tried on
+    op_type: str
     apply: Callable[[GraphEditor, NodeProto], None]
     targets: tuple[Target, ...]
 
@@ -67,4 +76,4 @@ def _load_editor(path: Path) -> GraphEditor | None:
     if any(map(uses_external_data, graph.initializer)):
         return None
     editor = GraphEditor(model)
-    return editor if editor.opsets.get("", 0) >= _LEAST_OPSET else None
+    return editor if editor.opsets.get("", 0) >= _MIN_OPSET else None

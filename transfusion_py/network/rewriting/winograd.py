@@ -16,8 +16,9 @@ from transfusion_py.network.rewriting.convolution import Convolution, add_rows_t
 from transfusion_py.network.rewriting.editor import Array, GraphEditor, require
 
 _TILE, _PATCH = 4, 6
-_LEAST_CHANNELS = 128  # with fewer, the two transforms cost what the products save
-_TILES_PER_CHANNEL = 1.5  # in one step: the wider the weights, the more tiles should share them
+_MIN_CHANNELS = 128  # with fewer, the two transforms cost what the products save
+# One step has this many tiles per output channel, so that larger weights are shared by more tiles.
+_TILES_PER_CHANNEL = 1.5
 
 # Lavin and Gray's matrices, for the interpolation points 0, ±1, ±2 and infinity.
 _INPUT_TRANSFORM = np.array(
@@ -38,25 +39,30 @@ _OUTPUT_TRANSFORM = np.array(
 )
 
 
-class _Rows(NamedTuple):
-    """A feature map as a table with one row of channels for each pixel. Row 0 holds zeros."""
+class _PixelTable(NamedTuple):
+    """A feature map as a table with one row of channels for each pixel. Row 0 holds zeros.
+
+    Attributes:
+        name: The name of the table's tensor.
+        numbers: Each pixel's row number in the table, as height x width.
+    """
 
     name: str
-    numbers: Array  # of each pixel's row, height x width
+    numbers: Array
 
 
 class Winograd:
-    """The rewrite. It remembers each result's rows, so that the next convolution can read them."""
+    """Rewrites one Conv node per call, and keeps each result's table for the next convolution."""
 
     def __init__(self) -> None:
-        self._rows: dict[str, _Rows] = {}  # by the name of the same values as maps
+        self._rows: dict[str, _PixelTable] = {}  # by the name of the NCHW feature map
 
     def __call__(self, graph: GraphEditor, node: NodeProto) -> None:
         conv = Convolution.from_node(graph, node)
         batch, inputs, height, width = graph.require_shape(conv.source)
         outputs = len(conv.bias)
         require((conv.size, conv.stride, conv.padding, batch) == (3, 1, 1, 1))
-        require(min(inputs, outputs) >= _LEAST_CHANNELS and height % _TILE == width % _TILE == 0)
+        require(min(inputs, outputs) >= _MIN_CHANNELS and height % _TILE == width % _TILE == 0)
 
         source = self._rows.get(conv.source) or _add_maps_to_rows(graph, conv.source)
         patches = _index_patches(source.numbers)
@@ -68,7 +74,7 @@ class Winograd:
         parts = [convolve(source.name, patches[:, step]) for step in steps]
         rows = graph.add("Concat", np.zeros((1, outputs), np.float32), *parts, axis=0)
 
-        result = _Rows(rows, _index_results(steps, height, width))
+        result = _PixelTable(rows, _index_results(steps, height, width))
         maps = add_rows_to_maps(
             graph, graph.add("Gather", rows, result.numbers.ravel()), height, width
         )
@@ -105,11 +111,13 @@ class _TileConvolver:
         return self._conv.add_activation(self._graph, add("Add", tiles, self._bias))
 
 
-def _add_maps_to_rows(graph: GraphEditor, maps: str) -> _Rows:
+def _add_maps_to_rows(graph: GraphEditor, maps: str) -> _PixelTable:
     _, channels, height, width = graph.require_shape(maps)
     rows = graph.add("Reshape", graph.add("Transpose", maps, perm=[0, 2, 3, 1]), [-1, channels])
     with_zeros = graph.add("Concat", np.zeros((1, channels), np.float32), rows, axis=0)
-    return _Rows(with_zeros, 1 + np.arange(height * width, dtype=np.int32).reshape(height, width))
+    return _PixelTable(
+        with_zeros, 1 + np.arange(height * width, dtype=np.int32).reshape(height, width)
+    )
 
 
 def _index_patches(numbers: Array) -> Array:
