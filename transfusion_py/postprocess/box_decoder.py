@@ -9,7 +9,7 @@ from transfusion_py.kernels.jit import kernel, reads, writes
 from transfusion_py.kernels.simd import fma
 from transfusion_py.network.spec import OUTPUT_STRIDE
 
-# Beyond these a proposal is a numerical accident, and is dropped with those that hold NaN.
+# A proposal beyond these limits is a numerical error. It is dropped, like one that holds NaN.
 MAX_SIZE_M = 100.0
 MAX_DISTANCE_M = 10_000.0
 
@@ -43,12 +43,12 @@ def decode_proposals(
     """Decode the proposals that pass the thresholds, and return how many there are.
 
     They are written to `geometry`, `classes` and `scores`, in the proposals' order. `grid` is the
-    least x and y of the range, then the pillar's size in x and y. `score_thresholds` has a row for
-    each class, and a column for each of the `distances` and one for beyond the last. exp and atan2
-    are computed in float64 and rounded, so that every machine gets the same bits.
+    minimum x and y of the range, then the pillar's size in x and y. `score_thresholds` has a row
+    for each class, and a column for each of the `distances` and one for beyond the last. exp and
+    atan2 are computed in float64 and rounded, so that every machine gets the same bits.
     """
     count = 0
-    least = np.array([row.min() for row in score_thresholds])
+    lowest = np.array([row.min() for row in score_thresholds])
     for p in range(class_scores.shape[1]):
         best = 0
         for k in range(1, len(class_scores)):
@@ -56,7 +56,7 @@ def decode_proposals(
                 best = k
         score, sin, cos = class_scores[best, p], directions[0, p], directions[1, p]
         norm = np.sqrt(fma(sin, sin, cos * cos))
-        if not (least[best] < score < np.inf and yaw_norm_thresholds[best] <= norm < np.inf):
+        if not (lowest[best] < score < np.inf and yaw_norm_thresholds[best] <= norm < np.inf):
             continue
         sane = np.True_
         for axis in range(3):

@@ -12,7 +12,7 @@ from transfusion_py.kernels.jit import kernel, reads
 
 
 def remapping_rules(config: Config) -> NDArray[np.float64]:
-    """Return the three remapping matrices as one array: allowed, least area and greatest area.
+    """Return the three remapping matrices as one array: allowed, minimum area and maximum area.
 
     In each matrix, the row is the old label and the column is the new one.
     """
@@ -27,14 +27,14 @@ def remap(
     geometry: NDArray[np.float64], labels: NDArray[np.uint8], rules: NDArray[np.float64]
 ) -> NDArray[np.uint8]:
     """Return each box's new label: the first that a rule allows for its area, or else its own."""
-    allowed, least, most = rules
+    allowed, min_area, max_area = rules
     remapped = labels.copy()
     for i, old in enumerate(labels):
         area = np.float32(geometry[i, LENGTH] * geometry[i, WIDTH])
         if old >= len(allowed):
             continue
         for new in range(len(allowed)):
-            if allowed[old, new] != 0 and least[old, new] <= area <= most[old, new]:
+            if allowed[old, new] != 0 and min_area[old, new] <= area <= max_area[old, new]:
                 remapped[i] = new
                 break
     return remapped

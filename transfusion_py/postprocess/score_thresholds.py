@@ -34,6 +34,6 @@ class ScoreThresholds:
                 self.table[label] = self.table[sources].min(axis=0)
 
     def find_passing(self, boxes: Boxes) -> NDArray[np.bool_]:
-        """Return a mask of the boxes that score above their threshold. They are in the network's frame."""
+        """Return a mask of the boxes, given in the network's frame, that pass their threshold."""
         bands = np.searchsorted(self.distances, boxes.ranges, "right")
         return boxes.scores > self.table[boxes.labels, bands]

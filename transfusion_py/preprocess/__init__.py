@@ -1,1 +1,1 @@
-"""From points to the network's three input tensors."""
+"""Turns a cloud's points into the network's three input tensors."""

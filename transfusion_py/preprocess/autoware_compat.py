@@ -18,7 +18,7 @@ _NEXT, _AFTER_NEXT = [1, 2, 0], [2, 0, 1]
 
 
 def compute_relative_pose(world_from_current: Transform, world_from_sweep: Transform) -> Transform:
-    """Return current_from_sweep as Eigen computes it in float32, which loses centimetres at 100 km."""
+    """Return current_from_sweep in float32, as Eigen does. That loses centimetres at 100 km."""
     with np.errstate(all="ignore"):
         current = np.linalg.inv(world_from_current).astype(np.float32)
         sweep = np.linalg.inv(world_from_sweep).astype(np.float32)
@@ -46,7 +46,7 @@ def _multiply_matrices(a: NDArray[np.float32], b: NDArray[np.float32]) -> Any:
 
 @lru_cache(maxsize=2)
 def make_shuffle_table(capacity: int) -> NDArray[np.int32]:
-    """Return the fixed permutation of all rows of the capacity, used or not.
+    """Return a fixed permutation of all row indices below `capacity`, used by a cloud or not.
 
     The C++ node has another random permutation, so the two keep the same share of the points, but
     not the same points.
@@ -57,8 +57,8 @@ def make_shuffle_table(capacity: int) -> NDArray[np.int32]:
 def shuffle(rows: Rows, capacity: int, offset: int) -> tuple[Rows, int]:
     """Return the rows that the C++ node would voxelize, and how many of them come from `rows`.
 
-    It draws len(rows) entries from a table that spans the whole capacity, so most draws hit unused
-    rows of zeros. Those all fall into one pillar, so only the first 20 are returned.
+    That node draws len(rows) entries from a table that spans the whole capacity, so most draws hit
+    unused rows of zeros. Those all fall into one pillar, so only the first 20 are returned.
     """
     out = np.zeros((len(rows) + POINTS_PER_PILLAR, rows.shape[1]), np.float32)
     real, zeros = _draw_rows(rows, make_shuffle_table(capacity), offset, out)

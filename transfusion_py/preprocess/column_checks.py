@@ -17,7 +17,7 @@ _MIN_POINTS = 100  # with fewer, a cloud's values say nothing about its sensor
 
 
 class ColumnChecks:
-    """Checks the intensity and time lag columns of a sensor's clouds. Each warning is given once."""
+    """Checks the intensity and time lag columns of a sensor's clouds. Each warning comes once."""
 
     def __init__(self, config: Config) -> None:
         self._config = config

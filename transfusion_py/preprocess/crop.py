@@ -1,4 +1,4 @@
-"""`ego_crop`: drops a sweep's points on the vehicle itself."""
+"""Drops the points that lie on the vehicle itself, for the parameter `ego_crop`."""
 
 from dataclasses import replace
 

@@ -31,15 +31,26 @@ _SLACK = 1.05  # the next cloud may be a little larger, and should fit the same 
 
 @dataclass(frozen=True, eq=False)
 class DecodedCloud:
-    """The valid points of one cloud, with counts of what decoding has dropped or changed."""
+    """The valid points of one cloud, with counts of what decoding has dropped or changed.
+
+    Attributes:
+        rows: N x 5 values: x, y, z, intensity and time lag.
+        storage: The buffer that starts with `rows`. It may have room for more.
+        given: The number of points before any were dropped.
+        intensities_changed: The number of intensities that were clipped or truncated.
+        has_lag: Whether the cloud has a time lag column, and so is densified already.
+        frame_id: The message's frame id, or None for an array.
+        has_fillers: Whether `rows` includes the filler rows. These are the non-finite and all-zero
+            points that drivers send for beams without a return.
+    """
 
     rows: Rows
-    storage: Rows  # starts with the rows, and may have room for more
+    storage: Rows
     given: int
     intensities_changed: int
     has_lag: bool
     frame_id: str | None
-    has_fillers: bool = False  # whether the rows include the non-finite and all-zero ones
+    has_fillers: bool = False
 
     @classmethod
     def from_rows(cls, rows: Rows) -> "DecodedCloud":
@@ -55,7 +66,7 @@ class CloudDecoder:
         self._checks = ColumnChecks(config)
 
     def __call__(self, points: Any, room: int = 0, spare: Rows | None = None) -> DecodedCloud:
-        """Decode a cloud into a buffer with `room` more rows. `spare` is used if it is large enough."""
+        """Decode a cloud into a buffer with `room` extra rows, reusing `spare` if that fits."""
         layout = read_layout(points, self._config.intensity_field)
         self._checks.check(layout, lambda: read_raw_points(points, self._config))
         storage = spare
@@ -75,7 +86,7 @@ class CloudDecoder:
     def restore_fillers(self, points: Any, decoded: DecodedCloud) -> DecodedCloud:
         """Return a cloud's rows with the non-finite and all-zero ones, as the C++ node reads them.
 
-        Drivers send such filler rows for beams without a return. `decoded` is the cloud without them.
+        `decoded` is the same cloud without these filler rows.
         """
         if len(decoded.rows) == decoded.given:
             return decoded
@@ -172,7 +183,7 @@ def _read_rows(
     """Read any layout. With a scale of 0, intensity stays as it is.
 
     Each point is written to the next free row, which is kept only if the point is valid. Return
-    the rows taken, the intensities changed, and the lags that are not finite.
+    the numbers of kept rows, of changed intensities, and of time lags that are not finite.
     """
     height, width, row_step, point_step = shape
     scratch = np.empty(8, np.uint8)

@@ -29,7 +29,8 @@ class Sweep:
     Attributes:
         points: The cloud, in any form that the current one may have.
         time_lag_s: How much older it is than the current cloud, in seconds.
-        current_from_sweep: The 4 x 4 transform into the current cloud's frame. None is the identity.
+        current_from_sweep: The 4 x 4 transform into the current cloud's frame. None is the
+            identity.
     """
 
     points: Any
@@ -107,7 +108,7 @@ class SweepHistory:
                 autoware_compat.compute_relative_pose(pose, old.world_from_cloud) for old in older
             ]
         else:
-            if past and not _continues(now, past[0]):
+            if past and not _continues_history(now, past[0]):
                 past.clear()
             older, sweeps = list(past), [PosedSweep(cloud, 0.0, None)]
             cloud_from_world = np.linalg.inv(pose)
@@ -118,7 +119,7 @@ class SweepHistory:
         return sweeps
 
 
-def _continues(now: _PastSweep, last: _PastSweep) -> bool:
+def _continues_history(now: _PastSweep, last: _PastSweep) -> bool:
     return now.stamp_ns >= last.stamp_ns and now.cloud.frame_id == last.cloud.frame_id
 
 
@@ -131,12 +132,12 @@ def drop_old_sweeps(sweeps: Sequence[PosedSweep], max_age_s: float) -> list[Pose
     """Return the sweeps within the age limit. A limit of 0 keeps all."""
     if not max_age_s:
         return list(sweeps)
-    # Stamps near 1.7e9 s make lags 0.2 µs coarse: a sweep just at the limit must not flicker.
+    # With stamps near 1.7e9 s, lags have steps of 0.2 µs. The margin keeps a sweep at the limit.
     return [sweep for sweep in sweeps if sweep.lag_s <= max_age_s + 1e-6]
 
 
 def limit_to_capacity(sweeps: Sequence[PosedSweep], capacity: int) -> Sequence[PosedSweep]:
-    """Return the sweeps before the first that would bring the count of points to the capacity."""
+    """Return as many of the first sweeps as together hold fewer than `capacity` points."""
     totals = list(accumulate(len(sweep.cloud.rows) for sweep in sweeps))
     return sweeps[: bisect_left(totals, capacity)]
 
@@ -177,8 +178,8 @@ class DensifiedCloud:
         own = self.sweeps[0]
         rows = own.cloud.rows if own.transform is None else self.rows[: len(own.cloud.rows)]
         if own.cloud.has_fillers:
-            places = own.cloud.rows[:, :3]
-            return rows[np.isfinite(places).all(axis=1) & places.any(axis=1)]
+            xyz = own.cloud.rows[:, :3]
+            return rows[np.isfinite(xyz).all(axis=1) & xyz.any(axis=1)]
         return rows
 
     @cached_property

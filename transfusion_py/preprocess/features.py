@@ -16,8 +16,8 @@ _FROM_MEAN, _FROM_CENTRE_AGAIN, _FEATURES = 5, 8, 11
 def decorated_slots(pillars: Pillars, config: Config) -> NDArray[np.float32]:
     """Compute 11 features for each point of each pillar.
 
-    They are the offset from the pillar's centre (3), the intensity, the time lag, the offset from the
-    mean of its points (3), and the offset from the centre once more (3).
+    They are the offset from the pillar's centre (3), the intensity, the time lag, the offset from
+    the mean of its points (3), and the offset from the centre once more (3).
     """
     size = np.array(config.voxel_size)
     first_centre = np.array(config.point_cloud_range[:3]) + size / 2
@@ -29,7 +29,7 @@ def decorated_slots(pillars: Pillars, config: Config) -> NDArray[np.float32]:
 
 
 def canvas_index(pillars: Pillars, config: Config) -> NDArray[np.uint32]:
-    """Return each cell's pillar, row by row of the grid, or MAX_PILLARS for an empty cell."""
+    """Return each grid cell's pillar index in row-major order, or MAX_PILLARS for an empty cell."""
     width, height = config.grid_size
     index = np.full(width * height, MAX_PILLARS, np.uint32)
     coors = pillars.tensors[COORS]

@@ -1,4 +1,4 @@
-"""Counts where a frame's points went, and decides whether the network is run on it."""
+"""Counts a frame's used and dropped points, and decides whether the network is run on it."""
 
 from typing import NamedTuple, TypedDict
 
@@ -13,7 +13,25 @@ FAR_M = 500.0  # no lidar sees so far
 
 
 class FrameStats(TypedDict):
-    """Where the points, pillars and sweeps of one frame went."""
+    """Counts of the points, pillars and sweeps that one frame used or dropped.
+
+    Attributes:
+        way_in: How the cloud was passed: `single`, `densified`, `sweeps` or `stream`.
+        sampling_mode: The parameter of this name.
+        sampling_offset: The offset into the shuffle table that this frame used.
+        points_given: The points in the sweeps that were used, before any were dropped.
+        points_dropped: The points that were not finite, all zero, or inside `ego_crop`.
+        points_densified: The remaining points of the current and the past sweeps together.
+        points_lost_in_shuffle: The points that the shuffle of `autoware_compat` did not draw.
+        points_out_of_range: The points outside `point_cloud_range`.
+        points_beyond_full_pillar: The points whose pillar was full.
+        intensities_changed: The intensities that were clipped or truncated.
+        pillars_found: The grid cells that hold a point.
+        pillars_kept: The pillars in the network's inputs, which hold a limited number.
+        sweeps_used: The sweeps in the densified cloud, including the current one.
+        sweeps_left_out: The sweeps that were too old, or did not fit into `cloud_capacity`.
+        sweeps_over_capacity: The sweeps that did not fit into `cloud_capacity`.
+    """
 
     way_in: str
     sampling_mode: str
@@ -41,11 +59,11 @@ class SkipReason(NamedTuple):
 
 
 def find_autoware_skip_reason(pillars: Pillars, config: Config) -> str | None:
-    """Return the C++ node's reason to skip a frame with so many pillars, or None."""
-    least, _, most = config.voxels_num
-    if pillars.found < least:
+    """Return the C++ node's reason to skip a frame with this number of pillars, or None."""
+    min_pillars, _, max_pillars = config.voxels_num
+    if pillars.found < min_pillars:
         return "too_few_voxels"
-    if pillars.found > most:
+    if pillars.found > max_pillars:
         return "too_many_voxels"
     return None
 
@@ -68,8 +86,8 @@ def find_skip_reason(
 
 
 def _explain_missing_points(densified: DensifiedCloud) -> SkipReason:
-    places = densified.own_rows[:, :3].astype(np.float64)
-    distance = float(np.median(np.linalg.norm(places, axis=1))) if len(places) else 0.0
+    xyz = densified.own_rows[:, :3].astype(np.float64)
+    distance = float(np.median(np.linalg.norm(xyz, axis=1))) if len(xyz) else 0.0
     if distance < FAR_M:
         return SkipReason(
             "no_points",

@@ -20,8 +20,8 @@ _SIZES = {code: int(name[1]) for name, code in CODES.items()}
 
 COLUMNS = ("x", "y", "z", "intensity", "time_lag")
 INTENSITY, TIME_LAG = 3, 4
-OFFSET, DATATYPE = 0, 1  # of a row of `PointLayout.columns`
-NO_INTENSITY = "none"  # as `intensity_field`, for a sensor that measures none
+OFFSET, DATATYPE = 0, 1  # the indices within a row of `PointLayout.columns`
+NO_INTENSITY = "none"  # the value of `intensity_field` for a sensor that measures no intensity
 _INTENSITY_NAMES = (
     "intensity",
     "i",
@@ -95,7 +95,9 @@ def read_layout(points: Any, intensity_field: str = "") -> PointLayout:
     try:
         table = np.asarray(points)
     except (TypeError, ValueError) as error:
-        raise CloudError(f"The points are no array ({error}). Pass N rows of 3, 4 or 5.") from error
+        raise CloudError(
+            f"The points are not an array ({error}). Pass N rows of 3, 4 or 5."
+        ) from error
     if table.dtype.names is None:
         table, fields = _read_plain_array(table)
         intensity_field = NO_INTENSITY if intensity_field == NO_INTENSITY else ""
@@ -184,16 +186,18 @@ def _locate_columns(
         if field is None:
             if size and name and name != "time_lag":
                 found = ", ".join(field.name for field in fields) or "none"
-                cure = (
+                advice = (
                     "Set intensity_field to one of them"
                     if i == INTENSITY
                     else "It needs x, y and z"
                 )
-                raise CloudError(f"The cloud has no field '{name}' (its fields: {found}). {cure}.")
+                raise CloudError(
+                    f"The cloud has no field '{name}' (its fields: {found}). {advice}."
+                )
         elif field.datatype not in _SIZES:
             raise CloudError(
                 f"The cloud's field '{field.name}' has the datatype {field.datatype}, "
-                "which is no number type of PointField. Fix its publisher."
+                "which is not a number type of PointField. Fix its publisher."
             )
         elif size and not 0 <= field.offset <= step - _SIZES[field.datatype]:
             raise CloudError(

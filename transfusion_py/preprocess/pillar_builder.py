@@ -22,12 +22,11 @@ class PillarBuilder:
         else:
             self._voxelize = Voxelizer(config, reuse_buffers)
         if config.autoware_compat:
-            autoware_compat.make_shuffle_table(
-                config.cloud_capacity
-            )  # so that no frame waits for it
+            # The table is cached. Build it now, so that no frame waits for it.
+            autoware_compat.make_shuffle_table(config.cloud_capacity)
 
     def __call__(self, densified: DensifiedCloud, sampling_offset: int) -> Pillars:
-        """Return the pillars. `sampling_offset` is where the shuffle enters its table."""
+        """Return the pillars. `sampling_offset` is the start index in the shuffle table."""
         if not (self._config.autoware_compat and densified.count):
             return self._voxelize(densified)
         capacity = self._config.cloud_capacity

@@ -2,6 +2,7 @@
 
 Memory access limits the speed, so each step touches as little as it can. Points are counted in a
 grid of bytes, a cell's pillar is found by counting bits, and only the kept points are copied.
+A slot is one of the 20 rows that a pillar has for its points.
 """
 
 from dataclasses import dataclass
@@ -31,21 +32,30 @@ from transfusion_py.preprocess.decode import ROW_BYTES, Rows
 from transfusion_py.preprocess.densify import DensifiedCloud
 
 _PILLAR_BYTES = POINTS_PER_PILLAR * ROW_BYTES
-_SLOT_BITS = 5  # a kept point's place is its cell, and its slot in the lowest bits
-_BLOCK = 256  # points whose cells are found before any is counted
-_AHEAD = 40  # points between a prefetch and its write
+_SLOT_BITS = 5  # a point's cell and slot are packed into one integer, the slot in the lowest bits
+_BLOCK = 256  # cells are computed for this many points at a time
+_AHEAD = 40  # a point's memory is prefetched this many points before it is written
 
 
 @dataclass(frozen=True)
 class Pillars:
-    """The network's three input tensors by name, with counts of the points that were left out."""
+    """The network's three input tensors by name, with counts of the points that were left out.
+
+    Attributes:
+        host_tensors: The tensors, or None if they were built on the GPU.
+        found: The number of cells that hold a point. It may exceed MAX_PILLARS.
+        out_of_range: The number of points outside the grid.
+        beyond_full: The number of points whose pillar was full.
+        lost_in_shuffle: The number of points that the shuffle of `autoware_compat` did not draw.
+        device_tensors: The tensors on the GPU, or None if they were built on the CPU.
+    """
 
     host_tensors: Tensors | None
     found: int
     out_of_range: int
     beyond_full: int
     lost_in_shuffle: int = 0
-    device_tensors: dict[str, Any] | None = None  # in place of the first, if built on the GPU
+    device_tensors: dict[str, Any] | None = None
 
     @cached_property
     def tensors(self) -> Tensors:
@@ -64,7 +74,7 @@ class Pillars:
 def grid_table(config: Config) -> NDArray[np.float32]:
     """Return the grid for the kernels, as four rows: minimum, maximum, cell size and last cell.
 
-    Cell numbers are clamped to the last cell, because a float32 just below the maximum can round up.
+    Indices are clamped to the last cell, because a float32 just below the maximum can round up.
     """
     bounds, (width, height) = config.point_cloud_range, config.grid_size
     return np.array(
@@ -111,9 +121,8 @@ class Voxelizer:
             _resample_full_pillars(
                 rows, self._grid, self._cells, self._counts, self._occupied, voxels
             )
-        voxels.flags.writeable = (
-            self._voxels is None
-        )  # `_clear_stale_slots` trusts that nobody else writes
+        # A reused buffer is read-only, because `_clear_stale_slots` relies on its content.
+        voxels.flags.writeable = self._voxels is None
         tensors = {VOXELS: voxels, NUM_POINTS: num_points, COORS: coors}
         return Pillars(tensors, found, outside, len(rows) - outside - stored)
 
@@ -160,8 +169,9 @@ def _count_points(
     counts: NDArray[np.uint8],
     kept: NDArray[np.uint32],
 ) -> tuple[int, int]:
-    """Count each cell's points, and list in `kept` the first 20: each one's row, then its cell and slot.
+    """Count each cell's points, and list its first 20 in `kept`.
 
+    Each point has two entries there: its row index, then its packed cell and slot.
     A point of a full cell is listed too and then overwritten, which saves a branch.
     Return the numbers of the listed points and of those out of range.
     """
@@ -255,8 +265,8 @@ def _copy_points(
     end = len(voxels) * _PILLAR_BYTES
     for k in range(stored + _AHEAD):
         if k < stored:
-            place = np.uint64(kept[np.uint32(2 * k + 1)])
-            cell, slot = place >> np.uint64(_SLOT_BITS), place & np.uint64(2**_SLOT_BITS - 1)
+            packed = np.uint64(kept[np.uint32(2 * k + 1)])
+            cell, slot = packed >> np.uint64(_SLOT_BITS), packed & np.uint64(2**_SLOT_BITS - 1)
             pillar = _find_pillar(cell, occupied)
             offset = min(pillar * _PILLAR_BYTES + np.int64(slot) * ROW_BYTES, end)
             kept[np.uint32(2 * k + 1)] = offset
@@ -265,7 +275,7 @@ def _copy_points(
         if k >= _AHEAD:
             source = kept[np.uint32(2 * (k - _AHEAD))] * ROW_BYTES
             target = kept[np.uint32(2 * (k - _AHEAD) + 1)]
-            if target < end:  # else its pillar is one too many
+            if target < end:  # otherwise its pillar is beyond MAX_PILLARS
                 simd.copy16(voxels, target, rows, source)
                 simd.copy16(voxels, target + 4, rows, source + 4)
 
@@ -281,7 +291,7 @@ def _resample_full_pillars(
     occupied: NDArray[np.uint64],
     voxels: NDArray[np.float32],
 ) -> None:
-    """Fill the full pillars again, evenly: of a pillar's n points, slot k gets number k * n // 20."""
+    """Refill the full pillars evenly: of a pillar's n points, slot k gets number k * n // 20."""
     pillars, totals = np.full(len(rows), -1, np.int32), np.zeros(len(voxels), np.int64)
     cells = np.empty(_BLOCK, np.uint32)
     for start in range(0, len(rows), _BLOCK):

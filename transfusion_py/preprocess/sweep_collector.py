@@ -21,17 +21,24 @@ PastSweeps = SweepHistory | Sequence[Sweep]
 
 
 class CollectedSweeps(NamedTuple):
-    """A cloud and its past sweeps, before they are joined."""
+    """A cloud and its past sweeps, before they are joined.
 
-    way_in: str  # single, densified, sweeps or stream
-    sweeps: list[PosedSweep]  # in the cloud's frame, the current one first
+    Attributes:
+        way_in: How the cloud was passed: `single` (alone), `densified` (with a time lag column),
+            `sweeps` (with a list of past sweeps) or `stream` (as the next of a sequence).
+        sweeps: The sweeps with their transforms into the cloud's frame, the current one first.
+        frames: The frames of the cloud, the network and the boxes.
+    """
+
+    way_in: str
+    sweeps: list[PosedSweep]
     frames: CloudFrames
 
 
 class SweepCollector:
     """The first step of pre-processing: from a cloud's bytes to a list of decoded sweeps.
 
-    With `reuse_buffers`, a sweep that is no longer needed lends its memory to the next cloud,
+    With `reuse_buffers`, the next cloud reuses the memory of a sweep that is no longer needed,
     because new memory costs a page fault for every 200 points.
     """
 
@@ -43,7 +50,7 @@ class SweepCollector:
     def collect(
         self, cloud: StampedCloud, mount_estimator: MountEstimator, past: PastSweeps
     ) -> CollectedSweeps:
-        """Decode the cloud and pose its past sweeps. A history also remembers the cloud."""
+        """Decode the cloud and list its past sweeps. A `SweepHistory` also stores the cloud."""
         remembered = past.clouds if isinstance(past, SweepHistory) else []
         room = len(remembered[0].rows) if remembered and self._reuse_buffers else 0
         decoded = self._decode(cloud.points, room, self._spare_buffer)
@@ -101,7 +108,7 @@ def _check_is_one_sweep(cloud: DecodedCloud) -> None:
 
 
 def _check_reaches_model_frame(cloud: StampedCloud, frame_id: str, config: Config) -> None:
-    """Refuse a cloud that has no way into the network's frame, or two ways that may disagree."""
+    """Refuse a cloud with no transform into the network's frame, or with two that may disagree."""
     target = config.model_frame_id.lstrip("/")
     if cloud.model_from_cloud is not None and config.mount and not target:
         raise PoseError(

@@ -1,6 +1,8 @@
 """CUDA kernels whose results equal the CPU kernels', whatever order their threads run in.
 
 They use only grid-stride loops and atomics, and no result depends on which thread came first.
+`slots` has 20 entries per pillar, each with the row index of one of its points. `members` lists the
+row indices of all points, pillar by pillar.
 """
 
 from typing import Any
@@ -15,8 +17,10 @@ SIMULATED = bool(config.ENABLE_CUDASIM)
 NOTHING = 2**31 - 1  # a point without a cell, or a slot without a point
 CHUNK = 64  # cells that one thread numbers
 GROUP = 96  # chunks whose pillars are added up together
-FOUND, INSIDE, FITTING, LISTED = range(4)  # the entries of `totals`
-LEAST, GREATEST, SIZE, LAST = range(4)  # the rows of `grid`
+# The entries of `totals` count the pillars, the points in range, the points that fit into their
+# pillars, and the entries of `members`.
+FOUND, INSIDE, FITTING, LISTED = range(4)
+MIN, MAX, SIZE, LAST = range(4)  # the rows of `grid`
 
 if SIMULATED:  # numba's simulator has no libdevice, and its fma rounds twice
 
@@ -57,13 +61,13 @@ def place_points(
                 )
                 value = add(turned, matrix[4 * r + 3])
             rows[i, r] = value
-            inside = inside and grid[LEAST, r] < value < grid[GREATEST, r]
+            inside = inside and grid[MIN, r] < value < grid[MAX, r]
         rows[i, INTENSITY] = sweep[i, INTENSITY]
         rows[i, TIME_LAG] = sweep[i, TIME_LAG] + lag if moves or lag != 0 else sweep[i, TIME_LAG]
         cells[i] = NOTHING
         if inside:
-            ix = min(int((rows[i, 0] - grid[LEAST, 0]) / grid[SIZE, 0]), int(grid[LAST, 0]))
-            iy = min(int((rows[i, 1] - grid[LEAST, 1]) / grid[SIZE, 1]), int(grid[LAST, 1]))
+            ix = min(int((rows[i, 0] - grid[MIN, 0]) / grid[SIZE, 0]), int(grid[LAST, 0]))
+            iy = min(int((rows[i, 1] - grid[MIN, 1]) / grid[SIZE, 1]), int(grid[LAST, 1]))
             cells[i] = iy * (int(grid[LAST, 0]) + 1) + ix
             cuda.atomic.add(counts, cells[i], 1)
 
@@ -87,7 +91,7 @@ def count_pillars(counts: Any, chunks: Any, groups: Any, totals: Any) -> None:
 def number_pillars(
     counts: Any, chunks: Any, groups: Any, width: Any, sizes: Any, num_points: Any, coors: Any
 ) -> None:
-    """Number the pillars in raster order. Each cell's count is replaced by its pillar."""
+    """Number the pillars in raster order. Each cell's count is replaced by its pillar's index."""
     for chunk in range(cuda.grid(1), len(chunks), cuda.gridsize(1)):
         if chunks[chunk] == 0:
             continue
@@ -166,7 +170,7 @@ def fill_voxels(rows: Any, slots: Any, totals: Any, voxels: Any) -> None:
 
 
 _ROWS, _INTS = "float32[:, ::1]", "int32[::1]"
-# With signatures, they compile before the first cloud.
+# With these signatures, the kernels compile before the first cloud.
 SIGNATURES = {
     reset_buffers: f"void({_INTS}, {_INTS}, {_INTS}, {_INTS})",
     place_points: f"void({_ROWS}, UniTuple(float32, 12), boolean, float32, {_ROWS}, {_ROWS}, "

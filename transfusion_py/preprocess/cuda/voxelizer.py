@@ -26,7 +26,7 @@ _LAUNCH = (2, 2) if kernels.SIMULATED else (512, 256)  # blocks, and threads in 
 
 
 class CudaVoxelizer:
-    """Does on the GPU what `Voxelizer` does. A sweep is uploaded once, however often it is used."""
+    """Builds the same pillars as `Voxelizer`, on the GPU. Each sweep is uploaded only once."""
 
     def __init__(self, config: Config, reuse: bool) -> None:
         self._run = {f: cuda.jit(types)(f)[_LAUNCH] for f, types in kernels.SIGNATURES.items()}
@@ -50,7 +50,7 @@ class CudaVoxelizer:
         run, tensors, end = self._run, self._tensors or _allocate_tensors(), 0
         run[kernels.reset_buffers](self._counts, self._groups, self._totals, self._slots)
         for sweep in densified.sweeps:
-            end = self._place_sweep(sweep, end)
+            end = self._add_sweep(sweep, end)
         sums = self._counts, self._chunks, self._groups
         run[kernels.count_pillars](*sums, self._totals)
         run[kernels.number_pillars](
@@ -62,7 +62,7 @@ class CudaVoxelizer:
         kept = {name: tensor[: min(found, MAX_PILLARS)] for name, tensor in tensors.items()}
         return Pillars(None, found, end - inside, inside - fitting, device_tensors=kept)
 
-    def _place_sweep(self, sweep: PosedSweep, start: int) -> int:
+    def _add_sweep(self, sweep: PosedSweep, start: int) -> int:
         """Put a sweep into the rows from `start` on, and return where it ends."""
         cloud, end = sweep.cloud, start + len(sweep.cloud.rows)
         if end == start:

@@ -19,11 +19,12 @@ from transfusion_py.geometry.mount import (
 )
 from transfusion_py.geometry.planes import ON_PLANE_M, Plane, Points, refine_plane
 
-_PERIOD = 3  # while nothing changes, one cloud in so many is fitted
-_FITS_TO_CHANGE = 8  # in a row, before a warning is raised or withdrawn. A ramp passes sooner
-_MAX_SHIFT_M, _MAX_TILT_DEG = 0.45, 4.0  # against a mount
-_SHIFT_PER_HEIGHT = 0.05  # a high sensor sees only distant ground, which may lie otherwise
-_MIN_GROUND_SHARE, _MAX_BELOW_SHARE = 0.05, 0.02  # of a cloud's points
+_PERIOD = 3  # while nothing changes, the ground is fitted in every third cloud
+# This many fits in a row raise or withdraw a warning. A vehicle passes a ramp in fewer.
+_FITS_TO_CHANGE = 8
+_MAX_SHIFT_M, _MAX_TILT_DEG = 0.45, 4.0  # how far the fitted ground may differ from the mount's
+_SHIFT_PER_HEIGHT = 0.05  # a high sensor sees only distant ground, whose height may differ more
+_MIN_GROUND_SHARE, _MAX_BELOW_SHARE = 0.05, 0.02  # the shares of points near z = 0, and under it
 _LEVEL_GROUND = Ground(0.0, 0.0, 0.0)
 
 
@@ -33,7 +34,7 @@ class GroundCheck:
     def __init__(self) -> None:
         self._warning = ""
         self._clouds = 0
-        self._contrary_fits: list[Ground] = []  # the latest, which speak against the present state
+        self._contrary_fits: list[Ground] = []  # consecutive fits that contradict the state
 
     def update(
         self, sample: Points, frames: CloudFrames, read_points: Callable[[], NDArray[np.float32]]
@@ -58,8 +59,12 @@ class GroundCheck:
         return self._warning
 
     def _add_fit(self, ground: Ground, frames: CloudFrames) -> None:
-        """Count a fit against the present state, and change that state if enough speak against it."""
-        is_expected = not _agrees(ground, frames) if self._warning else _agrees(ground, frames)
+        """Record a fit. Raise or withdraw the warning once enough fits in a row call for that."""
+        is_expected = (
+            not _is_as_expected(ground, frames)
+            if self._warning
+            else _is_as_expected(ground, frames)
+        )
         if is_expected:
             self._contrary_fits.clear()
             return
@@ -99,7 +104,7 @@ def _check_whole_cloud(points: NDArray[np.float32], frames: CloudFrames) -> str:
             return advise_on_optical_frame()
         if isinstance(error, AmbiguousGroundError):
             return (
-                f"Models expect level ground near z = 0, but {error}. Measure the sensor's place, "
+                f"Models expect level ground near z = 0, but {error}. Measure the sensor's pose, "
                 "and give it as --mount x,y,z,roll,pitch,yaw (mount:= in a launch)."
             )
         return ""
@@ -109,7 +114,7 @@ def _check_whole_cloud(points: NDArray[np.float32], frames: CloudFrames) -> str:
 def _find_ground_in_network_frame(
     points: NDArray[np.floating], frames: CloudFrames, *, quick: bool
 ) -> Ground:
-    """Fit with the sensor at the origin, which the search needs, but turned as in the network's frame."""
+    """Return the ground in the network's frame. The fit itself needs the sensor at the origin."""
     if (move := frames.network_from_cloud) is None:
         return find_ground(points, quick=quick)
     ground = find_ground(points @ move[:3, :3].T, quick=quick)
@@ -117,8 +122,8 @@ def _find_ground_in_network_frame(
     return ground._replace(height=ground.height - float(up @ move[:3, 3]))
 
 
-def _agrees(ground: Ground, frames: CloudFrames) -> bool:
-    """Return whether a fit is as expected. A mount claims the exact ground, and is held to it."""
+def _is_as_expected(ground: Ground, frames: CloudFrames) -> bool:
+    """Return whether a fit is as expected. With a mount, it must match the mount's ground."""
     if not frames.mount:
         return is_level(ground)
     max_shift_m = _MAX_SHIFT_M + _SHIFT_PER_HEIGHT * abs(frames.mount[2])

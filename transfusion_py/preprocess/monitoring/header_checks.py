@@ -5,7 +5,7 @@ from collections import deque
 from transfusion_py.errors import SharedMountError
 from transfusion_py.geometry.transforms import NS_PER_S
 
-_WINDOW = 20  # clouds that a check looks back over
+_WINDOW = 20  # the number of recent clouds that a check considers
 _MIN_STALLS = 2
 
 

@@ -16,21 +16,19 @@ _MAX_SPREAD_CM = 3000.0
 _MAX_CROPPED_SHARE = 0.98
 
 _SECTORS = 36
-_MIN_CHANGED_SHARE = 0.1  # of a cloud's points, in sectors where the other cloud has none
+# It counts as a change if this share of a cloud's points lies in sectors that the other lacks.
+_MIN_CHANGED_SHARE = 0.1
 _MIN_CHANGES = 3  # a lidar that is covered and uncovered makes two
-_WINDOW = 10  # pairs of clouds
+_WINDOW = 10  # changes are counted over this many pairs of consecutive clouds
 
-_VIEW_SECTORS = 12
-_MIN_VIEW_DIFFERENCE = 0.1  # the mean difference of log ranges; sampling alone makes half of it
+_PROFILE_SECTORS = 12
+_MIN_PROFILE_DIFFERENCE = 0.1  # the mean difference of log ranges; sampling alone makes half of it
 _MIN_ALTERNATIONS = 4
 
 _MIN_USUAL_CLOUDS, _USUAL_CLOUDS = 3, 100
 _MIN_BLOCKED_CLOUDS = 3
-_BLOCKED_POINTS_SHARE, _BLOCKED_HORIZON_SHARE, _BLOCKED_AREA_SHARE = (
-    0.35,
-    0.45,
-    0.12,
-)  # of the usual
+# A lidar seems blocked if the values of `_Coverage` drop below these shares of their usual values.
+_BLOCKED_POINTS_SHARE, _BLOCKED_HORIZON_SHARE, _BLOCKED_AREA_SHARE = 0.35, 0.45, 0.12
 _HORIZON_SLOPE = 0.2  # 11° up or down
 
 
@@ -52,7 +50,7 @@ def check_units(points: Points) -> str:
 
 
 def check_ego_crop(points: NDArray[np.floating], box: tuple[float, ...]) -> str:
-    """Return a warning if `ego_crop` removes all or nearly all of these points of the network's frame."""
+    """Return a warning if `ego_crop` removes nearly all points, given in the network's frame."""
     if not (box and len(points)):
         return ""
     share = ((points >= box[:3]) & (points <= box[3:])).all(axis=1).mean()
@@ -65,7 +63,7 @@ def check_ego_crop(points: NDArray[np.floating], box: tuple[float, ...]) -> str:
 
 
 class SectorCheck:
-    """Notices clouds that each cover another part of the turn.
+    """Notices clouds that each cover a different part of the 360° around the sensor.
 
     A lidar with a narrow view passes, because it covers the same sectors every time.
     """
@@ -98,21 +96,23 @@ class AlternationCheck:
     """
 
     def __init__(self) -> None:
-        self._views: deque[NDArray[np.float64]] = deque(maxlen=2)  # mean log range by sector
+        self._range_profiles: deque[NDArray[np.float64]] = deque(
+            maxlen=2
+        )  # mean log range by sector
         self._alternations = 0
 
     def update(self, points: Points) -> str:
         """Take the next cloud's points, and return the warning that now holds."""
         if len(points) >= MIN_POINTS:
-            sectors = _find_sectors(points, _VIEW_SECTORS)
+            sectors = _find_sectors(points, _PROFILE_SECTORS)
             log_ranges = np.log1p(np.hypot(points[:, 0], points[:, 1]))
-            counts = np.bincount(sectors, minlength=_VIEW_SECTORS)
-            view = np.bincount(sectors, log_ranges, _VIEW_SECTORS) / np.maximum(counts, 1)
-            if len(self._views) == 2:
-                to_older, to_last = abs(view - self._views) @ counts / len(points)
-                alternates = to_last > max(_MIN_VIEW_DIFFERENCE, 2 * to_older)
+            counts = np.bincount(sectors, minlength=_PROFILE_SECTORS)
+            profile = np.bincount(sectors, log_ranges, _PROFILE_SECTORS) / np.maximum(counts, 1)
+            if len(self._range_profiles) == 2:
+                to_older, to_last = abs(profile - self._range_profiles) @ counts / len(points)
+                alternates = to_last > max(_MIN_PROFILE_DIFFERENCE, 2 * to_older)
                 self._alternations = self._alternations + 1 if alternates else 0
-            self._views.append(view)
+            self._range_profiles.append(profile)
         if self._alternations < _MIN_ALTERNATIONS:
             return ""
         return (
@@ -122,15 +122,22 @@ class AlternationCheck:
 
 
 class _Coverage(NamedTuple):
-    """How much of its surroundings one cloud shows."""
+    """How much of its surroundings one cloud shows.
+
+    Attributes:
+        points: The number of valid points.
+        horizon_points: The number of points near the horizon. Unlike `points`, it does not drop
+            when the vehicle comes out from under a roof.
+        area_m2: The ground area that the sampled points cover, in cells of 1 m².
+    """
 
     points: float
-    horizon_points: float  # unlike all points, these do not fall when a roof gives way to the sky
-    area_m2: float  # under the sample's points
+    horizon_points: float
+    area_m2: float
 
 
 class BlockageCheck:
-    """Notices a fall in the number of points, or in the area that they cover, against the usual.
+    """Notices a blocked lidar, by a drop in the number of points or in the area that they cover.
 
     The usual figure is the median of the recent healthy clouds, so it suits any kind of lidar.
     """
@@ -140,20 +147,20 @@ class BlockageCheck:
         self._blocked_clouds = 0
 
     def update(self, points: Points, total: int) -> str:
-        """Take a sample of the next cloud's `total` points, and return the warning that now holds."""
+        """Take a sample of the next cloud's `total` points, and return the current warning."""
         x, y, z = points.T
         horizon_share = (abs(z) < _HORIZON_SLOPE * np.hypot(x, y)).sum() / max(len(points), 1)
         area_m2 = len(np.unique(np.floor(x) + 2**20 * np.floor(y)))
         coverage = _Coverage(total, total * horizon_share, area_m2)
-        fall = self._describe_fall(coverage)
-        self._blocked_clouds = self._blocked_clouds + 1 if fall else 0
-        if not fall and total >= MIN_POINTS:
+        drop = self._describe_drop(coverage)
+        self._blocked_clouds = self._blocked_clouds + 1 if drop else 0
+        if not drop and total >= MIN_POINTS:
             self._healthy.append(coverage)
         if self._blocked_clouds < _MIN_BLOCKED_CLOUDS:
             return ""
-        return f"The lidar seems blocked: {fall}. Check it for dirt, ice or a cover."
+        return f"The lidar seems blocked: {drop}. Check it for dirt, ice or a cover."
 
-    def _describe_fall(self, now: _Coverage) -> str:
+    def _describe_drop(self, now: _Coverage) -> str:
         if len(self._healthy) < _MIN_USUAL_CLOUDS:
             return ""
         usual = _Coverage(*map(median, zip(*self._healthy, strict=True)))

@@ -18,8 +18,8 @@ from transfusion_py.preprocess.monitoring.header_checks import FrameIdCheck, Sta
 log = logging.getLogger(__name__)
 
 _SAMPLE_SIZE = 2048
-# Places in the cloud, from 0 to 1. A fixed stride could fall on the same beam every time.
-_SAMPLE_PLACES = np.sort(np.random.default_rng(0).random(_SAMPLE_SIZE))
+# Random positions in the point list, from 0 to 1. A fixed stride could hit one beam every time.
+_SAMPLE_POSITIONS = np.sort(np.random.default_rng(0).random(_SAMPLE_SIZE))
 _DTYPES = {code: name for name, code in CODES.items()}
 _MAX_COORDINATE = 1e12  # larger values are junk, and would overflow in the checks
 
@@ -38,12 +38,12 @@ def sample_cloud(cloud: Any) -> CloudSample:
     if not layout.size:
         return CloudSample(cloud, np.empty((0, 3)), 0)
     is_large = layout.size > _SAMPLE_SIZE
-    indices = (_SAMPLE_PLACES * layout.size).astype(int) if is_large else np.arange(layout.size)
-    places = np.divmod(indices, layout.width)
+    indices = (_SAMPLE_POSITIONS * layout.size).astype(int) if is_large else np.arange(layout.size)
+    pixels = np.divmod(indices, layout.width)
     shape, strides = (layout.height, layout.width), (layout.row_step, layout.point_step)
     order = ">" if layout.big_endian else "<"
     columns = [
-        np.ndarray(shape, order + _DTYPES[datatype], layout.data, offset, strides)[places]
+        np.ndarray(shape, order + _DTYPES[datatype], layout.data, offset, strides)[pixels]
         for offset, datatype in layout.columns[:3].tolist()
     ]
     with np.errstate(all="ignore"):
@@ -121,7 +121,7 @@ class SensorMonitor:
 
 
 def check_lone_cloud(cloud: Any, frames: CloudFrames, config: Config) -> bool:
-    """Log what one cloud shows to be wrong. Return False if it has too few points to tell."""
+    """Check a single cloud, and log any warnings. Return False if it has too few points to tell."""
     monitor, sample = SensorMonitor(config), sample_cloud(cloud)
     if len(sample.points) < point_checks.MIN_POINTS:
         return False
