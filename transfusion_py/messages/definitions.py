@@ -22,7 +22,7 @@ def _number_constants(*names: str) -> list[str]:
 def _define_autoware_messages(package: str) -> dict[str, list[str]]:
     """Return the .msg lines of each object message, in one of Autoware's two packages."""
     availability = _number_constants("UNAVAILABLE", "SIGN_UNKNOWN", "AVAILABLE")
-    # The one difference on the wire between the families.
+    # The order of these fields is the only difference between the two packages' serialized data.
     if package == AUTOWARE:
         tracked = [_TWIST, _ACCELERATION, _ORIENTATION]
     else:

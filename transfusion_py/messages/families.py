@@ -1,4 +1,7 @@
-"""The message families that carry boxes: each one's types, encoder and decoder."""
+"""The ROS message packages that can carry boxes, each with its types, encoders and decoder.
+
+One such package with its functions is called a message family.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -43,7 +46,7 @@ def _build_autoware_family(package: str) -> MessageFamily:
     )
 
 
-# In the order in which `message_package: auto` looks for them.
+# `message_package: auto` looks for the packages in this order.
 FAMILIES = {
     AUTOWARE_AUTO: _build_autoware_family(AUTOWARE_AUTO),
     AUTOWARE: _build_autoware_family(AUTOWARE),

@@ -14,8 +14,8 @@ MARKERS_TYPE = "visualization_msgs/msg/MarkerArray"
 
 _ARROW, _CUBE, _TEXT = 0, 1, 9
 _ADD, _DELETE_ALL = 0, 3
-_LIFETIME_S = 3  # boxes must not stand for ever when the detector stops
-_LEAST_DRAWN_SPEED = 0.3  # m/s
+_LIFETIME_S = 3  # so that the boxes disappear when the detector stops
+_MIN_DRAWN_SPEED = 0.3  # m/s
 
 
 def encode_markers(
@@ -26,8 +26,8 @@ def encode_markers(
     Each box gets an arrow for its heading. A detection shows its score. A track shows its id and
     its speed, and an arrow to where it will be in one second.
     """
-    head, no_box = build_header(stamp_ns, frame_id), Box("UNKNOWN", *(0.0,) * 8)
-    markers = [_build_marker(head, "", 0, _CUBE, no_box, (0, 0, 0, 1), action=_DELETE_ALL)]
+    header, no_box = build_header(stamp_ns, frame_id), Box("UNKNOWN", *(0.0,) * 8)
+    markers = [_build_marker(header, "", 0, _CUBE, no_box, (0, 0, 0, 1), action=_DELETE_ALL)]
     for i, (box, quaternion, velocity) in enumerate(
         zip(boxes, boxes.quaternions.tolist(), boxes.velocities.tolist(), strict=True)
     ):
@@ -38,22 +38,22 @@ def encode_markers(
         if box.id is not None:
             namespace, text = "id", _describe_track(box.id, speed, velocity_relative_to)
         markers += [
-            _build_marker(head, box.label, i, _CUBE, box, quaternion, alpha=0.45),
-            _build_marker(head, "heading", i, _ARROW, arrow, quaternion),
-            _build_marker(head, namespace, i, _TEXT, above, quaternion, text=text),
+            _build_marker(header, box.label, i, _CUBE, box, quaternion, alpha=0.45),
+            _build_marker(header, "heading", i, _ARROW, arrow, quaternion),
+            _build_marker(header, namespace, i, _TEXT, above, quaternion, text=text),
         ]
-        if speed >= _LEAST_DRAWN_SPEED:
+        if speed >= _MIN_DRAWN_SPEED:
             vx, vy, vz = velocity
             direction = euler_to_quaternion(0.0, -math.asin(vz / speed), math.atan2(vy, vx))
             arrow = box._replace(z=box.z + box.height / 2, length=speed, width=0.25, height=0.25)
-            markers.append(_build_marker(head, "velocity", i, _ARROW, arrow, direction))
+            markers.append(_build_marker(header, "velocity", i, _ARROW, arrow, direction))
     return serialize(build_message("visualization_msgs/MarkerArray", markers))
 
 
 def _describe_track(track_id: int, speed: float, velocity_relative_to: VelocityReference) -> str:
     # The text has lines and no spaces, because RViz draws a space far too wide.
     lines = [f"#{track_id}"]
-    if speed >= _LEAST_DRAWN_SPEED:
+    if speed >= _MIN_DRAWN_SPEED:
         lines.append(f"{speed:.1f}m/s")
         if velocity_relative_to == "sensor":
             lines.append("relative")
@@ -61,7 +61,7 @@ def _describe_track(track_id: int, speed: float, velocity_relative_to: VelocityR
 
 
 def _build_marker(
-    head: Any,
+    header: Any,
     namespace: str,
     number: int,
     kind: int,
@@ -75,7 +75,7 @@ def _build_marker(
     nothing = np.zeros(0, np.uint8)
     return build_message(
         "visualization_msgs/Marker",
-        header=head,
+        header=header,
         ns=namespace,
         id=number,
         type=kind,

@@ -1,4 +1,4 @@
-"""Encodes and decodes vision_msgs/Detection3DArray. It has ids, but no place for velocities."""
+"""Encodes and decodes vision_msgs/Detection3DArray. That message has ids, but no velocities."""
 
 import re
 from typing import Any
@@ -61,7 +61,7 @@ def _encode_array(
 def decode_detections(
     data: cdr.Bytes, message_type: str, label_parser: LabelParser
 ) -> BoxesAtStamp:
-    """Decode a Detection3DArray. Each detection gets the class and score of its likeliest result."""
+    """Decode a Detection3DArray. Each detection gets the class and score of its best result."""
     message = cdr.deserialize(data, message_type)
     header = message.header
     if message.detections and not header.frame_id:  # some publishers fill only the inner headers

@@ -1,4 +1,4 @@
-"""The two places where a cloud waits in the node: first for its pose, then for the detector."""
+"""The two queues in which a cloud waits in the node: first for its pose, then for the detector."""
 
 import threading
 from collections import deque
@@ -77,7 +77,7 @@ class PoseFilter:
 
 
 class LatestCloudQueue:
-    """Hands the newest cloud to the detecting thread, with the older ones that can be its past sweeps."""
+    """Hands the newest cloud to the worker thread, with older ones that can be its past sweeps."""
 
     def __init__(self, past_sweeps: int, on_skip: SkipCallback) -> None:
         self._clouds: deque[ReceivedCloud] = deque(maxlen=past_sweeps + 1)
@@ -86,7 +86,7 @@ class LatestCloudQueue:
         self._closed = False
 
     def put(self, received: ReceivedCloud) -> None:
-        """Add a cloud. If the one before it has not been taken, that one is passed over."""
+        """Add a cloud. If the one before it has not been taken, that one counts as skipped."""
         with self._changed:
             if self._clouds:
                 self._on_skip(
@@ -104,7 +104,7 @@ class LatestCloudQueue:
             return clouds
 
     def close(self) -> None:
-        """Wake the thread that waits in `take`, for good."""
+        """Wake the thread that waits in `take`, and make every later `take` return at once."""
         with self._changed:
             self._closed = True
             self._changed.notify()

@@ -16,7 +16,7 @@ from transfusion_py.ros.worker import DetectionWorker
 
 
 class Diagnostics:
-    """Collects what the worker, the pipeline and the other nodes tell. It runs on the executor."""
+    """Publishes the state of the worker, the pipeline and the connections, from the executor."""
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class Diagnostics:
         self._publisher.publish(message)
 
     def _describe_detector(self) -> Status:
-        """Return the detector's health, with what a reader must know about how it is set up."""
+        """Return the detector's health, with the model, provider and mount that are in use."""
         pipeline, detector = self._pipeline, self._pipeline.detector
         level, message, counts = self._worker.health.get_status()
         sentences = [*self._peer_warnings, *pipeline.monitor.warnings.values()]

@@ -16,12 +16,12 @@ WARN_AFTER_S, ERROR_AFTER_S = 1.5, 4.0
 
 # These reasons to skip a frame do not mean that anything is wrong with the input.
 _HARMLESS = ("no_subscriber", "overloaded")
-_PERIODS_TO_JUDGE = 9  # their median is the sensor's period
+_PERIOD_WINDOW = 9  # the sensor's period is the median of this many gaps between stamps
 # The share of skipped frames is taken over the last 4 s, and over at least 10 frames.
-_RECENT_S, _LEAST_RECENT = 4.0, 10
+_RECENT_S, _MIN_RECENT_FRAMES = 4.0, 10
 _WARN_SHARE, _ERROR_SHARE = 0.2, 0.5
 # A frame has stalled after 3 s, if that is also 2.5 times the slowest of the last 20 frames.
-_STALL_AFTER_S, _STALL_FACTOR, _FRAMES_TO_JUDGE = 3.0, 2.5, 20
+_STALL_AFTER_S, _STALL_FACTOR, _FRAME_TIME_WINDOW = 3.0, 2.5, 20
 
 
 class Status(NamedTuple):
@@ -39,7 +39,7 @@ class ProcessingTimeMonitor:
         self._limit_ms = config.max_allowed_processing_time_ms
         self._max_delay_ms = config.max_acceptable_consecutive_delay_ms
         self._in_time_ns: int | None = None
-        self.last_ms: float | None = None  # of the last published frame
+        self.last_ms: float | None = None  # the processing time of the last published frame
 
     def get_status(self, now_ns: int) -> Status:
         """Return the status of the last published frame. `now_ns` is the node's ROS time."""
@@ -78,9 +78,9 @@ class HealthMonitor:
         self._skips = _SkipHistory()
         self._warning = ""
         self._stamp_ns: int | None = None
-        self._periods: deque[int] = deque(maxlen=_PERIODS_TO_JUDGE)
+        self._periods: deque[int] = deque(maxlen=_PERIOD_WINDOW)
         self._working_since_s: float | None = None
-        self._frame_times = deque([trial_s], maxlen=_FRAMES_TO_JUDGE)
+        self._frame_times = deque([trial_s], maxlen=_FRAME_TIME_WINDOW)
         self._has_ended = False
 
     def count_received(self, stamp_ns: int | None) -> None:
@@ -111,7 +111,7 @@ class HealthMonitor:
         self._has_ended = True
 
     def count_published(self, warning: str = "") -> None:
-        """Count a published frame. A warning about it stands until the next one."""
+        """Count a published frame. A warning about it is shown until the next frame."""
         with self._lock:
             self._published += 1
             self._warning = warning
@@ -126,7 +126,7 @@ class HealthMonitor:
             self._skips.add(self._clock(), reason, cause)
 
     def describe_stall(self) -> str | None:
-        """Return a message if the worker has ended or hangs. A model that is always slow does not."""
+        """Return a message if the worker has ended or hangs, but not if the model is just slow."""
         if self._has_ended:
             return "The detecting thread has ended. Restart the node, and report its log."
         with self._lock:
@@ -176,14 +176,14 @@ class _SkipHistory:
     def __init__(self) -> None:
         self._recent: deque[tuple[float, bool]] = deque()  # when, and whether it was lost
         self._now_s, self._reason, self._cause = 0.0, "", ""
-        self._all_since_s: float | None = None
-        self._many_since_s: float | None = None
+        self._all_since_s: float | None = None  # since when every frame is skipped
+        self._many_since_s: float | None = None  # since when more than _WARN_SHARE are skipped
 
     def add(self, now_s: float, reason: str | None, cause: str = "") -> None:
         is_lost = reason is not None and reason not in _HARMLESS
         self._now_s = now_s
         self._recent.append((now_s, is_lost))
-        while self._recent[0][0] < now_s - _RECENT_S and len(self._recent) > _LEAST_RECENT:
+        while self._recent[0][0] < now_s - _RECENT_S and len(self._recent) > _MIN_RECENT_FRAMES:
             self._recent.popleft()
         if reason and is_lost:
             self._reason, self._cause = reason, f" {cause}" if cause else ""

@@ -45,5 +45,5 @@ def required_class(package: str, name: str) -> Any:
 
 
 def has_family(family: "MessageFamily") -> bool:
-    """Tell whether this message family is installed."""
+    """Tell whether the ROS package of these object messages is installed."""
     return message_class([family.package], family.objects_message) is not None

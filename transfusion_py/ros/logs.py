@@ -18,7 +18,7 @@ class RosLogHandler(logging.Handler):
         self._logger = logger
 
     def emit(self, record: logging.LogRecord) -> None:
-        # rclpy ties a severity to each line that logs.
+        # rclpy allows only one severity per line of source code, so each has its own call.
         if record.levelno >= logging.ERROR:
             self._logger.error(self.format(record))
         elif record.levelno >= logging.WARNING:

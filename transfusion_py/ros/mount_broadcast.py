@@ -20,7 +20,7 @@ from transfusion_py.ros.tf_listener import TfListener
 
 log = logging.getLogger(__name__)
 
-_LISTEN_FIRST_S = 2.0  # for DDS to find the other publishers of tf, and to bring their messages
+_LISTEN_FIRST_S = 2.0  # DDS needs this time to find other tf publishers and deliver their messages
 _LATEST_ONLY = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
@@ -89,7 +89,7 @@ class MountBroadcaster:
         return []
 
     def _look_up_static(self, frame: str, root: str) -> Transform | None:
-        """Return frame_from_root if the whole tree may hang on that frame, else None."""
+        """Return frame_from_root if it is static and the root may get a parent, else None."""
         if root == self._world_frame or not self._tf.is_fixed_in_tree(frame):
             return None
         try:

@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 
 class TransfusionNode(Node):
-    """The ROS node: subscribes to a PointCloud2 topic, and publishes the road users in each cloud."""
+    """The ROS node: subscribes to PointCloud2, and publishes the road users in each cloud."""
 
     def __init__(self) -> None:
         super().__init__(NODE_NAME)
@@ -53,9 +53,8 @@ class TransfusionNode(Node):
         node_parameters.declare(self, detector)
 
         self.worker = DetectionWorker(self._pipeline, self._output)
-        steady = Clock(
-            clock_type=ClockType.STEADY_TIME
-        )  # its timers go on when simulated time stops
+        # Timers on the steady clock keep running when simulated time stops.
+        steady = Clock(clock_type=ClockType.STEADY_TIME)
         self._tf = self._listen_to_tf(steady)
         lookup = (self._tf or TransformBuffer()).lookup
         self._pose_filter = PoseFilter(
@@ -122,7 +121,7 @@ class TransfusionNode(Node):
         self._update_waiting()
 
     def _update_waiting(self) -> None:
-        """Watch tf and the timeout closely for as long as a cloud waits for its pose."""
+        """While a cloud waits for its pose, react to each tf message and run the retry timer."""
         is_waiting = len(self._pose_filter) > 0
         if self._tf:
             self._tf.set_urgent(is_waiting)

@@ -30,7 +30,7 @@ def read_overrides(node: Node) -> dict[str, Any]:
             if parameter.value is not None:
                 given[name] = _parse_if_text(name, parameter.value)
         elif near := difflib.get_close_matches(name, Config.names(), n=1, cutoff=0.85):
-            # No error: Autoware hands every node the vehicle's parameters too.
+            # This is not an error, because Autoware passes the vehicle's parameters to every node.
             log.warning(
                 "There is no parameter %s, so it is ignored. Did you mean %s?", name, near[0]
             )

@@ -1,4 +1,4 @@
-"""Finds the mismatches with other nodes that ROS itself answers with silence."""
+"""Finds mismatches with other nodes in message type, QoS or clock, which ROS does not report."""
 
 from collections.abc import Iterator, Mapping
 
@@ -15,10 +15,10 @@ def check_publishers(node: Node, topic: str, config: Config) -> Iterator[str]:
     for peer in node.get_publishers_info_by_topic(topic):
         if peer.topic_type != CLOUD_TYPE:
             is_livox = "livox" in peer.topic_type
-            cure = "Set its xfer_format to 0" if is_livox else "Name another topic, or convert it"
+            advice = "Set its xfer_format to 0" if is_livox else "Name another topic, or convert it"
             yield (
                 f"{peer.node_name} publishes {topic} as {peer.topic_type}, but this node takes "
-                f"{CLOUD_TYPE}. {cure}."
+                f"{CLOUD_TYPE}. {advice}."
             )
         elif (
             peer.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT
@@ -42,7 +42,7 @@ def check_subscribers(node: Node, output_types: Mapping[str, str]) -> Iterator[s
 
 
 def check_cloud_age(age_s: float | None) -> Iterator[str]:
-    """Yield a message if clouds arrive leap seconds before or after their stamps.
+    """Yield a message if the clouds' age equals the offset of TAI or GPS time from UTC.
 
     Other ages say nothing, since a bag may be played at any time.
     """

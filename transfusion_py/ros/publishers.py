@@ -84,7 +84,7 @@ class Publishers:
     def publish(self, result: PipelineResult, started_s: float, waited_ms: float) -> float:
         """Publish one frame's objects, its tracks, then its debug messages. Return its time in ms.
 
-        As in the C++ node, that counts the wait for the pose, but not the time in the queue.
+        As in the C++ node, this time includes the wait for the pose, but not the time in the queue.
         """
         stamp_ns = result.stamp_ns
         self._objects.publish(self._family.encode(stamp_ns, result.frame_id, result.boxes))
@@ -114,7 +114,7 @@ class Publishers:
         return total_ms
 
     def _publish_debug_views(self, result: PipelineResult) -> None:
-        """Publish markers and points in the network's frame, so that RViz needs no tf for a mount."""
+        """Publish markers and points in the network's frame, so RViz needs no tf for a mount."""
         stamp_ns, frame_id = result.stamp_ns, result.prepared.frame_id
         if _has_subscriber(self._markers):
             shown = result.network_boxes if result.network_tracks is None else result.network_tracks

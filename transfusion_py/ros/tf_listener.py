@@ -33,7 +33,7 @@ TF_QOS = QoSProfile(depth=_QUEUE_DEPTH)
 TF_STATIC_QOS = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 _KEEP_S = 10  # tf2's default
-_MAX_MESSAGES = 10_000  # messages of one frame, however its stamps run
+_MAX_MESSAGES = 10_000  # at most this many are kept per tf frame, whatever their stamps
 
 
 class _Parent(NamedTuple):
@@ -70,7 +70,7 @@ class _Tf2Buffer:
     def __init__(self, tf2_ros: Any) -> None:
         self._tf2_ros, self._buffer = tf2_ros, tf2_ros.Buffer()
         self._recent: dict[str, deque[_ReceivedTransform]] = {}  # by child frame
-        self._latest_ns: dict[str, int] = {}  # of the moving frames
+        self._latest_ns: dict[str, int] = {}  # each moving frame's newest stamp
         self._restarted: set[str] = set()
 
     def add(self, transform: Any, static: bool) -> None:

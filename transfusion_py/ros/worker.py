@@ -19,14 +19,16 @@ _STOP_TIMEOUT_S = 3.0  # `ros2 launch` sends its next signal after 5 s
 
 
 class DetectionWorker:
-    """The thread that runs detection on the newest cloud. An error skips one frame, and is counted."""
+    """Thread that runs detection on the newest cloud. An error skips one frame and is counted."""
 
     def __init__(self, pipeline: Pipeline, publishers: Publishers) -> None:
         config = pipeline.config
         self._pipeline, self._publishers = pipeline, publishers
         self.health = HealthMonitor(pipeline.detector.network.trial_s)
         self.processing_time = ProcessingTimeMonitor(config)
-        self.sensor_mount: SensorMount | None = None  # for other threads to read, once it is fixed
+        self.sensor_mount: SensorMount | None = (
+            None  # set once the mount is known, for other threads
+        )
         self._throttle = Throttle()
         # The C++ node never sees a cloud that it is too slow for, so none becomes a past sweep.
         kept_sweeps = 0 if config.autoware_compat else config.densification_num_past_frames
@@ -51,7 +53,7 @@ class DetectionWorker:
             while clouds := self.queue.take():
                 with self.health.time_frame():
                     self._process_clouds(*clouds)
-                    self._note_mount(clouds[-1])
+                    self._store_sensor_mount(clouds[-1])
         finally:
             self.health.mark_thread_ended()
 
@@ -85,7 +87,7 @@ class DetectionWorker:
         if warning:
             self._throttle.warn("result", warning)
 
-    def _note_mount(self, received: ReceivedCloud) -> None:
+    def _store_sensor_mount(self, received: ReceivedCloud) -> None:
         estimator, cloud = self._pipeline.mount_estimator, received.cloud
         if estimator.mount and not estimator.is_searching and cloud.frame_id:
             self.sensor_mount = SensorMount(cloud.frame_id, cloud.stamp_ns, estimator.mount)
