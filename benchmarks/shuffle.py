@@ -31,7 +31,7 @@ def print_shuffle_cost(bags: list[Path], folder: Path) -> None:
         modes: dict[str, dict[str, Any]] = {
             "clean": {},
             "autoware_compat": {"sampling_mode": "autoware_compat"},
-            f"the same, capacity {densest + 1000:,}": {
+            f"autoware_compat, capacity {densest + 1000:,}": {
                 "sampling_mode": "autoware_compat",
                 "cloud_capacity": densest + 1000,
             },

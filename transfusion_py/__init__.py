@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["Config", "Detector", "Pipeline", "Preprocessor", "Stream", "Sweep", "detect_recording"]
 
-# Imported on first use: numba and ONNX Runtime take a second that `--help` should not pay.
+# These are imported on first use, so that `--help` does not wait for numba and ONNX Runtime.
 _MODULES = {
     "Config": "config",
     "Detector": "detector",

@@ -1,4 +1,4 @@
-"""`python -m transfusion_py`."""
+"""Runs the command line for `python -m transfusion_py`."""
 
 from transfusion_py.cli.main import main
 

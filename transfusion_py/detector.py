@@ -26,7 +26,7 @@ from transfusion_py.preprocess.result import PreprocessResult
 
 
 class _TrackingTime(TypedDict, total=False):
-    tracking_ms: float  # only from a pipeline that tracks
+    tracking_ms: float  # present only if tracking is on
 
 
 class Timings(_TrackingTime):
@@ -40,16 +40,29 @@ class Timings(_TrackingTime):
 
 @dataclass(frozen=True, eq=False)
 class DetectionResult:
-    """One frame's boxes. If `skipped` gives a reason, there are none, and the road is unknown."""
+    """The result of detection in one cloud.
+
+    Attributes:
+        boxes: The detections, with the highest score first.
+        frame_id: The frame that the boxes are in.
+        skipped: The reason why the network was not run, or None. A skipped frame has no boxes,
+            which does not mean that the road is clear.
+        stats: Counts of the points, pillars and sweeps that were used or dropped.
+        timings: The time of each stage, in milliseconds.
+        prepared: The result of pre-processing, with the network's inputs.
+        network_boxes: The same boxes in the network's frame, where they are upright.
+        candidates: `network_boxes` and the boxes with low scores, as input for a tracker. It is
+            None without tracking, and for a skipped frame.
+    """
 
     boxes: Boxes
-    frame_id: str  # of the boxes
+    frame_id: str
     skipped: str | None
     stats: FrameStats
     timings: Timings
     prepared: PreprocessResult = field(repr=False)
-    network_boxes: Boxes = field(repr=False)  # the same boxes, upright in the network's frame
-    candidates: Boxes | None = field(repr=False)  # `network_boxes` and the weak ones, for a tracker
+    network_boxes: Boxes = field(repr=False)
+    candidates: Boxes | None = field(repr=False)
 
     @property
     def frames(self) -> CloudFrames:
@@ -58,7 +71,7 @@ class DetectionResult:
 
 
 class Detector:
-    """Finds road users in one cloud. Make one with `Detector.load`, and give each thread its own."""
+    """Finds road users in one cloud. Create one per thread, with `Detector.load`."""
 
     def __init__(
         self,
@@ -93,7 +106,7 @@ class Detector:
         Args:
             model: `"autoware"`, `"builtin"`, a model folder or an .onnx file. None is Autoware's if
                 it is on disk, else the built-in one.
-            config: The parameters that were set in it replace those of the model's folder.
+            config: Parameters. Those that were set explicitly override the model folder's.
             reuse_buffers: Saves time, but a result's arrays then last only until the next call.
             **parameters: Single parameters by name. They replace all others.
 
@@ -123,10 +136,10 @@ class Detector:
         """Detect in one frame. The arguments are those of a call of `Preprocessor`.
 
         Returns:
-            The boxes in falling score, or the reason why the frame was skipped.
+            The boxes, with the highest score first, or the reason why the frame was skipped.
 
         Raises:
-            FrameError: This frame is refused, for its points, its poses or a failure of the network.
+            FrameError: The points or the poses are unusable, or the network failed on this frame.
         """
         started_s = perf_counter()
         prepared = self.preprocess(

@@ -22,26 +22,26 @@ class OutputError(TransfusionError):
 
 
 class SetupError(TransfusionError):
-    """The machine lacks what the job needs: software, a running node, memory or room."""
+    """The machine lacks what the job needs: software, a running node, memory or disk space."""
 
 
 class FrameError(TransfusionError, ValueError):
     """One frame cannot be processed. The node and the replay skip it, and go on with the next.
 
-    `reason` is the word under which the skip is counted.
+    `reason` is the name under which the skipped frame is counted in diagnostics and results.
     """
 
     reason = "bad_frame"
 
 
 class CloudError(FrameError):
-    """The points cannot be read, or come in a combination that has no meaning."""
+    """The points cannot be read, or the arguments that come with them contradict each other."""
 
     reason = "bad_cloud"
 
 
 class GroundError(CloudError):
-    """`mount: auto` finds no ground that it can trust."""
+    """No reliable ground plane is found in a cloud, so `mount: auto` has no result."""
 
     reason = "no_ground"
 
@@ -73,5 +73,5 @@ class InferenceError(FrameError):
 
 
 def summarize_error(error: BaseException, most: int = 300) -> str:
-    """Return another library's error as one line, short enough to stand inside a message of ours."""
+    """Return another library's error as one line, short enough to quote in our own message."""
     return " ".join(str(error).split())[:most] or type(error).__name__

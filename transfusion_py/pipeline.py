@@ -36,13 +36,22 @@ RELATIVE_VELOCITIES = (
 
 @dataclass(frozen=True, eq=False)
 class PipelineResult(DetectionResult):
-    """One cloud's detections, with its stamp, its poses and, with tracking on, its tracks."""
+    """One cloud's detections, with its stamp, its poses and, with tracking on, its tracks.
+
+    Attributes:
+        stamp_ns: The cloud's time in nanoseconds.
+        tracks: The tracks in the frame of `boxes`. They are empty if the frame was skipped, and
+            None if tracking is off.
+        velocity_relative_to: "ground", or "sensor" if the cloud had no pose.
+        network_tracks: The same tracks in the network's frame.
+        published_tracks: The tracks as the node publishes them, in the world frame if there is a
+            pose. They are None if the frame was skipped.
+    """
 
     stamp_ns: int
-    tracks: Boxes | None = None  # in the frame of `boxes`; empty if the frame was skipped
-    velocity_relative_to: VelocityReference = "ground"  # "sensor" if the cloud had no pose
-    network_tracks: Boxes | None = field(default=None, repr=False)  # in the network's frame
-    # As the node sends them: in the world frame if there is a pose. None if the frame was skipped.
+    tracks: Boxes | None = None
+    velocity_relative_to: VelocityReference = "ground"
+    network_tracks: Boxes | None = field(default=None, repr=False)
     published_tracks: TrackedBoxes | None = field(default=None, repr=False)
 
     @property
@@ -52,15 +61,15 @@ class PipelineResult(DetectionResult):
 
     @property
     def model_from_cloud(self) -> Transform | None:
-        """The 4 x 4 transform into the frame in which the network ran, or None if it needed none."""
+        """The 4 x 4 transform into the network's frame, or None if the cloud was in it already."""
         return self.frames.network_from_cloud
 
 
 class PreprocessingPipeline:
     """The pipeline up to the network's inputs, for training and quantizing, which need no boxes.
 
-    Callers show each cloud's header to `monitor.check_header` as it arrives. That, and `poses`, may
-    be used from another thread than all the rest.
+    Callers pass each cloud's header to `monitor.check_header` as it arrives. That method and
+    `poses` may be used from a second thread. Everything else must stay on one thread.
     """
 
     def __init__(self, preprocessor: Preprocessor, *, wants_pose: bool = False) -> None:
@@ -82,7 +91,7 @@ class PreprocessingPipeline:
 
     def prepare(self, cloud: StampedCloud) -> PreprocessResult:
         """Turn the next cloud and its past sweeps into the network's inputs. Raises FrameError."""
-        return self._preprocessor.prepare(cloud, self.mount_estimator, self._get_past(cloud))
+        return self._preprocessor.prepare(cloud, self.mount_estimator, self._get_past_sweeps(cloud))
 
     def prepare_and_check(self, cloud: StampedCloud) -> PreprocessResult:
         """Prepare the next cloud as `prepare` does, and let the monitor check its points."""
@@ -95,15 +104,15 @@ class PreprocessingPipeline:
         return prepared
 
     def add_cloud(self, cloud: StampedCloud) -> None:
-        """Take note of a cloud that is passed over: as a past sweep, and for `mount: auto`."""
-        if (past := self._get_past(cloud)) or self.mount_estimator.is_searching:
+        """Use a cloud only as a past sweep and for `mount: auto`, without preparing any inputs."""
+        if (past := self._get_past_sweeps(cloud)) or self.mount_estimator.is_searching:
             self._preprocessor.collector.collect(cloud, self.mount_estimator, past)
 
     def reset(self) -> None:
         """Start again, as for a new scene: forget the earlier clouds, but keep the mount."""
         self._history.clear()
 
-    def _get_past(self, cloud: StampedCloud) -> PastSweeps:
+    def _get_past_sweeps(self, cloud: StampedCloud) -> PastSweeps:
         uses_history = cloud.has_pose and self.config.densification_num_past_frames
         return self._history if uses_history else ()
 
@@ -112,7 +121,7 @@ class Pipeline(PreprocessingPipeline):
     """Finds road users in one sensor's clouds over time. Give each sensor and thread its own.
 
     Args:
-        detector: Lends its model and its parameters. `Pipeline.load` makes one.
+        detector: The detector whose model and parameters are used. `Pipeline.load` makes one.
         tracking: Follow objects over time, as the parameter of this name does.
     """
 
@@ -121,7 +130,7 @@ class Pipeline(PreprocessingPipeline):
         super().__init__(detector.preprocess, wants_pose=tracking)
         self.detector = detector
         self._tracker = _build_tracker(detector.config) if tracking else None
-        self.velocity_relative_to: VelocityReference | None = None  # of the latest tracks
+        self.velocity_relative_to: VelocityReference | None = None  # set with each frame's tracks
         self._has_warned_of_relative_velocities = False
 
     @classmethod
@@ -153,7 +162,7 @@ class Pipeline(PreprocessingPipeline):
         return self._tracker is not None
 
     def reset(self) -> None:
-        """Start again, as for a new scene: forget the earlier clouds and tracks, but keep the mount."""
+        """Start a new scene: forget the earlier clouds and tracks, but keep the mount."""
         super().reset()
         if self._tracker:
             self._tracker.reset()
@@ -176,7 +185,7 @@ class Pipeline(PreprocessingPipeline):
             model_from_cloud: The 4 x 4 transform from the cloud's frame into `model_frame_id`.
 
         Returns:
-            The boxes and tracks, or the reason why the frame was skipped, with the stamp and the poses.
+            The stamp and the poses, with the boxes and tracks or the reason for skipping the frame.
 
         Raises:
             FrameError: This cloud is refused. The pipeline goes on with the next.
@@ -191,9 +200,9 @@ class Pipeline(PreprocessingPipeline):
         *,
         model_from_cloud: ArrayLike | None = None,
     ) -> None:
-        """Take note of a cloud without detecting in it, so that it can be the next one's past sweep.
+        """Store a cloud as a past sweep for the next one, without running detection on it.
 
-        The arguments and errors are those of a call.
+        The arguments and errors are those of `__call__`.
         """
         self.add_cloud(self._make_cloud(points, stamp_ns, world_from_cloud, model_from_cloud))
 
@@ -225,12 +234,12 @@ class Pipeline(PreprocessingPipeline):
             result,
             timings=timings,
             tracks=tracks,
-            velocity_relative_to=self._note_velocity_reference(has_pose=pose is not None),
+            velocity_relative_to=self._update_velocity_reference(has_pose=pose is not None),
             network_tracks=tracked.boxes,
             published_tracks=published,
         )
 
-    def _note_velocity_reference(self, *, has_pose: bool) -> VelocityReference:
+    def _update_velocity_reference(self, *, has_pose: bool) -> VelocityReference:
         """Store and return what the velocities are relative to. Warn once if it is the sensor."""
         self.velocity_relative_to = "ground" if has_pose else "sensor"
         if not (has_pose or self._has_warned_of_relative_velocities):
