@@ -1,1 +1,5 @@
-"""The `transfusion` command. Only this package prints or exits, and it imports the rest late."""
+"""The `transfusion` command line.
+
+Only this package prints or exits. It imports the other packages inside its functions, so that a
+command starts quickly.
+"""

@@ -15,7 +15,7 @@ def compare(
     baseline: Annotated[
         str | None,
         typer.Option(
-            metavar="A2", help="A second run of A. B may differ from A as much as it does."
+            metavar="A2", help="A second run of A. B may then differ from A as much as A2 does."
         ),
     ] = None,
     tolerance: Annotated[

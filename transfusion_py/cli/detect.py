@@ -1,4 +1,4 @@
-"""`transfusion detect`."""
+"""The command `transfusion detect`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -36,22 +36,22 @@ def detect(
     duration: options.Duration = None,
     stride: Annotated[int, typer.Option(min=1, help="Detect in every Nth cloud.")] = 1,
     perturb: options.Perturb = None,
-    seed: Annotated[int, typer.Option(help="For --perturb.")] = 0,
+    seed: Annotated[int, typer.Option(help="The random seed of --perturb.")] = 0,
     storage: Annotated[
-        options.Storage | None, typer.Option(help="A written bag's format. [default: mcap]")
+        options.Storage | None, typer.Option(help="The output bag's format. [default: mcap]")
     ] = None,
     with_input: Annotated[
         bool, typer.Option("--with-input", help="Add clouds, tf and markers to a written bag.")
     ] = False,
     force: options.Force = False,
     jobs: Annotated[
-        int | None, typer.Option(min=1, help="Work on this many bags at once, into the folder -o.")
+        int | None, typer.Option(min=1, help="Process this many bags at once. -o is then a folder.")
     ] = None,
     ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Give the bags to this Ray cluster.")
+        str | None, typer.Option(metavar="ADDRESS", help="Process the bags on this Ray cluster.")
     ] = None,
 ) -> None:
-    """Detect in recorded clouds, without ROS."""
+    """Detect objects in recorded clouds, without ROS."""
     from transfusion_py.cli import reads
     from transfusion_py.offline.recordings.guard import OutputGuard
     from transfusion_py.offline.recordings.inputs import is_one_input
@@ -81,7 +81,7 @@ def detect(
     )
     if out.suffix.lower() == ".csv":
         terminal.note(
-            f"Warning: {out} will be a folder, and no table. For CSV, detect into X.jsonl and run: "
+            f"Warning: {out} will be a folder, not a table. For CSV, detect into X.jsonl and run: "
             "transfusion export X.jsonl --format csv -o X.csv"
         )
     if is_one_input(inputs) and (job.output.is_jsonl or not (jobs or ray)):

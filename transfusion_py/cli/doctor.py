@@ -1,4 +1,4 @@
-"""`transfusion doctor`: checks the machine and an input, and says how to detect in that input."""
+"""The command `transfusion doctor`."""
 
 from collections.abc import Iterable
 from itertools import tee
@@ -22,7 +22,7 @@ def doctor(
     poses: options.Poses = None,
     model: options.Model = None,
 ) -> None:
-    """Check this machine and an input, and print the command that detects in that input."""
+    """Check this machine and an input, and print a suitable `detect` command for that input."""
     from transfusion_py.offline.checks.machine import check_machine
 
     print("Machine")
@@ -42,7 +42,7 @@ def doctor(
     command = DetectCommand(
         path, options.build_read_options(topic, tf_topics, columns, stamps, poses), model
     )
-    with collect_warnings():  # the trial run meets each again, and reports it as a check
+    with collect_warnings():  # the trial run repeats each warning, and reports it as a check
         input_checks = _show_or_exit(InputChecker(command).run())
     command.name_provider(machine_checks)
     if any(check.level == WARN for check in input_checks):

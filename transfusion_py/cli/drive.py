@@ -1,4 +1,4 @@
-"""`transfusion drive`."""
+"""The command `transfusion drive`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -26,13 +26,13 @@ def drive(
     input_topic: Annotated[
         list[str] | None,
         typer.Option(
-            help="Where the node listens. Repeatable. [default: /sensing/lidar/pointcloud]"
+            help="The node's cloud topic. Repeatable. [default: /sensing/lidar/pointcloud]"
         ),
     ] = None,
     output_topic: Annotated[
         list[str] | None,
         typer.Option(
-            help="Where a node answers. Repeat it to record two nodes. [default: /objects]"
+            help="A node's objects topic. Repeat it to record two nodes. [default: /objects]"
         ),
     ] = None,
     timeout: Annotated[
@@ -48,22 +48,22 @@ def drive(
         ),
     ] = 60.0,
     resend: Annotated[
-        int, typer.Option(min=0, help="Send an unanswered cloud again this often.")
+        int, typer.Option(min=0, help="How many times to resend an unanswered cloud.")
     ] = 0,
     rate: Annotated[
         float | None,
         typer.Option(
             min=0,
             callback=options.require_finite,
-            help="Go no faster than this times the recording.",
+            help="The maximum playback speed. 1 is the speed of the recording.",
         ),
     ] = None,
     storage: Annotated[
-        options.Storage, typer.Option(help="A written bag's format.")
+        options.Storage, typer.Option(help="The output bag's format.")
     ] = options.Storage.mcap,
     force: options.Force = False,
 ) -> None:
-    """Feed a running node, ours or the C++ one, in lock step and record its answers."""
+    """Play clouds one by one to a running node, ours or the C++ one, and record its objects."""
     from transfusion_py.offline.recordings.guard import OutputGuard
     from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC, OBJECTS_TOPIC, Output
     from transfusion_py.ros.installed import require_ros

@@ -37,7 +37,9 @@ def evaluate(
             help="In metres. Replaces the metric's own ranges.",
         ),
     ] = None,
-    min_points: Annotated[int, typer.Option(min=0, help="Leave out truth with fewer points.")] = 0,
+    min_points: Annotated[
+        int, typer.Option(min=0, help="Ignore true boxes with fewer points than this.")
+    ] = 0,
     fov: options.Fov = None,
     labels: options.Labels = None,
     min_map: Annotated[
@@ -48,11 +50,11 @@ def evaluate(
     ] = None,
     min_ap: Annotated[
         list[str] | None,
-        typer.Option(metavar="CLASS=AP", help="Exit with 1 if a class's AP is less. Repeatable."),
+        typer.Option(metavar="CLASS=AP", help="Exit with 1 if a class's AP is lower. Repeatable."),
     ] = None,
     against: Annotated[
         str | None,
-        typer.Option(metavar="OTHER", help="Other detections of the same input. Are these better?"),
+        typer.Option(metavar="OTHER", help="Other detections of the same input, to compare with."),
     ] = None,
     max_drop: Annotated[
         float | None,
@@ -70,7 +72,8 @@ def evaluate(
             min=0,
             max=1,
             callback=options.require_finite,
-            help="Exit with 1 if more of the frames have no detections. [default: 0.02 in a gate]",
+            help="Exit with 1 if a larger share of the frames lacks a result. "
+            "[default: 0.02 with --min-map, --min-ap or --max-drop]",
         ),
     ] = None,
     write_thresholds: Annotated[

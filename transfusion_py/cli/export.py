@@ -1,4 +1,4 @@
-"""`transfusion export`."""
+"""The command `transfusion export`."""
 
 import shlex
 from enum import Enum
@@ -38,7 +38,7 @@ def export(
     min_score: Annotated[
         float,
         typer.Option(
-            min=0, max=1, callback=options.require_finite, help="Leave out boxes that score less."
+            min=0, max=1, callback=options.require_finite, help="Leave out boxes below this score."
         ),
     ] = 0.0,
     clouds: Annotated[

@@ -1,4 +1,4 @@
-"""`transfusion label`."""
+"""The command `transfusion label`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -35,19 +35,19 @@ def label(
     duration: options.Duration = None,
     stride: Annotated[int, typer.Option(min=1, help="Label every Nth cloud.")] = 1,
     perturb: options.Perturb = None,
-    seed: Annotated[int, typer.Option(help="For --perturb.")] = 0,
+    seed: Annotated[int, typer.Option(help="The random seed of --perturb.")] = 0,
     force: options.Force = False,
     jobs: Annotated[
-        int | None, typer.Option(min=1, help="Work on this many bags at once, into the folder -o.")
+        int | None, typer.Option(min=1, help="Process this many bags at once. -o is then a folder.")
     ] = None,
     ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Give the bags to this Ray cluster.")
+        str | None, typer.Option(metavar="ADDRESS", help="Process the bags on this Ray cluster.")
     ] = None,
 ) -> None:
     """Label recorded clouds with a model: slower than detect, and more exact.
 
-    It detects in several views of each cloud, and follows every object forwards and backwards in
-    time. If it is interrupted, the same command goes on where it stopped.
+    The model runs on several transformed copies of each cloud, and every object is tracked forwards
+    and backwards in time. After an interruption, the same command resumes where it stopped.
     """
     from transfusion_py.cli import reads
     from transfusion_py.offline.labelling.label_job import LabelJob

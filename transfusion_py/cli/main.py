@@ -1,4 +1,4 @@
-"""The entry point of `transfusion`: lists the commands, and turns errors into one line and a status."""
+"""The entry point of `transfusion`: registers the commands, and prints each error as one line."""
 
 import atexit
 import gc
@@ -75,10 +75,10 @@ def main() -> None:
     logger.handlers = [LogHandler()]
     logger.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial outputs are removed
-    # Python's last garbage collections walk all of numba's objects, for a fifth of a short run.
-    # Without them, a file that is left open may not be flushed: write inside `with`.
+    # Skip the garbage collections at exit: they walk all of numba's objects, which takes a fifth of
+    # a short run. A file that is left open may then not be flushed, so always write inside `with`.
     atexit.register(gc.freeze)
-    if hasattr(sys.stdout, "reconfigure"):  # a file's name may be in any script
+    if hasattr(sys.stdout, "reconfigure"):  # a file's name may hold non-ASCII characters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="transfusion")

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 def run_many(
     todo: list["ReplayJob"], settled: list["JobOutcome"], workers: int, address: str | None
 ) -> None:
-    """Run the jobs on local workers or on the Ray cluster at `address`. Exits if any has failed."""
+    """Run the jobs on local workers or on the Ray cluster at `address`. Exit if any has failed.
+
+    `settled` holds the jobs that need no run, because they finished earlier or were refused.
+    """
     from transfusion_py.offline.replay import fleet
 
     running = (

@@ -71,7 +71,7 @@ def check(
     params: options.ParamFiles = None,
     assignments: options.Assignments = None,
 ) -> None:
-    """Try a model on simulated streets, on every provider that loads, and name known faults."""
+    """Try a model on simulated streets, with each execution provider, and report known faults."""
     from transfusion_py.network.models import resolve_model
     from transfusion_py.offline.checks.model_checks import check_model
 
@@ -86,7 +86,7 @@ def optimize(
     name: Annotated[str, typer.Argument(metavar="MODEL", help="The model to start from.")],
     out: Annotated[Path, typer.Option("-o", "--output", help="The new model folder.")],
     calibrate: Annotated[
-        Path, typer.Option(metavar="INPUT", help="Any input of detect, from your own lidar.")
+        Path, typer.Option(metavar="INPUT", help="A recording of your own lidar, to calibrate on.")
     ],
     precision: Annotated[
         Precision, typer.Option(help="The precision of the convolutions.")

@@ -13,7 +13,7 @@ _FAILED_TO_START = 2
 
 def main() -> None:
     """Run the node until a signal comes, and then end with status 0."""
-    for number in _SIGNALS:  # while it starts there is nothing to save, and much to interrupt
+    for number in _SIGNALS:  # exit at once during the slow start, when there is nothing to save
         signal.signal(number, lambda *_: os._exit(0))
     try:
         from transfusion_py.ros.installed import require_ros
@@ -37,7 +37,7 @@ def main() -> None:
         signal.signal(number, lambda *_: stopping.set())
     if not node.serve(running, stopping):
         os._exit(0)
-    for number in _SIGNALS:  # launch sends a second one, which must not change the status
+    for number in _SIGNALS:  # launch sends a second signal, which must not change the exit status
         signal.signal(number, signal.SIG_IGN)
 
 

@@ -20,7 +20,7 @@ class Storage(str, Enum):
 
 
 def require_finite(value: float | None) -> float | None:
-    """Refuse NaN, which passes every range check, and huge values. The callback of float options."""
+    """Refuse huge values and NaN in a float option. NaN would pass typer's range checks."""
     if value is not None and not (math.isfinite(value) and abs(value) < 1e12):
         raise typer.BadParameter(f"{value} is not a usable number. Give a finite one, below 1e12.")
     return value
@@ -36,12 +36,12 @@ Model = Annotated[
 ParamFiles = Annotated[
     list[Path] | None,
     typer.Option(
-        "--params", metavar="FILE", help="A ROS parameter file. Repeatable; the later wins."
+        "--params", metavar="FILE", help="A ROS parameter file. Repeatable; later files win."
     ),
 ]
 Assignments = Annotated[
     list[str] | None,
-    typer.Option("-p", "--param", metavar="NAME:=VALUE", help="One parameter. Wins over --params."),
+    typer.Option("-p", "--param", metavar="NAME:=VALUE", help="One parameter. Overrides --params."),
 ]
 Mount = Annotated[
     str | None,
@@ -55,7 +55,8 @@ Topic = Annotated[str | None, typer.Option(help="The bag's cloud topic, if it ha
 TfTopics = Annotated[
     list[str] | None,
     typer.Option(
-        "--tf-topic", help="A tf topic of the bag. Repeatable. [default: those beside the clouds]"
+        "--tf-topic",
+        help="A tf topic of the bag. Repeatable. [default: found by the clouds' namespace]",
     ),
 ]
 Columns = Annotated[
@@ -76,20 +77,18 @@ Poses = Annotated[
     ),
 ]
 Start = Annotated[
-    float, typer.Option(min=0, callback=require_finite, help="Seconds after the first cloud.")
+    float, typer.Option(min=0, callback=require_finite, help="Skip this many seconds at the start.")
 ]
 Duration = Annotated[
-    float | None, typer.Option(min=0, callback=require_finite, help="Seconds to go on for.")
+    float | None, typer.Option(min=0, callback=require_finite, help="Read only this many seconds.")
 ]
 Perturb = Annotated[
     list[str] | None,
-    typer.Option(
-        metavar="NAME:VALUES", help="Make the sensor worse, as in dropout:0.3. Repeatable."
-    ),
+    typer.Option(metavar="NAME:VALUES", help="Degrade the clouds, as in dropout:0.3. Repeatable."),
 ]
 Labels = Annotated[
     list[str] | None,
-    typer.Option(metavar="NAME=CLASS|FILE", help="Take a label as another class, or as none."),
+    typer.Option(metavar="NAME=CLASS|FILE", help="Map a label name to a class, or to none."),
 ]
 Fov = Annotated[
     float | None,
@@ -99,8 +98,7 @@ Fov = Annotated[
         min=1,
         max=360,
         callback=require_finite,
-        help="The whole angle around +x that is labelled; 360 is all round. "
-        "[default: all round, or a data set's own view]",
+        help="The labelled field of view, centred on +x. [default: 360, or the data set's own]",
     ),
 ]
 Track = Annotated[
@@ -109,7 +107,7 @@ Track = Annotated[
 Force = Annotated[bool, typer.Option("--force", help="Replace an earlier output of this kind.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON for a program to read.")]
 Report = Annotated[
-    Path | None, typer.Option(metavar="F.html", help="Write a page that opens offline.")
+    Path | None, typer.Option(metavar="F.html", help="Write an HTML report that opens offline.")
 ]
 Clouds = Annotated[
     str | None,
@@ -127,7 +125,7 @@ def collect_parameters(
     *,
     track: bool = False,
 ) -> dict[str, Any]:
-    """Return the parameters that the user gave. Files count least, then -p, then the short forms."""
+    """Return the user's parameters. -p overrides the files, and --mount and --track override -p."""
     from transfusion_py.config.files import parse_assignment, read_parameters
 
     given = {name: value for file in files or () for name, value in read_parameters(file).items()}

@@ -1,4 +1,4 @@
-"""Lists the files that a command reads, so that its guard can keep every output off them."""
+"""Lists the files that a command reads, so that `OutputGuard` can refuse to overwrite them."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -18,7 +18,7 @@ def list_model_files(model: str | None, parameters: Mapping[str, Any]) -> list[P
 
 
 def list_set_files(names: Iterable[str | None]) -> list[Path]:
-    """Return the paths of detections or ground truth, their run records and the inputs in those."""
+    """Return the files of these detections or ground truth, with their run records and inputs."""
     paths = []
     for name in filter(None, names):
         for path in list_result_paths(name):

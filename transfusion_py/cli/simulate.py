@@ -28,7 +28,7 @@ def simulate(
             min=-60,
             max=60,
             callback=options.require_finite,
-            help="Tilts the lidar down by so many degrees. The clouds stay in base_link.",
+            help="Tilts the lidar down by this many degrees. The clouds stay in base_link.",
         ),
     ] = 0.0,
     speed: Annotated[

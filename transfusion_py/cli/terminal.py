@@ -27,7 +27,7 @@ class LogHandler(logging.Handler):
 
 
 def note_at(level: int, text: str) -> None:
-    """Print a logged message to standard error, with `Warning:` before it if it is one."""
+    """Print a logged message to standard error, with the prefix `Warning:` for warnings."""
     note(f"Warning: {text}" if level >= logging.WARNING else text)
 
 
@@ -47,7 +47,7 @@ def show(tables: Iterable[Table], lines: Iterable[str] = ()) -> None:
     from rich.console import Console
     from rich.table import Table as RichTable
 
-    # In a pipe no width may cut a figure off.
+    # A pipe gets a generous width, so that no number is cut off.
     console = Console(
         markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200
     )

@@ -1,4 +1,4 @@
-"""`transfusion train`."""
+"""The command `transfusion train`."""
 
 import time
 from pathlib import Path
@@ -17,7 +17,9 @@ def train(
     inputs: Annotated[
         list[Path] | None,
         typer.Option(
-            "--data", metavar="INPUT", help="Any input of detect. Repeatable. [default: simulated]"
+            "--data",
+            metavar="INPUT",
+            help="A recording to train on. Repeatable. [default: simulated streets]",
         ),
     ] = None,
     truth: Annotated[
@@ -40,15 +42,19 @@ def train(
         typer.Option(
             min=0.01,
             callback=options.require_finite,
-            help="For the whole run. [default: 30 with --data]",
+            help="The time limit of the whole run. [default: 30 with --data]",
         ),
     ] = None,
     rounds: Annotated[
-        int | None, typer.Option(min=1, help="Each takes new examples. [default: the recipe's]")
+        int | None,
+        typer.Option(min=1, help="Training rounds, each on new examples. [default: the recipe's]"),
     ] = None,
-    seed: Annotated[int | None, typer.Option(min=0, help="[default: the recipe's]")] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, help="The random seed. [default: the recipe's]")
+    ] = None,
     threads: Annotated[
-        int, typer.Option(min=1, help="For PyTorch. More change the last bits.")
+        int,
+        typer.Option(min=1, help="PyTorch's threads. Their number affects the weights' last bits."),
     ] = 1,
     params: options.ParamFiles = None,
     assignments: options.Assignments = None,

@@ -33,7 +33,13 @@ _REPORT_EVERY_S = 60.0
 
 @dataclass(frozen=True)
 class TrainCommand:
-    """The options of `train`."""
+    """The options of `train`, and the steps that carry it out.
+
+    Attributes:
+        paths: The recordings of `--data`.
+        truths: The values of `--truth`.
+        start_name: The model to start from, as `--from` names it.
+    """
 
     paths: list[Path]
     truths: list[str]
@@ -47,7 +53,7 @@ class TrainCommand:
     force: bool
 
     def run(self, out: Path, teacher: str | None, began: float) -> None:
-        """Train into the folder `out`. The minutes count from the `time.monotonic` of `began`."""
+        """Train into the folder `out`. `minutes` counts from `began`, a `time.monotonic` value."""
         start = find_starting_folder(self.start_name)
         taught = [path for path in self.paths if teacher or not (self.truths or is_data_set(path))]
         generations = [Generation(out, start, teacher, self.minutes)]
@@ -59,7 +65,7 @@ class TrainCommand:
             later = generations[number:]
             if later and stored and _has_model_of_its_checkpoint(folder, stored):
                 continue
-            for waiting in later:  # all that they may refuse is refused before the first write
+            for waiting in later:  # check the later generations' outputs before the first write
                 guard = self._build_guard(start, None)
                 ModelFolder(waiting.folder, guard)
                 check_labels_replaceable(taught, waiting.folder, guard, self.force)
@@ -153,7 +159,7 @@ def _prepare_data(
     if (inputs := request.inputs) is None:
         return None
     minutes = (stored.recipe if stored else new_recipe).minutes
-    # A run that an early release began has already learnt from what would be validation frames.
+    # A run that an early release began has already trained on the would-be validation frames.
     own_validation = not (stored and is_version_1(get_data_key(stored) or ""))
     if inputs.teacher:
         with terminal.progress_bar("Labelling") as progress:

@@ -1,4 +1,4 @@
-"""`transfusion view`."""
+"""The command `transfusion view`."""
 
 from collections.abc import Generator, Iterable
 from contextlib import closing
@@ -43,13 +43,13 @@ def view(
             min=1,
             max=1000,
             callback=options.require_finite,
-            help="Metres ahead and behind, for -o.",
+            help="How many metres ahead and behind the image of -o shows.",
         ),
     ] = 55.0,
     min_score: Annotated[
         float,
         typer.Option(
-            min=0, max=1, callback=options.require_finite, help="Hide boxes that score less."
+            min=0, max=1, callback=options.require_finite, help="Hide boxes below this score."
         ),
     ] = 0.0,
     start: options.Start = 0.0,
