@@ -124,8 +124,8 @@ PACKED = HEAD.format(XYZI, "binary_compressed").encode()
         ("a.pcd", PACKED + struct.pack("<II", 3, 32) + b"\xff\xff\xff", "Export or copy"),
         ("a.pcd", "ply\nformat ascii 1.0\n", "no PCD header"),
         ("a.bin", bytes(20), ".pcd.bin has 5"),
-        ("a.npy", b"junk", "no whole array"),
-        ("a.las", b"", "is no input"),
+        ("a.npy", b"junk", "not a whole array"),
+        ("a.las", b"", "is not an input"),
     ],
     ids=lambda value: str(value)[-24:],
 )
@@ -148,5 +148,5 @@ def test_an_npy_file_can_neither_run_code_nor_claim_memory(refusal, probe, tmp_p
             file, {"descr": "<f4", "fortran_order": False, "shape": (4 * 10**7, 4)}
         )
     for name in ("pickle.npy", "huge.npy"):
-        assert "no whole array" in refusal("detect", name, "--model", probe, "-o", "out.jsonl")
+        assert "not a whole array" in refusal("detect", name, "--model", probe, "-o", "out.jsonl")
     assert not (tmp_path / "sprung").exists()

@@ -68,7 +68,7 @@ def test_names_give_exact_stamps_in_any_unit(name, expected):
         (["a.pcd"], "holds no number"),
         (["1.5.pcd", "1.50.pcd"], "same stamp"),
         (["2023-11-14_22-13-20.100.pcd", "2023-11-14_22-13-20.200.pcd"], "calendar date"),
-        (["20231114221320100.pcd", "20231114221320200.pcd"], "no times between"),
+        (["20231114221320100.pcd", "20231114221320200.pcd"], "not times between"),
     ],
 )
 def test_names_that_are_no_stamps_are_refused(names, cause):
@@ -166,7 +166,7 @@ def test_a_cameras_poses_are_refused_unless_the_mount_explains_them(clouds, refu
         ("0,0,0,0,0,0,0,1\n", [], "with spaces"),
         ("0 nan 0 0 0 0 0 1\n", [], "line 1"),
         ("", [], "holds no poses"),
-        ("0 0 0 0 0 0 0 1\n", ["--stamps", "0"], "no period"),
+        ("0 0 0 0 0 0 0 1\n", ["--stamps", "0"], "not a period"),
         ("0 0 0 0 0 0 0 1\n", ["--stamps", "name"], "not the word names"),
     ],
 )

@@ -27,7 +27,7 @@ def test_processes_give_the_serial_bytes_and_a_broken_bag_fails_alone(fleet, cli
     first = cli(*command, check=False)
     assert first.status == 2
     assert "1 of 4 inputs failed" in first.err
-    assert "broken.mcap is no bag file" in first.err.splitlines()[-1]
+    assert "broken.mcap is not a bag file" in first.err.splitlines()[-1]
     for bag, name in zip(fleet, ["monday_drive", "friday_drive", "other"], strict=True):
         cli("detect", bag, "--model", probe, *PERTURB, "-o", f"{name}.jsonl")
         assert (tmp_path / f"all/{name}.jsonl").read_bytes() == (

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from transfusion_py.errors import OutputError
 
-PARTIAL_PREFIX = ".partial-"  # of the hidden folders in which outputs are written
+PARTIAL_PREFIX = ".partial-"  # starts the names of the hidden folders that hold unfinished outputs
 
 
 @contextmanager
@@ -34,7 +34,7 @@ def replacing(target: Path) -> Iterator[Path]:
 
 @contextmanager
 def staging_folder(parent: Path, target: Path) -> Iterator[Path]:
-    """Yield a hidden temporary folder in `parent`. A failure to write is reported as `target`'s."""
+    """Yield a hidden temporary folder in `parent`. Write errors name `target` instead."""
     try:
         parent.mkdir(parents=True, exist_ok=True)
         staging = Path(tempfile.mkdtemp(prefix=PARTIAL_PREFIX, dir=parent))

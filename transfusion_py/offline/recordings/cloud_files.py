@@ -27,7 +27,7 @@ MAX_FILE_BYTES = 20 * MAX_POINTS
 UNDO_KITTI_SCALE = "0.003921569"  # 1/255, rounded up so that no value is truncated to the one below
 
 _KITTI_WIDTH, _NUSCENES_WIDTH = 4, 5  # nuScenes' fifth column is a ring
-_MOST_REFLECTANCE = 2.0  # some sensors overshoot 1 a little
+_MAX_REFLECTANCE = 2.0  # some sensors overshoot 1 a little
 _NPY_ERRORS = (ValueError, EOFError, SyntaxError, TypeError, OverflowError, tokenize.TokenError)
 
 
@@ -56,7 +56,7 @@ def read_cloud_file(
 
     `columns` names the columns of a .bin or .npy file. A .bin file's intensity is multiplied by 255.
     If the detector's `intensity_scale` is given as 1, a .bin file that is scaled already is refused.
-    Raises CloudError with the cause and the cure.
+    Raises CloudError with the cause and what to do.
     """
     try:
         if (size := path.stat().st_size) > MAX_FILE_BYTES:
@@ -93,7 +93,7 @@ def _read_bin(path: Path, columns: Sequence[str], usual_width: int) -> NDArray[n
         raise ColumnsError(text, default_columns(better))
     if size % (4 * width):
         raise CloudError(
-            f"The {size} bytes of {path} are no rows of {width} float32 (.bin has 4 and .pcd.bin "
+            f"The {size} bytes of {path} are not rows of {width} float32 (.bin has 4 and .pcd.bin "
             "has 5). Copy it again, or say what its columns are with --columns."
         )
     return select_columns(numbers.reshape(-1, width), columns or default_columns(width))
@@ -104,7 +104,7 @@ def _scale_intensity(
 ) -> NDArray[np.float32]:
     if points.shape[1] > INTENSITY:
         peak = find_peak(points[:, INTENSITY])
-        if scale == 1 and peak > _MOST_REFLECTANCE:
+        if scale == 1 and peak > _MAX_REFLECTANCE:
             raise CloudError(
                 f"The intensity of {path} reaches {peak:.4g}, but a .bin file's is taken to run from 0 "
                 f"to 1, and is multiplied by 255. If it runs to 255, undo that with the scale 1/255: "
@@ -152,4 +152,4 @@ def _load_npy_array(path: Path) -> NDArray[Any]:
     except CloudError:
         raise
     except _NPY_ERRORS as error:
-        raise ValueError(f"it is no whole array of numbers ({error!s:.100})") from error
+        raise ValueError(f"it is not a whole array of numbers ({error!s:.100})") from error

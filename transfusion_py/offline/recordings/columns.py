@@ -13,10 +13,10 @@ from transfusion_py.preprocess.layout import COLUMNS
 IGNORED = "_"
 
 _WIDTHS = range(3, 17)
-_SAMPLE = 100_000  # numbers
-_LEAST_NUMBERS = 400  # with fewer, chance decides
-_CLEARLY_BETTER = 0.75
-_MOST_SWEEPS = 101
+_SAMPLE_SIZE = 100_000  # the width is guessed from at most this many numbers
+_MIN_NUMBERS = 400  # with fewer numbers, the guess is unreliable
+_CLEARLY_BETTER = 0.75  # another width must reduce the variance to less than this share
+_MAX_SWEEPS = 101
 
 
 def parse_columns(names: str | Sequence[str]) -> tuple[str, ...]:
@@ -35,7 +35,7 @@ def parse_columns(names: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def default_columns(width: int) -> tuple[str, ...]:
-    """Name so many columns: x, y, z and intensity, and after them columns to skip."""
+    """Return `width` column names: x, y, z and intensity, and after them columns to skip."""
     return (*COLUMNS[: min(width, 4)], *[IGNORED] * (width - 4))
 
 
@@ -57,19 +57,19 @@ def guess_other_width(numbers: NDArray[np.float32], width: int) -> int | None:
     At the right width, each column has its own range of values. At a wrong width, x, y, z and
     intensity mix in every column, which raises the variance within the columns.
     """
-    if len(numbers) < _LEAST_NUMBERS:
+    if len(numbers) < _MIN_NUMBERS:
         return None
     with np.errstate(all="ignore"):
-        sizes = np.log(abs(np.nan_to_num(numbers[:_SAMPLE].astype(np.float64))).clip(0.1, 1e4))
+        sizes = np.log(abs(np.nan_to_num(numbers[:_SAMPLE_SIZE].astype(np.float64))).clip(0.1, 1e4))
     fitting = [other for other in _WIDTHS if len(numbers) % other == 0]
     mixing = {
         w: sizes[: len(sizes) // w * w].reshape(-1, w).var(axis=0).mean() for w in {*fitting, width}
     }
-    least = min(mixing.values())
-    if least >= _CLEARLY_BETTER * mixing[width]:
+    min_mixing = min(mixing.values())
+    if min_mixing >= _CLEARLY_BETTER * mixing[width]:
         return None
     # Each multiple of the right width does as well.
-    return next(other for other in fitting if mixing[other] <= 1.05 * least)
+    return next(other for other in fitting if mixing[other] <= 1.05 * min_mixing)
 
 
 def explain_bad_time_lags(values: NDArray[Any]) -> str | None:
@@ -79,6 +79,6 @@ def explain_bad_time_lags(values: NDArray[Any]) -> str | None:
         return f"whole numbers from {lags[0]:g} to {lags[-1]:g}, like rings"
     if len(lags) and abs(lags).max() > MAX_LAG_S:
         return f"values up to {abs(lags).max():g}"
-    if len(lags) > _MOST_SWEEPS:
+    if len(lags) > _MAX_SWEEPS:
         return f"{len(lags)} different values, not one for each sweep"
     return None

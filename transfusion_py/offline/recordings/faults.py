@@ -1,6 +1,6 @@
-"""Tells an error of the machine, such as a full disk, from damage in an input.
+"""Distinguishes system errors, such as a full disk, from damage in an input.
 
-A run skips damaged data and goes on. After an error of the machine it must stop, or good data
+A run skips damaged data and goes on. After a system error it must stop, or good data
 would be dropped.
 """
 
@@ -15,7 +15,7 @@ _INPUT_ERRNOS = (None, errno.EINVAL, errno.EOVERFLOW, errno.ENOENT, errno.EISDIR
 
 
 def raise_if_system_error(error: BaseException, reading: Path) -> None:
-    """Raise SetupError if `error` comes from a lack of memory, room or permission, or a bad disk."""
+    """Raise SetupError if `error` is due to a bad disk or a lack of memory, space or permission."""
     if isinstance(error, MemoryError):
         raise SetupError(f"There is not enough memory to read {reading}. Free some.") from error
     is_os_error = isinstance(error, OSError) and error.errno not in _INPUT_ERRNOS

@@ -69,7 +69,7 @@ class FileSource(CloudSource):
 
 
 def _pair_poses(trajectory: Trajectory, stamps_ns: list[int], reading: ReadOptions) -> Trajectory:
-    """Pair by time if the clouds have real stamps. Those that a period gives are on no clock."""
+    """Pair poses with clouds: by time if the clouds have real stamps, and otherwise in order."""
     if reading.stamps and parse_number(reading.stamps) is None:
         return trajectory.pair_by_time(stamps_ns)
     return trajectory.pair_in_order(stamps_ns)

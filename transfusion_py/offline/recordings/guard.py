@@ -20,15 +20,15 @@ _HEAD_BYTES = 1 << 16
 
 
 class OutputKind(NamedTuple):
-    """A kind of output, with the test that tells an earlier one from a user's own file."""
+    """A kind of output, such as a report, and how to distinguish it from a user's own file."""
 
     name: str  # completes the sentence "It holds other things than ..."
     recognises: Callable[[Path], bool]  # may raise OutputError, to give a more exact reason
-    needs_force: bool = True  # pictures and reports are made again so often that they do not
+    needs_force: bool = True  # False for pictures and reports, which are often made again
 
 
 def read_head(path: Path) -> bytes:
-    """Read a file's first 64 kB, by which its kind is recognised. A folder gives none."""
+    """Read a file's first 64 kB, by which its kind is recognised. A folder gives no bytes."""
     if not path.is_file():
         return b""
     with path.open("rb") as file:
@@ -96,7 +96,7 @@ class OutputGuard:
 
     def _refuse_changing_an_input(self, path: Path, target: Path) -> None:
         """Refuse to replace an input or to add to a bag. A folder of clouds may take outputs."""
-        read = self._inputs_by_place.get(_identify(target)) if target.exists() else None
+        read = self._inputs_by_identity.get(_identify(target)) if target.exists() else None
         bags = (parent for parent in target.parents if parent in self._reads and is_bag(parent))
         if read := read or next(bags, None):
             raise OutputError(
@@ -105,8 +105,8 @@ class OutputGuard:
             )
 
     @cached_property
-    def _inputs_by_place(self) -> dict[object, Path]:
-        """The inputs and what links in them lead to, by their place and that of each folder above."""
+    def _inputs_by_identity(self) -> dict[object, Path]:
+        """Map the identity of each input, link target and parent folder to that input."""
         files = set(self._reads)
         for path in self._reads:
             with suppress(InputError):  # the command reports an unreadable input when it opens it
@@ -122,9 +122,9 @@ def _resolve(path: Path) -> Path:
 
 
 def _identify(path: Path) -> object:
-    """Return a value that is equal for two paths of one place, as when a folder is mounted twice.
+    """Return a value that is equal for all paths to one file or folder, even across mounts.
 
-    A file counts by its folder and its name: replacing one hard link leaves the others whole.
+    A file is known by its folder and name: replacing one hard link leaves the others whole.
     """
     try:
         is_folder = path.is_dir()

@@ -74,12 +74,12 @@ class BagSource(CloudSource):
 
 
 def is_data_set(path: Path) -> bool:
-    """Tell whether a path brings labels: as a data set, a part of one, or a tool's label folder."""
+    """Tell whether a path has labels: it is a data set, a part of one, or a tool's label folder."""
     return bool(nuscenes.find_tables(path) or kitti.find_split(path) or find_layout(path))
 
 
 def open_data_set(path: Path, reading: ReadOptions | None = None) -> DataSet | None:
-    """Open the data set at this path. Return None if it is none."""
+    """Open the data set at this path. Return None if it is not a data set."""
     reading = reading or ReadOptions()
     if tables := nuscenes.find_tables(path):
         return nuscenes.NuScenes(tables, reading.columns)
@@ -118,7 +118,7 @@ def open_source(paths: Sequence[Path], reading: ReadOptions | None = None) -> Cl
         _refuse_options(f"{first} is a bag, which has stamps and tf of its own", stamps_and_poses)
         return BagSource(Bag(*sorted(paths, key=natural_key)), reading)
     topics = {"--topic": reading.topic, "--tf-topic": reading.tf_topics}
-    _refuse_options(f"{first} is no bag, so it has no topics", topics)
+    _refuse_options(f"{first} is not a bag, so it has no topics", topics)
     source = open_data_set(first, reading) or _open_cloud_files(paths, reading)
     if isinstance(source, ExportedFolder) or not isinstance(source, FileSource):
         _refuse_options(f"{first} is a data set with stamps and poses of its own", stamps_and_poses)
@@ -178,7 +178,7 @@ def _explain_unknown_input(path: Path) -> str:
         if _list_cloud_files(folder):
             return f"{path} holds folders of clouds. Name one, such as {folder}."
     return (
-        f"{path} is no input. Name a bag (a folder, .db3, .mcap, .bag), clouds (.pcd, .bin, "
+        f"{path} is not an input. Name a bag (a folder, .db3, .mcap, .bag), clouds (.pcd, .bin, "
         ".npy, or their folder), or the root of a data set: nuScenes, T4, KITTI, SUSTechPOINTS, "
         "OpenPCDet or labelCloud."
     )

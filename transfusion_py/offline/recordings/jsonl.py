@@ -39,7 +39,7 @@ _DEFAULTS = {
     "pitch": 0.0,
 }
 _SCORE, _POINTS, _ROLL = (list(_DEFAULTS).index(name) for name in ("score", "points", "roll"))
-_LEAST = [0 if name in ("length", "width", "height") else -_MAX_NUMBER for name in _DEFAULTS]
+_MIN_VALUES = [0 if name in ("length", "width", "height") else -_MAX_NUMBER for name in _DEFAULTS]
 
 
 def format_frame(frame: BoxesAtStamp, *, truth: bool = False) -> str:
@@ -64,14 +64,14 @@ def format_frame(frame: BoxesAtStamp, *, truth: bool = False) -> str:
     names, columns = list(GEOMETRY), [boxes.scores, boxes.geometry]
     if boxes.tilts.any():
         names, columns = [*names, "roll", "pitch"], [*columns, boxes.tilts]
-    places = ", ".join(f'"{name}": %s' for name in names)
+    template = ", ".join(f'"{name}": %s' for name in names)
     numbers = np.column_stack(columns).astype(np.float32).astype(str).tolist()
     for label, (score, *geometry), optional in zip(
         boxes.labels.tolist(), numbers, _format_optional_keys(boxes), strict=True
     ):
         scored = "" if truth else f'"score": {score}, '
         objects.append(
-            f'{{"label": "{label_name(label)}", {scored}{places % tuple(geometry)}{optional}}}'
+            f'{{"label": "{label_name(label)}", {scored}{template % tuple(geometry)}{optional}}}'
         )
     return f'{json.dumps(head)[:-1]}, "objects": [{", ".join(objects)}]}}\n'
 
@@ -143,7 +143,7 @@ def _parse_frame(line: Any, label_parser: LabelParser) -> BoxesAtStamp:
     table = np.array(
         [_read_column(objects, name, default) for name, default in _DEFAULTS.items()], np.float64
     ).T
-    wrong = ~((table >= _LEAST) & (table <= _MAX_NUMBER))
+    wrong = ~((table >= _MIN_VALUES) & (table <= _MAX_NUMBER))
     if wrong.any():
         i, column = np.argwhere(wrong)[0]
         name = list(_DEFAULTS)[column]
@@ -239,7 +239,7 @@ def _refuse_missing_label(names: list[Any]) -> NoReturn:
 
 
 def _read_column(objects: list[dict[str, Any]], name: str, default: float) -> list[Any]:
-    """Read one key of every object: the default where it is missing, and NaN where it is no number."""
+    """Read one key of every object: the default where it is missing, and NaN for a non-number."""
     values = [item.get(name, default) for item in objects]
     types = set(map(type, values))
     if types <= {float}:

@@ -36,7 +36,7 @@ def find_split(path: Path) -> Path | None:
 class Kitti(DataSet):
     """One split of KITTI. Its frames are unrelated and have no stamps, so they have no past sweeps."""
 
-    half_view_deg = 41.0  # of the camera
+    half_view_deg = 41.0  # only the camera's field of view is labelled
 
     def __init__(self, split: Path, columns: Sequence[str] = ()) -> None:
         self._split, self._columns = split, columns

@@ -39,7 +39,7 @@ def release_locks() -> None:
 
 
 def _lock(target: Path, holder: Path) -> None:
-    """Lock `holder` on behalf of `target`. It is the folder `target` itself, or a lock file."""
+    """Lock `target` through `holder`, which is a lock file or the folder `target` itself."""
     if target in _locked:
         return
     is_folder = holder == target

@@ -1,6 +1,6 @@
 """A hidden list of the files that a command wrote into a folder, with their hashes.
 
-It is the proof that a file may be replaced: a file that is not listed, or that has another hash,
+The list proves that a file may be replaced: a file that is not listed, or that has another hash,
 is the user's own work.
 """
 
@@ -24,7 +24,7 @@ def record_files(folder: Path, files: Iterable[Path], root: Path | None = None) 
     The files may still lie in a temporary folder `root`, from which they will be moved. Earlier
     hashes are kept, so that the old and the new files are both known if the move is interrupted.
     """
-    manifest = _read(folder)
+    manifest = _read_manifest(folder)
     for file in files:
         hashes = manifest.setdefault(file.relative_to(root or folder).as_posix(), [])
         hashes[:] = sorted({*hashes, hash_file(file)})
@@ -34,7 +34,7 @@ def record_files(folder: Path, files: Iterable[Path], root: Path | None = None) 
 
 def find_foreign_files(folder: Path, files: Iterable[Path] | None = None) -> list[Path]:
     """Return those files that the manifest lacks, or that were changed. The default is all files."""
-    manifest = _read(folder)
+    manifest = _read_manifest(folder)
     if files is None:
         entries = (path for path in sorted(folder.rglob("*")) if path != folder / MANIFEST_FILE)
         files = [path for path in entries if path.is_symlink() or not path.is_dir()]
@@ -48,7 +48,7 @@ def find_foreign_files(folder: Path, files: Iterable[Path] | None = None) -> lis
     return [file for file in files if not is_listed(file)]
 
 
-def _read(folder: Path) -> dict[str, list[str]]:
+def _read_manifest(folder: Path) -> dict[str, list[str]]:
     try:
         return _HASHES_BY_NAME.validate_json((folder / MANIFEST_FILE).read_bytes())
     except (OSError, ValidationError):

@@ -27,9 +27,9 @@ from transfusion_py.offline.recordings.source import DataSet, RecordedCloud, bui
 log = logging.getLogger(__name__)
 
 _T4_TABLES = "annotation"
-_USUAL_WIDTH, _MOST_WIDTH = 5, 1000
+_USUAL_WIDTH, _MAX_WIDTH = 5, 1000
 _IDENTITY = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0)
-_MOST_VELOCITY_GAP_S = 1.5  # between two annotations, as in nuscenes-devkit
+_MAX_VELOCITY_GAP_S = 1.5  # between two annotations, as in nuscenes-devkit
 _CHANNELS = ("LIDAR_CONCAT", "LIDAR_TOP")
 
 Row = dict[str, Any]
@@ -57,7 +57,7 @@ class NuScenes(DataSet):
     def __init__(self, tables: Path, columns: Sequence[str] = ()) -> None:
         self._tables, self._root = tables, tables.resolve().parent
         self._columns = columns
-        with self._explaining_errors():
+        with self._explain_table_errors():
             channels = {row["token"]: row["channel"] for row in self._read_table("sensor")}
             self._mounts = {row["token"]: row for row in self._read_table("calibrated_sensor")}
             by_channel = defaultdict(list)
@@ -96,7 +96,7 @@ class NuScenes(DataSet):
         return self._poses
 
     def truth(self, label_parser: LabelParser) -> Iterator[BoxesAtStamp]:
-        with self._explaining_errors():
+        with self._explain_table_errors():
             categories = {row["token"]: row["name"] for row in self._read_table("category")}
             names = {
                 row["token"]: categories[row["category_token"]]
@@ -165,7 +165,7 @@ class NuScenes(DataSet):
                 width = json.loads(info.read_bytes()).get("num_pts_feats", _USUAL_WIDTH)
             except (ValueError, AttributeError, RecursionError):
                 width = None
-            if not (isinstance(width, int) and 3 <= width <= _MOST_WIDTH):
+            if not (isinstance(width, int) and 3 <= width <= _MAX_WIDTH):
                 raise CloudError(f"{info} gives no usable num_pts_feats. Copy it again.")
             columns = default_columns(width)
         return read_cloud_file(file, columns)
@@ -181,7 +181,7 @@ class NuScenes(DataSet):
             ) from error
 
     @contextmanager
-    def _explaining_errors(self) -> Iterator[None]:
+    def _explain_table_errors(self) -> Iterator[None]:
         try:
             yield
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -216,6 +216,6 @@ def _estimate_velocity(
     first, last = (annotations.get(row.get(link) or "", row) for link in ("prev", "next"))
     if steps := (first is not row) + (last is not row):
         start_ns, end_ns = (_read_stamp(samples[one["sample_token"]]) for one in (first, last))
-        if 0 < (seconds := (end_ns - start_ns) / NS_PER_S) <= steps * _MOST_VELOCITY_GAP_S:
+        if 0 < (seconds := (end_ns - start_ns) / NS_PER_S) <= steps * _MAX_VELOCITY_GAP_S:
             return np.subtract(last["translation"], first["translation"], dtype=float) / seconds
     return np.full(3, np.nan)

@@ -27,7 +27,8 @@ CLOUD_TOPIC, OBJECTS_TOPIC = "/sensing/lidar/pointcloud", "/objects"
 TRACKS_TOPIC = "/tracks"
 MARKERS_TOPIC = "/lidar_transfusion/debug/markers"
 
-_TF_MARGIN_NS = 2 * NS_PER_S  # of tf copied from before the first cloud and after the last
+# tf is copied from this long before the first cloud until this long after the last.
+_TF_MARGIN_NS = 2 * NS_PER_S
 
 # Only a detector's lines have a status. Ground truth has none.
 _START_OF_DETECTIONS = re.compile(rb'\{"stamp_ns": -?\d+, "frame_id": .*"status": ')
@@ -184,7 +185,7 @@ class _BagSink:
                 sample._replace(stamp_ns=now) if sample.static else sample for sample in samples
             ]
             self._writer.write(cdr.TF_TOPIC, cdr.TF_TYPE, now, cdr.encode_transforms(stamped))
-        with suppress(CloudError):  # the frame's status tells
+        with suppress(CloudError):  # the frame's status already reports this error
             self._writer.write(CLOUD_TOPIC, cdr.CLOUD_TYPE, now, cloud.as_cdr())
 
     def _copy_tf(self, until_ns: int) -> None:

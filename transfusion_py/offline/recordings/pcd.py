@@ -19,9 +19,9 @@ from transfusion_py.config.parameters import MAX_POINTS
 
 _MAX_HEADER_LINES = 1000
 _MAX_POINT_BYTES = 65_536
-_LZF_MOST_GAIN = 90  # three bytes stand for 264 at most
+_LZF_MAX_RATIO = 90  # three bytes stand for 264 at most
 _KINDS = {("F", 4), ("F", 8)} | {(sign, size) for sign in "IU" for size in (1, 2, 4, 8)}
-# How Microsoft's C library prints what is not a number.
+# Microsoft's C library prints NaN and infinity in these forms.
 _WINDOWS_NAN = re.compile(rb"1\.#(QNAN|SNAN|IND|INF)\d*|nan\(\w*\)", re.IGNORECASE)
 
 
@@ -145,7 +145,7 @@ def _decompress(body: bytes, point: np.dtype[Any], count: int) -> NDArray[Any]:
         raise ValueError(
             f"{count} points take {count * point.itemsize} bytes, but it holds {plain}"
         )
-    if len(body) - 8 < packed or plain > packed * _LZF_MOST_GAIN:
+    if len(body) - 8 < packed or plain > packed * _LZF_MAX_RATIO:
         raise ValueError(f"its {len(body) - 8} packed bytes are cut short (it promises {packed})")
     columns = lzf.decompress(body[8 : 8 + packed], plain)
     if columns is None or len(columns) != plain:

@@ -23,7 +23,7 @@ _FORMS = (
 )
 _ROUNDING_NS = 1_000_000  # KISS-ICP writes stamps with four decimals
 _ROTATION_TOLERANCE = 0.01
-_LEAST_CLIMB_M = 2.0
+_MIN_CLIMB_M = 2.0
 
 
 @dataclass(frozen=True)
@@ -61,14 +61,14 @@ class Trajectory:
         return replace(self, stamps_ns=stamps)
 
     def check_moves_on_ground(self, base_from_sensor: Transform) -> None:
-        """Refuse poses that mostly move upwards, as a camera's do when they are taken as a lidar's."""
+        """Refuse poses that move mostly along z, which shows that they are a camera's poses."""
         steps = [
             from_quaternion(pose)[:3, :3].T @ (following[:3] - pose[:3])
             for pose, following in pairwise(self.poses)
         ]
         level_steps = np.reshape(steps, (-1, 3)) @ base_from_sensor[:3, :3].T
         climb, travel = abs(level_steps[:, 2].sum()), np.linalg.norm(level_steps, axis=1).sum()
-        if climb > max(_LEAST_CLIMB_M, 0.9 * travel):
+        if climb > max(_MIN_CLIMB_M, 0.9 * travel):
             raise InputError(
                 f"By {self.path}, the sensor moves {climb:.0f} m straight up or down. These seem to "
                 "be the poses of a camera, as KITTI's own are, but --poses needs the lidar's. Convert "

@@ -17,7 +17,7 @@ _DEFAULT_OPTIONS: dict[str, Any] = {
     "seed": 0,
 }
 _MAX_LISTED = 4
-_MAX_LETTERS = 80  # of one value
+_MAX_LETTERS = 80  # longer values are cut off
 
 
 def describe_runs(records: Iterable[RunRecord]) -> dict[str, str]:

@@ -22,7 +22,7 @@ from transfusion_py.offline.recordings.source import ReadOptions
 
 log = logging.getLogger(__name__)
 
-# Of the record and its output. Raise it only with a migration from every earlier one.
+# This version covers the record and its output. Raise it only with a migration from all older ones.
 FORMAT_VERSION = 1
 SUFFIX = ".run.json"
 _SPREAD = ("median", "p95", "max")
@@ -39,11 +39,11 @@ class InputRecord(TypedDict, total=False):
     columns: list[str]
     stamps: str
     poses: str
-    frame_id: str  # of the clouds, if they have a mount
+    frame_id: str  # the clouds' frame, stored only if a mount was used
 
 
 class ModelRecord(TypedDict, total=False):
-    """Which network ran."""
+    """The network that ran, and the names of the graph rewrites that were applied to it."""
 
     name: str
     sha256: str
@@ -61,16 +61,16 @@ class RunRecord(TypedDict, total=False):
     input: InputRecord
     model: ModelRecord
     provider: str
-    parameters: dict[str, Any]  # with the mount that was used, also if it was `auto`
-    settings: dict[str, Any]
+    parameters: dict[str, Any]  # `mount` holds the numbers that were used, even with `auto`
+    settings: dict[str, Any]  # all that decides the output; see `ReplayJob.settings`
     output_topics: list[str]
     by_topic: dict[str, "RunRecord"]
     frames: int
-    skipped: dict[str, int]
-    objects: dict[str, int]
-    timings: dict[str, Spread]
-    skipped_frames: list[tuple[int, str]]
-    output_sha256: str  # of JSON Lines as they were written, to tell whether they were edited since
+    skipped: dict[str, int]  # the number of skipped frames, by reason
+    objects: dict[str, int]  # the number of objects, by class
+    timings: dict[str, Spread]  # milliseconds, by stage
+    skipped_frames: list[tuple[int, str]]  # each one's stamp in nanoseconds, and the reason
+    output_sha256: str  # the hash of a JSON Lines output, which reveals later edits
 
 
 class FrameCounter:

@@ -28,8 +28,8 @@ class ReadOptions:
     topic: str | None = None
     tf_topics: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
-    stamps: str = ""  # of cloud files: a period in seconds, "names", or the path of a list
-    poses: str = ""  # of cloud files: the path of a trajectory
+    stamps: str = ""  # for cloud files: a period in seconds, "names", or the path of a list
+    poses: str = ""  # for cloud files: the path of a trajectory
 
     @classmethod
     def parse(
@@ -64,9 +64,9 @@ class RecordedCloud:
     stamp_ns: int
     frame_id: str
     load: Callable[[], Any]
-    sequence: str | None = None  # the drive or scene in which it has past sweeps
+    sequence: str | None = None  # its drive or scene. With None, it gets no past sweeps
     file: str | None = None
-    record: BagMessage | None = None  # if it comes from a bag
+    record: BagMessage | None = None  # its message, if it comes from a bag
 
     @property
     def recorded_ns(self) -> int:
@@ -81,14 +81,23 @@ class RecordedCloud:
 
 
 class CloudSource(ABC):
-    """An opened input: a bag, cloud files or a data set. Use it in a `with` block."""
+    """An opened input: a bag, cloud files or a data set. Use it in a `with` block.
 
-    count: int | None = None  # of its clouds, if known
+    Attributes:
+        count: The number of clouds, if it is known.
+        topic: The topic that is read, if the input is a bag.
+        parameters: Parameters that this input needs. The user's parameters override them.
+        forced_parameters: Parameters that override the user's.
+        intensity_scale: The scale that the detector will apply, once `adapt_to` has been called.
+        assumes_period: Whether the clouds have no stamps, and are assumed to be 0.1 s apart.
+    """
+
+    count: int | None = None
     topic: str | None = None
-    parameters: Mapping[str, Any] = {}  # that this input needs; the user's own win
-    forced_parameters: Mapping[str, Any] = {}  # that win over the user's
-    intensity_scale: float | None = None  # that a detector will apply
-    assumes_period = False  # whether the stamps are made up, 0.1 s apart
+    parameters: Mapping[str, Any] = {}
+    forced_parameters: Mapping[str, Any] = {}
+    intensity_scale: float | None = None
+    assumes_period = False
 
     def __enter__(self) -> "CloudSource":
         return self
@@ -136,16 +145,21 @@ def build_truth_boxes(geometry: ArrayLike, labels: ArrayLike, **columns: Any) ->
     """Build a data set's boxes. Raises ValueError for a value that is not finite."""
     boxes = Boxes.from_arrays(geometry, labels, **columns)
     if not (abs(boxes.geometry) < 1e9).all() or len(boxes.geometry) != len(boxes):
-        raise ValueError("a box has a value that is no number")
+        raise ValueError("a box has a value that is not a number")
     return boxes
 
 
 class DataSet(CloudSource):
-    """An input that brings its own labels."""
+    """An input that has its own labels.
+
+    Attributes:
+        half_view_deg: If set, only this many degrees to either side of +x are labelled.
+        is_labelled_in_cloud_frame: Whether the labels name no frame, and are in that of the clouds.
+    """
 
     parameters: Mapping[str, Any] = {"model_frame_id": "base_link"}
-    half_view_deg: float | None = None  # degrees to either side of +x, if only those are labelled
-    is_labelled_in_cloud_frame = False  # whatever a run calls that frame; the labels name none
+    half_view_deg: float | None = None
+    is_labelled_in_cloud_frame = False
 
     @abstractmethod
     def truth(self, label_parser: LabelParser) -> Iterator[BoxesAtStamp]:

@@ -14,21 +14,21 @@ from transfusion_py.offline.recordings.text_tables import TextRow, read_rows
 
 DEFAULT_PERIOD_NS = 100_000_000
 FROM_NAMES = "names"
-MAX_STAMP_NS = 2**31 * NS_PER_S  # the most that a ROS header holds
+MAX_STAMP_NS = 2**31 * NS_PER_S  # the limit of a ROS header's stamp
 
 _NUMBER = re.compile(r"[+-]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})(e[+-]?\d{1,2})?", re.I | re.ASCII)
 _DATE = re.compile(r"(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d)(\.\d{1,40})?Z?", re.ASCII)
-# Seconds and nanoseconds with any sign between them, or else the name's last number.
+# Seconds and nanoseconds with _ or - between them, or else the name's last number.
 _STAMP_IN_NAME = re.compile(r"(?:(\d{10})[_-](\d{9})|(\d+)(?:\.(\d+))?)\D*$", re.ASCII)
 _CALENDAR_NAME = re.compile(r"20\d\d\D?[01]\d\D?[0-3]\d[-_T ](\d\d\D?){3}(\d{1,9})?\D*$", re.ASCII)
 _UNITS_NS = (NS_PER_S, 1_000_000, 1_000, 1)
 _PERIODS_NS = range(20_000_000, 20 * NS_PER_S)  # a factor of 1000, so only one unit can fit
 _DATES_NS = range(300_000_000 * NS_PER_S, MAX_STAMP_NS)  # from the year 1979
-_MOST_STEP_NS = 3600 * NS_PER_S  # with larger steps, the numbers only look like dates
+_MAX_STEP_NS = 3600 * NS_PER_S  # with larger steps, the numbers only look like dates
 
 
 def parse_number(text: str) -> Decimal | None:
-    """Parse a number without rounding it, as a float would round a stamp. None if it is none."""
+    """Parse a number exactly, because a float would round a stamp. Return None for other text."""
     return Decimal(text) if _NUMBER.fullmatch(text) else None
 
 
@@ -38,7 +38,7 @@ def names_a_file(option: str) -> bool:
 
 
 def count_stamps(count: int, period_ns: int = DEFAULT_PERIOD_NS) -> list[int]:
-    """Return so many stamps that start at 0 and are one period apart."""
+    """Return `count` stamps that start at 0 and are one period apart."""
     return [i * period_ns for i in range(count)]
 
 
@@ -53,8 +53,8 @@ def read_stamps(files: Sequence[Path], option: str) -> list[int]:
         return _read_list(Path(option), len(files))
     if not Decimal("0.001") <= period_s <= 60:
         raise InputError(
-            f"--stamps {option} is no period from 0.001 to 60 seconds. For a lidar that turns at "
-            "20 Hz, give --stamps 0.05."
+            f"--stamps {option} is not a period from 0.001 to 60 seconds. For a lidar that turns "
+            "at 20 Hz, give --stamps 0.05."
         )
     return count_stamps(len(files), round(period_s * NS_PER_S))
 
@@ -94,8 +94,8 @@ def _read_names(files: Sequence[Path]) -> list[int]:
 def _read_list(path: Path, count: int) -> list[int]:
     if not path.exists():
         raise InputError(
-            f"--stamps {path} is no period in seconds, not the word {FROM_NAMES}, and no file. "
-            "Give one of these, as in --stamps 0.05."
+            f"--stamps {path} is not a period in seconds, not the word {FROM_NAMES}, and not a "
+            "file. Give one of these, as in --stamps 0.05."
         )
     rows = read_rows(path)
     numbers = [_parse_stamp(row) for row in rows]
@@ -128,7 +128,7 @@ def _convert_to_ns(numbers: Sequence[Decimal], subject: str) -> list[int]:
     """Convert stamps in s, ms, µs or ns. Their size, or else their spacing, shows the unit."""
     step = median_low([b - a for a, b in pairwise(sorted(numbers))] or [Decimal(0)])
     date_unit = next((unit for unit in _UNITS_NS if int(min(numbers) * unit) in _DATES_NS), 0)
-    if date_unit and step * date_unit < _MOST_STEP_NS:
+    if date_unit and step * date_unit < _MAX_STEP_NS:
         unit = date_unit
     elif not step or any(number != int(number) for number in numbers):
         unit = NS_PER_S
@@ -142,7 +142,7 @@ def _convert_to_ns(numbers: Sequence[Decimal], subject: str) -> list[int]:
     stamps = [round(number * unit) for number in numbers]
     if not 0 <= min(stamps) <= max(stamps) < MAX_STAMP_NS:
         raise InputError(
-            f"{subject} run from {min(numbers):.19g} to {max(numbers):.19g}, which are no times "
+            f"{subject} run from {min(numbers):.19g} to {max(numbers):.19g}, which are not times "
             "between 1970 and 2038. Give the seconds between two clouds, as in --stamps 0.1."
         )
     return stamps

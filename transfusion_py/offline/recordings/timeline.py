@@ -1,4 +1,4 @@
-"""Measures the time since the first cloud, also across stamps that are zero, wild or repeated."""
+"""Measures the time since the first cloud, even across stamps that are zero, repeat or jump."""
 
 import logging
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Reads the MCAP files of a bag, also if they are cut off."""
+"""Reads the MCAP files of a bag, even if they are cut off."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path

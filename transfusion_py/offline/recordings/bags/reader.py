@@ -1,4 +1,4 @@
-"""Reads a bag as one sequence of messages, also if it is split, compressed or damaged."""
+"""Reads a bag as one sequence of messages, even if it is split, compressed or damaged."""
 
 import logging
 import re
@@ -29,7 +29,8 @@ from transfusion_py.offline.recordings.folders import list_files
 log = logging.getLogger(__name__)
 
 METADATA_FILE = "metadata.yaml"
-MAX_PACKING_RATIO = 200  # of a whole file, beyond its first MAX_UNPACKED_BYTES
+# A compressed file may unpack to MAX_UNPACKED_BYTES plus this many times its own size.
+MAX_PACKING_RATIO = 200
 
 _BAG_SUFFIX = re.compile(r"\.((db3|mcap)(\.zstd?)?|bag(\.active)?)$", re.IGNORECASE)
 _ZSTD = b"\x28\xb5\x2f\xfd"
@@ -98,7 +99,7 @@ class Bag:
     def pick(self, types: Collection[str], wanted: str | None, what: str, how: str) -> str:
         """Return the `wanted` topic, or else the only topic that has one of these message types.
 
-        Raises InputError if there is none, or a choice. In that message, `what` names the types, and
+        Raises InputError if there is none, or several. In that message, `what` names the types, and
         `how` is the option that chooses a topic.
         """
         candidates = [name for name, topic in self.topics.items() if topic.type in types]
@@ -117,8 +118,12 @@ class Bag:
             )
         listing = ", ".join(f"{name} ({topic.type})" for name, topic in self.topics.items())
         raw = re.search("Scan|Packet|CustomMsg|foxglove", listing) and cdr.CLOUD_TYPE in types
-        cure = "Play it through the lidar's driver and record PointCloud2" if raw else "Record one"
-        raise InputError(f"{self.path} has no topic of {what}. It has {listing or 'none'}. {cure}.")
+        advice = (
+            "Play it through the lidar's driver and record PointCloud2" if raw else "Record one"
+        )
+        raise InputError(
+            f"{self.path} has no topic of {what}. It has {listing or 'none'}. {advice}."
+        )
 
     def _open_all(self, files: Sequence[Path]) -> list[Storage]:
         opened, errors = [], []
@@ -147,7 +152,7 @@ class Bag:
             return McapStorage(path, name)
         if start.startswith(ros1.MAGIC):
             return ros1.Ros1Storage(path, name)
-        what = "is a Git LFS pointer" if start.startswith(b"version https") else "is no bag file"
+        what = "is a Git LFS pointer" if start.startswith(b"version https") else "is not a bag file"
         raise InputError(f"{name} {what if start else 'is empty'}. Copy or download it again.")
 
     def _make_scratch_path(self) -> Path:

@@ -1,4 +1,4 @@
-"""Reads the sqlite3 files of a bag, also if they are cut off."""
+"""Reads the sqlite3 files of a bag, even if they are cut off."""
 
 import os
 import shutil
@@ -19,7 +19,7 @@ from transfusion_py.offline.recordings.bags.storage import (
 )
 from transfusion_py.offline.recordings.faults import raise_if_system_error
 
-_GIVE_UP_AFTER = 5000  # unreadable rows in a row
+_GIVE_UP_AFTER = 5000  # reading stops after this many consecutive unreadable rows
 
 
 class SqliteStorage(Storage):
@@ -39,7 +39,7 @@ class SqliteStorage(Storage):
         except (sqlite3.Error, struct.error, UnicodeError) as error:
             raise_if_system_error(error, name)
             raise InputError(
-                f"{name} is no readable rosbag2 database ({error}). Copy it again."
+                f"{name} is not a readable rosbag2 database ({error}). Copy it again."
             ) from error
         self._names = {number: str(topic) for number, topic, _ in rows}
         for number, topic, kind in rows:

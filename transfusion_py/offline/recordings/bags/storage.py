@@ -13,7 +13,7 @@ from transfusion_py.offline.recordings.faults import raise_if_system_error
 
 log = logging.getLogger(__name__)
 
-MAX_UNPACKED_BYTES = 512 * 1024 * 1024  # of one message or chunk
+MAX_UNPACKED_BYTES = 512 * 1024 * 1024  # the size limit for one message or chunk
 
 
 class Topic(NamedTuple):

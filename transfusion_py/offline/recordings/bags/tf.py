@@ -12,11 +12,11 @@ log = logging.getLogger(__name__)
 
 
 def find_tf_topics(bag: Bag, beside: str, named: Sequence[str] = ()) -> list[list[str]]:
-    """Find the tf topics that belong to the topic `beside`, unless the user has `named` them.
+    """Find the tf topics for the cloud topic `beside`. If the user has `named` some, return those.
 
     The result has one list for each namespace, the most trusted first. Robots in one bag often use
-    the same frame names. So the topic's own namespace comes first, and another is used only if the
-    bag has no third.
+    the same frame names. So the topic's own namespace comes first, and another namespace is used
+    only if it is the only other one.
     """
     if named:
         return [[bag.pick([cdr.TF_TYPE], name, "transforms", "--tf-topic") for name in named]]
@@ -39,7 +39,7 @@ def find_tf_topics(bag: Bag, beside: str, named: Sequence[str] = ()) -> list[lis
 
 
 def read_poses(bag: Bag, groups: Sequence[Sequence[str]]) -> TransformBuffer:
-    """Read the transforms of these groups of topics. Each frame is taken from the first that has it."""
+    """Read these groups of tf topics. Each child frame comes from the first group that has it."""
     buffer, damaged = TransformBuffer(), 0
     owners: dict[str, int] = {}
     for number, topics in enumerate(groups):

@@ -18,7 +18,7 @@ def merge_corrections(
 ) -> BoxesAtStamp:
     """Return the exported frame with the boxes that the tool has saved, in the order of `saved`.
 
-    If no box has changed and the frame `is_checked` by nobody, it keeps its scores and marks.
+    If no box has changed and `is_checked` is False, the frame keeps its scores and doubtful marks.
     Otherwise a person has confirmed it: all scores are 1, and no box is doubtful. The boxes' labels
     are left for the caller to set.
     """

@@ -1,8 +1,8 @@
-"""What an export keeps beside a tool's files, because the tools have no place for it.
+"""Reads and writes an export's notes: the files for what a labelling tool cannot store.
 
 ```text
 checked.txt                the frames that the user confirms without changing them
-transfusion/export.json    the way back into the frame of the detections
+transfusion/export.json    the transform back into the frame of the detections
 transfusion/boxes.jsonl    each frame as it was exported: its stamp, scores, ids and marks
 transfusion/past/NAME.npy  the past sweeps of a frame: x, y, z, intensity and time lag
 ```
@@ -39,9 +39,9 @@ class ExportSettings:
 
     cloud_frame_id: str  # the level frame of the exported clouds and labels
     boxes_frame_id: str  # the frame of the detections
-    # The pose of the second in the first: x, y, z and a quaternion x, y, z, w.
+    # The pose of the boxes' frame in the clouds' frame: x, y, z and a quaternion x, y, z, w.
     cloud_from_boxes: Annotated[list[FiniteFloat], Field(min_length=7, max_length=7)]
-    applied_parameters: list[AppliedParameter]  # which must not act on the clouds a second time
+    applied_parameters: list[AppliedParameter]  # these must not be applied to the clouds again
     format_version: int = FORMAT_VERSION
 
 

@@ -35,7 +35,7 @@ _SIZES = ("length", "width", "height")
 _EXPECTED = (
     "'name' with 'centroid', 'dimensions' and 'rotations', or with 'vertices', as labelCloud writes"
 )
-_MOST_RADIANS = math.pi + 1e-3
+_MAX_RADIANS = math.pi + 1e-3
 
 
 class LabelCloud(LabelTool):
@@ -120,18 +120,18 @@ def _read_objects(file: Path) -> Any:
 
 
 def _has_degrees(folder: Path, form: Any, angles: list[float]) -> bool:
-    """Tell the unit of the angles. The tool writes degrees from 0 to 360, and radians from -pi to pi."""
+    """Tell whether the angles are degrees. labelCloud writes 0 to 360, or -pi to pi for radians."""
     largest, smallest = max(map(abs, angles), default=0), min(angles, default=0)
-    if form == _RADIANS and largest > 2 * _MOST_RADIANS:
+    if form == _RADIANS and largest > 2 * _MAX_RADIANS:
         raise InputError(
             f"{folder / CLASSES_FILE} says {_RADIANS}, which means radians, but an angle is "
             f'{largest:g}. If the labels are in degrees, set its "format" to "{_DEGREES}".'
         )
     if form in (_DEGREES, _RADIANS):
         return bool(form == _DEGREES)
-    if largest > _MOST_RADIANS and smallest >= 0:
+    if largest > _MAX_RADIANS and smallest >= 0:
         return True
-    if largest == 0 or (smallest < 0 and largest <= _MOST_RADIANS):
+    if largest == 0 or (smallest < 0 and largest <= _MAX_RADIANS):
         return False
     raise InputError(
         f"The angles in {folder} may be degrees or radians, and no {CLASSES_FILE} says which. Add that "

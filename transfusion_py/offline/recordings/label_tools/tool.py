@@ -14,7 +14,7 @@ from transfusion_py.geometry.boxes import LENGTH, NO_ID, YAW, Boxes
 from transfusion_py.offline.recordings.folders import list_files
 from transfusion_py.offline.recordings.pcd import write_pcd
 
-DECIMALS = 6  # of the metres and angles that are written
+DECIMALS = 6  # metres and angles are written with this many decimals
 
 
 class ToolBox(NamedTuple):
@@ -24,7 +24,7 @@ class ToolBox(NamedTuple):
     geometry: Sequence[float]  # x, y, z of the centre, length, width, height, yaw
     tilt: Sequence[float] = (0.0, 0.0)  # roll and pitch
     id: int = NO_ID
-    is_by_machine: bool = False  # if the tool notes that no person has touched the box
+    is_by_machine: bool = False  # True if the tool notes that no person has edited the box
 
     @property
     def is_valid(self) -> bool:
@@ -42,7 +42,7 @@ class LabelTool(ABC):
     label_folder: str
     label_suffix = ".json"
     has_ids = False
-    how_to_open: str  # with {folder} for the export's path
+    how_to_open: str  # a shell command, in which {folder} stands for the export's path
 
     def list_label_files(self, folder: Path) -> list[Path]:
         """List the label files of a folder, in natural order."""
@@ -61,7 +61,7 @@ class LabelTool(ABC):
         write_pcd(path, points)
 
     def write_project_files(self, root: Path, box_counts: Mapping[str, int]) -> None:  # noqa: B027
-        """Write what else the tool needs. `box_counts` has each frame's name, in order."""
+        """Write the tool's other files. `box_counts` maps each frame's name to its box count."""
 
 
 def format_class_name(label: str) -> str:
@@ -101,7 +101,7 @@ def parse_objects(
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
             raise InputError(
-                f"Object {number} of {path} is no box: {cause!s:.100}. It needs {expected}."
+                f"Object {number} of {path} is not a box: {cause!s:.100}. It needs {expected}."
             ) from error
         boxes.append(box)
     return boxes

@@ -28,7 +28,7 @@ from transfusion_py.preprocess.layout import COLUMNS, TIME_LAG
 
 
 class ToolFolder(FileSource, DataSet):
-    """Cloud files with a label file for each. A cloud without one is unlabelled, and not empty."""
+    """Cloud files with a label file for each. A cloud without one counts as unlabelled."""
 
     parameters: Mapping[str, Any] = {}
     is_labelled_in_cloud_frame = True
@@ -87,7 +87,7 @@ class ExportedFolder(ToolFolder):
         self._past_frames = 0
 
     def adapt_to(self, config: Config) -> None:
-        """Note only the number of past sweeps, since the frame and the intensity are settled."""
+        """Store only the number of past sweeps. The export has fixed the frame and intensity."""
         self._past_frames = config.densification_num_past_frames
 
     @cached_property
