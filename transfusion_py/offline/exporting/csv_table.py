@@ -27,7 +27,7 @@ _FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])")
 
 
 def write_csv(path: Path, frames: Iterable[BoxesAtStamp]) -> None:
-    """Write the frames' boxes in their own frame of reference. What a box lacks is left empty."""
+    """Write the frames' boxes in their own frame of reference. Missing values stay empty."""
     with (
         replacing(path) as partial,
         partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
@@ -39,7 +39,12 @@ def write_csv(path: Path, frames: Iterable[BoxesAtStamp]) -> None:
 
 def _format_rows(frame: BoxesAtStamp) -> Iterator[list[Any]]:
     boxes = frame.boxes
-    head = [frame.stamp_ns, _defuse(frame.frame_id), _defuse(frame.file or ""), frame.labelled_by]
+    head = [
+        frame.stamp_ns,
+        _escape_formulas(frame.frame_id),
+        _escape_formulas(frame.file or ""),
+        frame.labelled_by,
+    ]
     for box, tilt, points, is_doubtful in zip(
         boxes, boxes.tilts, boxes.points, boxes.doubtful, strict=True
     ):
@@ -59,6 +64,6 @@ def _format_number(value: Any) -> str:
     return "" if value is None else np.format_float_positional(value, 6, trim="0")
 
 
-def _defuse(text: str) -> str:
+def _escape_formulas(text: str) -> str:
     """Put an apostrophe wherever a spreadsheet could take text for a formula."""
     return _FORMULA_START.sub(r"\1'", text.replace("\0", ""))

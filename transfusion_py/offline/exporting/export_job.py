@@ -29,12 +29,21 @@ from transfusion_py.offline.replay.job import Progress
 
 @dataclass(frozen=True)
 class ExportJob:
-    """What to export. Both methods return the frames that they wrote, and raise InputError."""
+    """One run of `export`. Both methods return the frames that they wrote, or raise InputError.
 
-    boxes: str  # in any form that `evaluate` takes
+    Attributes:
+        boxes: The boxes to export, in any form that `evaluate` takes.
+        pick: How many frames to keep. None keeps all.
+        min_score: A model's boxes below this score are left out.
+        clouds: `INPUT[:/topic]`, to use instead of the input that the run record names.
+        reading: Options that override those in the run record.
+        parameters: Parameters that override those in the run record.
+    """
+
+    boxes: str
     pick: int | None = None
     min_score: float = 0.0
-    clouds: str | None = None  # INPUT[:/topic], in place of the run record's input
+    clouds: str | None = None
     reading: ReadOptions = field(default_factory=ReadOptions)
     parameters: Mapping[str, Any] = field(default_factory=dict)
 
@@ -58,7 +67,7 @@ class ExportJob:
                     progress(done, len(picked))
                     yield frame
 
-            # An export of a levelled export keeps the first one's way back.
+            # When a levelled export is exported again, keep its transform to the original frame.
             if isinstance(source, ExportedFolder) and "mount" in source.forced_parameters:
                 return write_tool_folder(target, tool, level_frames(), lambda _: source.settings)
             describe = partial(describe_export, config=leveller.config)
@@ -72,12 +81,12 @@ class ExportJob:
             for frame, labeller in zip(boxes.frames, boxes.find_labellers(), strict=True)
             if frame.status == "ok"
         )
-        boxes.frames = list(map(self._drop_weak_boxes, marked))
+        boxes.frames = list(map(self._drop_low_scores, marked))
         if not boxes.frames:
             raise InputError(f"{self.boxes} has no frame that was not skipped. Detect again.")
         return boxes
 
-    def _drop_weak_boxes(self, frame: BoxesAtStamp) -> BoxesAtStamp:
+    def _drop_low_scores(self, frame: BoxesAtStamp) -> BoxesAtStamp:
         if frame.labelled_by == "person":  # whatever scores are left in it mean nothing
             return frame
         return replace(frame, boxes=frame.boxes[frame.boxes.scores >= self.min_score])

@@ -1,4 +1,4 @@
-"""Finds the clouds of a set of boxes, and brings both into the level frame that the network sees."""
+"""Finds the clouds of a set of boxes, and transforms both into the network's level frame."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -39,14 +39,14 @@ _CLOUDS_TO_FIND_GROUND = 30
 class LevelFrame(NamedTuple):
     """One frame's points and boxes in the network's frame."""
 
-    name: str  # of the cloud's file without its suffix, or else the cloud's number
+    name: str  # the cloud's file name without its suffix, or else the cloud's number
     rows: Rows  # x, y, z, intensity and time lag, with the past sweeps
     frame: BoxesAtStamp
     transforms: CloudFrames
 
 
 class CloudLeveller:
-    """Prepares clouds as the run that made the boxes did, but for the `parameters` that the user gives."""
+    """Pre-processes clouds like the run that made the boxes. `parameters` override that run's."""
 
     def __init__(
         self, boxes: DetectionSet, source: CloudSource, parameters: Mapping[str, Any]
@@ -57,7 +57,7 @@ class CloudLeveller:
         self._feeder = CloudFeeder(self._pipeline, source)
 
     def find_clouds(self) -> dict[int, BoxesAtStamp]:
-        """Return the frames that have a cloud, by its number. Raises InputError if none has."""
+        """Map each cloud's number to its boxes. Raises InputError if no frame has a cloud."""
         clouds = [
             BoxesAtStamp(cloud.stamp_ns, cloud.frame_id, Boxes.empty(), file=cloud.file)
             for cloud in self._source.clouds()
@@ -68,7 +68,7 @@ class CloudLeveller:
         return pairs
 
     def level(self, frames: Mapping[int, BoxesAtStamp]) -> Iterator[LevelFrame]:
-        """Yield these frames of `find_clouds`. Raises InputError if every cloud is refused."""
+        """Level and yield frames from `find_clouds`. Raises InputError if all are refused."""
         self._settle_mount()
         numbers, refusals = sorted(frames), []
         for number, cloud in zip(numbers, self._feeder.select(FrameNumbers(numbers)), strict=True):
@@ -82,7 +82,7 @@ class CloudLeveller:
             log.warning("%d frames are left out. The first: %s", len(refusals), refusals[0])
 
     def _settle_mount(self) -> None:
-        """Let `mount: auto` finish first, so that one transform leads back from every frame."""
+        """Let `mount: auto` finish first, so that all frames are levelled by one transform."""
         if self._pipeline.mount_estimator.is_searching:
             list(self._feeder.select(FrameNumbers([_CLOUDS_TO_FIND_GROUND])))
             self._pipeline.reset()
@@ -120,7 +120,7 @@ def _choose_config(boxes: DetectionSet, source: CloudSource, given: Mapping[str,
 
 
 def _has_poses(source: CloudSource, config: Config) -> bool:
-    """Tell whether the clouds can have past sweeps. One that stands alone has them in its file, if any."""
+    """Tell whether past sweeps can be used. A cloud outside any sequence needs no pose for that."""
     source.adapt_to(config)
     cloud = next(source.clouds(), None)
     if cloud is None or cloud.sequence is None:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from transfusion_py.geometry.boxes import BoxesAtStamp, Label
 
 _CELL_M, _CELLS = 10.0, 12  # the grid on which the layouts of two frames are compared
-_BASE_WORTH = 0.1  # of a frame without any doubt, so that such frames are still spread out
+_BASE_PRIORITY = 0.1  # added to each frame's doubt, so that frames without any are spread out too
 
 
 def pick_frames(frames: Sequence[BoxesAtStamp], count: int) -> list[int]:
@@ -20,12 +20,12 @@ def pick_frames(frames: Sequence[BoxesAtStamp], count: int) -> list[int]:
     """
     if count >= len(frames):
         return list(range(len(frames)))
-    worth = _BASE_WORTH + np.array([_measure_doubt(frame) for frame in frames])
+    priority = _BASE_PRIORITY + np.array([_measure_doubt(frame) for frame in frames])
     layouts = np.array([_describe_layout(frame) for frame in frames])
     even_gap = len(frames) / count
     novelty, is_chosen = np.ones(len(frames)), np.zeros(len(frames), bool)
     for _ in range(count):
-        best = np.where(is_chosen, -1, worth * novelty).argmax()
+        best = np.where(is_chosen, -1, priority * novelty).argmax()
         is_chosen[best] = True
         apart_in_time = np.minimum(abs(np.arange(len(frames)) - best) / even_gap, 1)
         apart_in_layout = 1.01 - layouts @ layouts[best]  # never 0, so that time still counts
@@ -34,7 +34,7 @@ def pick_frames(frames: Sequence[BoxesAtStamp], count: int) -> list[int]:
 
 
 def _measure_doubt(frame: BoxesAtStamp) -> float:
-    """Count the boxes that are marked doubtful or score near 0.5. A crowd counts less than in full."""
+    """Return the square root of the number of boxes that are marked doubtful or score near 0.5."""
     if frame.labelled_by == "person":
         return 0.0
     scores = frame.boxes.scores.clip(0, 1)

@@ -20,7 +20,8 @@ from transfusion_py.offline.recordings.label_tools.tool import LabelTool
 from transfusion_py.offline.recordings.manifest import find_foreign_files, record_files
 from transfusion_py.preprocess.layout import TIME_LAG
 
-LEVEL_FRAME = "level"  # of clouds that a mount has levelled. tf's own base_link may lie elsewhere
+# The frame id of clouds that a mount has levelled. tf's own base_link may lie elsewhere.
+LEVEL_FRAME = "level"
 
 
 def _is_untouched_export(path: Path) -> bool:
@@ -47,7 +48,7 @@ def write_tool_folder(
     """Write the folder whole or not at all, and return the frames that it holds.
 
     `describe` gives the export's settings for a frame's transforms. Raises InputError if two clouds
-    have one name, or need different ways back into the frame of their boxes.
+    have the same name, or need different transforms back into the frame of their boxes.
     """
     written: dict[str, BoxesAtStamp] = {}
     settings = None
@@ -74,7 +75,7 @@ def write_tool_folder(
 
 
 def describe_export(transforms: CloudFrames, config: Config) -> ExportSettings:
-    """Note the way back into the detections' frame, and the parameters that the clouds have had."""
+    """Return the transform to the detections' frame, and the parameters applied to the clouds."""
     applied: list[export_notes.AppliedParameter] = ["intensity_field"]
     if config.intensity_scale != 1:
         applied.append("intensity_scale")

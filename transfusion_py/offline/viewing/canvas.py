@@ -22,8 +22,8 @@ BACKGROUND, RING, TEXT, WHITE = (13, 17, 23), (38, 45, 56), (170, 178, 190), (25
 _OVERSAMPLING = 2  # lines are drawn larger and then shrunk, which smooths their edges
 _RING_SPACING_M = 20
 _MARGIN, _LINE_HEIGHT, _LETTER_WIDTH = 14, 20, 7.75  # pixels
-_MOST_TAGS = 500
-_LONGEST_ID = 5  # digits; a data set's hashed ids have 16
+_MAX_TAGS = 500
+_MAX_ID_DIGITS = 5  # longer ids are shortened. A data set's hashed ids have 16 digits
 
 
 def draw_scene(
@@ -41,7 +41,7 @@ def draw_scene(
                 canvas.draw_line(trails[name, track][:, :2], colour, 1)
             canvas.draw_line(outline, colour, width)
         if name != TRUTH:
-            canvas.draw_tags(boxes[:_MOST_TAGS], colours[name])
+            canvas.draw_tags(boxes[:_MAX_TAGS], colours[name])
     if scene.skipped:
         legend[f"This frame was skipped: {scene.skipped}"] = WHITE
     for i, (name, colour) in enumerate(legend.items()):
@@ -56,9 +56,9 @@ def format_caption(facts: Mapping[str, str]) -> str:
 
 
 def format_id(box: Box) -> str:
-    """Return a track's id as it is shown. Of a long one, only the end is."""
+    """Return a track's id as text. A long id is cut to its last three digits."""
     digits = str(box.id)
-    return f"#{digits}" if len(digits) <= _LONGEST_ID else f"#..{digits[-3:]}"
+    return f"#{digits}" if len(digits) <= _MAX_ID_DIGITS else f"#..{digits[-3:]}"
 
 
 def _assign_colours(sets: Mapping[str, Boxes]) -> tuple[dict[str, Colour], dict[str, list[Colour]]]:
@@ -88,9 +88,9 @@ class _Canvas:
         self._pixels_per_m = self._width / (2 * reach_m)
         pixels = np.full((self._height, self._width, 3), BACKGROUND, np.uint8)
         points = points[np.argsort(points[:, 2], kind="stable")]  # the highest is drawn last
-        places = self._convert_to_pixels(points[:, :2])
-        is_inside = ((places >= 0) & (places < size)).all(axis=1)
-        column, row = places[is_inside].astype(int).T
+        positions = self._convert_to_pixels(points[:, :2])
+        is_inside = ((positions >= 0) & (positions < size)).all(axis=1)
+        column, row = positions[is_inside].astype(int).T
         pixels[row, column] = colour_by_height(points[:, 2])[is_inside]
         large_size = self._width * _OVERSAMPLING, self._height * _OVERSAMPLING
         self.image = Image.fromarray(pixels).resize(large_size, Image.Resampling.NEAREST)
@@ -102,8 +102,8 @@ class _Canvas:
         self._pen.ellipse(bounds, outline=RING, width=_OVERSAMPLING)
         self.draw_text(corners[1, 0] + 4, self._height / 2, f"{radius_m} m", TEXT)
 
-    def draw_line(self, places: NDArray[np.float64], colour: Colour, width: int) -> None:
-        pixels = self._convert_to_pixels(places) * _OVERSAMPLING
+    def draw_line(self, positions: NDArray[np.float64], colour: Colour, width: int) -> None:
+        pixels = self._convert_to_pixels(positions) * _OVERSAMPLING
         self._pen.line(pixels.ravel().tolist(), colour, width * _OVERSAMPLING, joint="curve")
 
     def draw_tags(self, boxes: Boxes, colours: Sequence[Colour]) -> None:
@@ -124,8 +124,8 @@ class _Canvas:
         place, font = (x * _OVERSAMPLING, y * _OVERSAMPLING), _load_font(size)
         self._pen.text(place, text, colour, font, stroke_width=3, stroke_fill=BACKGROUND)
 
-    def _convert_to_pixels(self, places: NDArray[np.floating[Any]]) -> NDArray[np.float64]:
+    def _convert_to_pixels(self, positions: NDArray[np.floating[Any]]) -> NDArray[np.float64]:
         scale, centre = self._pixels_per_m, (self._width / 2, self._height / 2)
         return np.asarray(
-            np.clip(places * np.array([scale, -scale]) + centre, -5e4, 5e4), np.float64
+            np.clip(positions * np.array([scale, -scale]) + centre, -5e4, 5e4), np.float64
         )

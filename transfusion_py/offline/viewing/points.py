@@ -15,7 +15,7 @@ HEIGHT_COLOURS = {
 
 
 def estimate_ground_level(z: NDArray[np.floating[Any]]) -> float:
-    """Return the rough height of the ground among these heights, which is enough for colouring."""
+    """Return a rough height of the ground from the points' z. It is good enough for colouring."""
     return float(np.percentile(z, 15)) if len(z) else 0.0
 
 

@@ -49,7 +49,7 @@ def play_in_rerun(scenes: Iterable[Scene], save: Path | None) -> None:
         recording = rerun.RecordingStream(_APPLICATION)
         if save:
             partial = stack.enter_context(replacing(save))
-            recording.save(stack.enter_context(_piping_into(partial)))
+            recording.save(stack.enter_context(_pipe_into_file(partial)))
         else:
             recording.spawn()
         stack.callback(recording.disconnect)
@@ -57,7 +57,7 @@ def play_in_rerun(scenes: Iterable[Scene], save: Path | None) -> None:
 
 
 @contextmanager
-def _piping_into(path: Path) -> Iterator[str]:
+def _pipe_into_file(path: Path) -> Iterator[str]:
     """Yield the name of a pipe whose bytes go into `path`. Raises OSError if they cannot.
 
     If Rerun writes a file itself and the disk fills, it reports nothing, or hangs.

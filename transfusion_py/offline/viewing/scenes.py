@@ -31,7 +31,11 @@ TRUTH = "ground truth"
 
 
 class Scene(NamedTuple):
-    """One frame in the network's frame, in which the ground is level if the parameters allow."""
+    """One cloud with its boxes, in the network's coordinate frame.
+
+    The ground is level in that frame if the parameters allow. A set of boxes is one file of
+    detections, or the ground truth.
+    """
 
     stamp_ns: int
     points: Points
@@ -42,9 +46,11 @@ class Scene(NamedTuple):
 
 
 class _SceneParts(NamedTuple):
+    """A cloud with its stored or newly detected boxes, before they are moved into one frame."""
+
     cloud: RecordedCloud
     stored: dict[str, BoxesAtStamp]  # by the name of their set
-    step: ReplayStep | None  # if boxes are detected on the way
+    step: ReplayStep | None  # the detector's result, or None if stored detections are shown
 
 
 class SceneReader:
@@ -76,7 +82,7 @@ class SceneReader:
             self._sets[TRUTH] = read_detection_set(truth, LabelTable())
 
     def read_all(self, window: TimeWindow) -> Iterator[Scene]:
-        """Yield the window's frames, but for those whose cloud cannot be read.
+        """Yield the window's frames, except those whose cloud cannot be read.
 
         Raises InputError if none can.
         """

@@ -9,7 +9,7 @@ from transfusion_py.geometry.boxes import NO_ID
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.viewing.scenes import Scene
 
-# By the name of a set of boxes and an id: the places of the box's bottom as N x 3, the oldest first.
+# Maps (name of a set of boxes, track id) to N x 3 positions of the box's bottom, the oldest first.
 Trails = dict[tuple[str, int], NDArray[np.float64]]
 
 _TRAIL_NS = 2 * NS_PER_S
@@ -23,13 +23,13 @@ class TrailRecorder:
     """
 
     def __init__(self) -> None:
-        self._places: dict[tuple[str, int], deque[tuple[int, NDArray[np.float64]]]] = {}
+        self._positions: dict[tuple[str, int], deque[tuple[int, NDArray[np.float64]]]] = {}
         self._previous: Scene | None = None
 
     def add_scene(self, scene: Scene) -> Trails:
-        """Take note of the next scene, and return the trails of its boxes in its own frame."""
-        if not self._continues(scene):
-            self._places.clear()
+        """Add the next scene, and return the trails of its boxes in its own frame."""
+        if not self._follows_previous_scene(scene):
+            self._positions.clear()
         self._previous = scene
         self._forget_before(scene.stamp_ns - _TRAIL_NS)
         pose = np.eye(4) if scene.world_from_scene is None else scene.world_from_scene
@@ -38,13 +38,17 @@ class TrailRecorder:
         for name, all_boxes in scene.boxes.items():
             boxes = all_boxes[all_boxes.ids != NO_ID]
             bottoms = boxes.centres - boxes.sizes * (0, 0, 0.5)
-            for track, place in zip(boxes.ids.tolist(), bottoms @ rotation.T + origin, strict=True):
-                places = self._places.setdefault((name, track), deque())
-                places.append((scene.stamp_ns, place))
-                trails[name, track] = (np.array([place for _, place in places]) - origin) @ rotation
+            for track, position in zip(
+                boxes.ids.tolist(), bottoms @ rotation.T + origin, strict=True
+            ):
+                positions = self._positions.setdefault((name, track), deque())
+                positions.append((scene.stamp_ns, position))
+                trails[name, track] = (
+                    np.array([position for _, position in positions]) - origin
+                ) @ rotation
         return trails
 
-    def _continues(self, scene: Scene) -> bool:
+    def _follows_previous_scene(self, scene: Scene) -> bool:
         previous = self._previous
         return (
             previous is not None
@@ -54,7 +58,9 @@ class TrailRecorder:
         )
 
     def _forget_before(self, stamp_ns: int) -> None:
-        for places in self._places.values():
-            while places and places[0][0] < stamp_ns:
-                places.popleft()
-        self._places = {key: places for key, places in self._places.items() if places}
+        for positions in self._positions.values():
+            while positions and positions[0][0] < stamp_ns:
+                positions.popleft()
+        self._positions = {
+            key: positions for key, positions in self._positions.items() if positions
+        }
