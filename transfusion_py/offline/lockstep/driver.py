@@ -34,7 +34,8 @@ log = logging.getLogger(__name__)
 _SETTLE_S = 1.0  # we can see a node a moment before it sees us
 _DEPTH = 10
 _SERVICE_TIMEOUT_S = 5.0
-# The cyclic time and the latency would measure the driver's pace and the recording's age.
+# The cyclic time and the latency are left out: they would only measure the driver's pace and the
+# recording's age.
 _RECORDED_TIMINGS = [name for name in DEBUG_TIMES if name.startswith("processing_time/")]
 
 
@@ -63,7 +64,7 @@ class Driver:
         self._sent_transforms: set[StampedTransform] = set()
         self._awaited_ns, self._sent_s = 0, 0.0
         self._answers: dict[str, Answer] = {}
-        self.types: dict[str, str] = {}  # of the output topics
+        self.types: dict[str, str] = {}  # the message type of each output topic
 
     def connect(
         self, topics: Sequence[str], wait_s: float, on_time: Callable[[str, str, float], None]
@@ -91,7 +92,7 @@ class Driver:
                 f"subscribes to {clouds.topic_name}",
                 "--input-topic",
             )
-        self.idle(_SETTLE_S / 2)  # for the nodes' names
+        self.idle(_SETTLE_S / 2)  # wait until the nodes' names are discovered
         for topic in topics:
             self._subscribe_to_timings(topic, on_time)
         self.idle(_SETTLE_S / 2)
@@ -99,8 +100,8 @@ class Driver:
     def fetch_parameters(self, topic: str) -> dict[str, Any]:
         """Ask the node that publishes on `topic` for the parameters that `Config` knows.
 
-        Without its grid, `evaluate` would score another region than for `detect`, so that draws a
-        warning.
+        Warn if the node does not report `point_cloud_range`. Without it, `evaluate` would score a
+        different region than it does for `detect`.
         """
         parameters = {}
         for node in self._find_publishers(topic)[:1]:
@@ -159,7 +160,7 @@ class Driver:
         return dict(self._answers)
 
     def idle(self, seconds: float) -> None:
-        """Receive messages for so many seconds."""
+        """Receive messages for this many seconds."""
         self._spin_until(lambda: False, monotonic() + seconds)
 
     def _find_publishers(self, topic: str) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Plays a recording to running nodes, each cloud after the last answer, and records the answers."""
+"""Plays a recording to running nodes and records their answers. Each cloud waits for the last."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -25,7 +25,7 @@ from transfusion_py.offline.recordings.run_record import (
 from transfusion_py.offline.recordings.source import CloudSource, ReadOptions, RecordedCloud
 from transfusion_py.offline.replay.job import Progress
 
-_LONGEST_PAUSE_S = 2.0
+_MAX_PAUSE_S = 2.0
 
 _Recorder = Callable[[BoxesAtStamp, RecordedCloud, Answer | None], None]
 
@@ -34,7 +34,12 @@ _Recorder = Callable[[BoxesAtStamp, RecordedCloud, Answer | None], None]
 class Drive:
     """The options of `transfusion drive`: the recording, the nodes' topics, and where to record.
 
-    `outputs` is empty, has one entry for each output topic, or is one bag for all of them.
+    Attributes:
+        outputs: Empty, or one for each output topic, or one bag for all of them.
+        timeout_s: How long to wait for each answer.
+        wait_s: How long to wait for the nodes to appear.
+        resends: How many times to resend an unanswered cloud.
+        rate: The maximum playback speed, where 1 is that of the recording. None sets no limit.
     """
 
     inputs: Sequence[Path]
@@ -68,7 +73,7 @@ def drive(plan: Drive, guard: OutputGuard, progress: Progress) -> dict[str, RunR
         last: tuple[float, int] | None = None
         for done, cloud in enumerate(source.clouds(), 1):
             if plan.rate and last:
-                period = min((cloud.stamp_ns - last[1]) / NS_PER_S, _LONGEST_PAUSE_S) / plan.rate
+                period = min((cloud.stamp_ns - last[1]) / NS_PER_S, _MAX_PAUSE_S) / plan.rate
                 driver.idle(last[0] + period - monotonic())
             last = monotonic(), cloud.stamp_ns
             driver.send_poses(poses.samples_around(cloud.stamp_ns, cloud.recorded_ns))

@@ -71,11 +71,11 @@ def detect_recording(
     reading = ReadOptions.parse(topic, _as_tuple(tf_topic), columns, stamps, poses)
     selection = TimeWindow(start, duration, stride)
     perturbation = Perturbation(_as_tuple(perturb), seed) if perturb else None
-    lender = detector or Detector.load()
-    config = lender.config if mount is None else lender.config.replace(mount=mount)
+    loaded = detector or Detector.load()
+    config = loaded.config if mount is None else loaded.config.replace(mount=mount)
     with open_source(paths, reading) as source:
         config = adapt_config(source, config)
-        own = Detector(lender.model, config, reuse_buffers=True, network=lender.network)
+        own = Detector(loaded.model, config, reuse_buffers=True, network=loaded.network)
         for step in Replay(Pipeline(own, tracking=track), source, perturbation).run(selection):
             yield step.frame
 

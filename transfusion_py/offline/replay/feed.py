@@ -21,7 +21,7 @@ from transfusion_py.pipeline import PreprocessingPipeline
 from transfusion_py.preprocess.decode import read_raw_points
 from transfusion_py.preprocess.layout import INTENSITY
 
-_SPARE_SWEEPS = 8  # kept beyond those needed, in case some are refused
+_SPARE_SWEEPS = 8  # this many extra past sweeps are kept, in case some are refused
 
 
 class DroppedError(FrameError):
@@ -80,7 +80,7 @@ class CloudFeeder:
         source.adapt_to(pipeline.config)
 
     def select(self, selector: CloudSelector) -> Iterator[RecordedCloud]:
-        """Yield the selected clouds. The pipeline is told of those between, as past sweeps."""
+        """Yield the selected clouds. The others go to the pipeline as past sweeps."""
         pipeline = self._pipeline
         past_frames = pipeline.config.densification_num_past_frames
         passed: deque[RecordedCloud] = deque(maxlen=past_frames + _SPARE_SWEEPS)
@@ -88,10 +88,10 @@ class CloudFeeder:
             for cloud, is_selected in selector.select(clouds):
                 if is_selected:
                     while passed:
-                        self._pass_over(passed.popleft())
+                        self._add_without_detecting(passed.popleft())
                     yield cloud
                 elif pipeline.mount_estimator.is_searching:  # the first clouds give the mount
-                    self._pass_over(cloud)
+                    self._add_without_detecting(cloud)
                 elif past_frames and cloud.sequence is not None:
                     passed.append(cloud)
         pipeline.mount_estimator.finish_search()
@@ -114,7 +114,7 @@ class CloudFeeder:
             self._perturb(cloud, self._perturbation) if self._perturbation else LoadedCloud(cloud)
         )
 
-    def _pass_over(self, recorded: RecordedCloud) -> None:
+    def _add_without_detecting(self, recorded: RecordedCloud) -> None:
         with suppress(FrameError):
             self._pipeline.add_cloud(self.load(recorded).cloud)
 

@@ -17,7 +17,7 @@ from transfusion_py.network.hardware import usable_cores
 from transfusion_py.offline.replay.job import ReplayJob
 from transfusion_py.offline.replay.plan import JobOutcome
 
-RETRIES = 2  # of a bag whose worker died
+RETRIES = 2  # how many times a job is run again after its worker has died
 _DIED = f"Its worker died {RETRIES + 1} times. Is there enough memory for this many jobs?"
 
 
@@ -61,7 +61,7 @@ def _initialize_worker() -> None:
 
 
 def run_on_processes(jobs: Sequence[ReplayJob], workers: int) -> Iterator[JobOutcome]:
-    """Run the jobs on so many processes, and yield their outcomes as they end.
+    """Run the jobs on `workers` processes, and yield their outcomes as they end.
 
     Each worker is a pool of its own, so that its death harms no other job.
     """

@@ -34,7 +34,10 @@ INPUT_STATE = ("input_bytes", "input_changed_ns")  # the settings that change wi
 
 @dataclass(frozen=True)
 class ReplayJob:
-    """The description of one job, which can be sent to another process. Check its output first."""
+    """One run of `detect` on one input. It can be sent to another process.
+
+    Check `output` with `Output.checked` before running the job.
+    """
 
     inputs: tuple[Path, ...]
     output: Output
@@ -44,7 +47,7 @@ class ReplayJob:
     selection: TimeWindow = field(default_factory=TimeWindow)
     perturb: tuple[str, ...] = ()
     seed: int = 0
-    threads: int = 0  # its share of the cores, if num_threads does not say
+    threads: int = 0  # the number of threads to use if the parameter num_threads is 0
 
     def settings(self, model: Model) -> dict[str, Any]:
         """Return all that decides the output's bytes. An output with equal settings is up to date."""
@@ -70,7 +73,10 @@ class ReplayJob:
 
 
 def measure_inputs(inputs: tuple[Path, ...], results: Path) -> dict[str, int]:
-    """Return the size and the last change of an input's files, without results that lie among them."""
+    """Return the total size and the latest modification time of an input's files.
+
+    If the folder `results` lies in the input, detections and run records are not counted.
+    """
     files = [file for path in inputs for file in list_input_files(path) if file.exists()]
     if any(results.is_relative_to(path.resolve()) for path in inputs):
         files = [file for file in files if not file.name.endswith((".jsonl", ".run.json"))]

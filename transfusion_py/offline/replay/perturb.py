@@ -19,7 +19,7 @@ _STRAY_RANGE_M = 60.0
 
 @dataclass(frozen=True)
 class Perturbed:
-    """A cloud after some perturbations, with how they have moved it and falsified its pose."""
+    """A perturbed cloud, with the transform applied to its points and the error in its pose."""
 
     points: NDArray[np.float32]  # finite x, y, z, then any other columns
     transform: Transform = field(default_factory=lambda: np.eye(4))  # applied to the points so far
@@ -39,7 +39,7 @@ class Perturbed:
 
     @property
     def pose_correction(self) -> Transform:
-        """The transform that, on the right of the original pose, gives the pose of these points."""
+        """The transform T for which `original_pose @ T` is the pose of these points."""
         return self.pose_error @ np.linalg.inv(self.transform)
 
     def pose(self, world_from_original: Transform) -> Transform:
@@ -48,7 +48,7 @@ class Perturbed:
 
 
 def dropout(sweep: Perturbed, rng: Generator, share: float) -> Perturbed:
-    """Lose each point with this chance."""
+    """Drop each point with the probability `share`."""
     return sweep.select_points(rng.random(len(sweep.points)) >= share)
 
 
@@ -86,7 +86,7 @@ def crop_view(sweep: Perturbed, rng: Generator, degrees: float) -> Perturbed:
 
 
 def remove_ground(sweep: Perturbed, rng: Generator, metres: float) -> Perturbed:
-    """Lose the points that lie less than this above the lowest one of their 2 m square."""
+    """Drop the points that lie less than `metres` above the lowest one of their 2 m square."""
     squares = np.clip(sweep.points[:, :2] // _GROUND_CELL_M, -1e6, 1e6).astype(np.int64)
     unique, square = np.unique(squares[:, 0] * 2**32 + squares[:, 1], return_inverse=True)
     lowest = np.full(len(unique), np.inf, np.float32)
@@ -123,15 +123,15 @@ def pose_noise(sweep: Perturbed, rng: Generator, sigma_m: float, degrees: float 
 
 
 def frame_drop(sweep: Perturbed, rng: Generator, chance: float) -> Perturbed:
-    """Lose the whole sweep with this chance."""
+    """Drop the whole sweep with the probability `chance`."""
     return replace(sweep, dropped=sweep.dropped or rng.random() < chance)
 
 
 class _Operation(NamedTuple):
     apply: Callable[..., Perturbed]
     usage: str
-    most: tuple[float, ...]  # of each argument; the least is 0
-    required: int = 1
+    max_values: tuple[float, ...]  # the maximum of each argument. The minimum is 0
+    required: int = 1  # the number of arguments that must be given
 
 
 OPERATIONS = {
@@ -177,9 +177,9 @@ def _parse_step(step: str) -> tuple[_Operation, list[float]]:
         arguments = [float(number) for number in numbers.split(",")] if numbers else []
     except ValueError:
         arguments = [math.nan]
-    in_range = all(0 <= a <= most for a, most in zip(arguments, operation.most, strict=False))
-    if not (in_range and operation.required <= len(arguments) <= len(operation.most)):
-        limits = " and ".join(f"0 to {most:g}" for most in operation.most)
+    in_range = all(0 <= a <= high for a, high in zip(arguments, operation.max_values, strict=False))
+    if not (in_range and operation.required <= len(arguments) <= len(operation.max_values)):
+        limits = " and ".join(f"0 to {high:g}" for high in operation.max_values)
         raise ConfigError(
             f"The perturbation '{step}' is wrong. Write {name}:{operation.usage} ({limits})."
         )

@@ -24,7 +24,7 @@ class JobOutcome(NamedTuple):
     record: RunRecord | None = None
     error: str | None = None
     messages: tuple[tuple[int, str], ...] = ()  # what its worker logged, and at which level
-    was_finished: bool = False  # by an earlier run
+    was_finished: bool = False  # True if an earlier run had already finished the job
 
 
 def plan_jobs(
@@ -34,7 +34,7 @@ def plan_jobs(
 
     Return the jobs to run, and the outcomes of those that are finished already or are refused.
     """
-    Perturbation(template.perturb)  # what is wrong for every bag is said once, here
+    Perturbation(template.perturb)  # report a bad option once here, and not for every bag
     model, _ = resolve_model(template.model, template.parameters)
     parameters = dict(template.parameters)
     if "onnx_path" in parameters:
@@ -50,7 +50,7 @@ def plan_jobs(
         record = read_record(target) if target.exists() and not force else {}
         try:
             is_own, is_current = _compare_record(record, job, model)
-            if is_current and _is_whole(output, record):
+            if is_current and _is_output_complete(output, record):
                 settled.append(JobOutcome(job, record, was_finished=True))
             else:
                 todo.append(replace(job, output=output.checked(guard, redo=is_own)))
@@ -71,7 +71,7 @@ def _compare_record(record: RunRecord, job: ReplayJob, model: Model) -> tuple[bo
     return drop_input_state(then) == drop_input_state(now), then == now
 
 
-def _is_whole(output: Output, record: RunRecord) -> bool:
+def _is_output_complete(output: Output, record: RunRecord) -> bool:
     if output.is_jsonl:
         return count_whole_lines(output.path) >= record["frames"]
     try:
@@ -83,7 +83,7 @@ def _is_whole(output: Output, record: RunRecord) -> bool:
 
 
 def choose_distinct_names(inputs: Sequence[Path]) -> list[str]:
-    """Return each input's name. Equal names get as many of their folders' as tell them apart."""
+    """Return each input's name. Equal names are prefixed with parent folders until they differ."""
     names = [bag_name(path) for path in inputs]
     for depth in range(1, max(len(path.parts) for path in inputs)):
         counts = Counter(names)

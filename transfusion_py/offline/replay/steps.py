@@ -34,7 +34,7 @@ class Replay:
     ) -> None:
         self._pipeline, self._source = pipeline, source
         self._feeder = CloudFeeder(pipeline, source, perturbation)
-        self._first_refusals: dict[str, str] = {}  # the message, by reason
+        self._first_refusals: dict[str, str] = {}  # the first error message for each reason
         self._refused_count = 0
         if pipeline.is_tracking and source.assumes_period:
             log.warning(
@@ -99,7 +99,7 @@ def _add_tracks(frame: BoxesAtStamp, result: PipelineResult, loaded: LoadedCloud
     if result.tracks is None or (published := result.published_tracks) is None:
         return frame
     tracks = loaded.restore_boxes(result.tracks, result.frames)
-    if result.velocity_relative_to == "sensor":  # the world frame is not perturbed, but this one is
+    if result.velocity_relative_to == "sensor":  # unlike the world frame, this one is perturbed
         published = replace(published, boxes=tracks)
     return replace(
         frame,
