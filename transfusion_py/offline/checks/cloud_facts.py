@@ -1,4 +1,4 @@
-"""The checks of an input that only report, and add no option: its topics, layout, rate and clock."""
+"""Reports an input's topics, point layout, rate and clock. These checks suggest no option."""
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from transfusion_py.offline.recordings.source import RecordedCloud
 from transfusion_py.preprocess.decode import read_raw_points
 from transfusion_py.preprocess.layout import read_layout
 
-_BURST_SHARE = 0.25  # of the usual time between clouds. Clouds that are nearer come in a burst
+# Clouds come in a burst if the time between them is less than this share of the usual time.
+_BURST_SHARE = 0.25
 
 
 def list_topics(bag: Bag) -> Check:
@@ -38,7 +39,7 @@ def check_layout(cloud: RecordedCloud) -> Check:
 
 
 def check_rate(clouds: list[RecordedCloud]) -> Check:
-    """Report the rate of one frame's clouds by their stamps, and the gaps between them."""
+    """Report the rate and the gaps of clouds that share a `frame_id`, from their stamps."""
     steps = np.diff([cloud.stamp_ns for cloud in clouds]) / NS_PER_S
     if not len(steps):
         return Check(OK, "rate", "There is one cloud.")
@@ -59,5 +60,5 @@ def check_clock(stamp_ns: int, recorded_ns: int) -> Check:
     delay = (recorded_ns - stamp_ns) / NS_PER_S
     if explain_clock_gap(abs(delay)):
         text = f"The stamps are {abs(delay):.0f} s from the recorder's clock."
-        return Check(NOTE, "clock", f"{text} That does no harm if tf has the same clock as they.")
+        return Check(NOTE, "clock", f"{text} That does no harm if tf uses the stamps' clock.")
     return Check(OK, "clock", f"A cloud was recorded {1e3 * delay:.0f} ms after its stamp.")

@@ -17,20 +17,20 @@ from transfusion_py.offline.recordings.source import ReadOptions
 
 @dataclass
 class DetectCommand:
-    """An input with the options that it needs, as far as the checks have found them."""
+    """A `detect` command line. The checks add to it the options that its input needs."""
 
     path: Path
     reading: ReadOptions = field(default_factory=ReadOptions)
     model: str | None = None
-    parameters: dict[str, str] = field(default_factory=dict)  # values as a command line has them
+    parameters: dict[str, str] = field(default_factory=dict)  # the values are command-line text
     start_s: float = 0.0
 
     def __post_init__(self) -> None:
         if self.model is None and published.folder_on_disk() is None:
-            self.model = "builtin"  # unnamed, it would be used too, but with a warning
+            self.model = "builtin"  # it is the default anyway, but naming it avoids a warning
 
     def name_provider(self, machine_checks: Iterable[Check]) -> None:
-        """Name the best execution provider that works, if `auto` would warn of one that does not."""
+        """Set the best execution provider that works, if `auto` would first try one that fails."""
         passed = {check.subject for check in machine_checks if check.level == OK}
         best = next(name for name in PROVIDERS if name in passed or name == "cpu")
         if best != next(iter(PROVIDERS)):

@@ -1,7 +1,7 @@
 """Finds the returns from the sensor's own vehicle, and the `ego_crop` that removes them.
 
 Those returns stay in place while the street goes by. So do the returns of a car that drives along
-at the same speed, so the steady points are split into clusters, and each is judged by its place.
+at the same speed, so the steady points are split into clusters, and each is judged by its position.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,15 +14,16 @@ Points = NDArray[np.float32]
 
 _VOXEL_M = 0.25
 _MIN_CLOUDS = 5
-_STEADY_SHARE = 0.5  # of the clouds must have a point in a voxel
+_STEADY_SHARE = 0.5  # a voxel is steady if this share of the clouds has a point in it
 _MIN_HEIGHT_M, _MAX_RANGE_M = 0.4, 30.0
-_SCENE_FROM_M = 6.0  # beyond the vehicle, and the cars next to it
-_MAX_STEADY_SCENE = 0.3  # of its points. With more the vehicle stands, and all seems to ride along
+_SCENE_FROM_M = 6.0  # points beyond this range belong neither to the vehicle nor to cars next to it
+# If a larger share of those distant points is steady, the vehicle is standing still.
+_MAX_STEADY_SCENE = 0.3
 _MARGIN_M = 0.3
 
 # In metres from the frame's origin, which is under the sensor or the rear axle.
 _VEHICLE_EXTENT_M = (4.5, 1.5, 4.5)  # along x and y to either side, and up
-_CORE_M = 1.5  # what rides along this near is part of the vehicle
+_CORE_M = 1.5  # a steady cluster that comes this near is part of the vehicle
 _MAX_OVERHANG_M = 2.7  # a boot begins no further back than this
 _MAX_DECK_HEIGHT_M = 0.5  # a bonnet or a boot is low and flat, where another car shows a whole face
 

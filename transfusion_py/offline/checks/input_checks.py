@@ -129,7 +129,7 @@ class InputChecker:
     def _check_ground(
         self, clouds: list[RecordedCloud], source: CloudSource, *, may_mount: bool
     ) -> Check:
-        """Find what brings the ground to z = 0: nothing, tf, or a mount."""
+        """Check whether the ground is at z = 0 already, or needs tf or a mount to get there."""
         first, parameters = clouds[0], self._command.parameters
         points = load_points(first, first.frame_id, source)
         if wrong_units := check_units(points.astype(np.float64)):
@@ -168,7 +168,7 @@ class InputChecker:
             yield Check(NOTE, "ego vehicle", text)
 
     def _check_poses(self, clouds: list[RecordedCloud], source: CloudSource) -> Check:
-        """Find a world frame in which every cloud has a pose, once the first has had one."""
+        """Find a world frame with a pose for every cloud. Only the first clouds may lack one."""
         frames, failure = [clouds[0].frame_id], ""
         if self._mount is not None:
             frames.insert(0, BASE_FRAME)

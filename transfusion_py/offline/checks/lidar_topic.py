@@ -22,7 +22,7 @@ def pick_lidar_topic(bag: Bag) -> str | None:
 
 
 def _rank_topic(bag: Bag, topic: str) -> tuple[int, ...]:
-    """Return a key that sorts radars, then maps, depth cameras, lidars and concatenated lidars."""
+    """Return a sort key. From low to high: radar, map, depth camera, lidar, concatenated lidars."""
     ranks: list[tuple[int, ...]] = [()]
     for record in islice(bag.read([topic]), _MESSAGES_TO_READ):
         with suppress(FrameError):

@@ -60,11 +60,11 @@ def _check_libraries() -> Iterator[Check]:
                 module = import_module(name)
             versions.append(f"{name} {getattr(module, '__version__', None) or _find_version(name)}")
         except Exception as error:  # a clash of versions can raise anything
-            cure = "coverage>=7.6" if "coverage" in str(error) else name
+            package = "coverage>=7.6" if "coverage" in str(error) else name
             yield Check(
                 FAIL,
                 name,
-                f"It cannot be imported ({error}). Run: pip install --force-reinstall '{cure}'",
+                f"It cannot be imported ({error}). Run: pip install --force-reinstall '{package}'",
             )
     yield Check(OK, "libraries", ", ".join(versions))
 

@@ -98,19 +98,19 @@ def _check_operators(model: Model) -> Check:
 
     try:
         graph = onnx.load(model.onnx_path, load_external_data=False)
-    except Exception as error:  # protobuf's, which differ between its builds
+    except Exception as error:  # protobuf's exception types differ between its builds
         return Check(
-            FAIL, "operators", f"The file is no ONNX model ({error}). Fetch or export it again."
+            FAIL, "operators", f"The file is not an ONNX model ({error}). Fetch or export it again."
         )
     if foreign := sorted(
         {f"{n.domain}::{n.op_type}" for n in graph.graph.node if n.domain not in _STANDARD_DOMAINS}
     ):
         portable = all(name.startswith("com.microsoft") for name in foreign)
-        cure = "Only ONNX Runtime has them." if portable else "Export it without plugins."
+        advice = "Only ONNX Runtime has them." if portable else "Export it without plugins."
         return Check(
             NOTE if portable else FAIL,
             "operators",
-            f"From other domains: {', '.join(foreign)}. {cure}",
+            f"From other domains: {', '.join(foreign)}. {advice}",
         )
     opset = max(
         (entry.version for entry in graph.opset_import if entry.domain in ("", "ai.onnx")),
@@ -120,11 +120,11 @@ def _check_operators(model: Model) -> Check:
 
 
 def _check_grid(network: Network, config: Config) -> Check:
-    """Check that the model's canvas ends with the grid: it must refuse a pillar just beyond."""
+    """Check that the model's BEV map has the grid's size: it must refuse a pillar just outside."""
     width, height = config.grid_size
     try:
         network(make_pillars(np.array([0, width * height]), config))
-    except OutOfMemoryError:  # which says nothing about the grid
+    except OutOfMemoryError:  # this error says nothing about the grid
         raise
     except InferenceError:
         return Check(OK, "grid", f"The model's canvas ends with the grid of {width} x {height}.")

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-# A note is for information, or is dealt with by an option. A warning is a fault that no option cures.
+# A note is information, or a problem that an option solves. No option solves a warning.
 OK, NOTE, WARN, FAIL = "ok", "note", "warn", "FAIL"
 
 
 class Check(NamedTuple):
-    """A check's level, what it looked at, and what it found. A failure's text names the cure."""
+    """A check's level, what it looked at, and what it found. A failure also says what to do."""
 
     level: str
     subject: str

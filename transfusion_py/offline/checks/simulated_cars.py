@@ -21,7 +21,8 @@ from transfusion_py.preprocess.preprocessor import Preprocessor
 
 # In degrees. Cars along the axes would hide an exchanged sine and cosine.
 _STREET_YAWS = (15, 25, -20, -160)
-_NEAR_M, _VISIBLE_POINTS = 35.0, 60  # a car that any working model finds
+# Any working model finds a car that is this near, and has this many points.
+_NEAR_M, _VISIBLE_POINTS = 35.0, 60
 _GRID_HINT = (
     "Does the grid fit the model? Use the point_cloud_range and voxel_size of its training."
 )
@@ -51,15 +52,15 @@ def simulate_trials(config: Config) -> list[Trial]:
 
 
 def _select_visible_cars(truth: Boxes, config: Config) -> Boxes:
-    least, most = np.reshape(config.point_cloud_range, (2, 3))[:, :2]
-    places = truth.centres[:, :2]
-    on_grid = ((places > least) & (places < most)).all(axis=1)
+    low, high = np.reshape(config.point_cloud_range, (2, 3))[:, :2]
+    centres = truth.centres[:, :2]
+    on_grid = ((centres > low) & (centres < high)).all(axis=1)
     is_visible = (truth.ranges < _NEAR_M) & (truth.points >= _VISIBLE_POINTS)
     return truth[on_grid & is_visible & (truth.labels == Label.CAR)]
 
 
 def check_cars(found: list[Boxes], truth: list[Boxes]) -> Iterator[Check]:
-    """Check that the cars are found, and if so, their place, size and heading."""
+    """Check that the cars are found, and if so, their position, size and heading."""
     ours, true = _match_cars(found, truth)
     total = sum(map(len, truth))
     enough = len(ours) > total / 2
@@ -73,7 +74,7 @@ def check_cars(found: list[Boxes], truth: list[Boxes]) -> Iterator[Check]:
 
 
 def _match_cars(found: list[Boxes], truth: list[Boxes]) -> tuple[Boxes, Boxes]:
-    """Pair the found boxes with the true cars, and return both sides in the same order."""
+    """Pair the found boxes with the true cars, and return both in the same order."""
     ours, true = [], []
     for boxes, cars in zip(found, truth, strict=True):
         is_vehicle = np.isin(boxes.labels, (Label.CAR, Label.TRUCK))

@@ -20,7 +20,7 @@ CLOUDS_TO_CHECK = 30
 
 
 class TrialRun(NamedTuple):
-    """What `detect` would say about the first clouds."""
+    """The warnings and errors that `detect` would give for the first clouds."""
 
     warnings: list[str]
     refusals: list[str | None]  # for each cloud, why it would be skipped

@@ -16,17 +16,26 @@ from transfusion_py.offline.comparison.differences import compare_boxes
 from transfusion_py.offline.reports.tables import Table, format_number
 from transfusion_py.postprocess.postprocessor import Postprocessor
 
-_SAFE_SHARE = 0.7  # of each tolerance
+_SAFE_SHARE = 0.7  # `is_close` allows only this share of each tolerance
 
 
 class Agreement(NamedTuple):
-    """How well a quantized model agrees with its source on some frames, and how fast each is."""
+    """How well a quantized model agrees with its source on some frames, and how fast each is.
+
+    Attributes:
+        frames: The number of frames compared.
+        objects: The number of objects that both models find.
+        values: The measured value of each check, by its name.
+        failed: The names of the checks that exceed their tolerance.
+        source_ms: The source network's median time per frame.
+        quantized_ms: The quantized network's median time per frame.
+    """
 
     frames: int
-    objects: int  # that both models find
-    values: dict[str, float | None]  # by the name of the check
-    failed: list[str]  # the checks that are beyond their tolerance
-    source_ms: float  # the median time of the network
+    objects: int
+    values: dict[str, float | None]
+    failed: list[str]
+    source_ms: float
     quantized_ms: float
 
     @property

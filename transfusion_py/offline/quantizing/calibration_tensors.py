@@ -16,7 +16,7 @@ from transfusion_py.offline.replay.selection import FrameNumbers
 from transfusion_py.pipeline import PreprocessingPipeline
 from transfusion_py.preprocess.preprocessor import Preprocessor
 
-_MOST_FRAMES = 32
+_MAX_FRAMES = 32
 
 
 class CalibrationTensors(NamedTuple):
@@ -36,7 +36,7 @@ def load_calibration_tensors(
     frames, refusal = [], "It has no clouds."
     with open_source(paths, reading) as source:
         count = source.count or sum(1 for _ in source.clouds())
-        numbers = np.linspace(0, count - 1, min(count, _MOST_FRAMES)).round().astype(int).tolist()
+        numbers = np.linspace(0, count - 1, min(count, _MAX_FRAMES)).round().astype(int).tolist()
         config = adapt_config(source, config.replace(preprocess_device="cpu"))
         pipeline = PreprocessingPipeline(Preprocessor(config))
         feeder = CloudFeeder(pipeline, source)

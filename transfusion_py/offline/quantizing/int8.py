@@ -19,9 +19,10 @@ from transfusion_py.network.rewriting.folding import infer_tensor_shapes
 from transfusion_py.network.runtime import import_quantization_tools
 from transfusion_py.network.spec import Tensors
 
-_LEAST_OPSET = 13  # for a scale per channel
-_LEAST_STORED_ZEROS = 1 << 16
-_LEAST_OUTPUTS = 16  # a convolution with fewer gives a heat map, whose order rounding would change
+_MIN_OPSET = 13  # the first opset with a scale per channel
+_MIN_STORED_ZEROS = 1 << 16  # an all-zero constant of this size becomes a ConstantOfShape node
+# A convolution with fewer output channels gives a heat map. Rounding would reorder its peaks.
+_MIN_OUTPUT_CHANNELS = 16
 
 
 def quantize(graph: Graph, target: Path, frames: Sequence[Tensors], keep_float: int) -> int:
@@ -33,7 +34,7 @@ def quantize(graph: Graph, target: Path, frames: Sequence[Tensors], keep_float: 
     source = graph.model.onnx_path
     try:
         model, convolutions = _prepare_graph(graph.content)
-    except Exception as error:  # of ONNX and protobuf, which share no base class
+    except Exception as error:  # the errors of ONNX and protobuf share no base class
         raise ModelError(
             f"{source} cannot be prepared for int8: {summarize_error(error)}"
         ) from error
@@ -83,12 +84,12 @@ def _prepare_graph(content: Path | bytes) -> tuple[onnx.ModelProto, list[list[st
     """Return the graph without its stored zeros, and the nodes to quantize in it."""
     graph = GraphEditor(onnx.load(io.BytesIO(content) if isinstance(content, bytes) else content))
     for name, value in list(graph.constants.items()):
-        if value.size >= _LEAST_STORED_ZEROS and value.dtype == np.float32 and not value.any():
+        if value.size >= _MIN_STORED_ZEROS and value.dtype == np.float32 and not value.any():
             graph.replace(name, graph.add("ConstantOfShape", list(value.shape)))
     infer_tensor_shapes(graph)
     model = graph.build_model()
-    if graph.opsets[""] < _LEAST_OPSET:
-        model = version_converter.convert_version(model, _LEAST_OPSET)
+    if graph.opsets[""] < _MIN_OPSET:
+        model = version_converter.convert_version(model, _MIN_OPSET)
     for number, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}_{number}"
     return model, _find_convolutions(GraphEditor(model))
@@ -97,12 +98,12 @@ def _prepare_graph(content: Path | bytes) -> tuple[onnx.ModelProto, list[list[st
 def _find_convolutions(graph: GraphEditor) -> list[list[str]]:
     """Return the node names of each wide 2-D convolution and its ReLU.
 
-    The convolution that reads the canvas is left out, and stays in floats.
+    The convolution that reads the scattered pillars is left out, and stays in float32.
     """
     readers, names = graph.find_consumers(), []
     for conv in graph.list_nodes("Conv"):
         weights = graph.constants.get(conv.input[1])
-        if weights is None or weights.ndim != 4 or len(weights) < _LEAST_OUTPUTS:
+        if weights is None or weights.ndim != 4 or len(weights) < _MIN_OUTPUT_CHANNELS:
             continue
         source = graph.trace_back(conv.input[0], "Reshape", "Transpose")
         if not graph.is_made_by(source, "ScatterElements", "ScatterND"):

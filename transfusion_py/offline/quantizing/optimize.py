@@ -57,7 +57,7 @@ OPTIMIZED_FOLDER = OutputKind("an optimized model", _is_optimized)
 
 
 class DisagreementError(TransfusionError):
-    """The quantized model gives other boxes than its source."""
+    """The quantized model's boxes differ from those of its source."""
 
 
 def write_int8(
@@ -69,8 +69,8 @@ def write_int8(
 ) -> None:
     """Quantize a model, and write it as the model folder `out`.
 
-    If `frames` has some for the check, the result is compared with its source on them, and `show`
-    gets that comparison. If they disagree, raise DisagreementError and write nothing.
+    If `frames.check` is not empty, the result is compared with its source on those frames.
+    `show` gets that comparison. If they disagree, raise DisagreementError and write nothing.
     """
     Network(source, config.replace(optimize_graph=False))  # raises if the model does not fit
     with replacing(out) as folder:
