@@ -145,3 +145,9 @@ def test_a_recording_with_leap_seconds_between_its_clocks_is_refused(
     run = cli("detect", bag, "--model", probe, "-o", "a.jsonl", check=False)
     assert run.status == (2 if offset_s else 0)
     assert (f"{abs(offset_s)} s ahead of UTC" in " ".join(run.err.split())) == bool(offset_s)
+
+
+def test_an_unreadable_intensity_can_be_left_out(probe):
+    cloud = message(scatter()[:, :3])
+    cloud.fields[3].datatype = 99
+    assert len(Pipeline.load(probe, intensity_field="none")(cloud, 0).boxes) == 1

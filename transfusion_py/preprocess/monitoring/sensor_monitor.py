@@ -10,7 +10,7 @@ from transfusion_py.geometry import transforms
 from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.geometry.planes import Points
 from transfusion_py.preprocess.decode import read_raw_points
-from transfusion_py.preprocess.layout import CODES, read_layout
+from transfusion_py.preprocess.layout import CODES, NO_INTENSITY, read_layout
 from transfusion_py.preprocess.monitoring import point_checks
 from transfusion_py.preprocess.monitoring.ground_check import GroundCheck
 from transfusion_py.preprocess.monitoring.header_checks import FrameIdCheck, StampCheck
@@ -34,7 +34,7 @@ class CloudSample(NamedTuple):
 
 def sample_cloud(cloud: Any) -> CloudSample:
     """Read about 2,000 points from all over a cloud. Raises CloudError if it cannot be read."""
-    layout = read_layout(cloud)
+    layout = read_layout(cloud, NO_INTENSITY)
     if not layout.size:
         return CloudSample(cloud, np.empty((0, 3)), 0)
     is_large = layout.size > _SAMPLE_SIZE
