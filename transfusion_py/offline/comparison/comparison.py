@@ -109,17 +109,19 @@ def compare(
 def _read_differences(a: str, b: str, score_threshold: float | None) -> Differences:
     recordings = pair_recordings(a, b, second_is_truth=False)
     frames = FramePairs(missing_recordings=list(recordings.alone))
+    thresholds = []
     for first, second in recordings.pairs:
         sets = read_detection_set(first, parse_label), read_detection_set(second, parse_label)
         frames.add(*sets)
+        thresholds += [(side.config or Config()).score_threshold for side in sets]
     if not frames.pairs:
         raise InputError(
             f"There is nothing to compare: no stamp has objects on both sides. {sets[0].span}, and "
             f"{sets[1].span}. Feed both detectors the same clouds, and check that neither skips all."
         )
-    if score_threshold is None:
-        score_threshold = max((side.config or Config()).score_threshold for side in sets)
-    differences = Differences(frames, score_threshold)
+    differences = Differences(
+        frames, max(thresholds) if score_threshold is None else score_threshold
+    )
     if differences.is_empty:
         raise InputError(
             f"There is nothing to compare: neither {a} nor {b} clearly finds an object. "
