@@ -61,6 +61,12 @@ def export(
     is_table = export_format == ExportFormat.csv
     if is_table:
         options.check_suffix(out, ".csv")
+        if any((clouds, params, assignments, mount, topic, tf_topics, columns, stamps, poses)):
+            raise typer.BadParameter(
+                "csv writes the boxes as they are stored, and reads no clouds. Leave out --clouds, "
+                "--mount, -p and the other options for clouds.",
+                param_hint="--format",
+            )
     from transfusion_py.cli import reads
     from transfusion_py.offline.evaluation.detection_sets import split_topic
     from transfusion_py.offline.exporting.csv_table import CSV_TABLE

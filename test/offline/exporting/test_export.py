@@ -239,3 +239,8 @@ def test_picking_prefers_doubt_but_not_the_same_scene_twice():
     assert [frames[i].boxes[0].x for i in pick_frames(frames, 2)] == [5, 45]
     assert np.diff(pick_frames(standing, 3)).min() >= 10
     assert pick_frames(other, 5) == [0, 1, 2]
+
+
+def test_csv_refuses_the_options_that_it_would_ignore(cli):
+    run = cli("export", "a.jsonl", "--format", "csv", "-o", "a.csv", "--mount", "auto", check=False)
+    assert (run.status, "reads no clouds" in run.err) == (2, True)
