@@ -1,7 +1,7 @@
 """Decides which detection continues which track.
 
-A pair's gain is the logarithm of how much likelier the detection is to come from this track than to
-be a new object or clutter. The pairs with the greatest sum of gains are chosen.
+The gain of a pair is a log-likelihood ratio: that the detection comes from this track, against that
+it is a new object or clutter. The pairs with the maximum sum of gains are chosen.
 """
 
 from typing import NamedTuple
@@ -24,23 +24,26 @@ from transfusion_py.tracking.track_table import (
 )
 
 _CLUTTER_PER_M2 = 0.003  # the density of detections that belong to no track
-_MOST_REACH_M = 20.0  # no track takes a detection from further away
+_MAX_REACH_M = 20.0  # no track takes a detection from further away
 
-# What is taken from a pair's gain.
+# These costs are subtracted from a pair's gain.
 _OTHER_CLASS_COST = 1.0  # for classes that detectors often confuse
 _OTHER_KIND_COST = 2.5  # between a vehicle and a person or a rider
 _SIZE_COST = 1.5  # for each factor of e between the footprints' areas
 _SCORE_CHANGE_COST = 0.5  # for each factor of e between the scores
 _UNSEEN_COST = 1.0  # for each second
-# What is added to it.
+# These bonuses are added to a pair's gain.
 _SURE_TRACK_GAIN = 1.0  # for each factor of e by which the track's mean score exceeds 0.1
-_LASTING_TRACK_GAIN = 2.0
+_LASTING_TRACK_GAIN = 2.0  # per second for which the track was detected, up to one second
 
 _FIRST_SMALL_CLASS = int(Label.MOTORCYCLE)  # it is followed by BICYCLE and PEDESTRIAN
 
 
 class Association(NamedTuple):
-    """The detections near each track, as in a CSR matrix, and the one that was chosen for it."""
+    """The detections near each track, and the one that was chosen for it.
+
+    The detections near track i are `nearby[starts[i] : starts[i + 1]]`, as in a CSR matrix.
+    """
 
     starts: Indices
     nearby: Indices
@@ -58,7 +61,7 @@ def associate(tracks: TrackTable, detections: Boxes) -> Association:
 
 @helper
 def _compute_class_cost(first: int, second: int) -> float:
-    """Return how much it speaks against two boxes being one object that they have these labels."""
+    """Return the cost of matching two boxes that have these labels."""
     if first == second:
         return 0.0
     is_same_kind = (first >= _FIRST_SMALL_CLASS) == (second >= _FIRST_SMALL_CLASS)
@@ -92,7 +95,7 @@ def _list_pairs(
     for i, track in enumerate(tracks):
         centre = track.mean[POSITION]
         spread = np.sqrt(max(combine_variances(track, POSITION)))
-        reach = min(1 + track.size[0] / 2 + 5 * spread, _MOST_REACH_M)
+        reach = min(1 + track.size[0] / 2 + 5 * spread, _MAX_REACH_M)
         for k in range(np.searchsorted(xs, centre.real - reach), len(xs)):
             if xs[k] > centre.real + reach:
                 break

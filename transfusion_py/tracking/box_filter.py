@@ -1,4 +1,4 @@
-"""Estimates a track's heading, size and height, and what a detection says about its position."""
+"""Estimates a track's heading, size and z, and turns a detection into a position measurement."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,10 +21,11 @@ from transfusion_py.tracking.track_table import (
 
 Detection = NDArray[np.float64]  # a row of `Boxes.geometry`
 
-# The standard deviation of a sure detection's centre: a part for any box, and a share of its size.
+# The standard deviation of a confident detection's centre is a constant plus a share of its size.
 _CENTRE_ERROR_M = 0.04
 _CENTRE_ERROR_PER_M = 0.022
-_SIZE_MISMATCH_ERROR = 0.2  # the share of a difference in size that is added to it
+# This share of the difference between the detection's and the track's size adds to that error.
+_SIZE_MISMATCH_ERROR = 0.2
 _LOW_SCORE_ERROR = 0.3  # the variances double at about this score
 # How far a box's near faces are trusted over its centre when its size is wrong, from 0 to 1.
 _NEAR_FACE = 0.5
@@ -41,7 +42,7 @@ _YAW_RATE_DRIFT = 0.2  # rad/s in one second
 _TURNING_SPEED = 2.0  # m/s; a slower vehicle turns less
 _TURN_LASTS_S = 4.0
 
-_MOST_FRONT_VOTES = 10.0
+_MAX_FRONT_VOTES = 10.0
 _VOTES_TO_TURN_ROUND = 2.0
 _MOTION_VOTE = 2.0
 _REVERSING_SPEED = 2.0  # m/s; a faster vehicle is taken to drive forwards
@@ -70,7 +71,7 @@ def _find_yaw_noise(track: Track, score: float) -> float:
 
 @helper
 def _find_centre_shift(track: Track, longer: float, wider: float) -> complex:
-    """Return how far a box's centre moves if it grows, and the faces that the sensor sees stay."""
+    """Return how far a box's centre moves if the box grows while its visible faces stay fixed."""
     away = track.mean[POSITION] * track.heading.conjugate()
     along = min(max(away.real / track.size[0], -1.0), 1.0) * longer
     across = min(max(away.imag / track.size[1], -1.0), 1.0) * wider
@@ -96,7 +97,7 @@ def measure_position(track: Track, detection: Detection, score: float) -> tuple[
 
 @helper
 def predict_heading(track: Track, dt: float) -> None:
-    """Carry a track's heading and its yaw rate `dt` seconds forward. Only moving vehicles turn."""
+    """Predict a track's heading and yaw rate `dt` seconds ahead. Only moving vehicles turn."""
     drift, agility = _PEDESTRIAN_YAW_DRIFT, 0.0
     if not is_pedestrian(track):
         agility = min(squared_length(track.mean[VELOCITY]) / _TURNING_SPEED**2, 1.0)
@@ -112,7 +113,7 @@ def predict_heading(track: Track, dt: float) -> None:
 
 
 @helper
-def _correct_axis(track: Track, direction: complex, noise: float) -> float:
+def _correct_yaw_axis(track: Track, direction: complex, noise: float) -> float:
     """Update the heading with a direction whose sign is ignored. Return the cosine between them."""
     relative = direction * track.heading.conjugate()
     gap = np.arctan2(relative.imag if relative.real >= 0 else -relative.imag, abs(relative.real))
@@ -134,25 +135,27 @@ def correct_heading(
     """Update the heading with a detection, and with the direction of travel.
 
     The box's axis is filtered. Which end is the front is decided by vote, because detectors often
-    mistake it. `frames` is how much this detection counts.
+    mistake it. `frames` is this detection's weight, in frames of a 10 Hz lidar.
     """
-    votes = score * _correct_axis(track, np.exp(1j * detection[YAW]), _find_yaw_noise(track, score))
+    votes = score * _correct_yaw_axis(
+        track, np.exp(1j * detection[YAW]), _find_yaw_noise(track, score)
+    )
     # Without poses, a slower car on a motorway may seem to drive backwards.
     if is_over_ground or is_pedestrian(track):
         velocity, variances = track.mean[VELOCITY], combine_variances(track, VELOCITY)
-        least_speed = _WALKING_SPEED if is_pedestrian(track) else _REVERSING_SPEED
+        min_speed = _WALKING_SPEED if is_pedestrian(track) else _REVERSING_SPEED
         squared_speed = squared_length(velocity)
-        if squared_speed > least_speed**2 + 2 * (variances[0] + variances[1]):
+        if squared_speed > min_speed**2 + 2 * (variances[0] + variances[1]):
             noise = _SLIP**2 + variances[ACROSS] / squared_speed
-            votes += _MOTION_VOTE * _correct_axis(track, velocity, noise)
-    track.front_votes = min(track.front_votes + frames * votes, _MOST_FRONT_VOTES)
+            votes += _MOTION_VOTE * _correct_yaw_axis(track, velocity, noise)
+    track.front_votes = min(track.front_votes + frames * votes, _MAX_FRONT_VOTES)
     if track.front_votes < -_VOTES_TO_TURN_ROUND:
         track.heading, track.front_votes = -track.heading, -track.front_votes
 
 
 @helper
 def correct_size(track: Track, detection: Detection, score: float, dt: float) -> None:
-    """Update the size and the height above the ground. Sure detections count for more."""
+    """Update the track's size and z. Detections with higher scores count for more."""
     track.size_weight = track.size_weight / (1 + dt / _SIZE_MEMORY_S) + score
     gain = score / track.size_weight
     longer, wider = detection[LENGTH] - track.size[0], detection[WIDTH] - track.size[1]

@@ -11,7 +11,7 @@ Covariance = NDArray[np.float64]  # 3 x 3
 
 @helper
 def predict_covariance(covariance: Covariance, dt: float, fading: float) -> None:
-    """Carry a covariance `dt` seconds forward. The acceleration is multiplied by `fading`."""
+    """Predict a covariance `dt` seconds ahead. The acceleration is multiplied by `fading`."""
     for k in range(3):
         covariance[POSITION, k] += dt * (covariance[VELOCITY, k] + dt / 2 * covariance[2, k])
         covariance[VELOCITY, k] += dt * covariance[ACCELERATION, k]

@@ -1,11 +1,11 @@
 """Estimates where a track is and how it moves, with interacting multiple models (IMM).
 
-Three Kalman filters run side by side: the object stands, it cruises, or it brakes, starts or turns.
-Each is weighted by how well it has predicted the detections. So a parked car gets no velocity from
-the noise of its boxes, and a braking car is still followed closely.
+Three Kalman filters run in parallel, for an object that stands, that cruises, and that manoeuvres
+(brakes, starts or turns). Each is weighted by how well it has predicted the detections. So a parked
+car gets no velocity from the noise of its boxes, and a braking car is still followed closely.
 
-Each filter treats the axes along and across the track's heading apart, because a vehicle's motion
-and its boxes' errors are both much greater along it.
+Each filter treats the axes along and across the track's heading separately, because a vehicle's
+motion and its boxes' errors are both much greater along the heading.
 """
 
 import numpy as np
@@ -45,7 +45,7 @@ _MANOEUVRE_RATE = 0.3
 _CALM_RATE = 0.5
 _STOP_SPEED = 0.7  # m/s; an object that is much faster does not stop within one frame
 
-# Standard deviations that one second adds.
+# The process noise, as the standard deviations that one second adds.
 _STANDING_DRIFT = 0.06  # m; a box's centre wanders as the view of the object changes
 _CRUISING_ACCELERATION = 0.2  # m/s
 _VEHICLE_JERK = 2.5  # m/s²
@@ -53,14 +53,15 @@ _VEHICLE_SIDE_JERK_PER_SPEED = 0.3  # m/s² for each m/s; a vehicle cannot turn 
 _PEDESTRIAN_ACCELERATION = 1.0  # m/s
 _ACCELERATION_LASTS_S = 1.0
 
-# Standard deviations of what a standing object would do if it started now.
+# Standard deviations of a standing object's speed and acceleration, if it starts to move now.
 _START_SPEED = 0.3  # m/s
 _START_ACCELERATION = 1.5  # m/s²
 
-# A new track. The speeds are standard deviations, in m/s.
-_NEW_STANDING = 0.6  # the probability
+# The initial state of a new track. The speeds are standard deviations, in m/s.
+_NEW_STANDING = 0.6  # the probability that it stands
 _NEW_VEHICLE_SPEED = 8.0
-_NEW_FAST_SPEED = 25.0  # of the model MANOEUVRING, so that oncoming traffic on a motorway is caught
+# The model MANOEUVRING starts with this, so that it can follow oncoming traffic on a motorway.
+_NEW_FAST_SPEED = 25.0
 _NEW_SIDE_SPEED = 1.0
 _NEW_PEDESTRIAN_SPEED = 1.2
 
@@ -68,7 +69,7 @@ _OUTLIER_FROM = 4.0  # the squared Mahalanobis distance from which a detection c
 
 
 @helper
-def _guess_speed(track: Track, model: int, axis: int) -> float:
+def _get_initial_speed_error(track: Track, model: int, axis: int) -> float:
     """Return the standard deviation of a new track's speed, for a model that moves."""
     if is_pedestrian(track):
         return _NEW_PEDESTRIAN_SPEED
@@ -79,7 +80,7 @@ def _guess_speed(track: Track, model: int, axis: int) -> float:
 
 @helper
 def start_motion(track: Track, position: complex, noise: Variances, speed_error: float) -> None:
-    """Start a new track's filters. `speed_error` is how unsure the sensor's own speed is, in m/s."""
+    """Start a new track's filters. `speed_error` is the uncertainty of the ego speed, in m/s."""
     for model in range(MODELS):
         track.means[model, POSITION] = position
         track.model_weights[model] = _NEW_STANDING if model == STANDING else (1 - _NEW_STANDING) / 2
@@ -87,7 +88,7 @@ def start_motion(track: Track, position: complex, noise: Variances, speed_error:
             covariance = track.covariances[model, axis]
             covariance[POSITION, POSITION] = noise[axis]
             if model != STANDING:
-                covariance[VELOCITY, VELOCITY] = _guess_speed(track, model, axis) ** 2
+                covariance[VELOCITY, VELOCITY] = _get_initial_speed_error(track, model, axis) ** 2
             if model == MANOEUVRING:
                 covariance[VELOCITY, VELOCITY] += speed_error**2
     track.mean[POSITION] = position
@@ -114,7 +115,7 @@ def _find_change_rate(track: Track, old: int, new: int) -> float:
 
 @helper
 def _mix_models(track: Track, mixed: Track, dt: float, flows: NDArray[np.float64]) -> None:
-    """Write to `mixed` each model's start: a blend of the models that the object may come from."""
+    """Do the IMM mixing step: write to `mixed` each model's blend of the models' states."""
     for old in range(MODELS):
         flows[old, old] = track.model_weights[old]
         for new in range(MODELS):
@@ -147,7 +148,7 @@ def _mix_models(track: Track, mixed: Track, dt: float, flows: NDArray[np.float64
 
 @helper
 def _predict_model(track: Track, model: int, dt: float, half_turn: complex) -> None:
-    """Carry one model `dt` seconds forward. `half_turn` is how the track turns in half that time."""
+    """Predict one model `dt` seconds ahead. `half_turn` is the track's rotation in half of it."""
     mean, fading = track.means[model], 0.0
     if model == MANOEUVRING:
         fading = 1 / (1 + dt / _ACCELERATION_LASTS_S)
@@ -197,7 +198,7 @@ def predict_motion(tracks: TrackTable, dt: float) -> TrackTable:
 
 @kernel(TRACKS_TYPE, reads(float64, 2))
 def transform_tracks(tracks: TrackTable, transform: NDArray[np.float64]) -> None:
-    """Bring the tracks into another frame that is nearly level, by a 4 x 4 transform."""
+    """Transform the tracks in place into another frame that is nearly level, by a 4 x 4 matrix."""
     turn = complex(transform[0, 0] + transform[1, 1], transform[1, 0] - transform[0, 1])
     turn /= abs(turn)
     # No comprehension here: with one in a kernel, numba drops the writes to the records' arrays.

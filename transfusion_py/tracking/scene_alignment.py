@@ -1,7 +1,7 @@
-"""Finds the one turn and shift that best lay the predicted tracks onto a frame's detections.
+"""Finds the 2D rigid transform that best aligns the predicted tracks with the detections.
 
-Such a step is an array of x and y in metres and an angle in radians. It takes a point p to
-p * exp(i * angle) + x + iy.
+This transform is called a step. It is an array of x and y in metres and an angle in radians, and
+maps a point p to p * exp(i * angle) + x + iy.
 """
 
 from typing import NamedTuple
@@ -25,35 +25,39 @@ from transfusion_py.tracking.track_table import (
 
 Values = NDArray[np.float64]
 
-# The columns of a pair: where one motion model of a track expects its detection, where a detection of
-# its class lies, the variance between the two, how far the pair is trusted, and which track it is.
+# A pair joins one motion model of a track with a detection of the same class. Its columns are the
+# predicted position, the detected position, the variance of their difference, the pair's weight and
+# the track's index.
 _FROM_X, _FROM_Y, _TO_X, _TO_Y, _VARIANCE, _WEIGHT, _TRACK = range(7)
 _PAIR_COLUMNS = 7
 SHIFT_X, SHIFT_Y, ANGLE = range(3)
 
 _CLUTTER_PER_M2 = 0.02
-_LEAST_MODEL_WEIGHT = 0.05
-_LANDMARKS = 40  # the surest tracks are used; more would cost time and add little
-_MOST_PAIRS = 6000
-_SEARCH_FROM_M = 0.5  # if the shift is less sure than this, several starts are tried
+_MIN_MODEL_WEIGHT = 0.05
+# Only this many tracks are used, the most confident ones. More would cost time and add little.
+_LANDMARKS = 40
+_MAX_PAIRS = 6000
+# If the shift's standard deviation is above this, several starting points are tried.
+_SEARCH_FROM_M = 0.5
 _SEARCH_STARTS = 40
-_SEARCH_SUPPORT = 0.2  # the share of the landmarks that must then agree, as a few do by chance
+# In that search, this share of the landmarks must agree, because a few agree by chance.
+_SEARCH_SUPPORT = 0.2
 _BLURS = np.array([0.012, 0.005, 0.002, 0.0])  # radians
 
 
 class Alignment(NamedTuple):
-    """A step that the objects show, and its variances."""
+    """A step that was estimated from the objects, and its variances."""
 
     step: Values
     variances: Values
-    evidence: float  # the logarithm of how much better it explains the detections than clutter does
+    evidence: float  # The log-likelihood ratio of this step against clutter.
 
 
 class SceneAligner:
-    """Aligns tracks with detections. It keeps a buffer, so that a frame allocates none."""
+    """Aligns tracks with detections. It reuses one buffer for the pairs of all frames."""
 
     def __init__(self) -> None:
-        self._buffer = np.empty((_MOST_PAIRS, _PAIR_COLUMNS))
+        self._buffer = np.empty((_MAX_PAIRS, _PAIR_COLUMNS))
 
     def align(
         self,
@@ -61,9 +65,9 @@ class SceneAligner:
         detections: Boxes,
         expected: Values,
         variances: Values,
-        least_support: float,
+        min_support: float,
     ) -> Alignment | None:
-        """Return the best step near `expected`, or None if fewer tracks than `least_support` agree."""
+        """Return the best step near `expected`, or None if fewer than `min_support` tracks fit."""
         merits = tracks["score_sum"] / (1 + 10 * tracks["unseen_s"])
         landmarks, errors = np.argsort(-merits, kind="stable")[:_LANDMARKS], variances**0.5
         columns = detections.geometry, detections.scores, detections.labels
@@ -71,14 +75,12 @@ class SceneAligner:
         pairs, starts = self._buffer[:count], [expected.copy()]
         if errors[:ANGLE].max() > _SEARCH_FROM_M:
             starts += list(_propose_steps(pairs, expected[ANGLE]))
-            least_support = max(
-                least_support, _SEARCH_SUPPORT * min(len(landmarks), len(detections))
-            )
+            min_support = max(min_support, _SEARCH_SUPPORT * min(len(landmarks), len(detections)))
         best = None
         for step in starts:
             refined = np.empty(3)
             evidence, support = _refine_step(pairs, expected, variances, step, refined, _BLURS)
-            if support >= least_support and evidence > (best.evidence if best else 0):
+            if support >= min_support and evidence > (best.evidence if best else 0):
                 best = Alignment(step, refined, evidence)
         return best
 
@@ -122,7 +124,7 @@ def _list_pairs(
             position, noise = measure_position(track, geometry[j], scores[j])
             likeness = min(scores[j] / track.mean_score, track.mean_score / scores[j])
             for model in range(MODELS):
-                if track.model_weights[model] > _LEAST_MODEL_WEIGHT and count < len(pairs):
+                if track.model_weights[model] > _MIN_MODEL_WEIGHT and count < len(pairs):
                     pair, expected = pairs[count], track.means[model, POSITION]
                     pair[_FROM_X], pair[_FROM_Y] = expected.real, expected.imag
                     pair[_TO_X], pair[_TO_Y] = position.real, position.imag
@@ -138,14 +140,16 @@ def _list_pairs(
 def _compare_pair(
     pair: Values, turn: complex, shift: complex, blur: float
 ) -> tuple[complex, complex, float]:
-    """Return a pair's turned start, what is left of its gap after the step, and that gap's variance."""
+    """Return a pair's rotated start point, its residual after the step, and that one's variance."""
     arm = complex(pair[_FROM_X], pair[_FROM_Y]) * turn
     variance = pair[_VARIANCE] + blur**2 * (squared_length(arm) + 20.0**2)
     return arm, complex(pair[_TO_X], pair[_TO_Y]) - arm - shift, variance
 
 
 @helper
-def _solve(matrix: Values, vector: Values, variances: Values) -> tuple[float, float, float]:
+def _solve_normal_equations(
+    matrix: Values, vector: Values, variances: Values
+) -> tuple[float, float, float]:
     """Solve the normal equations, in which x and y are coupled only with the angle.
 
     The variances of the solution are written to `variances`.
@@ -180,8 +184,8 @@ def _refine_step(
 ) -> tuple[float, float]:
     """Improve `step` and its `variances` in place, by expectation maximisation.
 
-    There is one round for each of the `blurs`: standard deviations of the angle, which widen every
-    pair at first so that the right one is in reach. Return the step's evidence,
+    There is one iteration for each of the `blurs`. These are standard deviations of the angle,
+    which widen every pair at first so that the correct one is in reach. Return the step's evidence,
     and how many tracks support it.
     """
     matrix, vector, densities = np.empty((3, 3)), np.empty(3), np.empty(len(pairs))
@@ -194,7 +198,7 @@ def _refine_step(
             vector[k] = (expected[k] - step[k]) / expected_variances[k]
             likelihood -= 2 * np.log1p((expected[k] - step[k]) * vector[k] / 4)
         first = 0
-        while first < len(pairs):  # one track's pairs share its one vote
+        while first < len(pairs):  # The pairs of one track share a total weight of at most 1.
             last, total = first, _CLUTTER_PER_M2
             while last < len(pairs) and pairs[last, _TRACK] == pairs[first, _TRACK]:
                 _, gap, variance = _compare_pair(pairs[last], turn, shift, blur)
@@ -214,15 +218,15 @@ def _refine_step(
                 vector[2] += weight * (gap * arm.conjugate()).imag
             likelihood += np.log(total / _CLUTTER_PER_M2)
             support, first = support + 1 - _CLUTTER_PER_M2 / total, last
-        for k, change in enumerate(_solve(matrix, vector, variances)):
+        for k, change in enumerate(_solve_normal_equations(matrix, vector, variances)):
             step[k] += change
-    for k in range(3):  # a step that was free to be anything explains less
+    for k in range(3):  # A step with a wide prior fits by chance more easily, so it is penalised.
         likelihood += np.log(variances[k] / expected_variances[k]) / 2
     return likelihood, support
 
 
 def _propose_steps(pairs: Values, angle: float) -> Values:
-    """Return steps with this angle that each join one pair, for the best pairs near the sensor."""
+    """Return starting points: steps with this angle that each align one good pair exactly."""
     starts = pairs[:, _FROM_X] + 1j * pairs[:, _FROM_Y]
     merits = pairs[:, _WEIGHT] / (pairs[:, _VARIANCE] + (0.01 * np.abs(starts)) ** 2)
     best = np.argsort(-merits, kind="stable")[:_SEARCH_STARTS]

@@ -1,10 +1,12 @@
-"""Follows how the whole scene moves past the sensor, from one frame to the next.
+"""Estimates how the whole scene moves relative to the sensor, from one frame to the next.
 
-With poses that is known, but the localisation may jump. Without poses, a vehicle that turns swings
-all objects together, by metres in one frame. In both cases the objects themselves show the step.
+The transform between two frames is called a step. Poses give the step, but the localisation may
+jump. Without poses, a turning vehicle shifts all objects together, by metres in one frame. In both
+cases the step can be estimated from the objects themselves.
 
-This is no odometry. On a motorway the scene is the other traffic, and not the ground. That does no
-harm, because the estimate only serves to match objects and to give velocities relative to the sensor.
+This is not odometry. On a motorway the scene is the other traffic, and not the ground. That does no
+harm, because the estimate only serves to match objects and to give velocities relative to the
+sensor.
 """
 
 import math
@@ -30,20 +32,23 @@ _JERK = 1.5
 _TURN_ACCELERATION = 0.05
 _TURN_JERK = 0.3
 _ACCELERATION_LASTS_S = 1.0
-_TURN_LASTS_S = 2.0  # while no objects show it
+_TURN_LASTS_S = 2.0  # The turn rate decays in this time while no objects can be aligned.
 
-_POSE_ERRORS = np.array([0.02, 0.02, 0.001])  # of one step, in metres and radians
-_LEAST_JUMP = np.array([0.15, 0.15, 0.01])
-# What no vehicle does. Rising and tilting are measured in the vehicle's own frame.
-_MOST_SPEED = 100.0  # m/s
-_MOST_RISE_SPEED = 5.0  # m/s
-_MOST_TILT_RATE = 1.0  # rad/s
+# Standard deviations of a step from poses: x and y in metres, and the angle in radians.
+_POSE_ERRORS = np.array([0.02, 0.02, 0.001])
+# A step from poses is checked against the objects if it is this far, plus 3 sigma, from the
+# prediction.
+_MIN_JUMP = np.array([0.15, 0.15, 0.01])
+# No vehicle exceeds these limits. Rising and tilting are measured in the vehicle's own frame.
+_MAX_SPEED = 100.0  # m/s
+_MAX_RISE_SPEED = 5.0  # m/s
+_MAX_TILT_RATE = 1.0  # rad/s
 
-_LEAST_SUPPORT = 2.5  # fewer tracks cannot tell the scene's motion from their own
+_MIN_SUPPORT = 2.5  # With fewer tracks, the scene's motion cannot be told from their own motion.
 
 
 class SceneMotion:
-    """Three Kalman filters: for the scene's shift along x and y, and for its turn about the sensor."""
+    """Three Kalman filters: for the scene's shift along x and y, and its turn about the sensor."""
 
     def __init__(self) -> None:
         # A row for each filter: the last step, its rate, and that rate's change.
@@ -72,7 +77,7 @@ class SceneMotion:
         return complex(vx, vy) + 1j * turn_rate * positions
 
     def compute_velocity_variances(self, positions: NDArray[np.complex128]) -> Values:
-        """Return the variances of `compute_velocities`, in the direction in which they are greatest."""
+        """Return the variances of `compute_velocities`, each in its most uncertain direction."""
         x, y, turn = self._covariances[:, VELOCITY, VELOCITY].tolist()
         return max(x, y) + turn * np.abs(positions) ** 2
 
@@ -84,17 +89,18 @@ class SceneMotion:
         `tracks` are predicted to this time, but still in the last frame. `by_poses` is the transform
         that the poses give, if there are any. It is returned unless the localisation has jumped.
         """
-        _predict(self._means, self._covariances, dt)
+        _predict_filters(self._means, self._covariances, dt)
         expected = self._means[:, POSITION].copy()
         variances = self._covariances[:, POSITION, POSITION].copy()
         if by_poses is None:
-            fit = self._aligner.align(tracks, detections, expected, variances, _LEAST_SUPPORT)
+            fit = self._aligner.align(tracks, detections, expected, variances, _MIN_SUPPORT)
             return self._accept_fit(fit, dt)
 
         reported = np.array([*by_poses[:2, 3], math.atan2(by_poses[1, 0], by_poses[0, 0])])
         is_possible = _is_possible_step(by_poses, dt)
-        if not is_possible or (abs(reported - expected) > _LEAST_JUMP + 3 * variances**0.5).any():
-            # Either the localisation has jumped or the vehicle has, and even one object tells which.
+        if not is_possible or (abs(reported - expected) > _MIN_JUMP + 3 * variances**0.5).any():
+            # Either the localisation has jumped or the vehicle has really moved. Even one object
+            # shows which.
             fit = self._aligner.align(tracks, detections, expected, variances, 0.5)
             as_reported = self._aligner.align(tracks, detections, reported, _POSE_ERRORS**2, 0.5)
             if not is_possible or (
@@ -102,17 +108,17 @@ class SceneMotion:
             ):
                 return self._accept_fit(fit, dt)
             self._covariances[:, VELOCITY, VELOCITY] += ((reported - expected) / dt) ** 2
-        _correct(
+        _correct_filters(
             self._means, self._covariances, reported, 1 / (1 / variances + 1 / _POSE_ERRORS**2)
         )
         return by_poses
 
     def _accept_fit(self, fit: Alignment | None, dt: float) -> Transform:
-        """Return the step that the objects show. If they show none, the scene moves on as before."""
+        """Return the step that was fitted to the objects, or the prediction if `fit` is None."""
         if fit:
-            _correct(self._means, self._covariances, fit.step, fit.variances)
+            _correct_filters(self._means, self._covariances, fit.step, fit.variances)
         else:
-            # The tracks take up what this step misses, so its error does not add to the next one's.
+            # The tracks absorb this step's error, so it does not carry over to the next step.
             rate_variances = np.minimum(self._covariances[:, VELOCITY, VELOCITY], _FIRST_RATES**2)
             self._covariances = _build_covariances(rate_variances)
             self._means[:, ACCELERATION] = 0
@@ -131,14 +137,14 @@ def _build_covariances(rate_variances: Values) -> Values:
 
 def _is_possible_step(step: Transform, dt: float) -> bool:
     return bool(
-        math.hypot(step[0, 3], step[1, 3]) <= _MOST_SPEED * dt
-        and abs(step[2, 3]) <= _MOST_RISE_SPEED * dt
-        and math.atan2(math.hypot(step[2, 0], step[2, 1]), step[2, 2]) <= _MOST_TILT_RATE * dt
+        math.hypot(step[0, 3], step[1, 3]) <= _MAX_SPEED * dt
+        and abs(step[2, 3]) <= _MAX_RISE_SPEED * dt
+        and math.atan2(math.hypot(step[2, 0], step[2, 1]), step[2, 2]) <= _MAX_TILT_RATE * dt
     )
 
 
 @kernel(writes(float64, 2), writes(float64, 3), float64)
-def _predict(means: Values, covariances: Values, dt: float) -> None:
+def _predict_filters(means: Values, covariances: Values, dt: float) -> None:
     fading = 1 / (1 + dt / _ACCELERATION_LASTS_S)
     for axis, mean in enumerate(means):
         mean[POSITION] = dt * (mean[VELOCITY] + dt / 2 * mean[ACCELERATION])
@@ -152,7 +158,7 @@ def _predict(means: Values, covariances: Values, dt: float) -> None:
 
 
 @kernel(writes(float64, 2), writes(float64, 3), reads(float64), reads(float64))
-def _correct(means: Values, covariances: Values, step: Values, variances: Values) -> None:
+def _correct_filters(means: Values, covariances: Values, step: Values, variances: Values) -> None:
     """Set the steps and their variances to these. The rates follow through their covariances."""
     for axis, covariance in enumerate(covariances):
         before, change = covariance[POSITION, POSITION], step[axis] - means[axis, POSITION]

@@ -1,4 +1,4 @@
-"""Weighs a track's evidence: its score, its class, and how long it may live unseen.
+"""Computes a track's score and class, and decides how long it is kept without detections.
 
 The score stays on the scale of the detector's own scores, so that the user's thresholds keep their
 meaning with any model. It is the recent mean of the track's detections, in which a miss counts as
@@ -16,7 +16,8 @@ from transfusion_py.tracking.track_table import VELOCITY, Track, squared_length
 
 _SCORE_MEMORY_S = 1.2
 _MISS_WEIGHT = 0.7  # a miss counts for less than a detection, since the object may be hidden
-_NEWEST_SHARE = 0.15  # of the newest detection in the score, besides its share in the mean
+# The weight of the newest detection in the score, on top of its weight in the mean.
+_NEWEST_SHARE = 0.15
 
 # Factors on the odds.
 _NEW_ODDS = 0.2
@@ -25,22 +26,26 @@ _HALF_GROWN_S = 2.0  # after this time the factor is halfway between those two
 _MOVING_ODDS = 2.0  # posts and shrubs, which are most false positives, do not move
 _UNSEEN_FADE_S = 0.08  # the odds fall by a factor of e in this time
 _MOVING_SPEED = 0.5  # m/s
-# If neither the object nor the sensor moves, the detector repeats itself, and so do its mistakes.
+# If neither the object nor the sensor moves, the detector repeats its results and its mistakes.
 # Such detections count as evidence only for this long.
-_MOST_SAME_VIEW_S = 0.5
+_MAX_SAME_VIEW_S = 0.5
 
 _CLASS_MEMORY_S = 3.0
 _LEAD_TO_CHANGE_CLASS = 2.5  # another class needs this many times the votes
 
-# How long a track lives unseen: the least, the most, and how much each second of being seen adds.
-_LEAST_UNSEEN_S = 0.4
-_MOST_UNSEEN_S = 2.0
+# A track is kept without detections for the minimum time, plus _UNSEEN_PER_SEEN seconds for each
+# second in which it was detected, up to the maximum.
+_MIN_UNSEEN_S = 0.4
+_MAX_UNSEEN_S = 2.0
 _UNSEEN_PER_SEEN = 3.0
 
 
 @helper
 def count_frames(dt: float) -> float:
-    """Return how much a frame counts, in frames of a 10 Hz lidar. Close frames repeat each other."""
+    """Return the weight of a frame `dt` seconds after the last, in frames of a 10 Hz lidar.
+
+    Frames that follow each other closely count less, because they repeat each other.
+    """
     return min(dt, 0.2) / 0.1
 
 
@@ -70,7 +75,7 @@ def count_detection(
     track.last_score, track.unseen_s = score, 0.0
     track.seen_s += 0.1 * frames
     is_new_view = max(sensor_speed, abs(track.mean[VELOCITY])) > _MOVING_SPEED
-    if is_new_view or track.evidence_s < _MOST_SAME_VIEW_S:
+    if is_new_view or track.evidence_s < _MAX_SAME_VIEW_S:
         track.evidence_s += 0.1 * frames
     for k in range(len(track.class_votes)):
         track.class_votes[k] /= 1 + dt / _CLASS_MEMORY_S
@@ -103,6 +108,6 @@ def compute_score(track: Track) -> float:
 
 @helper
 def is_lost(track: Track) -> bool:
-    """Tell whether a track has been unseen for too long. One that has lasted may hide for longer."""
-    allowed_s = min(_LEAST_UNSEEN_S + _UNSEEN_PER_SEEN * track.seen_s, _MOST_UNSEEN_S)
+    """Tell whether a track has been unseen for too long. An older track is kept for longer."""
+    allowed_s = min(_MIN_UNSEEN_S + _UNSEEN_PER_SEEN * track.seen_s, _MAX_UNSEEN_S)
     return bool(track.unseen_s > allowed_s)

@@ -24,7 +24,8 @@ TRACK = np.dtype(
         ("id", np.int64),  # NO_ID until the track is first published
         # motion_filter.py
         ("means", np.complex128, (MODELS, 3)),  # position, velocity and acceleration
-        ("covariances", np.float64, (MODELS, 2, 3, 3)),  # of these, along and across the heading
+        # their covariances, along and across the heading
+        ("covariances", np.float64, (MODELS, 2, 3, 3)),
         ("model_weights", np.float64, (MODELS,)),  # probabilities, which sum to 1
         ("mean", np.complex128, (3,)),  # the weighted mean of the models
         # box_filter.py
@@ -33,7 +34,8 @@ TRACK = np.dtype(
         ("yaw_variance", np.float64),
         ("yaw_rate_variance", np.float64),
         ("yaw_covariance", np.float64),  # between the yaw and its rate
-        ("front_votes", np.float64),  # for this end as the front, minus those for the other end
+        # The votes for this end as the front, minus the votes for the other end.
+        ("front_votes", np.float64),
         ("z", np.float64),
         ("size", np.float64, (3,)),
         ("size_weight", np.float64),
@@ -41,13 +43,14 @@ TRACK = np.dtype(
         ("class_votes", np.float64, (len(Label),)),
         ("label", np.uint8),
         ("oriented", np.bool_),  # as `Boxes.oriented`
-        ("is_covered", np.bool_),  # unseen, and another track's detection lies in its place
+        ("is_covered", np.bool_),  # True if the track is unseen and a better detection overlaps it.
         ("score_sum", np.float64),
         ("score_weight", np.float64),
         ("last_score", np.float64),
         ("mean_score", np.float64),
         ("seen_s", np.float64),  # the time in which it has been detected
-        ("evidence_s", np.float64),  # the part of that time which brought new views of it
+        # The part of `seen_s` that counts as evidence: see `count_detection`.
+        ("evidence_s", np.float64),
         ("unseen_s", np.float64),  # the time since its last detection
     ],
     align=True,

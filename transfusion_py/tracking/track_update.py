@@ -97,8 +97,9 @@ def find_survivors(
 ) -> NDArray[np.bool_]:
     """Return a mask of the tracks that live on, and mark those that another one covers.
 
-    Two objects cannot be in one place. An unseen track under a better detection is not published.
-    If that detection belongs to a track that has lasted longer, the unseen one is its double and ends.
+    Two objects cannot be in one place. So an unseen track that overlaps a better detection is
+    covered, and is not published. If that detection belongs to a track that has lasted longer, the
+    unseen track is a duplicate and ends.
     """
     seen_s = np.zeros(len(geometry))
     for i, j in enumerate(chosen):

@@ -26,9 +26,10 @@ log = logging.getLogger(__name__)
 MAX_GAP_S = 2.0  # after a longer time without a frame, all tracks end
 
 _BREAKS_TO_WARN = 3  # one break in time is a new scene; several in a row are a fault
-_STATIONARY_FROM = 0.9  # the weight of the model STANDING
-# Without poses, a new track's speed is unsure by at least this (m/s): the scene may be other traffic.
-_LEAST_SENSOR_SPEED_ERROR = 2.0
+_STATIONARY_FROM = 0.9  # A track is stationary if the weight of its model STANDING is above this.
+# Without poses, a new track's speed has at least this uncertainty, in m/s, because the scene may
+# consist of other traffic.
+_MIN_SENSOR_SPEED_ERROR = 2.0
 
 
 class Tracker:
@@ -49,7 +50,7 @@ class Tracker:
         self.reset()
 
     def set_thresholds(self, config: Config) -> None:
-        """Publish by the score thresholds of this configuration from now on. Tracks keep their ids."""
+        """Use this configuration's score thresholds from now on. Tracks keep their ids."""
         if config is not self._config:
             self._config, self._thresholds = config, ScoreThresholds(config)
 
@@ -61,8 +62,9 @@ class Tracker:
         self._scene = SceneMotion()
         self._stamp_ns: int | None = None
         self._frame_id = ""
-        self._pose: Transform | None = None  # of the last frame; estimated if that had none
-        self._pose_stamp_ns = 0  # of the last frame that had a pose
+        # The pose of the last frame. It is an estimate if that frame had none.
+        self._pose: Transform | None = None
+        self._pose_stamp_ns = 0  # The stamp of the last frame that had a pose.
 
     @property
     def track_count(self) -> int:
@@ -96,7 +98,7 @@ class Tracker:
         return self._publish(has_pose=has_pose)
 
     def _advance_time(self, stamp_ns: int, frame_id: str, *, has_pose: bool) -> float:
-        """Return the seconds since the last frame, or reset and return 0 if this one cannot follow it."""
+        """Return the seconds since the last frame. After a break, reset and return 0."""
         dt = 0.0 if self._stamp_ns is None else (stamp_ns - self._stamp_ns) / NS_PER_S
         if self._stamp_ns is not None:
             self._watch_for_breaks(dt)
@@ -111,7 +113,7 @@ class Tracker:
         return dt
 
     def _watch_for_breaks(self, dt: float) -> None:
-        """Warn if frame after frame is too late or too early, since no track can last then."""
+        """Warn if several frames in a row are too late or too early, which ends all tracks."""
         self._breaks_in_a_row = 0 if 0 < dt <= MAX_GAP_S else self._breaks_in_a_row + 1
         if self._breaks_in_a_row == _BREAKS_TO_WARN:
             log.warning(
@@ -146,7 +148,7 @@ class Tracker:
         left_over = np.flatnonzero(is_left_over)
         table = np.zeros(len(survivors) + len(left_over), TRACK)
         tracks.take(survivors, out=table[: len(survivors)], mode="clip")  # "clip" copies only once
-        speed_error = 0.0 if has_pose else max(self._scene.speed_error, _LEAST_SENSOR_SPEED_ERROR)
+        speed_error = 0.0 if has_pose else max(self._scene.speed_error, _MIN_SENSOR_SPEED_ERROR)
         start_tracks(table[len(survivors) :], left_over, *columns, speed_error)
         self._note_serials(association.chosen, survivors, left_over)
         return table
@@ -160,7 +162,7 @@ class Tracker:
         self._next_serial += len(new)
 
     def _publish(self, *, has_pose: bool) -> TrackedBoxes:
-        """Return the tracks that pass the thresholds. Those that do so for the first time get ids."""
+        """Return the tracks that pass the thresholds. A track gets its id when it first passes."""
         tracks, count = self._tracks, len(self._tracks)
         geometry, variances = np.empty((count, len(GEOMETRY))), np.empty((count, 2, 2))
         scores = np.empty(count)
