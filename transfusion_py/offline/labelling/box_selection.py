@@ -16,28 +16,35 @@ SURE_SCORE = 0.35  # a label that scores less is doubtful
 
 _GROUND_M = 0.2  # points this close to a box's floor may be the road, and show no object
 _SURFACE_M = 0.1  # points lie on an object's surface, so those just outside its box count for it
-_GHOST_MARGIN = 2.2  # a track as a whole must have this many times the odds of the threshold
-_CROP_CELLS = 256  # of 1 m along x and y; they repeat, so any place has one
+_TRACK_ODDS_FACTOR = 2.2  # A whole track must have this many times the odds of the score threshold.
+# `crop_points` uses this many cells of 1 m along x and y. The grid wraps around, so it covers any
+# position.
+_CROP_CELLS = 256
 
 
 class BoxSelector:
-    """Applies the user's thresholds and the evidence of the points."""
+    """Filters boxes by the user's thresholds and by the number of points inside them."""
 
     def __init__(self, config: Config) -> None:
         self._config, self._thresholds = config, ScoreThresholds(config)
-        least = self._thresholds.table.min(axis=1)  # by label, at any distance
-        self._least_scores = _GHOST_MARGIN * least / (1 + (_GHOST_MARGIN - 1) * least)
+        lowest = self._thresholds.table.min(axis=1)  # each label's lowest threshold at any distance
+        self._min_track_scores = (
+            _TRACK_ODDS_FACTOR * lowest / (1 + (_TRACK_ODDS_FACTOR - 1) * lowest)
+        )
 
     def may_pass(self, best_score: float) -> bool:
         """Tell whether a track with this best detection is worth fitting."""
-        return bool(_GHOST_MARGIN * best_score > self._least_scores.min())
+        return bool(_TRACK_ODDS_FACTOR * best_score > self._min_track_scores.min())
 
     def is_real(self, label: int, track_score: float) -> bool:
         """Tell whether a track as a whole passes its class's threshold."""
-        return bool(track_score > self._least_scores[label])
+        return bool(track_score > self._min_track_scores[label])
 
     def select(self, boxes: Boxes, points: Rows) -> Boxes:
-        """Return a frame's labels, best first, with their counts of points. All are in one frame."""
+        """Return a frame's labels, best first, each with its number of points.
+
+        `boxes` and `points` must be in the same coordinate frame.
+        """
         config, bodies = self._config, boxes.geometry.copy()
         bodies[:, Z] += _GROUND_M / 2
         bodies[:, LENGTH:YAW] += 2 * _SURFACE_M, 2 * _SURFACE_M, -_GROUND_M
@@ -47,8 +54,8 @@ class BoxSelector:
         boxes = replace(
             boxes, scores=scores, points=count_points(boxes, points), doubtful=scores < SURE_SCORE
         )
-        least, most = np.reshape(config.point_cloud_range, (2, 3))[:, :2]
-        is_kept = ((boxes.centres[:, :2] > least) & (boxes.centres[:, :2] < most)).all(axis=1)
+        min_xy, max_xy = np.reshape(config.point_cloud_range, (2, 3))[:, :2]
+        is_kept = ((boxes.centres[:, :2] > min_xy) & (boxes.centres[:, :2] < max_xy)).all(axis=1)
         is_kept &= boxes.points >= max(config.min_points_per_box, 1)
         boxes = boxes[is_kept & self._thresholds.find_passing(boxes)]
         boxes = boxes[np.argsort(-boxes.scores, kind="stable")]

@@ -13,7 +13,7 @@ from transfusion_py.offline.labelling.track_fitting import Track
 
 
 class FrameBoxes:
-    """Gives each frame its tracks' boxes, as they are at the time of the call.
+    """Looks up the boxes that the tracks have in a frame. It sees later changes to their geometry.
 
     `scores` has an array for each track, with a score for each of its frames.
     """
@@ -43,7 +43,7 @@ class FrameBoxes:
         return replace(boxes.upright(), velocities=boxes.velocities * (1, 1, 0) + 0.0)
 
     def _find_relative_velocities(self, scene: Scene, track: Track) -> Values:
-        """Return a track's velocities as the sensor sees them, but along the scene's axes."""
+        """Return a track's velocities relative to the sensor, along the scene's axes."""
         moves = self._network_from_scene[track.frames, :3]
         seen = np.einsum("fij,fj->fi", moves[:, :, :3], track.geometry[:, :LENGTH]) + moves[:, :, 3]
         velocities = differentiate(scene.times[track.frames], seen)

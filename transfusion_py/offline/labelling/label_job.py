@@ -40,11 +40,11 @@ log = logging.getLogger(__name__)
 class LabelJob(ReplayJob):
     """A job that writes labels in place of detections. Its output is JSON Lines."""
 
-    views: int = len(VIEWS)
+    views: int = len(VIEWS)  # The number of augmented copies of each cloud that the network sees.
     cloud_numbers: tuple[int, ...] | None = None  # if given, these replace `selection`
 
     def settings(self, model: Model) -> dict[str, Any]:
-        """Return what decides the output's bytes. It differs from that of any run of `detect`."""
+        """Return the settings that decide the output. They never equal those of a `detect` run."""
         settings = {**super().settings(model), "views": self.views}
         if self.cloud_numbers is not None:
             settings["cloud_numbers"] = list(self.cloud_numbers)
@@ -57,8 +57,8 @@ class LabelJob(ReplayJob):
 
 
 @dataclass(frozen=True)
-class _AfterFirst:
-    """Selects what another selector does, but for its first `count` clouds."""
+class _SkipFirstSelector:
+    """A selector that drops the first `count` clouds that another selector selects."""
 
     selector: CloudSelector
     count: int
@@ -106,7 +106,7 @@ class _LabelRun:
             for line in self._label_frames():
                 file.write(format_frame(line))
                 counter.add(line, {})
-                self._report(self._total or 0, counter.frames)
+                self._report_progress(self._total or 0, counter.frames)
             record = RunRecord(input=origin, settings=self._settings)
             record = write_record(
                 {**record, **describe_pipeline(self._pipeline), **counter.results()}
@@ -115,24 +115,24 @@ class _LabelRun:
         return record
 
     def _detect_in_views(self) -> str:
-        """Add the clouds that the cache lacks. Return their frame id."""
+        """Detect in the clouds that the cache does not hold yet, and return their frame id."""
         if done := self._cache.resume():
             log.info("Going on after the %d frames that an earlier run has detected in.", done)
         views, frame_id = ViewDetector(self._pipeline.detector, VIEWS[: self._job.views]), ""
         replay = Replay(self._pipeline, self._source, self._perturbation)
-        for cloud, line, result in replay.run(_AfterFirst(self._selector, done)):
+        for cloud, line, result in replay.run(_SkipFirstSelector(self._selector, done)):
             frame = CachedFrame(line, cloud.sequence, None)
             if result and result.candidates is not None:
                 boxes = views.detect(result.prepared.points, result.candidates)
                 frame = CachedFrame(replace(line, boxes=boxes), cloud.sequence, result.frames)
             self._cache.append(frame)
             done, frame_id = done + 1, cloud.frame_id
-            self._report(done, 0)
+            self._report_progress(done, 0)
         self._total = done
         return frame_id
 
     def _label_frames(self) -> Iterator[BoxesAtStamp]:
-        """Yield each cloud's line of output. One that was skipped keeps its status, and has no boxes."""
+        """Yield each cloud's line of output. A skipped cloud keeps its status and has no boxes."""
         detected = (
             DetectedFrame(number, line.stamp_ns, sequence, frames.world_from_network, line.boxes)
             for number, (line, sequence, frames) in enumerate(self._cache)
@@ -155,7 +155,7 @@ class _LabelRun:
                     )
                 yield replace(line, labelled_by="model")
 
-    def _report(self, detected: int, written: int) -> None:
+    def _report_progress(self, detected: int, written: int) -> None:
         """Report the work done, in whole frames. The second pass counts as one more view."""
         if self._progress:
             views = self._job.views

@@ -1,7 +1,7 @@
 """Turns the detections of a whole recording into labels. It runs no network.
 
 It works on one window of frames at a time, so that memory does not grow with the recording. A
-window sees some frames beyond both its ends, and hands its tracks on to the next.
+window also looks at some frames before and after it, and passes its tracks on to the next window.
 """
 
 from collections import Counter
@@ -35,7 +35,10 @@ _DetectionKey = tuple[int, int]  # a frame's number, and a row of its boxes
 
 
 class LabelledFrame(NamedTuple):
-    """One frame's labels, in the network's frame. Without a pose, velocities are the sensor's view."""
+    """One frame's labels, in the network's frame.
+
+    If `has_pose` is False, their velocities are relative to the sensor.
+    """
 
     number: int
     boxes: Boxes
@@ -46,7 +49,8 @@ class _EarlierTrack(NamedTuple):
     """What a window has settled about a track that the next window may continue."""
 
     id: int
-    box: Boxes  # its class and size; in the network's frame at the window's last cloud
+    # The track's class, size and position, in the network's frame at the window's last cloud.
+    box: Boxes
     is_parked: bool
 
 
@@ -79,7 +83,7 @@ class Labeller:
             del window[: end - done]
 
     def _label_scene(self, scene: Scene, part: range) -> Iterator[LabelledFrame]:
-        """Yield the labels of these frames of a scene. Its other frames are only evidence."""
+        """Yield the labels of the frames in `part`. The scene's other frames give only context."""
         tracks, scores, ids = self._find_tracks(scene, part)
         # A track that has an id has been written already, and must keep its box.
         vehicles = {
@@ -111,7 +115,7 @@ class Labeller:
     def _find_tracks(
         self, scene: Scene, part: range
     ) -> tuple[list[Track], list[Values], np.ndarray]:
-        """Return the tracks that are no ghosts, their scores by frame, and the ids they already have."""
+        """Return the tracks that seem real, their scores per frame, and their earlier ids."""
         tracks, scores, ids = [], [], list[int]()
         for rows in sorted(link_detections(scene), key=len, reverse=True):
             if not self._selector.may_pass(scene.detections.scores[rows].max()):
@@ -128,8 +132,8 @@ class Labeller:
         return tracks, scores, np.array(ids, np.int64)
 
     def _find_earlier_track(self, scene: Scene, rows: np.ndarray) -> _EarlierTrack | None:
-        """Return the track of the last window that had the most of these detections."""
-        known = [self._earlier_tracks.get(key) for key in _list_keys(scene, rows)]
+        """Return the track of the previous window that had most of these detections."""
+        known = [self._earlier_tracks.get(key) for key in _list_detection_keys(scene, rows)]
         votes = Counter(track.id for track in known if track)
         return max(filter(None, known), key=lambda track: votes[track.id], default=None)
 
@@ -145,18 +149,20 @@ class Labeller:
                 earlier = _EarlierTrack(
                     track_id, box.transformed(network_from_scene), track.is_parked
                 )
-                self._earlier_tracks.update(dict.fromkeys(_list_keys(scene, rows), earlier))
+                self._earlier_tracks.update(
+                    dict.fromkeys(_list_detection_keys(scene, rows), earlier)
+                )
 
 
-def _list_keys(scene: Scene, rows: np.ndarray) -> list[_DetectionKey]:
-    """Name detections in a way that holds in every window."""
+def _list_detection_keys(scene: Scene, rows: np.ndarray) -> list[_DetectionKey]:
+    """Return each detection's frame number and row, which are the same in every window."""
     frames = scene.frame_indices[rows]
     within = rows - np.searchsorted(scene.frame_indices, frames)
     return [(scene.frames[f].number, row) for f, row in zip(frames, within.tolist(), strict=True)]
 
 
 def _continue_track(scene: Scene, rows: np.ndarray, earlier: _EarlierTrack, frame: int) -> Track:
-    """Fit a track that keeps its class and size and, if it is still parked, its place."""
+    """Fit a track that keeps its class and size and, if it is still parked, its position."""
     box = earlier.box.transformed(scene.scene_from_network[frame])
     track = fit_track(scene, rows, int(box.labels[0]), earlier.box.geometry[0, LENGTH:YAW])
     has_stayed = np.linalg.norm(box.centres[0] - track.geometry[0, :LENGTH]) < 2 * MARGIN_M

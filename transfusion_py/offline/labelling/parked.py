@@ -12,16 +12,20 @@ from transfusion_py.kernels.jit import kernel, reads, writes
 from transfusion_py.offline.labelling.fusion import Values
 from transfusion_py.offline.labelling.track_fitting import Track
 
-MARGIN_M = 0.4  # around a box, in which points are taken. No face moves further than this.
+# Points are collected this far around a box. No face of the box moves further than this.
+MARGIN_M = 0.4
 
 _CELL_M = 0.04
 _ABOVE_GROUND_M = 0.35  # lower points may be the road or the kerb
-_LEAST_POINTS = 100
-_TURNS = np.radians(sorted(np.arange(-5, 5.1, 0.5), key=abs))
+_MIN_POINTS = 100
+_YAW_CORRECTIONS = np.radians(sorted(np.arange(-5, 5.1, 0.5), key=abs))
 _ON_FACE_M = 0.08
-_STRAY_SHARE = 0.02  # of the points, which may lie beyond a face: mirrors, noise and errors of pose
-_PADDING_M = 0.08  # from the outermost of the other points to the face
-_POINTS_SHARE = 0.5  # in a face's place. The detections' mean is about as exact, and gets the rest.
+# This share of the points may lie outside a face, because of mirrors, noise and pose errors.
+_STRAY_SHARE = 0.02
+_PADDING_M = 0.08  # A face lies this far outside the remaining points.
+# The weight of the points in a face's position. The mean of the detections is about as accurate,
+# and gets the rest of the weight.
+_POINTS_SHARE = 0.5
 
 
 class ParkedVehicle:
@@ -31,7 +35,8 @@ class ParkedVehicle:
         self.track = track
         cells = np.ceil((track.geometry[0, LENGTH:HEIGHT] + 2 * MARGIN_M) / _CELL_M).astype(int)
         self._counts = np.zeros(cells, np.float32)
-        # Along and across the box: whether the sensor was ever beyond the lower and the upper face.
+        # For the length and the width axis: whether the sensor has seen the lower and the upper
+        # face from outside.
         self._has_seen_face = np.zeros((2, 2), np.bool_)
 
     def add_points(self, box: Values, points: NDArray[np.float32]) -> None:
@@ -42,19 +47,22 @@ class ParkedVehicle:
             self._has_seen_face |= beyond > box[LENGTH:HEIGHT, None] / 2 + MARGIN_M
 
     def fit_box(self) -> None:
-        """Turn the track's box to the points, and move the faces that the sensor has seen towards them."""
-        if self._counts.sum() < _LEAST_POINTS:
+        """Rotate the track's box to fit the points, and move its visible faces towards them."""
+        if self._counts.sum() < _MIN_POINTS:
             return
         cells, geometry = np.argwhere(self._counts), self.track.geometry
-        places = (cells + 0.5 - np.array(self._counts.shape) / 2) * _CELL_M @ (1, 1j)
-        # The root keeps the many points of one near pass from outvoting all other views.
+        positions = (cells + 0.5 - np.array(self._counts.shape) / 2) * _CELL_M @ (1, 1j)
+        # The square root keeps the many points of one close pass from outweighing all other frames.
         weights = np.sqrt(self._counts[tuple(cells.T)]).astype(np.float64)
-        turn = max(_TURNS, key=lambda turn: _measure_flatness(places * np.exp(-1j * turn), weights))
-        places = places * np.exp(-1j * turn)
+        turn = max(
+            _YAW_CORRECTIONS,
+            key=lambda turn: _measure_flatness(positions * np.exp(-1j * turn), weights),
+        )
+        positions = positions * np.exp(-1j * turn)
         (ahead, length), (left, width) = (
             _fit_faces(values, weights, size, has_seen)
             for values, size, has_seen in zip(
-                (places.real, places.imag),
+                (positions.real, positions.imag),
                 geometry[0, LENGTH:HEIGHT],
                 self._has_seen_face,
                 strict=True,
@@ -65,10 +73,10 @@ class ParkedVehicle:
         geometry[:, [LENGTH, WIDTH]] = length, width
 
 
-def _measure_flatness(places: NDArray[np.complex128], weights: Values) -> float:
-    """Return a number that is greatest when the points lie on few lines along the two axes."""
+def _measure_flatness(positions: NDArray[np.complex128], weights: Values) -> float:
+    """Return a score that is highest when the points lie on few lines parallel to the axes."""
     total = 0.0
-    for values in (places.real, places.imag):
+    for values in (positions.real, positions.imag):
         bins = np.bincount(((values - values.min()) / (_ON_FACE_M / 4)).astype(int), weights)
         total += (np.convolve(bins, (1, 2, 3, 4, 3, 2, 1)) ** 2).sum()
     return total
@@ -77,13 +85,14 @@ def _measure_flatness(places: NDArray[np.complex128], weights: Values) -> float:
 def _fit_faces(
     values: Values, weights: Values, size: float, has_seen: NDArray[np.bool_]
 ) -> tuple[float, float]:
-    """Return the box's new middle and size along one axis. `values` are the points along it."""
+    """Return the box's new centre and size along one axis, from the points' coordinates on it."""
     order = np.argsort(values)
     shares = np.cumsum(weights[order]) / weights.sum()
     faces = np.interp((_STRAY_SHARE, 1 - _STRAY_SHARE), shares, values[order])
     faces += (-_PADDING_M, _PADDING_M)
     expected = np.array([-size, size]) / 2
-    # Points far inside mean that the face was hidden. Points at the margin are something else's.
+    # Points far inside mean that the face was hidden. Points at the margin belong to another
+    # object.
     is_found = has_seen & (abs(faces - expected) < MARGIN_M - _PADDING_M)
     faces = expected + _POINTS_SHARE * (faces - expected)
     if is_found.all():
@@ -95,7 +104,7 @@ def _fit_faces(
 
 @kernel(reads(float64), reads(float32, 2), writes(float32, 2))
 def _count_in_cells(box: Values, points: NDArray[np.float32], counts: NDArray[np.float32]) -> int:
-    """Add each point to its cell, in a grid that is centred on the box. Return how many were added."""
+    """Count the points in the cells of a grid centred on the box. Return how many were counted."""
     rows, columns = counts.shape
     cos, sin, added = np.cos(box[YAW]) / _CELL_M, np.sin(box[YAW]) / _CELL_M, 0
     bottom, top = box[Z] - box[HEIGHT] / 2 + _ABOVE_GROUND_M, box[Z] + box[HEIGHT] / 2

@@ -20,7 +20,7 @@ from transfusion_py.preprocess.preprocessor import Preprocessor
 
 
 class PointReader:
-    """Moves each of the `clouds` as its frame in the cache says that the first pass has done."""
+    """Loads the clouds again, and applies the transforms that the first pass has cached."""
 
     def __init__(
         self,
@@ -33,7 +33,8 @@ class PointReader:
         fresh = PreprocessingPipeline(Preprocessor(self._config))
         self._feeder = CloudFeeder(fresh, source, perturbation)
         self._decode, self._clouds, self._count = CloudDecoder(self._config), clouds, 0
-        self._unpublished: dict[int, LoadedCloud] = {}  # by frame number, without their points
+        # The clouds that were read, without their points, by frame number.
+        self._unpublished: dict[int, LoadedCloud] = {}
 
     def read(self, frame: DetectedFrame) -> Rows:
         """Return a frame's own points in the network's frame. Frames must be asked for in order."""
@@ -56,5 +57,5 @@ class PointReader:
         return decoded.rows if move is None else transforms.apply(move, decoded.rows)
 
     def to_output_frame(self, number: int, boxes: Boxes, frames: CloudFrames) -> Boxes:
-        """Move the boxes of a frame that has been read to where `detect` would publish them."""
+        """Transform a frame's boxes to the output frame of `detect`. Call `read` for it first."""
         return self._unpublished.pop(number).restore_boxes(frames.to_output_frame(boxes), frames)

@@ -1,4 +1,4 @@
-"""The detections of consecutive frames, in one frame of reference that stands still in the scene."""
+"""Collects the detections of consecutive frames in one coordinate frame, fixed to the scene."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,13 +14,13 @@ from transfusion_py.geometry.transforms import NS_PER_S, Transform
 from transfusion_py.offline.labelling.fusion import Indices, Values
 from transfusion_py.tracking.tracker import Tracker
 
-_LEAST_PERIOD_S = 0.001  # closer stamps would make the smoother's equations unsolvable
+_MIN_PERIOD_S = 0.001  # closer stamps would make the smoother's equations unsolvable
 
 
 class DetectedFrame(NamedTuple):
     """What the network has found in one cloud."""
 
-    number: int  # among the clouds that are labelled, from 0
+    number: int  # The index among the clouds that are labelled, from 0.
     stamp_ns: int
     sequence: str | None  # the drive or scene of a data set, as in `RecordedCloud`
     world_from_network: Transform | None
@@ -29,18 +29,27 @@ class DetectedFrame(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """Frames that follow each other without a break, with all their detections in one table.
+    """Consecutive frames without a break in time, with all their detections in one table.
 
-    The scene's frame of reference is the network's at the first cloud. Without poses it is found
-    from the objects, so it drifts, and on a motorway it moves with the traffic.
+    The scene's coordinate frame is the network's frame at the first cloud. Without poses, the
+    sensor's motion is estimated from the objects. The scene's frame then drifts, and on a motorway
+    it moves with the traffic.
+
+    Attributes:
+        frames: The F frames, in order.
+        times: Each frame's time, in seconds since the first.
+        scene_from_network: Each frame's pose in the scene, as F x 4 x 4.
+        detections: The boxes of all frames, in the scene's coordinates, sorted by time.
+        frame_indices: For each detection, the index of its frame.
+        forward_tracks: For each detection, its track's serial number when tracking forwards.
+        backward_tracks: For each detection, its track's serial number when tracking backwards.
     """
 
     frames: Sequence[DetectedFrame]
-    times: Values  # of each frame, in seconds from the first
-    scene_from_network: NDArray[np.float64]  # F x 4 x 4
-    detections: Boxes  # in the scene's frame, sorted by time
-    frame_indices: Indices  # of each detection
-    # For each detection, the number of the track that took it when time ran forwards or backwards.
+    times: Values
+    scene_from_network: NDArray[np.float64]
+    detections: Boxes
+    frame_indices: Indices
     forward_tracks: Indices
     backward_tracks: Indices
 
@@ -61,7 +70,7 @@ class Scene:
 
 
 def build_scenes(frames: Sequence[DetectedFrame], config: Config) -> Iterator[Scene]:
-    """Track forwards and backwards, and yield a scene for each stretch that has no break."""
+    """Track forwards and backwards, and yield the scenes. Each tracker restart begins a new one."""
     tracker = Tracker(config)
     steps, serials = _run_tracker(tracker, frames, 1)
     starts = [i for i, step in enumerate(steps) if step is None]
@@ -69,7 +78,7 @@ def build_scenes(frames: Sequence[DetectedFrame], config: Config) -> Iterator[Sc
         part = frames[start:end]
         inverses = [np.linalg.inv(step) for step in steps[start + 1 : end] if step is not None]
         poses = np.array(list(accumulate([np.eye(4), *inverses], np.matmul)))
-        # The backward run takes the sensor's motion from the forward run, which has settled it.
+        # The backward run reuses the sensor's motion that the forward run has found.
         posed = [
             frame._replace(world_from_network=pose) for frame, pose in zip(part, poses, strict=True)
         ]
@@ -77,7 +86,7 @@ def build_scenes(frames: Sequence[DetectedFrame], config: Config) -> Iterator[Sc
         periods = np.diff([frame.stamp_ns for frame in part]) / NS_PER_S
         yield Scene(
             part,
-            np.cumsum([0, *np.maximum(periods, _LEAST_PERIOD_S)]),
+            np.cumsum([0, *np.maximum(periods, _MIN_PERIOD_S)]),
             poses,
             Boxes.concatenate(f.boxes.transformed(p) for f, p in zip(part, poses, strict=True)),
             np.repeat(np.arange(len(part)), [len(frame.boxes) for frame in part]),

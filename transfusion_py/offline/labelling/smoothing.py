@@ -8,7 +8,8 @@ from scipy.linalg import solveh_banded
 
 from transfusion_py.offline.labelling.fusion import Values
 
-_RATE_ERROR = 30.0  # a weak pull of the rate towards 0, so that one measurement gives a path too
+# This pulls the velocity weakly towards 0, so that a single measurement also gives a path.
+_RATE_ERROR = 30.0
 _OUTLIER_SIGMAS = 2.0
 
 
@@ -54,7 +55,7 @@ def differentiate(times: Values, positions: Values) -> Values:
 
 
 def _build_bands(times: Values, weights: Values, drift: float) -> Values:
-    """Return the diagonal and the two bands below it of the normal equations of a random walk."""
+    """Return the normal equations of a random walk, as the diagonal and two bands below it."""
     stiffness, bands = 1 / (drift**2 * np.diff(times)), np.zeros((3, len(times)))
     bands[0] = weights
     bands[0, :-1] += stiffness

@@ -10,18 +10,20 @@ from transfusion_py.offline.labelling.scene import Scene
 from transfusion_py.offline.labelling.smoothing import differentiate, smooth_path, smooth_values
 
 _EXTENSION_S = 1.0  # a track goes on for this long before its first detection and after its last
-_BEST_SHARE = 0.5  # of the detections, which give the size
+_BEST_SHARE = 0.5  # The size is averaged over this share of the detections, the best ones.
 _NEAR_M = 20.0  # a detection at this range counts half as much for the size as one close by
-_NEAR_FACE = 0.8  # how much of a box's error in size lies at its far end: 0 is half, 1 is all
+# Where a box's size error lies: 0 splits it between both ends, and 1 puts it all at the far end.
+_NEAR_FACE = 0.8
 
-# Standard deviations of a sure detection: of its centre, a part for any box and a share of its length.
+# Standard deviations of a confident detection. That of the centre is a constant plus a share of the
+# box's length. Those of the yaw are in radians.
 _CENTRE_ERROR_M = 0.08
 _CENTRE_ERROR_PER_M = 0.02
 _VEHICLE_YAW_ERROR = 0.08
 _PEDESTRIAN_YAW_ERROR = 0.8
 _LOW_SCORE = 0.3  # the variances double at this score
 _TRAVEL_YAW_ERROR = 0.12  # between the heading and the direction of travel
-# What changes in one second.
+# The changes to expect in one second: of the speed in m/s, and of the heading in radians.
 _VEHICLE_ACCELERATION = 1.0
 _PEDESTRIAN_ACCELERATION = 0.5
 _STANDING_TURN = 0.02
@@ -30,29 +32,42 @@ _PEDESTRIAN_TURN = 0.3
 
 _WALKING_SPEED = 0.5  # m/s
 _REVERSING_SPEED = 2.0  # a faster vehicle is taken to drive forwards
-_LEAST_PARKED_S = 1.0
-# A parked object's smoothed path stays this close to one place, nine tenths of the time.
+_MIN_PARKED_S = 1.0
+# A parked object's smoothed path stays this close to one position, 90 % of the time.
 _PARKED_M = 0.12
 _PARKED_PER_LENGTH = 0.06
 
 
 @dataclass(eq=False)
 class Track:
-    """One object in consecutive frames of a scene, and in the scene's frame of reference."""
+    """One object in consecutive frames of a scene, in the scene's coordinates.
 
-    rows: Indices  # of its detections in the scene
+    Attributes:
+        rows: The indices of its detections in `Scene.detections`.
+        frames: The indices of the scene's frames that it spans.
+        label: Its class.
+        geometry: Its box in each of those frames, as in `Boxes`.
+        velocities: Its velocity in each of those frames, in m/s.
+        detection_scores: Its detection's score in each of those frames, or 0 if it was missed.
+        is_parked: Whether it stands still, and so has the same box in all frames of the scene.
+    """
+
+    rows: Indices
     frames: Indices
     label: int
-    geometry: Values  # a row for each of the frames, as in `Boxes`
+    geometry: Values
     velocities: Values
-    detection_scores: Values  # for each of the frames; 0 where it was not detected
+    detection_scores: Values
     is_parked: bool
 
 
 def fit_track(
     scene: Scene, rows: Indices, label: int | None = None, size: Values | None = None
 ) -> Track:
-    """Fit a track to these rows of the scene's detections. `label` and `size` may be settled already."""
+    """Fit a track to these rows of the scene's detections.
+
+    If both `label` and `size` are given, the track keeps them.
+    """
     found, found_in = scene.detections[rows], scene.frame_indices[rows]
     from_sensor = found.centres - scene.sensor_positions[found_in]
     if label is None or size is None:
@@ -64,7 +79,7 @@ def fit_track(
 
     trust, centres = np.zeros(len(frames)), np.zeros((len(frames), 3))
     trust[seen] = found.scores / (found.scores + _LOW_SCORE)
-    centres[seen] = _keep_near_faces(found, from_sensor, size)
+    centres[seen] = _shift_to_keep_near_faces(found, from_sensor, size)
     weights = trust / (_CENTRE_ERROR_M + _CENTRE_ERROR_PER_M * size[0]) ** 2
     is_pedestrian = label == Label.PEDESTRIAN
     path = smooth_path(
@@ -73,16 +88,16 @@ def fit_track(
         weights,
         _PEDESTRIAN_ACCELERATION if is_pedestrian else _VEHICLE_ACCELERATION,
     )
-    place = np.average(path[seen], axis=0, weights=found.scores**2)
+    position = np.average(path[seen], axis=0, weights=found.scores**2)
     is_parked = (
         scene.has_poses
-        and last_s - first_s >= _LEAST_PARKED_S
-        and _stays_near(path[seen], place, found.scores, size[0])
+        and last_s - first_s >= _MIN_PARKED_S
+        and _stays_near(path[seen], position, found.scores, size[0])
     )
-    if is_parked:  # it may have stood there all the time; the points will tell
+    if is_parked:  # It may have stood there in all frames. Boxes without points are dropped later.
         frames, seen = np.arange(len(scene.times)), found_in
         velocities, geometry = np.zeros((len(frames), 3)), np.empty((len(frames), 7))
-        geometry[:] = *place, *size, _average_heading(found)
+        geometry[:] = *position, *size, _average_heading(found)
     else:
         velocities = differentiate(times, path)
         # Without poses, a slower car on a motorway seems to drive backwards.
@@ -95,7 +110,7 @@ def fit_track(
 
 
 def _choose_class_and_size(found: Boxes, ranges: Values) -> tuple[int, Values]:
-    """Vote on the class, and average the sizes of its best detections: the sure and near ones."""
+    """Vote on the class, and average the size over its most confident and nearest detections."""
     merits = found.scores**2 / (1 + (ranges / _NEAR_M) ** 2)
     label = int(np.bincount(found.labels, merits).argmax())
     rows = np.flatnonzero(found.labels == label)
@@ -103,8 +118,8 @@ def _choose_class_and_size(found: Boxes, ranges: Values) -> tuple[int, Values]:
     return label, np.average(found.sizes[best], axis=0, weights=merits[best])
 
 
-def _keep_near_faces(found: Boxes, from_sensor: Values, size: Values) -> Values:
-    """Return the centres that the boxes have when they take this size, and their near faces stay.
+def _shift_to_keep_near_faces(found: Boxes, from_sensor: Values, size: Values) -> Values:
+    """Return the boxes' centres after resizing them to `size` with their near faces fixed.
 
     A lidar sees the near faces, and the detector guesses the rest.
     """
@@ -115,13 +130,13 @@ def _keep_near_faces(found: Boxes, from_sensor: Values, size: Values) -> Values:
     return found.centres + np.column_stack([shifts.real, shifts.imag, np.zeros(len(found))])
 
 
-def _stays_near(path: Values, place: Values, scores: Values, length: float) -> bool:
-    is_near = np.hypot(*(path - place)[:, :2].T) < _PARKED_M + _PARKED_PER_LENGTH * length
+def _stays_near(path: Values, position: Values, scores: Values, length: float) -> bool:
+    is_near = np.hypot(*(path - position)[:, :2].T) < _PARKED_M + _PARKED_PER_LENGTH * length
     return bool(scores[is_near].sum() > 0.9 * scores.sum())
 
 
 def _average_heading(found: Boxes) -> float:
-    """Average the axes as doubled angles, which ignore the front, and put the front to a vote."""
+    """Return the mean yaw. The axis is averaged over doubled angles, and a vote picks the front."""
     weights = found.scores**2
     axis = float(np.angle(weights @ np.exp(2j * found.yaws))) / 2
     return axis if weights @ np.cos(found.yaws - axis) >= 0 else axis + np.pi
@@ -135,17 +150,17 @@ def _fit_headings(
     is_pedestrian: bool,
     shows_front: bool,
 ) -> Values:
-    """Return smooth headings from the detections and, if it `shows_front`, the direction of travel."""
+    """Return smooth yaws from the detections and, with `shows_front`, the direction of travel."""
     travel = np.nan_to_num(velocities) @ (1, 1j, 0)
-    least_speed = _WALKING_SPEED if is_pedestrian else _REVERSING_SPEED
+    min_speed = _WALKING_SPEED if is_pedestrian else _REVERSING_SPEED
     trust = found.scores / (found.scores + _LOW_SCORE)
     error = _PEDESTRIAN_YAW_ERROR if is_pedestrian else _VEHICLE_YAW_ERROR
-    # Two witnesses in each frame: the detection, and the direction of travel.
+    # Each frame has two measurements: the detection's yaw, and the direction of travel.
     angles, weights = np.zeros((2, 2, len(times)))
     angles[0, seen], weights[0, seen] = found.yaws, trust / error**2
     if shows_front:
         angles[1] = np.angle(travel)
-        weights[1, seen] = trust * np.clip(abs(travel[seen]) / least_speed - 1, 0, 1)
+        weights[1, seen] = trust * np.clip(abs(travel[seen]) / min_speed - 1, 0, 1)
         weights[1] /= _TRAVEL_YAW_ERROR**2
     total = weights.sum(axis=0)
     shares = weights / np.maximum(total, 1e-12)
@@ -156,6 +171,6 @@ def _fit_headings(
     moves = not shows_front or abs(travel[seen]).max() > _WALKING_SPEED
     doubled = smooth_values(times, doubled, total, _MOVING_TURN if moves else _STANDING_TURN)
     axes = np.unwrap(np.angle(doubled)) / 2
-    # Motion is the surer witness of the front.
+    # The direction of travel shows the front more reliably, so its vote counts more.
     votes = (weights * [[error**2], [3 * _TRAVEL_YAW_ERROR**2]] * np.cos(angles - axes)).sum()
     return np.asarray(axes if votes >= 0 else axes + np.pi)

@@ -1,8 +1,8 @@
 """Judges each track as a whole, and gives every box of it a score.
 
-The scores stay on the scale of the detector's own, so that the user's thresholds keep their meaning
-with any model. A ghost that comes and goes scores less than its best detections, and a frame in
-which a lasting object was missed scores more than nothing.
+The scores stay on the detector's own scale, so that the user's thresholds keep their meaning with
+any model. A false track that comes and goes scores less than its best detections. A frame in which
+a lasting object was missed still scores above 0.
 """
 
 import numpy as np
@@ -12,18 +12,23 @@ from transfusion_py.offline.labelling.scene import Scene
 from transfusion_py.offline.labelling.smoothing import smooth_values
 from transfusion_py.offline.labelling.track_fitting import Track
 
-_BEST_S = 1.0  # a track is judged by its best detections, as many as this time has frames
-_MEAN_SHARE = 0.3  # and by the mean over its life, in which a miss counts as 0
-_MOVING_ODDS = 2.5  # posts and shrubs, which are most ghosts, do not move
-_MOVING_M = 2.0  # of travel, at which half of those odds are earned
+# A track's score comes from its best detections: as many as there are frames in this time.
+_BEST_S = 1.0
+# The weight of the mean score over the track's life, in which a miss counts as 0.
+_MEAN_SHARE = 0.3
+# A factor on the odds of a moving track. Most false tracks are posts and shrubs, which stand still.
+_MOVING_ODDS = 2.5
+_MOVING_M = 2.0  # A track that travels this far gets half of that bonus.
 
 _NEARBY_S = 0.4
-_NEARBY_SHARE = 0.3  # of the detections around a frame, in that frame's score
-_LEAST_NEARBY = 0.01
+# The weight of the detections just before and after a frame in that frame's score.
+_NEARBY_SHARE = 0.3
+_MIN_NEARBY = 0.01
 
-_FEW_POINTS = 3.5  # a box with this many points has half the odds
-# Even a sure object's box is less exact where it is poorly seen. These are the most that a score
-# loses for few points and for range, and the points and the range at which it loses half of that.
+_HALF_ODDS_POINTS = 3.5  # a box with this many points has half the odds
+# A box is less accurate if it has few points or is far away, even if the object is certain. Each
+# pair is the maximum share that a score loses, and the number of points or the range at which it
+# loses half of that.
 _SPARSE_LOSS, _SPARSE_POINTS = 0.35, 30.0
 _FAR_LOSS, _FAR_M = 0.4, 40.0
 
@@ -48,13 +53,13 @@ def score_frames(scene: Scene, track: Track, track_score: float) -> Values:
     nearby = smooth_values(
         scene.times[track.frames], track.detection_scores, weights, 1 / _NEARBY_S
     )
-    nearby = np.maximum(nearby, _LEAST_NEARBY)
+    nearby = np.maximum(nearby, _MIN_NEARBY)
     return np.asarray(track_score ** (1 - _NEARBY_SHARE) * nearby**_NEARBY_SHARE)
 
 
 def discount_poor_views(scores: Values, points: Indices, ranges: Values) -> Values:
-    """Lower the scores of boxes that hold few points, or are far away. One without points scores 0."""
-    scores = _scale_odds(scores, points**2 / (points**2 + _FEW_POINTS**2))
+    """Lower the scores of boxes that hold few points or are far away. An empty box scores 0."""
+    scores = _scale_odds(scores, points**2 / (points**2 + _HALF_ODDS_POINTS**2))
     scores *= 1 - _SPARSE_LOSS * _SPARSE_POINTS / (points + _SPARSE_POINTS)
     return np.asarray(scores * (1 - _FAR_LOSS * ranges**2 / (ranges**2 + _FAR_M**2)))
 

@@ -1,4 +1,4 @@
-"""Test-time augmentation: detects in mirrored and turned views of a cloud."""
+"""Test-time augmentation: detects in views, which are mirrored and rotated copies of a cloud."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from transfusion_py.preprocess.pillar_builder import PillarBuilder
 
 
 class View(NamedTuple):
-    """A way to show a cloud to the network: mirrored left to right or not, then turned and scaled."""
+    """One augmentation: an optional left-right mirroring, a rotation about z, and a scaling."""
 
     mirrored: bool
     turn_deg: float
@@ -33,8 +33,8 @@ class View(NamedTuple):
         return transforms.from_euler(yaw=self.turn_deg) @ stretch
 
 
-# The first is the cloud as it is. The odd angles put the points into other pillars, while a street
-# stays near an axis, as in the data on which most models were trained.
+# The first view is the unchanged cloud. The uneven angles put the points into other pillars, but
+# keep a street nearly parallel to an axis, as in most models' training data.
 VIEWS = (
     View(False, 0, 1.0),
     View(True, 187, 1.0),
@@ -46,7 +46,7 @@ VIEWS = (
 
 
 class ViewDetector:
-    """Runs a detector's network on more views of a frame in which it has already detected."""
+    """Runs a detector's network on the other views of a cloud, and fuses the boxes of all views."""
 
     def __init__(self, detector: Detector, views: Sequence[View] = VIEWS) -> None:
         self._config, self._network, self._views = detector.config, detector.network, views
@@ -68,7 +68,7 @@ class ViewDetector:
         )
 
     def _detect_in_view(self, points: Rows, view: View) -> Boxes | None:
-        """Return one view's boxes in the frame of `points`, or None if the network cannot take it."""
+        """Return one view's boxes in the frame of `points`, or None if it must be skipped."""
         move = view.view_from_network
         cloud = DensifiedCloud([PosedSweep(DecodedCloud.from_rows(points), 0.0, move)], True)
         pillars = self._build_pillars(cloud, self._config.sampling_offset)
@@ -79,6 +79,6 @@ class ViewDetector:
 
     def _count_views(self, centres: NDArray[np.float64], views: list[View]) -> NDArray[np.int64]:
         """Count for each centre the views in which it lies on the network's grid."""
-        least, most = np.reshape(self._config.point_cloud_range, (2, 3))[:, :2]
-        places = np.array([centres @ view.view_from_network[:2, :3].T for view in views])
-        return np.asarray(((places > least) & (places < most)).all(axis=2).sum(axis=0))
+        min_xy, max_xy = np.reshape(self._config.point_cloud_range, (2, 3))[:, :2]
+        positions = np.array([centres @ view.view_from_network[:2, :3].T for view in views])
+        return np.asarray(((positions > min_xy) & (positions < max_xy)).all(axis=2).sum(axis=0))
