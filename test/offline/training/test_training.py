@@ -128,7 +128,7 @@ class Trap:
 
 def test_a_checkpoint_cannot_run_code_and_a_model_is_not_overwritten(refusal, tmp_path):
     torch.save({"recipe": Trap()}, tmp_path / "checkpoint.pt")
-    assert "is no checkpoint" in refusal("train", "-o", tmp_path)
+    assert "is not a checkpoint" in refusal("train", "-o", tmp_path)
     assert not (tmp_path / "sprung").exists()
     (tmp_path / "checkpoint.pt").rename(tmp_path / "transfusion.onnx")
     assert "--force" in refusal("train", "-o", tmp_path)

@@ -14,27 +14,30 @@ from transfusion_py.offline.training import held_out
 from transfusion_py.offline.training.examples import Example
 from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
 
-# A box that scores Autoware's threshold of 0.1 is real this often: a miss is taken to cost as much
-# as three false positives.
+# The probability that a box is real if it scores Autoware's threshold of 0.1. This assumes that a
+# miss costs as much as three false positives.
 CHANCE_AT_THRESHOLD = 0.25
 
-_LEAST_SCORE = 0.02
-_UNCHANGED = np.array([1.0, 0.0])  # slope and offset
-_PULL = 2.0  # towards _UNCHANGED, which decides for a class with few boxes
+_MIN_SCORE = 0.02
+_IDENTITY = np.array([1.0, 0.0])  # slope and offset
+_REGULARISATION = (
+    2.0  # This pulls the fit towards _IDENTITY, which matters for a class with few boxes.
+)
 
 # For `drop_useless_scores`. A few held-out objects cannot justify a higher threshold than these.
 _STRICTER_THRESHOLDS = (0.3, 0.25, 0.2, 0.15)
-_LEAST_OBJECTS = 10
-_MOST_AP_LOST = 0.005
+_MIN_OBJECTS = 10
+_MAX_AP_LOST = 0.005
 
 
 def calibrate(network: TwoStageNetwork, examples: Iterable[Example]) -> None:
     """Fit the network's `calibration` to these examples, by Platt scaling for each class.
 
-    All odds are then shifted, so that a box at the score threshold is real with CHANCE_AT_THRESHOLD.
+    The logits are then shifted, so that a box at the score threshold is real with the probability
+    CHANCE_AT_THRESHOLD.
     """
-    network.calibration[:] = torch.from_numpy(_UNCHANGED)
-    scorer = held_out.detections(network, examples, _LEAST_SCORE)
+    network.calibration[:] = torch.from_numpy(_IDENTITY)
+    scorer = held_out.detections(network, examples, _MIN_SCORE)
     boxes, is_real = scorer.found.boxes, scorer.hits
     shift = logit(network.config.score_threshold) - logit(CHANCE_AT_THRESHOLD)
     for row, name in enumerate(network.config.class_names):
@@ -58,14 +61,14 @@ def _choose_threshold(now: Scorer, before: Scorer, label: Label, usual: float) -
 
     A higher threshold costs AP. It is allowed only if the AP stays as high as before the training.
     """
-    if now.truth_count(label) < _LEAST_OBJECTS or not (ap := now.ap(label)):
+    if now.truth_count(label) < _MIN_OBJECTS or not (ap := now.ap(label)):
         return usual
-    least_ap = min(ap, before.ap(label) or 0.0) - _MOST_AP_LOST
+    min_ap = min(ap, before.ap(label) or 0.0) - _MAX_AP_LOST
     boxes = now.found.boxes
 
     def keeps_ap(threshold: float) -> bool:
         kept = now.found.part(boxes.scores >= threshold)
-        return (Scorer(kept, now.truth, now.metric).ap(label) or 0.0) >= least_ap
+        return (Scorer(kept, now.truth, now.metric).ap(label) or 0.0) >= min_ap
 
     def compute_balance(threshold: float) -> float:
         is_real = now.hits[(boxes.labels == label) & (boxes.scores >= threshold)]
@@ -81,9 +84,11 @@ def _fit_platt_scaling(
     inputs = np.column_stack([logits, np.ones_like(logits)])
 
     def compute_cost(line: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        fitted, away = inputs @ line, line - _UNCHANGED
-        value = (np.logaddexp(0, fitted) - is_real * fitted).sum() + _PULL * away @ away / 2
-        return value, (expit(fitted) - is_real) @ inputs + _PULL * away
+        fitted, away = inputs @ line, line - _IDENTITY
+        value = (
+            np.logaddexp(0, fitted) - is_real * fitted
+        ).sum() + _REGULARISATION * away @ away / 2
+        return value, (expit(fitted) - is_real) @ inputs + _REGULARISATION * away
 
     keeps_order = [(0.1, None), (None, None)]
-    return np.asarray(minimize(compute_cost, _UNCHANGED, jac=True, bounds=keeps_order).x)
+    return np.asarray(minimize(compute_cost, _IDENTITY, jac=True, bounds=keeps_order).x)

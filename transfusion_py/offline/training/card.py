@@ -44,8 +44,10 @@ class ModelCard:
     rounds_done: int
     seconds_used: float
     data: TrainingData | None
-    changes: Changes | None  # from the starting model to the new one, on the test frames
-    # Before and after, in place of `changes`, if the starting model made the test frames' labels.
+    # The figures of the starting model and the new one, on the test frames.
+    changes: Changes | None
+    # The steadiness before and after. It replaces `changes` if the starting model made the test
+    # frames' labels.
     consistency: tuple[SelfConsistency, SelfConsistency] | None = None
 
     def build_tables(self) -> list[Table]:

@@ -48,13 +48,14 @@ class Checkpoint:
 
     recipe: Recipe
     weights: Weights
-    origin: dict[str, str] = field(default_factory=dict)  # hashes of the data and starting model
+    # The hashes of the data and of the starting model.
+    origin: dict[str, str] = field(default_factory=dict)
     rounds_done: int = 0
-    share_done: float = 0.0  # of the learning rate's schedule, from 0 to 1
+    share_done: float = 0.0  # The progress through the learning rate's schedule, from 0 to 1.
     seconds_used: float = 0.0
     checks_done: int = 0  # how often the network was scored on the validation frames
-    moments: Moments = field(default_factory=dict)
-    best_score: float = -math.inf
+    moments: Moments = field(default_factory=dict)  # The optimisers' state.
+    best_score: float = -math.inf  # The highest validation AP so far.
     best_weights: Weights = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
@@ -78,7 +79,7 @@ class Checkpoint:
                 build_network(config, checkpoint.weights)
         except _ERRORS_OF_A_DAMAGED_FILE as error:
             raise InputError(
-                f"{path} is no checkpoint of this network, or is damaged. Start again with "
+                f"{path} is not a checkpoint of this network, or is damaged. Start again with "
                 "--force, or train into another folder."
             ) from error
         return checkpoint
@@ -86,7 +87,7 @@ class Checkpoint:
 
 def build_network(config: Config, weights: Weights) -> TwoStageNetwork:
     """Build the network that these weights belong to, for `config`, in evaluation mode."""
-    is_dense = "backbone.pillar.1.weight" in weights  # that of earlier releases
+    is_dense = "backbone.pillar.1.weight" in weights  # Earlier releases trained the dense network.
     network = DenseNetwork(config) if is_dense else SparseNetwork(config)
     network.load_state_dict(weights)
     return network.eval()
@@ -121,7 +122,7 @@ def copy_weights(network: TwoStageNetwork) -> Weights:
 
 
 def count_training_steps(weights: Weights) -> int:
-    """Return how many batches these weights were trained on in all, as their batch norms count."""
+    """Return the total number of batches that these weights were trained on, by the batch norms."""
     return max(int(count) for name, count in weights.items() if "num_batches_tracked" in name)
 
 

@@ -14,14 +14,14 @@ from transfusion_py.offline.replay.perturb import Perturbation
 from transfusion_py.preprocess.preprocessor import Preprocessor
 from transfusion_py.preprocess.result import PreprocessResult
 
-LEAST_POINTS = 5  # an object with fewer is neither asked for nor held against the network
+LEAST_POINTS = 5  # An object with fewer points is ignored: it is neither a target nor background.
 
-# A function that takes rows of x and y, and returns which of these places the labels cover.
+# A function that takes N x 2 positions, and returns which of them lie in the labelled area.
 Labelled = Callable[[NDArray[np.float64]], NDArray[np.bool_]]
 
 
 def everywhere(places: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Return True for every place: this frame has a label for every object."""
+    """Return True for all positions. This is the labelled area of a fully labelled frame."""
     return np.ones(len(places), np.bool_)
 
 
@@ -29,9 +29,9 @@ def everywhere(places: NDArray[np.float64]) -> NDArray[np.bool_]:
 class Example:
     """One labelled frame. Background is what lies in the labelled area and outside every box."""
 
-    rows: NDArray[np.float32]  # densified, in the frame where the network runs
+    rows: NDArray[np.float32]  # The points with their past sweeps, in the network's frame.
     truth: Boxes
-    doubtful: Boxes  # neither objects nor background: they carry no loss
+    doubtful: Boxes  # These boxes are neither objects nor background, and carry no loss.
     labelled: Labelled = everywhere
     pillar_sampling: str = "first"
 
@@ -40,7 +40,7 @@ class Example:
         return _get_preprocessor(config, self.pillar_sampling)(self.rows)
 
     def augmented(self, steps: list[str], seed: int) -> "Example":
-        """Return the example after these steps, which are written as for `--perturb`."""
+        """Return the example after these augmentation steps, in the syntax of `--perturb`."""
         sweep = Perturbation(steps, seed)(self.rows, 0)
         return replace(
             self,
@@ -58,7 +58,7 @@ def _get_preprocessor(config: Config, pillar_sampling: str) -> Preprocessor:
 
 @dataclass(frozen=True)
 class _TransformedArea:
-    """A labelled area, after the points have been moved by the inverse of `undo`."""
+    """The labelled area of an augmented example. `undo` maps positions back to the original."""
 
     original: Labelled
     undo: NDArray[np.float64]
@@ -68,7 +68,7 @@ class _TransformedArea:
 
 
 class ExampleSource(Protocol):
-    """An endless supply of examples. It is sent to other processes, so it must pickle."""
+    """An endless source of examples. It is sent to worker processes, so it must be picklable."""
 
     def __call__(self, name: str) -> list[Example]:
         """Return a few examples. `name` seeds the choice, so the same name gives the same ones."""

@@ -42,7 +42,7 @@ def export(model: torch.nn.Module, parameters: Mapping[str, Any], folder: Path) 
 
 
 def write_parameters(parameters: Mapping[str, Any], path: Path) -> None:
-    """Write a ROS parameter file that holds for any node."""
+    """Write a ROS parameter file that applies to any node."""
     with replacing(path) as partial:
         sections = {"/**": {"ros__parameters": dict(parameters)}}
         partial.write_text(yaml.safe_dump(sections, default_flow_style=None, sort_keys=False))

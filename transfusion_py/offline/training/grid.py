@@ -9,7 +9,7 @@ from transfusion_py.config import Config
 class Grid:
     """A square of pillars around the origin. A cell of the heat map covers two by two of them."""
 
-    pillars: int  # along each side
+    pillars: int  # The number of pillars along each side.
     pillar_m: float
     class_names: tuple[str, ...]
 
@@ -30,5 +30,5 @@ class Grid:
 
     @property
     def edge_m(self) -> float:
-        """The least x and y of the grid, in metres."""
+        """The minimum x and y of the grid, in metres."""
         return -self.pillars * self.pillar_m / 2

@@ -20,14 +20,14 @@ _ON_A_DOUBTFUL_BOX_M = 1.0
 
 
 class Score(NamedTuple):
-    """An AP, and the number of true objects that it rests on."""
+    """An average precision (AP), and the number of true objects that it was measured on."""
 
     ap: float
     objects: int
 
     @property
     def standard_error(self) -> float:
-        """A rough standard error of the AP, as if it were the share of the objects that are found."""
+        """A rough standard error of the AP, computed as for a binomial proportion."""
         return math.sqrt(max(self.ap * (1 - self.ap), 0.0) / max(self.objects, 1))
 
 
@@ -35,7 +35,7 @@ def detect_boxes(
     network: TwoStageNetwork, examples: Iterable[Example], score_threshold: float | None = None
 ) -> Iterator[tuple[Example, Boxes]]:
     """Yield each example with all the boxes that the network finds in it."""
-    # A box keeps the network's class, which is what its score is calibrated by.
+    # Classes are not remapped, because a score is calibrated for the class that the network gave.
     no_remapping: dict[str, Any] = {
         "allow_remapping_by_area_matrix": [],
         "min_area_matrix": [],
@@ -70,7 +70,7 @@ def detections(
 
 
 def mean_ap(network: TwoStageNetwork, examples: Iterable[Example]) -> Score:
-    """Return the mean AP, weighted by the classes' objects, so that a rare class cannot decide."""
+    """Return the mean AP, weighted by each class's objects, so that no rare class dominates."""
     scorer = detections(network, examples)
     labels, counts = np.unique(scorer.truth.boxes.labels, return_counts=True)
     by_class = [scorer.ap(label) or 0.0 for label in labels]

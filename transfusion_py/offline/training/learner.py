@@ -18,7 +18,7 @@ from transfusion_py.offline.training.muon import Muon, suits_muon
 from transfusion_py.offline.training.recipe import Recipe
 from transfusion_py.offline.training.samples import TrainingSample
 
-COOL_DOWN = 0.5  # the last share of a run, in which the learning rate falls to zero
+COOL_DOWN = 0.5  # The learning rate falls to zero during this last share of a run.
 _MAX_GRADIENT_NORM = 10.0
 
 
@@ -47,7 +47,7 @@ class Learner:
         }
 
     def restore(self, moments: Moments) -> None:
-        """Load the result of `moments`. A weight that it lacks starts without any state."""
+        """Load the optimisers' state from `moments`. Missing weights start without state."""
         names = {weights: name for name, weights in self.network.named_parameters()}
         for optimiser in self.optimisers:
             own = [names[weights] for weights in optimiser.param_groups[0]["params"]]
@@ -82,7 +82,7 @@ class Learner:
     def _split_into_batches(
         self, samples: Sequence[TrainingSample], rng: np.random.Generator
     ) -> list[Callable[[], Tensor]]:
-        """Shuffle the samples into batches, and return a function for each that computes its loss."""
+        """Shuffle the samples into batches, and return a function for each batch's loss."""
         network, recipe = self.network, self._recipe
         if isinstance(network, DenseNetwork):
             frames = TiledFrames(samples, network.grid, self.device)

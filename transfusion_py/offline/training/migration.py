@@ -15,7 +15,7 @@ from transfusion_py.offline.training.muon import suits_muon
 
 _SECOND_STAGE_FILE = Path(__file__).parent / "model" / "dense" / "second_stage.pt"
 _BATCH_NORM_BUFFERS = ("running_mean", "running_var", "num_batches_tracked")
-_WARM_UP_SHARE = 0.01  # of format 1's rounds
+_WARM_UP_SHARE = 0.01  # Format 1 warmed up for this share of its rounds.
 
 
 def upgrade_checkpoint(state: dict[str, Any], version: int) -> dict[str, Any]:

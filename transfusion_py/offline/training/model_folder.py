@@ -1,4 +1,4 @@
-"""The folder that `train` writes: its files, and the proof that each one may be replaced."""
+"""The folder that `train` writes: its files, and the checks before one of them is replaced."""
 
 import re
 import shutil
@@ -74,14 +74,14 @@ class ModelFolder:
     def _check_model_files(self, is_replaceable: bool) -> list[str]:
         """Check each file of the model, and return their names. A user's own remapper is kept."""
         names = list(_MODEL_FILES)
-        if (self.path / REMAPPER_FILE).exists() and not self._is_own(REMAPPER_FILE):
+        if (self.path / REMAPPER_FILE).exists() and not self._was_written_by_train(REMAPPER_FILE):
             names.remove(REMAPPER_FILE)
         for name in names:
-            kind = OutputKind("what `train` wrote there", partial(self._is_own, name))
+            kind = OutputKind("what `train` wrote there", partial(self._was_written_by_train, name))
             self._guard.check(self.path / name, kind, redo=is_replaceable)
         return names
 
-    def _is_own(self, name: str, _resolved: Path | None = None) -> bool:
+    def _was_written_by_train(self, name: str, _resolved: Path | None = None) -> bool:
         file = self.path / name
         if (self.path / manifest.MANIFEST_FILE).exists():
             return not manifest.find_foreign_files(self.path, [file])
@@ -91,9 +91,8 @@ class ModelFolder:
 def _is_of_an_earlier_release(file: Path) -> bool:
     """Recognise a model's file by its content, since the first releases wrote no manifest."""
     has_card = read_head(file.with_name(CARD_FILE)).startswith(CARD_START.encode())
-    is_format_1 = b"tiles_per_street" in read_head(
-        file.with_name(CHECKPOINT_FILE)
-    )  # it had no card
+    # The release with checkpoint format 1 wrote no model card.
+    is_format_1 = b"tiles_per_street" in read_head(file.with_name(CHECKPOINT_FILE))
     if file.is_symlink() or not file.is_file() or not (has_card or is_format_1):
         return False
     if file.suffix == ".yaml":
@@ -103,7 +102,7 @@ def _is_of_an_earlier_release(file: Path) -> bool:
 
 
 def _is_unedited_yaml(text: bytes) -> bool:
-    """Return whether a parameter file has the very layout and keys that those releases wrote."""
+    """Return whether a parameter file has exactly the layout and keys of the first releases."""
     try:
         sections = yaml.safe_load(text)
         names = list(sections["/**"]["ros__parameters"])
@@ -114,10 +113,13 @@ def _is_unedited_yaml(text: bytes) -> bool:
 
 
 def _is_checkpoint(path: Path) -> bool:
-    """Every checkpoint begins with its recipe, so a damaged one is recognised too."""
+    """Return True for a checkpoint of `train`, and raise OutputError for any other file.
+
+    Every checkpoint begins with its recipe, so a damaged one is recognised too.
+    """
     if b"streets_per_round" not in read_head(path):
         raise OutputError(
-            f"{path} is no checkpoint that `train` wrote. Not even --force replaces that: train "
+            f"{path} is not a checkpoint that `train` wrote. Not even --force replaces that: train "
             "into another folder, or remove it yourself."
         )
     return True

@@ -12,16 +12,16 @@ from torch import Tensor
 from transfusion_py.network.hardware import cpu_has
 
 _MOMENTUM = 0.92
-_LEAST_ROWS = 16  # the output layers have fewer
+_MIN_ROWS = 16  # The output layers have fewer rows, and so are left to AdamW.
 
 
 def suits_muon(weight: Tensor) -> bool:
     """Return whether this is a hidden layer's matrix. Other weights are better left to AdamW."""
-    return weight.ndim > 1 and len(weight) >= _LEAST_ROWS
+    return weight.ndim > 1 and len(weight) >= _MIN_ROWS
 
 
 class Muon(torch.optim.Optimizer):
-    """Muon for matrices and convolutions. Its steps have AdamW's size, so both take one rate."""
+    """Muon for matrices and convolutions. Its steps are scaled to share AdamW's learning rate."""
 
     def __init__(self, weights: Iterable[Tensor], lr: float, weight_decay: float) -> None:
         super().__init__(weights, {"lr": lr, "weight_decay": weight_decay})

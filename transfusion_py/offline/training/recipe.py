@@ -16,7 +16,7 @@ MODEL_PARAMETERS = {
 
 
 def build_model_config() -> Config:
-    """Return the configuration of the network that `train` makes. All else takes it as an argument."""
+    """Return the configuration of the network that `train` builds."""
     return Config(**MODEL_PARAMETERS)
 
 
@@ -28,29 +28,47 @@ def get_model_parameters(config: Config) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Recipe:
-    """The settings of a run. `transfusion train` uses these defaults when it starts from nothing.
+    """The hyperparameters of a run. `transfusion train` uses these defaults to train from scratch.
 
     A run is made of rounds. Each round takes new examples, and trains on them in shuffled batches.
+
+    Attributes:
+        seed: Seeds the examples and their order.
+        rounds: The maximum number of rounds.
+        minutes: A time limit. If it ends the run first, the learning rate's schedule follows it.
+        streets_per_round: The number of simulated scenes, or groups of recorded frames, per round.
+        views_per_street: The number of examples per scene or group. Each is a separate scan.
+        uses_per_example: How often an example is used: once as it is, and then augmented anew.
+        frames_per_step: The sparse network's batch size.
+        tiles_per_frame: The number of crops per frame, on which the dense network trains.
+        tiles_per_step: The dense network's batch size.
+        learning_rate: The peak learning rate.
+        warm_up_rounds: The number of rounds in which the learning rate rises to its peak.
+        weight_decay: The weight decay of the Muon optimiser.
+        held_out_streets: The number of simulated scenes for validation.
+        simulated_share: The share of simulated examples in a run that has recorded ones.
+        checks: The number of validations, all of them while the learning rate falls.
     """
 
     seed: int = 0
     rounds: int = 800
-    minutes: float | None = None  # ends the run sooner, and the learning rate's schedule with it
+    minutes: float | None = None
     streets_per_round: int = 18
-    views_per_street: int = 4  # each view is one example
-    uses_per_example: int = 2  # once as it is, and then mirrored and turned anew
-    frames_per_step: int = 4  # the sparse network's batch size
-    tiles_per_frame: int = 12  # the dense network trains on crops of the frames instead
-    tiles_per_step: int = 20  # the dense network's batch size
+    views_per_street: int = 4
+    uses_per_example: int = 2
+    frames_per_step: int = 4
+    tiles_per_frame: int = 12
+    tiles_per_step: int = 20
     learning_rate: float = 4e-3
     warm_up_rounds: float = 4.0
     weight_decay: float = 0.03
     held_out_streets: int = 24
-    simulated_share: float = 0.35  # of the examples, if there are recorded ones
-    checks: int = 3  # scorings on the held-out examples while the learning rate falls
+    simulated_share: float = 0.35
+    checks: int = 3
 
 
-# For a network that is trained already. Rounds are short, so that the schedule can follow the clock.
+# The recipe for a network that is already trained. Its rounds are short, so that the schedule can
+# follow the time limit closely.
 FINE_TUNING = Recipe(
     rounds=1_000_000,
     minutes=30.0,

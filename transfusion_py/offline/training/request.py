@@ -1,4 +1,4 @@
-"""What the user asks `train` for, and whether a stored checkpoint is of that same run."""
+"""The options of a `train` run, and the check that a stored checkpoint belongs to that run."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +14,9 @@ from transfusion_py.offline.training.model_folder import find_weights_file
 from transfusion_py.offline.training.recipe import FINE_TUNING, Recipe
 from transfusion_py.offline.training.recorded.data import TrainingInputs
 
-_STEPS_TO_MATURE = 8000  # about half of those of the first built-in model
+# A model counts as well trained after this many steps, about half of those of the first built-in
+# model.
+_STEPS_TO_MATURE = 8000
 # The hashes of the built-in weights of earlier releases. A run that began with them still resumes.
 _EARLIER_BUILTINS = ("59a9a1311baf7bae28f5c761e1841c7d85c1032669db174b36884259ae5b4287",)
 _DATA, _STARTING_MODEL = "data", "starting model"  # the keys of `Checkpoint.origin`
@@ -31,7 +33,8 @@ class TrainingRequest:
     minutes: float | None = None
     seed: int | None = None
     threads: int = 1
-    first_start: Path | None = None  # if `start` is an earlier generation of the same self-teaching
+    # The user's starting model, if `start` is an earlier generation of a self-teaching run.
+    first_start: Path | None = None
 
     @cached_property
     def starting_weights(self) -> Weights:
@@ -49,7 +52,7 @@ class TrainingRequest:
 
     @property
     def start_is_mature(self) -> bool:
-        """Whether the starting model is well trained. It is then tuned gently, and stays calibrated."""
+        """Whether the starting model is well trained: it gets a low rate and no calibration."""
         return checkpoint.count_training_steps(self.starting_weights) >= _STEPS_TO_MATURE
 
     def choose_recipe(self) -> Recipe:
@@ -110,5 +113,5 @@ class TrainingRequest:
 
 
 def get_data_key(state: Checkpoint) -> str | None:
-    """Return the key of the data that a run trains on, or None if that is simulated."""
+    """Return the hash of the data that a run trains on, or None if the data is simulated."""
     return state.origin.get(_DATA)

@@ -36,16 +36,16 @@ from transfusion_py.offline.training.trainer import RoundResult, Trainer
 _SCORED_PER_MINUTE, _MIN_SCORED, _MAX_SCORED = 6, 12, 300
 _CALIBRATION_FACTOR = 4  # calibration takes this many times the streets of a validation
 
-# For the time that is kept free at the end of a run.
+# These estimates decide how much time is reserved for the end of a run.
 _SIMULATED_FRAME_S = 0.5  # to simulate and score one frame
 _EXPORT_S = 8.0
-_LAST_SCORINGS = 3  # the last validation, the working point and the final table
+_LAST_SCORINGS = 3  # the last validation, the tuning of the scores and the final table
 
 
 class TrainingRun:
-    """Use it in a `with` block: iterate over `train`, and then call `finish`.
+    """One training run. Use it in a `with` block: iterate over `train`, and then call `finish`.
 
-    `began` is the `time.monotonic` from which the recipe's minutes count.
+    `began` is the `time.monotonic` value from which the recipe's minutes count.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class TrainingRun:
         # The starting model's boxes.
         self._before_on_validation: Scorer | None = None
         self._before_on_test: Scorer | None = None
-        # Its steadiness takes their place if the test frames have its own labels.
+        # If the starting model made the test labels, its steadiness is measured instead.
         self._consistency_before: SelfConsistency | None = None
 
     def __enter__(self) -> "TrainingRun":
@@ -110,7 +110,7 @@ class TrainingRun:
         if data and self._consistency_before:
             consistency = self._consistency_before, self._measure_consistency(network, data)
         elif data:
-            self._set_working_point(network, data)
+            self._tune_scores(network, data)
             changes = self._compare_with_starting_model(network, data)
         state = self.trainer.state
         card = ModelCard(
@@ -147,7 +147,7 @@ class TrainingRun:
             self._device
         )
         start = time.monotonic()
-        if self._has_own_test_labels(data):
+        if self._is_test_self_labelled(data):
             self._consistency_before = self._measure_consistency(network, data)
             return time.monotonic() - start
         self._before_on_test = self._before_on_validation = self._detect(network, data, split.test)
@@ -156,8 +156,8 @@ class TrainingRun:
             self._before_on_validation = self._detect(network, data, split.validation)
         return seconds
 
-    def _has_own_test_labels(self, data: TrainingData) -> bool:
-        """Tell whether the starting model made the test frames' labels, and so cannot lose on them."""
+    def _is_test_self_labelled(self, data: TrainingData) -> bool:
+        """Tell whether the starting model made the test labels, which would bias the comparison."""
         request = self._request
         recordings = request.inputs.recordings if request.inputs else []
         labels = {recordings[f.recording].truth for f in data.split.test if f.is_model_labelled}
@@ -165,15 +165,14 @@ class TrainingRun:
         return is_self_labelled(sorted(labels), starts)
 
     def _measure_consistency(self, network: TwoStageNetwork, data: TrainingData) -> SelfConsistency:
-        frames = data.split.test[
-            -self._max_scored :
-        ]  # consecutive ones, so they are not thinned out
+        # Steadiness needs consecutive frames, so they are not thinned out.
+        frames = data.split.test[-self._max_scored :]
         found = held_out.detect_boxes(network, data.store.stream(frames))
         return measure_self_consistency(frames, (boxes for _, boxes in found), network.config)
 
-    def _set_working_point(self, network: TwoStageNetwork, data: TrainingData) -> None:
+    def _tune_scores(self, network: TwoStageNetwork, data: TrainingData) -> None:
         frames = data.split.validation
-        # A teacher's misses would make right boxes look false.
+        # Skip model labels: objects that the teacher missed would make correct boxes look false.
         if self._before_on_validation and not any(frame.is_model_labelled for frame in frames):
             now = self._detect(network, data, frames)
             drop_useless_scores(network, now, self._before_on_validation)

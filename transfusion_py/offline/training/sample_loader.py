@@ -18,13 +18,13 @@ _TASKS_AHEAD = 3  # for each worker
 
 
 class SampleLoader:
-    """A pool of workers, for a `with` block. Its results do not depend on how many there are."""
+    """A pool of worker processes, for a `with` block. Results do not depend on their number."""
 
     def __init__(self, workers: int) -> None:
         self._workers = workers
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers fill the cores already
         spawn = multiprocessing.get_context("spawn")
-        self._pool = ProcessPoolExecutor(workers, spawn, _become_worker)
+        self._pool = ProcessPoolExecutor(workers, spawn, _initialize_worker)
 
     def __enter__(self) -> "SampleLoader":
         return self
@@ -33,7 +33,7 @@ class SampleLoader:
         self._pool.shutdown(cancel_futures=True)
 
     def examples(self, source: ExampleSource, names: Iterable[str]) -> Iterator[Example]:
-        """Yield all the examples of these names. Only a few are held at a time."""
+        """Yield the examples of `source` for each name. Only a few are in memory at a time."""
         waiting: deque[Future[list[Example]]] = deque()
         for name in names:
             waiting.append(self._pool.submit(source, name))
@@ -65,8 +65,8 @@ def _collect_samples(tasks: list[Future[list[TrainingSample]]]) -> list[Training
     return [sample for task in tasks for sample in task.result()]
 
 
-def _become_worker() -> None:
-    """Leave Ctrl-C to the parent, and end with it even if it is killed."""
+def _initialize_worker() -> None:
+    """Make this worker ignore Ctrl-C, and exit when its parent ends or is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def end_with_parent() -> None:

@@ -1,4 +1,4 @@
-"""Turns an example into a training sample: its pillars, its objects and where it carries a loss."""
+"""Turns an example into a training sample: its pillars, its objects and its loss mask."""
 
 from dataclasses import replace
 from random import Random
@@ -13,23 +13,29 @@ from transfusion_py.network.spec import POINT_COLUMNS, POINTS_PER_PILLAR
 from transfusion_py.offline.training.examples import Example
 from transfusion_py.offline.training.grid import Grid
 
-_DOUBT_MARGIN_M = 0.6  # around a doubtful box, there is no loss either
-_SHARE_WITHOUT_PAST, _SHARE_DOUBLED, _SHARE_TURNED = (
-    0.15,
-    0.08,
-    0.2,
-)  # of the variations of an example
+_DOUBT_MARGIN_M = 0.6  # The loss is also masked this far around a doubtful box.
+# The probabilities with which `vary_example` applies each variation.
+_SHARE_WITHOUT_PAST, _SHARE_DOUBLED, _SHARE_TURNED = 0.15, 0.08, 0.2
 
 
 class TrainingSample(NamedTuple):
-    """One frame, packed small for the way from a worker process to the trainer."""
+    """One frame, packed compactly to be sent from a worker process to the trainer.
 
-    points: NDArray[np.float32]  # the used slots of the pillars, one a row
+    Attributes:
+        points: The rows of the network's input `voxels`, without the padding.
+        num_points: The number of points in each pillar.
+        coors: The grid position of each pillar.
+        loss_mask: For each heat map cell, whether a false positive there is penalised.
+        geometry: Each object's x, y, z, length, width, height and yaw.
+        classes: Each object's index in the model's class names.
+    """
+
+    points: NDArray[np.float32]
     num_points: NDArray[np.int32]
     coors: NDArray[np.int32]
-    loss_mask: NDArray[np.bool_]  # by cell; False where a box on no labelled object is no fault
-    geometry: NDArray[np.float32]  # of each object: x, y, z, length, width, height and yaw
-    classes: NDArray[np.int64]  # of each object, as an index of the model's class names
+    loss_mask: NDArray[np.bool_]
+    geometry: NDArray[np.float32]
+    classes: NDArray[np.int64]
 
 
 def build_sample(example: Example, config: Config) -> TrainingSample | None:

@@ -19,12 +19,21 @@ _MAX_STEP_S = 0.25
 
 @dataclass
 class SelfConsistency:
-    """Counts for one model. A step is a sure box within `RANGE_M` in a frame that has a next one."""
+    """Counts of how steady one model's boxes are.
+
+    Attributes:
+        frames: The number of frames.
+        sure_boxes: The number of boxes within `RANGE_M` that score at least `SURE_SCORE`.
+        steps: The number of those boxes whose frame is followed by another.
+        losses: The steps after which the object has no sure box.
+        heading_flips: The steps in which the heading turns by more than 90°.
+        class_changes: The steps in which the class changes.
+    """
 
     frames: int = 0
     sure_boxes: int = 0
     steps: int = 0
-    losses: int = 0  # steps after which the object has no sure box
+    losses: int = 0
     heading_flips: int = 0
     class_changes: int = 0
 
@@ -60,11 +69,11 @@ def measure_self_consistency(
 
 def build_consistency_table(before: SelfConsistency, after: SelfConsistency) -> Table:
     """Return the figures of two models side by side."""
-    sides = before, after
+    models = before, after
     rows = [
         [
-            f"Sure boxes a frame (score {SURE_SCORE} or more)",
-            *(f"{side.sure_boxes / side.frames:.1f}" for side in sides),
+            f"Sure boxes per frame (score {SURE_SCORE} or more)",
+            *(f"{model.sure_boxes / model.frames:.1f}" for model in models),
         ]
     ]
     for title, name in (
@@ -73,8 +82,8 @@ def build_consistency_table(before: SelfConsistency, after: SelfConsistency) -> 
         ("Of another class in the next frame", "class_changes"),
     ):
         shares = (
-            f"{getattr(side, name) / side.steps:.1%}" if side.steps else "not known"
-            for side in sides
+            f"{getattr(model, name) / model.steps:.1%}" if model.steps else "not known"
+            for model in models
         )
         rows.append([title, *shares])
     title = f"Steadiness on {after.frames} held-out frames, within {RANGE_M:g} m"

@@ -18,8 +18,10 @@ from transfusion_py.offline.training.model_folder import CHECKPOINT_FILE, LABELS
 from transfusion_py.offline.training.recipe import FINE_TUNING
 
 GENERATIONS_FOLDER = "generations"
-MIN_GENERATION_MINUTES = 10.0  # a shorter one would spend much of its time on labelling and scoring
-_MAX_GENERATIONS = 3  # each also hands its mistakes on to the next
+# A shorter generation would spend much of its time on labelling and scoring.
+MIN_GENERATION_MINUTES = 10.0
+# The number is limited, because each generation passes its mistakes on to the next.
+_MAX_GENERATIONS = 3
 
 
 class Generation(NamedTuple):
@@ -34,10 +36,10 @@ class Generation(NamedTuple):
 def plan_generations(
     out: Path, start: Path | None, minutes: float | None, rounds: int | None, force: bool
 ) -> list[Generation]:
-    """Share the minutes among the generations. Raises InputError if there is no model to label with."""
+    """Divide the minutes among the generations. Raises InputError if no model can label."""
     if start is None or not (start / ONNX_FILE).exists():
         raise InputError(
-            "The input brings no labels, and there is no finished starting model that could label "
+            "The input has no labels, and there is no finished starting model that could label "
             "it. Give --truth or --teacher, or start --from builtin."
         )
     if (out / CHECKPOINT_FILE).exists() and not force:
@@ -67,7 +69,7 @@ def is_self_labelled(labels: Sequence[str], starts: Sequence[Path]) -> bool:
 
 
 def _count_generations_begun(out: Path) -> int:
-    """Count the generations of a run that has reached its last, by who made that one's labels."""
+    """Count the generations of a run that has begun its last one, from that one's teacher."""
     records = map(read_record, (out / LABELS_FOLDER).glob("*.jsonl"))
     teachers = {record.get("model", {}).get("sha256") for record in records}
     models = takewhile(Path.exists, (_name_folder(out, n) / ONNX_FILE for n in count(1)))

@@ -1,4 +1,4 @@
-"""Training examples from the simulator: random scenes, each seen a few times by random rigs."""
+"""Training examples from the simulator: random scenes, scanned with random lidar setups."""
 
 from dataclasses import dataclass
 from random import Random
@@ -28,7 +28,10 @@ _PAST_SWEEP_SHARE = 0.55
 
 @dataclass(frozen=True)
 class SimulatedStreets:
-    """An `ExampleSource`. A scene costs more than a sweep, so each is seen from several places."""
+    """An `ExampleSource` of simulated scenes. A scene is slow to build, so it is scanned often.
+
+    `views_per_street` is the number of scans per scene, each from another position.
+    """
 
     views_per_street: int
 
@@ -54,7 +57,8 @@ def build_example(scene: scenes.Scene, choice: Random) -> Example:
 
 def _choose_augmentation(choice: Random) -> Transform:
     """Return a random mirroring, rotation, scaling and shift, as one transform."""
-    # Most clouds come with +x ahead, which says something of how the traffic faces.
+    # Most clouds have +x ahead, and that hints at the traffic's headings. So most rotations are
+    # small.
     yaw, tilt = choice.choice([12, 12, 180]), choice.choice([0.8, 0.8, 2.0])
     steps = ["flip:0.5", f"rotate:{yaw},{tilt}", "scale:0.05", "shift:0.3,0.17"]
     return Perturbation(steps, choice.getrandbits(64))(np.empty((0, 3), np.float32), 0).transform
@@ -94,7 +98,8 @@ def _build_rows(
     own = artefacts.build_own_vehicle_points(rng) if choice.random() < 0.25 else now.points[:0]
     count = choice.choice([0, choice.randint(1, 3)])
     reflections = [artefacts.Reflection(now.points, sensor, rng) for _ in range(count)]
-    blind_m = choice.choice([0.0, choice.uniform(0.3, 2.0)])  # a driver's least range
+    # the minimum range of the lidar's driver
+    blind_m = choice.choice([0.0, choice.uniform(0.3, 2.0)])
     parts = []
     for measured, lag, now_from_sweep in sweeps:
         ghosts = [mirror.build_ghosts(measured, now_from_sweep) for mirror in reflections]

@@ -1,4 +1,4 @@
-"""Trains round by round, keeps the weights that do best on held-out examples, and saves as it goes."""
+"""Trains round by round, saves checkpoints, and keeps the weights that validate best."""
 
 import math
 import time

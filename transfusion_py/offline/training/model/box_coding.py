@@ -8,20 +8,20 @@ from torch import Tensor
 OFFSET = slice(0, 2)
 HEIGHT = slice(2, 3)
 LOG_SIZE = slice(3, 6)
-AXIS = slice(6, 8)  # sine and cosine of twice the yaw, which front and back agree on
-HEADING = slice(8, 10)  # of the yaw itself: it only decides which end is the front
+AXIS = slice(6, 8)  # The sine and cosine of twice the yaw, which are equal for opposite headings.
+HEADING = slice(8, 10)  # The sine and cosine of the yaw. They only decide which end is the front.
 QUALITY = 10  # a logit: how near the centre is to the truth
 NUM_VALUES = 11
 
-_LEAST_AXIS = 1e-3  # a shorter axis vector says nothing, and the anchor's axis is kept
+_MIN_AXIS = 1e-3  # If the axis vector is shorter, it is ignored and the anchor's axis is kept.
 
 
 class BoxTensors(NamedTuple):
-    """Boxes as tensors, one a row."""
+    """Boxes as tensors, with one row per box."""
 
     centre: Tensor  # x, y
     z: Tensor  # one column
-    log_size: Tensor  # of length, width and height
+    log_size: Tensor  # The logarithms of length, width and height.
     direction: Tensor  # sine and cosine of the yaw
 
     def take(self, rows: Tensor) -> "BoxTensors":
@@ -58,10 +58,10 @@ def _decode_direction(values: Tensor) -> Tensor:
     axis = values[:, AXIS]
     # Scaled to a length near 1, so that no square underflows in half precision.
     scale = axis.abs().amax(1, keepdim=True)
-    scaled = axis / scale.clamp(min=_LEAST_AXIS)
-    sin, cos = torch.where(scale > _LEAST_AXIS, scaled, axis.new_tensor([0.0, 1.0])).unbind(1)
+    scaled = axis / scale.clamp(min=_MIN_AXIS)
+    sin, cos = torch.where(scale > _MIN_AXIS, scaled, axis.new_tensor([0.0, 1.0])).unbind(1)
     length = (sin * sin + cos * cos).sqrt()
-    # Two formulas for the half angle: each loses its digits where the other is exact.
+    # There are two formulas for the half angle. Each loses precision where the other is accurate.
     near_zero, near_quarter = (
         torch.stack([sin, length + cos], 1),
         torch.stack([length - cos, sin], 1),

@@ -10,11 +10,14 @@ from transfusion_py.offline.training.grid import Grid
 from transfusion_py.offline.training.model.layers import look_up, zeros_at_run_time
 
 _SQUARE = 8  # pillars along the side of one square of the map
-_SKY_M = 20.0  # above every point
+_SKY_M = 20.0  # This height is above every point.
 
 
 class GroundMap(NamedTuple):
-    """For each square of 2 m, the lowest point in it or in its neighbours; 0 where there is none."""
+    """The ground's height on a grid of 2 m squares.
+
+    A square holds the z of the lowest point in it or in its neighbours, or 0 if there is none.
+    """
 
     heights: Tensor  # frames x rows x columns
 

@@ -10,11 +10,11 @@ from torch import Tensor
 from transfusion_py.offline.training.model.box_coding import BoxTensors
 from transfusion_py.offline.training.samples import TrainingSample
 
-_NOWHERE_M = 1e4  # the x and y of the padding among a frame's objects
+_NOWHERE_M = 1e4  # The rows that pad a frame's objects have this x and y, far from any proposal.
 
 
 class GroundTruth(NamedTuple):
-    """The objects of several frames. Each frame has `per_frame` rows, of which the last are padding."""
+    """The objects of several frames. Each frame has `per_frame` rows, padded at the end."""
 
     boxes: BoxTensors
     classes: Tensor
@@ -38,7 +38,7 @@ class GroundTruth(NamedTuple):
         return cls(boxes, classes[:, 0].long(), per_frame, loss_mask)
 
     def match(self, frame: Tensor, places: Tensor, margin_m: float) -> tuple[Tensor, Tensor]:
-        """Return the row of the object nearest to each place, and whether the place is in its box.
+        """Return the row of the object nearest to each x, y position, and whether it contains it.
 
         Boxes are grown by `margin_m`, and distances are measured as shares of a box's size.
         """

@@ -44,6 +44,6 @@ def gather_rows(table: Tensor, indices: Tensor) -> Tensor:
 
 
 def look_up(table: Tensor, indices: Tensor) -> Tensor:
-    """Return `table.flatten()[indices]`. For single numbers, GatherElements is faster than Gather."""
+    """Return `table.flatten()[indices]`, exported as GatherElements: faster for scalars."""
     values = table.reshape(-1).gather(0, indices.reshape(-1))
     return values if indices.ndim == 1 else values.reshape(indices.shape)

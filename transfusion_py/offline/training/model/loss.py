@@ -1,4 +1,4 @@
-"""The losses that both networks share: that of a box, and that of the second stage."""
+"""The losses that both networks share: the box loss and the second stage's loss."""
 
 from torch import Tensor, where
 from torch.nn import functional
@@ -9,10 +9,11 @@ from transfusion_py.offline.training.model.box_coding import HEADING, OFFSET, QU
 from transfusion_py.offline.training.model.ground_truth import GroundTruth
 from transfusion_py.offline.training.model.proposals import HeadOutputs, Proposals
 
-_BOX_WEIGHTS = (1.0, 1.0, 0.5, 1.0, 0.7, 0.7, 0.7, 0.7)  # of the values before HEADING
+_BOX_WEIGHTS = (1.0, 1.0, 0.5, 1.0, 0.7, 0.7, 0.7, 0.7)  # one for each value before HEADING
 _HEADING_WEIGHT, _QUALITY_WEIGHT = 0.5, 0.5
 _MATCH_MARGIN_M = 0.3  # a proposal belongs to the object whose box, grown by this, holds its centre
-_QUALITY_DISTANCES_M = (0.5, 1.0, 2.0)  # the quality is the share of these that a centre is within
+# A box's quality target is the share of these distances that its centre's error is below.
+_QUALITY_DISTANCES_M = (0.5, 1.0, 2.0)
 
 
 def compute_box_loss(values: Tensor, targets: Tensor) -> Tensor:

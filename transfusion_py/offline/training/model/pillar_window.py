@@ -7,19 +7,20 @@ from transfusion_py.offline.training.grid import Grid
 from transfusion_py.offline.training.model.layers import gather_rows
 from transfusion_py.offline.training.model.proposals import Proposals
 
-MARGIN = 32  # empty pillars around a map, so that no window leaves it
+MARGIN = 32  # A map is padded with this many empty pillars, so that no window reaches outside it.
 GOLDEN_RATIO = 0.6180339887  # the fractions of its multiples spread evenly between 0 and 1
 
-# Costs are in metres of distance from the box.
-GROUND_COST = 0.9  # of a pillar of bare ground
-ABSENT_COST = 1000.0  # of an empty pillar or slot
-_JITTER = 0.3  # at most, for each metre of the box's length; it lets some of the surroundings in
+# The points with the lowest costs are sampled. Costs are in metres of distance from the box.
+GROUND_COST = 0.9  # for a pillar of bare ground
+ABSENT_COST = 1000.0  # for an empty pillar, or for padding in a pillar
+# The maximum noise on a cost, per metre of the box's length. It lets some surrounding points in.
+_JITTER = 0.3
 
-_LONG_M = 6.2  # a longer box gets a window of every other pillar, which is twice as wide
+_LONG_M = 6.2  # For a longer box, the window takes every second pillar, and so is twice as wide.
 
 
 class PillarWindow(nn.Module):
-    """A fixed pattern of pillars, laid around each box. `offsets` has rows of a row and a column."""
+    """A fixed pattern of pillars around each box. `offsets` holds N x 2 row and column offsets."""
 
     def __init__(self, grid: Grid, offsets: Tensor) -> None:
         super().__init__()
@@ -34,7 +35,7 @@ class PillarWindow(nn.Module):
         self.jitter = nn.Buffer(jitter, persistent=False)
 
     def forward(self, proposals: Proposals) -> tuple[Tensor, Tensor]:
-        """Return each window's places on a flattened map with a MARGIN, and their costs."""
+        """Return each window's indices into a flattened map with a MARGIN, and their costs."""
         grid, side, boxes = self._grid, self._side, proposals.boxes
         sizes = boxes.log_size[:, :2].exp()
         place = (boxes.centre - grid.edge_m) / grid.pillar_m

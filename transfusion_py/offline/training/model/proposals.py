@@ -1,4 +1,4 @@
-"""The first stage's boxes: their anchors, the removal of duplicates, and the second stage's view."""
+"""The first stage's boxes: their anchors, duplicate removal, and features for the second stage."""
 
 from typing import NamedTuple
 
@@ -9,18 +9,19 @@ from transfusion_py.offline.training.grid import Grid
 from transfusion_py.offline.training.model.box_coding import BoxTensors
 from transfusion_py.offline.training.model.ground import GroundMap
 
-LAST_PLACE = 30.0  # taken from a logit, it ranks a cell behind all others
+LAST_PLACE = 30.0  # Subtracting this from a cell's logit ranks the cell behind all others.
 NUM_POINT_FEATURES = 11
-NUM_BOX_FEATURES = 8  # and one more for each class
+NUM_BOX_FEATURES = 8  # Each class adds one more feature.
 
-_DUPLICATE_REACH = 0.5  # of a box's width: a weaker box with a nearer centre is a duplicate
+# A weaker box is a duplicate if its centre lies within this share of the stronger box's width.
+_DUPLICATE_REACH = 0.5
 _FEATURE_LIMIT = 4.0
 
 
 class Proposals(NamedTuple):
-    """The boxes that the first stage found, one a row."""
+    """The boxes that the first stage found, with one row per box."""
 
-    frame: Tensor
+    frame: Tensor  # the index of the box's frame in the batch
     boxes: BoxTensors
     heat: Tensor  # a logit for each class
 
@@ -32,7 +33,7 @@ class Proposals(NamedTuple):
 class HeadOutputs(NamedTuple):
     """The second stage's outputs, one row for each proposal."""
 
-    logits: Tensor  # of each class, and last of the background
+    logits: Tensor  # one for each class, and last one for the background
     values: Tensor  # the corrected box, encoded relative to the proposal's
 
 
@@ -47,7 +48,7 @@ def build_anchors(
 
 
 def select_distinct_boxes(logits: Tensor, boxes: BoxTensors, count: int) -> Tensor:
-    """Return the rows of each group's best `count` boxes. One that lies on a better one comes last.
+    """Return the rows of each group's best `count` boxes. Duplicates are ranked last.
 
     `logits` is groups x candidates, where a group is a frame or a tile. `boxes` has the same order.
     """
@@ -62,7 +63,7 @@ def select_distinct_boxes(logits: Tensor, boxes: BoxTensors, count: int) -> Tens
 
 
 def compute_box_features(proposals: Proposals) -> Tensor:
-    """Return each proposal's size, its yaw, its yaw as the sensor sees it, its distance and heat."""
+    """Return each proposal's size, yaw, yaw relative to the line of sight, distance and heat."""
     boxes = proposals.boxes
     (sin, cos), (ray_cos, ray_sin, distance) = boxes.direction.unbind(1), _find_rays(boxes)
     aspect = [sin * ray_cos - cos * ray_sin, cos * ray_cos + sin * ray_sin, distance * 0.03]
@@ -71,9 +72,11 @@ def compute_box_features(proposals: Proposals) -> Tensor:
 
 
 def compute_point_features(boxes: BoxTensors, points: Tensor) -> Tensor:
-    """Return each point in its box's frame, in the line of sight's, and as a share of the box's size.
+    """Return the points' features, relative to their boxes.
 
-    `points` is boxes x points x 5. The result's last axis has NUM_POINT_FEATURES.
+    They give a point's position along the box's axes, along the line of sight, and as a share of
+    the box's size, and its time lag. `points` is boxes x points x 5. The result's last axis has
+    NUM_POINT_FEATURES.
     """
     (sin, cos), (ray_cos, ray_sin, _) = boxes.direction.unbind(1), _find_rays(boxes)
     length, width, height = boxes.log_size.exp().unbind(1)

@@ -1,4 +1,4 @@
-"""What both networks are from outside: a module with TransFusion's three inputs and three outputs."""
+"""The base class of both networks: a module with TransFusion's three inputs and three outputs."""
 
 from abc import ABC, abstractmethod
 
@@ -12,7 +12,7 @@ from transfusion_py.offline.training.grid import Grid
 from transfusion_py.offline.training.model import box_coding
 from transfusion_py.offline.training.model.proposals import HeadOutputs, Proposals
 
-_LEAST_CHANCE = 1e-4  # keeps a logit finite, in half precision too
+_MIN_CHANCE = 1e-4  # keeps a logit finite, in half precision too
 
 
 class TwoStageNetwork(nn.Module, ABC):
@@ -24,14 +24,14 @@ class TwoStageNetwork(nn.Module, ABC):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config, self.grid = config, Grid.from_config(config)
-        # By class, a slope and an offset for the logit of its score.
+        # For each class, the slope and the offset that calibrate the logit of its score.
         self.calibration = nn.Buffer(torch.tensor([[1.0, 0.0]] * len(config.class_names)))
 
     @abstractmethod
     def detect(
         self, voxels: Tensor, num_points: Tensor, coors: Tensor
     ) -> tuple[Proposals, HeadOutputs, Tensor]:
-        """Return both stages' results for a frame, and a column with 1 for each box with points."""
+        """Return a frame's proposals, their refinement, and a column: 1 if a box has points."""
 
     def forward(self, voxels: Tensor, num_points: Tensor, coors: Tensor) -> tuple[Tensor, ...]:
         """Return cls_score0, bbox_pred0 and dir_cls_pred0, padded with zeros to `num_proposals`."""
@@ -47,10 +47,10 @@ class TwoStageNetwork(nn.Module, ABC):
         )
 
     def _compute_scores(self, outputs: HeadOutputs) -> Tensor:
-        """Return the chance that a box is an object, under its likeliest class. The others get 0."""
+        """Return each box's calibrated score for its likeliest class, and 0 for the others."""
         chances = outputs.logits.softmax(1)[:, :-1]
         is_likeliest = (chances == chances.amax(1, keepdim=True)).float()
         chances = chances * outputs.values[:, box_coding.QUALITY, None].sigmoid()
-        chances = chances.clamp(_LEAST_CHANCE, 1 - 10 * _LEAST_CHANCE)
+        chances = chances.clamp(_MIN_CHANCE, 1 - 10 * _MIN_CHANCE)
         slope, offset = self.calibration.unbind(1)
         return ((chances / (1 - chances)).log() * slope + offset).sigmoid() * is_likeliest

@@ -15,11 +15,12 @@ MIN_MODEL_SCORE = 0.35  # a model's box that scores less carries no loss
 
 
 class FilteredBoxes(NamedTuple):
-    """The boxes of one frame, sorted by their use."""
+    """The boxes of one frame, grouped by their use in training."""
 
     to_learn: Boxes
     ignored: Boxes  # all the others
-    certain: Boxes  # those to learn, and those that are ignored only for their few points
+    # The boxes to learn, and those that are ignored only because they have few points.
+    certain: Boxes
 
 
 class BoxFilter:

@@ -1,4 +1,4 @@
-"""Takes the user's recordings to stored examples, split into training and held-out frames."""
+"""Turns the user's recordings into stored examples, split into training and held-out frames."""
 
 import logging
 import math
@@ -28,9 +28,9 @@ from transfusion_py.offline.training.recorded.teacher import Teacher
 
 log = logging.getLogger(__name__)
 
-# How many frames of all recordings together are used. Each takes a few MB on disk during the run.
+# Limits on the total number of frames that are used. Each takes a few MB on disk during the run.
 _FRAMES_PER_MINUTE, _MIN_FRAMES, _MAX_FRAMES = 100, 50, 2000
-_TEACHERS_SHARE = 0.4  # of the run's minutes
+_TEACHERS_SHARE = 0.4  # The teacher model gets this share of the run's minutes for labelling.
 
 _SURVEY = TypeAdapter(Survey)
 
@@ -69,8 +69,10 @@ class TrainingInputs:
         return compute_data_key(self.recordings, self.options)
 
     def has_key(self, key: str) -> bool:
-        """Return whether a checkpoint's key, of any version, is of these very inputs."""
-        if self.teacher and not all(map(self.teacher.has_labelled, self._list_taught())):
+        """Return whether a checkpoint's data hash, of any version, matches these inputs."""
+        if self.teacher and not all(
+            map(self.teacher.has_labelled, self._list_teacher_recordings())
+        ):
             return False
         return key == self.key or matches_version_1(key, self.recordings, self.options)
 
@@ -78,7 +80,7 @@ class TrainingInputs:
         """Let the teacher, if there is one, label what it has not labelled yet."""
         if self.teacher:
             frames = _choose_frame_limit(minutes) // len(self.recordings)
-            taught = self._list_taught()
+            taught = self._list_teacher_recordings()
             seconds = _TEACHERS_SHARE * 60 * (minutes or math.inf) / len(taught)
             for recording in taught:
                 self.teacher.label(recording, frames, seconds, progress)
@@ -109,7 +111,7 @@ class TrainingInputs:
         return TrainingData(survey, store, split_frames(survey.frames, own_validation))
 
     def list_learnt_frames(self, split: Split) -> list[LearntRecording]:
-        """Return the training frames of each recording, for `evaluate` to warn of."""
+        """Return each recording's training frames, so that `evaluate` can warn about them."""
         return [
             LearntRecording(
                 recording.path,
@@ -123,7 +125,7 @@ class TrainingInputs:
             for index, recording in enumerate(self.recordings)
         ]
 
-    def _list_taught(self) -> list[Recording]:
+    def _list_teacher_recordings(self) -> list[Recording]:
         return [recording for recording in self.recordings if recording.has_teacher]
 
     def _read_survey(self, folder: Path) -> Survey | None:
@@ -165,7 +167,7 @@ class TrainingInputs:
             if not any(frame.objects for frame in frames):
                 problem = (
                     f"The frames {purpose} have no clear object of the model's classes. "
-                    "Give more data, or choose another stretch with --start and --duration."
+                    "Give more data, or choose another time range with --start and --duration."
                 )
                 if not self.teacher:
                     raise InputError(problem)

@@ -1,4 +1,4 @@
-"""Checks that a recording's labels can be learnt from: that they fit its points, in our convention."""
+"""Checks that a recording's labels fit its points and follow this project's box convention."""
 
 import logging
 import math
@@ -21,19 +21,19 @@ from transfusion_py.preprocess.decode import Rows
 log = logging.getLogger(__name__)
 
 _MAX_RANGE_M = 35.0
-_ROAD_M = 0.3  # the lowest part of a box, which the road itself may fill
+_ROAD_M = 0.3  # The lowest part of a box is ignored, because the road may fill it.
 _INNER_MARGIN_M = 0.15  # points this near to a box count as its own
 # The ring around a box must be nearly empty. It is narrower around people, who stand close to walls.
 _RING_PER_WIDTH, _MIN_RING_M, _MAX_RING_M = 0.35, 0.25, 0.7
 _MIN_POINTS = 3
 _MIN_OWN_PER_RING_POINT = 3
-# The share of the boxes that must fit. On real streets right labels reach 0.9, and those of half a
-# second later 0.2 to 0.65. A model's boxes are looser than a person's.
+# The share of the boxes that must fit the points. On real streets, correct labels reach 0.9, and
+# labels that are half a second late reach 0.2 to 0.65. A model's boxes are looser than a person's.
 _MIN_SHARE, _MIN_SHARE_OF_MODEL = 0.68, 0.45
 
 
 class LabelCheck:
-    """Looks at a recording's frames one by one. `finish` then gives the verdict."""
+    """Checks a recording's labels. Call `add` for each frame, and then `finish`."""
 
     def __init__(self, truth: DetectionSet, recording_name: str, *, is_teachers: bool) -> None:
         self._truth_name, self._recording_name = truth.name, recording_name
@@ -43,7 +43,7 @@ class LabelCheck:
         self._has_frame = False
 
     def add(self, boxes: Boxes, sweep: Rows, mount: Mount, is_model_labelled: bool) -> None:
-        """Look at one sweep and its boxes, both in the network's frame."""
+        """Collect evidence from one sweep and its boxes, both in the network's frame."""
         if not self._has_frame:
             with suppress(GroundError):
                 if not is_level(ground := find_ground(sweep)):
@@ -54,7 +54,7 @@ class LabelCheck:
             self._conventions.add(boxes, sweep)
 
     def finish(self) -> None:
-        """Raise InputError if the labels are wrong. Those of this run's teacher only draw a warning."""
+        """Raise InputError if the labels are wrong. If this run's teacher made them, only warn."""
         fit = self._fit
         if not self._is_teachers and (fault := self._conventions.find_fault()):
             raise InputError(f"{self._truth_name} cannot be learnt from. {fault}")
@@ -78,7 +78,7 @@ class LabelCheck:
 
 @dataclass
 class _PointFit:
-    """Counts the boxes nearby that hold points, and have few unlabelled points just outside them."""
+    """Counts the nearby boxes that fit: they hold points, and have few unlabelled ones around."""
 
     boxes: int = 0
     fitting: int = 0
@@ -91,8 +91,8 @@ class _PointFit:
         own = count_points(inner, sweep)
         in_ring = count_points(_grow(boxes, ring_m), _remove_points_in(inner, sweep))
         fits = (own >= _MIN_POINTS) & (own >= _MIN_OWN_PER_RING_POINT * in_ring)
-        # A box that is said to have hardly any points proves nothing. An empty one without a count
-        # may be of a hidden object, so it counts half.
+        # A box whose label states hardly any points is not judged. An empty box without a stated
+        # count may belong to a hidden object, so it counts half.
         is_uncounted = boxes.points == UNCOUNTED
         is_judged = is_uncounted | (boxes.points >= LEAST_POINTS)
         may_be_hidden = is_uncounted & (own + in_ring < _MIN_POINTS)

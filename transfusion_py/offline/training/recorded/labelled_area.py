@@ -10,19 +10,21 @@ from transfusion_py.offline.evaluation.detection_sets import DetectionSet
 from transfusion_py.offline.evaluation.region import find_half_view
 
 _BEYOND_LAST_BOX_M = 2.0
-_MIN_GAP_DEG = 180  # between the bearings of boxes, before it is taken to be unlabelled
+_MIN_GAP_DEG = 180  # A sector without boxes is taken to be unlabelled if it is at least this wide.
 
 
 @dataclass(frozen=True)
 class LabelledArea:
-    """The area that the labels cover: the places within a range, on a grid and in a sector.
+    """The area that the labels cover: the intersection of a range, a grid and a sector.
 
-    Call it with rows of x and y to learn which lie inside. A limit that is None does not apply.
+    Call it with N x 2 positions to learn which lie inside. A limit that is None does not apply.
     """
 
     reach_m: float | None = None
-    grid: tuple[float, float, float, float] | None = None  # least x and y, then greatest
-    bearings_deg: tuple[float, float] | None = None  # the middle one, and how far to either side
+    # min x, min y, max x and max y, in metres
+    grid: tuple[float, float, float, float] | None = None
+    # The sector's central bearing, and half of its opening angle.
+    bearings_deg: tuple[float, float] | None = None
 
     def __call__(self, places: NDArray[np.float64]) -> NDArray[np.bool_]:
         x, y = places.T
@@ -46,12 +48,12 @@ class LabelledArea:
 
 
 class LabelledAreaFinder:
-    """Finds the labelled area of one recording. Where nothing states it, the boxes show it."""
+    """Finds one recording's labelled area. If nothing states it, it is inferred from the boxes."""
 
     def __init__(self, truth: DetectionSet, fov_deg: float | None = None) -> None:
         self._truth, self._fov_deg = truth, fov_deg
         self._reach_m = 0.0
-        self._has_box = np.zeros(360, np.bool_)  # by bearing
+        self._has_box = np.zeros(360, np.bool_)  # one entry per degree of bearing
 
     def add(self, places: NDArray[np.float64]) -> None:
         """Note the x and y of a frame's boxes."""
@@ -60,9 +62,12 @@ class LabelledAreaFinder:
         self._has_box[np.degrees(np.arctan2(y, x)).round().astype(int) % 360] = True
 
     def find_area(self) -> LabelledArea:
-        """Return a detector's grid, or else the range of the furthest box, within the labelled view."""
+        """Return the labelled area: the detector's grid, or else the range of the furthest box.
+
+        Either is limited to the labelled field of view.
+        """
         truth, sector = self._truth, None
-        # A labelling tool's folder says no more about its view than JSON Lines do.
+        # A labelling tool's folder does not state its field of view, just as JSON Lines do not.
         has_known_view = self._fov_deg or (truth.data_set and not truth.is_in_cloud_frame)
         if has_known_view:
             half_deg = find_half_view(truth, self._fov_deg)

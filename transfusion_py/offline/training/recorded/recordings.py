@@ -28,7 +28,7 @@ class Recording(NamedTuple):
 
 @dataclass(frozen=True)
 class InputOptions:
-    """The options for reading clouds and labels. They hold for every recording of a run."""
+    """The options for reading clouds and labels. They apply to every recording of a run."""
 
     parameters: Mapping[str, Any] = field(default_factory=dict)
     reading: ReadOptions = field(default_factory=ReadOptions)
@@ -50,7 +50,10 @@ class InputOptions:
 
 
 def assign_truth(paths: Sequence[Path], truths: Sequence[str]) -> list[Recording]:
-    """Give each input its `--truth`, in order. A data set may bring its own. Raises InputError."""
+    """Pair the inputs with the `--truth` values, in order. Raises InputError if they do not pair.
+
+    A data set needs no `--truth`, because it contains its own labels.
+    """
     if len(truths) == 1 and is_folder_of_results(truths[0]):
         truths = [truths[0] for path in paths if not is_data_set(path)]
     if len(truths) == len(paths):

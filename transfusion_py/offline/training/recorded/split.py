@@ -1,7 +1,7 @@
 """Splits frames into training, validation and test frames.
 
-Whole recordings are held out, or the last stretch of a single one. Neighbouring frames show the
-same objects, so frames picked at random would only test the network's memory.
+Whole recordings are held out, or the last part of a single one. Neighbouring frames show the same
+objects, so frames picked at random would only test the network's memory.
 """
 
 from collections.abc import Sequence
@@ -12,8 +12,9 @@ from transfusion_py.errors import InputError
 from transfusion_py.offline.training.recorded.store import StoredFrame
 
 _TEST_SHARE = 0.2
-_GAP_SHARE = 0.02  # of a single recording, which is left unused between two of its parts
-_VALIDATION_SHARE = 0.125  # of the frames that are not test frames
+_GAP_SHARE = 0.02  # This share of a single recording is left unused between two of its parts.
+# This share of the frames that are not test frames is used for validation.
+_VALIDATION_SHARE = 0.125
 _MIN_VALIDATION_FRAMES = 5
 _MIN_FRAMES_FOR_THREE_PARTS = 40
 
@@ -24,8 +25,9 @@ class Split(NamedTuple):
     """The frames of a run, by their use."""
 
     training: Frames
-    validation: Frames  # choose the checkpoint and the working point. May be the test frames
-    test: Frames  # give the final table
+    # These choose the checkpoint and tune the scores. They may be the test frames.
+    validation: Frames
+    test: Frames  # These give the final table.
     is_by_recording: bool  # whether the test frames are whole recordings or scenes
 
     @property
@@ -48,7 +50,7 @@ def split_frames(frames: Sequence[StoredFrame], own_validation: bool = True) -> 
     if is_by_recording:
         rest, test = _hold_out_recordings(candidates, _TEST_SHARE)
     else:
-        rest, test = _hold_out_last_stretch(candidates, round(_TEST_SHARE * len(candidates)))
+        rest, test = _hold_out_last_frames(candidates, round(_TEST_SHARE * len(candidates)))
     validation = test
     if own_validation and len(truth) >= _MIN_FRAMES_FOR_THREE_PARTS:
         parts = _hold_out_validation(rest)
@@ -70,16 +72,16 @@ def _hold_out_validation(frames: Frames) -> tuple[Frames, Frames]:
     rest, held_out = _hold_out_recordings(frames, wanted / len(frames))
     if _MIN_VALIDATION_FRAMES <= len(held_out) <= 2 * wanted:
         return rest, held_out
-    return _hold_out_last_stretch(frames, wanted)
+    return _hold_out_last_frames(frames, wanted)
 
 
-def _hold_out_last_stretch(frames: Frames, count: int) -> tuple[Frames, Frames]:
+def _hold_out_last_frames(frames: Frames, count: int) -> tuple[Frames, Frames]:
     first, gap = max(len(frames) - max(count, 1), 0), int(_GAP_SHARE * len(frames))
     return frames[: max(first - gap, 0)], frames[first:]
 
 
 def _hold_out_recordings(frames: Frames, share: float) -> tuple[Frames, Frames]:
-    """Hold out the smallest recordings that have objects, and of equal ones the last."""
+    """Hold out the smallest recordings that have objects. Among equal sizes, take the last."""
     recordings = group_by_recording(frames)
     usable = [i for i, part in enumerate(recordings) if any(frame.objects for frame in part)]
     if len(usable) < 2:
@@ -100,11 +102,11 @@ def _drop_neighbours(
 ) -> Frames:
     """Return the frames that lie neither between nor right beside held-out frames."""
     gap = max(int(_GAP_SHARE * len(all_frames)), 1)
-    stretches = [stretch for part in held_out for stretch in group_by_recording(part)]
+    segments = [segment for part in held_out for segment in group_by_recording(part)]
 
-    def is_near(frame: StoredFrame, stretch: Frames) -> bool:
-        first, last = stretch[0], stretch[-1]
+    def is_near(frame: StoredFrame, segment: Frames) -> bool:
+        first, last = segment[0], segment[-1]
         is_same_recording = (frame.recording, frame.scene) == (first.recording, first.scene)
         return is_same_recording and first.number - gap <= frame.number <= last.number + gap
 
-    return [frame for frame in frames if not any(is_near(frame, stretch) for stretch in stretches)]
+    return [frame for frame in frames if not any(is_near(frame, segment) for segment in segments)]

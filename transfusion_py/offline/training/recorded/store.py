@@ -16,18 +16,18 @@ from transfusion_py.offline.training.recorded.labelled_area import LabelledArea
 class StoredFrame:
     """The description of one example on disk."""
 
-    number: int  # which names its file
+    number: int  # The example's file is named after this number.
     recording: int  # an index into the run's recordings
-    scene: str | None  # of a data set that has several
+    scene: str | None  # The scene's name, if a data set has several.
     stamp_ns: int
-    objects: int  # how many boxes it has to learn
+    objects: int  # The number of boxes to learn.
     is_model_labelled: bool = False
-    file: str | None = None  # of its cloud, if that is not from a bag
+    file: str | None = None  # The cloud's file, unless the cloud is from a bag.
 
 
 @dataclass(frozen=True)
 class ExampleStore:
-    """A folder with one file for each example. Only loading needs more than the folder."""
+    """A folder with one file per example. `areas` and `pillar_sampling` are only used to load."""
 
     folder: Path
     areas: Sequence[LabelledArea] = ()  # one for each recording
@@ -81,7 +81,7 @@ class RecordedExamples:
 
 
 def _augment(example: Example, choice: Random, *, is_strong: bool) -> Example:
-    """Vary an example. Model-labelled ones are varied strongly, or there would be little to learn."""
+    """Augment an example. A model-labelled one needs `is_strong`, or it would teach little."""
     dropouts = (0, 0.2, 0.4, 0.6) if is_strong else (0, 0, 0.1, 0.3)
     steps = [
         f"dropout:{choice.choice(dropouts)}",

@@ -8,7 +8,8 @@ from transfusion_py.offline.training.recorded.split import Split, group_by_recor
 from transfusion_py.offline.training.recorded.store import StoredFrame
 from transfusion_py.offline.training.recorded.survey import RecordingSurvey, Survey
 
-_MAX_DESCRIBED_SINGLY = 5  # more recordings are summed, and only the table names each
+# If there are more recordings, the text gives their totals, and only the table names each.
+_MAX_DESCRIBED_SINGLY = 5
 
 
 def build_table(survey: Survey) -> Table:

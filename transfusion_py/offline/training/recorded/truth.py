@@ -12,7 +12,7 @@ from transfusion_py.offline.training.recorded.recordings import Recording
 def read_truth(recording: Recording, label_overrides: Sequence[str]) -> DetectionSet:
     """Read the labels, and set `labelled_by` in every frame that was stored without it."""
     table = LabelTable(label_overrides)
-    # A box of a class that is not learnt is kept, because it is still no background.
+    # A box of an unknown class is kept, because it must not count as background.
     truth = read_detection_set(recording.truth, lambda name: table(name) or Label.UNKNOWN)
     table.warn_of_unknown_names(truth.name)
     truth.frames = [

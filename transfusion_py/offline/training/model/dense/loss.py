@@ -62,7 +62,7 @@ def _compute_first_stage_loss(
 
 
 def _compute_focal_loss(logits: Tensor, wanted: Tensor) -> Tensor:
-    """Return CenterNet's focal loss, which punishes a cell near a centre less for being hot."""
+    """Return CenterNet's focal loss, which reduces the penalty for cells near a centre."""
     chance, log_chance = logits.sigmoid(), functional.logsigmoid(logits)
     positive_loss = -(1 - chance).square() * log_chance
     negative_loss = -(1 - wanted).square().square() * chance.square() * (log_chance - logits)

@@ -12,7 +12,7 @@ from transfusion_py.offline.training.model.dense.refiner import DenseRefiner
 from transfusion_py.offline.training.model.proposals import HeadOutputs, Proposals
 from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
 
-_PROPOSALS = 224  # of a frame
+_PROPOSALS = 224  # per frame
 
 
 class DenseNetwork(TwoStageNetwork):

@@ -1,7 +1,8 @@
-"""Step 4: samples the points in and around each proposal. It has no weights.
+"""Step 4: samples the points in and around each proposal. This step has no weights.
 
-The cheapest pillars of a window are taken, and then their cheapest points. A pillar's points take
-turns with those of its neighbours.
+Each pillar and each point gets a cost, in metres of distance from the box. The pillars with the
+lowest costs are taken, and then the points with the lowest costs among them. Each further point of
+a pillar costs more, so that the sample spreads over neighbouring pillars.
 """
 
 from typing import NamedTuple
@@ -21,18 +22,18 @@ from transfusion_py.offline.training.model.pillar_window import (
 )
 from transfusion_py.offline.training.model.proposals import Proposals
 
-POINTS = 128  # of a proposal
+POINTS = 128  # per proposal
 _PILLARS = 56
 _WINDOW = 28  # pillars along a side
-_TURN_COST = 0.07  # of a point, for each point of its own pillar that comes before it
+_TURN_COST = 0.07  # A point costs this much more for each point of its pillar that ranks before it.
 
 
 class SampledPoints(NamedTuple):
     """The points of each proposal. Each tensor starts with proposals x POINTS."""
 
     rows: Tensor  # x, y, z, intensity and time lag
-    is_real: Tensor  # 1, or 0 for a filler
-    fullness: Tensor  # of the point's pillar, from 0 to 1
+    is_real: Tensor  # 1 for a point, and 0 for padding
+    fullness: Tensor  # How full the point's pillar is, from 0 to 1.
 
 
 class PointSampler(nn.Module):
@@ -66,7 +67,10 @@ class PointSampler(nn.Module):
 
 
 def _build_slot_costs() -> Tensor:
-    """Return the slots' costs for each number of points. The cheapest are spread over the pillar."""
+    """Return a table of costs, by a pillar's number of points and a point's index in it.
+
+    The points with the lowest costs are spread evenly over the indices.
+    """
     costs = torch.full((POINTS_PER_PILLAR + 1, POINTS_PER_PILLAR), ABSENT_COST)
     for count in range(1, POINTS_PER_PILLAR + 1):
         turns = ((torch.arange(count) + 0.5) * GOLDEN_RATIO % 1).argsort().argsort()

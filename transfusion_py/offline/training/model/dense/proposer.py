@@ -42,13 +42,13 @@ class Tiles(NamedTuple):
     left: Tensor
 
     def locate_in_frames(self, cells: Cells) -> Cells:
-        """Return the same cells, with each frame taken as one tile."""
+        """Convert cells from the coordinates of their tiles to those of their frames."""
         frame, top, left = (part.index_select(0, cells.tile) for part in self)
         return Cells(frame, top + cells.row, left + cells.column)
 
 
 class DenseProposer(nn.Module):
-    """The first stage's box head. As in CenterPoint, it reads a box at the cell of its centre."""
+    """The first stage's box head. As in CenterPoint, it regresses a box at the centre's cell."""
 
     def __init__(self, grid: Grid) -> None:
         super().__init__()
@@ -83,7 +83,7 @@ class DenseProposer(nn.Module):
     def _find_peaks(self, heat: Tensor, count: int) -> tuple[Tensor, Cells]:
         tiles, _, side, _ = map(int, heat.shape)
         best = heat.amax(1, keepdim=True)
-        # People stand in neighbouring cells, so theirs need be no peaks.
+        # People may stand in neighbouring cells, so their cells need not be local maxima.
         is_person = best == heat[:, self._grid.class_names.index("PEDESTRIAN"), None]
         is_peak = best == functional.max_pool2d(best, 3, 1, 1)
         ranked = torch.where(is_person | is_peak, best, best - LAST_PLACE)

@@ -24,13 +24,14 @@ from transfusion_py.offline.training.samples import (
     unpack_voxels,
 )
 
-TILE_CELLS = 56  # along a side: 28 m
-BOX_HEAT = 0.3  # cells hotter than this are asked for their object's box
+TILE_CELLS = 56  # the side of a tile, which is 28 m
+BOX_HEAT = 0.3  # Cells with a higher heat map target are trained to regress their object's box.
 NO_OBJECT = -1
 
 _FAINT_HEAT = 0.02
-_SHARE_AT_OBJECTS = 0.6  # of the tiles; the others are cut at clutter
-# How often a tile is cut at an object, against a car. The rare classes need more.
+# This share of the tiles is cut around objects, and the others around clutter.
+_SHARE_AT_OBJECTS = 0.6
+# How often a tile is cut around an object of each class, relative to a car. Rare classes need more.
 _CLASS_WEIGHTS = {"TRUCK": 3.0, "BUS": 4.0, "BICYCLE": 3.0, "PEDESTRIAN": 1.5}
 
 
@@ -41,14 +42,14 @@ class TiledFrames:
         self._samples, self._grid, self._device = samples, grid, device
         self.pillars = Pillars.concatenate([self._compute_pillars(sample) for sample in samples])
         heat, owners = zip(*(_draw_heat_map(sample, grid) for sample in samples), strict=True)
-        self.heat = self._to_device(
-            np.stack(heat)
-        )  # frames x rows x columns; exactly 1 at a centre
-        self.owners = self._to_device(np.stack(owners))  # the object whose heat that is
+        # The heat map is frames x rows x columns, and exactly 1 at an object's centre.
+        self.heat = self._to_device(np.stack(heat))
+        # For each cell, the index of the object that its heat belongs to.
+        self.owners = self._to_device(np.stack(owners))
         truth, is_asked = GroundTruth.from_samples(samples, device), self.heat > BOX_HEAT
         self.truth = truth._replace(loss_mask=truth.loss_mask | is_asked)
         rows = is_asked.nonzero()[:, 0] * truth.per_frame + self.owners[is_asked]
-        # For each object, the heat of all cells that are asked for its box.
+        # For each object, the total heat of the cells that regress its box.
         self.heat_sums = rows.bincount(self.heat[is_asked], len(truth.classes))
 
     def cut_batches(self, per_frame: int, per_batch: int, rng: np.random.Generator) -> list[Tiles]:
@@ -103,7 +104,10 @@ def _draw_heat_map(
 def _choose_tiles(
     sample: TrainingSample, grid: Grid, count: int, rng: np.random.Generator
 ) -> NDArray[np.int64]:
-    """Return the top and left cells of tiles at objects and clutter, as most of a frame is empty."""
+    """Return the top row and left column of each tile.
+
+    Tiles are cut around objects and clutter, because most of a frame is empty.
+    """
     point_cells = np.repeat(sample.coors[:, ROW:] // 2, sample.num_points, axis=0)
     is_clutter = (sample.points[:, 2] > 0.5) & sample.loss_mask[tuple(point_cells.T)]
     is_clutter_pillar = np.logical_or.reduceat(

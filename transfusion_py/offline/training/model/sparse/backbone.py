@@ -19,13 +19,14 @@ FINE_CHANNELS, MIDDLE_CHANNELS, _COARSE_CHANNELS = 32, 48, 64
 class BackboneFeatures(NamedTuple):
     """The backbone's results, one row for each cell."""
 
-    heat: Tensor  # cells of 0.5 m; for each class, the logit of lying nearest to an object's centre
+    # For cells of 0.5 m: per class, the logit that the cell is nearest to an object's centre.
+    heat: Tensor
     fine: Tensor  # cells of 0.5 m
     middle: Tensor  # cells of 1 m
 
 
 class SparseBackbone(nn.Module):
-    """Works on cells of 0.5 m, 1 m and 2 m, and goes back up to 0.5 m."""
+    """A U-Net that goes down through cells of 0.5 m, 1 m and 2 m, and back up to 0.5 m."""
 
     def __init__(self, classes: int) -> None:
         super().__init__()
@@ -68,7 +69,7 @@ class ResidualConvolutions(nn.Module):
         self.blocks = nn.ModuleList(linear_block(9 * channels, channels) for _ in range(count))
 
     def forward(self, features: Tensor, level: Level) -> Tensor:
-        """Take and return a row for each cell of the level."""
+        """Convolve `features`, which has one row for each cell of the level."""
         for linear, norm, relu in map(nn.Module.children, self.blocks):
             if self.training:
                 weight = linear.get_parameter("weight").to(features.dtype)
@@ -88,7 +89,7 @@ class Upsampling(nn.Module):
         self.corners = linear_block(inputs, 4 * outputs)
 
     def forward(self, features: Tensor, coarse: Level, fine: Level) -> Tensor:
-        """Take a row for each cell of `coarse`, and return one for each cell of `fine`."""
+        """Upsample `features` from the cells of `coarse` to the cells of `fine`."""
         corner = (fine.row - fine.row // 2 * 2) * 2 + fine.column - fine.column // 2 * 2
         numbers = (4 * coarse.parents + corner - 3).clamp(min=0)
         return gather_numbered(self.corners(features).reshape(-1, self._outputs), numbers)

@@ -1,12 +1,12 @@
 """Step 2: lists the active cells of each level, with the tables that sparse convolutions need.
 
-A cell of the first level covers 2 x 2 pillars, and is active if one of them is standing. A cell of
-each further level covers 2 x 2 cells of the level before. Cells and pillars are numbered from 1, and
-0 stands for none.
+A cell of the first level covers 2 x 2 pillars. It is active if one of them has points above the
+ground (`is_standing`). A cell of each further level covers 2 x 2 cells of the level before. Cells
+and pillars are numbered from 1, and 0 stands for none.
 
-TensorRT wants shapes that do not depend on values. So the exported graph has room for a number of
-cells that follows from the number of pillars, nearly twice what a usual street needs. If that is
-ever too few, the cells farthest to the left and right are left out.
+TensorRT needs shapes that do not depend on values. So the exported graph has a capacity of cells
+that follows from the number of pillars. It is nearly twice what a usual street needs. If a cloud
+has more cells, those farthest to the left and right are left out.
 """
 
 from typing import NamedTuple
@@ -19,13 +19,14 @@ from transfusion_py.offline.training.grid import Grid
 from transfusion_py.offline.training.model.layers import look_up, zeros_at_run_time
 from transfusion_py.offline.training.model.sparse.pillar_features import Pillars
 
-# For each level: it has room for the first number of cells, and one more for so many pillars.
+# For each level, (base, divisor): its capacity is base + number of pillars // divisor cells.
 _CAPACITIES = ((2048, 4), (1024, 8), (640, 20))
-_LEAST_ROWS = 512  # rows of each level while training, so that proposals can always be chosen
+# In training, each level has at least this many rows, so that proposals can always be chosen.
+_MIN_ROWS = 512
 
 
 class Level(NamedTuple):
-    """The cells of one level, one a row. The last rows may be padding."""
+    """The cells of one resolution, with one row per cell. The last rows may be padding."""
 
     frame: Tensor
     row: Tensor
@@ -39,34 +40,34 @@ class Level(NamedTuple):
 def build_levels(pillars: Pillars, grid: Grid, frames: int, exact: bool) -> list[Level]:
     """Return the levels, finest first. With `exact`, as in training, each has room for all cells."""
     levels: list[Level] = []
-    places, side = (pillars.frame, pillars.row, pillars.column), grid.pillars
+    indices, side = (pillars.frame, pillars.row, pillars.column), grid.pillars
     is_present, activates = torch.ones_like(pillars.is_standing), pillars.is_standing
-    for least, pillars_per_cell in _CAPACITIES:
-        capacity = None if exact else least + pillars.voxels.shape[0] // pillars_per_cell
+    for base_capacity, pillars_per_cell in _CAPACITIES:
+        capacity = None if exact else base_capacity + pillars.voxels.shape[0] // pillars_per_cell
         side //= 2
-        level = _build_level(places, is_present, activates, frames, side, capacity)
+        level = _build_level(indices, is_present, activates, frames, side, capacity)
         levels.append(level)
-        places = level.frame, level.row, level.column
+        indices = level.frame, level.row, level.column
         is_present = activates = level.is_active
     return levels
 
 
 def _build_level(
-    places: tuple[Tensor, Tensor, Tensor],
+    indices: tuple[Tensor, Tensor, Tensor],
     is_present: Tensor,
     activates: Tensor,
     frames: int,
     side: int,
     capacity: int | None,
 ) -> Level:
-    """Group pillars or finer cells, at `places`, into cells on a map of `side` x `side`.
+    """Group pillars or finer cells, at `indices`, into cells on a map of `side` x `side`.
 
     `is_present` is 0 for their padding rows, and `activates` is 1 for those that make a cell active.
     """
-    frame, fine_row, fine_column = places
+    frame, fine_row, fine_column = indices
     row, column = fine_row // 2, fine_column // 2
     cell = (frame * side + row) * side + column
-    # Place 0 of a scatter's result takes whatever is to be left out.
+    # Whatever is to be left out is scattered to index 0, which is then cut off.
     marks = zeros_at_run_time(activates, frames * side * side + 1 + cell.shape[0])
     marks = marks.scatter(0, (cell + 1) * activates.long(), activates)
     is_active = marks[1 : frames * side * side + 1].reshape(frames, side, side)
@@ -78,7 +79,8 @@ def _build_level(
         numbers = numbers * (numbers < capacity + 1).long()
     parents = look_up(numbers, cell) * is_present.long()
 
-    # From numbers back to places: each pillar or finer cell writes itself into its cell's row.
+    # Invert the numbering: each pillar or finer cell writes its cell's position into that cell's
+    # row.
     spare = cell.shape[0]  # TensorRT takes no scatter with more indices than data
     cells = zeros_at_run_time(cell, capacity + spare + 1).scatter(0, parents, cell + 1)
     cells = cells[1 : capacity + 1]
@@ -98,9 +100,9 @@ def _build_level(
 
 
 def _round_up(cells: int) -> int:
-    """Return a number of rows from a few sizes, as PyTorch compiles a MatMul for each new shape."""
+    """Round a number of rows up to one of a few sizes, as PyTorch compiles a MatMul per shape."""
     step = 1 << max(cells.bit_length() - 4, 0)
-    return max(-(-cells // step) * step, _LEAST_ROWS)
+    return max(-(-cells // step) * step, _MIN_ROWS)
 
 
 def _number_from_the_middle(is_active: Tensor) -> Tensor:

@@ -24,18 +24,22 @@ from transfusion_py.offline.training.samples import TrainingSample, unpack_voxel
 
 _OBJECTS_PER_FRAME = 50.0  # a fixed divisor, so that an empty batch weighs no more than a full one
 _OWNER_MARGIN_M = 0.25  # a cell belongs to the object whose box, grown by this, holds its points
-_SPREAD_OF_LENGTH, _LEAST_SPREAD_M = 0.16, 0.3  # the standard deviation of an object's heat
-_BOX_HEAT = 0.2  # cells hotter than this are asked for their object's box
+# An object's heat has a standard deviation of this share of its length, and at least this many
+# metres.
+_SPREAD_OF_LENGTH, _MIN_SPREAD_M = 0.16, 0.3
+_BOX_HEAT = 0.2  # Cells with a higher heat map target are trained to regress their object's box.
 
-_REFINED_PER_FRAME = 72  # of the proposals, drawn at random
-_CAR_WEIGHT = 0.3  # in that draw, against the other classes, which are rarer and harder
+_REFINED_PER_FRAME = 72  # The second stage trains on this many proposals, drawn at random.
+# The weight of a car in that draw. The other classes are rarer and harder, and have weight 1.
+_CAR_WEIGHT = 0.3
 
 
 class CellTargets(NamedTuple):
-    """What the first stage should say at each cell of the finest level."""
+    """The first stage's targets, for each cell of the finest level."""
 
-    rows: Tensor  # of the nearest object in the ground truth
-    heat: Tensor  # 1 at an object's cell nearest to its centre, less at its others, and else 0
+    rows: Tensor  # The row of the nearest object in the ground truth.
+    # 1 at the cell nearest to an object's centre, less at its other cells, and 0 elsewhere.
+    heat: Tensor
 
 
 def compute_loss(
@@ -59,7 +63,7 @@ def compute_loss(
 
 
 def assign_cells(level: Level, pillars: Pillars, truth: GroundTruth) -> CellTargets:
-    """Give each cell to the object that its points lie on."""
+    """Assign each cell to the object that its points lie on."""
     weighted = torch.cat([pillars.mean_xy, torch.ones_like(pillars.mean_xy[:, :1])], 1)
     sums = gather_numbered(weighted * pillars.is_standing[:, None], level.children).sum(1)
     places = sums[:, :2] / sums[:, 2:].clamp(min=1)
@@ -70,7 +74,7 @@ def assign_cells(level: Level, pillars: Pillars, truth: GroundTruth) -> CellTarg
     nearest = torch.full_like(truth.boxes.z[:, 0], torch.inf).scatter_reduce(
         0, rows, squares, "amin"
     )
-    spread = (_SPREAD_OF_LENGTH * truth.boxes.log_size[rows, 0].exp()).clamp(min=_LEAST_SPREAD_M)
+    spread = (_SPREAD_OF_LENGTH * truth.boxes.log_size[rows, 0].exp()).clamp(min=_MIN_SPREAD_M)
     heat = ((nearest[rows] - squares) / (2 * spread.square())).exp()
     return CellTargets(rows, torch.where(is_owned, heat, 0))
 
@@ -116,9 +120,9 @@ def _compute_first_stage_loss(
 def _draw_proposals(
     network: SparseNetwork, proposals: Proposals, count: int, rng: np.random.Generator
 ) -> Tensor:
-    """Return the rows of `count` proposals. The hot ones are likelier, as they teach the most.
+    """Draw `count` proposals and return their rows. High scores, which teach most, are likelier.
 
-    The draw depends only on what the second stage is told, so it does not bias its scores.
+    The draw depends only on the second stage's inputs, so it does not bias that stage's scores.
     """
     by_class = [_CAR_WEIGHT if name == "CAR" else 1.0 for name in network.grid.class_names]
     weights = (proposals.heat.sigmoid() * proposals.heat.new_tensor(by_class)).amax(1)

@@ -24,7 +24,10 @@ _DOUBTFUL_GROUND_M, _DOUBTFUL_GROUND_SLOPE = 0.3, 0.01
 
 
 class Pillars(NamedTuple):
-    """The pillars of a batch of frames, one a row."""
+    """The pillars of a batch of frames, with one row per pillar.
+
+    A slot is one of the 20 entries for points that a pillar has in `voxels`.
+    """
 
     voxels: Tensor  # N x 20 x 5, as the network gets them
     frame: Tensor
@@ -41,7 +44,7 @@ class Pillars(NamedTuple):
 def compute_pillar_features(
     voxels: Tensor, num_points: Tensor, coors: Tensor, grid: Grid, frames: int
 ) -> Pillars:
-    """Describe each pillar. The first column of `coors` is its frame, from 0 to `frames` - 1."""
+    """Compute each pillar's features. The first column of `coors` is its frame's index."""
     # With the slots first, every sum and maximum runs along whole rows, which is much faster.
     by_slot = voxels.reshape(-1, POINTS_PER_PILLAR * POINT_COLUMNS).T.contiguous()
     x, y, z, _, lag = by_slot.reshape(POINTS_PER_PILLAR, POINT_COLUMNS, -1).unbind(1)
@@ -79,7 +82,7 @@ def compute_pillar_features(
     hides_ground = (base > _DOUBTFUL_GROUND_M + _DOUBTFUL_GROUND_SLOPE * distance) & (low < 1)
     is_standing = (reaches_up + hides_ground.float()).clamp(max=1)
 
-    key = x - 0.37 * y + z  # equal for equal points, and hardly ever for others
+    key = x - 0.37 * y + z  # This hash is equal for equal points, and hardly ever for others.
     repeats = torch.cat([torch.zeros_like(key[:1]), (key[1:] == key[:-1]).float()])
     mean_xy, is_skipped = torch.stack([mean_x, mean_y], 1), torch.maximum(is_unused, repeats)
     return Pillars(

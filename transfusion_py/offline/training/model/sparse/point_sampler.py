@@ -22,22 +22,23 @@ from transfusion_py.offline.training.model.pillar_window import (
 from transfusion_py.offline.training.model.proposals import Proposals
 from transfusion_py.offline.training.model.sparse.pillar_features import Pillars
 
-POINTS = 96  # of a proposal
+POINTS = 96  # per proposal
 _PILLARS = 44
 _WINDOW_RADIUS = 14  # pillars
 
-_PAST_COST = 0.3  # a past sweep shows a moving object where it no longer is
+# Points of a past sweep cost more, because they show a moving object at its old position.
+_PAST_COST = 0.3
 
 
 class SampledPoints(NamedTuple):
-    """The points of each proposal. One that has too few repeats its first."""
+    """The points of each proposal. A proposal with too few points repeats its first one."""
 
     rows: Tensor  # proposals x POINTS x 5: x, y, z, intensity and time lag
-    weights: Tensor  # proposals x POINTS; 1 for a point of its own, and 0 for a repeat
+    weights: Tensor  # proposals x POINTS; 1 for a sampled point, and 0 for a repeat
 
 
 class PointSampler(nn.Module):
-    """Takes POINTS points for each proposal, and never two of a point that came twice."""
+    """Samples POINTS points for each proposal. It skips a point that repeats the one before it."""
 
     def __init__(self, grid: Grid) -> None:
         super().__init__()
@@ -77,7 +78,7 @@ class PointSampler(nn.Module):
         return (numbers.gather(1, best) - 1).clamp(min=0), gains
 
     def _compute_slot_costs(self, pillars: Pillars, rows: Tensor) -> Tensor:
-        """Return the costs of the 20 slots of the pillars in these rows.
+        """Return the cost of each of the 20 entries for points, for the pillars in these rows.
 
         A pillar's points get costs that spread evenly from 0 to 1, so all pillars are thinned alike.
         """

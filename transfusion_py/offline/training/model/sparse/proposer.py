@@ -1,4 +1,4 @@
-"""Step 4: picks the cells that lie nearest to objects' centres, and reads a first box at each."""
+"""Step 4: picks the cells that lie nearest to objects' centres, and regresses a box at each."""
 
 import torch
 from torch import Tensor, nn
@@ -22,10 +22,12 @@ from transfusion_py.offline.training.model.sparse.backbone import (
 )
 from transfusion_py.offline.training.model.sparse.cells import Level
 
-PROPOSALS = 160  # of a frame
+PROPOSALS = 160  # per frame
 CONTEXT_CHANNELS = FINE_CHANNELS + MIDDLE_CHANNELS
-_CANDIDATES = 416  # cells of a frame whose boxes are read, before duplicates are removed
-_SMALL_CLASSES = ("BICYCLE", "PEDESTRIAN")  # may stand in neighbouring cells, so need be no peaks
+# Boxes are regressed at this many cells per frame, before duplicates are removed.
+_CANDIDATES = 416
+# These may stand in neighbouring cells, so their cells need not be local maxima.
+_SMALL_CLASSES = ("BICYCLE", "PEDESTRIAN")
 
 
 class SparseProposer(nn.Module):
@@ -55,12 +57,12 @@ class SparseProposer(nn.Module):
         return Proposals(frame, boxes.take(best), heat), cells
 
     def build_anchors(self, level: Level, cells: Tensor, ground: GroundMap) -> BoxTensors:
-        """Return the boxes from which the head's values at these cells are coded."""
+        """Return the anchor boxes that the head's values at these cells are relative to."""
         frame, row, column = (look_up(part, cells) for part in level[:3])
         return build_anchors(frame, row, column, ground, self._grid)
 
     def _find_peaks(self, heat: Tensor, level: Level, frames: int) -> tuple[Tensor, Tensor]:
-        """Return the logits of each frame's hottest peaks, frames x candidates, and their rows."""
+        """Return the logits of each frame's highest peaks, frames x candidates, and their rows."""
         by_class = heat.T
         best = by_class.amax(0)
         is_small = self.is_small @ (by_class == best).float() > 0
