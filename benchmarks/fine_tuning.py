@@ -14,7 +14,7 @@ from time import perf_counter
 
 from benchmarks.measure import DATA, measure_peak_mb, run_python, run_transfusion
 from benchmarks.scores import count_false_positives, get_ap, score_model, simulate_drive
-from transfusion_py.offline.simulation.recorder import truth_path
+from transfusion_py.offline.simulation.recorder import get_truth_path
 
 _STREET = DATA / "streets" / "lyft"  # its files count as 0.1 s apart
 
@@ -37,7 +37,7 @@ def measure_short_run(folder: Path) -> None:
         path for path in _STREET.parent.glob("*") if len(list(path.glob("*"))) > 35
     ):
         model = folder / f"short {street.name}"
-        data = "--data", street, "--truth", truth_path(street), "--duration", 2.95
+        data = "--data", street, "--truth", get_truth_path(street), "--duration", 2.95
         took = _train(*data, "--minutes", 5, "-o", model)
         before, after = (
             score_model([street], folder, name, start_s=2.95) for name in ("builtin", model)
@@ -53,7 +53,9 @@ def measure_short_run(folder: Path) -> None:
 def measure_long_run(folder: Path) -> None:
     """Train for half an hour on a street with hardly any people, and check that people are still found."""
     model, drives = folder / "long", _simulate_drives(folder, 1000, 20, 2)
-    took = _train("--data", _STREET, "--truth", truth_path(_STREET), "--minutes", 30, "-o", model)
+    took = _train(
+        "--data", _STREET, "--truth", get_truth_path(_STREET), "--minutes", 30, "-o", model
+    )
     held_out_s = 0.1 * round(0.8 * len(list(_STREET.glob("*")))) - 0.05
     cars = [
         get_ap(score_model([_STREET], folder, m, start_s=held_out_s), "CAR")
@@ -100,7 +102,7 @@ def measure_memory(folder: Path) -> None:
     """Print the main process's peak memory on a short recording, and on one ten times as long."""
     for frames in (40, 400):
         drive = simulate_drive(folder / f"frames {frames}", frames, 0)
-        options = "--data", drive, "--truth", truth_path(drive), "--rounds", "3"
+        options = "--data", drive, "--truth", get_truth_path(drive), "--rounds", "3"
         peak = measure_peak_mb(
             "-m", "transfusion_py", "train", *options, "-o", folder / f"memory {frames}"
         )

@@ -25,7 +25,7 @@ from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, evaluate
 from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.evaluation.metrics import METRICS, angle_between
-from transfusion_py.offline.simulation.recorder import truth_path
+from transfusion_py.offline.simulation.recorder import get_truth_path
 
 _CLASSES = ("CAR", "PEDESTRIAN", "BICYCLE")
 _LEFT_OUT = ("argoverse", "BICYCLE")  # its one bicycle is parked
@@ -68,7 +68,7 @@ def score_command(drives: Sequence[Path], folder: Path, *command: object) -> Sco
         run_transfusion(*command, drive, "-o", output, "--force")
         seconds += perf_counter() - start
         options = EvaluationOptions(METRICS["nuscenes"], None, 5)
-        result = evaluate(str(output), str(truth_path(drive)), options)
+        result = evaluate(str(output), str(get_truth_path(drive)), options)
         false_positives.append(count_false_positives(result))
         for name in _CLASSES:
             if not np.isnan(ap := get_ap(result, name)) and (drive.name, name) != _LEFT_OUT:
@@ -138,7 +138,7 @@ def print_self_teaching(model: str, drives: Sequence[Path], folder: Path, minute
     """Self-teach on each drive's first two thirds, and detect without tracking in its last third."""
     gains = {}
     for drive in drives:
-        stamps = [frame.stamp_ns for frame in _read_frames(truth_path(drive))]
+        stamps = [frame.stamp_ns for frame in _read_frames(get_truth_path(drive))]
         cut_s, taught = 2 / 3 * (stamps[-1] - stamps[0]) / NS_PER_S, folder / f"taught_{drive.name}"
         limits = "--duration", cut_s, "--minutes", minutes
         run_transfusion("train", "--data", drive, "--from", model, *limits, "-o", taught)

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 from time import perf_counter, sleep
 
-from transfusion_py.network.hardware import usable_cores
+from transfusion_py.network.hardware import count_usable_cores
 
 DATA = Path(os.environ.get("BENCH_DATA") or Path(__file__).parents[2] / "shared" / "data")
 
@@ -81,7 +81,7 @@ def start_table() -> None:
         (line.partition(": ")[2] for line in info if line.startswith("model name")),
         platform.machine(),
     )
-    print(f"{cpu}, {usable_cores()} cores, Python {platform.python_version()}\n")
+    print(f"{cpu}, {count_usable_cores()} cores, Python {platform.python_version()}\n")
     print("| Task | Ours | Peer | Peer's | Ratio |\n|---|---|---|---|---|")
 
 

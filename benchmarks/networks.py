@@ -21,7 +21,7 @@ from benchmarks.measure import (
 )
 from transfusion_py.detector import Detector
 from transfusion_py.network import spec
-from transfusion_py.network.hardware import usable_cores
+from transfusion_py.network.hardware import count_usable_cores
 from transfusion_py.network.published import ONNX_FILE
 from transfusion_py.network.runtime import onnxruntime
 from transfusion_py.offline.comparison.assignment import measure_nearest_distances
@@ -56,7 +56,7 @@ def _time_frames(model: Path, int8: Path, bag: Path) -> float:
         for name in ("builtin", model, int8)
     )
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = usable_cores()
+    options.intra_op_num_threads = count_usable_cores()
     plain = onnxruntime.InferenceSession(model / ONNX_FILE, options, ["CPUExecutionProvider"])
     tasks = [
         make_frame_task(exact, bag, lambda inputs: plain.run(spec.OUTPUTS, inputs)),
@@ -78,7 +78,7 @@ def _load_with_openvino(model: Path) -> Any:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
-    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": usable_cores()}
+    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": count_usable_cores()}
     compiled = openvino.Core().compile_model(model / ONNX_FILE, "CPU", options)
 
     def run(inputs: spec.Tensors) -> list[Any]:

@@ -34,7 +34,7 @@ from transfusion_py.offline.evaluation.evaluation import Evaluation
 from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.recordings.jsonl import format_frame
 from transfusion_py.offline.replay.api import detect_recording
-from transfusion_py.offline.simulation.recorder import truth_path
+from transfusion_py.offline.simulation.recorder import get_truth_path
 
 CLASSES = ("CAR", "TRUCK", "BUS", "BICYCLE", "PEDESTRIAN")
 _STREETS = 20
@@ -80,8 +80,8 @@ def _write_tilted_copy(street: Path, folder: Path) -> Path:
     """Write the street's clouds and ground truth in the frame of a sensor at _TILTED."""
     if not (copy := folder / street.name).exists():
         copy.mkdir()
-        with truth_path(copy).open("w") as truth:
-            for frame in read_detection_set(str(truth_path(street)), LabelTable(())).frames:
+        with get_truth_path(copy).open("w") as truth:
+            for frame in read_detection_set(str(get_truth_path(street)), LabelTable(())).frames:
                 boxes = frame.boxes.transformed(np.linalg.inv(_TILTED))
                 truth.write(
                     format_frame(BoxesAtStamp(frame.stamp_ns, SENSOR_FRAME, boxes), truth=True)

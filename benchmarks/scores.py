@@ -17,8 +17,8 @@ from transfusion_py.offline.evaluation.metrics import METRICS, angle_between
 from transfusion_py.offline.recordings.outputs import Output
 from transfusion_py.offline.replay.job import ReplayJob, run
 from transfusion_py.offline.replay.selection import TimeWindow
-from transfusion_py.offline.simulation.lidar import standard_rig
-from transfusion_py.offline.simulation.recorder import record_drive, truth_path
+from transfusion_py.offline.simulation.lidar import build_standard_rig
+from transfusion_py.offline.simulation.recorder import get_truth_path, record_drive
 
 RANGE_M = 50.0
 
@@ -27,7 +27,7 @@ def simulate_drive(
     path: Path, frames: int, seed: int, beams: int = 64, height: float = 1.9
 ) -> Path:
     """Write a simulated drive with its ground truth beside it, and return the drive's path."""
-    for _ in record_drive(path, standard_rig(beams, height), frames, seed, "mcap"):
+    for _ in record_drive(path, build_standard_rig(beams, height), frames, seed, "mcap"):
         pass
     return path
 
@@ -48,7 +48,7 @@ def score_model(
     for path in inputs:
         output = Output(found / f"{path.name}.jsonl")
         run(ReplayJob((path,), output, str(model), parameters, selection=TimeWindow(start_s)))
-        (truth / f"{path.name}.jsonl").symlink_to(truth_path(path))
+        (truth / f"{path.name}.jsonl").symlink_to(get_truth_path(path))
     return evaluate(str(found), str(truth), EvaluationOptions(METRICS["nuscenes"], max_range, 5))
 
 

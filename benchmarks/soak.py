@@ -21,9 +21,9 @@ from support.live import Bench, stamp
 from benchmarks.measure import read_memory_mb
 from transfusion_py.geometry import transforms
 from transfusion_py.messages import cdr
-from transfusion_py.offline.simulation.lidar import standard_rig
+from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.scan import scan
-from transfusion_py.offline.simulation.street import random_street
+from transfusion_py.offline.simulation.street import build_random_street
 from transfusion_py.pipeline import Pipeline
 from transfusion_py.ros.transport import use_large_cloud_profile
 
@@ -89,9 +89,10 @@ class Sender:
 
 def run_soak(bench: Any, seconds: float, threads: int, one_core: bool) -> bool:
     """Print the node's counts, latency and memory, and return whether it passed."""
-    street = random_street(Random("soak"), moving=True)
+    street = build_random_street(Random("soak"), moving=True)
     sweeps = [
-        scan(street, standard_rig(), 0.1 * i, np.random.default_rng(i)).points for i in range(30)
+        scan(street, build_standard_rig(), 0.1 * i, np.random.default_rng(i)).points
+        for i in range(30)
     ]
     prelude = f"import os; os.sched_setaffinity(0, [{max(os.sched_getaffinity(0))}])" * one_core
     sender, frames = Sender(bench), round(seconds * 10)

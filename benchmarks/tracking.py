@@ -36,7 +36,7 @@ from transfusion_py.offline.recordings.source import ReadOptions
 from transfusion_py.offline.replay.job import load_pipeline
 from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.replay.steps import Replay
-from transfusion_py.offline.simulation.recorder import truth_path
+from transfusion_py.offline.simulation.recorder import get_truth_path
 from transfusion_py.tracking.tracker import Tracker
 
 _CLASSES = ("CAR", "PEDESTRIAN", "BICYCLE")
@@ -76,7 +76,7 @@ class DriveScorer:
     ) -> None:
         self._frames, self._folder = frames, folder
         self._reference: VelocityReference = "ground" if with_poses else "sensor"
-        stored = read_detection_set(str(truth_path(drive)), LabelTable()).frames
+        stored = read_detection_set(str(get_truth_path(drive)), LabelTable()).frames
         by_stamp = {frame.stamp_ns: frame.boxes for frame in stored}
         truth = [by_stamp[frame.stamp_ns] for frame in frames]
         if not with_poses:

@@ -11,7 +11,7 @@ from typer.main import get_command
 
 from transfusion_py.cli.main import app
 from transfusion_py.offline.replay.perturb import OPERATIONS
-from transfusion_py.offline.simulation.lidar import standard_rig
+from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.recorder import record_drive
 
 ROOT = Path(__file__).parents[1]
@@ -33,7 +33,7 @@ def commands(code):
 @pytest.fixture(scope="module")
 def drive(tmp_path_factory):
     folder = tmp_path_factory.mktemp("docs")
-    assert len(list(record_drive(folder / "drive", standard_rig(32), 4, 0, "mcap"))) == 4
+    assert len(list(record_drive(folder / "drive", build_standard_rig(32), 4, 0, "mcap"))) == 4
     return folder
 
 

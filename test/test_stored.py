@@ -17,7 +17,7 @@ from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.labels import parse_label
 from transfusion_py.offline.recordings.guard import OutputGuard
 from transfusion_py.offline.recordings.locks import release_locks
-from transfusion_py.offline.recordings.run_record import FORMAT_VERSION, recorded_input
+from transfusion_py.offline.recordings.run_record import FORMAT_VERSION, get_recorded_input
 from transfusion_py.offline.recordings.source import ReadOptions
 from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.training.model_folder import ModelFolder
@@ -47,7 +47,7 @@ def test_outputs_and_their_records_open_whole(folder, name):
             pytest.approx(item) for item in line["objects"]
         ]
     assert side.config.grid_size == (768, 768)
-    assert recorded_input(side.record)[0] == [Path("/data/drive")]
+    assert get_recorded_input(side.record)[0] == [Path("/data/drive")]
     assert side.record["timings"]["total_ms"]["median"] > 0
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from transfusion_py.errors import TransfusionError
 from transfusion_py.messages.families import FAMILIES
+from transfusion_py.offline.checks.check import OK
 from transfusion_py.offline.checks.detect_command import DetectCommand
 from transfusion_py.offline.checks.input_checks import InputChecker
-from transfusion_py.offline.checks.result import OK
 from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC, OBJECTS_TOPIC
 from transfusion_py.ros import installed
 
@@ -77,8 +77,8 @@ def main() -> None:
     topic, parameters = find_options(bag)
     if parameters:
         print(f"This input needs: {shlex.join(parameters)}")
-    if all(map(installed.optional, ("rclpy", "tf2_msgs"))) and any(
-        map(installed.optional, FAMILIES)
+    if all(map(installed.import_optional, ("rclpy", "tf2_msgs"))) and any(
+        map(installed.import_optional, FAMILIES)
     ):
         detect_live(bag, detections, topic, parameters)
     else:

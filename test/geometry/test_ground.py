@@ -20,7 +20,7 @@ from transfusion_py.offline.simulation import street, terrain
 
 def without_hills(*arguments):
     """Kerbs, banks and grass stay."""
-    profiles = terrain.random_terrain(*arguments)
+    profiles = terrain.build_random_terrain(*arguments)
     profiles[[terrain._ALONG, terrain._ACROSS]] = 0
     return profiles
 
@@ -36,7 +36,7 @@ def errors(ground, height, roll, pitch):
 )
 def test_the_mount_is_found_within_half_a_degree_and_5_cm(mount, view, monkeypatch):
     if mount[0] > 2:  # the nearest ground in view is then far away, where a hilly road is another
-        monkeypatch.setattr(street, "random_terrain", without_hills)
+        monkeypatch.setattr(street, "build_random_terrain", without_hills)
     found = [
         errors(find_ground(tilted_street(*mount, seed, view=view)[0]), *mount) for seed in range(3)
     ]

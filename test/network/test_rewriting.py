@@ -285,9 +285,9 @@ def test_a_containers_quota_limits_the_threads(tmp_path, monkeypatch):
     monkeypatch.setattr(hardware, "_CGROUPS", tmp_path)
     monkeypatch.setattr(hardware, "_OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(hardware.os, "sched_getaffinity", lambda _: range(64))
-    assert hardware.usable_cores() == 64
+    assert hardware.count_usable_cores() == 64
     (tmp_path / "pod/cpu.max").write_text("350000 100000")
-    assert hardware.usable_cores() == 3
+    assert hardware.count_usable_cores() == 3
     for asked, threads in ((0, 3), (1, 1)):
         session = Detector.load("builtin", num_threads=asked).network.session._session
         assert session.get_session_options().intra_op_num_threads == threads

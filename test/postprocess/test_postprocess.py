@@ -10,7 +10,7 @@ from transfusion_py import Config
 from transfusion_py.geometry.overlap import iou_2d
 from transfusion_py.postprocess.nms import circle_nms, iou_nms
 from transfusion_py.postprocess.postprocessor import Postprocessor
-from transfusion_py.postprocess.remap import remap, remapping_rules
+from transfusion_py.postprocess.remap import build_remapping_rules, remap
 
 V1 = Config(
     point_cloud_range=[-76.8, -76.8, -3, 76.8, 76.8, 5],
@@ -123,7 +123,9 @@ def test_autowares_remapping_cases():
         max_area_matrix=[0, 0, 0, 0, 0, 999, 0, 10, 0],
     )
     boxes = flat(*((0, 0, *size) for size in ((2, 2), (8, 2), (3, 3), (4, 3), (8, 2))))
-    assert remap(boxes, np.array([0, 1, 2, 2, 7], np.uint8), remapping_rules(config)).tolist() == [
+    assert remap(
+        boxes, np.array([0, 1, 2, 2, 7], np.uint8), build_remapping_rules(config)
+    ).tolist() == [
         0,
         2,
         1,
@@ -131,7 +133,9 @@ def test_autowares_remapping_cases():
         7,
     ]
     large = flat((0, 0, 12, 3), (0, 0, 12, 3.01), (0, 0, 12, 3))
-    assert remap(large, np.array([1, 1, 3], np.uint8), remapping_rules(Config())).tolist() == [
+    assert remap(
+        large, np.array([1, 1, 3], np.uint8), build_remapping_rules(Config())
+    ).tolist() == [
         2,
         4,
         4,

@@ -16,10 +16,10 @@ from support.clouds import cloud_bytes
 from support.data_sets import tilted_street
 from support.live import CLOUDS, OBJECTS, stamp
 
-from transfusion_py.ros.installed import required_class
+from transfusion_py.ros.installed import require_message_class
 
 XML = "lidar_transfusion.launch.xml"
-AUTO = required_class("autoware_auto_perception_msgs", "DetectedObjects")
+AUTO = require_message_class("autoware_auto_perception_msgs", "DetectedObjects")
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +106,9 @@ def test_the_arguments_of_autowares_include(bench, launch, probe, tmp_path, file
     )
     bench.connect(
         process,
-        required_class("autoware_perception_msgs", "DetectedObjects") if file == XML else AUTO,
+        require_message_class("autoware_perception_msgs", "DetectedObjects")
+        if file == XML
+        else AUTO,
     )
     assert bench.ask(0).objects[0].existence_probability == 0.75
     assert values(bench, "diagnostics.max_allowed_processing_time_ms", "engine_path") == [
@@ -165,7 +167,7 @@ def test_replay_records_and_ends_with_the_bag(launch, probe, detect, tmp_path):
 def test_one_line_is_enough_for_a_tilted_lidar_without_tf_or_autoware(bench, launch):
     hidden = "autoware_perception_msgs", "autoware_auto_perception_msgs"
     process = launch("transfusion.launch.py", hide=hidden, input__pointcloud=CLOUDS, mount="auto")
-    bench.connect(process, required_class("vision_msgs", "Detection3DArray"))
+    bench.connect(process, require_message_class("vision_msgs", "Detection3DArray"))
     answer = bench.ask(0, cloud_bytes(stamp(0), tilted_street(1.9, 5, 20)[0], "lidar"), pose=False)
     assert [d.results[0].hypothesis.class_id for d in answer.detections].count("CAR") >= 3
 
@@ -261,11 +263,11 @@ def test_one_line_gives_tracks_and_their_markers_without_tf_or_autoware(bench, l
         tracking="true",
     )
     kind, markers = (
-        required_class("vision_msgs", "Detection3DArray"),
+        require_message_class("vision_msgs", "Detection3DArray"),
         "/lidar_transfusion/debug/markers",
     )
     bench.listen(kind, "/tracks")
-    bench.listen(required_class("visualization_msgs", "MarkerArray"), markers)
+    bench.listen(require_message_class("visualization_msgs", "MarkerArray"), markers)
     bench.connect(process, kind)
     points = tilted_street(1.9, 5, 20)[0]
     for i in range(100):  # the subscription is best effort, so a large cloud may be lost
@@ -279,7 +281,7 @@ def test_one_line_gives_tracks_and_their_markers_without_tf_or_autoware(bench, l
 
 def test_autowares_include_can_track_too(bench, launch, probe):
     process = launch(XML, model_path=probe, tracking="true", output__tracks="/followed")
-    bench.listen(required_class("autoware_perception_msgs", "TrackedObjects"), "/followed")
+    bench.listen(require_message_class("autoware_perception_msgs", "TrackedObjects"), "/followed")
     bench.connect(process)
     bench.ask(0)
     assert bench.until(lambda: bench.heard["/followed"])[0].header.frame_id == "map"

@@ -26,7 +26,7 @@ from transfusion_py.geometry import transforms
 from transfusion_py.messages import cdr
 from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO, DEBUG_PACKAGES
 from transfusion_py.messages.families import FAMILIES
-from transfusion_py.ros.installed import required_class
+from transfusion_py.ros.installed import require_message_class
 from transfusion_py.ros.publishers import DEBUG_TIMES
 
 DEBUG = "/lidar_transfusion/debug"
@@ -50,13 +50,13 @@ def expected(probe, *frames):
 
 def test_it_has_the_interface_of_the_cpp_node(bench, probe):
     times = {
-        f"{DEBUG}/{name}": required_class(DEBUG_PACKAGES[0], "Float64Stamped")
+        f"{DEBUG}/{name}": require_message_class(DEBUG_PACKAGES[0], "Float64Stamped")
         for name in DEBUG_TIMES
     }
     published = f"{OBJECTS}/debug/published_time"
     for topic, kind in {
         **times,
-        published: required_class("autoware_internal_msgs", "PublishedTime"),
+        published: require_message_class("autoware_internal_msgs", "PublishedTime"),
     }.items():
         bench.listen(kind, topic)
     node = bench.start(input_reliability=None, use_sim_time="true")
@@ -221,7 +221,7 @@ def test_a_cloud_that_nobody_listens_for_is_a_past_sweep_in_clean_mode_only(benc
     bench.start(objects=None, sampling_mode=mode, model=model, cloud_capacity=4001)
     bench.send(0)
     bench.status(skipped_no_subscriber=1)
-    bench.listen(required_class(AUTOWARE, "DetectedObjects"), OBJECTS)
+    bench.listen(require_message_class(AUTOWARE, "DetectedObjects"), OBJECTS)
     bench.pass_time(0.7)
     assert (position(bench.ask(1))[2] > 0) == (mode == "clean")
 
@@ -301,9 +301,9 @@ def test_both_kinds_of_publisher_are_heard_and_mismatches_are_named(bench):
     ],
 )
 def test_it_uses_the_packages_that_are_installed(bench, hidden, family, debug):
-    bench.listen(required_class(debug, "Float64Stamped"), f"{DEBUG}/cyclic_time_ms")
+    bench.listen(require_message_class(debug, "Float64Stamped"), f"{DEBUG}/cyclic_time_ms")
     bench.start(
-        message_package=None, hide=hidden, objects=required_class(family, "DetectedObjects")
+        message_package=None, hide=hidden, objects=require_message_class(family, "DetectedObjects")
     )
     assert bench.ask(0).objects[0].existence_probability == 0.75
     assert bench.until(bench.heard[f"{DEBUG}/cyclic_time_ms"].copy)[0].data > 0

@@ -17,17 +17,17 @@ from transfusion_py.messages import cdr
 from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO, VISION
 from transfusion_py.messages.families import FAMILIES
 from transfusion_py.offline.recordings.bags.reader import Bag
-from transfusion_py.ros.installed import required_class
+from transfusion_py.ros.installed import require_message_class
 
 TRACKS, MARKERS = "/lidar_transfusion/output/tracks", "/lidar_transfusion/debug/markers"
 
 
 def start(bench, package, **options):
     family = FAMILIES[package]
-    bench.listen(required_class(package, family.tracks_message), TRACKS)
+    bench.listen(require_message_class(package, family.tracks_message), TRACKS)
     bench.listen(MarkerArray, MARKERS)
     return bench.start(
-        tracking=True, objects=required_class(package, family.objects_message), **options
+        tracking=True, objects=require_message_class(package, family.objects_message), **options
     )
 
 

@@ -8,9 +8,9 @@ from scipy.spatial.transform import Rotation
 
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.geometry.transforms import from_euler
-from transfusion_py.offline.simulation.lidar import standard_rig
+from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.scan import scan
-from transfusion_py.offline.simulation.street import random_street
+from transfusion_py.offline.simulation.street import build_random_street
 
 LIDAR = from_euler(0.94, 0, 1.84, 0, 0, -90)
 WORLD = from_euler(400, 1100, 0, 0, 0, 70)
@@ -28,8 +28,8 @@ def moved(points, transform):
 
 def tilted_street(height, roll, pitch, seed=0, beams=64, view=360):
     """A street as a sensor of this mount has it, and its ground truth in base_link."""
-    street = random_street(Random(f"ground {seed}"))
-    seen = scan(street, standard_rig(beams, height), 0.0, np.random.default_rng(seed))
+    street = build_random_street(Random(f"ground {seed}"))
+    seen = scan(street, build_standard_rig(beams, height), 0.0, np.random.default_rng(seed))
     x, y, *_ = seen.points.T
     points = seen.points[abs(np.degrees(np.arctan2(y, x))) <= view / 2]
     return moved(points, np.linalg.inv(from_euler(0, 0, height, roll, pitch))), seen.truth

@@ -220,7 +220,9 @@ def stamps_and_poses(folder):
         with open_source([cloud, cloud], reading) as source:
             source.adapt_to(Config())
             for one in source.clouds():
-                assert np.isfinite(source.lookup_for(one)("map", "base_link", one.stamp_ns)).all()
+                assert np.isfinite(
+                    source.make_pose_lookup(one)("map", "base_link", one.stamp_ns)
+                ).all()
 
     return [file for file in _files(folder, **texts) if file != cloud], read
 

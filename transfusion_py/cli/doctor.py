@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from transfusion_py.cli import options, terminal
-from transfusion_py.offline.checks.result import WARN, Check
+from transfusion_py.offline.checks.check import WARN, Check
 
 
 def doctor(

@@ -71,7 +71,7 @@ def drive(
     require_ros()
     from transfusion_py.offline.lockstep import playback as lockstep
 
-    plan = lockstep.Drive(
+    plan = lockstep.DriveOptions(
         inputs=[bag],
         reading=options.build_read_options(topic, tf_topics, columns, stamps, poses),
         input_topics=input_topic or [CLOUD_TOPIC],

@@ -10,7 +10,7 @@ import typer
 from transfusion_py.cli import options, terminal
 
 if TYPE_CHECKING:
-    from transfusion_py.offline.evaluation.ab_test import Against
+    from transfusion_py.offline.evaluation.ab_test import AbTestFigures
     from transfusion_py.offline.evaluation.evaluation import Figures
 
 
@@ -141,7 +141,7 @@ def _check_outputs(
         OutputGuard(read).check(thresholds, THRESHOLDS_FILE)
 
 
-def _print_figures(figures: "Figures", against: "Against | None", as_json: bool) -> None:
+def _print_figures(figures: "Figures", against: "AbTestFigures | None", as_json: bool) -> None:
     """Print the figures, and then the warnings, where they do not scroll away."""
     from transfusion_py.offline.reports import evaluation_text
 

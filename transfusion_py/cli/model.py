@@ -37,7 +37,7 @@ def download(
     from transfusion_py.network import published
     from transfusion_py.offline.recordings.guard import OutputGuard
 
-    folder = out or published.folder_on_disk() or published.usual_folders()[0]
+    folder = out or published.find_folder_on_disk() or published.list_usual_folders()[0]
     OutputGuard([]).lock_folder(folder)
     published.download(folder)
     print(f"Autoware's model {published.TAG} is in {folder}.")

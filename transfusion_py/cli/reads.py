@@ -6,7 +6,11 @@ from typing import Any
 
 from transfusion_py.offline.evaluation.detection_sets import split_topic
 from transfusion_py.offline.evaluation.result_folders import list_result_paths
-from transfusion_py.offline.recordings.run_record import read_record, record_path, recorded_input
+from transfusion_py.offline.recordings.run_record import (
+    get_record_path,
+    get_recorded_input,
+    read_record,
+)
 
 
 def list_model_files(model: str | None, parameters: Mapping[str, Any]) -> list[Path]:
@@ -22,6 +26,6 @@ def list_set_files(names: Iterable[str | None]) -> list[Path]:
     paths = []
     for name in filter(None, names):
         for path in list_result_paths(name):
-            inputs, _ = recorded_input(read_record(path, split_topic(name)[1]))
-            paths += [path, record_path(path), *inputs]
+            inputs, _ = get_recorded_input(read_record(path, split_topic(name)[1]))
+            paths += [path, get_record_path(path), *inputs]
     return paths

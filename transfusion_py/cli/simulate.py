@@ -50,17 +50,22 @@ def simulate(
     """Record a drive down a simulated street: clouds, /tf and ground truth."""
     from transfusion_py.offline.recordings.guard import OutputGuard
     from transfusion_py.offline.recordings.outputs import is_jsonl
-    from transfusion_py.offline.simulation.lidar import standard_rig
-    from transfusion_py.offline.simulation.recorder import DRIVE, TRUTH, record_drive, truth_path
+    from transfusion_py.offline.simulation.lidar import build_standard_rig
+    from transfusion_py.offline.simulation.recorder import (
+        DRIVE,
+        TRUTH,
+        get_truth_path,
+        record_drive,
+    )
 
     if is_jsonl(out):
         raise OutputError(f"A drive is a bag, so -o must name a folder, not {out}.")
     guard = OutputGuard([], force)
     bag = guard.check(out, DRIVE)
-    guard.check(truth_path(bag), TRUTH)
+    guard.check(get_truth_path(bag), TRUTH)
     with terminal.progress_bar("Simulating") as progress:
-        rig = standard_rig(beams, height, pitch)
+        rig = build_standard_rig(beams, height, pitch)
         drive = record_drive(bag, rig, frames, seed, storage.value, speed)
         for done, _ in enumerate(drive, 1):
             progress(done, frames)
-    print(f"{out}: {frames} frames, with their truth in {truth_path(bag).name}")
+    print(f"{out}: {frames} frames, with their truth in {get_truth_path(bag).name}")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from transfusion_py.offline.checks.result import FAIL, Check
+from transfusion_py.offline.checks.check import FAIL, Check
 from transfusion_py.offline.reports.tables import Table, build_timing_table
 
 CHECK_FAILED, BAD_INPUT = 1, 2

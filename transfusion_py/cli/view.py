@@ -85,7 +85,7 @@ def view(
     from transfusion_py.offline.recordings.inputs import open_source
     from transfusion_py.offline.replay.selection import TimeWindow
     from transfusion_py.offline.viewing import picture
-    from transfusion_py.offline.viewing.canvas import format_caption
+    from transfusion_py.offline.viewing.drawing import format_caption
     from transfusion_py.offline.viewing.rerun_player import RERUN_FILE, play_in_rerun
     from transfusion_py.offline.viewing.scenes import SceneReader
 

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from transfusion_py.config.parameters import Config
-from transfusion_py.config.values import flattened
+from transfusion_py.config.values import flatten_parameters
 from transfusion_py.errors import ConfigError
 
 NODE_NAME = "lidar_transfusion"
@@ -72,7 +72,7 @@ def read_parameters(path: Path) -> dict[str, Any]:
     parameters: dict[str, Any] = {}
     for node in ours:  # a section with the node's name wins over a wildcard
         if isinstance(sections[node], dict):
-            parameters.update(flattened(sections[node]))
+            parameters.update(flatten_parameters(sections[node]))
     parameters = {
         name: value for name, value in parameters.items() if not name.startswith(_ROS_PARAMETERS)
     }

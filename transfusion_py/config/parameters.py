@@ -9,7 +9,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from transfusion_py.config.values import MOUNT_RULE, explain, flattened, plain_value, refusal
+from transfusion_py.config.values import (
+    MOUNT_RULE,
+    build_parameter_error,
+    explain_validation_error,
+    flatten_parameters,
+    normalise_value,
+)
 from transfusion_py.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -249,18 +255,18 @@ class Config(BaseModel):
         try:
             super().__init__(**plain)
         except ValidationError as error:
-            raise ConfigError(explain(error, plain)) from error
+            raise ConfigError(explain_validation_error(error, plain)) from error
 
     @classmethod
     def by_ros_name(cls, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """Return the parameters under their ROS names, normalised. Unknown ones are refused."""
         ros_names = {attribute: name for name, attribute in cls.names().items()}
         known = {}
-        for name, value in flattened(parameters):
+        for name, value in flatten_parameters(parameters):
             if name in _RETIRED:
                 log.warning("Parameter %s is retired and ignored: %s.", name, _RETIRED[name])
             elif name in ros_names or name in ros_names.values():
-                known[ros_names.get(name, name)] = plain_value(name, value)
+                known[ros_names.get(name, name)] = normalise_value(name, value)
             else:
                 near = difflib.get_close_matches(name, ros_names.values(), n=1)
                 hint = f"Did you mean {near[0]}?" if near else "docs/parameters.md lists them all."
@@ -322,10 +328,10 @@ class Config(BaseModel):
         """Refuse an offset that this sampling mode and capacity do not allow."""
         if offset and not self.autoware_compat:
             rule = "only sampling_mode autoware_compat shuffles, so set that or use 0"
-            raise refusal("sampling_offset", offset, rule)
+            raise build_parameter_error("sampling_offset", offset, rule)
         if not 0 <= offset < self.cloud_capacity:
             rule = f"it must be from 0 to {self.cloud_capacity - 1}, below cloud_capacity"
-            raise refusal("sampling_offset", offset, rule)
+            raise build_parameter_error("sampling_offset", offset, rule)
 
 
 def _check_combination(config: Config) -> None:
@@ -336,16 +342,16 @@ def _check_combination(config: Config) -> None:
         rule = "it gives {} x {} cells; 1 to {} are allowed".format(
             *config.grid_size, MAX_GRID_CELLS
         )
-        raise refusal("voxel_size", config.voxel_size, rule)
+        raise build_parameter_error("voxel_size", config.voxel_size, rule)
     minimum, _, maximum = config.voxels_num
     if minimum > maximum:
         rule = "the first (minimum) must not exceed the last (maximum)"
-        raise refusal("voxels_num", config.voxels_num, rule)
+        raise build_parameter_error("voxels_num", config.voxels_num, rule)
     if len(config.fixed_mount) not in (0, 6):
-        raise refusal("mount", config.mount, MOUNT_RULE)
+        raise build_parameter_error("mount", config.mount, MOUNT_RULE)
     if config.pillar_sampling == "spread" and config.autoware_compat:
         rule = "sampling_mode autoware_compat shuffles the points itself, so set that to clean"
-        raise refusal("pillar_sampling", config.pillar_sampling, rule)
+        raise build_parameter_error("pillar_sampling", config.pillar_sampling, rule)
     config.check_sampling_offset(config.sampling_offset)
     _check_remapping(config)
     _check_class_scores(config)
@@ -353,30 +359,36 @@ def _check_combination(config: Config) -> None:
 
 def _check_box(name: str, bounds: tuple[float, ...]) -> None:
     if len(bounds) not in (0, 6):
-        raise refusal(name, bounds, "it needs six numbers: minimum x, y, z, then maximum x, y, z")
+        raise build_parameter_error(
+            name, bounds, "it needs six numbers: minimum x, y, z, then maximum x, y, z"
+        )
     if any(low >= high for low, high in zip(bounds[:3], bounds[3:], strict=True)):
-        raise refusal(name, bounds, "each of the first three must be below its maximum")
+        raise build_parameter_error(
+            name, bounds, "each of the first three must be below its maximum"
+        )
 
 
 def _check_remapping(config: Config) -> None:
     allowed = config.allow_remapping_by_area_matrix
     if math.isqrt(len(allowed)) ** 2 != len(allowed) or len(allowed) > 255**2:
         rule = "it must be a square matrix, row by row"
-        raise refusal("allow_remapping_by_area_matrix", allowed, rule)
+        raise build_parameter_error("allow_remapping_by_area_matrix", allowed, rule)
     for name in ("min_area_matrix", "max_area_matrix"):
         if len(getattr(config, name)) != len(allowed):
             rule = f"it needs {len(allowed)} entries, as allow_remapping_by_area_matrix"
-            raise refusal(name, getattr(config, name), rule)
+            raise build_parameter_error(name, getattr(config, name), rule)
 
 
 def _check_class_scores(config: Config) -> None:
     distances = config.distance_bin_upper_limits
     if any(near >= far for near, far in pairwise(distances)):
-        raise refusal(DISTANCES, distances, "each must be greater than the one before")
+        raise build_parameter_error(
+            DISTANCES, distances, "each must be greater than the one before"
+        )
     for label, row in config.class_scores.items():
         if len(row) != len(distances):
             rule = f"it needs one entry for each of the {len(distances)} {DISTANCES}"
-            raise refusal(f"{CLASS_SCORES}.{label}", row, rule)
+            raise build_parameter_error(f"{CLASS_SCORES}.{label}", row, rule)
         if label not in (*config.class_names, "UNKNOWN"):
             rule = f"rows are for the network's classes, {', '.join(config.class_names)}"
-            raise refusal(f"{CLASS_SCORES}.{label}", row, rule)
+            raise build_parameter_error(f"{CLASS_SCORES}.{label}", row, rule)

@@ -14,16 +14,16 @@ _SIX_NUMBERS = ("mount", "ego_crop")
 _MAX_SHOWN_LENGTH = 120
 
 
-def flattened(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten_parameters(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yield the leaves of nested mappings, under their dotted names."""
     for key, value in tree.items():
         if isinstance(value, Mapping) and value:
-            yield from flattened(value, f"{prefix}{key}.")
+            yield from flatten_parameters(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
 
 
-def plain_value(name: str, value: Any) -> Any:
+def normalise_value(name: str, value: Any) -> Any:
     """Convert lists and arrays to tuples, numpy's numbers to Python's, and paths to text."""
     if name in _SIX_NUMBERS and value is None:
         return ()
@@ -32,22 +32,22 @@ def plain_value(name: str, value: Any) -> Any:
             return tuple(float(part) for part in value.strip("[] ").split(",") if part.strip())
         except ValueError as error:
             rule = MOUNT_RULE if name == "mount" else "it needs six numbers between commas"
-            raise refusal(name, value, rule) from error
+            raise build_parameter_error(name, value, rule) from error
     if hasattr(value, "tolist"):
         value = value.tolist()
     if hasattr(value, "__fspath__"):
         return str(value)
     if isinstance(value, list | tuple):
-        return tuple(plain_value("", item) for item in value)
+        return tuple(normalise_value("", item) for item in value)
     return value
 
 
-def refusal(name: str, value: Any, rule: str) -> ConfigError:
+def build_parameter_error(name: str, value: Any, rule: str) -> ConfigError:
     """Build the error for a parameter whose value breaks a rule."""
     return ConfigError(_format_message(name, value, rule))
 
 
-def explain(error: ValidationError, parameters: Mapping[str, Any]) -> str:
+def explain_validation_error(error: ValidationError, parameters: Mapping[str, Any]) -> str:
     """Return pydantic's first error in the form "Parameter NAME is VALUE: RULE"."""
     first = error.errors()[0]
     name, index = str(first["loc"][0]), first["loc"][-1]

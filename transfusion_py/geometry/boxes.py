@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from transfusion_py.geometry.transforms import Transform, euler_angles, euler_to_quaternion
+from transfusion_py.geometry.transforms import Transform, euler_to_quaternion, rotation_to_euler
 
 
 class Label(IntEnum):
@@ -237,7 +237,7 @@ class Boxes:
         rotations = linear @ self.rotations()
         if scale < 0:  # a mirrored box is the same box with its left and right exchanged
             rotations[:, :, 1] *= -1
-        angles = euler_angles(rotations)
+        angles = rotation_to_euler(rotations)
         centres = self.centres @ linear.T + transform[:3, 3]
         geometry = np.column_stack([centres, self.sizes * abs(scale), angles[:, 2]])
         tilts, velocities = angles[:, :2].round(9) + 0.0, self.velocities @ linear.T

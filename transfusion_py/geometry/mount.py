@@ -91,7 +91,7 @@ def compute_mount(ground: Ground, mount_in_use: Mount = ()) -> Mount:
     """
     before = transforms.from_euler(*mount_in_use)
     pose = transforms.from_euler(0, 0, *ground) @ before
-    angles = np.degrees(transforms.euler_angles(pose[:3, :3]))
+    angles = np.degrees(transforms.rotation_to_euler(pose[:3, :3]))
     if abs(angles - OPTICAL_ANGLES).max() < _LEVEL_CAMERA_DEG:
         angles = np.array(OPTICAL_ANGLES)
     values = np.array([*before[:2, 3], max(pose[2, 3], 0), *angles])

@@ -40,7 +40,7 @@ def _clip_polygon(
 
 
 @kernel(reads(float64), reads(float64))
-def shared_area(a: Geometry, b: Geometry) -> float:
+def compute_intersection_area(a: Geometry, b: Geometry) -> float:
     """Compute the area that both boxes cover. Working in `a`'s frame keeps far boxes precise."""
     dx, dy = b[X] - a[X], b[Y] - a[Y]
     reach = (np.sqrt(a[LENGTH] ** 2 + a[WIDTH] ** 2) + np.sqrt(b[LENGTH] ** 2 + b[WIDTH] ** 2)) / 2
@@ -67,7 +67,11 @@ def shared_area(a: Geometry, b: Geometry) -> float:
 @kernel(reads(float64), reads(float64))
 def iou_2d(a: Geometry, b: Geometry) -> float:
     """Compute the intersection over union of two boxes, seen from above."""
-    area_a, area_b, shared = a[LENGTH] * a[WIDTH], b[LENGTH] * b[WIDTH], shared_area(a, b)
+    area_a, area_b, shared = (
+        a[LENGTH] * a[WIDTH],
+        b[LENGTH] * b[WIDTH],
+        compute_intersection_area(a, b),
+    )
     union = area_a + area_b - shared
     if min(area_a, area_b, shared) < _MIN_AREA or union < _MIN_UNION:
         return 0.0

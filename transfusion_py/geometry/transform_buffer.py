@@ -115,7 +115,7 @@ class TransformBuffer:
         common_from_source, common_from_target = poses
         return np.linalg.inv(common_from_target) @ common_from_source
 
-    def samples_around(self, stamp: int, known_ns: int | None = None) -> list[StampedTransform]:
+    def list_poses_around(self, stamp: int, known_ns: int | None = None) -> list[StampedTransform]:
         """List each frame's poses just before and after a stamp, which is all a lookup needs."""
         with self._lock:
             known_ns = self._estimate_receive_time(stamp, known_ns)

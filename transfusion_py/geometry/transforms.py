@@ -48,7 +48,7 @@ def from_euler(
     )
 
 
-def euler_angles(rotations: NDArray[Any]) -> NDArray[np.float64]:
+def rotation_to_euler(rotations: NDArray[Any]) -> NDArray[np.float64]:
     """Return roll, pitch and yaw in radians, of one 3 x 3 rotation or of a stack of them."""
     roll = np.arctan2(rotations[..., 2, 1], rotations[..., 2, 2])
     pitch = np.arctan2(-rotations[..., 2, 0], np.hypot(rotations[..., 0, 0], rotations[..., 1, 0]))
@@ -75,7 +75,7 @@ def euler_to_quaternion(roll: float, pitch: float, yaw: float) -> tuple[float, f
 def to_quaternion(transform: Transform) -> tuple[float, ...]:
     """Convert a transform to x, y, z and a quaternion x, y, z, w."""
     return *transform[:3, 3].tolist(), *euler_to_quaternion(
-        *euler_angles(transform[:3, :3]).tolist()
+        *rotation_to_euler(transform[:3, :3]).tolist()
     )
 
 

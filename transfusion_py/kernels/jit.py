@@ -46,7 +46,7 @@ def helper(function: F) -> F:
     return cast(F, numba.njit(error_model="numpy")(function))
 
 
-def cache_folder(compiled: Any) -> str | None:
+def get_kernel_cache_folder(compiled: Any) -> str | None:
     """Return the folder in which a kernel's machine code is cached, or None."""
     return cast(str | None, compiled.stats.cache_path)
 

@@ -22,7 +22,7 @@ class Gpu(NamedTuple):
     compute_capability: tuple[int, int]
 
 
-def usable_cores() -> int:
+def count_usable_cores() -> int:
     """Count the cores that this process may use, within its container's CPU quota."""
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

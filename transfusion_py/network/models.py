@@ -135,7 +135,7 @@ def find_model(model: ModelName = None, onnx_path: str = "") -> Model:
 
 def _find_by_name(model: ModelName, file: str = ONNX_FILE) -> Model:
     """Return the model of a name or path. Download Autoware's if it is named and missing."""
-    if model is None and published.folder_on_disk() is None:
+    if model is None and published.find_folder_on_disk() is None:
         log.warning(
             "Autoware's model is not on this machine, so the small built-in one is used, which is "
             "not for driving. Get Autoware's with `transfusion model download`."
@@ -145,8 +145,8 @@ def _find_by_name(model: ModelName, file: str = ONNX_FILE) -> Model:
         return Model("builtin", _find_at_path(BUILTIN_FOLDER, file).onnx_path)
     if model is not None and model != "autoware":
         return _find_at_path(Path(model), file)
-    if (folder := published.folder_on_disk()) is None:
-        folder = published.usual_folders()[0]
+    if (folder := published.find_folder_on_disk()) is None:
+        folder = published.list_usual_folders()[0]
         log.warning("Downloading Autoware's model (172 MB) to %s.", folder)
         published.download(folder)
     found = Model("autoware", _find_at_path(folder, file).onnx_path)

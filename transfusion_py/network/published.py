@@ -34,15 +34,17 @@ def hash_file(path: Path) -> str:
     return digest.hexdigest()
 
 
-def usual_folders() -> list[Path]:
+def list_usual_folders() -> list[Path]:
     """Return the folder where Autoware keeps the model, and the one it used before May 2026."""
     data = Path(os.path.expanduser("~/autoware_data"))
     return [data / "ml_models" / "lidar_transfusion", data / "lidar_transfusion"]
 
 
-def folder_on_disk() -> Path | None:
+def find_folder_on_disk() -> Path | None:
     """Return the first usual folder that holds the ONNX file, or None."""
-    return next((folder for folder in usual_folders() if os.path.isfile(folder / ONNX_FILE)), None)
+    return next(
+        (folder for folder in list_usual_folders() if os.path.isfile(folder / ONNX_FILE)), None
+    )
 
 
 def download(folder: Path) -> None:

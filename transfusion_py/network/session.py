@@ -85,7 +85,7 @@ class Session:
 def _build_options(threads: int) -> Any:
     """Return the session options for any provider. 0 threads means all usable cores."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads or hardware.usable_cores()
+    options.intra_op_num_threads = threads or hardware.count_usable_cores()
     # Spinning between frames would take the cores from pre-processing, the bag reader and DDS.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Memory patterns take one more block whenever a pillar count repeats, and are no faster. The

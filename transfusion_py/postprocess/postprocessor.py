@@ -10,7 +10,7 @@ from transfusion_py.geometry.boxes import GEOMETRY, Boxes, Label
 from transfusion_py.network.spec import BOX_VALUES, DIRECTION_VALUES
 from transfusion_py.postprocess.box_decoder import Tensor, decode_proposals
 from transfusion_py.postprocess.nms import circle_nms, iou_nms
-from transfusion_py.postprocess.remap import remap, remapping_rules
+from transfusion_py.postprocess.remap import build_remapping_rules, remap
 from transfusion_py.postprocess.score_thresholds import ScoreThresholds
 
 # A box below the user's threshold is still of use to a tracker, down to this score.
@@ -33,7 +33,7 @@ class Postprocessor:
         self._labels = np.array(_list_class_labels(config), np.uint8)
         self._thresholds = ScoreThresholds(config)
         self._class_thresholds = self._thresholds.table[self._labels]
-        self._rules = remapping_rules(config)
+        self._rules = build_remapping_rules(config)
 
     def __call__(self, class_scores: Tensor, regressions: Tensor, directions: Tensor, /) -> Boxes:
         """Return the detections in the network's frame, with the highest score first.

@@ -11,7 +11,7 @@ from transfusion_py.geometry.boxes import LENGTH, WIDTH
 from transfusion_py.kernels.jit import kernel, reads
 
 
-def remapping_rules(config: Config) -> NDArray[np.float64]:
+def build_remapping_rules(config: Config) -> NDArray[np.float64]:
     """Return the three remapping matrices as one array: allowed, minimum area and maximum area.
 
     In each matrix, the row is the old label and the column is the new one.

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.geometry.boxes import Boxes, Label
-from transfusion_py.postprocess.remap import remapping_rules
+from transfusion_py.postprocess.remap import build_remapping_rules
 
 _FALLBACK_SCORE = 0.2  # what the C++ node uses when `score_threshold` is 0
 
@@ -28,7 +28,7 @@ class ScoreThresholds:
         # A label that only the remapping gives, such as TRAILER, has no thresholds of its own. It
         # gets the lowest of the classes that may turn into it.
         classes = [label for label in Label if label.name in config.class_names]
-        for label, is_source in enumerate(remapping_rules(config)[0].T):
+        for label, is_source in enumerate(build_remapping_rules(config)[0].T):
             sources = [source for source in np.flatnonzero(is_source) if source in classes]
             if sources and label not in (*classes, Label.UNKNOWN):
                 self.table[label] = self.table[sources].min(axis=0)

@@ -13,7 +13,7 @@ from transfusion_py.preprocess.pillars import Pillars
 _FROM_MEAN, _FROM_CENTRE_AGAIN, _FEATURES = 5, 8, 11
 
 
-def decorated_slots(pillars: Pillars, config: Config) -> NDArray[np.float32]:
+def compute_slot_features(pillars: Pillars, config: Config) -> NDArray[np.float32]:
     """Compute 11 features for each point of each pillar.
 
     They are the offset from the pillar's centre (3), the intensity, the time lag, the offset from

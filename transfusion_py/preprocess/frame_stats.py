@@ -93,10 +93,10 @@ def _explain_missing_points(densified: DensifiedCloud) -> SkipReason:
             "no_points",
             "The cloud has no usable point in range. Check the lidar, its units and ego_crop.",
         )
-    return SkipReason("no_points", far_cloud_advice(distance), is_misuse=True)
+    return SkipReason("no_points", advise_on_far_cloud(distance), is_misuse=True)
 
 
-def far_cloud_advice(distance_m: float) -> str:
+def advise_on_far_cloud(distance_m: float) -> str:
     """Return the advice for a cloud whose points lie this far away."""
     return (
         f"The cloud lies {distance_m / 1000:.3g} km from the origin, as in a map frame, or is not in "

@@ -71,7 +71,7 @@ class Pillars:
         return min(self.found, MAX_PILLARS)
 
 
-def grid_table(config: Config) -> NDArray[np.float32]:
+def build_grid_table(config: Config) -> NDArray[np.float32]:
     """Return the grid for the kernels, as four rows: minimum, maximum, cell size and last cell.
 
     Indices are clamped to the last cell, because a float32 just below the maximum can round up.
@@ -84,14 +84,14 @@ def grid_table(config: Config) -> NDArray[np.float32]:
 
 def any_in_range(rows: Rows, config: Config) -> bool:
     """Tell whether any point lies on the grid."""
-    return _any_inside(rows, grid_table(config), config.grid_size[0] * config.grid_size[1])
+    return _any_inside(rows, build_grid_table(config), config.grid_size[0] * config.grid_size[1])
 
 
 class Voxelizer:
     """Builds pillars on one grid. With `reuse`, each result's voxels replace the last one's."""
 
     def __init__(self, config: Config, reuse: bool) -> None:
-        self._grid, self._spreads = grid_table(config), config.pillar_sampling == "spread"
+        self._grid, self._spreads = build_grid_table(config), config.pillar_sampling == "spread"
         self._width, self._cells = config.grid_size[0], config.grid_size[0] * config.grid_size[1]
         words = self._cells // 64 + 1  # with one more cell, which takes the points out of range
         self._counts = np.zeros(64 * words, np.uint8)

@@ -11,7 +11,7 @@ from transfusion_py.config import Config
 from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.preprocess.decode import Rows
 from transfusion_py.preprocess.densify import DensifiedCloud
-from transfusion_py.preprocess.features import canvas_index, decorated_slots
+from transfusion_py.preprocess.features import canvas_index, compute_slot_features
 from transfusion_py.preprocess.frame_stats import FrameStats, SkipReason, find_autoware_skip_reason
 from transfusion_py.preprocess.pillars import Pillars
 
@@ -73,7 +73,7 @@ class PreprocessResult:
         offset from the mean of the pillar's points (3), and the offset from the centre again (3).
         Unused points and pillars are 0.
         """
-        return decorated_slots(self._pillars, self._config)
+        return compute_slot_features(self._pillars, self._config)
 
     @cached_property
     def canvas_index(self) -> NDArray[np.uint32]:

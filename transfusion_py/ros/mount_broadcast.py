@@ -40,7 +40,7 @@ class MountBroadcaster:
     """
 
     def __init__(self, node: Node, config: Config, tf: TfListener) -> None:
-        message_class = installed.required_class("tf2_msgs", "TFMessage")
+        message_class = installed.require_message_class("tf2_msgs", "TFMessage")
         self._publisher = node.create_publisher(message_class, cdr.TF_STATIC_TOPIC, _LATEST_ONLY)
         self._base_frame = config.model_frame_id.lstrip("/")
         self._world_frame = config.densification_world_frame_id.lstrip("/")

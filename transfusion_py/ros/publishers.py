@@ -42,7 +42,7 @@ class Publishers:
         self._family = find_family(config.message_package, installed.has_family)
         self._family.encode(0, "", Boxes.empty())  # an encoder may be generated at its first use
         self.objects_type = self._family.type
-        kind = installed.required_class(self._family.package, self._family.objects_message)
+        kind = installed.require_message_class(self._family.package, self._family.objects_message)
         self._objects = node.create_publisher(kind, "~/output/objects", _DEPTH)
         self.objects_topic: str = self._objects.topic_name
         self.output_types = {self.objects_topic: self.objects_type}  # by topic
@@ -61,14 +61,14 @@ class Publishers:
         self._last_published_s = time.monotonic()
 
     def _create_tracks_publisher(self) -> Any:
-        kind = installed.required_class(self._family.package, self._family.tracks_message)
+        kind = installed.require_message_class(self._family.package, self._family.tracks_message)
         publisher = self._node.create_publisher(kind, "~/output/tracks", _DEPTH)
         self.output_types[publisher.topic_name] = self._family.tracks_type
         log.info("Tracks go to %s (%s).", publisher.topic_name, self._family.tracks_type)
         return publisher
 
     def _create_if_installed(self, packages: list[str], name: str, topics: list[str]) -> list[Any]:
-        if (kind := installed.message_class(packages, name)) is None:
+        if (kind := installed.find_message_class(packages, name)) is None:
             what = topics[0] if len(topics) == 1 else "the debug times"
             log.info("Without %s, there is no topic for %s.", " or ".join(packages), what)
             return [None] * len(topics)

@@ -158,11 +158,11 @@ class TfListener:
         self._on_urgent_message = on_urgent_message
         self._parents: dict[str, _Parent] = {}  # by child frame
         self._own_links: set[tuple[str, str, int]] = set()  # parent, child and stamp
-        if not (tf2_ros := installed.optional("tf2_ros")):
+        if not (tf2_ros := installed.import_optional("tf2_ros")):
             log.info("tf2_ros is not installed, so the node keeps the poses of /tf itself.")
         self._buffer: _Tf2Buffer | _OwnBuffer = _Tf2Buffer(tf2_ros) if tf2_ros else _OwnBuffer()
         self._group = _OnDemandGroup()
-        message_class = installed.required_class("tf2_msgs", "TFMessage")
+        message_class = installed.require_message_class("tf2_msgs", "TFMessage")
         self._subscriptions = {
             static: node.create_subscription(
                 message_class,

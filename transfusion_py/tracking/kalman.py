@@ -47,7 +47,7 @@ def correct_covariance(covariance: Covariance, innovation_variance: float) -> No
 
 
 @helper
-def student_density(squared_distance: float, determinant: float) -> float:
+def compute_student_density(squared_distance: float, determinant: float) -> float:
     """Return the density of a 2D Student's t distribution with four degrees of freedom.
 
     Its tails are heavier than a Gaussian's, as those of a detector's errors are.

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from transfusion_py.kernels.jit import helper, kernel, reads
 from transfusion_py.tracking.kalman import (
     add_process_noise,
+    compute_student_density,
     correct_covariance,
     predict_covariance,
-    student_density,
 )
 from transfusion_py.tracking.track_table import (
     ACCELERATION,
@@ -233,7 +233,7 @@ def _compare_with_model(
     along = track.covariances[model, ALONG, POSITION, POSITION] + noise[ALONG]
     across = track.covariances[model, ACROSS, POSITION, POSITION] + noise[ACROSS]
     squared_distance = gap.real**2 / along + gap.imag**2 / across
-    return gap, squared_distance, student_density(squared_distance, along * across)
+    return gap, squared_distance, compute_student_density(squared_distance, along * across)
 
 
 @helper

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from transfusion_py.geometry.boxes import Boxes, X, Y
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
 from transfusion_py.tracking.box_filter import measure_position
-from transfusion_py.tracking.kalman import student_density
+from transfusion_py.tracking.kalman import compute_student_density
 from transfusion_py.tracking.sparse_assignment import Indices
 from transfusion_py.tracking.track_table import (
     MODELS,
@@ -202,7 +202,7 @@ def _refine_step(
             last, total = first, _CLUTTER_PER_M2
             while last < len(pairs) and pairs[last, _TRACK] == pairs[first, _TRACK]:
                 _, gap, variance = _compare_pair(pairs[last], turn, shift, blur)
-                density = student_density(squared_length(gap) / variance, variance**2)
+                density = compute_student_density(squared_length(gap) / variance, variance**2)
                 densities[last] = pairs[last, _WEIGHT] * density
                 total, last = total + densities[last], last + 1
             for p in range(first, last):

@@ -17,8 +17,8 @@ from transfusion_py.offline.labelling.views import VIEWS, ViewDetector
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.jsonl import read_frames
 from transfusion_py.offline.recordings.source import ReadOptions
-from transfusion_py.offline.simulation.lidar import standard_rig
-from transfusion_py.offline.simulation.recorder import record_drive, truth_path
+from transfusion_py.offline.simulation.lidar import build_standard_rig
+from transfusion_py.offline.simulation.recorder import get_truth_path, record_drive
 from transfusion_py.preprocess.preprocessor import Preprocessor
 
 FRAMES = 5
@@ -42,7 +42,7 @@ main()
 @pytest.fixture(scope="module")
 def drive(tmp_path_factory):
     bag = tmp_path_factory.mktemp("label") / "drive"
-    list(record_drive(bag, standard_rig(16, 1.9), FRAMES, 0, "mcap"))
+    list(record_drive(bag, build_standard_rig(16, 1.9), FRAMES, 0, "mcap"))
     return bag
 
 
@@ -67,7 +67,7 @@ def count_clear_cars_found(labels, truths):
 
 
 def test_every_view_finds_the_cars_where_they_are(drive, clouds):
-    detector, truth = Detector.load("builtin", num_threads=1), read(truth_path(drive))[0].boxes
+    detector, truth = Detector.load("builtin", num_threads=1), read(get_truth_path(drive))[0].boxes
     for view in VIEWS[1:]:
         boxes = ViewDetector(detector, [VIEWS[0], view]).detect(clouds[0], truth[:0])
         assert count_clear_cars_found([boxes[boxes.scores > 0.1]], [truth]) > 0.7
@@ -77,13 +77,13 @@ def test_every_view_finds_the_cars_where_they_are(drive, clouds):
 def test_labels_are_right_and_a_killed_run_ends_with_the_same_bytes(cli, drive, clouds, tmp_path):
     assert "model-labelled" in cli("label", drive, *MODEL, "-o", "whole.jsonl").out
     frames = read("whole.jsonl")
-    truths = [frame.boxes for frame in read(truth_path(drive))]
+    truths = [frame.boxes for frame in read(get_truth_path(drive))]
     assert count_clear_cars_found([frame.boxes for frame in frames], truths) > 0.8
     for frame, points in zip(frames, clouds, strict=True):
         assert (frame.labelled_by, frame.velocity_relative_to) == ("model", "ground")
         assert len(set(frame.boxes.ids)) == len(frame.boxes)
         assert count_points(frame.boxes, points).min() > 0
-    figures = cli("evaluate", "whole.jsonl", truth_path(drive), "--json").json
+    figures = cli("evaluate", "whole.jsonl", get_truth_path(drive), "--json").json
     assert figures["tracking"]["CAR"]["id_switches"] == 0
 
     command = "label", drive, *MODEL, "-o", "resumed.jsonl"
@@ -107,14 +107,16 @@ def test_a_tilted_sensor_without_poses_gets_labels_in_its_own_frame(cli, drive, 
     assert [(f.file, f.frame_id, f.velocity_relative_to) for f in frames] == [
         (name, "lidar", "sensor") for name in ("0.npy", "1.npy")
     ]
-    truths = [frame.boxes.transformed(sensor_from_base) for frame in read(truth_path(drive))[:2]]
+    truths = [
+        frame.boxes.transformed(sensor_from_base) for frame in read(get_truth_path(drive))[:2]
+    ]
     assert count_clear_cars_found([frame.boxes for frame in frames], truths) > 0.7
     assert len(set(frames[0].boxes.ids) & set(frames[1].boxes.ids)) > len(frames[0].boxes) / 2
 
 
 def test_labels_of_a_perturbed_cloud_lie_on_the_unperturbed_truth(cli, drive):
     cli("label", drive, *MODEL, "--duration", 0.1, "--perturb", "rotate:90", "-o", "a.jsonl")
-    truth = read(truth_path(drive))[0].boxes
+    truth = read(get_truth_path(drive))[0].boxes
     assert count_clear_cars_found([read("a.jsonl")[0].boxes], [truth]) > 0.7
 
 

@@ -11,7 +11,7 @@ from benchmarks import full_size
 from transfusion_py import Config, Detector
 from transfusion_py.network.street_pillars import make_street_pillars
 from transfusion_py.offline.comparison import tolerances
-from transfusion_py.offline.simulation.lidar import standard_rig
+from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.recorder import record_drive
 from transfusion_py.offline.training.recipe import MODEL_PARAMETERS
 
@@ -19,7 +19,7 @@ from transfusion_py.offline.training.recipe import MODEL_PARAMETERS
 @pytest.fixture(scope="module")
 def drive(tmp_path_factory):
     bag = tmp_path_factory.mktemp("optimize") / "drive"
-    assert len(list(record_drive(bag, standard_rig(32), 4, 0, "mcap"))) == 4
+    assert len(list(record_drive(bag, build_standard_rig(32), 4, 0, "mcap"))) == 4
     return bag
 
 

@@ -10,15 +10,17 @@ from support.data_sets import LIDAR, cars_of, in_view, write_kitti, write_nuscen
 
 from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.recordings.inputs import open_data_set
-from transfusion_py.offline.simulation.lidar import standard_rig
+from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.scan import scan
-from transfusion_py.offline.simulation.street import random_street
+from transfusion_py.offline.simulation.street import build_random_street
 
 
 @pytest.fixture(scope="module")
 def scans():
-    street = random_street(Random("data sets"), moving=True)
-    return [scan(street, standard_rig(32), 0.1 * i, np.random.default_rng(i)) for i in range(4)]
+    street = build_random_street(Random("data sets"), moving=True)
+    return [
+        scan(street, build_standard_rig(32), 0.1 * i, np.random.default_rng(i)) for i in range(4)
+    ]
 
 
 def assert_same_boxes(found, expected):

@@ -9,12 +9,20 @@ from scipy.spatial import KDTree
 from support import twins
 
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.simulation import scenes
-from transfusion_py.offline.simulation.lidar import random_fixed_rig, random_rig, standard_rig
+from transfusion_py.offline.simulation import training_scenes
+from transfusion_py.offline.simulation.lidar import (
+    build_random_fixed_rig,
+    build_random_rig,
+    build_standard_rig,
+)
 from transfusion_py.offline.simulation.scan import scan
 from transfusion_py.offline.training.simulated import SimulatedStreets
 
-INDOORS = [scenes.build_garage_scene, scenes.build_hall_scene, scenes.build_tunnel_scene]
+INDOORS = [
+    training_scenes.build_garage_scene,
+    training_scenes.build_hall_scene,
+    training_scenes.build_tunnel_scene,
+]
 
 
 def count_inside(points, box):
@@ -28,20 +36,27 @@ def test_indoors_the_sensors_are_under_a_roof(build):
     rng = Random(0)
     scene = build(rng)
     seen = scan(
-        scene.view_from_vehicle(rng), standard_rig(32, 1.2, -45), 0.0, np.random.default_rng(0)
+        scene.view_from_vehicle(rng),
+        build_standard_rig(32, 1.2, -45),
+        0.0,
+        np.random.default_rng(0),
     )
     x, y, z, _ = seen.points.T
     assert z.max() < scene.ceiling + 0.7
     assert ((np.hypot(x, y) < 12) & (z > scene.ceiling - 0.05)).sum() > 500
-    rigs = [make(rng, scene.ceiling) for make in (random_rig, random_fixed_rig) for _ in range(50)]
+    rigs = [
+        make(rng, scene.ceiling)
+        for make in (build_random_rig, build_random_fixed_rig)
+        for _ in range(50)
+    ]
     assert max(lidar.position[2] for rig in rigs for lidar in rig) < scene.ceiling
 
 
 def test_shopping_streets_have_tight_rows_of_two_wheelers_and_people_under_arcades():
     in_rows = covered = 0
     for seed in range(3):
-        street = scenes.build_shopping_scene(Random(seed)).street
-        seen = scan(street, standard_rig(64, 1.2), 0.0, np.random.default_rng(0))
+        street = training_scenes.build_shopping_scene(Random(seed)).street
+        seen = scan(street, build_standard_rig(64, 1.2), 0.0, np.random.default_rng(0))
         truth = seen.truth[seen.truth.points >= 5]
         bikes, people = (
             truth.centres[truth.labels == k, :2] for k in (Label.BICYCLE, Label.PEDESTRIAN)

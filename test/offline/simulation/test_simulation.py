@@ -11,13 +11,13 @@ from transfusion_py import Detector
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.evaluation import metrics, scoring
 from transfusion_py.offline.evaluation.figures import compute_figures
-from transfusion_py.offline.simulation.layout import PlacedObject
-from transfusion_py.offline.simulation.lidar import Lidar, Order, standard_rig
+from transfusion_py.offline.simulation.lidar import Lidar, PointOrder, build_standard_rig
 from transfusion_py.offline.simulation.objects.vehicles import build_car
 from transfusion_py.offline.simulation.scan import scan
 from transfusion_py.offline.simulation.shapes import Shape, Surface
-from transfusion_py.offline.simulation.street import Street, random_street
-from transfusion_py.offline.simulation.terrain import flat_terrain
+from transfusion_py.offline.simulation.street import Street, build_random_street
+from transfusion_py.offline.simulation.street_layout import PlacedObject
+from transfusion_py.offline.simulation.terrain import build_flat_terrain
 
 EXACT = Lidar(
     (0, 0, 2),
@@ -31,7 +31,7 @@ EXACT = Lidar(
 
 def seen_on_flat_ground(shape, x, y, yaw):
     street = Street.from_objects(
-        flat_terrain(), [PlacedObject(replace(shape, label=Label.CAR), x, y, yaw)]
+        build_flat_terrain(), [PlacedObject(replace(shape, label=Label.CAR), x, y, yaw)]
     )
     return scan(street, [EXACT], 0.0, np.random.default_rng(0))
 
@@ -66,10 +66,10 @@ def test_a_turned_solid_and_a_rod_lie_where_they_are_put():
 
 
 def test_the_order_of_points_changes_nothing_else():
-    street, sweeps = random_street(Random(0)), []
-    for order in Order:
+    street, sweeps = build_random_street(Random(0)), []
+    for order in PointOrder:
         sweeps.append(scan(street, [replace(EXACT, order=order)], 0.0, np.random.default_rng(0)))
-    assert len({sweep.points[:, :3].tobytes() for sweep in sweeps}) == len(Order)
+    assert len({sweep.points[:, :3].tobytes() for sweep in sweeps}) == len(PointOrder)
     assert len({np.unique(sweep.points[:, :3], axis=0).tobytes() for sweep in sweeps}) == 1
 
 
@@ -91,7 +91,7 @@ def test_round_solids_and_surfaces():
 @pytest.mark.parametrize("seed", range(3))
 def test_each_true_box_holds_its_points(seed):
     rng = Random(seed)
-    seen = scan(random_street(rng), standard_rig(), 31.7, np.random.default_rng(0))
+    seen = scan(build_random_street(rng), build_standard_rig(), 31.7, np.random.default_rng(0))
     truth = seen.truth[seen.truth.points > 50]
     assert len(truth) > 3
     for row, count in zip(truth.geometry, truth.points, strict=True):
@@ -145,8 +145,8 @@ def test_the_builtin_model_works_on_other_lidars_whatever_the_intensity(beams, h
     detector, found, truth = Detector.load("builtin"), [], []
     for seed in range(3):
         seen = scan(
-            random_street(Random(f"test {seed}")),
-            standard_rig(beams, height),
+            build_random_street(Random(f"test {seed}")),
+            build_standard_rig(beams, height),
             0.0,
             np.random.default_rng(0),
         )
@@ -163,8 +163,8 @@ def test_the_builtin_model_works_on_other_lidars_whatever_the_intensity(beams, h
     places = 62 * np.exp(1j * np.linspace(0, 2 * np.pi, 12, endpoint=False))
     rng = Random(0)
     cars = [PlacedObject(build_car(rng), p.real, p.imag, rng.uniform(0, 6)) for p in places]
-    ring = Street.from_objects(flat_terrain(), cars)
+    ring = Street.from_objects(build_flat_terrain(), cars)
     far = detector(
-        scan(ring, standard_rig(beams, height), 0.0, np.random.default_rng(0)).points
+        scan(ring, build_standard_rig(beams, height), 0.0, np.random.default_rng(0)).points
     ).boxes
     assert (abs(far.centres[:, :2] @ (1, 1j) - places[:, None]) < 2).any(axis=1).sum() >= 3

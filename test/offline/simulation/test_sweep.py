@@ -8,13 +8,13 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.simulation.layout import EGO_SHAPE, PlacedObject
 from transfusion_py.offline.simulation.lidar import Lidar
 from transfusion_py.offline.simulation.objects.people import build_pedestrian
 from transfusion_py.offline.simulation.scan import scan
 from transfusion_py.offline.simulation.shapes import Shape
 from transfusion_py.offline.simulation.street import Street
-from transfusion_py.offline.simulation.terrain import flat_terrain
+from transfusion_py.offline.simulation.street_layout import EGO_SHAPE, PlacedObject
+from transfusion_py.offline.simulation.terrain import build_flat_terrain
 
 ELEVATIONS = np.radians(np.linspace(-20, 10, 60))
 EXACT = Lidar((0, 0, 2), ELEVATIONS, np.radians(0.25), range_noise=0, dropout=0, ground_reach=500)
@@ -28,7 +28,7 @@ def build_post(diameter=0.4):
 
 def look(objects, time_s=0.0, ego_motion=(), **lidar):
     street = Street.from_objects(
-        flat_terrain(), objects, PlacedObject(EGO_SHAPE, 0, 0, 0, *ego_motion)
+        build_flat_terrain(), objects, PlacedObject(EGO_SHAPE, 0, 0, 0, *ego_motion)
     )
     return scan(street, [replace(EXACT, **lidar)], time_s, np.random.default_rng(0))
 

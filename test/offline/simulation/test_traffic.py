@@ -10,20 +10,20 @@ import shapely
 from support import scenes, twins
 
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.simulation.lidar import standard_rig
+from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.motion.collisions import drop_overlapping
 from transfusion_py.offline.simulation.motion.schedule import PLAN_TIMES, Schedule
 from transfusion_py.offline.simulation.scan import scan
-from transfusion_py.offline.simulation.street import random_street
+from transfusion_py.offline.simulation.street import build_random_street
 from transfusion_py.offline.simulation.terrain import PERIOD
 
 TIMES = np.arange(0, 60, 0.1)
 DRIVES = [(0, None), (1, None), (2, 25.0), (6, 0.0)]
-COARSE = [replace(standard_rig(4)[0], azimuth_step=0.1)]
+COARSE = [replace(build_standard_rig(4)[0], azimuth_step=0.1)]
 
 
 def build_drive(seed, speed):
-    return random_street(Random(f"drive {seed}"), moving=True, ego_speed=speed)
+    return build_random_street(Random(f"drive {seed}"), moving=True, ego_speed=speed)
 
 
 @cache

@@ -9,7 +9,7 @@ from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.training.calibration import drop_useless_scores
-from transfusion_py.offline.training.model.sparse.network import SparseNetwork
+from transfusion_py.offline.training.model.sparse.sparse_network import SparseNetwork
 from transfusion_py.offline.training.recipe import MODEL_PARAMETERS
 
 

@@ -21,13 +21,13 @@ from transfusion_py.offline.training.examples import Example
 from transfusion_py.offline.training.export import export
 from transfusion_py.offline.training.grid import Grid
 from transfusion_py.offline.training.learner import Learner
-from transfusion_py.offline.training.model.dense.network import DenseNetwork
+from transfusion_py.offline.training.model.dense.dense_network import DenseNetwork
 from transfusion_py.offline.training.model.ground_truth import GroundTruth
 from transfusion_py.offline.training.model.sparse.backbone import ResidualConvolutions
 from transfusion_py.offline.training.model.sparse.cells import build_levels
 from transfusion_py.offline.training.model.sparse.loss import assign_cells
-from transfusion_py.offline.training.model.sparse.network import SparseNetwork
 from transfusion_py.offline.training.model.sparse.pillar_features import compute_pillar_features
+from transfusion_py.offline.training.model.sparse.sparse_network import SparseNetwork
 from transfusion_py.offline.training.recipe import MODEL_PARAMETERS, Recipe
 from transfusion_py.offline.training.samples import build_sample, unpack_voxels
 from transfusion_py.offline.training.simulated import SimulatedStreets

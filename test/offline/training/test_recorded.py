@@ -19,10 +19,10 @@ from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.locks import release_locks
 from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.replay.steps import Replay
-from transfusion_py.offline.simulation.lidar import standard_rig
-from transfusion_py.offline.simulation.recorder import record_drive, truth_path
+from transfusion_py.offline.simulation.lidar import build_standard_rig
+from transfusion_py.offline.simulation.recorder import get_truth_path, record_drive
 from transfusion_py.offline.simulation.scan import scan
-from transfusion_py.offline.simulation.street import random_street
+from transfusion_py.offline.simulation.street import build_random_street
 from transfusion_py.offline.training.grid import Grid
 from transfusion_py.offline.training.recipe import build_model_config
 from transfusion_py.offline.training.recorded.data import TrainingInputs
@@ -41,13 +41,13 @@ CONFIG = build_model_config()
 @pytest.fixture(scope="module")
 def drive(tmp_path_factory):
     bag = tmp_path_factory.mktemp("recorded") / "drive"
-    assert len(list(record_drive(bag, standard_rig(32), 5, 0, "mcap"))) == 5
+    assert len(list(record_drive(bag, build_standard_rig(32), 5, 0, "mcap"))) == 5
     return bag
 
 
 @pytest.fixture
 def lines(drive):
-    return scenes.read(truth_path(drive))
+    return scenes.read(get_truth_path(drive))
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def each_object(lines, change):
 
 def test_training_sees_the_points_that_the_detector_sees(drive, prepare):
     parameters = {"ego_crop": [0, -9, -1, 9, 9, 3], "densification_num_past_frames": 2}
-    data = prepare(truth_path(drive), parameters=parameters, selection=TimeWindow(start_s=0.15))
+    data = prepare(get_truth_path(drive), parameters=parameters, selection=TimeWindow(start_s=0.15))
     with open_source([drive]) as source:
         steps = list(Replay(Pipeline.load("builtin", **parameters), source).run(TimeWindow()))
     for example, step in zip(examples_of(data), steps[2:], strict=True):
@@ -85,7 +85,7 @@ def test_every_form_of_truth_gives_the_same_boxes(drive, lines, prepare, tmp_pat
     uncounted = each_object(lines, lambda item: {**item, "points": None})
     expected, frames = (
         examples_of(prepare(uncounted)),
-        read_detection_set(str(truth_path(drive)), parse_label).frames,
+        read_detection_set(str(get_truth_path(drive)), parse_label).frames,
     )
     if form == "uncounted":
         counted = sum(len(example.truth) for example in examples_of(prepare(lines)))
@@ -110,8 +110,10 @@ def test_every_form_of_truth_gives_the_same_boxes(drive, lines, prepare, tmp_pat
 
 
 def test_a_data_set_brings_its_own_truth_and_view(prepare, tmp_path):
-    street = random_street(Random("data sets"), moving=True)
-    scans = [scan(street, standard_rig(32), 0.1 * i, np.random.default_rng(i)) for i in range(4)]
+    street = build_random_street(Random("data sets"), moving=True)
+    scans = [
+        scan(street, build_standard_rig(32), 0.1 * i, np.random.default_rng(i)) for i in range(4)
+    ]
     nuscenes = prepare(None, write_nuscenes(tmp_path / "nuscenes", scans, t4=False))
     assert (len(nuscenes.survey.frames), nuscenes.split.is_by_recording) == (2, True)
     assert nuscenes.survey.recordings[0].left_out["without ground truth"] == 2
@@ -125,8 +127,10 @@ def test_a_data_set_brings_its_own_truth_and_view(prepare, tmp_path):
 
 def test_in_kittis_layout_the_view_follows_the_labels(prepare, tmp_path, monkeypatch):
     monkeypatch.setattr("support.data_sets.in_view", lambda boxes: boxes)
-    street = random_street(Random("data sets"), moving=True)
-    scans = [scan(street, standard_rig(32), 0.1 * i, np.random.default_rng(i)) for i in range(2)]
+    street = build_random_street(Random("data sets"), moving=True)
+    scans = [
+        scan(street, build_standard_rig(32), 0.1 * i, np.random.default_rng(i)) for i in range(2)
+    ]
     root, places = write_kitti(tmp_path / "kitti", scans), np.array([(10.0, 0), (0, 10), (-10, 0)])
     assert examples_of(prepare(None, root))[0].labelled(places).all()
     assert examples_of(prepare(None, root, fov_deg=200))[0].labelled(places).tolist() == [
@@ -270,7 +274,7 @@ def test_what_a_person_has_checked_is_ground_truth_whatever_its_scores(lines, pr
 
 
 def test_labels_that_change_far_into_a_bag_are_other_data(drive, tmp_path):
-    frames = read_detection_set(str(truth_path(drive)), parse_label).frames * 8
+    frames = read_detection_set(str(get_truth_path(drive)), parse_label).frames * 8
 
     def compute_key(name):
         family = FAMILIES["vision_msgs"]

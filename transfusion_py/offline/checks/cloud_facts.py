@@ -5,8 +5,8 @@ import numpy as np
 from transfusion_py.config import Config
 from transfusion_py.geometry.clocks import explain_clock_gap
 from transfusion_py.geometry.transforms import NS_PER_S
+from transfusion_py.offline.checks.check import NOTE, OK, Check
 from transfusion_py.offline.checks.lidar_topic import MIN_LIDAR_POINTS
-from transfusion_py.offline.checks.result import NOTE, OK, Check
 from transfusion_py.offline.recordings.bags.reader import Bag
 from transfusion_py.offline.recordings.source import RecordedCloud
 from transfusion_py.preprocess.decode import read_raw_points

@@ -11,7 +11,7 @@ from transfusion_py.config.files import parse_assignment
 from transfusion_py.network import published
 from transfusion_py.network.models import resolve_model
 from transfusion_py.network.providers import PROVIDERS
-from transfusion_py.offline.checks.result import OK, Check
+from transfusion_py.offline.checks.check import OK, Check
 from transfusion_py.offline.recordings.source import ReadOptions
 
 
@@ -26,7 +26,7 @@ class DetectCommand:
     start_s: float = 0.0
 
     def __post_init__(self) -> None:
-        if self.model is None and published.folder_on_disk() is None:
+        if self.model is None and published.find_folder_on_disk() is None:
             self.model = "builtin"  # it is the default anyway, but naming it avoids a warning
 
     def name_provider(self, machine_checks: Iterable[Check]) -> None:

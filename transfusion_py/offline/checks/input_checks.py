@@ -14,10 +14,10 @@ from transfusion_py.geometry import mount, transforms
 from transfusion_py.geometry.ground import Ground, find_ground
 from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S, Transform
 from transfusion_py.offline.checks import cloud_facts
+from transfusion_py.offline.checks.check import FAIL, NOTE, OK, WARN, Check
 from transfusion_py.offline.checks.detect_command import DetectCommand
 from transfusion_py.offline.checks.ego_points import Points, suggest_ego_crop
 from transfusion_py.offline.checks.lidar_topic import pick_lidar_topic
-from transfusion_py.offline.checks.result import FAIL, NOTE, OK, WARN, Check
 from transfusion_py.offline.checks.trial_run import CLOUDS_TO_CHECK, run_trial
 from transfusion_py.offline.evaluation.alignment import WORLD_FRAMES
 from transfusion_py.offline.evaluation.frame_points import load_points
@@ -33,7 +33,7 @@ from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 from transfusion_py.offline.recordings.timeline import add_elapsed_times
 from transfusion_py.preprocess.column_checks import find_peak, suggest_intensity_option
 from transfusion_py.preprocess.decode import read_raw_points
-from transfusion_py.preprocess.frame_stats import FAR_M, far_cloud_advice
+from transfusion_py.preprocess.frame_stats import FAR_M, advise_on_far_cloud
 from transfusion_py.preprocess.layout import INTENSITY, NO_INTENSITY, read_layout
 from transfusion_py.preprocess.monitoring.point_checks import check_units
 
@@ -149,7 +149,7 @@ class InputChecker:
                     parameters["model_frame_id"] = BASE_FRAME
                 return Check(NOTE, "ground", f"{text} In {BASE_FRAME}, through tf, it is at z = 0.")
         if (distance := float(np.median(np.linalg.norm(points, axis=1)))) > FAR_M:
-            return Check(FAIL, "ground", far_cloud_advice(distance))
+            return Check(FAIL, "ground", advise_on_far_cloud(distance))
         if ground is None or ground.height < -mount.MAX_DEPTH_M or not may_mount:
             return Check(NOTE, "ground", text)
         found = mount.compute_mount(ground)
@@ -176,7 +176,7 @@ class InputChecker:
             has_pose = []
             for cloud in clouds:
                 try:
-                    source.lookup_for(cloud)(world, frame, cloud.stamp_ns)
+                    source.make_pose_lookup(cloud)(world, frame, cloud.stamp_ns)
                     has_pose.append(True)
                 except PoseError as error:
                     has_pose.append(False)

@@ -13,7 +13,7 @@ from pathlib import Path
 from transfusion_py.errors import TransfusionError
 from transfusion_py.messages.definitions import DEBUG_PACKAGES
 from transfusion_py.messages.families import FAMILIES
-from transfusion_py.offline.checks.result import FAIL, NOTE, OK, Check
+from transfusion_py.offline.checks.check import FAIL, NOTE, OK, Check
 from transfusion_py.ros import installed
 
 _LIBRARIES = ("numpy", "numba", "onnxruntime", "pydantic", "rosbags", "mcap", "scipy", "bokeh")
@@ -70,10 +70,10 @@ def _check_libraries() -> Iterator[Check]:
 
 
 def _check_kernel_cache() -> Check:
-    from transfusion_py.kernels.jit import cache_folder
+    from transfusion_py.kernels.jit import get_kernel_cache_folder
     from transfusion_py.postprocess.remap import remap
 
-    if folder := cache_folder(remap):
+    if folder := get_kernel_cache_folder(remap):
         return Check(OK, "kernel cache", folder)
     return Check(
         NOTE,
@@ -90,7 +90,7 @@ def _check_providers(name: str | None) -> Iterator[Check]:
     from transfusion_py.network.providers import PROVIDERS, ProviderError
 
     try:
-        fallback = name is None and published.folder_on_disk() is None
+        fallback = name is None and published.find_folder_on_disk() is None
         model, config = resolve_model("builtin" if fallback else name, {})
         if fallback:
             yield Check(
@@ -111,7 +111,7 @@ def _check_providers(name: str | None) -> Iterator[Check]:
 
 
 def _check_ros() -> Iterator[Check]:
-    if installed.optional("rclpy") is None:
+    if installed.import_optional("rclpy") is None:
         yield Check(NOTE, "ros", "There is no rclpy. The node and `drive` need it: source ROS 2.")
         return
     yield Check(OK, "ros", f"rclpy, of {os.environ.get('ROS_DISTRO', 'an unnamed distribution')}")
@@ -123,7 +123,7 @@ def _check_ros() -> Iterator[Check]:
         "published time": (("autoware_internal_msgs",), "it is not published"),
     }
     for subject, (packages, loss) in wanted.items():
-        if found := [package for package in packages if installed.optional(package)]:
+        if found := [package for package in packages if installed.import_optional(package)]:
             yield Check(OK, subject, ", ".join(found))
         else:
             yield Check(NOTE, subject, f"Without {' or '.join(packages)}, {loss}.")

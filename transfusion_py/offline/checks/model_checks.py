@@ -14,7 +14,7 @@ from transfusion_py.network.network import Network
 from transfusion_py.network.providers import PROVIDERS, ProviderError
 from transfusion_py.network.session import OutOfMemoryError
 from transfusion_py.network.spec import CLASS_SCORES, Tensors, make_pillars, unpack_outputs
-from transfusion_py.offline.checks.result import FAIL, NOTE, OK, Check
+from transfusion_py.offline.checks.check import FAIL, NOTE, OK, Check
 from transfusion_py.offline.checks.simulated_cars import check_cars, simulate_trials
 from transfusion_py.offline.comparison.differences import compare_boxes
 from transfusion_py.offline.comparison.tolerances import find_failed_checks

@@ -10,12 +10,12 @@ from transfusion_py.config import Config
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.network.spec import DIRECTIONS, Tensors
-from transfusion_py.offline.checks.result import FAIL, OK, Check
+from transfusion_py.offline.checks.check import FAIL, OK, Check
 from transfusion_py.offline.comparison.assignment import assign_boxes
 from transfusion_py.offline.evaluation.metrics import angle_between
-from transfusion_py.offline.simulation.lidar import standard_rig
+from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.scan import SWEEP_PERIOD_S, scan
-from transfusion_py.offline.simulation.street import random_street
+from transfusion_py.offline.simulation.street import build_random_street
 from transfusion_py.preprocess.densify import Sweep
 from transfusion_py.preprocess.preprocessor import Preprocessor
 
@@ -37,9 +37,9 @@ class Trial(NamedTuple):
 
 def simulate_trials(config: Config) -> list[Trial]:
     """Simulate and pre-process one frame of each of a few streets."""
-    preprocess, rig, trials = Preprocessor(config), standard_rig(), []
+    preprocess, rig, trials = Preprocessor(config), build_standard_rig(), []
     for i, degrees in enumerate(_STREET_YAWS):
-        street, rng = random_street(Random(f"model check {i}")), np.random.default_rng(i)
+        street, rng = build_random_street(Random(f"model check {i}")), np.random.default_rng(i)
         now, before = (scan(street, rig, time_s, rng) for time_s in (0.0, -SWEEP_PERIOD_S))
         now_from_before = np.linalg.inv(now.world_from_base) @ before.world_from_base
         past = Sweep(before.points, SWEEP_PERIOD_S, now_from_before)

@@ -13,7 +13,7 @@ import numpy as np
 
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.evaluation.evaluation import Evaluation, Unanswered
+from transfusion_py.offline.evaluation.evaluation import Evaluation, UnansweredFrames
 from transfusion_py.offline.evaluation.identities import (
     count_sightings,
     number_recordings,
@@ -82,7 +82,7 @@ class ClassChange(TypedDict):
     false_positives_per_frame: Change
 
 
-class Changes(TypedDict):
+class ChangeFigures(TypedDict):
     """The verdict over all classes, and what it rests on.
 
     Attributes:
@@ -102,7 +102,7 @@ class Changes(TypedDict):
     classes: dict[str, ClassChange]
 
 
-class Against(Changes):
+class AbTestFigures(ChangeFigures):
     """The `against` section of `evaluate --json`.
 
     Attributes:
@@ -111,7 +111,7 @@ class Against(Changes):
     """
 
     other: str
-    unanswered: Unanswered
+    unanswered: UnansweredFrames
 
 
 class AbTest(NamedTuple):
@@ -120,7 +120,7 @@ class AbTest(NamedTuple):
     The pairs and scorers hold only the frames and the region that both evaluations share.
     """
 
-    figures: Against
+    figures: AbTestFigures
     pairs: list[Pair]
     other_pairs: list[Pair]
     scorer: Scorer
@@ -145,13 +145,17 @@ def compare_evaluations(ours: Evaluation, other: Evaluation, other_name: str) ->
     scorers = options.build_scorer(pairs), options.build_scorer(other_pairs)
     stamps_ns = [pair.second.stamp_ns for pair in pairs]
     changes = compare_scorers(*scorers, stamps_ns, list(map(len, split_by_recording(pairs))))
-    figures: Against = {"other": other_name, **changes, "unanswered": other.figures["unanswered"]}
+    figures: AbTestFigures = {
+        "other": other_name,
+        **changes,
+        "unanswered": other.figures["unanswered"],
+    }
     return AbTest(figures, pairs, other_pairs, *scorers)
 
 
 def compare_scorers(
     ours: Scorer, other: Scorer, stamps_ns: Sequence[int], lengths: Sequence[int]
-) -> Changes:
+) -> ChangeFigures:
     """Compare two scorers that have the same ground truth.
 
     `stamps_ns` has each frame's stamp, and `lengths` the number of frames of each recording.
@@ -190,7 +194,7 @@ def compare_scorers(
         verdict = TRADE
     elif verdict == SAME and (is_open or collapsed or collapsed_in_other):
         verdict = TOO_FEW
-    return Changes(
+    return ChangeFigures(
         verdict=verdict,
         unjudged=[name for name, row in classes.items() if row["verdict"] == TOO_FEW],
         collapsed=collapsed,

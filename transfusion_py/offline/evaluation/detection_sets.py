@@ -21,7 +21,7 @@ from transfusion_py.offline.recordings import jsonl
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, Bag, is_bag
 from transfusion_py.offline.recordings.bags.tf import find_tf_topics, read_poses
 from transfusion_py.offline.recordings.inputs import open_data_set, open_source
-from transfusion_py.offline.recordings.run_record import RunRecord, read_record, recorded_input
+from transfusion_py.offline.recordings.run_record import RunRecord, get_recorded_input, read_record
 from transfusion_py.offline.recordings.source import DataSet
 
 log = logging.getLogger(__name__)
@@ -103,7 +103,7 @@ class DetectionSet:
             path, topic = self.bag_topic
             with Bag(path) as bag:
                 buffers.append(read_poses(bag, find_tf_topics(bag, topic)))
-        paths, reading = recorded_input(self.record)
+        paths, reading = get_recorded_input(self.record)
         if paths:
             with suppress(TransfusionError), open_source(paths, reading) as source:
                 source.adapt_to(self.config or Config())  # which names the frames of cloud files

@@ -31,7 +31,7 @@ from transfusion_py.offline.evaluation.tracking_figures import TrackingFigures, 
 FRAME_COUNTS = ("paired", "skipped_by_detector", "only_truth", "only_detections", "without_pose")
 
 
-class Unanswered(TypedDict):
+class UnansweredFrames(TypedDict):
     """The frames that should have detections, and have none.
 
     Attributes:
@@ -57,7 +57,7 @@ class Figures(MetricFigures, total=False):
     doubtful_truth: int
     model_labelled_frames: int
     frames: dict[str, int]
-    unanswered: Unanswered
+    unanswered: UnansweredFrames
     labels: dict[str, LabelUse]
     # The fraction of objects with an unknown class name, in the input where it is higher.
     unknown_label_share: float
@@ -219,7 +219,7 @@ def _lies_on_doubtful_box(found: Boxes, truth: Boxes) -> NDArray[np.bool_]:
     return np.asarray(distances[:, truth.doubtful].min(axis=1) < to_sure)
 
 
-def _count_unanswered(counts: Counter[str], alone: dict[str, str]) -> Unanswered:
+def _count_unanswered(counts: Counter[str], alone: dict[str, str]) -> UnansweredFrames:
     """Count the frames without detections. `alone` has the recordings of only one folder."""
     unpaired = counts["only_truth"] - counts["excused"] + counts["without_pose"]
     for entry in alone.values():
@@ -228,4 +228,6 @@ def _count_unanswered(counts: Counter[str], alone: dict[str, str]) -> Unanswered
             frames = len(read_detection_set(entry, parse_label).frames)
         unpaired += frames
     missing, expected = unpaired + counts["skipped_by_detector"], unpaired + counts["paired"]
-    return Unanswered(frames=missing, of=expected, share=missing / expected, recordings=list(alone))
+    return UnansweredFrames(
+        frames=missing, of=expected, share=missing / expected, recordings=list(alone)
+    )

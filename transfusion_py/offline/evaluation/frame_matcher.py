@@ -83,7 +83,7 @@ def strip_file_name(file: str) -> str:
     return _FOLDERS_AND_SUFFIX.sub("", file)
 
 
-def pair_by_name(first: DetectionSet, second: DetectionSet) -> bool:
+def is_paired_by_name(first: DetectionSet, second: DetectionSet) -> bool:
     """Return whether the frames of two sets pair by their file names, and not by their stamps."""
     return all(any(frame.file for frame in side.frames) for side in (first, second))
 
@@ -93,7 +93,7 @@ def check_stamps(first: DetectionSet, second: DetectionSet) -> None:
 
     Frame numbers, or small stamps in a larger unit, would all pair with the first frame.
     """
-    if pair_by_name(first, second) or not (first.frames and second.frames):
+    if is_paired_by_name(first, second) or not (first.frames and second.frames):
         return
     for suspect, other in ((first, second), (second, first)):
         own, others = (sorted({frame.stamp_ns for frame in s.frames}) for s in (suspect, other))

@@ -15,7 +15,7 @@ from transfusion_py.offline.evaluation.detection_sets import split_topic
 from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher
 from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.recordings.run_record import recorded_input
+from transfusion_py.offline.recordings.run_record import get_recorded_input
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 from transfusion_py.preprocess.decode import read_raw_points
 
@@ -33,7 +33,7 @@ def load_points(
     if move is None:
         if frame_id in ("", cloud.frame_id):
             return points
-        move = source.lookup_for(cloud, clamp=True)(frame_id, cloud.frame_id, cloud.stamp_ns)
+        move = source.make_pose_lookup(cloud, clamp=True)(frame_id, cloud.frame_id, cloud.stamp_ns)
     return np.asarray(points @ move[:3, :3].T + move[:3, 3], np.float32)
 
 
@@ -44,7 +44,7 @@ def load_pair_points(pairs: Sequence[Pair], clouds: str | None) -> dict[int, Poi
     InputError if that is unknown or cannot be read.
     """
     first, second = pairs[0].sets
-    paths, reading = recorded_input(first.record or second.record)
+    paths, reading = get_recorded_input(first.record or second.record)
     if clouds:
         path, topic = split_topic(clouds)
         paths, reading = [path], replace(reading, topic=topic)

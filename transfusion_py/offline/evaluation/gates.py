@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from transfusion_py.errors import ConfigError
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.evaluation.ab_test import Against
-from transfusion_py.offline.evaluation.evaluation import Figures, Unanswered
+from transfusion_py.offline.evaluation.ab_test import AbTestFigures
+from transfusion_py.offline.evaluation.evaluation import Figures, UnansweredFrames
 
 DEFAULT_MAX_UNANSWERED = 0.02
 MAX_UNKNOWN_LABEL_SHARE = 0.1
@@ -30,7 +30,7 @@ class Gates:
     max_drop: float | None = None
     max_unanswered: float | None = None
 
-    def find_failures(self, figures: Figures, against: Against | None) -> Iterator[str]:
+    def find_failures(self, figures: Figures, against: AbTestFigures | None) -> Iterator[str]:
         """Yield a sentence for each limit that is broken.
 
         With any limit set, missing frames and unknown class names fail too, since a score on the
@@ -56,7 +56,7 @@ class Gates:
             yield from self._check_unanswered(against["unanswered"], f" in {against['other']}")
             yield from self._check_drops(against)
 
-    def _check_unanswered(self, unanswered: Unanswered, where: str) -> Iterator[str]:
+    def _check_unanswered(self, unanswered: UnansweredFrames, where: str) -> Iterator[str]:
         """Check the fraction of frames without a result.
 
         A missing recording fails too, unless the user has set `--max-unanswered` and it is met.
@@ -71,7 +71,7 @@ class Gates:
         if unanswered["recordings"] and (is_beyond or self.max_unanswered is None):
             yield f"Recordings are missing on one side{where}: {', '.join(unanswered['recordings'])}."
 
-    def _check_drops(self, against: Against) -> Iterator[str]:
+    def _check_drops(self, against: AbTestFigures) -> Iterator[str]:
         for name, row in against["classes"].items():
             drop = -(row["AP"]["change"] or 0.0)
             if self.max_drop is not None and drop > self.max_drop:

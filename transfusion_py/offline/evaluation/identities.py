@@ -39,7 +39,7 @@ def number_by_id(pool: PooledBoxes, recordings: Indices, *, per_class: bool) -> 
     return _number_rows(recordings[pool.frames], classes, boxes.ids, own_rows)
 
 
-def number_by_place(pool: PooledBoxes) -> Indices:
+def number_by_position(pool: PooledBoxes) -> Indices:
     """Number the objects by position: a box continues the previous frame's nearest of its class.
 
     Each box gets the row of its object's first box.
@@ -63,7 +63,7 @@ def number_true_objects(truth: PooledBoxes, recordings: Indices) -> Indices:
     has_true_id = np.isin(box_recordings, tracked) & (truth.boxes.ids != NO_ID)
     if has_true_id.all():
         return by_id
-    return np.where(has_true_id, by_id, len(by_id) + number_by_place(truth))
+    return np.where(has_true_id, by_id, len(by_id) + number_by_position(truth))
 
 
 def count_sightings(truth: PooledBoxes, objects: Indices, stamps_ns: Sequence[int]) -> Values:

@@ -22,7 +22,7 @@ from scipy.special import ndtri, stdtrit
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.evaluation import matching
-from transfusion_py.offline.evaluation.identities import number_by_place
+from transfusion_py.offline.evaluation.identities import number_by_position
 from transfusion_py.offline.evaluation.matching import UNMATCHED, Indices
 from transfusion_py.offline.evaluation.metrics import ERROR_DISTANCE_M, Values, compute_ap_influence
 from transfusion_py.offline.evaluation.scoring import PooledBoxes, Scorer
@@ -152,7 +152,7 @@ def _number_false_positives(ours: PooledBoxes, other: PooledBoxes) -> Indices:
         Boxes.concatenate([ours.boxes, alone.boxes]),
         np.append(ours.frames, alone.frames),
     )
-    numbers = number_by_place(PooledBoxes(boxes, frames))
+    numbers = number_by_position(PooledBoxes(boxes, frames))
     return np.append(numbers[: len(ours.boxes)], numbers[twins])
 
 

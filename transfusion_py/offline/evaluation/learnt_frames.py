@@ -17,7 +17,7 @@ from transfusion_py.offline.evaluation.frame_matcher import strip_file_name
 from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.folders import walk_files
-from transfusion_py.offline.recordings.run_record import recorded_input
+from transfusion_py.offline.recordings.run_record import get_recorded_input
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ def count_learnt_frames(pairs: Sequence[Pair]) -> int:
     detections, truth = pairs[0].sets
     if not (recordings := _read_training_recordings(detections)):
         return 0
-    inputs, _ = recorded_input(detections.record)
+    inputs, _ = get_recorded_input(detections.record)
     paths = {path.resolve() for path in (*inputs, split_topic(truth.name)[0])}
     checksum, keys = _compute_checksum(inputs), set[int | str]()
     for recording in recordings:

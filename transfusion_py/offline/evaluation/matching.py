@@ -7,7 +7,7 @@ from numba import float64, int64
 from numpy.typing import NDArray
 
 from transfusion_py.geometry.boxes import HEIGHT, LENGTH, WIDTH, YAW, X, Y, Z
-from transfusion_py.geometry.overlap import Geometry, shared_area
+from transfusion_py.geometry.overlap import Geometry, compute_intersection_area
 from transfusion_py.kernels.jit import helper, kernel, reads
 
 CENTRE_BEV, CENTRE_3D, PLANE, IOU_2D, IOU_3D = range(5)
@@ -83,7 +83,11 @@ def _compute_shape_cost(a: Geometry, b: Geometry, measure: int) -> Any:
     """Return the plane distance, or the negative IoU, so that less is always better."""
     if measure == PLANE:
         return _measure_plane_distance(a, b)
-    shared, size_a, size_b = shared_area(a, b), a[LENGTH] * a[WIDTH], b[LENGTH] * b[WIDTH]
+    shared, size_a, size_b = (
+        compute_intersection_area(a, b),
+        a[LENGTH] * a[WIDTH],
+        b[LENGTH] * b[WIDTH],
+    )
     if measure == IOU_3D:
         top = min(a[Z] + a[HEIGHT] / 2, b[Z] + b[HEIGHT] / 2)
         bottom = max(a[Z] - a[HEIGHT] / 2, b[Z] - b[HEIGHT] / 2)

@@ -10,7 +10,11 @@ from transfusion_py.errors import InputError, PoseError
 from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.offline.evaluation.alignment import align_frames
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet
-from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher, check_stamps, pair_by_name
+from transfusion_py.offline.evaluation.frame_matcher import (
+    FrameMatcher,
+    check_stamps,
+    is_paired_by_name,
+)
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +89,7 @@ def _explain_no_pairs(
             f"The boxes of {detections.name} and {truth.name} are in different frames. {pose_error} "
             "Use a bag that holds /tf, or detect with model_frame_id."
         )
-    if pair_by_name(detections, truth):
+    if is_paired_by_name(detections, truth):
         ours, true = (next(f.file for f in side.frames if f.file) for side in (detections, truth))
         return (
             f"No file is in both {detections.name}, which has {ours}, and {truth.name}, which has "
@@ -109,7 +113,7 @@ def _count_excused_frames(
 
     The run record says whether `--start`, `--duration` or `--stride` was used.
     """
-    if pair_by_name(detections, truth):
+    if is_paired_by_name(detections, truth):
         # The stamps of the two sets need not agree, so the frame order is used as the time.
         times = list(range(len(partners)))
         paired = [time for time in times if partners[time] is not None]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from transfusion_py.errors import InputError
 from transfusion_py.offline.evaluation.detection_sets import split_topic
-from transfusion_py.offline.recordings.bags.reader import bag_name, is_bag
+from transfusion_py.offline.recordings.bags.reader import get_bag_name, is_bag
 from transfusion_py.offline.recordings.folders import list_entries
 from transfusion_py.offline.recordings.inputs import is_data_set
 
@@ -73,7 +73,7 @@ def find_truth(recording: Path, text: str) -> str:
     """
     if not is_folder_of_results(text):
         return text
-    entries, name = _index_entries(text, as_truth=True), bag_name(recording)
+    entries, name = _index_entries(text, as_truth=True), get_bag_name(recording)
     if name not in entries or _resolve_name(entries[name]) == (recording.resolve(), None):
         raise InputError(f"{text} holds no ground truth for {name}. Add {name}{_TRUTH_SUFFIX}.")
     return entries[name]
@@ -104,7 +104,7 @@ def _index_entries(text: str, as_truth: bool) -> dict[str, str]:
         elif _is_jsonl(path):
             lines[path.stem] = str(path)
         elif is_bag(path) or (as_truth and is_data_set(path)):
-            bags[bag_name(path)] = f"{path}:{topic}" if topic else str(path)
+            bags[get_bag_name(path)] = f"{path}:{topic}" if topic else str(path)
     if topic:
         return bags
     return {**bags, **lines, **(truth if as_truth else {})}

@@ -23,7 +23,7 @@ from transfusion_py.offline.evaluation.metrics import find_best_f1
 from transfusion_py.offline.evaluation.pairing import split_by_recording
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.guard import OutputKind, read_head
-from transfusion_py.postprocess.remap import remap, remapping_rules
+from transfusion_py.postprocess.remap import build_remapping_rules, remap
 
 # A threshold is fitted only from this many sightings. A sighting is one object for one second.
 MIN_SIGHTINGS = 30
@@ -68,7 +68,7 @@ class _ThresholdFitter:
         self._sightings = count_sightings(scorer.truth, objects, stamps_ns)
         # Thresholds apply to the network's classes, before remapping by area. If remapping would
         # change a box's label, the network's class for it is not known, and the box is left out.
-        relabelled = remap(self._found.geometry, self._found.labels, remapping_rules(config))
+        relabelled = remap(self._found.geometry, self._found.labels, build_remapping_rules(config))
         self._is_networks_class = relabelled == self._found.labels
 
     def __call__(

@@ -22,7 +22,7 @@ from transfusion_py.offline.recordings.bags.reader import is_bag
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.label_tools.tool import LabelTool
 from transfusion_py.offline.recordings.label_tools.tool_folder import ExportedFolder
-from transfusion_py.offline.recordings.run_record import recorded_input
+from transfusion_py.offline.recordings.run_record import get_recorded_input
 from transfusion_py.offline.recordings.source import CloudSource, ReadOptions
 from transfusion_py.offline.replay.job import Progress
 
@@ -92,7 +92,7 @@ class ExportJob:
         return replace(frame, boxes=frame.boxes[frame.boxes.scores >= self.min_score])
 
     def _open_clouds(self, boxes: DetectionSet) -> CloudSource:
-        paths, reading = recorded_input(boxes.record)
+        paths, reading = get_recorded_input(boxes.record)
         if self.clouds:
             path, topic = split_topic(self.clouds)
             was_bag = bool(reading.topic)

@@ -126,7 +126,7 @@ def _has_poses(source: CloudSource, config: Config) -> bool:
     if cloud is None or cloud.sequence is None:
         return True
     try:
-        lookup = source.lookup_for(cloud, clamp=True)
+        lookup = source.make_pose_lookup(cloud, clamp=True)
         lookup(config.densification_world_frame_id, cloud.frame_id, cloud.stamp_ns)
     except UnlinkedError:
         return False

@@ -7,7 +7,7 @@ import numpy as np
 from transfusion_py.config import Config
 from transfusion_py.geometry.boxes import LENGTH, YAW, Boxes, Z
 from transfusion_py.geometry.containment import count_points
-from transfusion_py.offline.labelling.track_scores import discount_poor_views
+from transfusion_py.offline.labelling.track_scores import discount_sparse_and_far
 from transfusion_py.postprocess.nms import iou_nms
 from transfusion_py.postprocess.score_thresholds import ScoreThresholds
 from transfusion_py.preprocess.decode import Rows
@@ -49,7 +49,7 @@ class BoxSelector:
         bodies[:, Z] += _GROUND_M / 2
         bodies[:, LENGTH:YAW] += 2 * _SURFACE_M, 2 * _SURFACE_M, -_GROUND_M
         on_bodies = count_points(replace(boxes, geometry=bodies), points)
-        scores = discount_poor_views(boxes.scores, on_bodies, boxes.ranges)
+        scores = discount_sparse_and_far(boxes.scores, on_bodies, boxes.ranges)
         scores = scores.astype(np.float32).astype(float)
         boxes = replace(
             boxes, scores=scores, points=count_points(boxes, points), doubtful=scores < SURE_SCORE

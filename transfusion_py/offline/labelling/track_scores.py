@@ -57,7 +57,7 @@ def score_frames(scene: Scene, track: Track, track_score: float) -> Values:
     return np.asarray(track_score ** (1 - _NEARBY_SHARE) * nearby**_NEARBY_SHARE)
 
 
-def discount_poor_views(scores: Values, points: Indices, ranges: Values) -> Values:
+def discount_sparse_and_far(scores: Values, points: Indices, ranges: Values) -> Values:
     """Lower the scores of boxes that hold few points or are far away. An empty box scores 0."""
     scores = _scale_odds(scores, points**2 / (points**2 + _HALF_ODDS_POINTS**2))
     scores *= 1 - _SPARSE_LOSS * _SPARSE_POINTS / (points + _SPARSE_POINTS)

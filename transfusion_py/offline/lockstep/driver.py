@@ -58,7 +58,7 @@ class Driver:
         self._clouds = [
             self._node.create_publisher(PointCloud2, topic, _DEPTH) for topic in input_topics
         ]
-        kind = installed.required_class("tf2_msgs", "TFMessage")
+        kind = installed.require_message_class("tf2_msgs", "TFMessage")
         self._tf = self._node.create_publisher(kind, cdr.TF_TOPIC, TF_QOS)
         self._tf_static = self._node.create_publisher(kind, cdr.TF_STATIC_TOPIC, TF_STATIC_QOS)
         self._sent_transforms: set[StampedTransform] = set()
@@ -81,7 +81,7 @@ class Driver:
             publisher = self._find_publishers(topic)[0]
             self.types[topic] = publisher.topic_type
             package, _, name = publisher.topic_type.split("/")
-            kind = installed.required_class(package, name)
+            kind = installed.require_message_class(package, name)
             self._node.create_subscription(
                 kind, topic, partial(self._on_objects, topic), _DEPTH, raw=True
             )
@@ -191,7 +191,7 @@ class Driver:
             for name in _RECORDED_TIMINGS:
                 debug = f"{node.node_namespace.rstrip('/')}/{node.node_name}/debug/{name}"
                 packages = [kind.split("/")[0] for kind in listed.get(debug, [])] or DEBUG_PACKAGES
-                if kind := installed.message_class(packages, "Float64Stamped"):
+                if kind := installed.find_message_class(packages, "Float64Stamped"):
                     take = partial(on_time, topic, name.rpartition("/")[2])
                     self._node.create_subscription(kind, debug, _make_float_callback(take), _DEPTH)
 
@@ -212,7 +212,7 @@ def _make_float_callback(take: Callable[[float], None]) -> Callable[[Any], None]
 
 
 @contextmanager
-def driving(input_topics: Sequence[str]) -> Iterator[Driver]:
+def open_driver(input_topics: Sequence[str]) -> Iterator[Driver]:
     """Initialise ROS and yield a driver. ROS is shut down when the block ends."""
     use_large_cloud_profile()
     rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)

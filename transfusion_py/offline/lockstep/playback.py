@@ -11,7 +11,7 @@ from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.messages.families import decode_objects
 from transfusion_py.offline.evaluation.labels import parse_label
-from transfusion_py.offline.lockstep.driver import Answer, Driver, driving
+from transfusion_py.offline.lockstep.driver import Answer, Driver, open_driver
 from transfusion_py.offline.recordings.bags.writer import writing_bag
 from transfusion_py.offline.recordings.guard import OutputGuard
 from transfusion_py.offline.recordings.inputs import open_source
@@ -31,7 +31,7 @@ _Recorder = Callable[[BoxesAtStamp, RecordedCloud, Answer | None], None]
 
 
 @dataclass(frozen=True)
-class Drive:
+class DriveOptions:
     """The options of `transfusion drive`: the recording, the nodes' topics, and where to record.
 
     Attributes:
@@ -53,14 +53,14 @@ class Drive:
     rate: float | None
 
 
-def drive(plan: Drive, guard: OutputGuard, progress: Progress) -> dict[str, RunRecord]:
+def drive(plan: DriveOptions, guard: OutputGuard, progress: Progress) -> dict[str, RunRecord]:
     """Play the recording to the nodes. Return the counts and timings for each output topic."""
     counters = {f"/{topic.lstrip('/')}": FrameCounter() for topic in plan.output_topics}
     outputs = [output.checked(guard) for output in plan.outputs]
     targets = _assign_outputs(outputs, list(counters))
     with (
         open_source(plan.inputs, plan.reading) as source,
-        driving(plan.input_topics) as driver,
+        open_driver(plan.input_topics) as driver,
         ExitStack() as files,
     ):
         poses = source.poses
@@ -76,7 +76,7 @@ def drive(plan: Drive, guard: OutputGuard, progress: Progress) -> dict[str, RunR
                 period = min((cloud.stamp_ns - last[1]) / NS_PER_S, _MAX_PAUSE_S) / plan.rate
                 driver.idle(last[0] + period - monotonic())
             last = monotonic(), cloud.stamp_ns
-            driver.send_poses(poses.samples_around(cloud.stamp_ns, cloud.recorded_ns))
+            driver.send_poses(poses.list_poses_around(cloud.stamp_ns, cloud.recorded_ns))
             answers = driver.ask(cloud.as_cdr(), cloud.stamp_ns, plan.timeout_s, plan.resends)
             for topic, counter in counters.items():
                 frame = BoxesAtStamp(

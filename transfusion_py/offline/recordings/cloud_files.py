@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from transfusion_py.config.parameters import MAX_POINTS
 from transfusion_py.errors import CloudError
 from transfusion_py.offline.recordings.columns import (
-    default_columns,
     explain_bad_time_lags,
     guess_other_width,
+    make_default_columns,
     select_columns,
 )
 from transfusion_py.offline.recordings.faults import raise_if_system_error
@@ -90,13 +90,13 @@ def _read_bin(path: Path, columns: Sequence[str], usual_width: int) -> NDArray[n
     numbers = np.fromfile(path, "<f4")
     if not columns and (better := guess_other_width(numbers, width)):
         text = f"{path} seems to have rows of {better} float32, not of the usual {width}."
-        raise ColumnsError(text, default_columns(better))
+        raise ColumnsError(text, make_default_columns(better))
     if size % (4 * width):
         raise CloudError(
             f"The {size} bytes of {path} are not rows of {width} float32 (.bin has 4 and .pcd.bin "
             "has 5). Copy it again, or say what its columns are with --columns."
         )
-    return select_columns(numbers.reshape(-1, width), columns or default_columns(width))
+    return select_columns(numbers.reshape(-1, width), columns or make_default_columns(width))
 
 
 def _scale_intensity(
@@ -130,11 +130,11 @@ def _read_npy(path: Path, columns: Sequence[str]) -> NDArray[Any]:
     if columns:
         return select_columns(points, columns)
     if width > len(COLUMNS):
-        raise ColumnsError(f"{path} has {width} columns.", default_columns(width))
+        raise ColumnsError(f"{path} has {width} columns.", make_default_columns(width))
     has_lag = width == len(COLUMNS) and points.dtype.kind in "fiu"
     if has_lag and (cause := explain_bad_time_lags(points[:, TIME_LAG])):
         text = f"The fifth column of {path} is taken as a time lag in seconds, but holds {cause}."
-        raise ColumnsError(text, default_columns(width))
+        raise ColumnsError(text, make_default_columns(width))
     return points
 
 

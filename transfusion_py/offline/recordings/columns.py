@@ -34,7 +34,7 @@ def parse_columns(names: str | Sequence[str]) -> tuple[str, ...]:
     return columns
 
 
-def default_columns(width: int) -> tuple[str, ...]:
+def make_default_columns(width: int) -> tuple[str, ...]:
     """Return `width` column names: x, y, z and intensity, and after them columns to skip."""
     return (*COLUMNS[: min(width, 4)], *[IGNORED] * (width - 4))
 

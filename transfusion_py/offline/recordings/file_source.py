@@ -13,8 +13,8 @@ from transfusion_py.offline.recordings.cloud_files import read_cloud_file
 from transfusion_py.offline.recordings.pose_files import Trajectory, read_trajectory
 from transfusion_py.offline.recordings.source import CloudSource, ReadOptions, RecordedCloud
 from transfusion_py.offline.recordings.stamps import (
-    count_stamps,
     find_dates_in_names,
+    make_periodic_stamps,
     parse_number,
     read_stamps,
 )
@@ -34,7 +34,7 @@ class FileSource(CloudSource):
         elif trajectory and trajectory.stamps_ns and len(trajectory.poses) == len(files):
             stamps = trajectory.stamps_ns
         else:
-            stamps, self.assumes_period = count_stamps(len(files)), True
+            stamps, self.assumes_period = make_periodic_stamps(len(files)), True
         self.stamped_files = sorted(zip(stamps, files, strict=True))
         self._trajectory = trajectory and _pair_poses(trajectory, sorted(stamps), reading)
 

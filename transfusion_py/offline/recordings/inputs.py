@@ -10,7 +10,7 @@ from transfusion_py.errors import InputError
 from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings import kitti, nuscenes
-from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, Bag, bag_name, is_bag
+from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, Bag, get_bag_name, is_bag
 from transfusion_py.offline.recordings.bags.tf import find_tf_topics, read_poses
 from transfusion_py.offline.recordings.cloud_files import is_cloud_file
 from transfusion_py.offline.recordings.file_source import FileSource
@@ -94,9 +94,10 @@ def is_one_input(paths: Sequence[Path]) -> bool:
     """Tell whether paths make one recording: one path, cloud files, or the splits of one bag."""
     if len(paths) == 1 or all(_list_cloud_files(path) and not is_bag(path) for path in paths):
         return True
-    origins = {(path.resolve().parent, _SPLIT_NUMBER.sub("", bag_name(path))) for path in paths}
+    origins = {(path.resolve().parent, _SPLIT_NUMBER.sub("", get_bag_name(path))) for path in paths}
     splits = all(
-        path.is_file() and is_bag(path) and _SPLIT_NUMBER.search(bag_name(path)) for path in paths
+        path.is_file() and is_bag(path) and _SPLIT_NUMBER.search(get_bag_name(path))
+        for path in paths
     )
     return splits and len(origins) == 1
 

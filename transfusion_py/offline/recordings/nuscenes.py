@@ -20,7 +20,7 @@ from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S
 from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.offline.recordings.cloud_files import read_cloud_file
-from transfusion_py.offline.recordings.columns import default_columns
+from transfusion_py.offline.recordings.columns import make_default_columns
 from transfusion_py.offline.recordings.folders import list_entries
 from transfusion_py.offline.recordings.source import DataSet, RecordedCloud, build_truth_boxes
 
@@ -167,7 +167,7 @@ class NuScenes(DataSet):
                 width = None
             if not (isinstance(width, int) and 3 <= width <= _MAX_WIDTH):
                 raise CloudError(f"{info} gives no usable num_pts_feats. Copy it again.")
-            columns = default_columns(width)
+            columns = make_default_columns(width)
         return read_cloud_file(file, columns)
 
     def _read_table(self, name: str) -> list[Row]:

@@ -15,11 +15,15 @@ from transfusion_py.messages.markers import MARKERS_TYPE, encode_markers
 from transfusion_py.network.published import hash_file
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.bags.storage import BagMessage
-from transfusion_py.offline.recordings.bags.writer import BagWriter, has_written_form, writing_bag
+from transfusion_py.offline.recordings.bags.writer import (
+    BagWriter,
+    has_bag_writer_layout,
+    writing_bag,
+)
 from transfusion_py.offline.recordings.guard import OutputGuard, OutputKind, read_head
 from transfusion_py.offline.recordings.inputs import BagSource
 from transfusion_py.offline.recordings.jsonl import format_frame
-from transfusion_py.offline.recordings.run_record import read_record, record_path
+from transfusion_py.offline.recordings.run_record import get_record_path, read_record
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 
 # The launch files' defaults.
@@ -62,7 +66,7 @@ class Output:
                 f"{self.path} is a link to {path}, but only one of the two ends in .jsonl. Give "
                 f"-o {path}, or another name."
             )
-        guard.check(record_path(path), RUN_RECORD)
+        guard.check(get_record_path(path), RUN_RECORD)
         return replace(self, path=path)
 
 
@@ -106,7 +110,7 @@ def _is_cut_short(lines: Path) -> bool:
 
 
 def _is_detections_bag(path: Path) -> bool:
-    return has_written_form(path) and record_path(path).is_file()
+    return has_bag_writer_layout(path) and get_record_path(path).is_file()
 
 
 def _is_run_record(path: Path) -> bool:
@@ -180,7 +184,7 @@ class _BagSink:
         if cloud.record:
             self._writer.write(cloud.record.topic, cdr.CLOUD_TYPE, now, cloud.record.data)
             return
-        if samples := source.poses.samples_around(cloud.stamp_ns):
+        if samples := source.poses.list_poses_around(cloud.stamp_ns):
             stamped = [
                 sample._replace(stamp_ns=now) if sample.static else sample for sample in samples
             ]

@@ -13,7 +13,11 @@ from transfusion_py.errors import InputError
 from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import NS_PER_S, Transform, from_quaternion
-from transfusion_py.offline.recordings.stamps import MAX_STAMP_NS, count_stamps, parse_number
+from transfusion_py.offline.recordings.stamps import (
+    MAX_STAMP_NS,
+    make_periodic_stamps,
+    parse_number,
+)
 from transfusion_py.offline.recordings.text_tables import TextRow, read_rows
 
 _KITTI_WIDTH, _TUM_WIDTH = 12, 8
@@ -118,7 +122,7 @@ def _convert_matrices(matrices: NDArray[np.float64], rows: list[TextRow]) -> NDA
 def _parse_times(rows: list[TextRow]) -> list[int] | None:
     """Parse TUM's first column. For clouds without stamps, KISS-ICP writes 0, 1, 2 ... there."""
     stamps = [round((parse_number(row.words[0]) or 0) * NS_PER_S) for row in rows]
-    if stamps == count_stamps(len(stamps), NS_PER_S):
+    if stamps == make_periodic_stamps(len(stamps), NS_PER_S):
         return None
     for row, before, stamp in zip(rows, [-1, *stamps], stamps, strict=False):
         if not before < stamp < MAX_STAMP_NS:

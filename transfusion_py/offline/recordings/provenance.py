@@ -6,7 +6,7 @@ from typing import Any
 
 from transfusion_py.config import Config
 from transfusion_py.network.models import find_model
-from transfusion_py.offline.recordings.run_record import RunRecord, recorded_input
+from transfusion_py.offline.recordings.run_record import RunRecord, get_recorded_input
 
 _PATH_PARAMETERS = ("onnx_path", "engine_path")
 _DEFAULT_OPTIONS: dict[str, Any] = {
@@ -48,7 +48,7 @@ def _describe_model(record: RunRecord) -> str:
 
 
 def _list_inputs(record: RunRecord) -> list[str]:
-    paths, reading = recorded_input(record)
+    paths, reading = get_recorded_input(record)
     return [f"{path.name}:{reading.topic}" if reading.topic else path.name for path in paths]
 
 

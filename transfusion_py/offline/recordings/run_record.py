@@ -17,7 +17,7 @@ from transfusion_py.geometry.boxes import BoxesAtStamp, label_name
 from transfusion_py.network.published import hash_file
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, is_bag
-from transfusion_py.offline.recordings.bags.writer import has_written_form
+from transfusion_py.offline.recordings.bags.writer import has_bag_writer_layout
 from transfusion_py.offline.recordings.source import ReadOptions
 
 log = logging.getLogger(__name__)
@@ -132,7 +132,7 @@ def describe_input(paths: Iterable[Path], topic: str | None, reading: ReadOption
     return record
 
 
-def recorded_input(record: RunRecord) -> tuple[list[Path], ReadOptions]:
+def get_recorded_input(record: RunRecord) -> tuple[list[Path], ReadOptions]:
     """Return the paths and read options of a record's input. Damaged values are left out."""
     stored = record.get("input", {})
 
@@ -151,7 +151,7 @@ def recorded_input(record: RunRecord) -> tuple[list[Path], ReadOptions]:
     return list(map(Path, read_strings(stored.get("paths")))), reading
 
 
-def record_path(output: Path) -> Path:
+def get_record_path(output: Path) -> Path:
     """Return the path of an output's run record."""
     return Path(f"{output.absolute()}{SUFFIX}")
 
@@ -163,7 +163,7 @@ def writing_record(output: Path) -> Iterator[Callable[[RunRecord], RunRecord]]:
     Write the output in a block inside this one. Both are then on disk before either appears, and
     the record appears last, which marks the output as finished.
     """
-    with replacing(record_path(output)) as partial:
+    with replacing(get_record_path(output)) as partial:
         record = RunRecord(format_version=FORMAT_VERSION, transfusion_py=__version__)
 
         def write(content: RunRecord) -> RunRecord:
@@ -180,8 +180,8 @@ def _find_record(output: Path) -> Path:
     """Find an output's record. A bag may be named by its folder, by its file or by a link."""
     names = [output, output.resolve()]
     if output.is_file() and (is_bag(output) or output.name == METADATA_FILE):
-        names += filter(has_written_form, [output.resolve().parent])
-    return next(filter(Path.is_file, map(record_path, names)), record_path(output))
+        names += filter(has_bag_writer_layout, [output.resolve().parent])
+    return next(filter(Path.is_file, map(get_record_path, names)), get_record_path(output))
 
 
 def read_record(output: Path, topic: str | None = None) -> RunRecord:

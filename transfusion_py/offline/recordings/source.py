@@ -18,7 +18,7 @@ from transfusion_py.messages import cdr
 from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.offline.recordings.bags.storage import BagMessage
 from transfusion_py.offline.recordings.columns import parse_columns
-from transfusion_py.offline.recordings.stamps import names_a_file
+from transfusion_py.offline.recordings.stamps import is_stamps_path
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,14 @@ class ReadOptions:
             topic,
             tuple(tf_topics),
             parse_columns(columns) if columns else (),
-            os.path.abspath(stamps) if stamps and names_a_file(stamps) else stamps,
+            os.path.abspath(stamps) if stamps and is_stamps_path(stamps) else stamps,
             os.path.abspath(poses) if poses else "",
         )
 
     @property
     def files(self) -> list[Path]:
         """The files that these options name, which are read along with the input."""
-        stamp_list = self.stamps if names_a_file(self.stamps) else ""
+        stamp_list = self.stamps if is_stamps_path(self.stamps) else ""
         return [Path(name) for name in (stamp_list, self.poses) if name]
 
 
@@ -109,7 +109,7 @@ class CloudSource(ABC):
         """Take note of the detector's parameters. Call this before reading the first cloud."""
         self.intensity_scale = config.intensity_scale
 
-    def lookup_for(self, cloud: RecordedCloud, *, clamp: bool = False) -> PoseLookup:
+    def make_pose_lookup(self, cloud: RecordedCloud, *, clamp: bool = False) -> PoseLookup:
         """Return a function that looks transforms up as they were known when this cloud came.
 
         With `clamp`, the first and the last pose also stand for earlier and later times.

@@ -32,12 +32,12 @@ def parse_number(text: str) -> Decimal | None:
     return Decimal(text) if _NUMBER.fullmatch(text) else None
 
 
-def names_a_file(option: str) -> bool:
+def is_stamps_path(option: str) -> bool:
     """Tell whether this value of `--stamps` is a path, and neither a period nor `names`."""
     return option != FROM_NAMES and parse_number(option) is None
 
 
-def count_stamps(count: int, period_ns: int = DEFAULT_PERIOD_NS) -> list[int]:
+def make_periodic_stamps(count: int, period_ns: int = DEFAULT_PERIOD_NS) -> list[int]:
     """Return `count` stamps that start at 0 and are one period apart."""
     return [i * period_ns for i in range(count)]
 
@@ -56,7 +56,7 @@ def read_stamps(files: Sequence[Path], option: str) -> list[int]:
             f"--stamps {option} is not a period from 0.001 to 60 seconds. For a lidar that turns "
             "at 20 Hz, give --stamps 0.05."
         )
-    return count_stamps(len(files), round(period_s * NS_PER_S))
+    return make_periodic_stamps(len(files), round(period_s * NS_PER_S))
 
 
 def find_dates_in_names(files: Sequence[Path]) -> list[int] | None:

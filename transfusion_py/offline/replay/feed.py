@@ -104,7 +104,7 @@ class CloudFeeder:
         self._pipeline.monitor.check_header(recorded.stamp_ns, recorded.frame_id)
         cloud = self._pipeline.poses.locate(
             StampedCloud(recorded.load(), recorded.stamp_ns, recorded.frame_id),
-            self._source.lookup_for(recorded),
+            self._source.make_pose_lookup(recorded),
             alone=recorded.sequence is None,
         )
         if recorded.sequence != self._sequence:

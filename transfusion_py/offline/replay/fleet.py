@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from transfusion_py.errors import SetupError, TransfusionError, summarize_error
-from transfusion_py.network.hardware import usable_cores
+from transfusion_py.network.hardware import count_usable_cores
 from transfusion_py.offline.replay.job import ReplayJob
 from transfusion_py.offline.replay.plan import JobOutcome
 
@@ -65,7 +65,7 @@ def run_on_processes(jobs: Sequence[ReplayJob], workers: int) -> Iterator[JobOut
 
     Each worker is a pool of its own, so that its death harms no other job.
     """
-    threads = max(1, usable_cores() // max(1, min(workers, len(jobs))))
+    threads = max(1, count_usable_cores() // max(1, min(workers, len(jobs))))
     waiting = deque((replace(job, threads=threads), 0) for job in jobs)
     idle: list[ProcessPoolExecutor] = []
     busy: dict[Future[JobOutcome], tuple[ProcessPoolExecutor, ReplayJob, int]] = {}

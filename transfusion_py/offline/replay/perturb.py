@@ -18,7 +18,7 @@ _STRAY_RANGE_M = 60.0
 
 
 @dataclass(frozen=True)
-class Perturbed:
+class PerturbedCloud:
     """A perturbed cloud, with the transform applied to its points and the error in its pose."""
 
     points: NDArray[np.float32]  # finite x, y, z, then any other columns
@@ -26,11 +26,11 @@ class Perturbed:
     pose_error: Transform = field(default_factory=lambda: np.eye(4))
     dropped: bool = False
 
-    def select_points(self, which: NDArray[np.bool_]) -> "Perturbed":
+    def select_points(self, which: NDArray[np.bool_]) -> "PerturbedCloud":
         """Return the cloud with only these points."""
         return replace(self, points=self.points.compress(which, axis=0))
 
-    def transformed(self, transform: Transform) -> "Perturbed":
+    def transformed(self, transform: Transform) -> "PerturbedCloud":
         """Return the cloud with its points transformed."""
         points, (x, y, z) = self.points.copy(), self.points[:, :3].T.copy()
         for axis, (a, b, c, shift) in enumerate(transform[:3].astype(np.float32)):
@@ -47,24 +47,24 @@ class Perturbed:
         return world_from_original @ self.pose_correction
 
 
-def dropout(sweep: Perturbed, rng: Generator, share: float) -> Perturbed:
+def dropout(sweep: PerturbedCloud, rng: Generator, share: float) -> PerturbedCloud:
     """Drop each point with the probability `share`."""
     return sweep.select_points(rng.random(len(sweep.points)) >= share)
 
 
-def subsample(sweep: Perturbed, rng: Generator, count: float) -> Perturbed:
+def subsample(sweep: PerturbedCloud, rng: Generator, count: float) -> PerturbedCloud:
     """Keep this many points, in their order."""
     return sweep.select_points(rng.permutation(len(sweep.points)) < count)
 
 
-def jitter(sweep: Perturbed, rng: Generator, sigma_m: float) -> Perturbed:
+def jitter(sweep: PerturbedCloud, rng: Generator, sigma_m: float) -> PerturbedCloud:
     """Add Gaussian noise to x, y and z."""
     points = sweep.points.copy()
     points[:, :3] += rng.standard_normal((len(points), 3), np.float32) * np.float32(sigma_m)
     return replace(sweep, points=points)
 
 
-def stray(sweep: Perturbed, rng: Generator, count: float) -> Perturbed:
+def stray(sweep: PerturbedCloud, rng: Generator, count: float) -> PerturbedCloud:
     """Add points in thin air and under the ground, as from dust, rain and reflections."""
     extra = np.zeros((int(count), sweep.points.shape[1]), np.float32)
     bearing, distance = rng.uniform(-np.pi, np.pi, len(extra)), rng.random(len(extra))
@@ -74,18 +74,18 @@ def stray(sweep: Perturbed, rng: Generator, count: float) -> Perturbed:
     return replace(sweep, points=np.concatenate([sweep.points, extra]))
 
 
-def crop_range(sweep: Perturbed, rng: Generator, metres: float) -> Perturbed:
+def crop_range(sweep: PerturbedCloud, rng: Generator, metres: float) -> PerturbedCloud:
     """Keep the points within this distance, seen from above."""
     return sweep.select_points(np.hypot(sweep.points[:, 0], sweep.points[:, 1]) <= metres)
 
 
-def crop_view(sweep: Perturbed, rng: Generator, degrees: float) -> Perturbed:
+def crop_view(sweep: PerturbedCloud, rng: Generator, degrees: float) -> PerturbedCloud:
     """Keep a field of view this wide, centred on +x."""
     bearings = np.degrees(np.arctan2(sweep.points[:, 1], sweep.points[:, 0], dtype=np.float64))
     return sweep.select_points(abs(bearings) <= degrees / 2)
 
 
-def remove_ground(sweep: Perturbed, rng: Generator, metres: float) -> Perturbed:
+def remove_ground(sweep: PerturbedCloud, rng: Generator, metres: float) -> PerturbedCloud:
     """Drop the points that lie less than `metres` above the lowest one of their 2 m square."""
     squares = np.clip(sweep.points[:, :2] // _GROUND_CELL_M, -1e6, 1e6).astype(np.int64)
     unique, square = np.unique(squares[:, 0] * 2**32 + squares[:, 1], return_inverse=True)
@@ -94,41 +94,45 @@ def remove_ground(sweep: Perturbed, rng: Generator, metres: float) -> Perturbed:
     return sweep.select_points(sweep.points[:, 2] >= lowest[square] + metres)
 
 
-def rotate(sweep: Perturbed, rng: Generator, yaw: float, tilt: float = 0) -> Perturbed:
+def rotate(sweep: PerturbedCloud, rng: Generator, yaw: float, tilt: float = 0) -> PerturbedCloud:
     """Turn by up to `yaw` degrees either way, and roll and pitch by up to `tilt`."""
     return sweep.transformed(
         transforms.from_euler(0, 0, 0, *rng.uniform(-1, 1, 3) * (tilt, tilt, yaw))
     )
 
 
-def shift(sweep: Perturbed, rng: Generator, sigma_m: float, sigma_z_m: float = 0) -> Perturbed:
+def shift(
+    sweep: PerturbedCloud, rng: Generator, sigma_m: float, sigma_z_m: float = 0
+) -> PerturbedCloud:
     """Shift the whole sweep by a Gaussian step."""
     return sweep.transformed(transforms.from_euler(*rng.normal(0, (sigma_m, sigma_m, sigma_z_m))))
 
 
-def flip(sweep: Perturbed, rng: Generator, chance: float = 1) -> Perturbed:
+def flip(sweep: PerturbedCloud, rng: Generator, chance: float = 1) -> PerturbedCloud:
     """Exchange left and right with this chance."""
     return sweep.transformed(np.diag([1.0, -1.0, 1.0, 1.0])) if rng.random() < chance else sweep
 
 
-def scale(sweep: Perturbed, rng: Generator, share: float) -> Perturbed:
+def scale(sweep: PerturbedCloud, rng: Generator, share: float) -> PerturbedCloud:
     """Grow or shrink by up to this share."""
     return sweep.transformed(np.diag([1 + rng.uniform(-share, share)] * 3 + [1.0]))
 
 
-def pose_noise(sweep: Perturbed, rng: Generator, sigma_m: float, degrees: float = 0) -> Perturbed:
+def pose_noise(
+    sweep: PerturbedCloud, rng: Generator, sigma_m: float, degrees: float = 0
+) -> PerturbedCloud:
     """Add Gaussian noise to the pose's position and heading. The points stay."""
     x, y, z, yaw = rng.normal(0, (sigma_m, sigma_m, sigma_m, degrees))
     return replace(sweep, pose_error=sweep.pose_error @ transforms.from_euler(x, y, z, yaw=yaw))
 
 
-def frame_drop(sweep: Perturbed, rng: Generator, chance: float) -> Perturbed:
+def frame_drop(sweep: PerturbedCloud, rng: Generator, chance: float) -> PerturbedCloud:
     """Drop the whole sweep with the probability `chance`."""
     return replace(sweep, dropped=sweep.dropped or rng.random() < chance)
 
 
 class _Operation(NamedTuple):
-    apply: Callable[..., Perturbed]
+    apply: Callable[..., PerturbedCloud]
     usage: str
     max_values: tuple[float, ...]  # the maximum of each argument. The minimum is 0
     required: int = 1  # the number of arguments that must be given
@@ -158,9 +162,9 @@ class Perturbation:
         self._steps = [_parse_step(step) for step in steps]
         self._seed = seed
 
-    def __call__(self, points: NDArray[np.float32], stamp_ns: int) -> Perturbed:
+    def __call__(self, points: NDArray[np.float32], stamp_ns: int) -> PerturbedCloud:
         """Perturb one sweep. The result depends on the seed, the stamp and the points alone."""
-        sweep = Perturbed(points)
+        sweep = PerturbedCloud(points)
         for i, (operation, arguments) in enumerate(self._steps):
             rng = np.random.default_rng([self._seed % 2**64, stamp_ns % 2**64, i])
             sweep = operation.apply(sweep, rng, *arguments)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from transfusion_py.errors import InputError, TransfusionError
 from transfusion_py.network.models import Model, resolve_model
-from transfusion_py.offline.recordings.bags.reader import Bag, bag_name
+from transfusion_py.offline.recordings.bags.reader import Bag, get_bag_name
 from transfusion_py.offline.recordings.guard import OutputGuard
 from transfusion_py.offline.recordings.outputs import OBJECTS_TOPIC, Output, count_whole_lines
 from transfusion_py.offline.recordings.run_record import RunRecord, read_record
@@ -84,7 +84,7 @@ def _is_output_complete(output: Output, record: RunRecord) -> bool:
 
 def choose_distinct_names(inputs: Sequence[Path]) -> list[str]:
     """Return each input's name. Equal names are prefixed with parent folders until they differ."""
-    names = [bag_name(path) for path in inputs]
+    names = [get_bag_name(path) for path in inputs]
     for depth in range(1, max(len(path.parts) for path in inputs)):
         counts = Counter(names)
         names = [

@@ -1,6 +1,6 @@
 """Writes an evaluation as sentences and tables, for the terminal and the report."""
 
-from transfusion_py.offline.evaluation.ab_test import Against, Change, Changes
+from transfusion_py.offline.evaluation.ab_test import AbTestFigures, Change, ChangeFigures
 from transfusion_py.offline.evaluation.evaluation import Figures
 from transfusion_py.offline.evaluation.figures import ClassFigures
 from transfusion_py.offline.evaluation.intervals import MEASURES
@@ -61,7 +61,7 @@ def write_summary(figures: Figures) -> list[str]:
     return lines
 
 
-def write_verdict(against: Against) -> list[str]:
+def write_verdict(against: AbTestFigures) -> list[str]:
     """Return the verdict of `--against`, and a line with its exceptions and what it rests on."""
     basis = f"That rests on {against['frames']} frames that both have, in {against['stretches']} stretches."
     return [
@@ -70,7 +70,7 @@ def write_verdict(against: Against) -> list[str]:
     ]
 
 
-def describe_exceptions(changes: Changes) -> str:
+def describe_exceptions(changes: ChangeFigures) -> str:
     """Name the classes that have collapsed or cannot be judged. Return "" if there are none."""
     groups = {
         "Collapsed, and hardly found any more": changes["collapsed"],
@@ -96,12 +96,12 @@ def build_tables(figures: Figures) -> list[Table]:
     return [*tables, _build_labels_table(figures)]
 
 
-def build_against_table(against: Against) -> Table:
+def build_against_table(against: AbTestFigures) -> Table:
     """Build the table of `--against`."""
     return build_changes_table(f"Against {against['other']}", against, ("Other", "This"))
 
 
-def build_changes_table(title: str, changes: Changes, sides: tuple[str, str]) -> Table:
+def build_changes_table(title: str, changes: ChangeFigures, sides: tuple[str, str]) -> Table:
     """Build a table with four rows for each class.
 
     `sides` has the column titles: first that of the other detector, then ours.

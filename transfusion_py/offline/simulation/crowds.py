@@ -2,7 +2,6 @@
 
 import math
 
-from transfusion_py.offline.simulation.layout import QUARTER_TURN, StreetLayout
 from transfusion_py.offline.simulation.objects import furniture
 from transfusion_py.offline.simulation.objects.people import build_pedestrian
 from transfusion_py.offline.simulation.objects.two_wheelers import (
@@ -11,6 +10,7 @@ from transfusion_py.offline.simulation.objects.two_wheelers import (
     choose_two_wheeler,
 )
 from transfusion_py.offline.simulation.shapes import Shape, Span
+from transfusion_py.offline.simulation.street_layout import QUARTER_TURN, StreetLayout
 
 _ROOM_FOR_A_PERSON = Shape(0.4, 0.4)
 

@@ -4,7 +4,11 @@ import math
 from functools import partial
 
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.simulation.layout import (
+from transfusion_py.offline.simulation.motion.planned import WARM_UP_S, PlannedMotion
+from transfusion_py.offline.simulation.motion.roads import MAIN_GREEN_S, Lane, RoadMap
+from transfusion_py.offline.simulation.objects.two_wheelers import build_two_wheeler
+from transfusion_py.offline.simulation.shapes import Shape
+from transfusion_py.offline.simulation.street_layout import (
     EGO_SHAPE,
     END,
     QUARTER_TURN,
@@ -12,10 +16,6 @@ from transfusion_py.offline.simulation.layout import (
     SideStreet,
     StreetLayout,
 )
-from transfusion_py.offline.simulation.motion.planned import WARM_UP_S, PlannedMotion
-from transfusion_py.offline.simulation.motion.roads import MAIN_GREEN_S, Lane, RoadMap
-from transfusion_py.offline.simulation.objects.two_wheelers import build_two_wheeler
-from transfusion_py.offline.simulation.shapes import Shape
 from transfusion_py.offline.simulation.terrain import wrap
 from transfusion_py.offline.simulation.traffic import build_road_user
 

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from transfusion_py.offline.simulation import crowds, traffic
-from transfusion_py.offline.simulation.layout import END, QUARTER_TURN, Placer, StreetLayout
 from transfusion_py.offline.simulation.objects import furniture, shops, structures, vehicles
-from transfusion_py.offline.simulation.shapes import BURIED, Shape, Span, Surface, centred
+from transfusion_py.offline.simulation.shapes import BURIED, Shape, Span, Surface, make_span
+from transfusion_py.offline.simulation.street_layout import END, QUARTER_TURN, Placer, StreetLayout
 
 _ALONG = (-END, END)
 # Walls and ceilings are cut into pieces of this length, so that they repeat with the street.
@@ -77,17 +77,17 @@ def _place_walls_and_ceiling(layout: StreetLayout, walls: Span, ceiling: float) 
     rng, u = layout.rng, layout.rng.uniform
     concrete, x = (
         Surface(1.0, rng.choice([0, u(0, 0.6)]), u(0, 0.06), u(10, 60)),
-        centred(0, _PIECE_M),
+        make_span(0, _PIECE_M),
     )
     beam, rib = rng.choice([0.0, u(0.1, 0.5)]), rng.choice([0.0, u(0.1, 0.5)])
-    ducts = [(centred(u(*walls), u(0.1, 0.9)), u(0.1, 0.35)) for _ in range(rng.randint(0, 3))]
+    ducts = [(make_span(u(*walls), u(0.1, 0.9)), u(0.1, 0.35)) for _ in range(rng.randint(0, 3))]
     for centre in np.arange(-END, END, _PIECE_M).tolist():
         piece = Shape(0.0, 0.0)
         piece.add_prism(x, walls, (ceiling + beam, ceiling + beam + 0.5), concrete)
-        piece.add_prism(centred(0, 0.5), walls, (ceiling, ceiling + beam + 0.1), concrete)
+        piece.add_prism(make_span(0, 0.5), walls, (ceiling, ceiling + beam + 0.1), concrete)
         for y, outwards in zip(walls, (-1, 1), strict=True):
             piece.add_prism(x, (y, y + outwards), (BURIED, ceiling + beam), concrete)
-            piece.add_prism(centred(0, 0.5), (y - outwards * rib, y), (BURIED, ceiling), concrete)
+            piece.add_prism(make_span(0, 0.5), (y - outwards * rib, y), (BURIED, ceiling), concrete)
             if rng.random() < 0.4:
                 furniture.add_clutter(piece, rng, u(*x), y - outwards * u(0, 0.3))
             if rng.random() < 0.06 * layout.crowd:
@@ -95,7 +95,7 @@ def _place_walls_and_ceiling(layout: StreetLayout, walls: Span, ceiling: float) 
         for duct, height in ducts:
             piece.add_prism(x, duct, (ceiling + beam - height, ceiling + beam))
         if rng.random() < 0.3:
-            sign = centred(u(*x), 0.1), centred(u(*walls), u(0.4, 2))
+            sign = make_span(u(*x), 0.1), make_span(u(*walls), u(0.4, 2))
             piece.add_prism(*sign, (max(ceiling - u(0.2, 1), 2.1), ceiling))
         layout.place(piece, centre, 0.0, 0.0)
 
@@ -118,13 +118,13 @@ def _build_shelves(layout: StreetLayout, length: float, ceiling: float) -> Shape
     """Build a warehouse's rack, with goods in some of its bays."""
     u = layout.rng.uniform
     shape = Shape(length, u(0.8, 2.2))
-    x, y, top = centred(0, length), centred(0, shape.width), min(ceiling - 0.4, u(2, 6))
+    x, y, top = make_span(0, length), make_span(0, shape.width), min(ceiling - 0.4, u(2, 6))
     for end in x:
-        shape.add_prism(centred(end, 0.1), y, (0, top), Surface(opacity=0.4))
+        shape.add_prism(make_span(end, 0.1), y, (0, top), Surface(opacity=0.4))
     for z in np.arange(0.1, top - 0.5, u(0.9, 1.8)).tolist():
         shape.add_prism(x, y, (z, z + 0.1))
         for _ in range(int(length * u(0.1, 0.6))):
-            shape.add_prism(centred(u(*x) * 0.85, u(0.5, 1.2)), y, (z, z + u(0.3, 1.0)))
+            shape.add_prism(make_span(u(*x) * 0.85, u(0.5, 1.2)), y, (z, z + u(0.3, 1.0)))
     return shape
 
 

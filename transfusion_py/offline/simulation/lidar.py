@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-class Order(Enum):
+class PointOrder(Enum):
     """The order in which a driver lists a sweep's points.
 
     The order matters because a full pillar keeps only some of its points.
@@ -57,7 +57,7 @@ class Lidar:
     range_noise: float = 0.02
     dropout: float = 0.02
     ground_reach: float = 60.0
-    order: Order = Order.COLUMNS_UPWARDS
+    order: PointOrder = PointOrder.COLUMNS_UPWARDS
     divergence: float = 0.0
     beam_bias: float = 0.0
     edge_blur: float = 0.0
@@ -78,13 +78,13 @@ def _spread_beams(beams: int, low: float, high: float, focus: float) -> NDArray[
     return np.radians((1 - focus) * even + focus * crowded)
 
 
-def standard_rig(beams: int = 64, height: float = 1.9, pitch: float = 0.0) -> list[Lidar]:
+def build_standard_rig(beams: int = 64, height: float = 1.9, pitch: float = 0.0) -> list[Lidar]:
     """Build a rig of one lidar, `height` metres above the road and `pitch` degrees nose down."""
     elevations = _spread_beams(beams, -25, 12, 0.6)
     return [Lidar((1.0, 0.0, height), elevations, np.radians(0.2), pitch=np.radians(pitch))]
 
 
-def random_rig(rng: Random, ceiling: float = math.inf) -> list[Lidar]:
+def build_random_rig(rng: Random, ceiling: float = math.inf) -> list[Lidar]:
     """Build a vehicle's rig: a main lidar of 16 to 128 beams, perhaps with others around it."""
     u = rng.uniform
     height = rng.choices([u(1.7, 2.2), u(1.2, 2.6), u(0.4, 1.2), u(2.6, 4)], [58, 34, 6, 2])[0]
@@ -115,7 +115,7 @@ def random_rig(rng: Random, ceiling: float = math.inf) -> list[Lidar]:
     return [main]
 
 
-def random_fixed_rig(rng: Random, ceiling: float = math.inf) -> list[Lidar]:
+def build_random_fixed_rig(rng: Random, ceiling: float = math.inf) -> list[Lidar]:
     """Build the rig of a pole or a wall: one lidar, high up and mostly tilted down."""
     u = rng.uniform
     lidar = _build_random_lidar(rng, (0.0, 0.0, min(u(2.5, 7), ceiling - 0.3)))
@@ -151,7 +151,7 @@ def _build_random_lidar(rng: Random, position: tuple[float, float, float]) -> Li
         range_noise=u(0.005, 0.035),
         dropout=rng.choice([0.01, u(0, 0.1), u(0, 0.3)]),
         ground_reach=u(25, 90),
-        order=rng.choices(list(Order), [15, 20, 17, 13, 27, 8])[0],
+        order=rng.choices(list(PointOrder), [15, 20, 17, 13, 27, 8])[0],
         divergence=rng.choice([0.0, u(0, 0.003)]),
         beam_bias=rng.choice([0.0, u(0, 0.035)]),
         edge_blur=rng.choice([0.0, u(0, 0.5)]),

@@ -12,13 +12,13 @@ from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S, to_quaterni
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE
-from transfusion_py.offline.recordings.bags.writer import has_written_form, writing_bag
+from transfusion_py.offline.recordings.bags.writer import has_bag_writer_layout, writing_bag
 from transfusion_py.offline.recordings.guard import OutputKind, read_head
 from transfusion_py.offline.recordings.jsonl import format_frame
 from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC
 from transfusion_py.offline.simulation.lidar import Lidar
 from transfusion_py.offline.simulation.scan import SWEEP_PERIOD_S, scan
-from transfusion_py.offline.simulation.street import random_street
+from transfusion_py.offline.simulation.street import build_random_street
 
 START_NS = 1_700_000_000 * NS_PER_S
 # Autoware's PointXYZIRC, which the C++ node reads too.
@@ -32,14 +32,14 @@ _POSES_PER_SWEEP = 5
 _FIRST_POSE_NS = START_NS - _SWEEP_NS + _SWEEP_NS // _POSES_PER_SWEEP
 
 
-def truth_path(bag: Path) -> Path:
+def get_truth_path(bag: Path) -> Path:
     """Return the path of the ground truth that belongs to a bag."""
     return Path(f"{bag.absolute()}.truth.jsonl")
 
 
 def _is_drive(path: Path) -> bool:
     start = f"nanoseconds_since_epoch: {_FIRST_POSE_NS}".encode()
-    return has_written_form(path) and start in read_head(path / METADATA_FILE)
+    return has_bag_writer_layout(path) and start in read_head(path / METADATA_FILE)
 
 
 DRIVE = OutputKind("a simulated drive", _is_drive)
@@ -59,10 +59,10 @@ def record_drive(
     The same arguments give the same bag. `storage` is `mcap` or `sqlite3`. `speed` is the ego
     vehicle's in m/s: with None it moves with the traffic, and with 0 the rig stands at the kerb.
     """
-    street = random_street(Random(f"drive {seed}"), moving=True, ego_speed=speed)
+    street = build_random_street(Random(f"drive {seed}"), moving=True, ego_speed=speed)
     rng = np.random.default_rng(seed)
     with (
-        replacing(truth_path(bag)) as partial,
+        replacing(get_truth_path(bag)) as partial,
         partial.open("w", newline="\n") as truth,
         writing_bag(bag, storage) as writer,
     ):

@@ -3,10 +3,10 @@
 from functools import partial
 
 from transfusion_py.offline.simulation import crowds, traffic
-from transfusion_py.offline.simulation.layout import QUARTER_TURN, REACH, StreetLayout
 from transfusion_py.offline.simulation.objects import furniture, plants, shops, structures
 from transfusion_py.offline.simulation.objects.two_wheelers import choose_two_wheeler
 from transfusion_py.offline.simulation.shapes import Shape, Span
+from transfusion_py.offline.simulation.street_layout import QUARTER_TURN, REACH, StreetLayout
 
 
 def fill_roadside(layout: StreetLayout) -> None:

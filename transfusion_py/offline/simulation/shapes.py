@@ -38,7 +38,7 @@ class Surface(NamedTuple):
 MATT = Surface()
 
 
-def centred(centre: float, size: float) -> Span:
+def make_span(centre: float, size: float) -> Span:
     """Return the interval of this size around a centre."""
     return centre - size / 2, centre + size / 2
 
@@ -119,7 +119,7 @@ class Shape:
         self, diameter: float, z: Span, surface: Surface = MATT, at: Span = (0.0, 0.0)
     ) -> None:
         """Add a round, upright cylinder whose axis is at the x and y of `at`."""
-        self.add_cylinder(centred(at[0], diameter), centred(at[1], diameter), z, surface)
+        self.add_cylinder(make_span(at[0], diameter), make_span(at[1], diameter), z, surface)
 
     def add_rod(self, start: Point, end: Point, diameter: float, surface: Surface = MATT) -> None:
         """Add a limb, a branch or a tube between two points."""
@@ -130,15 +130,15 @@ class Shape:
         reach, turn = math.hypot(ahead, left), math.atan2(left, ahead)
         if rise < 0.35 * reach + 0.01:
             spans = (
-                centred(x, reach + diameter),
-                centred(y, diameter),
-                centred(z, diameter + rise / 2),
+                make_span(x, reach + diameter),
+                make_span(y, diameter),
+                make_span(z, diameter + rise / 2),
             )
             self._add(ELLIPSOID, spans, surface, 0.0, _NO_CUTS, turn)
         else:
             # The horizontal cross-section of a slanted rod is longer than its diameter.
             cut = diameter * math.hypot(reach, rise) / rise
-            spans = centred(x, cut), centred(y, diameter), (start[2], end[2])
+            spans = make_span(x, cut), make_span(y, diameter), (start[2], end[2])
             self._add(CYLINDER, spans, surface, reach, _NO_CUTS, turn)
 
     def _add(

@@ -4,10 +4,10 @@ import math
 from functools import partial
 
 from transfusion_py.offline.simulation import crowds, traffic
-from transfusion_py.offline.simulation.layout import QUARTER_TURN, Placer, StreetLayout
 from transfusion_py.offline.simulation.objects import furniture, plants, shops, structures
 from transfusion_py.offline.simulation.objects.two_wheelers import TwoWheeler, build_two_wheeler
 from transfusion_py.offline.simulation.shapes import Span
+from transfusion_py.offline.simulation.street_layout import QUARTER_TURN, Placer, StreetLayout
 
 
 def fill_shopping_street(layout: StreetLayout) -> None:

@@ -12,11 +12,16 @@ from transfusion_py.geometry.boxes import Label
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.offline.simulation import roadside, shapes, traffic
 from transfusion_py.offline.simulation.drive_traffic import DriveTraffic
-from transfusion_py.offline.simulation.layout import EGO_SHAPE, PlacedObject, StreetLayout
 from transfusion_py.offline.simulation.motion.collisions import drop_overlapping
 from transfusion_py.offline.simulation.motion.state import EGO, Motion, SteadyMotion
 from transfusion_py.offline.simulation.shapes import Shape
-from transfusion_py.offline.simulation.terrain import Terrain, get_height, random_terrain, wrap
+from transfusion_py.offline.simulation.street_layout import EGO_SHAPE, PlacedObject, StreetLayout
+from transfusion_py.offline.simulation.terrain import (
+    Terrain,
+    build_random_terrain,
+    get_height,
+    wrap,
+)
 
 _PARKED_EGO = PlacedObject(EGO_SHAPE, 0.0, 0.0, 0.0)
 _WHEELS = np.array([(0.0, -0.8), (0.0, 0.8), (2.8, -0.8), (2.8, 0.8)])  # in base_link
@@ -106,7 +111,9 @@ def _build_steady_motion(objects: Sequence[PlacedObject]) -> SteadyMotion:
     return SteadyMotion(table[:, :3], table[:, 3], table[:, 4])
 
 
-def random_street(rng: Random, *, moving: bool = False, ego_speed: float | None = None) -> Street:
+def build_random_street(
+    rng: Random, *, moving: bool = False, ego_speed: float | None = None
+) -> Street:
     """Build an ordinary outdoor street.
 
     Without `moving`, it shows one moment, and is meant for a few sweeps around time 0. With it, the
@@ -116,7 +123,7 @@ def random_street(rng: Random, *, moving: bool = False, ego_speed: float | None 
     """
     layout = StreetLayout(rng)
     drive = DriveTraffic(layout, ego_speed) if moving else None
-    terrain = random_terrain(rng, layout.half_road, layout.pavement, layout.side_streets)
+    terrain = build_random_terrain(rng, layout.half_road, layout.pavement, layout.side_streets)
     if drive is None:
         ego = traffic.fill_lanes(layout)
         for side_street in layout.side_streets:

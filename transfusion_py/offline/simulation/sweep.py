@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from transfusion_py.geometry.transforms import Transform, from_euler
 from transfusion_py.offline.simulation import raycast
-from transfusion_py.offline.simulation.lidar import Lidar, Order
+from transfusion_py.offline.simulation.lidar import Lidar, PointOrder
 from transfusion_py.offline.simulation.motion.state import EGO
 from transfusion_py.offline.simulation.shapes import REFLECTIVITY
 from transfusion_py.offline.simulation.street import Street
@@ -191,17 +191,17 @@ def _blur_edges(ranges: NDArray[np.float32], share: float, rng: np.random.Genera
 
 
 def _order_rays(
-    shape: tuple[int, ...], order: Order, rng: np.random.Generator
+    shape: tuple[int, ...], order: PointOrder, rng: np.random.Generator
 ) -> NDArray[np.int64]:
     """Return the numbers of all rays, in the order in which the driver lists them."""
     columns, beams = shape
     rays = np.arange(columns * beams).reshape(shape)
-    if order == Order.SHUFFLED:
+    if order == PointOrder.SHUFFLED:
         return rng.permutation(rays.ravel())
-    if order == Order.COLUMNS_INTERLEAVED:
+    if order == PointOrder.COLUMNS_INTERLEAVED:
         rays = rays[:, rng.permutation(beams)]
-    if order in (Order.COLUMNS_DOWNWARDS, Order.BEAMS_DOWNWARDS):
+    if order in (PointOrder.COLUMNS_DOWNWARDS, PointOrder.BEAMS_DOWNWARDS):
         rays = rays[:, ::-1]
-    if order in (Order.BEAMS_UPWARDS, Order.BEAMS_DOWNWARDS):
+    if order in (PointOrder.BEAMS_UPWARDS, PointOrder.BEAMS_DOWNWARDS):
         rays = rays.T
     return rays.ravel()

@@ -28,12 +28,12 @@ def wrap(difference: Any) -> Any:
     return (difference + PERIOD / 2) % PERIOD - PERIOD / 2
 
 
-def flat_terrain() -> Terrain:
+def build_flat_terrain() -> Terrain:
     """Build a level floor at z = 0."""
     return np.zeros((5, _SAMPLES))
 
 
-def random_terrain(
+def build_random_terrain(
     rng: Random,
     half_road: float,
     pavement: float,
@@ -47,7 +47,7 @@ def random_terrain(
     u = rng.uniform
     s = np.arange(_SAMPLES) * _STEP - PERIOD / 2
     hilly = rng.choice([0.15, 0.4, 0.4, 1.0, 1.0, 2.2])
-    terrain = flat_terrain()
+    terrain = build_flat_terrain()
     for waves in (1, 2, 5):
         for profile in (_ALONG, _ACROSS):
             height = hilly * u(0, 1.5) / waves**1.7

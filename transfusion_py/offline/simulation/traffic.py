@@ -8,7 +8,10 @@ import numpy as np
 
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.simulation.crowds import place_crowd, place_group
-from transfusion_py.offline.simulation.layout import (
+from transfusion_py.offline.simulation.objects import people, vehicles
+from transfusion_py.offline.simulation.objects.two_wheelers import build_two_wheeler
+from transfusion_py.offline.simulation.shapes import Shape, Span
+from transfusion_py.offline.simulation.street_layout import (
     EGO_SHAPE,
     END,
     QUARTER_TURN,
@@ -17,9 +20,6 @@ from transfusion_py.offline.simulation.layout import (
     SideStreet,
     StreetLayout,
 )
-from transfusion_py.offline.simulation.objects import people, vehicles
-from transfusion_py.offline.simulation.objects.two_wheelers import build_two_wheeler
-from transfusion_py.offline.simulation.shapes import Shape, Span
 
 
 def build_vehicle(rng: Random, heavy: float = 0.14) -> Shape:

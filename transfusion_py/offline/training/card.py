@@ -5,7 +5,7 @@ from pathlib import Path
 
 from transfusion_py import __version__
 from transfusion_py.offline.evaluation import ab_test
-from transfusion_py.offline.evaluation.ab_test import Changes
+from transfusion_py.offline.evaluation.ab_test import ChangeFigures
 from transfusion_py.offline.reports.evaluation_text import build_changes_table, describe_exceptions
 from transfusion_py.offline.reports.markdown import escape_markdown, format_markdown_table
 from transfusion_py.offline.reports.tables import Table
@@ -45,7 +45,7 @@ class ModelCard:
     seconds_used: float
     data: TrainingData | None
     # The figures of the starting model and the new one, on the test frames.
-    changes: Changes | None
+    changes: ChangeFigures | None
     # The steadiness before and after. It replaces `changes` if the starting model made the test
     # frames' labels.
     consistency: tuple[SelfConsistency, SelfConsistency] | None = None

@@ -15,8 +15,8 @@ from transfusion_py.config import Config
 from transfusion_py.errors import InputError
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.training import migration
-from transfusion_py.offline.training.model.dense.network import DenseNetwork
-from transfusion_py.offline.training.model.sparse.network import SparseNetwork
+from transfusion_py.offline.training.model.dense.dense_network import DenseNetwork
+from transfusion_py.offline.training.model.sparse.sparse_network import SparseNetwork
 from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
 from transfusion_py.offline.training.model_folder import (
     CHECKPOINT_FILE,

@@ -14,10 +14,10 @@ from transfusion_py.offline.replay.perturb import Perturbation
 from transfusion_py.preprocess.preprocessor import Preprocessor
 from transfusion_py.preprocess.result import PreprocessResult
 
-LEAST_POINTS = 5  # An object with fewer points is ignored: it is neither a target nor background.
+MIN_POINTS = 5  # An object with fewer points is ignored: it is neither a target nor background.
 
 # A function that takes N x 2 positions, and returns which of them lie in the labelled area.
-Labelled = Callable[[NDArray[np.float64]], NDArray[np.bool_]]
+IsLabelled = Callable[[NDArray[np.float64]], NDArray[np.bool_]]
 
 
 def everywhere(places: NDArray[np.float64]) -> NDArray[np.bool_]:
@@ -32,7 +32,7 @@ class Example:
     rows: NDArray[np.float32]  # The points with their past sweeps, in the network's frame.
     truth: Boxes
     doubtful: Boxes  # These boxes are neither objects nor background, and carry no loss.
-    labelled: Labelled = everywhere
+    labelled: IsLabelled = everywhere
     pillar_sampling: str = "first"
 
     def preprocess(self, config: Config) -> PreprocessResult:
@@ -60,7 +60,7 @@ def _get_preprocessor(config: Config, pillar_sampling: str) -> Preprocessor:
 class _TransformedArea:
     """The labelled area of an augmented example. `undo` maps positions back to the original."""
 
-    original: Labelled
+    original: IsLabelled
     undo: NDArray[np.float64]
 
     def __call__(self, places: NDArray[np.float64]) -> NDArray[np.bool_]:

@@ -69,7 +69,7 @@ def detections(
     return Scorer.from_frames(found, truth, METRICS["nuscenes"])
 
 
-def mean_ap(network: TwoStageNetwork, examples: Iterable[Example]) -> Score:
+def compute_mean_ap(network: TwoStageNetwork, examples: Iterable[Example]) -> Score:
     """Return the mean AP, weighted by each class's objects, so that no rare class dominates."""
     scorer = detections(network, examples)
     labels, counts = np.unique(scorer.truth.boxes.labels, return_counts=True)

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from transfusion_py.offline.training.checkpoint import Moments
 from transfusion_py.offline.training.model.dense import loss as dense_loss
-from transfusion_py.offline.training.model.dense.network import DenseNetwork
+from transfusion_py.offline.training.model.dense.dense_network import DenseNetwork
 from transfusion_py.offline.training.model.dense.tiles import TiledFrames
 from transfusion_py.offline.training.model.sparse import loss as sparse_loss
-from transfusion_py.offline.training.model.sparse.network import SparseNetwork
+from transfusion_py.offline.training.model.sparse.sparse_network import SparseNetwork
 from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
 from transfusion_py.offline.training.muon import Muon, suits_muon
 from transfusion_py.offline.training.recipe import Recipe

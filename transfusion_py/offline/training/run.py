@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from transfusion_py.network.hardware import usable_cores
-from transfusion_py.offline.evaluation.ab_test import Changes, compare_scorers
+from transfusion_py.network.hardware import count_usable_cores
+from transfusion_py.offline.evaluation.ab_test import ChangeFigures, compare_scorers
 from transfusion_py.offline.evaluation.learnt_frames import read_learnt_frames, write_learnt_frames
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.training import checkpoint, held_out
@@ -61,7 +61,7 @@ class TrainingRun:
             request.config, state, folder.checkpoint_path, began, request.threads
         )
         self._device = self.trainer.learner.device
-        self._loader = SampleLoader(max(usable_cores() - request.threads, 1))
+        self._loader = SampleLoader(max(count_usable_cores() - request.threads, 1))
         self._simulated = SimulatedStreets(self._recipe.views_per_street)
         self._max_scored = _MAX_SCORED
         if minutes := self._recipe.minutes:
@@ -177,7 +177,9 @@ class TrainingRun:
             now = self._detect(network, data, frames)
             drop_useless_scores(network, now, self._before_on_validation)
 
-    def _compare_with_starting_model(self, network: TwoStageNetwork, data: TrainingData) -> Changes:
+    def _compare_with_starting_model(
+        self, network: TwoStageNetwork, data: TrainingData
+    ) -> ChangeFigures:
         assert self._before_on_test, "`train` comes first"
         frames = self._thin_out(data.split.test)
         stamps = [frame.stamp_ns for frame in frames]
@@ -190,7 +192,7 @@ class TrainingRun:
             examples = data.store.stream(self._thin_out(data.split.validation))
         else:
             examples = self._simulate_streets("held out")
-        return held_out.mean_ap(network, examples)
+        return held_out.compute_mean_ap(network, examples)
 
     def _detect(
         self, network: TwoStageNetwork, data: TrainingData, frames: Sequence[StoredFrame]

@@ -7,20 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.geometry.transforms import Transform
-from transfusion_py.offline.replay.perturb import Perturbation, Perturbed, stray
-from transfusion_py.offline.simulation import artefacts, scenes
-from transfusion_py.offline.simulation.lidar import Lidar, random_fixed_rig, random_rig
+from transfusion_py.offline.replay.perturb import Perturbation, PerturbedCloud, stray
+from transfusion_py.offline.simulation import artefacts, training_scenes
+from transfusion_py.offline.simulation.lidar import Lidar, build_random_fixed_rig, build_random_rig
 from transfusion_py.offline.simulation.objects.vehicles import build_ego_body
 from transfusion_py.offline.simulation.scan import SWEEP_PERIOD_S, Scan, scan
 from transfusion_py.offline.simulation.street import Street
-from transfusion_py.offline.training.examples import LEAST_POINTS, Example
+from transfusion_py.offline.training.examples import MIN_POINTS, Example
 
 _SCENE_SHARES = {
-    scenes.build_street_scene: 0.68,
-    scenes.build_shopping_scene: 0.22,
-    scenes.build_garage_scene: 0.04,
-    scenes.build_hall_scene: 0.04,
-    scenes.build_tunnel_scene: 0.02,
+    training_scenes.build_street_scene: 0.68,
+    training_scenes.build_shopping_scene: 0.22,
+    training_scenes.build_garage_scene: 0.04,
+    training_scenes.build_hall_scene: 0.04,
+    training_scenes.build_tunnel_scene: 0.02,
 }
 _POLE_SHARE = 0.07
 _PAST_SWEEP_SHARE = 0.55
@@ -42,16 +42,16 @@ class SimulatedStreets:
         return [build_example(scene, choice) for _ in range(self.views_per_street)]
 
 
-def build_example(scene: scenes.Scene, choice: Random) -> Example:
+def build_example(scene: training_scenes.Scene, choice: Random) -> Example:
     """Scan a scene from a random place with a random rig, and augment the result."""
     street, rig = _choose_view(scene, choice)
     rng = np.random.default_rng(choice.getrandbits(64))
     now = scan(street, rig, 0.0, rng)
     augmentation = _choose_augmentation(choice)
     rows = _build_rows(street, rig, now, augmentation, choice, rng)
-    rows = stray(Perturbed(rows), rng, choice.choice([0, 0, 10, 40, 200])).points
+    rows = stray(PerturbedCloud(rows), rng, choice.choice([0, 0, 10, 40, 200])).points
     seen = now.truth[now.truth.points > 0].transformed(augmentation)
-    is_clear = seen.points >= LEAST_POINTS
+    is_clear = seen.points >= MIN_POINTS
     return Example(rows, seen[is_clear], seen[~is_clear])
 
 
@@ -64,10 +64,10 @@ def _choose_augmentation(choice: Random) -> Transform:
     return Perturbation(steps, choice.getrandbits(64))(np.empty((0, 3), np.float32), 0).transform
 
 
-def _choose_view(scene: scenes.Scene, choice: Random) -> tuple[Street, list[Lidar]]:
+def _choose_view(scene: training_scenes.Scene, choice: Random) -> tuple[Street, list[Lidar]]:
     if choice.random() < _POLE_SHARE:
-        return scene.view_from_pole(choice), random_fixed_rig(choice, scene.ceiling)
-    street, rig = scene.view_from_vehicle(choice), random_rig(choice, scene.ceiling)
+        return scene.view_from_pole(choice), build_random_fixed_rig(choice, scene.ceiling)
+    street, rig = scene.view_from_vehicle(choice), build_random_rig(choice, scene.ceiling)
     x, _, height = rig[0].position
     if choice.random() < 0.35 and (body := build_ego_body(choice, height)):
         street = street.with_ego_body(body, x + choice.uniform(-0.5, 0.7))

@@ -12,7 +12,7 @@ from PIL.PngImagePlugin import PngInfo
 from transfusion_py.geometry.boxes import COLOURS
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.guard import OutputKind, read_head
-from transfusion_py.offline.viewing.canvas import BACKGROUND, RING, TEXT, WHITE, draw_scene
+from transfusion_py.offline.viewing.drawing import BACKGROUND, RING, TEXT, WHITE, draw_scene
 from transfusion_py.offline.viewing.points import HEIGHT_COLOURS
 from transfusion_py.offline.viewing.scenes import Scene
 from transfusion_py.offline.viewing.trails import TrailRecorder

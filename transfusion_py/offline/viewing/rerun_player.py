@@ -14,7 +14,7 @@ from transfusion_py.geometry.boxes import COLOURS, Box, Boxes
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.guard import OutputKind, read_head
-from transfusion_py.offline.viewing.canvas import WHITE, Colour, format_id
+from transfusion_py.offline.viewing.drawing import WHITE, Colour, format_id
 from transfusion_py.offline.viewing.points import colour_by_height
 from transfusion_py.offline.viewing.scenes import TRUTH, Scene
 from transfusion_py.offline.viewing.trails import TrailRecorder, Trails

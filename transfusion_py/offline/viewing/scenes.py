@@ -158,7 +158,7 @@ class SceneReader:
         with suppress(PoseError):
             located = self._poses.locate(
                 StampedCloud(None, cloud.stamp_ns, cloud.frame_id),
-                self._source.lookup_for(cloud, clamp=True),
+                self._source.make_pose_lookup(cloud, clamp=True),
                 alone=cloud.sequence is None,
             )
             return frames.add_transforms(located).world_from_network

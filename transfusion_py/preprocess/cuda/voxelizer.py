@@ -20,7 +20,7 @@ from transfusion_py.network.spec import (
 from transfusion_py.preprocess.cuda import kernels
 from transfusion_py.preprocess.decode import DecodedCloud
 from transfusion_py.preprocess.densify import DensifiedCloud, PosedSweep
-from transfusion_py.preprocess.pillars import Pillars, grid_table
+from transfusion_py.preprocess.pillars import Pillars, build_grid_table
 
 _LAUNCH = (2, 2) if kernels.SIMULATED else (512, 256)  # blocks, and threads in each
 
@@ -32,7 +32,7 @@ class CudaVoxelizer:
         self._run = {f: cuda.jit(types)(f)[_LAUNCH] for f, types in kernels.SIGNATURES.items()}
         self._spreads = config.pillar_sampling == "spread"
         self._uploaded: WeakKeyDictionary[DecodedCloud, Any] = WeakKeyDictionary()
-        self._grid, self._width = cuda.to_device(grid_table(config)), config.grid_size[0]
+        self._grid, self._width = cuda.to_device(build_grid_table(config)), config.grid_size[0]
         chunks = math.ceil(math.prod(config.grid_size) / kernels.CHUNK)
         rows = config.cloud_capacity + POINTS_PER_PILLAR
         self._counts, self._chunks = _allocate_ints(chunks * kernels.CHUNK), _allocate_ints(chunks)

@@ -44,7 +44,7 @@ def is_bag(path: Path) -> bool:
     return bool(_BAG_SUFFIX.search(path.name))
 
 
-def bag_name(path: Path) -> str:
+def get_bag_name(path: Path) -> str:
     """Return the name of a bag's folder or file, without suffixes such as `.mcap`."""
     return _BAG_SUFFIX.sub("", path.resolve().name)
 
@@ -205,8 +205,8 @@ def _list_bag_files(path: Path) -> list[Path]:
     with suppress(Exception):
         metadata = yaml.safe_load((path / METADATA_FILE).read_bytes())
         names = metadata["rosbag2_bagfile_information"]["relative_file_paths"]
-        listed = {bag_name(Path(name)) for name in names}
-    if missing := sorted(listed - {bag_name(Path(name)) for name in files}):
+        listed = {get_bag_name(Path(name)) for name in names}
+    if missing := sorted(listed - {get_bag_name(Path(name)) for name in files}):
         log.warning("%s lacks %s, which its %s lists.", path, ", ".join(missing), METADATA_FILE)
     if not files:
         raise InputError(f"{path} holds no .db3, .mcap or .bag file. Copy the whole bag.")

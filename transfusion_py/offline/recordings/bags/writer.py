@@ -67,7 +67,7 @@ def writing_bag(path: Path, storage: str = "mcap") -> Iterator[BagWriter]:
             raise OSError(str(error)) from error
 
 
-def has_written_form(path: Path) -> bool:
+def has_bag_writer_layout(path: Path) -> bool:
     """Tell whether a folder holds exactly the files that `writing_bag` writes."""
     if not path.is_dir():
         return False

@@ -15,7 +15,7 @@ import numpy as np
 
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import COLOURS, YAW, Box, Boxes, Label
-from transfusion_py.geometry.transforms import euler_angles
+from transfusion_py.geometry.transforms import rotation_to_euler
 from transfusion_py.offline.recordings.folders import list_files
 from transfusion_py.offline.recordings.label_tools.tool import (
     DECIMALS,
@@ -147,7 +147,7 @@ def _parse_box(item: Any) -> ToolBox:
         size = np.linalg.norm(edges, axis=1)
         if not (size > 0).all():
             raise ValueError("its vertices span no volume")
-        roll, pitch, yaw = euler_angles(edges.T / size).tolist()
+        roll, pitch, yaw = rotation_to_euler(edges.T / size).tolist()
         return ToolBox(
             parse_class_name(item["name"]), [*corners.mean(axis=0), *size, yaw], (roll, pitch)
         )

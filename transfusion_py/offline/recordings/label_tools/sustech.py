@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from transfusion_py.geometry.boxes import Box, Boxes
-from transfusion_py.geometry.transforms import euler_angles, from_euler
+from transfusion_py.geometry.transforms import from_euler, rotation_to_euler
 from transfusion_py.offline.recordings.jsonl import parse_id
 from transfusion_py.offline.recordings.label_tools.tool import (
     DECIMALS,
@@ -55,7 +55,7 @@ def _parse_box(item: Any) -> ToolBox:
     )
     x, y, z = map(math.degrees, angles)
     rotation = from_euler(roll=x) @ from_euler(pitch=y) @ from_euler(yaw=z)
-    roll, pitch, yaw = euler_angles(rotation[:3, :3]).tolist()
+    roll, pitch, yaw = rotation_to_euler(rotation[:3, :3]).tolist()
     track = item.get("obj_id")
     return ToolBox(
         parse_class_name(item["obj_type"]),

@@ -22,7 +22,11 @@ from transfusion_py.offline.recordings.label_tools.corrections import build_boxe
 from transfusion_py.offline.recordings.label_tools.layouts import ToolLayout, find_layout
 from transfusion_py.offline.recordings.label_tools.tool import ToolBox
 from transfusion_py.offline.recordings.source import DataSet, ReadOptions
-from transfusion_py.offline.recordings.stamps import FROM_NAMES, count_stamps, find_dates_in_names
+from transfusion_py.offline.recordings.stamps import (
+    FROM_NAMES,
+    find_dates_in_names,
+    make_periodic_stamps,
+)
 from transfusion_py.preprocess.decode import read_raw_points
 from transfusion_py.preprocess.layout import COLUMNS, TIME_LAG
 
@@ -55,7 +59,7 @@ class ToolFolder(FileSource, DataSet):
         """Return each frame's stamp by its name. Without clouds, the label files are the frames."""
         if self.stamped_files:
             return {file.stem: stamp for stamp, file in self.stamped_files}
-        stamps = find_dates_in_names(files) or count_stamps(len(files))
+        stamps = find_dates_in_names(files) or make_periodic_stamps(len(files))
         return {file.stem: stamp for file, stamp in zip(files, stamps, strict=True)}
 
     def _build_frame(self, name: str, stamp_ns: int, saved: Sequence[ToolBox]) -> BoxesAtStamp:

@@ -7,12 +7,12 @@ from random import Random
 import numpy as np
 
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.simulation.layout import PlacedObject
 from transfusion_py.offline.simulation.motion.drivers import ConstantSpeedDriver, Driver
 from transfusion_py.offline.simulation.motion.roads import RoadMap
 from transfusion_py.offline.simulation.motion.schedule import ROUND_STEPS, STEP_S, Schedule
 from transfusion_py.offline.simulation.motion.state import EGO, MotionState
 from transfusion_py.offline.simulation.motion.walkers import Walker
+from transfusion_py.offline.simulation.street_layout import PlacedObject
 
 WARM_UP_S = 7.0  # everyone starts from rest this long before time 0
 _MAX_TURNING_LENGTH_M = 7.0  # longer vehicles do not fit around the corners

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from transfusion_py.offline.simulation.layout import SideStreet
+from transfusion_py.offline.simulation.street_layout import SideStreet
 from transfusion_py.offline.simulation.terrain import wrap
 
 Array = NDArray[np.float64]

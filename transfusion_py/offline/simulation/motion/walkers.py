@@ -6,7 +6,6 @@ from random import Random
 import numpy as np
 from numpy.typing import NDArray
 
-from transfusion_py.offline.simulation.layout import QUARTER_TURN
 from transfusion_py.offline.simulation.motion.roads import RoadMap
 from transfusion_py.offline.simulation.motion.schedule import (
     PLAN_TIMES,
@@ -14,6 +13,7 @@ from transfusion_py.offline.simulation.motion.schedule import (
     STEP_S,
     Schedule,
 )
+from transfusion_py.offline.simulation.street_layout import QUARTER_TURN
 from transfusion_py.offline.simulation.terrain import wrap
 
 Array = NDArray[np.float64]

@@ -5,7 +5,7 @@ from random import Random
 from typing import Literal
 
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.simulation.shapes import Point, Shape, Surface, centred
+from transfusion_py.offline.simulation.shapes import Point, Shape, Surface, make_span
 
 Posture = Literal["walking", "standing", "seated"]
 
@@ -14,7 +14,7 @@ _USUAL_HEIGHT = 1.75
 _BODY_M = (0.4, 0.45)
 
 
-def random_cloth(rng: Random) -> Surface:
+def choose_cloth(rng: Random) -> Surface:
     """Return a cloth surface. Most return nearly every ray, but black ones can lose most."""
     darkness = rng.uniform(0, 0.15) if rng.random() < 0.75 else rng.uniform(0.15, 0.9)
     return Surface(1.0, darkness, rng.uniform(0, 0.04), rng.uniform(3, 50))
@@ -24,26 +24,28 @@ def add_upper_body(
     shape: Shape, rng: Random, x: float, hip: float, scale: float, lean: float
 ) -> float:
     """Add a trunk, a neck and a head. Return the shoulders' height."""
-    u, clothes = rng.uniform, random_cloth(rng)
+    u, clothes = rng.uniform, choose_cloth(rng)
     shoulder, build = hip + 0.55 * scale, rng.triangular(0.85, 1.65, 1.0)
     depth, width = u(0.22, 0.3) * scale * build, u(0.32, 0.4) * scale * math.sqrt(build)
     trunk = (hip - 0.1 * scale, shoulder - 0.08)
-    shape.add_cylinder(centred(x + lean / 2, depth), centred(0, width), trunk, clothes, lean=lean)
+    shape.add_cylinder(
+        make_span(x + lean / 2, depth), make_span(0, width), trunk, clothes, lean=lean
+    )
     chest = (shoulder - 0.3 * scale, shoulder + 0.04)
     shape.add_ellipsoid(
-        centred(x + lean * 0.9, depth * 1.05), centred(0, width + 0.14), chest, clothes
+        make_span(x + lean * 0.9, depth * 1.05), make_span(0, width + 0.14), chest, clothes
     )
     bow = u(0, 0.17) if rng.random() < 0.25 else 0.0  # over a phone, or at work
-    head_x, hair = x + lean + u(0, 0.08) + bow, random_cloth(rng)
+    head_x, hair = x + lean + u(0, 0.08) + bow, choose_cloth(rng)
     neck = (shoulder - 0.05, shoulder + 0.12 - bow / 2)
     shape.add_post(u(0.11, 0.17) * scale, neck, clothes, (x + lean, 0))
     size = u(0.17, 0.23) if rng.random() < 0.8 else u(0.23, 0.3)  # a hood, a hat or a helmet
     head = (shoulder + 0.04 * scale - bow, shoulder + 0.3 * scale - bow)
-    shape.add_ellipsoid(centred(head_x, size + 0.04), centred(u(-0.02, 0.02), size), head, hair)
+    shape.add_ellipsoid(make_span(head_x, size + 0.04), make_span(u(-0.02, 0.02), size), head, hair)
     if rng.random() < 0.25:
         thickness = u(0.2, 0.36)
-        rucksack = centred(x + lean / 2 - depth / 2 - thickness / 4, thickness)
-        shape.add_ellipsoid(rucksack, centred(0, 0.34), (hip, shoulder), random_cloth(rng))
+        rucksack = make_span(x + lean / 2 - depth / 2 - thickness / 4, thickness)
+        shape.add_ellipsoid(rucksack, make_span(0, 0.34), (hip, shoulder), choose_cloth(rng))
     return shoulder
 
 
@@ -65,7 +67,7 @@ def build_pedestrian(rng: Random, posture: Posture) -> Shape:
     shoulder = add_upper_body(shape, rng, x, hip, scale * stoop, lean)
     shape.height = shoulder + 0.3 * scale + u(0, 0.1)
 
-    trousers, sleeves = random_cloth(rng), random_cloth(rng)
+    trousers, sleeves = choose_cloth(rng), choose_cloth(rng)
     stance, step, swing = u(0.06, 0.1 if walking else 0.2), u(-0.1, 0.1), u(0.3, 0.46)
     for side in (-1, 1):
         first_solid, ahead = shape.solid_count, 0.0 if walking else side * step
@@ -75,7 +77,7 @@ def build_pedestrian(rng: Random, posture: Posture) -> Shape:
             knee, foot = (0.2, side * 0.13, u(0.45, 0.55)), (u(0.05, 0.35), side * 0.13, 0.0)
         shape.add_rod((x, side * 0.09 * scale, hip), knee, u(0.15, 0.21) * scale, trousers)
         shape.add_rod(knee, foot, u(0.1, 0.16) * scale, trousers)
-        shoe = centred(foot[0] + 0.05, 0.29), centred(foot[1], 0.11), (-0.03, 0.12)
+        shoe = make_span(foot[0] + 0.05, 0.29), make_span(foot[1], 0.11), (-0.03, 0.12)
         shape.add_ellipsoid(*shoe, trousers)
         shape.make_limb(first_solid, side * swing, hip)
         _add_arm(shape, rng, (x + lean, side * 0.2 * scale, shoulder - 0.05), scale, sleeves)
@@ -100,23 +102,25 @@ def _add_arm(shape: Shape, rng: Random, shoulder: Point, scale: float, sleeve: S
 
 def _add_belongings(shape: Shape, rng: Random, hip: float, scale: float) -> None:
     """Add a coat and a carried item. As in the data sets, they may stick out of the box."""
-    u, cloth, side = rng.uniform, random_cloth(rng), rng.choice([-1, 1])
+    u, cloth, side = rng.uniform, choose_cloth(rng), rng.choice([-1, 1])
     if rng.random() < 0.2:  # a coat or a skirt
         z = (u(0.25, 0.7) * scale, hip + 0.1)
-        shape.add_cylinder(centred(0, u(0.3, 0.42)), centred(0, u(0.4, 0.5)), z, cloth)
+        shape.add_cylinder(make_span(0, u(0.3, 0.42)), make_span(0, u(0.4, 0.5)), z, cloth)
     kinds = {"none": 62, "bag": 20, "bags": 4, "parcel": 4, "suitcase": 3, "umbrella": 4}
     kind = rng.choices(list(kinds), list(kinds.values()))[0]
     if kind in ("bag", "bags"):
         for hand in (side * 0.3, -side * 0.3)[: 1 + (kind == "bags")]:
-            z = centred(u(0.45, 1.05), u(0.25, 0.45))
-            shape.add_ellipsoid(centred(u(-0.1, 0.1), 0.42), centred(hand, u(0.12, 0.25)), z, cloth)
+            z = make_span(u(0.45, 1.05), u(0.25, 0.45))
+            shape.add_ellipsoid(
+                make_span(u(-0.1, 0.1), 0.42), make_span(hand, u(0.12, 0.25)), z, cloth
+            )
     elif kind == "parcel":  # or a child, in the arms
         z = (hip + u(0, 0.15), hip + u(0.3, 0.7))
-        shape.add_prism((0.12, u(0.3, 0.5)), centred(0, u(0.25, 0.55)), z, cloth, corner=0.05)
+        shape.add_prism((0.12, u(0.3, 0.5)), make_span(0, u(0.25, 0.55)), z, cloth, corner=0.05)
     elif kind == "suitcase":
         z = (0.03, u(0.5, 0.8))
-        shape.add_prism(centred(-0.5, 0.25), centred(side * 0.3, 0.4), z, cloth, lean=0.3)
+        shape.add_prism(make_span(-0.5, 0.25), make_span(side * 0.3, 0.4), z, cloth, lean=0.3)
     elif kind == "umbrella":
         canopy, top = u(0.85, 1.1), shape.height + u(0.15, 0.3)
-        x, y, z = centred(0.1, canopy), centred(0, canopy), (top - 0.25, top)
+        x, y, z = make_span(0.1, canopy), make_span(0, canopy), (top - 0.25, top)
         shape.add_prism(x, y, z, cloth, taper=(0.35, 0.35, 0.35), corner=0.28)

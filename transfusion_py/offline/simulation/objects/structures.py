@@ -3,15 +3,15 @@
 from random import Random
 
 from transfusion_py.offline.simulation.objects.furniture import add_clutter
-from transfusion_py.offline.simulation.objects.plants import build_hedge, random_foliage
-from transfusion_py.offline.simulation.shapes import BURIED, Shape, Span, Surface, centred
+from transfusion_py.offline.simulation.objects.plants import build_hedge, choose_foliage
+from transfusion_py.offline.simulation.shapes import BURIED, Shape, Span, Surface, make_span
 
 
 def build_bulk(rng: Random) -> Shape:
     """Build an object of a vehicle's size, such as a shed, a skip, a bus shelter or a heap."""
     u = rng.uniform
     length, width, height = u(1.5, 7), u(1.1, 3), u(0.8, 3)
-    shape, x, y = Shape(length, width), centred(0, length), centred(0, width)
+    shape, x, y = Shape(length, width), make_span(0, length), make_span(0, width)
     skin = Surface(depth=u(0, 0.1), reflectivity=u(10, 70))
     kind = rng.choice(["shed", "skip", "shelter", "heap", "stairs", "bed", "pen", "porch", "goods"])
     if kind == "shed":
@@ -24,23 +24,23 @@ def build_bulk(rng: Random) -> Shape:
         shape.add_prism(x, y, (2.3, 2.5), skin)
         shape.add_prism(x, (y[0], y[0] + 0.05), (0.1, 2.3), Surface(opacity=u(0.1, 0.8)))
         for end in x:
-            shape.add_prism(centred(end, 0.1), y, (0, 2.3), Surface(opacity=u(0.15, 1)))
+            shape.add_prism(make_span(end, 0.1), y, (0, 2.3), Surface(opacity=u(0.15, 1)))
     elif kind == "heap":
         for _ in range(rng.randint(1, 4)):
-            z = centred(0, height * u(0.6, 1.3))
-            shape.add_ellipsoid(centred(u(*x) / 2, length * 0.7), y, z, skin._replace(depth=0.2))
+            z = make_span(0, height * u(0.6, 1.3))
+            shape.add_ellipsoid(make_span(u(*x) / 2, length * 0.7), y, z, skin._replace(depth=0.2))
     elif kind == "stairs":
         shape.add_prism(x, y, (-0.3, height * 0.7), skin, taper=(length * u(0.3, 0.9), 0, 0))
         for side in y:
             shape.add_rod((x[1], side, 0.9), (x[0], side, height * 0.7 + 0.9), 0.06, skin)
     elif kind == "bed":
         shape.add_prism(x, y, (-0.3, u(0.3, 0.9)), skin)
-        shape.add_ellipsoid(x, y, (0.2, u(0.8, 2)), random_foliage(rng))
+        shape.add_ellipsoid(x, y, (0.2, u(0.8, 2)), choose_foliage(rng))
     elif kind == "pen":  # low walls around a corner
         z, fence = (-0.3, u(0.6, 1.8)), skin._replace(opacity=rng.choice([1, u(0.3, 1)]))
-        shape.add_prism(x, centred(y[0], 0.2), z, fence)
+        shape.add_prism(x, make_span(y[0], 0.2), z, fence)
         for end in x[: rng.randint(1, 2)]:
-            shape.add_prism(centred(end, 0.2), y, z, fence)
+            shape.add_prism(make_span(end, 0.2), y, z, fence)
     elif kind == "porch":
         floor = u(0.2, 1.1)
         shape.add_prism(x, y, (-0.3, floor), skin)
@@ -49,7 +49,7 @@ def build_bulk(rng: Random) -> Shape:
             shape.add_post(u(0.1, 0.35), (floor, floor + u(1, 2.6)), skin, (end, rng.choice(y)))
     else:
         for _ in range(rng.randint(3, 9)):
-            place = centred(u(*x) * 0.8, u(0.4, 1.6)), centred(u(*y) * 0.6, u(0.4, 1.4))
+            place = make_span(u(*x) * 0.8, u(0.4, 1.6)), make_span(u(*y) * 0.6, u(0.4, 1.4))
             add = shape.add_prism if rng.random() < 0.5 else shape.add_ellipsoid
             add(*place, (0, u(0.3, height)), skin)
     return shape
@@ -57,32 +57,34 @@ def build_bulk(rng: Random) -> Shape:
 
 def build_boundary(rng: Random, length: float) -> Shape:
     """Build a hedge, wall, concrete barrier, guard rail or fence."""
-    u, shape, x = rng.uniform, Shape(length, 0.4), centred(0, length)
+    u, shape, x = rng.uniform, Shape(length, 0.4), make_span(0, length)
     kind = rng.choices(["hedge", "wall", "barrier", "rail", "fence"], [6, 5, 1, 1, 5])[0]
     if kind == "hedge":
         return build_hedge(rng, length)
     if kind == "barrier":
-        shape.add_prism(x, centred(0, 0.6), (-0.3, u(0.7, 1.1)), taper=(0, 0, 0.22))
+        shape.add_prism(x, make_span(0, 0.6), (-0.3, u(0.7, 1.1)), taper=(0, 0, 0.22))
         return shape
     height, post = u(0.5, 2.4), rng.choice([0.07, 0.12, u(0.2, 0.55)])
     if kind == "wall":
-        shape.add_prism(x, centred(0, u(0.15, 0.4)), (BURIED, height), Surface(depth=u(0, 0.08)))
+        shape.add_prism(x, make_span(0, u(0.15, 0.4)), (BURIED, height), Surface(depth=u(0, 0.08)))
     elif kind == "rail":
         height, post = 0.78, 0.12
-        shape.add_prism(x, centred(0, 0.06), (0.45, height))
+        shape.add_prism(x, make_span(0, 0.06), (0.45, height))
     else:
         height = max(height, 1.0)
-        shape.add_prism(x, centred(0, 0.06), (u(-0.3, 0.3), height), Surface(opacity=u(0.03, 0.8)))
-        shape.add_prism(x, centred(0, 0.25), (BURIED, rng.choice([0, u(0.2, 0.8)])))
+        shape.add_prism(
+            x, make_span(0, 0.06), (u(-0.3, 0.3), height), Surface(opacity=u(0.03, 0.8))
+        )
+        shape.add_prism(x, make_span(0, 0.25), (BURIED, rng.choice([0, u(0.2, 0.8)])))
     bays, top = max(1, round(length / u(1.5, 3.5))), height + rng.choice([0.05, u(0, 0.6)])
     for i in range(bays + 1):
-        shape.add_prism(centred(x[0] + i * length / bays, post), centred(0, post), (-0.3, top))
+        shape.add_prism(make_span(x[0] + i * length / bays, post), make_span(0, post), (-0.3, top))
     if rng.random() < 0.3:  # plants that grow over it
-        leaves = random_foliage(rng)
+        leaves = choose_foliage(rng)
         for _ in range(rng.randint(1, 2 + int(length / 2))):
-            z = centred(height * u(0.3, 1.1), u(0.5, 1.8))
+            z = make_span(height * u(0.3, 1.1), u(0.5, 1.8))
             shape.add_ellipsoid(
-                centred(u(*x), u(0.4, 3)), centred(u(-0.3, 0.3), u(0.4, 1.3)), z, leaves
+                make_span(u(*x), u(0.4, 3)), make_span(u(-0.3, 0.3), u(0.4, 1.3)), z, leaves
             )
     return shape
 
@@ -90,7 +92,7 @@ def build_boundary(rng: Random, length: float) -> Shape:
 def build_scaffold(rng: Random, length: float) -> Shape:
     """Build scaffolding or a covered walk: a roof on two rows of posts."""
     u, shape = rng.uniform, Shape(0.0, 0.0)
-    x, y, clearance = centred(0, length), centred(0, u(1.2, 3)), u(2.2, 4)
+    x, y, clearance = make_span(0, length), make_span(0, u(1.2, 3)), u(2.2, 4)
     shape.add_prism(x, y, (clearance, clearance + u(0.1, 1)))
     bays, girth = max(1, round(length / u(2, 4))), rng.choice([0.06, 0.1, u(0.2, 0.6)])
     for i in range(bays + 1):
@@ -105,11 +107,11 @@ def build_scaffold(rng: Random, length: float) -> Shape:
 def build_building(rng: Random, length: float, depth: float, height: float) -> Shape:
     """Build a house or a block, with bays, steps and awnings on its long sides."""
     u, shape = rng.uniform, Shape(length, depth)
-    x = centred(0, length)
+    x = make_span(0, length)
     wall = Surface(1.0, rng.choice([0, 0, u(0, 0.6), u(0.8, 1)]), u(0, 0.15), u(10, 70))
-    inner = centred(0, depth - 2 * rng.choice([u(0, 0.3), u(0, 1.2)]))
+    inner = make_span(0, depth - 2 * rng.choice([u(0, 0.3), u(0, 1.2)]))
     ceiling = min(height - 0.3, u(2.4, 6))
-    shape.add_prism(x, centred(0, depth), (ceiling, height), wall)
+    shape.add_prism(x, make_span(0, depth), (ceiling, height), wall)
     if rng.random() < 0.65:
         _add_rooms(shape, rng, inner, ceiling, wall)
     else:
@@ -123,13 +125,13 @@ def build_building(rng: Random, length: float, depth: float, height: float) -> S
         for side in (-1, 1):
             edge = side * depth / 2
             shape.add_prism(
-                centred(at, pier), (edge - side * u(0.15, 0.8), edge), (BURIED, top), stone
+                make_span(at, pier), (edge - side * u(0.15, 0.8), edge), (BURIED, top), stone
             )
             if rng.random() < 0.12:
                 low = rng.choice([BURIED, 2.3])
                 z = (low, max(low, 0) + u(0.2, 1.3))
                 shape.add_prism(
-                    centred(at + 1.5, u(1, 4)), (edge, edge + side * u(0.4, 1.5)), z, wall
+                    make_span(at + 1.5, u(1, 4)), (edge, edge + side * u(0.4, 1.5)), z, wall
                 )
     for _ in range(int(length * u(0, 0.3))):  # meters, pipes, bins and creepers at its foot
         add_clutter(shape, rng, u(*x), rng.choice([-1, 1]) * (depth / 2 + u(-0.1, 0.4)))
@@ -138,12 +140,12 @@ def build_building(rng: Random, length: float, depth: float, height: float) -> S
 
 def _add_rooms(shape: Shape, rng: Random, y: Span, ceiling: float, wall: Surface) -> None:
     """Add a ground floor behind glass, where a lidar sees slivers of walls and of furniture."""
-    u, x = rng.uniform, centred(0, shape.length)
+    u, x = rng.uniform, make_span(0, shape.length)
     shape.add_prism(x, y, (BURIED, u(0.1, 1.4)), wall)
     shape.add_prism(x, y, (BURIED, ceiling), Surface(u(0.05, 0.8), 0.9, 0.03, 5))
-    shape.add_prism(x, centred(0, 0.3), (BURIED, ceiling), wall)
+    shape.add_prism(x, make_span(0, 0.3), (BURIED, ceiling), wall)
     for _ in range(int(shape.length / u(3, 12))):
-        shape.add_prism(centred(u(*x), 0.2), (u(*y), u(*y)), (BURIED, ceiling), wall)
+        shape.add_prism(make_span(u(*x), 0.2), (u(*y), u(*y)), (BURIED, ceiling), wall)
     for _ in range(int(shape.length * shape.width * u(0.03, 0.16))):
         add_clutter(shape, rng, u(*x) * 0.95, u(*y) * 0.92)
 
@@ -151,8 +153,8 @@ def _add_rooms(shape: Shape, rng: Random, y: Span, ceiling: float, wall: Surface
 def build_overpass(rng: Random, span: float) -> Shape:
     """Build a bridge or a sign gantry, across the street."""
     u, shape = rng.uniform, Shape(0.0, 0.0)
-    x, clearance = centred(0, rng.choice([0.4, u(3, 14)])), u(4.4, 6)
-    shape.add_prism(x, centred(0, span + 4), (clearance, clearance + u(0.6, 2)))
+    x, clearance = make_span(0, rng.choice([0.4, u(3, 14)])), u(4.4, 6)
+    shape.add_prism(x, make_span(0, span + 4), (clearance, clearance + u(0.6, 2)))
     for side in (-1, 1):
-        shape.add_prism(x, centred(side * span / 2, 0.6), (BURIED, clearance))
+        shape.add_prism(x, make_span(side * span / 2, 0.6), (BURIED, clearance))
     return shape

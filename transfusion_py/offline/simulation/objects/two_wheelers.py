@@ -4,8 +4,8 @@ from random import Random
 from typing import Literal
 
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.simulation.objects.people import add_upper_body, random_cloth
-from transfusion_py.offline.simulation.shapes import Shape, Surface, centred
+from transfusion_py.offline.simulation.objects.people import add_upper_body, choose_cloth
+from transfusion_py.offline.simulation.shapes import Shape, Surface, make_span
 
 TwoWheeler = Literal["bicycle", "scooter", "motorcycle"]
 
@@ -33,24 +33,30 @@ def build_two_wheeler(rng: Random, ridden: bool, kind: TwoWheeler | None = None)
     shape = Shape(length + u(0, 0.15), width, bar + u(0.03, 0.2), Label.BICYCLE)
     metal = Surface(1.0, rng.choice([u(0, 0.3), u(0, 0.7)]), 0.05, u(5, 60))
     spokes = metal if motor else metal._replace(opacity=u(0.25, 0.6))
-    tyre = centred(0, 0.16 if motor else 0.08)
+    tyre = make_span(0, 0.16 if motor else 0.08)
     for x in (-front, front):
-        shape.add_ellipsoid(centred(x, wheel), tyre, (0, wheel), spokes)
-    fork = centred(front - 0.12, 0.08), centred(0, 0.1), (wheel / 2, bar)
+        shape.add_ellipsoid(make_span(x, wheel), tyre, (0, wheel), spokes)
+    fork = make_span(front - 0.12, 0.08), make_span(0, 0.1), (wheel / 2, bar)
     shape.add_cylinder(*fork, metal, lean=-0.25)
-    handlebar = centred(front - 0.25, 0.07), centred(0, u(0.45, 0.7)), centred(bar, 0.07)
+    handlebar = make_span(front - 0.25, 0.07), make_span(0, u(0.45, 0.7)), make_span(bar, 0.07)
     shape.add_prism(*handlebar, metal, turn=0.0 if ridden else u(-0.7, 0.7))
     if motor:
         add_body = _add_scooter_body if kind == "scooter" else _add_motorcycle_body
         add_body(shape, rng, front, saddle, bar, metal._replace(depth=u(0.02, 0.15)))
         _add_mirrors_and_screen(shape, rng, front - 0.25, bar, metal)
     else:
-        shape.add_prism((-0.35, 0.35), centred(0, 0.06), (0.3, 0.8), spokes)
-        shape.add_cylinder(centred(-0.25, 0.06), centred(0, 0.06), (0.3, saddle), metal, lean=-0.15)
-        shape.add_ellipsoid(centred(-0.32, 0.28), centred(0, 0.17), centred(saddle, 0.09), metal)
+        shape.add_prism((-0.35, 0.35), make_span(0, 0.06), (0.3, 0.8), spokes)
+        shape.add_cylinder(
+            make_span(-0.25, 0.06), make_span(0, 0.06), (0.3, saddle), metal, lean=-0.15
+        )
+        shape.add_ellipsoid(
+            make_span(-0.32, 0.28), make_span(0, 0.17), make_span(saddle, 0.09), metal
+        )
     if rng.random() < 0.3:  # a basket or a top box
         x, size = -front if motor else rng.choice([-front, front]), u(0.3, 0.48)
-        shape.add_prism(centred(x, size), centred(0, size), (0.8, 0.75 + size), metal, corner=0.05)
+        shape.add_prism(
+            make_span(x, size), make_span(0, size), (0.8, 0.75 + size), metal, corner=0.05
+        )
         shape.height = max(shape.height, 0.75 + size)
     if ridden:
         _add_rider(shape, rng, front, saddle, bar, motor)
@@ -63,14 +69,16 @@ def _add_scooter_body(
     shape: Shape, rng: Random, front: float, saddle: float, bar: float, paint: Surface
 ) -> None:
     """Add a leg shield, a low floor, and a round tail under a long dark seat."""
-    u, sides = rng.uniform, centred(0, rng.uniform(0.36, 0.5))
+    u, sides = rng.uniform, make_span(0, rng.uniform(0.36, 0.5))
     shape.add_cylinder(
-        centred(front - 0.12, u(0.3, 0.45)), sides, (0.25, bar - 0.1), paint, lean=-0.15
+        make_span(front - 0.12, u(0.3, 0.45)), sides, (0.25, bar - 0.1), paint, lean=-0.15
     )
-    shape.add_ellipsoid(centred(front - 0.22, 0.25), centred(0, 0.4), centred(bar, 0.2), paint)
+    shape.add_ellipsoid(
+        make_span(front - 0.22, 0.25), make_span(0, 0.4), make_span(bar, 0.2), paint
+    )
     shape.add_prism((-0.1, front - 0.2), sides, (0.15, 0.32), paint)
     shape.add_cylinder((-front - 0.25, u(0, 0.15)), sides, (0.28, saddle - 0.08), paint, lean=-0.12)
-    seat = (-front - 0.15, 0.1), centred(0, 0.36), (saddle - 0.18, saddle + 0.06)
+    seat = (-front - 0.15, 0.1), make_span(0, 0.36), (saddle - 0.18, saddle + 0.06)
     shape.add_ellipsoid(*seat, Surface(darkness=u(0.1, 0.8), reflectivity=5))
 
 
@@ -78,35 +86,37 @@ def _add_motorcycle_body(
     shape: Shape, rng: Random, front: float, saddle: float, bar: float, paint: Surface
 ) -> None:
     u = rng.uniform
-    frame = (-front - 0.2, front - 0.2), centred(0, u(0.3, 0.5)), (0.25, saddle)
+    frame = (-front - 0.2, front - 0.2), make_span(0, u(0.3, 0.5)), (0.25, saddle)
     shape.add_prism(*frame, paint, corner=0.12)
-    fairing = centred(front - 0.2, 0.55), centred(0, u(0.3, 0.6)), (0.45, bar + u(-0.1, 0.2))
+    fairing = make_span(front - 0.2, 0.55), make_span(0, u(0.3, 0.6)), (0.45, bar + u(-0.1, 0.2))
     shape.add_ellipsoid(*fairing, paint)
 
 
 def _add_mirrors_and_screen(
     shape: Shape, rng: Random, x: float, bar: float, metal: Surface
 ) -> None:
-    z = centred(bar + rng.uniform(0.1, 0.22), 0.1)
+    z = make_span(bar + rng.uniform(0.1, 0.22), 0.1)
     for side in (-1, 1):
-        shape.add_ellipsoid(centred(x, 0.06), centred(side * 0.28, 0.15), z, metal)
+        shape.add_ellipsoid(make_span(x, 0.06), make_span(side * 0.28, 0.15), z, metal)
     if rng.random() < 0.15:
         top, screen = bar + rng.uniform(0.2, 0.45), metal._replace(opacity=0.4)
-        shape.add_prism(centred(x + 0.1, 0.03), centred(0, 0.45), (bar, top), screen, lean=-0.12)
+        shape.add_prism(
+            make_span(x + 0.1, 0.03), make_span(0, 0.45), (bar, top), screen, lean=-0.12
+        )
         shape.height = max(shape.height, top)
 
 
 def _add_rider(
     shape: Shape, rng: Random, front: float, saddle: float, bar: float, motor: bool
 ) -> None:
-    u, clothes = rng.uniform, random_cloth(rng)
+    u, clothes = rng.uniform, choose_cloth(rng)
     lean = u(0.0, 0.3) if motor else u(0.05, 0.5)
     shoulder = add_upper_body(shape, rng, -0.28, saddle, u(0.88, 1.05) - lean * 0.2, lean)
     reach = front + 0.03 - lean
     for side in (-1, 1):
-        leg = centred(-0.05, 0.2), centred(side * (0.24 if motor else 0.16), 0.15)
+        leg = make_span(-0.05, 0.2), make_span(side * (0.24 if motor else 0.16), 0.15)
         shape.add_cylinder(*leg, (u(0.05, 0.45), saddle), clothes, lean=u(-0.35, 0.05))
-        arm = centred(front - 0.25 - reach / 2, 0.14), centred(side * 0.23, 0.1)
+        arm = make_span(front - 0.25 - reach / 2, 0.14), make_span(side * 0.23, 0.1)
         shape.add_cylinder(*arm, (bar, shoulder), clothes, lean=-reach)
     if motor and rng.random() < 0.15:  # a passenger
         add_upper_body(shape, rng, -0.62, saddle + 0.03, u(0.8, 0.98), u(0, 0.12))

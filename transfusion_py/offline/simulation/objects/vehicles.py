@@ -4,7 +4,7 @@ from random import Random
 from typing import NamedTuple
 
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.simulation.shapes import Shape, Span, Surface, centred
+from transfusion_py.offline.simulation.shapes import Shape, Span, Surface, make_span
 
 
 class _BodyStyle(NamedTuple):
@@ -75,8 +75,8 @@ def _choose_glass(rng: Random) -> Surface:
 def _add_wheels(shape: Shape, axles: list[float], width: float, diameter: float) -> None:
     for x in axles:
         for side in (-1, 1):
-            y = centred(side * (width / 2 - 0.13), 0.32)
-            shape.add_ellipsoid(centred(x, diameter * 1.1), y, (-0.06, diameter + 0.03), _TYRE)
+            y = make_span(side * (width / 2 - 0.13), 0.32)
+            shape.add_ellipsoid(make_span(x, diameter * 1.1), y, (-0.06, diameter + 0.03), _TYRE)
 
 
 def build_car(rng: Random) -> Shape:
@@ -88,7 +88,7 @@ def build_car(rng: Random) -> Shape:
     shape.width = min(shape.width, _MAX_CAR_AREA / shape.length)
     # A label's box includes the bumpers' tips, of which a lidar sees little.
     length, width = length - u(0, 0.4), width - u(0, 0.12)
-    paint, nose, tail, sides = _choose_paint(rng), length / 2, -length / 2, centred(0, width)
+    paint, nose, tail, sides = _choose_paint(rng), length / 2, -length / 2, make_span(0, width)
     floor, belt = u(0.12, 0.2) * height, min(u(0.62, 0.7) * height, 1.3)
     cowl, deck = nose - u(*body.bonnet) * length, tail + u(*body.boot) * length
     tumble = u(0.02, 0.1)  # how far the sides lean in below the windows
@@ -103,7 +103,7 @@ def build_car(rng: Random) -> Shape:
         shape.add_prism((tail, deck), sides, (floor + 0.15, belt - 0.45), paint)
         shape.add_prism((tail, tail + 0.1), sides, (belt - 0.45, belt), paint)
         for side in (-1, 1):
-            wall = centred(side * (width / 2 - 0.07), 0.14)
+            wall = make_span(side * (width / 2 - 0.07), 0.14)
             shape.add_prism((tail, deck), wall, (belt - 0.45, belt), paint)
     else:
         _add_rear(shape, rng, (tail, doors[0] + 0.6), width, (floor, belt), paint)
@@ -112,12 +112,12 @@ def build_car(rng: Random) -> Shape:
     axles = [nose - u(0.17, 0.21) * length, tail + u(0.17, 0.24) * length]
     _add_wheels(shape, axles, width, u(0.58, 0.78))
     for side in (-1, 1):
-        mirror = centred(side * (width / 2 + 0.04), 0.22)
+        mirror = make_span(side * (width / 2 + 0.04), 0.22)
         shape.add_ellipsoid(
-            centred(cowl - u(0.45, 0.6), 0.14), mirror, (belt - 0.02, belt + 0.16), paint
+            make_span(cowl - u(0.45, 0.6), 0.14), mirror, (belt - 0.02, belt + 0.16), paint
         )
     if rng.random() < 0.08:  # a roof box, a rack or a taxi's sign
-        load = centred(-0.3, u(0.3, 2)), centred(0, u(0.3, 1.1)), (height, height + u(0.1, 0.4))
+        load = make_span(-0.3, u(0.3, 2)), make_span(0, u(0.3, 1.1)), (height, height + u(0.1, 0.4))
         shape.add_prism(*load, paint, taper=(0.1, 0.05, 0.05))
         shape.height = load[2][1]
     return shape
@@ -129,20 +129,22 @@ def _add_front(shape: Shape, rng: Random, x: Span, width: float, z: Span, paint:
     sweep, top = u(0.25, 0.65), floor + u(0.58, 0.82) * (belt - floor)
     grille = paint._replace(darkness=max(paint.darkness, u(0, 0.6)), depth=u(0.02, 0.25))
     shape.add_cylinder(
-        (nose - 2 * sweep, nose), centred(0, width), (floor, top), grille, lean=-0.06
+        (nose - 2 * sweep, nose), make_span(0, width), (floor, top), grille, lean=-0.06
     )
     wings = (min(cowl, nose - sweep) - 0.3, nose - sweep * u(0.45, 0.9))
-    shape.add_prism(wings, centred(0, width), (floor + 0.05, top), paint, corner=u(0.05, 0.2))
+    shape.add_prism(wings, make_span(0, width), (floor + 0.05, top), paint, corner=u(0.05, 0.2))
     # Rays that graze smooth metal are mirrored away.
     grazed = paint._replace(darkness=max(paint.darkness, u(0, 0.8)))
     slope, bonnet = u(0.45, 0.95) * (nose - cowl), (cowl - 0.9, nose - u(0.04, 0.15))
     taper = (slope, 0, u(0.05, 0.2))
-    shape.add_prism(bonnet, centred(0, width), (top, belt), grazed, taper=taper, corner=sweep * 0.8)
+    shape.add_prism(
+        bonnet, make_span(0, width), (top, belt), grazed, taper=taper, corner=sweep * 0.8
+    )
 
 
 def _add_rear(shape: Shape, rng: Random, x: Span, width: float, z: Span, paint: Surface) -> None:
     """Add a bumper that is clear of the ground, under a tail that is steep, square and high."""
-    u, (floor, belt), sides = rng.uniform, z, centred(0, width)
+    u, (floor, belt), sides = rng.uniform, z, make_span(0, width)
     bumper, corner = (floor + u(0.05, 0.2), floor + u(0.33, 0.48)), u(0.1, 0.36)
     shape.add_prism(x, sides, bumper, paint, corner=corner)
     tailgate, top = (x[0] + u(0.02, 0.12), x[1]), belt + u(0.02, 0.14)
@@ -151,11 +153,11 @@ def _add_rear(shape: Shape, rng: Random, x: Span, width: float, z: Span, paint: 
     # The plate and the lamps are reflectors, and give returns even on a black car.
     reflector = Surface(reflectivity=200)
     shape.add_prism(
-        centred(x[0] + 0.08, 0.1), centred(0, 0.45), centred(u(0.5, 0.9), 0.14), reflector
+        make_span(x[0] + 0.08, 0.1), make_span(0, 0.45), make_span(u(0.5, 0.9), 0.14), reflector
     )
     for side in (-1, 1):
-        lamp = centred(side * (width / 2 - corner / 2 - 0.2), 0.3)
-        shape.add_prism(centred(x[0] + 0.2, 0.2), lamp, centred(belt - 0.08, 0.14), reflector)
+        lamp = make_span(side * (width / 2 - corner / 2 - 0.2), 0.3)
+        shape.add_prism(make_span(x[0] + 0.2, 0.2), lamp, make_span(belt - 0.08, 0.14), reflector)
 
 
 def _add_cabin(
@@ -166,26 +168,29 @@ def _add_cabin(
     inset, eaves = u(0.08, 0.24), min(z[1] - u(0.05, 0.12), 2.1)
     taper, panes = (screen, rear, inset), (z[0], eaves)
     shape.add_prism(
-        x, centred(0, width), panes, _choose_glass(rng), taper=taper, corner=u(0.05, 0.3)
+        x, make_span(0, width), panes, _choose_glass(rng), taper=taper, corner=u(0.05, 0.3)
     )
     roof = (x[0] + rear - 0.05, x[1] - screen + 0.05)
-    top = centred(0, width - 2 * inset)
+    top = make_span(0, width - 2 * inset)
     shape.add_prism(roof, top, (eaves, z[1]), paint, taper=(u(0.3, 0.6), u(0.1, 0.4), 0.15))
     if body in (_VAN, _HIGH_VAN) and rng.random() < 0.6:  # no windows behind the driver
         hold = (x[0], roof[1] - 0.7)
         shape.add_prism(
-            hold, centred(0, width + 0.02), panes, paint, taper=(0, rear, inset), corner=0.08
+            hold, make_span(0, width + 0.02), panes, paint, taper=(0, rear, inset), corner=0.08
         )
     thick, middle = u(0.1, 0.4), (roof[0] + roof[1]) / 2 + u(-0.1, 0.3)
     for side in (-1, 1):
-        y = centred(side * (width - inset - 0.08) / 2, 0.1)
-        shape.add_prism(centred(x[1] - screen / 2 - 0.1, 0.13), y, panes, paint, lean=-screen)
-        shape.add_prism(centred(middle, 0.14), y, panes, paint)
+        y = make_span(side * (width - inset - 0.08) / 2, 0.1)
+        shape.add_prism(make_span(x[1] - screen / 2 - 0.1, 0.13), y, panes, paint, lean=-screen)
+        shape.add_prism(make_span(middle, 0.14), y, panes, paint)
         shape.add_prism(
-            centred(x[0] + (rear + thick) / 2 + 0.05, thick), y, panes, paint, lean=rear
+            make_span(x[0] + (rear + thick) / 2 + 0.05, thick), y, panes, paint, lean=rear
         )
         shape.add_ellipsoid(
-            centred(middle, 0.35), centred(side * 0.37, 0.45), (z[0] - 0.3, eaves - 0.08), _CLOTH
+            make_span(middle, 0.35),
+            make_span(side * 0.37, 0.45),
+            (z[0] - 0.3, eaves - 0.08),
+            _CLOTH,
         )
 
 
@@ -198,7 +203,7 @@ def build_truck(rng: Random) -> Shape:
     paint, nose, tail = _choose_paint(rng), length / 2, -length / 2
     bonnet = rng.choice([0.0, u(0.7, 1.5)])
     back, belt, deck = nose - bonnet - u(1.4, 2.1), roof * u(0.55, 0.65), u(0.7, 1.25)
-    cab, sides = centred(0, width - u(0, 0.3)), centred(0, width)
+    cab, sides = make_span(0, width - u(0, 0.3)), make_span(0, width)
     load = rng.choices(["box", "flat", "tank"], [6, 3, 1])[0]
     top = deck + u(0.3, 1.2) if load == "flat" else min(roof + u(0.1, 1.2), 4.0)
     shape = Shape(length + u(0, 0.2), width + u(0, 0.2), max(roof, top), Label.TRUCK)
@@ -214,7 +219,7 @@ def build_truck(rng: Random) -> Shape:
         (back, nose - bonnet - 0.3), cab, (roof - 0.22, roof), paint, taper=(0.2, 0, 0.15)
     )
     shape.add_prism(
-        (tail + 0.1, back), centred(0, width * u(0.4, 0.95)), (u(0.35, 0.6), deck), _TYRE
+        (tail + 0.1, back), make_span(0, width * u(0.4, 0.95)), (u(0.35, 0.6), deck), _TYRE
     )
     hold, skin = (tail, back - u(0.05, 0.4)), Surface(depth=u(0, 0.08), reflectivity=u(20, 90))
     if load == "tank":
@@ -232,7 +237,7 @@ def build_bus(rng: Random) -> Shape:
     length = u(9.5, 12.8) if rng.random() < 0.8 else u(7.0, 9.5)
     width, height = u(2.3, 2.58), u(2.8, 3.6)
     shape = Shape(length + u(0, 0.2), width + u(0, 0.15), height, Label.BUS)
-    paint, ends, sides = _choose_paint(rng), centred(0, length), centred(0, width)
+    paint, ends, sides = _choose_paint(rng), make_span(0, length), make_span(0, width)
     sill, eaves = u(1.1, 1.7), height - u(0.35, 0.7)
     shape.add_prism(ends, sides, (u(0.25, 0.4), sill), paint, corner=u(0.1, 0.3))
     shape.add_prism(
@@ -244,10 +249,12 @@ def build_bus(rng: Random) -> Shape:
     bays = round(length / u(1.2, 1.7))
     for i in range(1, bays):
         x = ends[0] + i * length / bays
-        shape.add_prism(centred(x + 0.5, 0.2), centred(0, width - 0.2), (sill, sill + 0.4), _CLOTH)
+        shape.add_prism(
+            make_span(x + 0.5, 0.2), make_span(0, width - 0.2), (sill, sill + 0.4), _CLOTH
+        )
         for side in (-1, 1):
             shape.add_prism(
-                centred(x, 0.14), centred(side * (width / 2 - 0.04), 0.1), (sill, eaves), paint
+                make_span(x, 0.14), make_span(side * (width / 2 - 0.04), 0.1), (sill, eaves), paint
             )
     _add_wheels(shape, [ends[1] - 0.2 * length, ends[0] + 0.27 * length], width, 1.0)
     return shape

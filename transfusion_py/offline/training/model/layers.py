@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transfusion_py.network.hardware import cpu_has
 
 
-def linear_block(inputs: int, outputs: int) -> nn.Sequential:
+def build_linear_block(inputs: int, outputs: int) -> nn.Sequential:
     """Build a linear layer with its batch norm and ReLU."""
     linear = nn.Linear(inputs, outputs, bias=False)
     return nn.Sequential(linear, nn.BatchNorm1d(outputs), nn.ReLU(inplace=True))

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from transfusion_py.offline.training.grid import Grid
 from transfusion_py.offline.training.model.box_coding import BoxTensors
-from transfusion_py.offline.training.model.ground import GroundMap
+from transfusion_py.offline.training.model.ground_map import GroundMap
 
-LAST_PLACE = 30.0  # Subtracting this from a cell's logit ranks the cell behind all others.
+RANK_LAST_PENALTY = 30.0  # Subtracting this from a cell's logit ranks the cell behind all others.
 NUM_POINT_FEATURES = 11
 NUM_BOX_FEATURES = 8  # Each class adds one more feature.
 
@@ -57,7 +57,7 @@ def select_distinct_boxes(logits: Tensor, boxes: BoxTensors, count: int) -> Tens
     reach = (boxes.log_size[:, 1].exp() * _DUPLICATE_REACH).reshape(groups, 1, candidates)
     dx, dy = x[:, :, None] - x[:, None], y[:, :, None] - y[:, None]
     is_beaten = (dx * dx + dy * dy < reach * reach) & (logits[:, :, None] < logits[:, None])
-    best = (logits - LAST_PLACE * is_beaten.float().amax(2)).topk(count).indices
+    best = (logits - RANK_LAST_PENALTY * is_beaten.float().amax(2)).topk(count).indices
     first_rows = torch.arange(groups, device=logits.device)[:, None] * candidates
     return (best + first_rows).reshape(-1)
 

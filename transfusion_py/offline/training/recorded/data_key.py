@@ -97,7 +97,7 @@ def _find_changed_options(options: InputOptions) -> dict[str, Any]:
 
 def _is_detection_output(file: Path) -> bool:
     """Return whether a file holds detections or their run record, which may lie beside the clouds."""
-    return file.name.endswith(run_record.SUFFIX) or run_record.record_path(file).exists()
+    return file.name.endswith(run_record.SUFFIX) or run_record.get_record_path(file).exists()
 
 
 def _hash_files(files: Iterable[Path]) -> str:

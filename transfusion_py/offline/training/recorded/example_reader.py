@@ -14,8 +14,8 @@ from transfusion_py.offline.replay.feed import CloudFeeder, adapt_config
 from transfusion_py.offline.replay.job import Progress
 from transfusion_py.offline.replay.selection import FrameNumbers
 from transfusion_py.offline.training.examples import Example
-from transfusion_py.offline.training.recorded.box_filter import BoxFilter
 from transfusion_py.offline.training.recorded.label_check import LabelCheck
+from transfusion_py.offline.training.recorded.label_filter import BoxFilter
 from transfusion_py.offline.training.recorded.labelled_area import LabelledAreaFinder
 from transfusion_py.offline.training.recorded.recordings import (
     InputOptions,

@@ -15,7 +15,7 @@ from transfusion_py.geometry.ground import find_ground
 from transfusion_py.geometry.mount import Mount, advise_on_ground, is_level
 from transfusion_py.offline.evaluation.conventions import ConventionCheck
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet
-from transfusion_py.offline.training.examples import LEAST_POINTS
+from transfusion_py.offline.training.examples import MIN_POINTS
 from transfusion_py.preprocess.decode import Rows
 
 log = logging.getLogger(__name__)
@@ -94,7 +94,7 @@ class _PointFit:
         # A box whose label states hardly any points is not judged. An empty box without a stated
         # count may belong to a hidden object, so it counts half.
         is_uncounted = boxes.points == UNCOUNTED
-        is_judged = is_uncounted | (boxes.points >= LEAST_POINTS)
+        is_judged = is_uncounted | (boxes.points >= MIN_POINTS)
         may_be_hidden = is_uncounted & (own + in_ring < _MIN_POINTS)
         self.boxes += int(is_judged.sum())
         self.fitting += int((fits & is_judged).sum())

@@ -20,7 +20,7 @@ from transfusion_py.offline.recordings.guard import OutputGuard
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.jsonl import read_frames
 from transfusion_py.offline.recordings.outputs import Output, was_edited
-from transfusion_py.offline.recordings.run_record import read_record, record_path
+from transfusion_py.offline.recordings.run_record import get_record_path, read_record
 from transfusion_py.offline.replay.job import Progress, ReplayJob, load_pipeline
 from transfusion_py.offline.replay.plan import choose_distinct_names
 from transfusion_py.offline.training.model_folder import LABELS_FOLDER
@@ -188,7 +188,7 @@ def _is_unedited(labels: Path) -> bool:
     if "output_sha256" in record:
         return True
     # The first releases stored no hash. They wrote the record last, with the number of boxes.
-    is_newer = labels.stat().st_mtime > record_path(labels).stat().st_mtime + _COPY_TOLERANCE_S
+    is_newer = labels.stat().st_mtime > get_record_path(labels).stat().st_mtime + _COPY_TOLERANCE_S
     counts = [len(frame.boxes) for frame in read_frames(labels, parse_label)]
     stored_counts = record["frames"], sum(record.get("objects", {}).values())
     return not is_newer and (len(counts), sum(counts)) == stored_counts

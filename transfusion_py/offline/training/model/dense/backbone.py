@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from transfusion_py.offline.training.model.dense.pillar_features import NUM_FEATURES
 from transfusion_py.offline.training.model.layers import (
-    linear_block,
+    build_linear_block,
     training_precision,
     zeros_at_run_time,
 )
@@ -33,7 +33,9 @@ class DenseBackbone(nn.Module):
 
     def __init__(self, classes: int) -> None:
         super().__init__()
-        self.pillar = nn.Sequential(linear_block(NUM_FEATURES, 32), nn.Linear(32, _PILLAR_CHANNELS))
+        self.pillar = nn.Sequential(
+            build_linear_block(NUM_FEATURES, 32), nn.Linear(32, _PILLAR_CHANNELS)
+        )
         self.fine = _convolution_block(4 * _PILLAR_CHANNELS, 32)
         self.middle = nn.Sequential(_convolution_block(32, 48, 2), _convolution_block(48, 48))
         self.coarse = nn.Sequential(_convolution_block(48, 96, 2), _convolution_block(96, 96))

@@ -6,16 +6,16 @@ from torch.nn import functional
 
 from transfusion_py.offline.training.model import box_coding
 from transfusion_py.offline.training.model.dense.backbone import FeatureMaps
-from transfusion_py.offline.training.model.dense.network import DenseNetwork
+from transfusion_py.offline.training.model.dense.dense_network import DenseNetwork
 from transfusion_py.offline.training.model.dense.proposer import Cells, Tiles
 from transfusion_py.offline.training.model.dense.tiles import (
-    BOX_HEAT,
+    MIN_HEAT_FOR_BOX_LOSS,
     NO_OBJECT,
     TILE_CELLS,
     TiledFrames,
     crop_maps,
 )
-from transfusion_py.offline.training.model.ground import GroundMap
+from transfusion_py.offline.training.model.ground_map import GroundMap
 from transfusion_py.offline.training.model.loss import compute_box_loss, compute_second_stage_loss
 from transfusion_py.offline.training.model.proposals import build_anchors
 
@@ -51,7 +51,7 @@ def _compute_first_stage_loss(
     by_cell = _compute_focal_loss(maps.heat.permute(0, 2, 3, 1), wanted).sum(3)
     heat_loss = (by_cell * loss_mask).sum()
 
-    cells = Cells(*((heat > BOX_HEAT) & ~is_cut_off).nonzero().unbind(1))
+    cells = Cells(*((heat > MIN_HEAT_FOR_BOX_LOSS) & ~is_cut_off).nonzero().unbind(1))
     if len(cells.tile) < 2:  # too few for a batch norm
         return heat_loss
     anchors = build_anchors(*tiles.locate_in_frames(cells), GroundMap(frames.pillars.ground), grid)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from transfusion_py.network.spec import POINTS_PER_PILLAR
 from transfusion_py.offline.training.grid import Grid
-from transfusion_py.offline.training.model.ground import GroundMap
+from transfusion_py.offline.training.model.ground_map import GroundMap
 from transfusion_py.offline.training.model.layers import zeros_at_run_time
 from transfusion_py.offline.training.model.pillar_window import MARGIN
 

@@ -14,10 +14,10 @@ from transfusion_py.offline.training.model.dense.backbone import (
     FeatureMaps,
 )
 from transfusion_py.offline.training.model.dense.pillar_features import Pillars
-from transfusion_py.offline.training.model.ground import GroundMap
-from transfusion_py.offline.training.model.layers import gather_rows, linear_block
+from transfusion_py.offline.training.model.ground_map import GroundMap
+from transfusion_py.offline.training.model.layers import build_linear_block, gather_rows
 from transfusion_py.offline.training.model.proposals import (
-    LAST_PLACE,
+    RANK_LAST_PENALTY,
     Proposals,
     build_anchors,
     select_distinct_boxes,
@@ -55,7 +55,9 @@ class DenseProposer(nn.Module):
         self._grid = grid
         inputs = FINE_CHANNELS + MIDDLE_CHANNELS + 2
         self.head = nn.Sequential(
-            linear_block(inputs, 128), linear_block(128, 128), nn.Linear(128, box_coding.NUM_VALUES)
+            build_linear_block(inputs, 128),
+            build_linear_block(128, 128),
+            nn.Linear(128, box_coding.NUM_VALUES),
         )
 
     def forward(self, maps: FeatureMaps, tiles: Tiles, pillars: Pillars, count: int) -> Proposals:
@@ -86,7 +88,7 @@ class DenseProposer(nn.Module):
         # People may stand in neighbouring cells, so their cells need not be local maxima.
         is_person = best == heat[:, self._grid.class_names.index("PEDESTRIAN"), None]
         is_peak = best == functional.max_pool2d(best, 3, 1, 1)
-        ranked = torch.where(is_person | is_peak, best, best - LAST_PLACE)
+        ranked = torch.where(is_person | is_peak, best, best - RANK_LAST_PENALTY)
         logits, places = ranked.reshape(tiles, -1).topk(count)
         tile = torch.arange(tiles, device=heat.device)[:, None].expand(tiles, count).reshape(-1)
         row = places.reshape(-1) // side

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from transfusion_py.offline.training.model import box_coding
 from transfusion_py.offline.training.model.dense.point_sampler import POINTS, SampledPoints
-from transfusion_py.offline.training.model.layers import linear_block, training_precision
+from transfusion_py.offline.training.model.layers import build_linear_block, training_precision
 from transfusion_py.offline.training.model.proposals import (
     NUM_BOX_FEATURES,
     NUM_POINT_FEATURES,
@@ -24,14 +24,16 @@ class DenseRefiner(nn.Module):
     def __init__(self, classes: int) -> None:
         super().__init__()
         box_features = NUM_BOX_FEATURES + classes
-        self.first = nn.Sequential(linear_block(_POINT_FEATURES, 32), linear_block(32, 64))
+        self.first = nn.Sequential(
+            build_linear_block(_POINT_FEATURES, 32), build_linear_block(32, 64)
+        )
         self.summary = nn.Sequential(
-            linear_block(64 + box_features, 128), nn.Linear(128, 64, bias=False)
+            build_linear_block(64 + box_features, 128), nn.Linear(128, 64, bias=False)
         )
         self.own = nn.Sequential(nn.Linear(64, 64, bias=False), nn.BatchNorm1d(64))
-        self.second = linear_block(64, 128)
+        self.second = build_linear_block(64, 128)
         self.head = nn.Sequential(
-            linear_block(64 + 2 * 128 + box_features, 256), linear_block(256, 256)
+            build_linear_block(64 + 2 * 128 + box_features, 256), build_linear_block(256, 256)
         )
         self.logits = nn.Linear(256, classes + 1)
         self.values = nn.Linear(256, box_coding.NUM_VALUES)

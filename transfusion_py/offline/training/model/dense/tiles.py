@@ -25,7 +25,9 @@ from transfusion_py.offline.training.samples import (
 )
 
 TILE_CELLS = 56  # the side of a tile, which is 28 m
-BOX_HEAT = 0.3  # Cells with a higher heat map target are trained to regress their object's box.
+MIN_HEAT_FOR_BOX_LOSS = (
+    0.3  # Cells with a higher heat map target are trained to regress their object's box.
+)
 NO_OBJECT = -1
 
 _FAINT_HEAT = 0.02
@@ -46,7 +48,10 @@ class TiledFrames:
         self.heat = self._to_device(np.stack(heat))
         # For each cell, the index of the object that its heat belongs to.
         self.owners = self._to_device(np.stack(owners))
-        truth, is_asked = GroundTruth.from_samples(samples, device), self.heat > BOX_HEAT
+        truth, is_asked = (
+            GroundTruth.from_samples(samples, device),
+            self.heat > MIN_HEAT_FOR_BOX_LOSS,
+        )
         self.truth = truth._replace(loss_mask=truth.loss_mask | is_asked)
         rows = is_asked.nonzero()[:, 0] * truth.per_frame + self.owners[is_asked]
         # For each object, the total heat of the cells that regress its box.

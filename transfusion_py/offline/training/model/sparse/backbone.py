@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from transfusion_py.offline.training.model.layers import (
+    build_linear_block,
     gather_rows,
-    linear_block,
     training_precision,
 )
 from transfusion_py.offline.training.model.sparse.cells import Level
@@ -31,17 +31,19 @@ class SparseBackbone(nn.Module):
     def __init__(self, classes: int) -> None:
         super().__init__()
         fine, middle, coarse = FINE_CHANNELS, MIDDLE_CHANNELS, _COARSE_CHANNELS
-        self.stem = nn.Sequential(linear_block(4 * NUM_FEATURES, 64), linear_block(64, fine))
+        self.stem = nn.Sequential(
+            build_linear_block(4 * NUM_FEATURES, 64), build_linear_block(64, fine)
+        )
         self.fine_in = ResidualConvolutions(fine, 1)
-        self.middle_down = linear_block(4 * fine, middle)
+        self.middle_down = build_linear_block(4 * fine, middle)
         self.middle_in = ResidualConvolutions(middle, 2)
-        self.coarse_down = linear_block(4 * middle, coarse)
+        self.coarse_down = build_linear_block(4 * middle, coarse)
         self.coarse = ResidualConvolutions(coarse, 3)
         self.middle_up = Upsampling(coarse, middle)
         self.middle_out = ResidualConvolutions(middle, 1)
         self.fine_up = Upsampling(middle, fine)
         self.fine_out = ResidualConvolutions(fine, 1)
-        self.heat = nn.Sequential(linear_block(fine, fine), nn.Linear(fine, classes))
+        self.heat = nn.Sequential(build_linear_block(fine, fine), nn.Linear(fine, classes))
         nn.init.constant_(self.heat[1].get_parameter("bias"), -4.0)
 
     def forward(self, pillar_features: Tensor, levels: list[Level]) -> BackboneFeatures:
@@ -66,7 +68,9 @@ class ResidualConvolutions(nn.Module):
 
     def __init__(self, channels: int, count: int) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(linear_block(9 * channels, channels) for _ in range(count))
+        self.blocks = nn.ModuleList(
+            build_linear_block(9 * channels, channels) for _ in range(count)
+        )
 
     def forward(self, features: Tensor, level: Level) -> Tensor:
         """Convolve `features`, which has one row for each cell of the level."""
@@ -86,7 +90,7 @@ class Upsampling(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self._outputs = outputs
-        self.corners = linear_block(inputs, 4 * outputs)
+        self.corners = build_linear_block(inputs, 4 * outputs)
 
     def forward(self, features: Tensor, coarse: Level, fine: Level) -> Tensor:
         """Upsample `features` from the cells of `coarse` to the cells of `fine`."""

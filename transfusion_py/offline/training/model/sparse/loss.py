@@ -14,12 +14,12 @@ from transfusion_py.offline.training.model.loss import compute_box_loss, compute
 from transfusion_py.offline.training.model.proposals import Proposals
 from transfusion_py.offline.training.model.sparse.backbone import BackboneFeatures, gather_numbered
 from transfusion_py.offline.training.model.sparse.cells import Level, build_levels
-from transfusion_py.offline.training.model.sparse.network import SparseNetwork
 from transfusion_py.offline.training.model.sparse.pillar_features import (
     Pillars,
     compute_pillar_features,
 )
 from transfusion_py.offline.training.model.sparse.proposer import gather_context
+from transfusion_py.offline.training.model.sparse.sparse_network import SparseNetwork
 from transfusion_py.offline.training.samples import TrainingSample, unpack_voxels
 
 _OBJECTS_PER_FRAME = 50.0  # a fixed divisor, so that an empty batch weighs no more than a full one

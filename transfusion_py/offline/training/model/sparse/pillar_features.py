@@ -11,7 +11,7 @@ from torch import Tensor
 
 from transfusion_py.network.spec import COLUMN, POINT_COLUMNS, POINTS_PER_PILLAR, ROW
 from transfusion_py.offline.training.grid import Grid
-from transfusion_py.offline.training.model.ground import GroundMap
+from transfusion_py.offline.training.model.ground_map import GroundMap
 from transfusion_py.offline.training.model.layers import zeros_at_run_time
 
 # The lowest height bin is the ground, and the highest holds all that is above any road user.

@@ -6,10 +6,10 @@ from torch import Tensor, nn
 from transfusion_py.offline.training.grid import Grid
 from transfusion_py.offline.training.model import box_coding
 from transfusion_py.offline.training.model.box_coding import BoxTensors
-from transfusion_py.offline.training.model.ground import GroundMap
-from transfusion_py.offline.training.model.layers import gather_rows, linear_block, look_up
+from transfusion_py.offline.training.model.ground_map import GroundMap
+from transfusion_py.offline.training.model.layers import build_linear_block, gather_rows, look_up
 from transfusion_py.offline.training.model.proposals import (
-    LAST_PLACE,
+    RANK_LAST_PENALTY,
     Proposals,
     build_anchors,
     select_distinct_boxes,
@@ -39,8 +39,8 @@ class SparseProposer(nn.Module):
         is_small = torch.tensor([float(name in _SMALL_CLASSES) for name in grid.class_names])
         self.is_small = nn.Buffer(is_small, persistent=False)
         self.head = nn.Sequential(
-            linear_block(CONTEXT_CHANNELS, 128),
-            linear_block(128, 128),
+            build_linear_block(CONTEXT_CHANNELS, 128),
+            build_linear_block(128, 128),
             nn.Linear(128, box_coding.NUM_VALUES),
         )
 
@@ -66,11 +66,13 @@ class SparseProposer(nn.Module):
         by_class = heat.T
         best = by_class.amax(0)
         is_small = self.is_small @ (by_class == best).float() > 0
-        lowest = best.new_full([1], -LAST_PLACE)
+        lowest = best.new_full([1], -RANK_LAST_PENALTY)
         around = look_up(torch.cat([lowest, best]), level.neighbours.T).amax(0)
-        ranked = torch.where(is_small | (best == around), best, best - LAST_PLACE)
+        ranked = torch.where(is_small | (best == around), best, best - RANK_LAST_PENALTY)
         is_own = (level.frame == torch.arange(frames, device=heat.device)[:, None]).float()
-        logits, cells = (ranked - 3 * LAST_PLACE * (1 - is_own * level.is_active)).topk(_CANDIDATES)
+        logits, cells = (ranked - 3 * RANK_LAST_PENALTY * (1 - is_own * level.is_active)).topk(
+            _CANDIDATES
+        )
         return logits, cells.reshape(-1)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from transfusion_py.offline.training.model import box_coding
-from transfusion_py.offline.training.model.layers import linear_block, training_precision
+from transfusion_py.offline.training.model.layers import build_linear_block, training_precision
 from transfusion_py.offline.training.model.proposals import (
     NUM_BOX_FEATURES,
     NUM_POINT_FEATURES,
@@ -31,17 +31,19 @@ class SparseRefiner(nn.Module):
         super().__init__()
         first, second = _FIRST_CHANNELS, _SECOND_CHANNELS
         box_features = NUM_BOX_FEATURES + classes + 1 + _CONTEXT_OUTPUTS
-        self.context = linear_block(CONTEXT_CHANNELS, _CONTEXT_OUTPUTS)
+        self.context = build_linear_block(CONTEXT_CHANNELS, _CONTEXT_OUTPUTS)
         # A batch norm over all points is slow to train, so the norms come after the pooling.
         self.first = nn.Sequential(
             nn.Linear(NUM_POINT_FEATURES, 32), nn.ReLU(inplace=True), nn.Linear(32, first)
         )
         self.first_norm = nn.BatchNorm1d(first)
-        self.summary = nn.Sequential(linear_block(first + box_features, 128), nn.Linear(128, first))
+        self.summary = nn.Sequential(
+            build_linear_block(first + box_features, 128), nn.Linear(128, first)
+        )
         self.second = nn.Linear(first, second, bias=False)
         self.second_norm = nn.BatchNorm1d(first + second)
         self.head = nn.Sequential(
-            linear_block(2 * first + second + box_features, 256), linear_block(256, 256)
+            build_linear_block(2 * first + second + box_features, 256), build_linear_block(256, 256)
         )
         self.logits = nn.Linear(256, classes + 1)
         self.values = nn.Linear(256, box_coding.NUM_VALUES)

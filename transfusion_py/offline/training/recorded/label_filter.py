@@ -7,7 +7,7 @@ import numpy as np
 
 from transfusion_py.geometry.boxes import UNCOUNTED, Boxes, Label
 from transfusion_py.geometry.containment import count_points
-from transfusion_py.offline.training.examples import LEAST_POINTS
+from transfusion_py.offline.training.examples import MIN_POINTS
 from transfusion_py.offline.training.recorded.survey import RecordingSurvey
 from transfusion_py.preprocess.decode import Rows
 
@@ -45,6 +45,6 @@ class BoxFilter:
         # The labels' own count may be of other lidars, or of points that were cropped since.
         points = count_points(boxes, sweep)
         points = np.where(boxes.points == UNCOUNTED, points, np.minimum(boxes.points, 2 * points))
-        keep_only(points >= LEAST_POINTS, f"with fewer than {LEAST_POINTS} points")
+        keep_only(points >= MIN_POINTS, f"with fewer than {MIN_POINTS} points")
         self._survey.objects.update(box.label for box in boxes[is_kept])
         return FilteredBoxes(boxes[is_kept], boxes[~is_kept], certain)

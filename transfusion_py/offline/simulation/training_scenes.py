@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from random import Random
 
 from transfusion_py.offline.simulation import indoors, traffic
-from transfusion_py.offline.simulation.layout import EGO_SHAPE, PlacedObject, StreetLayout
 from transfusion_py.offline.simulation.shapes import Shape
 from transfusion_py.offline.simulation.shopping_street import fill_shopping_street
-from transfusion_py.offline.simulation.street import Street, random_street, remove_overlaps
-from transfusion_py.offline.simulation.terrain import flat_terrain, random_terrain
+from transfusion_py.offline.simulation.street import Street, build_random_street, remove_overlaps
+from transfusion_py.offline.simulation.street_layout import EGO_SHAPE, PlacedObject, StreetLayout
+from transfusion_py.offline.simulation.terrain import build_flat_terrain, build_random_terrain
 
 _VIEW_RANGE_M = 95.0
 
@@ -40,7 +40,7 @@ class Scene:
 
 def build_street_scene(rng: Random) -> Scene:
     """Build an ordinary outdoor street."""
-    return Scene(random_street(rng))
+    return Scene(build_random_street(rng))
 
 
 def build_shopping_scene(rng: Random) -> Scene:
@@ -48,7 +48,7 @@ def build_shopping_scene(rng: Random) -> Scene:
     layout = StreetLayout(rng)
     layout.set_road(rng.choice([1, 2, 2, 2, 3, 4]), rng.choice([0.0, 2.3, 2.3, 2.3]))
     layout.pavement, layout.crowd = rng.uniform(2.5, 6.5), rng.choice([0.6, 1, 1.5, 2.5])
-    terrain = random_terrain(
+    terrain = build_random_terrain(
         rng, layout.half_road, layout.pavement, layout.side_streets, banks=False
     )
     ego = traffic.fill_lanes(layout)
@@ -64,7 +64,9 @@ def build_tunnel_scene(rng: Random) -> Scene:
     layout.set_road(rng.choice([2, 2, 3, 4]), 0.0)
     ego = traffic.fill_lanes(layout)
     indoors.fill_tunnel(layout, ceiling)
-    return Scene(Street.from_objects(flat_terrain(), remove_overlaps(layout.placed), ego), ceiling)
+    return Scene(
+        Street.from_objects(build_flat_terrain(), remove_overlaps(layout.placed), ego), ceiling
+    )
 
 
 def build_garage_scene(rng: Random) -> Scene:
@@ -83,4 +85,6 @@ def _build_building_scene(
     layout = StreetLayout(rng)
     fill(layout, ceiling)
     ego = PlacedObject(EGO_SHAPE, 0.0, rng.uniform(-1, 1), 0.0, rng.uniform(0.5, 4))
-    return Scene(Street.from_objects(flat_terrain(), remove_overlaps(layout.placed), ego), ceiling)
+    return Scene(
+        Street.from_objects(build_flat_terrain(), remove_overlaps(layout.placed), ego), ceiling
+    )
