@@ -42,8 +42,12 @@ def kernel(*argument_types: Any) -> Callable[[F], F]:
 
 
 def helper(function: F) -> F:
-    """Mark a function that only kernels call."""
-    return cast(F, numba.njit(error_model="numpy")(function))
+    """Mark a function that only kernels call.
+
+    It gets no entry point for Python, which halves the time to compile it. Never call it from Python.
+    """
+    jit = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    return cast(F, jit(function))
 
 
 def get_kernel_cache_folder(compiled: Any) -> str | None:
