@@ -294,3 +294,11 @@ def test_a_fixed_sensor_believes_a_faint_walker_but_not_a_faint_post():
 
     (walker,) = follow(scene, np.arange(100) / 10)[-1].tracked.boxes
     assert walker.vx == pytest.approx(1.2, abs=0.4)
+
+
+def test_a_box_that_cannot_be_tracked_shifts_no_other_boxs_serial():
+    tracker, car, flat = Tracker(Config()), [10, 0, 1, 4, 2, 1.5, 0], [30, 0, 1, 0, 0, 0, 0]
+    tracker.update(Boxes.from_arrays([car], [Label.CAR], 0.9), 0)
+    (serial,) = tracker.last_serials
+    tracker.update(Boxes.from_arrays([flat, car], [Label.CAR] * 2, 0.9), 10**8)
+    assert (tracker.last_serials == serial).tolist() == [False, True]

@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.geometry.boxes import GEOMETRY, NO_ID, Boxes, Label, TrackedBoxes
@@ -39,8 +40,9 @@ class Tracker:
 
     Attributes:
         last_step: The transform from the frame before into the latest one, or None after a restart.
-        last_serials: For each usable detection of the latest frame, the serial number of the track
-            that took it. Unlike an id, every track has one, published or not.
+        last_serials: For each detection of the latest frame, the serial number of the track that
+            took it. Unlike an id, every track has one, published or not. A box that cannot be
+            tracked gets a number that no track has.
     """
 
     def __init__(self, config: Config) -> None:
@@ -88,13 +90,18 @@ class Tracker:
         """
         has_pose = world_from_network is not None
         dt = self._advance_time(stamp_ns, frame_id, has_pose=has_pose)
-        detections = _drop_unusable(detections)
+        is_usable = _find_usable(detections)
+        detections = detections if is_usable.all() else detections[is_usable]
         tracks = predict_motion(self._tracks, dt)
         if dt:
             self._move_into_new_frame(tracks, detections, dt, world_from_network)
         if has_pose:
             self._pose, self._pose_stamp_ns = world_from_network, stamp_ns
         self._tracks = self._apply_detections(tracks, detections, dt, has_pose=has_pose)
+        if len(detections) < len(is_usable):
+            serials = self._next_serial + np.arange(len(is_usable))
+            serials[is_usable] = self.last_serials
+            self.last_serials, self._next_serial = serials, self._next_serial + len(serials)
         return self._publish(has_pose=has_pose)
 
     def _advance_time(self, stamp_ns: int, frame_id: str, *, has_pose: bool) -> float:
@@ -202,8 +209,8 @@ class Tracker:
         )
 
 
-def _drop_unusable(detections: Boxes) -> Boxes:
-    """Leave out the boxes on which the kernels would divide by zero or index out of bounds."""
+def _find_usable(detections: Boxes) -> NDArray[np.bool_]:
+    """Mark the boxes on which the kernels neither divide by zero nor index out of bounds."""
     usable = (detections.scores > 0) & (detections.labels < len(Label))
     usable &= np.isfinite(detections.geometry.sum(axis=1)) & (detections.sizes.min(axis=1) > 0)
-    return detections[usable] if not usable.all() else detections
+    return usable
