@@ -166,7 +166,13 @@ def test_replay_records_and_ends_with_the_bag(launch, probe, detect, tmp_path):
 
 def test_one_line_is_enough_for_a_tilted_lidar_without_tf_or_autoware(bench, launch):
     hidden = "autoware_perception_msgs", "autoware_auto_perception_msgs"
-    process = launch("transfusion.launch.py", hide=hidden, input__pointcloud=CLOUDS, mount="auto")
+    process = launch(
+        "transfusion.launch.py",
+        hide=hidden,
+        input__pointcloud=CLOUDS,
+        mount="auto",
+        input_reliability="reliable",
+    )
     bench.connect(process, require_message_class("vision_msgs", "Detection3DArray"))
     answer = bench.ask(0, cloud_bytes(stamp(0), tilted_street(1.9, 5, 20)[0], "lidar"), pose=False)
     assert [d.results[0].hypothesis.class_id for d in answer.detections].count("CAR") >= 3
