@@ -43,7 +43,7 @@ core-humble core-lowest: core-%: setup
 	tools/test_core $*
 
 test: .venv/installed-for-tests
-	$(MAKE) --jobs 2 --output-sync --no-print-directory lint core-humble core-lowest ros
+	$(MAKE) --jobs 2 --output-sync --no-print-directory ros core-humble core-lowest lint
 	tools/isolated python -m pytest --numprocesses 2 --dist loadfile
 
 bench: .venv/installed-for-tests ros
