@@ -1,4 +1,7 @@
-"""Publishes the mount on /tf_static, if both `mount` and `model_frame_id` are set."""
+"""Publishes the mount, which is the sensor's pose on the vehicle, on /tf_static.
+
+The node does this if both `mount` and `model_frame_id` are set.
+"""
 
 import logging
 from time import monotonic
@@ -25,7 +28,7 @@ _LATEST_ONLY = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
 class SensorMount(NamedTuple):
-    """A sensor's frame and its mount, with the stamp of one of its clouds."""
+    """A sensor's tf frame and its pose on the vehicle, with the stamp of one of its clouds."""
 
     frame_id: str
     stamp_ns: int
@@ -33,10 +36,11 @@ class SensorMount(NamedTuple):
 
 
 class MountBroadcaster:
-    """Joins the sensor's tf tree to that of `model_frame_id`, without replacing any link.
+    """Publishes a static transform that joins the sensor's tf tree to that of `model_frame_id`.
 
-    A frame has one parent in tf, and the last one that is published wins. So only the root of a
-    tree is ever given a parent, and the link is taken back if another publisher claims that frame.
+    It never replaces an existing link. A frame has one parent in tf, and the last one that is
+    published wins. So only the root of a tree is ever given a parent, and the link is no longer
+    published once another publisher gives that frame a parent.
     """
 
     def __init__(self, node: Node, config: Config, tf: TfListener) -> None:

@@ -45,7 +45,8 @@ _MANOEUVRE_RATE = 0.3
 _CALM_RATE = 0.5
 _STOP_SPEED = 0.7  # m/s; an object that is much faster does not stop within one frame
 
-# The process noise, as the standard deviations that one second adds.
+# The process noise, as the standard deviations that one second adds. So an acceleration is given
+# as a change of speed (m/s), and a jerk as a change of acceleration (m/s²).
 _STANDING_DRIFT = 0.06  # m; a box's centre wanders as the view of the object changes
 _CRUISING_ACCELERATION = 0.2  # m/s
 _VEHICLE_JERK = 2.5  # m/s²

@@ -17,8 +17,8 @@ log = logging.getLogger(__name__)
 LEFT_OUT = "none"
 
 # As Autoware's model was trained, a motorcycle is a BICYCLE and a trailer is a TRUCK. The names are
-# those of nuScenes, KITTI, T4, Waymo, Argoverse, OpenPCDet and SUSTechPOINTS, with its
-# misspellings.
+# those of nuScenes, KITTI, T4, Waymo, Argoverse, OpenPCDet and SUSTechPOINTS, with the
+# misspellings of the last.
 _NAMES = {
     Label.CAR: "car van vehicle regular_vehicle suv minivan taxi pickup pickup_truck tour_car police "
     "police_car ambulance emergency emergency_vehicle kart forklift other_vehicle",
@@ -47,11 +47,12 @@ _CLASS_BY_NAME = {
 _MAX_NAMES_SHOWN = 8
 
 
+# The class that a name was mapped to, and the number of objects with that name.
 LabelUse = TypedDict("LabelUse", {"class": str | None, "objects": int})
 
 
 class LabelTable:
-    """Maps a class name to its class, or to None to leave it out, and counts each name."""
+    """Maps a name such as "van" to its `Label`, or to None to leave it out. Counts each name."""
 
     def __init__(self, overrides: Iterable[str] = ()) -> None:
         """Take the values of `--labels`. Raises ConfigError for one that cannot be read."""

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class Pair(NamedTuple):
-    """Two frames of boxes that show the same moment, transformed into one tf frame.
+    """The boxes of two sources at the same moment, transformed into one tf frame.
 
     Attributes:
         first: The detections, or detector A of a comparison.
@@ -43,7 +43,7 @@ def split_by_recording(pairs: Iterable[Pair]) -> list[list[Pair]]:
 def pair_frames(detections: DetectionSet, truth: DetectionSet, counts: Counter[str]) -> list[Pair]:
     """Return a pair for each frame of ground truth that has detections.
 
-    Adds to `counts` how many frames were paired, skipped or left alone. Raises InputError if no
+    Adds to `counts` how many frames were paired, skipped or unpaired. Raises InputError if no
     frame pairs, or if the stamps cannot be trusted.
     """
     check_stamps(truth, detections)

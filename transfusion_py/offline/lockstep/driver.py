@@ -40,14 +40,14 @@ _RECORDED_TIMINGS = [name for name in DEBUG_TIMES if name.startswith("processing
 
 
 class Answer(NamedTuple):
-    """A node's serialized objects for one cloud, and how long they took to come."""
+    """A detector node's serialized output message for one cloud, and the round-trip time."""
 
     data: bytes
     round_trip_ms: float
 
 
 class Driver:
-    """One ROS node that sends tf and clouds, and listens on the output topics."""
+    """The ROS node of `transfusion drive`. It sends tf and clouds, and waits for the detections."""
 
     def __init__(self, input_topics: Sequence[str]) -> None:
         self._node = rclpy.create_node(

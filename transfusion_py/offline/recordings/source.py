@@ -64,7 +64,7 @@ class RecordedCloud:
     stamp_ns: int
     frame_id: str
     load: Callable[[], Any]
-    sequence: str | None = None  # its drive or scene. With None, it gets no past sweeps
+    sequence: str | None = None  # its drive or scene. If None, no past sweeps are added
     file: str | None = None
     record: BagMessage | None = None  # its message, if it comes from a bag
 
@@ -133,7 +133,7 @@ class CloudSource(ABC):
 
 
 def read_ahead(clouds: Iterator[RecordedCloud]) -> Generator[RecordedCloud, None, None]:
-    """Yield the same clouds. A thread fetches the next while one is in use, to overlap unpacking."""
+    """Yield the same clouds. A thread reads and unpacks the next one while this one is in use."""
     with ThreadPoolExecutor(1, "read_ahead") as thread:
         coming = thread.submit(next, clouds, None)
         while (cloud := coming.result()) is not None:
@@ -150,7 +150,7 @@ def build_truth_boxes(geometry: ArrayLike, labels: ArrayLike, **columns: Any) ->
 
 
 class DataSet(CloudSource):
-    """An input that has its own labels.
+    """An input that contains its own ground truth, such as KITTI or nuScenes.
 
     Attributes:
         half_view_deg: If set, only this many degrees to either side of +x are labelled.

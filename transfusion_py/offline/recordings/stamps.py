@@ -60,7 +60,7 @@ def read_stamps(files: Sequence[Path], option: str) -> list[int]:
 
 
 def find_dates_in_names(files: Sequence[Path]) -> list[int] | None:
-    """Return the stamps of `--stamps names` if the names are plainly times since 1970."""
+    """Return the stamps of `--stamps names` if the names are clearly Unix times, else None."""
     try:
         stamps = _read_names(files) if files else []
     except InputError:

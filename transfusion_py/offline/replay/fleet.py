@@ -1,4 +1,4 @@
-"""Runs many jobs at once, on local processes or on a Ray cluster. One input is one task."""
+"""Runs many `detect` jobs at once, on local processes or a Ray cluster. Each input is one job."""
 
 import logging
 import multiprocessing

@@ -122,7 +122,7 @@ def copy_weights(network: TwoStageNetwork) -> Weights:
 
 
 def count_training_steps(weights: Weights) -> int:
-    """Return the total number of batches that these weights were trained on, by the batch norms."""
+    """Return how many batches these weights were trained on, from the batch norms' counters."""
     return max(int(count) for name, count in weights.items() if "num_batches_tracked" in name)
 
 

@@ -1,4 +1,4 @@
-"""Shapes of street furniture, above all of what a detector mistakes for a person or a bicycle."""
+"""Shapes of street furniture, mainly those that a detector mistakes for a person or a bicycle."""
 
 import math
 from random import Random
@@ -159,7 +159,7 @@ def build_table(rng: Random) -> Shape:
 
 
 def build_gate_post(rng: Random) -> Shape:
-    """Build a pier of a person's size, perhaps with a cap and the end of a low wall or a gate."""
+    """Build a gate pillar of a person's size, perhaps with a cap and a piece of wall or gate."""
     u, finish = rng.uniform, choose_finish(rng)
     size, height = u(0.25, 0.7), u(1.1, 2.2)
     shape, span = Shape(size, size), make_span(0, size)

@@ -1,4 +1,4 @@
-"""A rough map of the ground's height, from which both networks measure heights."""
+"""A rough map of the ground's height, from which the dense and sparse networks measure heights."""
 
 from typing import NamedTuple
 

@@ -23,7 +23,7 @@ class Proposals(NamedTuple):
 
     frame: Tensor  # the index of the box's frame in the batch
     boxes: BoxTensors
-    heat: Tensor  # a logit for each class
+    heat: Tensor  # the heat map's logit for each class
 
     def take(self, rows: Tensor) -> "Proposals":
         """Return the proposals in these rows."""
@@ -33,7 +33,7 @@ class Proposals(NamedTuple):
 class HeadOutputs(NamedTuple):
     """The second stage's outputs, one row for each proposal."""
 
-    logits: Tensor  # one for each class, and last one for the background
+    logits: Tensor  # one for each class, then one for the background
     values: Tensor  # the corrected box, encoded relative to the proposal's
 
 

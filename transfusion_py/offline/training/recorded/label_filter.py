@@ -19,12 +19,16 @@ class FilteredBoxes(NamedTuple):
 
     to_learn: Boxes
     ignored: Boxes  # all the others
-    # The boxes to learn, and those that are ignored only because they have few points.
+    # The boxes to learn, and those that are ignored only because they have few points. They are
+    # used to check that the labels fit the clouds.
     certain: Boxes
 
 
 class BoxFilter:
-    """Filters the boxes of one recording, and counts the outcome in its survey."""
+    """Splits a recording's labelled boxes into those to learn and those to ignore.
+
+    It adds the count of each to `survey`, which holds the recording's statistics.
+    """
 
     def __init__(self, class_names: Sequence[str], survey: RecordingSurvey) -> None:
         self._classes, self._survey = [Label[name] for name in class_names], survey

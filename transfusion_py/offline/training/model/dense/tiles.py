@@ -25,9 +25,8 @@ from transfusion_py.offline.training.samples import (
 )
 
 TILE_CELLS = 56  # the side of a tile, which is 28 m
-MIN_HEAT_FOR_BOX_LOSS = (
-    0.3  # Cells with a higher heat map target are trained to regress their object's box.
-)
+# Cells with a higher heat map target are trained to regress their object's box.
+MIN_HEAT_FOR_BOX_LOSS = 0.3
 NO_OBJECT = -1
 
 _FAINT_HEAT = 0.02
@@ -38,7 +37,10 @@ _CLASS_WEIGHTS = {"TRUCK": 3.0, "BUS": 4.0, "BICYCLE": 3.0, "PEDESTRIAN": 1.5}
 
 
 class TiledFrames:
-    """One round's frames on the training device, with their targets by cell."""
+    """The frames of one training round, with their heat map targets, on the training device.
+
+    Batches are made of tiles, which are square crops of the frames' bird's-eye maps.
+    """
 
     def __init__(self, samples: Sequence[TrainingSample], grid: Grid, device: torch.device) -> None:
         self._samples, self._grid, self._device = samples, grid, device
