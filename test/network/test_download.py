@@ -82,7 +82,7 @@ def test_a_failed_download_leaves_nothing_and_can_be_repeated(hub, cli, folder, 
     failed = cli("model", "download", check=False)
     assert failed.status == 2
     assert words in failed.err.splitlines()[-1]
-    assert list(folder.iterdir()) == []
+    assert not folder.exists()
     hub.files["transfusion.onnx"], hub.cut = whole, None
     cli("model", "download")
     assert (folder / "transfusion.onnx").read_bytes() == whole

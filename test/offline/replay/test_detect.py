@@ -241,7 +241,10 @@ def test_a_signal_leaves_no_partial_output(tmp_path, number):
         process.send_signal(number)
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode != 0
-    assert [f.name for f in folder.iterdir() if number != signal.SIGKILL or f.name[0] != "."] == []
+    if number == signal.SIGKILL:
+        assert [f.name for f in folder.iterdir() if f.name[0] != "."] == []
+    else:
+        assert not folder.exists()
 
 
 def test_the_smallest_api(tmp_path):
