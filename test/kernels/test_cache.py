@@ -32,7 +32,7 @@ def test_a_kernel_is_compiled_again_when_any_of_its_sources_changes(tmp_path):
 
 
 def test_vector_operations_count_as_a_source():
-    from transfusion_py.kernels.cache import _imported_files
+    from transfusion_py.kernels.cache import _find_imported_files
 
     package = installs.ROOT / "transfusion_py"
-    assert package / "kernels/simd.py" in _imported_files(package / "preprocess/pillars.py")
+    assert package / "kernels/simd.py" in _find_imported_files(package / "preprocess/pillars.py")

@@ -114,7 +114,7 @@ def test_the_shipped_graph_agrees_with_the_shipped_weights():
 
 @pytest.mark.parametrize("pillars", [1, spec.MAX_PILLARS])
 def test_the_outputs_are_finite_and_an_empty_proposal_scores_nothing(pillars):
-    inputs = spec.pillars_at(np.arange(pillars) * 4, CONFIG)
+    inputs = spec.make_pillars(np.arange(pillars) * 4, CONFIG)
     outputs = Detector.load("builtin").network(inputs)
     assert all(np.isfinite(values).all() for values in outputs.values())
     if pillars == 1:
