@@ -42,6 +42,7 @@ ros: setup
 core-humble core-lowest: core-%: setup
 	tools/test_core $*
 
+test: export OPENBLAS_NUM_THREADS = 1
 test: .venv/installed-for-tests
 	$(MAKE) --jobs 2 --output-sync --no-print-directory ros core-humble core-lowest lint
 	tools/isolated python -m pytest --numprocesses 2 --dist loadfile
