@@ -92,3 +92,10 @@ def test_another_file_in_the_folder_is_not_overwritten(hub, refusal, tmp_path):
     (tmp_path / "transfusion.onnx").write_text("mine")
     assert "left as it is" in refusal("model", "download", "-o", tmp_path)
     assert (tmp_path / "transfusion.onnx").read_text() == "mine"
+
+
+def test_a_full_disk_is_named_and_leaves_nothing(hub, refusal, full_disk, folder):
+    with full_disk(len(hub.files["transfusion.onnx"]) // 2):
+        line = refusal("model", "download")
+    assert "Make room" in line
+    assert not folder.exists()

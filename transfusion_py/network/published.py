@@ -1,5 +1,6 @@
 """Autoware's published model: its usual folders, its hashes and its download."""
 
+import errno
 import hashlib
 import os
 import tempfile
@@ -23,6 +24,7 @@ RELEASES = {
     "ad66a061d61449af671bd0d14c2c407f0d749753f17f3165287857f686c4fd1a": "v2",
     "8938999cf03770ffd3301027300ea2cbcf471c180450e0434121d7294c42aa0b": "v1",
 }
+_DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def hash_file(path: Path) -> str:
@@ -69,7 +71,7 @@ def download(folder: Path) -> None:
                 path.replace(folder / name)
     except OSError as error:
         raise ModelError(
-            f"Cannot write to {folder}: {error.strerror}. Choose another folder."
+            f"Cannot write to {folder}: {error.strerror}. Make room, or choose another folder."
         ) from error
 
 
@@ -82,6 +84,8 @@ def _download_file(name: str, staging: str, folder: Path) -> Path:
     try:
         path = Path(hf_hub_download(REPOSITORY, name, revision=TAG, local_dir=staging))
     except Exception as error:  # huggingface_hub lets the errors of its HTTP library through
+        if isinstance(error, OSError) and error.errno in _DISK_IS_FULL:
+            raise
         cause = summarize_error(error.__cause__ or error, 200)
         raise ModelError(f"Cannot download {name} from Hugging Face ({cause}). {advice}") from error
     if (found := hash_file(path)) != SHA256[name]:
