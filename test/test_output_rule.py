@@ -21,7 +21,7 @@ class Case(NamedTuple):
     others: tuple[str, ...] = ()  # further paths that it writes
     fills_folder: bool = False  # in place, so that files of other names may lie there
     needs: str = "numpy"
-    tries_full_disk: bool = True  # not if it is slow, needs a peer, or keeps a part to resume from
+    tries_full_disk: bool = True  # if not, the command's own tests do: it is slow or needs a peer
 
 
 CASES = [
@@ -34,11 +34,7 @@ CASES = [
         True,
         tries_full_disk=False,
     ),
-    Case(
-        "label bag --model probe --force -o out.jsonl",
-        ("out.jsonl.run.json",),
-        tries_full_disk=False,
-    ),
+    Case("label bag --model probe --force -o out.jsonl", ("out.jsonl.run.json",)),
     Case(
         "label bag --model probe --force --jobs 1 -o out",
         ("out/bag.jsonl",),
@@ -51,7 +47,7 @@ CASES = [
     Case("view bag --model probe -o out.png"),
     Case("view bag --model probe -o out.gif"),
     Case("view bag --model probe --save out.rrd", needs="rerun"),
-    Case("export a.jsonl --format csv --force -o out.csv"),
+    Case("export a.jsonl --format csv --force -o out.csv", ("out.csv.run.json",)),
     Case("export a.jsonl --clouds bag --format sustech --force -o out", ("out/label/0.json",)),
     Case("simulate --frames 1 --beams 4 --force -o out", ("out.truth.jsonl", "out/notes")),
     Case(
@@ -144,11 +140,50 @@ def test_an_output_that_another_command_is_writing_is_refused(case, command, spa
 
 @pytest.mark.slow
 @for_cases([case for case in CASES if case.tries_full_disk])
-def test_a_full_disk_keeps_the_earlier_output(case, command, cli, spared, full_disk, tmp_path):
+def test_a_full_disk_keeps_the_earlier_output(case, command, cli, refusal, full_disk, tmp_path):
+    def read_files():  # `label` leaves a hidden cache, from which it resumes
+        paths = [path for path in tmp_path.rglob("*") if not path.name.startswith(".partial-label")]
+        return {path: path.read_bytes() for path in paths if path.is_file()}
+
     cli(*command)
-    files = [path for path in tmp_path.glob("out*") for path in (path, *path.rglob("*"))]
-    largest = max(file.stat().st_size for file in files if file.is_file())
+    before = read_files()
+    largest = max(len(data) for path, data in before.items() if f"{tmp_path}/out" in str(path))
     with redirect_stdout(io.StringIO()), full_disk(largest * 3 // 4):
-        assert "Cannot write" in spared(*command)
+        assert "Cannot write" in refusal(*command)
+    assert read_files() == before
     cli(*command)  # its own output is replaced, and no lock is left
     assert not list(tmp_path.glob(".*"))
+
+
+def test_label_resumes_from_a_cache_that_a_full_disk_cut_off(cli, probe, full_disk, tmp_path):
+    command = "label", bags.write(tmp_path / "bag", bags.drive(12)), "--model", probe, "-o"
+    cli(*command, "whole.jsonl")
+    with full_disk(3000):
+        assert "Cannot write" in cli(*command, "out.jsonl", check=False).error
+    assert "Going on after" in cli(*command, "out.jsonl").err
+    assert (tmp_path / "out.jsonl").read_text() == (tmp_path / "whole.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    ("case", "edited"),
+    [
+        (Case("export a.jsonl --format csv --force -o out.csv"), "out.csv"),
+        (Case("simulate --frames 2 --beams 4 --force -o out"), "out.truth.jsonl"),
+        (Case("detect bag --model probe --force -o out.jsonl"), "out.jsonl"),
+    ],
+)
+def test_force_spares_an_output_that_was_edited(case, edited, command, cli, spared, tmp_path):
+    cli(*command)
+    cli(*command)
+    content = (tmp_path / edited).read_bytes()
+    before, _, after = content.rpartition(b"CAR")
+    assert before
+    (tmp_path / edited).write_bytes(before + b"BUS" + after)
+    assert "was edited" in spared(*command)
+
+
+def test_force_spares_a_truth_that_has_lost_its_drive(cli, spared, tmp_path):
+    command = shlex.split("simulate --frames 1 --beams 4 --force -o out")
+    cli(*command)
+    shutil.rmtree(tmp_path / "out")
+    assert "beside it" in spared(*command)

@@ -75,6 +75,8 @@ def export(
     from transfusion_py.offline.recordings.guard import OutputGuard
     from transfusion_py.offline.recordings.label_tools.export_notes import CHECKED_FILE
     from transfusion_py.offline.recordings.label_tools.layouts import TOOLS
+    from transfusion_py.offline.recordings.outputs import RUN_RECORD
+    from transfusion_py.offline.recordings.run_record import get_record_path
 
     reading = options.build_read_options(topic, tf_topics, columns, stamps, poses)
     job = ExportJob(
@@ -88,7 +90,9 @@ def export(
     read = [*reads.list_set_files([boxes]), *reading.files, *(params or ())]
     guard = OutputGuard([*read, split_topic(clouds)[0]] if clouds else read, force)
     if is_table:
-        print(_summarize(out, job.write_table(guard.check(out, CSV_TABLE))))
+        table = guard.check(out, CSV_TABLE)
+        guard.check(get_record_path(table), RUN_RECORD)
+        print(_summarize(out, job.write_table(table)))
         return
     tool, target = TOOLS[export_format.value], guard.check(out, TOOL_FOLDER)
     with terminal.progress_bar("Exporting") as progress:

@@ -22,7 +22,7 @@ from transfusion_py.offline.recordings.bags.reader import is_bag
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.label_tools.tool import LabelTool
 from transfusion_py.offline.recordings.label_tools.tool_folder import ExportedFolder
-from transfusion_py.offline.recordings.run_record import get_recorded_input
+from transfusion_py.offline.recordings.run_record import get_recorded_input, writing_record
 from transfusion_py.offline.recordings.source import CloudSource, ReadOptions
 from transfusion_py.offline.replay.job import Progress
 
@@ -48,10 +48,13 @@ class ExportJob:
     parameters: Mapping[str, Any] = field(default_factory=dict)
 
     def write_table(self, target: Path) -> list[BoxesAtStamp]:
-        """Write a CSV file, which needs no clouds."""
+        """Write a CSV file, which needs no clouds, and its run record."""
         frames = self._read_boxes().frames
         frames = [frames[i] for i in pick_frames(frames, self.pick or len(frames))]
-        write_csv(target, frames)
+        with writing_record(target) as write_record:
+            settings = {"boxes": self.boxes, "pick": self.pick, "min_score": self.min_score}
+            write_record({"settings": settings, "frames": len(frames)})
+            write_csv(target, frames)
         return frames
 
     def write_folder(self, target: Path, tool: LabelTool, progress: Progress) -> list[BoxesAtStamp]:

@@ -35,6 +35,14 @@ def read_head(path: Path) -> bytes:
         return file.read(_HEAD_BYTES)
 
 
+def describe_edited_output(path: Path) -> OutputError:
+    """Return the error to raise for an earlier output that now holds someone's work."""
+    return OutputError(
+        f"{path} was edited after it was written. Not even --force replaces that: choose "
+        "another name, or remove it yourself."
+    )
+
+
 class OutputGuard:
     """Checks and locks the outputs of one command.
 

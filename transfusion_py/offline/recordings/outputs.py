@@ -20,7 +20,12 @@ from transfusion_py.offline.recordings.bags.writer import (
     has_bag_writer_layout,
     writing_bag,
 )
-from transfusion_py.offline.recordings.guard import OutputGuard, OutputKind, read_head
+from transfusion_py.offline.recordings.guard import (
+    OutputGuard,
+    OutputKind,
+    describe_edited_output,
+    read_head,
+)
 from transfusion_py.offline.recordings.inputs import BagSource
 from transfusion_py.offline.recordings.jsonl import format_frame
 from transfusion_py.offline.recordings.run_record import get_record_path, read_record
@@ -95,10 +100,7 @@ def _is_detections_file(path: Path) -> bool:
         return False
     # A file that has only lost its end, as on a full disk, holds nobody's work.
     if was_edited(path) and not _is_cut_short(path):
-        raise OutputError(
-            f"{path} was edited after it was written. Not even --force replaces that: choose "
-            "another name, or remove it yourself."
-        )
+        raise describe_edited_output(path)
     return True
 
 

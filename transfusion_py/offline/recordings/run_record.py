@@ -70,7 +70,7 @@ class RunRecord(TypedDict, total=False):
     objects: dict[str, int]  # the number of objects, by class
     timings: dict[str, Spread]  # milliseconds, by stage
     skipped_frames: list[tuple[int, str]]  # each one's stamp in nanoseconds, and the reason
-    output_sha256: str  # the hash of a JSON Lines output, which reveals later edits
+    output_sha256: str  # the hash of an output file, which reveals later edits
 
 
 class FrameCounter:

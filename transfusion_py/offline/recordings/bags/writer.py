@@ -52,6 +52,10 @@ class BagWriter:
         """Add one message."""
         self._writer.write(self.declare(topic, message_type), max(recorded_ns, 0), data)
 
+    def set_custom_data(self, key: str, value: str) -> None:
+        """Store a value under `custom_data` in the bag's metadata."""
+        self._writer.set_custom_data(key, value)
+
 
 @contextmanager
 def writing_bag(path: Path, storage: str = "mcap") -> Iterator[BagWriter]:
