@@ -83,6 +83,27 @@ def test_drive_scores_as_detect_does_or_warns(bench, cli, detect, tmp_path):
     assert (status, "did not tell its point_cloud_range" in log) == (0, True)
 
 
+def test_a_full_disk_keeps_the_earlier_recording(bench, tmp_path):
+    bench.spawn()
+    arguments = bags.write(tmp_path / "bag", bags.drive(8)), "-o", tmp_path / "x.jsonl", "--force"
+    assert drive(bench, *arguments)[0] == 0
+    before = {path: path.read_bytes() for path in tmp_path.glob("x.*")}
+    # The limit comes late, because DDS keeps its shared memory in larger files.
+    fill_disk_and_drive = """
+import resource
+from transfusion_py.cli.main import main
+from transfusion_py.offline.lockstep import playback
+def open_output(*arguments, opener=playback.open_output):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+    return opener(*arguments)
+playback.open_output = open_output
+main()
+"""
+    process = bench.run(sys.executable, "-c", fill_disk_and_drive, "drive", *arguments)
+    assert (process.popen.wait(300), "Error: Cannot write" in process.log) == (2, True)
+    assert {path: path.read_bytes() for path in tmp_path.glob("x.*")} == before
+
+
 def test_without_a_node_it_says_so(bench, tmp_path):
     status, log = drive(
         bench,

@@ -56,7 +56,7 @@ def test_a_trained_model_in_int8_is_an_ordinary_model(trained, drive, cli, tmp_p
 
 
 @pytest.mark.slow
-def test_a_result_that_disagrees_leaves_no_folder(drive, cli, tmp_path, monkeypatch):
+def test_a_result_that_disagrees_leaves_no_folder(drive, cli, full_disk, tmp_path, monkeypatch):
     monkeypatch.setitem(tolerances.DEFAULTS, "position_m_median", 1e-4)
     grid = {"point_cloud_range": [-11.52, -11.52, -3, 11.52, 11.52, 7], "num_proposals": 50}
     source = full_size.write_model(tmp_path / "<b>[a](b)", Config(**grid))
@@ -71,6 +71,10 @@ def test_a_result_that_disagrees_leaves_no_folder(drive, cli, tmp_path, monkeypa
     operators = {node.op_type for node in onnx.load(tmp_path / "int8/transfusion.onnx").graph.node}
     assert {"NonZero", "QuantizeLinear"} <= operators
     assert "runs as it is" not in cli("model", "info", "int8").err
+    before = {path: path.read_bytes() for path in (tmp_path / "int8").iterdir()}
+    with full_disk(len(before[tmp_path / "int8/transfusion.onnx"]) // 2):
+        assert "Cannot write" in cli(*command, "--no-verify", "--force", check=False).error
+    assert {path: path.read_bytes() for path in (tmp_path / "int8").iterdir()} == before
     with (tmp_path / "int8/transfusion_ml_package.param.yaml").open("a") as file:
         file.write("# tuned by hand\n")
     assert "other things" in cli(*command, "--no-verify", "--force", check=False).error
