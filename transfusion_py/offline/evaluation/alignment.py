@@ -74,12 +74,17 @@ def move_to_network_frame(
         tf = [source.poses]
         return _look_up_transform([owner], target, boxes_id, cloud.stamp_ns, clamp=True, more_tf=tf)
 
-    if (mount := frames.network_from_cloud) is None or not frames.mount:
-        return boxes.transformed(look_up_from_boxes(output_id))
     try:
-        return boxes.transformed(mount @ look_up_from_boxes(cloud.frame_id))
-    except UnlinkedError:
+        if (mount := frames.network_from_cloud) is None or not frames.mount:
+            return boxes.transformed(look_up_from_boxes(output_id))
+        with suppress(UnlinkedError):
+            return boxes.transformed(mount @ look_up_from_boxes(cloud.frame_id))
         return boxes.transformed(look_up_from_boxes(frames.network_frame_id))
+    except PoseError as error:
+        raise PoseError(
+            f"The boxes of {owner.name} are in '{frame.frame_id}' and the clouds in "
+            f"'{cloud.frame_id}'. {error} Use a bag that holds /tf, or give the sensor's --mount."
+        ) from error
 
 
 def _look_up_transform(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from transfusion_py.config import Config
 from transfusion_py.config.files import MODEL
-from transfusion_py.errors import CloudError, FrameError, InputError, PoseError, UnlinkedError
+from transfusion_py.errors import CloudError, FrameError, InputError, UnlinkedError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.offline.evaluation.alignment import move_to_network_frame
@@ -96,13 +96,7 @@ class CloudLeveller:
         prepared = self._pipeline.prepare_and_check(self._feeder.load(cloud).cloud)
         if prepared.skip:
             raise CloudError(prepared.skip.advice)
-        try:
-            boxes = move_to_network_frame(frame, self._boxes, cloud, self._source, prepared.frames)
-        except PoseError as error:
-            raise PoseError(
-                f"The boxes are in '{frame.frame_id}' and the clouds in '{cloud.frame_id}'. {error} "
-                "Use a bag that holds /tf, or give the sensor's --mount."
-            ) from error
+        boxes = move_to_network_frame(frame, self._boxes, cloud, self._source, prepared.frames)
         name = strip_file_name(cloud.file) if cloud.file else f"{number:06}"
         frame = replace(frame, stamp_ns=cloud.stamp_ns, boxes=boxes)
         return LevelFrame(name, prepared.points, frame, prepared.frames)

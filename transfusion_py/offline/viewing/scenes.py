@@ -142,10 +142,7 @@ class SceneReader:
                     frame, self._sets[name], cloud, self._source, frames
                 )
             except PoseError as error:
-                raise InputError(
-                    f"The boxes of {self._sets[name].name} are in '{frame.frame_id}' and the clouds "
-                    f"in '{cloud.frame_id}', and no tf links the two. Use a bag that holds /tf."
-                ) from error
+                raise InputError(str(error)) from error
         for name in boxes.keys() - {TRUTH}:
             boxes[name] = boxes[name][boxes[name].scores >= self._min_score]
         points = load_points(cloud, frames.output_frame_id, self._source, frames.network_from_cloud)

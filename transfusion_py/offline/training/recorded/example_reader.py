@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from transfusion_py.config import Config
-from transfusion_py.errors import CloudError, FrameError, InputError, PoseError
+from transfusion_py.errors import CloudError, FrameError, InputError
 from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.offline.evaluation.alignment import move_to_network_frame
 from transfusion_py.offline.evaluation.frame_matcher import pair_with_clouds
@@ -97,13 +97,7 @@ class ExampleReader:
         prepared = self._pipeline.prepare(loaded.cloud)
         if prepared.skip:
             raise CloudError(prepared.skip.advice)
-        try:
-            boxes = move_to_network_frame(frame, self._truth, cloud, self._source, prepared.frames)
-        except PoseError as error:
-            raise PoseError(
-                f"The boxes are in '{frame.frame_id}' and the clouds in '{cloud.frame_id}'. {error} "
-                "Use a bag that holds /tf, or give the sensor's --mount."
-            ) from error
+        boxes = move_to_network_frame(frame, self._truth, cloud, self._source, prepared.frames)
         boxes = loaded.perturb_boxes(boxes, prepared.frames).upright()
         sweep = prepared.points[prepared.points[:, TIME_LAG] == 0]
         is_model_labelled = frame.labelled_by == "model"
