@@ -51,7 +51,7 @@ class Recipe:
     """
 
     seed: int = 0
-    rounds: int = 800
+    rounds: int = 2400
     minutes: float | None = None
     streets_per_round: int = 18
     views_per_street: int = 4
