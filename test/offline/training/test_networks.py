@@ -1,6 +1,7 @@
 """The sparse network's steps against plain PyTorch, and both networks' exported graphs."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -21,8 +22,10 @@ from transfusion_py.offline.training.examples import Example
 from transfusion_py.offline.training.export import export
 from transfusion_py.offline.training.grid import Grid
 from transfusion_py.offline.training.learner import Learner
+from transfusion_py.offline.training.model.box_coding import QUALITY
 from transfusion_py.offline.training.model.dense.dense_network import DenseNetwork
 from transfusion_py.offline.training.model.ground_truth import GroundTruth
+from transfusion_py.offline.training.model.loss import compute_second_stage_loss
 from transfusion_py.offline.training.model.sparse.backbone import ResidualConvolutions
 from transfusion_py.offline.training.model.sparse.cells import build_levels
 from transfusion_py.offline.training.model.sparse.loss import assign_cells
@@ -148,6 +151,23 @@ def test_each_object_has_one_hottest_cell_and_a_wall_beside_it_has_none():
     hottest = dict(zip(owners[heat == 1].tolist(), centres[heat == 1].tolist(), strict=True))
     assert hottest == {0: [10.25, 5.25], 1: [20.25, 0.25], 2: [20.25, 0.75]}
     assert (heat > 0).sum() == 9 + 2
+
+
+@pytest.mark.parametrize("score", [1.0, 0.6])
+def test_the_second_stage_learns_the_score_of_a_label(score):
+    rows = np.array([(10, 0, z, 0, 0) for z in (0, 1)], np.float32)
+    person = Boxes.from_arrays([(10, 0, 1, 0.6, 0.6, 1.7, 0)], [Label.PEDESTRIAN], score)
+    sample = build_sample(Example(rows, person, Boxes.empty()), CONFIG)
+    truth = GroundTruth.from_samples([sample], "cpu")
+    boxes = truth.boxes.take(torch.tensor([0, 0]))
+    boxes.centre[1] += 5  # The second proposal lies on nothing.
+    proposals = SimpleNamespace(boxes=boxes, frame=torch.tensor([0, 0]))
+    logits = torch.zeros(2, 6, requires_grad=True)
+    outputs = SimpleNamespace(logits=logits, values=torch.zeros(2, QUALITY + 1))
+    compute_second_stage_loss(outputs, proposals, truth, GRID).backward()
+    # The gradient of a cross entropy is the predicted probabilities minus the wanted ones.
+    wanted = [[0, 0, 0, 0, score, 1 - score], [0, 0, 0, 0, 0, 1]]
+    np.testing.assert_allclose(1 / 6 - logits.grad, wanted, atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", [SparseNetwork, DenseNetwork])

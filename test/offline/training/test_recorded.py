@@ -253,6 +253,13 @@ def test_fov_sets_the_labelled_view(lines, prepare):
     assert examples_of(prepare(lines, fov_deg=360))[0].labelled(places).all()
 
 
+def test_a_weak_box_of_a_model_is_learnt_as_less_sure_than_one_of_a_person(lines, prepare):
+    scored = each_object(lines, lambda o: {**o, "score": 0.9 if o["y"] > 0 else 0.425})
+    for labeller, wanted in [("model", {0.5, 1.0}), ("person", {1.0})]:
+        data = prepare([{**line, "labelled_by": labeller} for line in scored])
+        assert set(data.store.load(data.survey.frames[0]).truth.scores.round(3)) == wanted
+
+
 def test_what_a_person_has_checked_is_ground_truth_whatever_its_scores(lines, prepare):
     counts = [frame.objects for frame in prepare(lines).survey.frames]
     scored = each_object(lines, lambda o: {**o, "score": 0.9 if o["y"] > 0 else 0.2})

@@ -30,7 +30,7 @@ class Example:
     """One labelled frame. Background is what lies in the labelled area and outside every box."""
 
     rows: NDArray[np.float32]  # The points with their past sweeps, in the network's frame.
-    truth: Boxes
+    truth: Boxes  # A box's score is the probability that training aims for. It is usually 1.
     doubtful: Boxes  # These boxes are neither objects nor background, and carry no loss.
     labelled: IsLabelled = everywhere
     pillar_sampling: str = "first"

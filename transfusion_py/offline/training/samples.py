@@ -28,6 +28,7 @@ class TrainingSample(NamedTuple):
         loss_mask: For each heat map cell, whether a false positive there is penalised.
         geometry: Each object's x, y, z, length, width, height and yaw.
         classes: Each object's index in the model's class names.
+        scores: How sure the network should be of each object.
     """
 
     points: NDArray[np.float32]
@@ -36,6 +37,7 @@ class TrainingSample(NamedTuple):
     loss_mask: NDArray[np.bool_]
     geometry: NDArray[np.float32]
     classes: NDArray[np.int64]
+    scores: NDArray[np.float32]
 
 
 def build_sample(example: Example, config: Config) -> TrainingSample | None:
@@ -56,6 +58,7 @@ def build_sample(example: Example, config: Config) -> TrainingSample | None:
         _build_loss_mask(example, example.truth[~on_grid], grid),
         truth.geometry.astype(np.float32),
         np.array([grid.class_names.index(box.label) for box in truth], np.int64),
+        truth.scores.astype(np.float32),
     )
 
 

@@ -18,6 +18,7 @@ class GroundTruth(NamedTuple):
 
     boxes: BoxTensors
     classes: Tensor
+    scores: Tensor
     per_frame: int
     loss_mask: Tensor  # frames x rows x columns of the heat map
 
@@ -25,17 +26,18 @@ class GroundTruth(NamedTuple):
     def from_samples(cls, samples: Sequence[TrainingSample], device: torch.device) -> "GroundTruth":
         """Stack the samples' objects and loss masks on the device."""
         per_frame = max(max(len(sample.classes) for sample in samples), 1)
-        table = np.zeros((len(samples), per_frame, 8), np.float32)
+        table = np.zeros((len(samples), per_frame, 9), np.float32)
         table[:, :, :2] = _NOWHERE_M
         for rows, sample in zip(table, samples, strict=True):
-            rows[: len(sample.classes)] = np.column_stack([sample.geometry, sample.classes])
-        columns = torch.from_numpy(table).to(device).flatten(0, 1).split([2, 1, 3, 1, 1], 1)
-        centre, z, size, yaw, classes = columns
+            objects = np.column_stack([sample.geometry, sample.classes, sample.scores])
+            rows[: len(objects)] = objects
+        columns = torch.from_numpy(table).to(device).flatten(0, 1).split([2, 1, 3, 1, 1, 1], 1)
+        centre, z, size, yaw, classes, scores = columns
         boxes = BoxTensors(
             centre, z, size.clamp(min=0.1).log(), torch.cat([yaw.sin(), yaw.cos()], 1)
         )
         loss_mask = torch.from_numpy(np.stack([sample.loss_mask for sample in samples])).to(device)
-        return cls(boxes, classes[:, 0].long(), per_frame, loss_mask)
+        return cls(boxes, classes[:, 0].long(), scores[:, 0], per_frame, loss_mask)
 
     def match(self, frame: Tensor, places: Tensor, margin_m: float) -> tuple[Tensor, Tensor]:
         """Return the row of the object nearest to each x, y position, and whether it contains it.

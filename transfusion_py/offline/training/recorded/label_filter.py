@@ -1,6 +1,7 @@
 """Decides which labelled boxes are learnt, and which count as neither object nor background."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,15 @@ from transfusion_py.offline.training.recorded.survey import RecordingSurvey
 from transfusion_py.preprocess.decode import Rows
 
 MIN_MODEL_SCORE = 0.35  # a model's box that scores less carries no loss
+# A model's box with this score counts as certain, and a weaker one as that much less likely.
+# Otherwise a model would become sure of its own mistakes.
+_CERTAIN_MODEL_SCORE = 0.85
 
 
 class FilteredBoxes(NamedTuple):
     """The boxes of one frame, grouped by their use in training."""
 
-    to_learn: Boxes
+    to_learn: Boxes  # with the scores that training aims for
     ignored: Boxes  # all the others
     # The boxes to learn, and those that are ignored only because they have few points. They are
     # used to check that the labels fit the clouds.
@@ -51,4 +55,6 @@ class BoxFilter:
         points = np.where(boxes.points == UNCOUNTED, points, np.minimum(boxes.points, 2 * points))
         keep_only(points >= MIN_POINTS, f"with fewer than {MIN_POINTS} points")
         self._survey.objects.update(box.label for box in boxes[is_kept])
-        return FilteredBoxes(boxes[is_kept], boxes[~is_kept], certain)
+        scores = boxes.scores / _CERTAIN_MODEL_SCORE if is_model_labelled else np.ones(len(boxes))
+        to_learn = replace(boxes, scores=scores.clip(max=1))[is_kept]
+        return FilteredBoxes(to_learn, boxes[~is_kept], certain)

@@ -35,14 +35,20 @@ class ExampleStore:
 
     def save(self, frame: StoredFrame, example: Example) -> None:
         """Write one example."""
-        truth, doubtful = example.truth, example.doubtful
-        arrays = {"geometry": truth.geometry, "labels": truth.labels, "doubtful": doubtful.geometry}
-        np.savez(self._get_path(frame), rows=example.rows, **arrays)  # type: ignore[arg-type]
+        np.savez(
+            self._get_path(frame),
+            rows=example.rows,
+            geometry=example.truth.geometry,
+            labels=example.truth.labels,
+            scores=example.truth.scores,
+            doubtful=example.doubtful.geometry,
+        )
 
     def load(self, frame: StoredFrame) -> Example:
         """Read one example."""
         with np.load(self._get_path(frame)) as file:
-            truth = Boxes.from_arrays(file["geometry"], file["labels"])
+            scores = file.get("scores", 1.0)  # Release 12215c1 stored none.
+            truth = Boxes.from_arrays(file["geometry"], file["labels"], scores)
             doubtful = Boxes.from_arrays(file["doubtful"], np.zeros(len(file["doubtful"])))
             area = self.areas[frame.recording]
             return Example(file["rows"], truth, doubtful, area, self.pillar_sampling)
@@ -82,9 +88,8 @@ class RecordedExamples:
 
 def _augment(example: Example, choice: Random, *, is_strong: bool) -> Example:
     """Augment an example. A model-labelled one needs `is_strong`, or it would teach little."""
-    dropouts = (0, 0.2, 0.4, 0.6) if is_strong else (0, 0, 0.1, 0.3)
     steps = [
-        f"dropout:{choice.choice(dropouts)}",
+        f"dropout:{choice.choice([0, 0, 0.1, 0.3])}",
         "flip:0.5",
         f"rotate:{choice.choice([12, 45 if is_strong else 12, 180])},0.8",
         f"scale:{0.08 if is_strong else 0.05}",
