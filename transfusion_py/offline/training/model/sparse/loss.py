@@ -29,7 +29,8 @@ _OWNER_MARGIN_M = 0.25  # a cell belongs to the object whose box, grown by this,
 _SPREAD_OF_LENGTH, _MIN_SPREAD_M = 0.16, 0.3
 _BOX_HEAT = 0.2  # Cells with a higher heat map target are trained to regress their object's box.
 
-_REFINED_PER_FRAME = 72  # The second stage trains on this many proposals, drawn at random.
+# The second stage trains on 72 of the best 160 proposals of a frame, drawn at random.
+_REFINED_PER_FRAME, _PROPOSALS = 72, 160
 # The weight of a car in that draw. The other classes are rarer and harder, and have weight 1.
 _CAR_WEIGHT = 0.3
 
@@ -53,7 +54,7 @@ def compute_loss(
     first = _compute_first_stage_loss(network, features, levels, pillars, truth)
 
     with torch.no_grad():
-        proposals, cells = network.proposer.eval()(features, levels, pillars.ground)
+        proposals, cells = network.proposer.eval()(features, levels, pillars.ground, _PROPOSALS)
     network.proposer.train(network.training)
     drawn = _draw_proposals(network, proposals, _REFINED_PER_FRAME * len(samples), rng)
     proposals = proposals.take(drawn)

@@ -22,7 +22,6 @@ from transfusion_py.offline.training.model.sparse.backbone import (
 )
 from transfusion_py.offline.training.model.sparse.cells import Level
 
-PROPOSALS = 160  # per frame
 CONTEXT_CHANNELS = FINE_CHANNELS + MIDDLE_CHANNELS
 # Boxes are regressed at this many cells per frame, before duplicates are removed.
 _CANDIDATES = 416
@@ -45,13 +44,13 @@ class SparseProposer(nn.Module):
         )
 
     def forward(
-        self, features: BackboneFeatures, levels: list[Level], ground: GroundMap
+        self, features: BackboneFeatures, levels: list[Level], ground: GroundMap, count: int
     ) -> tuple[Proposals, Tensor]:
-        """Return each frame's best PROPOSALS boxes, and the cells at which they were read."""
+        """Return each frame's best `count` boxes, and the cells at which they were read."""
         logits, cells = self._find_peaks(features.heat, levels[0], int(ground.heights.shape[0]))
         values = self.head(gather_context(features, levels, cells))
         boxes = box_coding.decode(values, self.build_anchors(levels[0], cells, ground))
-        best = select_distinct_boxes(logits, boxes, PROPOSALS)
+        best = select_distinct_boxes(logits, boxes, count)
         cells = look_up(cells, best)
         frame, heat = look_up(levels[0].frame, cells), gather_rows(features.heat, cells)
         return Proposals(frame, boxes.take(best), heat), cells

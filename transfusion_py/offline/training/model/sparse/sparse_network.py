@@ -16,6 +16,7 @@ from transfusion_py.offline.training.model.sparse.proposer import SparseProposer
 from transfusion_py.offline.training.model.sparse.refiner import SparseRefiner
 from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
 
+_PROPOSALS = 224  # per frame
 _BATCH_NORM_MOMENTUM = 0.04  # a batch has few frames, and lidars differ much from each other
 
 
@@ -40,7 +41,7 @@ class SparseNetwork(TwoStageNetwork):
         pillars = compute_pillar_features(voxels, num_points, coors, self.grid, frames=1)
         levels = build_levels(pillars, self.grid, frames=1, exact=False)
         features = self.backbone(pillars.features, levels)
-        proposals, cells = self.proposer(features, levels, pillars.ground)
+        proposals, cells = self.proposer(features, levels, pillars.ground, _PROPOSALS)
         outputs, has_points = self.refine(proposals, cells, features, levels, pillars)
         # A frame with very few cells fills its proposals from the padding.
         return proposals, outputs, has_points * look_up(levels[0].is_active, cells)[:, None]
