@@ -14,9 +14,9 @@ from transfusion_py.offline.training import held_out
 from transfusion_py.offline.training.examples import Example
 from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
 
-# The probability that a box is real if it scores Autoware's threshold of 0.1. This assumes that a
-# miss costs as much as three false positives.
-CHANCE_AT_THRESHOLD = 0.25
+# The probability that a box is real if it scores Autoware's threshold of 0.1. The F1 score is
+# highest where this probability is half of that F1 score, which is about 0.8 on simulated streets.
+CHANCE_AT_THRESHOLD = 0.4
 
 _MIN_SCORE = 0.02
 _IDENTITY = np.array([1.0, 0.0])  # slope and offset
