@@ -255,9 +255,18 @@ def test_fov_sets_the_labelled_view(lines, prepare):
 
 def test_a_weak_box_of_a_model_is_learnt_as_less_sure_than_one_of_a_person(lines, prepare):
     scored = each_object(lines, lambda o: {**o, "score": 0.9 if o["y"] > 0 else 0.425})
-    for labeller, wanted in [("model", {0.5, 1.0}), ("person", {1.0})]:
+
+    def load_labels(labeller):
         data = prepare([{**line, "labelled_by": labeller} for line in scored])
-        assert set(data.store.load(data.survey.frames[0]).truth.scores.round(3)) == wanted
+        return data.store.load(data.survey.frames[0]).truth
+
+    assert set(load_labels("person").scores) == {1.0}
+    boxes = load_labels("model")
+    assert set(boxes.scores[boxes.centres[:, 1] > 0]) == {1.0}
+    weak = boxes[boxes.centres[:, 1] <= 0]
+    assert 0.5 < weak.scores.min() < 0.55
+    # `label` would give a far box this score even if it were sure of it.
+    assert weak.scores[weak.ranges > 40].min() > 0.625
 
 
 def test_what_a_person_has_checked_is_ground_truth_whatever_its_scores(lines, prepare):

@@ -8,6 +8,8 @@ import numpy as np
 
 from transfusion_py.geometry.boxes import UNCOUNTED, Boxes, Label
 from transfusion_py.geometry.containment import count_points
+from transfusion_py.offline.labelling.fusion import Indices, Values
+from transfusion_py.offline.labelling.track_scores import discount_sparse_and_far
 from transfusion_py.offline.training.examples import MIN_POINTS
 from transfusion_py.offline.training.recorded.survey import RecordingSurvey
 from transfusion_py.preprocess.decode import Rows
@@ -55,6 +57,18 @@ class BoxFilter:
         points = np.where(boxes.points == UNCOUNTED, points, np.minimum(boxes.points, 2 * points))
         keep_only(points >= MIN_POINTS, f"with fewer than {MIN_POINTS} points")
         self._survey.objects.update(box.label for box in boxes[is_kept])
-        scores = boxes.scores / _CERTAIN_MODEL_SCORE if is_model_labelled else np.ones(len(boxes))
-        to_learn = replace(boxes, scores=scores.clip(max=1))[is_kept]
-        return FilteredBoxes(to_learn, boxes[~is_kept], certain)
+        to_learn = boxes[is_kept]
+        scores = np.ones(len(to_learn))
+        if is_model_labelled:
+            scores = _estimate_probabilities(to_learn, points[is_kept])
+        return FilteredBoxes(replace(to_learn, scores=scores), boxes[~is_kept], certain)
+
+
+def _estimate_probabilities(boxes: Boxes, points: Indices) -> Values:
+    """Return how likely each of a model's boxes is to be a real object.
+
+    `label` lowers the scores of sparse and far boxes, even of certain objects. That is undone here,
+    or small objects would fade with each generation of self-teaching.
+    """
+    certain = np.full(len(boxes), _CERTAIN_MODEL_SCORE)
+    return np.minimum(boxes.scores / discount_sparse_and_far(certain, points, boxes.ranges), 1)
