@@ -29,7 +29,7 @@ def scorer(true_scores, missed=0):
     [
         ([0.9] * 20, 0, 0.3),
         ([0.9] * 15 + [0.22] * 5, 10, 0.2),
-        ([0.9] * 15 + [0.11] * 5, 10, 0.1),  # five of thirteen weak boxes are real
+        ([0.9] * 13 + [0.11] * 7, 10, 0.1),  # seven of fifteen weak boxes are real
         ([0.9] * 18 + [0.13] * 2, 10, 0.3),  # two of ten
         ([0.9] * 18 + [0.13] * 2, 0, 0.1),  # the same, but the AP would fall below its start
         ([0.9] * 9, 0, 0.1),
