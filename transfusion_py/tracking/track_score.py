@@ -2,7 +2,7 @@
 
 The score stays on the scale of the detector's own scores, so that the user's thresholds keep their
 meaning with any model. It is the recent mean of the track's detections, in which a miss counts as
-0. Its odds are lowered while the track is new, and raised once it has lasted or if it moves.
+0. Its odds are lowered, most of all while the track is new, and are raised if it moves.
 
 The constants here and in the filters were tuned on simulated drives. Real drives only decided how
 many false positives to trade for recall.
@@ -20,15 +20,15 @@ _MISS_WEIGHT = 0.7  # a miss counts for less than a detection, since the object 
 _NEWEST_SHARE = 0.15
 
 # Factors on the odds.
-_NEW_ODDS = 0.2
-_LASTING_ODDS = 1.1
+_NEW_ODDS = 0.17
+_LASTING_ODDS = 0.7
 _HALF_GROWN_S = 2.0  # after this time the factor is halfway between those two
-_MOVING_ODDS = 2.0  # posts and shrubs, which are most false positives, do not move
+_MOVING_ODDS = 3.0  # posts and shrubs, which are most false positives, do not move
 _UNSEEN_FADE_S = 0.08  # the odds fall by a factor of e in this time
 _MOVING_SPEED = 0.5  # m/s
 # If neither the object nor the sensor moves, the detector repeats its results and its mistakes.
 # Such detections count as evidence only for this long.
-_MAX_SAME_VIEW_S = 0.5
+_MAX_SAME_VIEW_S = 2.0
 
 _CLASS_MEMORY_S = 3.0
 _LEAD_TO_CHANGE_CLASS = 2.5  # another class needs this many times the votes
