@@ -56,6 +56,15 @@ def test_a_trained_model_in_int8_is_an_ordinary_model(trained, drive, cli, tmp_p
 
 
 @pytest.mark.slow
+def test_the_sparse_convolutions_of_the_builtin_model_are_quantized(drive, cli, tmp_path):
+    done = cli("model", "optimize", "builtin", "-o", "int8", "--calibrate", drive)
+    assert "Verdict: agree" in done.out
+    cli("model", "check", "int8")
+    weights = onnx.load(tmp_path / "int8/transfusion.onnx").graph.initializer
+    assert sum(t.data_type == t.INT8 and len(t.dims) == 2 for t in weights) > 5
+
+
+@pytest.mark.slow
 def test_a_result_that_disagrees_leaves_no_folder(drive, cli, full_disk, tmp_path, monkeypatch):
     monkeypatch.setitem(tolerances.DEFAULTS, "position_m_median", 1e-4)
     grid = {"point_cloud_range": [-11.52, -11.52, -3, 11.52, 11.52, 7], "num_proposals": 50}

@@ -53,7 +53,7 @@ def quantize(graph: Graph, target: Path, frames: Sequence[Tensors], keep_float: 
             target,
             _CalibrationReader(frames),
             quant_format=tools.QuantFormat.QDQ,
-            op_types_to_quantize=["Conv", "Relu"],
+            op_types_to_quantize=["Conv", "Relu", "Gather", "Reshape", "Gemm"],
             nodes_to_quantize=[name for names in chosen for name in names],
             per_channel=True,
             # Without VNNI, x86 adds pairs of products in 16 bits, which weights of 8 bits overflow.
@@ -92,7 +92,8 @@ def _prepare_graph(content: Path | bytes) -> tuple[onnx.ModelProto, list[list[st
         model = version_converter.convert_version(model, _MIN_OPSET)
     for number, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}_{number}"
-    return model, _find_convolutions(GraphEditor(model))
+    graph = GraphEditor(model)
+    return model, _find_convolutions(graph) or _find_sparse_convolutions(graph)
 
 
 def _find_convolutions(graph: GraphEditor) -> list[list[str]]:
@@ -109,6 +110,18 @@ def _find_convolutions(graph: GraphEditor) -> list[list[str]]:
         if not graph.is_made_by(source, "ScatterElements", "ScatterND"):
             relus = [node.name for node in readers[conv.output[0]] if node.op_type == "Relu"]
             names.append([conv.name, *relus])
+    return names
+
+
+def _find_sparse_convolutions(graph: GraphEditor) -> list[list[str]]:
+    """Return the node names of each sparse convolution: a Gather, a Reshape, a Gemm and a ReLU."""
+    readers, names = graph.find_consumers(), []
+    for gather in graph.list_nodes("Gather"):
+        chain = [gather]
+        for op_type in ("Reshape", "Gemm", "Relu"):
+            chain += [node for node in readers[chain[-1].output[0]] if node.op_type == op_type]
+        if [node.op_type for node in chain] == ["Gather", "Reshape", "Gemm", "Relu"]:
+            names.append([node.name for node in chain])
     return names
 
 
