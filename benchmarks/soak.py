@@ -28,6 +28,9 @@ from transfusion_py.pipeline import Pipeline
 from transfusion_py.ros.transport import use_large_cloud_profile
 
 _TICKS_PER_CLOUD, _TICK_S = 20, 0.005
+# A shared machine's speed drifts. So the sender pauses after each stretch of clouds, and some frames
+# are timed without ROS.
+_CLOUDS_PER_STRETCH, _FRAMES_ALONE = 300, 20
 _TOTAL_TIME_TOPIC = "/lidar_transfusion/debug/processing_time/total_ms"
 _FAULTS = ("empty", "cut", "not finite", "another layout", "late")
 
@@ -49,16 +52,15 @@ def _build_cloud(i: int, sweeps: list[Any]) -> bytes:
     return data[: len(data) // 2] if fault == "cut" else data
 
 
-def time_frame_alone(sweeps: list[Any], threads: int) -> float:
-    """Return the median time in ms of a frame with tracking, at the sensor's rate but without ROS."""
-    pipeline = Pipeline.load("builtin", reuse_buffers=True, tracking=True, num_threads=threads)
+def time_frames_alone(pipeline: Pipeline, sweeps: list[Any], first: int) -> list[float]:
+    """Return the times in ms of a few frames with tracking, at the sensor's rate but without ROS."""
     times = []
-    for i in range(60):
+    for i in range(first, first + _FRAMES_ALONE):
         message = cdr.build_cloud_message(stamp(i), "base_link", sweeps[i % len(sweeps)])
         pose = transforms.from_quaternion(bags.ego(stamp(i)).pose)
         times.append(pipeline(message, stamp(i), pose).timings["total_ms"])
         sleep(max(0, _TICKS_PER_CLOUD * _TICK_S - times[-1] / 1e3))
-    return float(np.median(times[10:]))
+    return times[2:]  # The first has no past sweep, and the caches are cold.
 
 
 class Sender:
@@ -76,8 +78,21 @@ class Sender:
             Float64Stamped, _TOTAL_TIME_TOPIC, lambda time: self.node_ms.append(time.data), 10
         )
 
-    def send_cloud(self, i: int, data: bytes) -> None:
-        """Publish cloud number `i`."""
+    def send_stretch(self, numbers: range, sweeps: list[Any]) -> None:
+        """Publish these clouds and their tf in real time, and wait for the last answer."""
+        bench, start = self._bench, monotonic()
+        for tick in range(len(numbers) * _TICKS_PER_CLOUD):
+            while (left_s := start + tick * _TICK_S - monotonic()) > 0:
+                bench.take_messages(left_s)
+            stamp_ns = stamp(numbers[0]) + tick * 5 * bags.MS
+            bench.tf.publish(cdr.encode_transforms([bags.ego(stamp_ns)]))
+            if tick % _TICKS_PER_CLOUD == 0:
+                i = numbers[tick // _TICKS_PER_CLOUD]
+                self._send_cloud(i, _build_cloud(i, sweeps))
+                bench.heard["/diagnostics"].clear()
+        bench.pass_time(0.3)
+
+    def _send_cloud(self, i: int, data: bytes) -> None:
         self._sent_s[stamp(i)] = started_s = monotonic()
         self._bench.clouds.publish(data)
         self.publishing_ms.append(1e3 * (monotonic() - started_s))
@@ -100,23 +115,18 @@ def run_soak(bench: Any, seconds: float, threads: int, one_core: bool) -> bool:
         model="builtin", tracking=True, num_threads=threads, prelude=prelude, objects=None
     )
     threads = int(bench.status()[1]["threads"])
-    alone_ms = time_frame_alone(sweeps, threads)
+    pipeline = Pipeline.load("builtin", reuse_buffers=True, tracking=True, num_threads=threads)
 
-    start, memory = monotonic(), []
-    for tick in range(frames * _TICKS_PER_CLOUD):
-        while (left_s := start + tick * _TICK_S - monotonic()) > 0:
-            bench.take_messages(left_s)
-        bench.tf.publish(cdr.encode_transforms([bags.ego(stamp(0) + tick * 5 * bags.MS)]))
-        if tick % _TICKS_PER_CLOUD == 0:
-            sender.send_cloud(i := tick // _TICKS_PER_CLOUD, _build_cloud(i, sweeps))
-            memory.append(read_memory_mb(node.popen.pid, "VmRSS"))
-            bench.heard["/diagnostics"].clear()
+    times_alone, memory = [], []
+    for first in range(0, frames, _CLOUDS_PER_STRETCH):
+        sender.send_stretch(range(frames)[first : first + _CLOUDS_PER_STRETCH], sweeps)
+        memory.append(read_memory_mb(node.popen.pid, "VmRSS"))
+        times_alone += time_frames_alone(pipeline, sweeps, first)
     bench.pass_time(1)
     counts = {key: int(n) for key, n in bench.status(frames_pending=0)[1].items() if n.isdigit()}
 
     passed_over, latency_ms = counts.get("skipped_overloaded", 0), np.median(sender.latency_ms)
-    settled = min(600, frames // 2)
-    first, last = np.median(memory[settled - 50 : settled]), np.median(memory[-50:])
+    alone_ms, first_mb, last_mb = np.median(times_alone), memory[0], memory[-1]
     print(
         f"Sent {frames} clouds. The node counts {counts}.\n"
         f"Passed over: {passed_over / frames:.2%}.\n"
@@ -124,13 +134,13 @@ def run_soak(bench: Any, seconds: float, threads: int, one_core: bool) -> bool:
         f"The median is {latency_ms / alone_ms:.2f} times a frame alone, which takes {alone_ms:.0f} ms.\n"
         f"Of the latency, the node's frame takes {np.median(sender.node_ms):.0f} ms, and the sender's "
         f"publishing {np.median(sender.publishing_ms):.1f} ms.\n"
-        f"Memory: {first:.0f} MB after {settled / 10:.0f} s, {last:.0f} MB at the end "
-        f"({last / first - 1:+.1%})."
+        f"Memory: {first_mb:.0f} MB after the first stretch, {last_mb:.0f} MB at the end "
+        f"({last_mb / first_mb - 1:+.1%})."
     )
     accounted = (
         frames == counts["frames_received"] == counts["frames_published"] + counts["frames_skipped"]
     )
-    return bool(accounted and last < 1.05 * first and node.end() == 0)
+    return bool(accounted and last_mb < 1.05 * first_mb and node.end() == 0)
 
 
 def main() -> None:
@@ -139,6 +149,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=0, help="the parameter num_threads")
     parser.add_argument("--one-core", action="store_true", help="pin the node to one core")
     options = parser.parse_args()
+    if options.seconds < 60:
+        parser.error("It takes at least 60 seconds to see whether the memory grows.")
     use_large_cloud_profile()
     with tempfile.TemporaryDirectory() as scratch, Bench(Path(scratch), None) as bench:
         if not run_soak(bench, options.seconds, options.threads, options.one_core):
