@@ -14,8 +14,10 @@ from transfusion_py import Config, Detector
 from transfusion_py.network import spec
 from transfusion_py.network.models import BUILTIN_FOLDER
 from transfusion_py.offline.training import checkpoint
+from transfusion_py.offline.training.averaging import average_unless_worse
 from transfusion_py.offline.training.checkpoint import Checkpoint
 from transfusion_py.offline.training.held_out import Score
+from transfusion_py.offline.training.model.dense.dense_network import DenseNetwork
 from transfusion_py.offline.training.recipe import MODEL_PARAMETERS, Recipe
 from transfusion_py.offline.training.request import TrainingRequest
 from transfusion_py.offline.training.sample_loader import SampleLoader
@@ -81,6 +83,26 @@ def test_an_earlier_checkpoint_wins_only_by_more_than_chance(tmp_path, objects, 
     best = checkpoint.copy_weights(trainer.build_best_network()).values()
     same = [all(map(torch.equal, best, weights.values())) for weights in seen]
     assert same == [check == kept for check in range(2)]
+
+
+@pytest.mark.parametrize(("objects", "expected"), [(50, 2.0), (5000, 3.0)])
+def test_tuned_weights_are_averaged_with_the_start_unless_that_is_clearly_worse(objects, expected):
+    def fill(value):
+        weights = checkpoint.initialize_weights(CONFIG, 0)
+        return {name: torch.full_like(tensor, value) for name, tensor in weights.items()}
+
+    def score(network):
+        return Score(0.93 if network is tuned else 0.91, objects)
+
+    tuned = checkpoint.build_network(CONFIG, fill(3))
+    weights = average_unless_worse(tuned, fill(1), score).state_dict()
+    assert all((w == expected).all() for w in weights.values() if w.is_floating_point())
+    assert checkpoint.count_training_steps(weights) == 3
+
+
+def test_a_network_of_an_earlier_release_is_not_averaged_with_todays():
+    tuned, start = DenseNetwork(CONFIG), checkpoint.read_weights(BUILTIN_FOLDER, CONFIG)
+    assert average_unless_worse(tuned, start, pytest.fail) is tuned
 
 
 def test_with_no_option_the_recipe_is_the_shipped_one():

@@ -9,6 +9,7 @@ from transfusion_py.offline.evaluation.ab_test import ChangeFigures, compare_sco
 from transfusion_py.offline.evaluation.learnt_frames import read_learnt_frames, write_learnt_frames
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.training import checkpoint, held_out
+from transfusion_py.offline.training.averaging import average_unless_worse
 from transfusion_py.offline.training.calibration import calibrate, drop_useless_scores
 from transfusion_py.offline.training.card import ModelCard
 from transfusion_py.offline.training.checkpoint import Checkpoint
@@ -39,7 +40,7 @@ _CALIBRATION_FACTOR = 4  # calibration takes this many times the streets of a va
 # These estimates decide how much time is reserved for the end of a run.
 _SIMULATED_FRAME_S = 0.5  # to simulate and score one frame
 _EXPORT_S = 8.0
-_LAST_SCORINGS = 3  # the last validation, the tuning of the scores and the final table
+_LAST_SCORINGS = 5  # the last validation, two for averaging, the scores' tuning and the table
 
 
 class TrainingRun:
@@ -107,6 +108,8 @@ class TrainingRun:
         changes = consistency = None
         if not self._request.start_is_mature:
             calibrate(network, self._simulate_streets("calibration", _CALIBRATION_FACTOR))
+        elif data and not any(frame.is_model_labelled for frame in data.split.validation):
+            network = average_unless_worse(network, self._request.starting_weights, self._validate)
         if data and self._consistency_before:
             consistency = self._consistency_before, self._measure_consistency(network, data)
         elif data:
