@@ -135,7 +135,7 @@ def _train(
             terminal.note(f"Training on {device}, after round {state.rounds_done}.")
         else:
             terminal.note(f"The training ended earlier. For more, use --from {folder.path}.")
-        has_truth = not (data and any(f.is_model_labelled for f in data.split.validation))
+        has_truth = data is None or data.split.validates_on_ground_truth
         try:
             _train_with_progress(run, "AP" if has_truth else "agreement with the labels")
         except KeyboardInterrupt:

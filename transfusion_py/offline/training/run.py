@@ -108,7 +108,7 @@ class TrainingRun:
         changes = consistency = None
         if not self._request.start_is_mature:
             calibrate(network, self._simulate_streets("calibration", _CALIBRATION_FACTOR))
-        elif data and not any(frame.is_model_labelled for frame in data.split.validation):
+        elif data and data.split.validates_on_ground_truth:
             network = average_unless_worse(network, self._request.starting_weights, self._validate)
         if data and self._consistency_before:
             consistency = self._consistency_before, self._measure_consistency(network, data)
@@ -174,10 +174,9 @@ class TrainingRun:
         return measure_self_consistency(frames, (boxes for _, boxes in found), network.config)
 
     def _tune_scores(self, network: TwoStageNetwork, data: TrainingData) -> None:
-        frames = data.split.validation
         # Skip model labels: objects that the teacher missed would make correct boxes look false.
-        if self._before_on_validation and not any(frame.is_model_labelled for frame in frames):
-            now = self._detect(network, data, frames)
+        if self._before_on_validation and data.split.validates_on_ground_truth:
+            now = self._detect(network, data, data.split.validation)
             drop_useless_scores(network, now, self._before_on_validation)
 
     def _compare_with_starting_model(

@@ -35,6 +35,11 @@ class Split(NamedTuple):
         """Whether the test frames take no part in choosing the model."""
         return self.validation != self.test
 
+    @property
+    def validates_on_ground_truth(self) -> bool:
+        """Whether no validation frame is model-labelled."""
+        return not any(frame.is_model_labelled for frame in self.validation)
+
 
 def split_frames(frames: Sequence[StoredFrame], own_validation: bool = True) -> Split:
     """Split the frames. Raises InputError if there is only one.
