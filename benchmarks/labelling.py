@@ -136,7 +136,7 @@ def print_memory(model: str, _: Sequence[Path], folder: Path) -> None:
 
 def print_self_teaching(model: str, drives: Sequence[Path], folder: Path, minutes: float) -> None:
     """Self-teach on each drive's first two thirds, and detect without tracking in its last third."""
-    gains = {}
+    gains = []
     for drive in drives:
         stamps = [frame.stamp_ns for frame in _read_frames(get_truth_path(drive))]
         cut_s, taught = 2 / 3 * (stamps[-1] - stamps[0]) / NS_PER_S, folder / f"taught_{drive.name}"
@@ -146,12 +146,18 @@ def print_self_teaching(model: str, drives: Sequence[Path], folder: Path, minute
             score_command([drive], folder / "last", "detect", "--start", cut_s, "--model", name)
             for name in (model, taught)
         )
-        gains.update({name: ap - before.aps[name] for name, ap in after.aps.items()})
-    by_class = ", ".join(f"{name} {gain:+.3f}" for name, gain in gains.items())
+        gains += [ap - before.aps[name] for name, ap in after.aps.items()]
+        by_class = ", ".join(f"{k} {before.aps[k]:.2f} → {ap:.2f}" for k, ap in after.aps.items())
+        false_positives = f"{before.false_positives:.1f} → {after.false_positives:.1f}"
+        _print_row(
+            f"Self-teaching on {drive.name}",
+            f"AP of {by_class}; false positives a frame {false_positives}",
+            "no class loses more than 0.02",
+        )
     _print_row(
-        f"AP after {minutes:g} minutes of self-teaching",
-        f"{np.mean(list(gains.values())):+.3f} ({by_class})",
-        "+0.04 in 10 minutes, and no class loses more than 0.02",
+        f"Mean AP after {minutes:g} minutes of self-teaching",
+        f"{np.mean(gains):+.3f}",
+        "+0.04 in 10 minutes",
     )
 
 
