@@ -11,6 +11,7 @@ import pytest
 
 pytest.importorskip("torch")
 
+import torch
 from markdown_it import MarkdownIt
 
 from transfusion_py import Detector
@@ -28,6 +29,15 @@ pytestmark = pytest.mark.heavy
 @pytest.fixture
 def drive(cli):
     cli("simulate", "-o", "drive", "--frames", 5, "--beams", 16)
+
+
+def assert_weights_are_averaged(folder, start_folder):
+    config = build_model_config()
+    written, start = read_weights(folder, config), read_weights(start_folder, config)
+    tuned = Checkpoint.load(folder / "checkpoint.pt").weights
+    changed = [n for n, w in tuned.items() if w.is_floating_point() and not w.equal(start[n])]
+    assert changed
+    assert all(torch.equal(written[name], (tuned[name] + start[name]) / 2) for name in changed)
 
 
 @pytest.mark.usefixtures("drive")
@@ -88,6 +98,8 @@ def test_a_model_teaches_itself_in_generations_and_resumes_in_any(
     assert read_teacher("mine") == hash_file(tmp_path / "mine/generations/1/transfusion.onnx")
     assert read_teacher("mine") != read_teacher("mine/generations/1")
     Detector.load(tmp_path / "mine")
+    assert_weights_are_averaged(tmp_path / "mine/generations/1", BUILTIN_FOLDER)
+    assert_weights_are_averaged(tmp_path / "mine", tmp_path / "mine/generations/1")
 
     with monkeypatch.context() as patch:
         patch.setattr("transfusion_py.offline.training.run.TrainingRun.finish", stop)

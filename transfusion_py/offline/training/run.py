@@ -108,7 +108,7 @@ class TrainingRun:
         changes = consistency = None
         if not self._request.start_is_mature:
             calibrate(network, self._simulate_streets("calibration", _CALIBRATION_FACTOR))
-        elif data and data.split.validates_on_ground_truth:
+        elif data:
             network = average_unless_worse(network, self._request.starting_weights, self._validate)
         if data and self._consistency_before:
             consistency = self._consistency_before, self._measure_consistency(network, data)
