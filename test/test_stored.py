@@ -139,8 +139,9 @@ def test_fitted_thresholds_still_apply(detect, tmp_path):
 def test_force_recognises_what_the_release_wrote(cli, probe, tmp_path):
     unpack("format_2/training.tar.xz", tmp_path)
     stored = shutil.copytree(STORED / "format_2", Path("stored"), copy_function=shutil.copyfile)
-    for name in ("objects.jsonl", "vision_msgs"):
-        cli("detect", "drive", "--model", probe, "-o", stored / name, "--force")
+    again = "detect", "drive", "--model", probe, "--force", "-o"
+    cli(*again, stored / "vision_msgs")
+    assert "Not even" in cli(*again, stored / "objects.jsonl", check=False).error  # it has no hash
     cli(
         "evaluate",
         stored / "tilted.jsonl",

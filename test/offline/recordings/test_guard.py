@@ -84,7 +84,6 @@ def test_edited_results_are_the_users_own(bag, cli, probe, spared, tmp_path):
     fit = "evaluate", "a.jsonl", "a.jsonl", "--write-thresholds", "t.yaml"
     lines, thresholds = tmp_path / "a.jsonl", tmp_path / "t.yaml"
     cli(*detect)
-    lines.write_bytes(lines.read_bytes()[:-9])  # a file that was only cut short is made again
     cli(*detect)
     cli(*fit)
     thresholds.write_text(thresholds.read_text().replace("0.1000", "0.2", 1))

@@ -106,3 +106,23 @@ def test_ray_with_two_nodes_of_which_one_is_killed(private_network, cli, tmp_pat
         assert (tmp_path / f"all/{name}.jsonl").read_bytes() == (
             tmp_path / "serial.jsonl"
         ).read_bytes()
+
+
+@pytest.mark.parametrize("force", [(), ("--force",)])
+@pytest.mark.parametrize("command", [("label",), ("detect", "--jobs", 1)])
+def test_a_corrected_file_that_became_shorter_is_never_replaced(
+    command, force, fleet, cli, probe, tmp_path
+):
+    command = *command, fleet[2], fleet[0], "--model", probe, "-o", "all"
+    cli(*command)
+    lines = scenes.read(tmp_path / "all/other.jsonl")[:-1]
+    lines[0]["objects"][0]["x"] += 1
+    scenes.write(tmp_path / "all/other.jsonl", lines)
+    assert "was edited" in cli(*command, *force, check=False).err
+    assert scenes.read(tmp_path / "all/other.jsonl") == lines
+
+
+def test_force_spares_a_copy_without_a_run_record(fleet, cli, spared, probe, tmp_path):
+    cli("label", fleet[0], "--model", probe, "-o", "labels.jsonl")
+    (tmp_path / "copy.jsonl").write_bytes((tmp_path / "labels.jsonl").read_bytes())
+    assert "Not even" in spared("label", fleet[0], "--model", probe, "-o", "copy.jsonl", "--force")

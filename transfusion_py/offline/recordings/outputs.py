@@ -41,7 +41,6 @@ _TF_MARGIN_NS = 2 * NS_PER_S
 
 # Only a detector's lines have a status. Ground truth has none.
 _START_OF_DETECTIONS = re.compile(rb'\{"stamp_ns": -?\d+, "frame_id": .*"status": ')
-_CHECKED_BY_A_PERSON = re.compile(rb'"labelled_by"\s*:\s*"person"')
 
 Sink = Callable[[BoxesAtStamp, RecordedCloud], None]
 
@@ -81,34 +80,16 @@ def is_jsonl(path: Path) -> bool:
 
 
 def was_edited(lines: Path) -> bool:
-    """Return whether someone has changed JSON Lines since a command wrote them."""
-    record = read_record(lines)
-    if "output_sha256" in record:
-        return hash_file(lines) != record["output_sha256"]
-    with lines.open("rb") as file:
-        return any(_CHECKED_BY_A_PERSON.search(line) for line in file)
-
-
-def count_whole_lines(path: Path) -> int:
-    """Count a file's lines, without a last one that was cut off."""
-    with path.open("rb") as file:
-        return sum(line.endswith(b"\n") for line in file)
+    """Return whether JSON Lines may hold someone's work: no record shows that they are unchanged."""
+    return hash_file(lines) != read_record(lines).get("output_sha256")
 
 
 def _is_detections_file(path: Path) -> bool:
     if not _START_OF_DETECTIONS.match(read_head(path)):
         return False
-    # A file that has only lost its end, as on a full disk, holds nobody's work.
-    if was_edited(path) and not _is_cut_short(path):
+    if was_edited(path):
         raise describe_edited_output(path)
     return True
-
-
-def _is_cut_short(lines: Path) -> bool:
-    with lines.open("rb") as file:
-        if any(_CHECKED_BY_A_PERSON.search(line) for line in file):
-            return False
-    return count_whole_lines(lines) < read_record(lines).get("frames", 0)
 
 
 def _is_detections_bag(path: Path) -> bool:

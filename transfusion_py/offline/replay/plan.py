@@ -11,7 +11,7 @@ from transfusion_py.errors import InputError, TransfusionError
 from transfusion_py.network.models import Model, resolve_model
 from transfusion_py.offline.recordings.bags.reader import Bag, get_bag_name
 from transfusion_py.offline.recordings.guard import OutputGuard
-from transfusion_py.offline.recordings.outputs import OBJECTS_TOPIC, Output, count_whole_lines
+from transfusion_py.offline.recordings.outputs import OBJECTS_TOPIC, Output, was_edited
 from transfusion_py.offline.recordings.run_record import RunRecord, read_record
 from transfusion_py.offline.replay.job import INPUT_STATE, ReplayJob
 from transfusion_py.offline.replay.perturb import Perturbation
@@ -73,7 +73,7 @@ def _compare_record(record: RunRecord, job: ReplayJob, model: Model) -> tuple[bo
 
 def _is_output_complete(output: Output, record: RunRecord) -> bool:
     if output.is_jsonl:
-        return count_whole_lines(output.path) >= record["frames"]
+        return not was_edited(output.path)
     try:
         with Bag(output.path) as bag:
             messages = bag.topics[OBJECTS_TOPIC].messages
