@@ -153,10 +153,6 @@ def test_force_recognises_what_the_release_wrote(cli, probe, tmp_path):
     try:
         for name in ("finished", "stopped"):
             ModelFolder(Path(name), guard)
-        teacher.plan([Path("drive")], stored, guard, force=True)
-        lines = scenes.read(stored / "model-labelled/drive.jsonl")
-        del lines[0]["objects"][0]
-        scenes.write(stored / "model-labelled/drive.jsonl", lines)
         with pytest.raises(OutputError, match="your corrections"):
             teacher.plan([Path("drive")], stored, guard, force=True)
         with Path("finished/transfusion_ml_package.param.yaml").open("a") as file:
