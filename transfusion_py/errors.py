@@ -1,8 +1,15 @@
 """The exceptions of this package. Each message says what is wrong and what to do about it."""
 
+from collections.abc import Iterable
+
+MAX_MESSAGE_LENGTH = 1500
+
 
 class TransfusionError(Exception):
-    """The base of all errors of this package."""
+    """The base of all errors of this package. Whatever a message quotes, it stays short."""
+
+    def __str__(self) -> str:
+        return shorten(super().__str__())
 
 
 class ConfigError(TransfusionError, ValueError):
@@ -75,3 +82,16 @@ class InferenceError(FrameError):
 def summarize_error(error: BaseException, most: int = 300) -> str:
     """Return another library's error as one line, short enough to quote in our own message."""
     return " ".join(str(error).split())[:most] or type(error).__name__
+
+
+def shorten(message: str) -> str:
+    """Cut the middle out of a long message. Its start has the cause, and its end the cure."""
+    half = MAX_MESSAGE_LENGTH // 2
+    return message if len(message) <= 2 * half else f"{message[: half - 5]} ... {message[-half:]}"
+
+
+def join_some(names: Iterable[object], most: int = 12) -> str:
+    """List names for a message: the first few, and the count of the others."""
+    texts = [str(name) for name in names]
+    more = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more

@@ -67,7 +67,8 @@ Stamps = Annotated[
     str | None,
     typer.Option(
         metavar="SECONDS|names|FILE",
-        help="The times of cloud files: their period, their names, or a list. [default: 0.1]",
+        help="The times of cloud files: their period, their names, or a list. "
+        "[default: names that are Unix times, else 0.1]",
     ),
 ]
 Poses = Annotated[

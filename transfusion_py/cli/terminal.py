@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from transfusion_py.errors import shorten
 from transfusion_py.offline.checks.check import FAIL, Check
 from transfusion_py.offline.reports.tables import Table, build_timing_table
 
@@ -21,7 +22,7 @@ class LogHandler(logging.Handler):
         self._printed: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (text := record.getMessage()) not in self._printed:
+        if (text := shorten(record.getMessage())) not in self._printed:
             self._printed.add(text)
             note_at(record.levelno, text)
 

@@ -1,9 +1,11 @@
 """Reads parameters as ROS 2 writes them: YAML files, and `name:=value` on a command line."""
 
+import io
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import yaml
 
@@ -50,10 +52,16 @@ _Loader.add_implicit_resolver(
 )
 
 
+def open_text(path: Path) -> TextIO:
+    """Open a user's text file, which may be in UTF-8 or UTF-16."""
+    file = path.open("rb")
+    return io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="replace")
+
+
 def read_parameters(path: Path) -> dict[str, Any]:
     """Read the parameters that a file gives this node, by their dotted names."""
     try:
-        with path.open("rb") as file:
+        with open_text(path) as file:
             text = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"Cannot read the parameter file {path}: {error.strerror}.") from error
@@ -104,10 +112,10 @@ def takes_text(name: str) -> bool:
 
 def parse_value(name: str, text: str) -> Any:
     """Parse a value as it is written on a command line."""
-    return _parse_yaml(text.encode(errors="replace"), f"Parameter {name}")
+    return _parse_yaml(text, f"Parameter {name}")
 
 
-def _parse_yaml(text: bytes, source: str) -> Any:
+def _parse_yaml(text: str, source: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -131,7 +139,7 @@ def _applies_to_this_node(node: str) -> bool:
     return node.rpartition("/")[2] in ("**", "*", NODE_NAME)
 
 
-def _locate_line(name: str, text: bytes) -> str:
+def _locate_line(name: str, text: str) -> str:
     key = re.compile(rf"^[^#]*\b{re.escape(name.rpartition('.')[2])}[\"']?\s*:")
-    lines = enumerate(text.decode(errors="replace").splitlines(), 1)
+    lines = enumerate(text.splitlines(), 1)
     return next((f", line {number}" for number, line in lines if key.match(line)), "")

@@ -5,6 +5,8 @@ import math
 from time import monotonic
 from typing import Any
 
+from transfusion_py.errors import shorten
+
 REPEAT_AFTER_S = 5.0
 
 log = logging.getLogger(__name__)
@@ -37,4 +39,4 @@ class Throttle:
         """Log the text, unless its kind was logged just now."""
         if monotonic() - self._last.get(kind, -math.inf) >= REPEAT_AFTER_S:
             self._last[kind] = monotonic()
-            log.warning("%s", text, exc_info=with_traceback)
+            log.warning("%s", shorten(text), exc_info=with_traceback)

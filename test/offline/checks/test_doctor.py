@@ -99,7 +99,7 @@ def test_times_in_file_names_become_stamps_and_no_output_is_in_the_way(prescribe
     (tmp_path / "files").mkdir()
     for i, points in enumerate(level_drive(0)[:3]):
         np.save(tmp_path / f"files/{bags.START_NS + i * 50 * bags.MS}.npy", points)
-    assert prescribe("files") == prescribe("files") == "--stamps names"
+    assert prescribe("files") == prescribe("files") == ""
     assert (
         scenes.read(tmp_path / "detections_2.jsonl")[1]["stamp_ns"] == bags.START_NS + 50 * bags.MS
     )

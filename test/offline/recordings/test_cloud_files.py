@@ -150,3 +150,17 @@ def test_an_npy_file_can_neither_run_code_nor_claim_memory(refusal, probe, tmp_p
     for name in ("pickle.npy", "huge.npy"):
         assert "not a whole array" in refusal("detect", name, "--model", probe, "-o", "out.jsonl")
     assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize("fields", [3, 4])
+def test_an_array_may_have_a_row_for_each_field(tmp_path, fields):
+    np.save(tmp_path / "a.npy", scatter()[:, :fields].T)
+    assert np.array_equal(read_cloud_file(tmp_path / "a.npy"), scatter()[:, :fields])
+
+
+def test_no_error_grows_with_its_input(tmp_path, refusal, probe):
+    np.save(tmp_path / "wide.npy", np.zeros((20, 50_000), "f4"))
+    np.save(tmp_path / "fields.npy", np.zeros(3, [(f"field_{i:03}", "f4") for i in range(400)]))
+    (tmp_path / "name.pcd").write_text(f"FIELDS {'x' * 60_000}\nSIZE 3\nPOINTS 1\nDATA ascii\n")
+    for name in ("wide.npy", "fields.npy", "name.pcd"):
+        assert len(refusal("detect", name, "--model", probe, "-o", "a.jsonl")) < 1600

@@ -3,6 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
+from support import scenes
 
 from transfusion_py.errors import InputError
 from transfusion_py.geometry import transforms
@@ -101,3 +102,30 @@ def test_a_velocity_of_null_or_nan_is_unknown(tmp_path):
 def test_an_optional_key_that_is_wrong_is_refused_and_not_dropped(tmp_path, extra, cause):
     with pytest.raises(InputError, match=cause):
         read_objects(tmp_path, {}, extra)
+
+
+def write_with_scores_under(path, frames, key, convert=float):
+    lines = json.loads(json.dumps(frames))
+    for item in (item for line in lines for item in line["objects"]):
+        item[key] = convert(item.pop("score"))
+    return scenes.write(path, lines)
+
+
+@pytest.mark.parametrize("key", ["confidence", "Score", "detection_score", "prob"])
+def test_scores_under_another_name_are_read(cli, tmp_path, key):
+    found, truth = scenes.scene(0, frames=4, objects=20)
+    scenes.write(tmp_path / "truth.jsonl", truth)
+    usual, other = (
+        cli("evaluate", write_with_scores_under(tmp_path / "a.jsonl", found, name), "truth.jsonl")
+        for name in ("score", key)
+    )
+    assert other == usual
+
+
+@pytest.mark.parametrize(("key", "convert"), [("p", float), ("confidence", str)])
+def test_scores_that_cannot_be_read_are_refused_but_in_truth(cli, refusal, tmp_path, key, convert):
+    found, truth = scenes.scene(0, frames=4, objects=20)
+    scenes.write(tmp_path / "truth.jsonl", truth)
+    write_with_scores_under(tmp_path / "a.jsonl", found, key, convert)
+    assert f"no 'score', but there is '{key}'" in refusal("evaluate", "a.jsonl", "truth.jsonl")
+    cli("evaluate", "truth.jsonl", "a.jsonl")

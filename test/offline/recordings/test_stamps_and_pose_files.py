@@ -144,8 +144,10 @@ def test_tracking_says_what_it_lacks(clouds, cli, probe):
         return "0.1 s apart" in run.err, line.get("velocity_relative_to", "ground")
 
     write_kitti_poses("poses.txt", POSES)
+    assert track("--poses", "poses.txt") == (False, "ground")
+    for i, file in enumerate(sorted(clouds.iterdir())):
+        file.rename(clouds / f"{i}.npy")
     assert track() == (True, "sensor")
-    assert track("--stamps", "names", "--poses", "poses.txt") == (False, "ground")
 
 
 def test_a_cameras_poses_are_refused_unless_the_mount_explains_them(clouds, refusal, detect, probe):
@@ -158,7 +160,11 @@ def test_a_cameras_poses_are_refused_unless_the_mount_explains_them(clouds, refu
 @pytest.mark.parametrize(
     ("text", "options", "cause"),
     [
-        ("0.5 0 0 0 0 0 0 1\n0.6 0 0 0 0 0 0 1\n", [], "has 2 poses, but there are 3 clouds"),
+        (
+            "0.5 0 0 0 0 0 0 1\n0.6 0 0 0 0 0 0 1\n",
+            ["--stamps", "0.1"],
+            "has 2 poses, but there are 3 clouds",
+        ),
         ("0.5 0 0 0 0 0 0 1\n0.6 0 0 0 0 0 0 1\n", ["--stamps", "names"], "on one clock"),
         ("0.5 0 0 0 0 0 0 1\n0.4 0 0 0 0 0 0 1\n", [], "line 2"),
         ("0 0 0 0 0 0 0 0\n", [], "quaternion of length 1"),
@@ -184,3 +190,100 @@ def test_changed_poses_are_not_mistaken_for_finished_work(clouds, cli, probe):
     assert "finished earlier" in cli(*arguments).out
     write_kitti_poses("poses.txt", POSES[::-1])
     assert "finished earlier" not in cli(*arguments).out
+
+
+@pytest.mark.parametrize("form", ["{}.{}.pcd", "scan_{}_{}.pcd"])
+@pytest.mark.parametrize(
+    ("first_ns", "period_ns", "count"),
+    [(3_456_789, 100_000_321, 25), (0, 50_000_000, 40), (950_000_000, 100_000_000, 2)],
+)
+def test_nanoseconds_without_padding_keep_their_order(form, first_ns, period_ns, count):
+    stamps = [17 * 10**17 + first_ns + i * period_ns for i in range(count)]
+    files = [Path(form.format(*divmod(stamp, 10**9))) for stamp in stamps]
+    assert read_stamps(files, "names") == find_dates_in_names(files) == stamps
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda stamp: f"{stamp // 10**9}.{stamp % 10**9 // 1000}",
+        lambda stamp: as_seconds(stamp).rstrip("0"),
+        lambda stamp: str(stamp / 10**9),
+    ],
+    ids=["microseconds without padding", "without trailing zeros", "a float"],
+)
+@pytest.mark.parametrize("first_ns", [3_456_000, 100_000_000])
+def test_other_fractions_are_not_taken_for_nanoseconds(name, first_ns):
+    stamps = [17 * 10**17 + first_ns + i * 100_001_000 for i in range(9)]
+    found = read_stamps([Path(f"{name(stamp)}.pcd") for stamp in stamps], "names")
+    assert np.abs(np.subtract(found, stamps)).max() < 500
+
+
+@pytest.mark.parametrize(
+    "form", ["{:06}", "100000000{}", "202311140{}", "170000000000{}", "1700000000_000{}"]
+)
+def test_frame_numbers_are_not_taken_for_unix_times(form):
+    assert find_dates_in_names([Path(f"{form.format(i)}.bin") for i in range(5)]) is None
+
+
+def test_unix_times_in_names_are_the_stamps_unless_others_are_given(clouds, detect):
+    def stamps(*options):
+        return [line["stamp_ns"] for line in detect(clouds, *options)]
+
+    Path("tum.txt").write_text("".join(map(tum_line, (5.0, 5.25, 5.5), POSES)))
+    assert stamps() == STAMPS
+    assert stamps("--stamps", 0.1) == [0, 10**8, 2 * 10**8]
+    assert stamps("--poses", "tum.txt") == [5 * 10**9, 525 * 10**7, 55 * 10**8]
+
+
+@pytest.mark.parametrize(
+    ("times", "expected"),
+    [
+        ((1, 2, 3), [0, 10**8, 2 * 10**8]),
+        (("41.0", "42.0", "43.0"), [0, 10**8, 2 * 10**8]),
+        ((0, 50, 100), [0, 5 * 10**7, 10**8]),
+        (STAMPS, STAMPS),
+        ((0, 5, 10), "frame numbers with gaps"),
+    ],
+)
+def test_tum_times_that_are_not_seconds(tmp_path, detect, refusal, times, expected):
+    for i in range(3):
+        np.save(tmp_path / f"{i}.npy", scatter())
+    Path("tum.txt").write_text("".join(map(tum_line, times, POSES)))
+    if isinstance(expected, str):
+        assert expected in refusal("detect", ".", "--poses", "tum.txt", "-o", "a.jsonl")
+    else:
+        assert [line["stamp_ns"] for line in detect(".", "--poses", "tum.txt")] == expected
+
+
+@pytest.mark.parametrize("named", ["", "velodyne_points", "velodyne_points/data"])
+def test_a_raw_drive_of_kitti_has_its_stamps(tmp_path, detect, named):
+    (folder := tmp_path / "drive/velodyne_points/data").mkdir(parents=True)
+    for i in (0, 2):
+        (scatter() / [1, 1, 1, 255]).astype("<f4").tofile(folder / f"{i:010}.bin")
+    for name in ("timestamps", "timestamps_start", "timestamps_end"):
+        dates = (f"2023-11-14 22:13:20.{i * 1035:04}00000\n" for i in range(3))
+        (folder.parent / f"{name}.txt").write_text("".join(dates))
+    lines = detect(tmp_path / "drive" / named)
+    assert [line["stamp_ns"] - 17 * 10**17 for line in lines] == [0, 207_000_000]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+def test_stamps_and_poses_as_windows_saves_them(clouds, detect, encoding):
+    texts = {
+        "poses.txt": "".join(map(tum_line, map(as_seconds, STAMPS), POSES)),
+        "stamps.txt": "".join(f"{stamp}\n" for stamp in STAMPS),
+    }
+    results = []
+    for form, newline in (("utf-8", "\n"), (encoding, "\r\n")):
+        for name, text in texts.items():
+            Path(name).write_text(f"# Straße\n{text}", form, newline=newline)
+        results.append(detect(clouds, "--poses", "poses.txt", "--stamps", "stamps.txt"))
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("option", ["--stamps", "--poses"])
+@pytest.mark.parametrize(("line", "count"), [("1\n", 600_000), ("1 ", 17_000_000)])
+def test_a_huge_file_is_refused_by_its_size(clouds, refusal, option, line, count):
+    Path("huge.txt").write_text(line * count)
+    assert "beyond the limits" in refusal("detect", clouds, option, "huge.txt", "-o", "a.jsonl")

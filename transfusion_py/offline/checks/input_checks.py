@@ -27,7 +27,6 @@ from transfusion_py.offline.recordings.cloud_files import (
     ColumnsError,
     has_kitti_scale,
 )
-from transfusion_py.offline.recordings.file_source import FileSource
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 from transfusion_py.offline.recordings.timeline import add_elapsed_times
@@ -90,9 +89,6 @@ class InputChecker:
     def _check_files(self, path: Path) -> Iterator[Check]:
         command = self._command
         with open_source([path], command.reading) as source:
-            if isinstance(source, FileSource) and source.has_unused_stamps_in_names:
-                command.reading = replace(command.reading, stamps="names")
-                yield Check(NOTE, "stamps", "The files' names hold times, which serve as stamps.")
             try:
                 for cloud in islice(source.clouds(), 1):
                     cloud.load()

@@ -117,7 +117,9 @@ def split_topic(text: str) -> tuple[Path, str | None]:
     return (Path(path), topic) if colon and not os.path.exists(text) else (Path(text), None)
 
 
-def read_detection_set(text: str, label_parser: LabelParser) -> DetectionSet:
+def read_detection_set(
+    text: str, label_parser: LabelParser, *, needs_scores: bool = False
+) -> DetectionSet:
     """Read JSON Lines, `BAG`, `BAG:/topic`, a data set or a folder of labels.
 
     `label_parser` gives each class name its class, or None to leave the box out. Raises InputError.
@@ -145,7 +147,8 @@ def read_detection_set(text: str, label_parser: LabelParser) -> DetectionSet:
             "score several recordings at once, both sides must be folders of X.jsonl files or bags."
         )
     else:
-        found = DetectionSet(text, list(jsonl.read_frames(path, label_parser)), read_record(path))
+        frames = list(jsonl.read_frames(path, label_parser, needs_scores=needs_scores))
+        found = DetectionSet(text, frames, read_record(path))
     found.frames.sort(key=lambda frame: frame.stamp_ns)
     return found
 

@@ -150,7 +150,7 @@ def evaluate(detections: str, truth: str, options: EvaluationOptions) -> Evaluat
     whole_pairs, regions, warnings, counts = [], {}, [], Counter[str]()
     for found_name, true_name in recordings.pairs:
         sets = (
-            read_detection_set(found_name, tables[detections]),
+            read_detection_set(found_name, tables[detections], needs_scores=True),
             read_detection_set(true_name, tables[truth]),
         )
         regions[sets] = Region.from_sets(*sets, options.metric, options.max_range, options.fov_deg)

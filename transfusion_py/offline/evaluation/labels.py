@@ -9,6 +9,7 @@ from typing import TypedDict
 
 import yaml
 
+from transfusion_py.config.files import open_text
 from transfusion_py.errors import ConfigError
 from transfusion_py.geometry.boxes import Label
 
@@ -143,7 +144,8 @@ def _parse_overrides(text: str) -> list[tuple[str, str]]:
         items = (item.partition("=") for item in text.split(","))
         return [(name.strip(), target) for name, _, target in items]
     try:
-        table = yaml.safe_load(Path(text).read_bytes())
+        with open_text(Path(text)) as file:
+            table = yaml.safe_load(file)
         return [(str(name), str(target)) for name, target in table.items()]
     except (OSError, yaml.YAMLError, AttributeError, ValueError, RecursionError) as error:
         raise ConfigError(

@@ -16,7 +16,7 @@ from transfusion_py.offline.evaluation.detection_sets import DetectionSet, split
 from transfusion_py.offline.evaluation.frame_matcher import strip_file_name
 from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.folders import walk_files
+from transfusion_py.offline.recordings.files import walk_files
 from transfusion_py.offline.recordings.run_record import get_recorded_input
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from transfusion_py.errors import InputError
 from transfusion_py.offline.evaluation.detection_sets import split_topic
 from transfusion_py.offline.recordings.bags.reader import get_bag_name, is_bag
-from transfusion_py.offline.recordings.folders import list_entries
+from transfusion_py.offline.recordings.files import list_entries
 from transfusion_py.offline.recordings.inputs import is_data_set
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from transfusion_py.config import Config
+from transfusion_py.errors import InputError
 from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import BASE_FRAME, from_euler
@@ -14,6 +17,7 @@ from transfusion_py.offline.recordings.pose_files import Trajectory, read_trajec
 from transfusion_py.offline.recordings.source import CloudSource, ReadOptions, RecordedCloud
 from transfusion_py.offline.recordings.stamps import (
     find_dates_in_names,
+    find_kitti_raw_stamps,
     make_periodic_stamps,
     parse_number,
     read_stamps,
@@ -29,20 +33,14 @@ class FileSource(CloudSource):
         self.count, self._columns = len(files), reading.columns
         self._frame_id, self._world_frame = BASE_FRAME, "map"
         trajectory = read_trajectory(Path(reading.poses)) if reading.poses else None
-        if reading.stamps:
-            stamps = read_stamps(files, reading.stamps)
-        elif trajectory and trajectory.stamps_ns and len(trajectory.poses) == len(files):
-            stamps = trajectory.stamps_ns
-        else:
-            stamps, self.assumes_period = make_periodic_stamps(len(files)), True
+        stamps = _find_stamps(files, reading, trajectory)
+        self.assumes_period = stamps is None
+        stamps = stamps or make_periodic_stamps(len(files))
         self.stamped_files = sorted(zip(stamps, files, strict=True))
-        self._trajectory = trajectory and _pair_poses(trajectory, sorted(stamps), reading)
-
-    @property
-    def has_unused_stamps_in_names(self) -> bool:
-        """Whether the period is assumed although `--stamps names` would give the real stamps."""
-        files = [file for _, file in self.stamped_files]
-        return self.assumes_period and find_dates_in_names(files) is not None
+        if trajectory and (self.assumes_period or parse_number(reading.stamps) is not None):
+            self._trajectory: Trajectory | None = trajectory.pair_in_order(sorted(stamps))
+        else:
+            self._trajectory = trajectory and trajectory.pair_by_time(sorted(stamps))
 
     def adapt_to(self, config: Config) -> None:
         super().adapt_to(config)
@@ -68,8 +66,19 @@ class FileSource(CloudSource):
         return read_cloud_file(file, self._columns, self.intensity_scale)
 
 
-def _pair_poses(trajectory: Trajectory, stamps_ns: list[int], reading: ReadOptions) -> Trajectory:
-    """Pair poses with clouds: by time if the clouds have real stamps, and otherwise in order."""
-    if reading.stamps and parse_number(reading.stamps) is None:
-        return trajectory.pair_by_time(stamps_ns)
-    return trajectory.pair_in_order(stamps_ns)
+def _find_stamps(
+    files: Sequence[Path], reading: ReadOptions, trajectory: Trajectory | None
+) -> list[int] | None:
+    """Return each file's stamp, from the first source that has them. Raises InputError."""
+    if reading.stamps:
+        return read_stamps(files, reading.stamps)
+    own = find_kitti_raw_stamps(files) or find_dates_in_names(files)
+    if trajectory and trajectory.stamps_ns and len(trajectory.poses) == len(files):
+        places = np.argsort(np.argsort(own)) if own else range(len(files))
+        return [trajectory.stamps_ns[place] for place in places]
+    if trajectory and trajectory.skips_frames and not own:
+        raise InputError(
+            f"The times in {trajectory.path} seem to be frame numbers with gaps, so the time "
+            "between the clouds is unknown. Give it with --stamps, as in --stamps 0.5."
+        )
+    return own

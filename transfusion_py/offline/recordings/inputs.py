@@ -14,7 +14,7 @@ from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, Bag, ge
 from transfusion_py.offline.recordings.bags.tf import find_tf_topics, read_poses
 from transfusion_py.offline.recordings.cloud_files import is_cloud_file
 from transfusion_py.offline.recordings.file_source import FileSource
-from transfusion_py.offline.recordings.folders import (
+from transfusion_py.offline.recordings.files import (
     list_entries,
     list_files,
     natural_key,
@@ -34,6 +34,7 @@ from transfusion_py.offline.recordings.source import (
     ReadOptions,
     RecordedCloud,
 )
+from transfusion_py.offline.recordings.stamps import KITTI_RAW_STAMPS, find_kitti_raw_clouds
 
 log = logging.getLogger(__name__)
 
@@ -75,12 +76,13 @@ class BagSource(CloudSource):
 
 def is_data_set(path: Path) -> bool:
     """Tell whether a path has labels: it is a data set, a part of one, or a tool's label folder."""
+    path = _find_data(path)
     return bool(nuscenes.find_tables(path) or kitti.find_split(path) or find_layout(path))
 
 
 def open_data_set(path: Path, reading: ReadOptions | None = None) -> DataSet | None:
     """Open the data set at this path. Return None if it is not a data set."""
-    reading = reading or ReadOptions()
+    path, reading = _find_data(path), reading or ReadOptions()
     if tables := nuscenes.find_tables(path):
         return nuscenes.NuScenes(tables, reading.columns)
     if split := kitti.find_split(path):
@@ -107,7 +109,7 @@ def open_source(paths: Sequence[Path], reading: ReadOptions | None = None) -> Cl
 
     Raises InputError if they are no known input, or if an option does not apply to their kind.
     """
-    paths = [path.parent if path.name == METADATA_FILE else path for path in paths]
+    paths = list(map(_find_data, paths))
     reading, first = reading or ReadOptions(), paths[0]
     for path in paths:
         if not path.exists():
@@ -134,8 +136,7 @@ def open_source(paths: Sequence[Path], reading: ReadOptions | None = None) -> Cl
 
 def list_input_files(path: Path) -> Iterator[Path]:
     """Yield every file that may be opened when this input is read."""
-    if path.name == METADATA_FILE:
-        path = path.parent
+    path = _find_data(path)
     if not path.is_dir():
         yield path
     elif is_data_set(path):
@@ -145,6 +146,13 @@ def list_input_files(path: Path) -> Iterator[Path]:
             yield from export_notes.list_label_notes(root)
     else:
         yield from list_files(path)
+        if find_kitti_raw_clouds(path.parent) == path:
+            yield path.parent / KITTI_RAW_STAMPS
+
+
+def _find_data(path: Path) -> Path:
+    """Return the folder of a bag for its metadata, and that of the clouds for a raw KITTI drive."""
+    return path.parent if path.name == METADATA_FILE else find_kitti_raw_clouds(path) or path
 
 
 def _refuse_options(reason: str, options: Mapping[str, object]) -> None:

@@ -1,10 +1,10 @@
 """Reads and writes boxes as JSON Lines, with one frame on each line."""
 
-import codecs
 import json
 import math
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import from_json
 
-from transfusion_py.errors import InputError
+from transfusion_py.config.files import open_text
+from transfusion_py.errors import InputError, join_some
 from transfusion_py.geometry.boxes import (
     GEOMETRY,
     NO_ID,
@@ -39,6 +40,8 @@ _DEFAULTS = {
     "pitch": 0.0,
 }
 _SCORE, _POINTS, _ROLL = (list(_DEFAULTS).index(name) for name in ("score", "points", "roll"))
+_OBJECT_KEYS = {*_DEFAULTS, "label", "id", "vx", "vy", "vz", "doubtful"}
+_SCORE_NAME = re.compile(r"score|conf(?!ig)|prob(?!lem)|likelihood", re.IGNORECASE)
 _MIN_VALUES = [0 if name in ("length", "width", "height") else -_MAX_NUMBER for name in _DEFAULTS]
 
 
@@ -91,27 +94,26 @@ def _format_optional_keys(boxes: Boxes) -> list[str]:
     return texts
 
 
-def read_frames(path: Path, label_parser: LabelParser) -> Iterator[BoxesAtStamp]:
+def read_frames(
+    path: Path, label_parser: LabelParser, *, needs_scores: bool = False
+) -> Iterator[BoxesAtStamp]:
     """Yield the frames of a file. A line needs only `stamp_ns` and `objects`.
 
-    `label_parser` gives a name's class, or None to leave the object out. Raises InputError with the
+    `label_parser` gives a name's class, or None to leave the object out. With `needs_scores`, a
+    file is refused whose scores may stand under a key that is not read. Raises InputError with the
     line and the key that is wrong.
     """
     number = 0
     try:
-        with path.open("rb") as start:
-            utf16 = start.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        with path.open(encoding="utf-16" if utf16 else "utf-8-sig") as file:
+        with open_text(path) as file:
             while line := file.readline(MAX_LINE_LENGTH + 1):
                 number += 1
                 if len(line) > MAX_LINE_LENGTH:
                     raise ValueError(f"it is longer than {MAX_LINE_LENGTH} characters")
-                if line := line.lstrip("\ufeff").strip():
-                    yield _parse_frame(_parse_json(line), label_parser)
+                if line := line.lstrip("\ufeff").strip():  # joined files keep their marks
+                    yield _parse_frame(_parse_json(line), label_parser, needs_scores)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Name a JSON Lines file or a bag.") from error
     except (ValueError, RecursionError) as error:
         cause = (
             f"it is not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
@@ -129,7 +131,7 @@ def _parse_json(line: str) -> Any:
         return json.loads(line)
 
 
-def _parse_frame(line: Any, label_parser: LabelParser) -> BoxesAtStamp:
+def _parse_frame(line: Any, label_parser: LabelParser, needs_scores: bool) -> BoxesAtStamp:
     if not isinstance(line, dict) or not isinstance(objects := line.get("objects"), list):
         raise ValueError("it has no list of 'objects'")
     stamp: Any = line.get("stamp_ns")
@@ -140,13 +142,16 @@ def _parse_frame(line: Any, label_parser: LabelParser) -> BoxesAtStamp:
         label_parser(name) if isinstance(name, str) else _refuse_missing_label(names)
         for name in names
     ]
+    keys, columns = set().union(*objects), list(_DEFAULTS)
+    if objects and all(item.get("score") is None for item in objects):
+        columns[_SCORE] = _find_score_key(line, keys - _OBJECT_KEYS, needs_scores)
     table = np.array(
-        [_read_column(objects, name, default) for name, default in _DEFAULTS.items()], np.float64
+        list(map(partial(_read_column, objects), columns, _DEFAULTS.values())), np.float64
     ).T
     wrong = ~((table >= _MIN_VALUES) & (table <= _MAX_NUMBER))
     if wrong.any():
         i, column = np.argwhere(wrong)[0]
-        name = list(_DEFAULTS)[column]
+        name = columns[column]
         raise ValueError(f"the '{name}' of its object {i + 1} is {objects[i].get(name)!r:.40}")
     boxes = Boxes.from_arrays(
         table[:, :_SCORE].copy(),
@@ -154,7 +159,7 @@ def _parse_frame(line: Any, label_parser: LabelParser) -> BoxesAtStamp:
         table[:, _SCORE],
         table[:, _POINTS],
         table[:, _ROLL:],
-        **_read_optional_columns(objects),
+        **_read_optional_columns(objects, keys),
     )
     if None in labels:
         boxes = boxes[np.array([label is not None for label in labels])]
@@ -171,6 +176,24 @@ def _parse_frame(line: Any, label_parser: LabelParser) -> BoxesAtStamp:
     )
 
 
+def _find_score_key(line: dict[str, Any], unknown: set[str], needs_scores: bool) -> str:
+    """Return the key that holds the scores, such as `confidence`, of objects that lack `score`."""
+    values = {
+        key: [item[key] for item in line["objects"] if key in item] for key in sorted(unknown)
+    }
+    named = [key for key in values if _SCORE_NAME.search(key)]
+    if len(named) == 1 and all(type(value) in _NUMBERS for value in values[named[0]]):
+        return named[0]
+    shares = [key for key in values if any(type(v) is float and 0 < v < 1 for v in values[key])]
+    lists = [key for key in line if _SCORE_NAME.search(key) and isinstance(line[key], list)]
+    if needs_scores and (suspects := named or lists or shares):
+        raise ValueError(
+            f"its objects have no 'score', but there is {join_some(map(repr, suspects))}. Give each "
+            "object its score as a number under 'score', or 1 if all are equally sure"
+        )
+    return "score"
+
+
 def _read_choice(line: dict[str, Any], key: str, choices: Any) -> Any:
     value, allowed = line.get(key), get_args(choices)
     if value is not None and value not in allowed:
@@ -178,9 +201,9 @@ def _read_choice(line: dict[str, Any], key: str, choices: Any) -> Any:
     return value
 
 
-def _read_optional_columns(objects: list[dict[str, Any]]) -> dict[str, Any]:
+def _read_optional_columns(objects: list[dict[str, Any]], keys: set[str]) -> dict[str, Any]:
     """Read those of the ids, velocities and doubtful marks that any of the objects has."""
-    keys, columns = set().union(*objects), dict[str, Any]()
+    columns = dict[str, Any]()
     if "id" in keys:
         _check_types(objects, "id", (*_NUMBERS, str), "a whole number or a text")
         columns["ids"] = [parse_id(item.get("id")) for item in objects]

@@ -14,7 +14,7 @@ from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import BASE_FRAME, Transform
 from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.offline.recordings.cloud_files import is_cloud_file, read_cloud_file
-from transfusion_py.offline.recordings.folders import list_entries, list_files
+from transfusion_py.offline.recordings.files import list_entries, list_files, read_rows
 from transfusion_py.offline.recordings.source import (
     DataSet,
     RecordedCloud,
@@ -66,9 +66,9 @@ class Kitti(DataSet):
             )
             try:
                 boxes = _read_boxes(labels, _read_calibration(calibration), label_parser)
-            except OSError as error:
+            except InputError as error:
                 raise InputError(
-                    f"Cannot read {error.filename}: {error.strerror}. KITTI's truth needs "
+                    f"{error} KITTI's truth needs "
                     "label_2/ and calib/, which only its training split has. If your boxes are in "
                     "the lidar's frame, use OpenPCDet's layout instead: the clouds in points/, and "
                     "lines of 'x y z length width height yaw class' in labels/, with z at the centre."
@@ -80,13 +80,9 @@ class Kitti(DataSet):
             yield BoxesAtStamp(i * DEFAULT_PERIOD_NS, BASE_FRAME, boxes, file=file.name)
 
 
-def _read_words(path: Path) -> list[list[str]]:
-    return [words for line in path.read_text("utf-8-sig").splitlines() if (words := line.split())]
-
-
 def _read_calibration(path: Path) -> Transform:
     """Return the transform from the rectified camera's frame into base_link."""
-    values = {name.rstrip(":"): numbers for name, *numbers in _read_words(path)}
+    values = {name.rstrip(":"): numbers for _, _, (name, *numbers) in read_rows(path)}
     rectified, camera = np.eye(4), np.eye(4)
     rectified[:3, :3] = np.array(values["R0_rect"], float).reshape(3, 3)
     camera[:3] = np.array(values["Tr_velo_to_cam"], float).reshape(3, 4)
@@ -95,7 +91,7 @@ def _read_calibration(path: Path) -> Transform:
 
 def _read_boxes(path: Path, base_from_camera: Transform, label_parser: LabelParser) -> Boxes:
     geometry, labels = [], []
-    for name, *numbers in _read_words(path):
+    for _, _, (name, *numbers) in read_rows(path):
         if name != "DontCare" and (label := label_parser(name)) is not None:
             height, width, length, x, y, z, turn = map(float, numbers[7:14])
             centre = base_from_camera @ (x, y - height / 2, z, 1)  # y points down, from the bottom

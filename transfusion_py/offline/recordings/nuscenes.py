@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from transfusion_py.config.files import open_text
 from transfusion_py.errors import CloudError, InputError
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import UNCOUNTED, BoxesAtStamp, id_from_token
@@ -19,9 +20,8 @@ from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S
 from transfusion_py.messages.decoding import LabelParser
-from transfusion_py.offline.recordings.cloud_files import read_cloud_file
-from transfusion_py.offline.recordings.columns import make_default_columns
-from transfusion_py.offline.recordings.folders import list_entries
+from transfusion_py.offline.recordings.cloud_files import make_default_columns, read_cloud_file
+from transfusion_py.offline.recordings.files import list_entries
 from transfusion_py.offline.recordings.source import DataSet, RecordedCloud, build_truth_boxes
 
 log = logging.getLogger(__name__)
@@ -162,7 +162,8 @@ class NuScenes(DataSet):
         columns, info = self._columns, self._root / str(info_name)
         if info_name and not columns and info.is_file():
             try:
-                width = json.loads(info.read_bytes()).get("num_pts_feats", _USUAL_WIDTH)
+                with open_text(info) as text:
+                    width = json.load(text).get("num_pts_feats", _USUAL_WIDTH)
             except (ValueError, AttributeError, RecursionError):
                 width = None
             if not (isinstance(width, int) and 3 <= width <= _MAX_WIDTH):
@@ -173,7 +174,8 @@ class NuScenes(DataSet):
     def _read_table(self, name: str) -> list[Row]:
         path = self._tables / f"{name}.json"
         try:
-            return list(json.loads(path.read_bytes()))
+            with open_text(path) as file:
+                return list(json.load(file))
         except (OSError, ValueError, RecursionError) as error:
             cause = getattr(error, "strerror", error)
             raise InputError(

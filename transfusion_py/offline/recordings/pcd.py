@@ -3,18 +3,18 @@
 Every size in a header is checked before memory is allocated for it.
 """
 
-import codecs
 import io
 import re
 import struct
 import warnings
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, TextIO
 
 import lzf
 import numpy as np
 from numpy.typing import NDArray
 
+from transfusion_py.config.files import open_text
 from transfusion_py.config.parameters import MAX_POINTS
 
 _MAX_HEADER_LINES = 1000
@@ -22,18 +22,31 @@ _MAX_POINT_BYTES = 65_536
 _LZF_MAX_RATIO = 90  # three bytes stand for 264 at most
 _KINDS = {("F", 4), ("F", 8)} | {(sign, size) for sign in "IU" for size in (1, 2, 4, 8)}
 # Microsoft's C library prints NaN and infinity in these forms.
-_WINDOWS_NAN = re.compile(rb"1\.#(QNAN|SNAN|IND|INF)\d*|nan\(\w*\)", re.IGNORECASE)
+_WINDOWS_NAN = re.compile(r"1\.#(QNAN|SNAN|IND|INF)\d*|nan\(\w*\)", re.IGNORECASE)
 
 
 def read_pcd(path: Path) -> NDArray[Any]:
     """Read the points as a structured array. Raises ValueError with the cause."""
-    with path.open("rb") as file:
-        start = file.read(len(codecs.BOM_UTF8))
-        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return _parse_file(io.BytesIO((start + file.read()).decode("utf-16").encode()))
-        if start != codecs.BOM_UTF8:
-            file.seek(0)
-        return _parse_file(file)
+    with open_text(path) as text:
+        header = _read_header(text)
+        point, count = _build_point_type(header), _parse_point_count(header)
+        encoding = "".join(header["DATA"][:1]).lower()
+        if encoding not in ("ascii", "binary", "binary_compressed"):
+            raise ValueError(
+                f"its DATA is '{encoding:.40}', not ascii, binary or binary_compressed"
+            )
+        if count == 0:
+            return np.zeros(0, point)
+        if encoding == "ascii":
+            return _parse_ascii(text.read(), point, count)
+    body = _read_binary_body(path)
+    if encoding == "binary_compressed":
+        return _decompress(body, point, count)
+    if len(body) < count * point.itemsize:
+        raise ValueError(
+            f"its header promises {count} points, but {len(body) // point.itemsize} follow"
+        )
+    return np.frombuffer(body, point, count)
 
 
 def write_pcd(path: Path, points: NDArray[np.float32]) -> None:
@@ -46,29 +59,18 @@ def write_pcd(path: Path, points: NDArray[np.float32]) -> None:
     path.write_bytes(header.encode() + points.astype("<f4").tobytes())
 
 
-def _parse_file(stream: BinaryIO) -> NDArray[Any]:
-    header = _read_header(stream)
-    point, count = _build_point_type(header), _parse_point_count(header)
-    encoding, body = "".join(header["DATA"][:1]).lower(), stream.read()
-    if encoding not in ("ascii", "binary", "binary_compressed"):
-        raise ValueError(f"its DATA is '{encoding}', not ascii, binary or binary_compressed")
-    if count == 0:
-        return np.zeros(0, point)
-    if encoding == "ascii":
-        return _parse_ascii(body, point, count)
-    if encoding == "binary_compressed":
-        return _decompress(body, point, count)
-    if len(body) < count * point.itemsize:
-        raise ValueError(
-            f"its header promises {count} points, but {len(body) // point.itemsize} follow"
-        )
-    return np.frombuffer(body, point, count)
+def _read_binary_body(path: Path) -> bytes:
+    with path.open("rb") as file:
+        for line in file:
+            if line.upper().split(maxsplit=1)[:1] == [b"DATA"]:
+                break
+        return file.read()
 
 
-def _read_header(stream: BinaryIO) -> dict[str, list[str]]:
+def _read_header(stream: TextIO) -> dict[str, list[str]]:
     header = {}
     for _ in range(_MAX_HEADER_LINES):
-        words = stream.readline(1 << 16).decode("latin-1").partition("#")[0].split()
+        words = stream.readline(1 << 16).partition("#")[0].split()
         if words:
             header[words[0].upper().replace("COLUMNS", "FIELDS")] = words[1:]
         if "DATA" in header:
@@ -116,14 +118,14 @@ def _parse_point_count(header: dict[str, list[str]]) -> int:
     return count
 
 
-def _parse_ascii(body: bytes, point: np.dtype[Any], count: int) -> NDArray[Any]:
-    body = body.rstrip(b"\x00\x1a")
-    if b"#" in body or b"(" in body:
-        body = _WINDOWS_NAN.sub(b"nan", body)
+def _parse_ascii(body: str, point: np.dtype[Any], count: int) -> NDArray[Any]:
+    body = body.rstrip("\x00\x1a")
+    if "#" in body or "(" in body:
+        body = _WINDOWS_NAN.sub("nan", body)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # numpy warns of an empty body
         try:
-            table = np.loadtxt(io.StringIO(body.decode("latin-1"), newline=None), ndmin=2)
+            table = np.loadtxt(io.StringIO(body), ndmin=2)
         except ValueError as error:
             raise ValueError(f"after its header, {str(error).partition(';')[0]:.120}") from error
     if len(table) != count:

@@ -1,9 +1,12 @@
 """Reads the trajectory of `--poses`, in KITTI's or TUM's form, and pairs it with cloud files."""
 
 import math
+from array import array
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +15,13 @@ from numpy.typing import NDArray
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.geometry.transform_buffer import TransformBuffer
-from transfusion_py.geometry.transforms import NS_PER_S, Transform, from_quaternion
+from transfusion_py.geometry.transforms import NS_PER_S, Transform
+from transfusion_py.offline.recordings.files import TextRow, read_rows
 from transfusion_py.offline.recordings.stamps import (
-    MAX_STAMP_NS,
-    make_periodic_stamps,
+    FrameNumbersError,
+    convert_to_ns,
     parse_number,
 )
-from transfusion_py.offline.recordings.text_tables import TextRow, read_rows
 
 _KITTI_WIDTH, _TUM_WIDTH = 12, 8
 _FORMS = (
@@ -37,6 +40,7 @@ class Trajectory:
     path: Path
     poses: NDArray[np.float64]  # N x 7: x, y, z and a quaternion x, y, z, w
     stamps_ns: list[int] | None  # None if the file has no times
+    skips_frames: bool = False  # whether it has frame numbers that do not rise by one
 
     def pair_in_order(self, cloud_stamps_ns: Sequence[int]) -> "Trajectory":
         """Give the first pose the first cloud's stamp, and so on. Raises InputError."""
@@ -57,8 +61,8 @@ class Trajectory:
         if not (covered := [stamp for stamp in cloud_stamps_ns if first <= stamp <= last]):
             raise InputError(
                 f"The poses in {self.path} span {_format_span(stamps)}, but the clouds "
-                f"{_format_span(cloud_stamps_ns)}. Put both on one clock. To pair them in order "
-                "and use the times of the poses, leave --stamps out."
+                f"{_format_span(cloud_stamps_ns)}. Put both on one clock. Or give one pose for "
+                "each cloud and leave --stamps out, to use the times of the poses."
             )
         stamps[0] = min(stamps[0], covered[0])
         stamps[-1] = max(stamps[-1], covered[-1])
@@ -66,11 +70,15 @@ class Trajectory:
 
     def check_moves_on_ground(self, base_from_sensor: Transform) -> None:
         """Refuse poses that move mostly along z, which shows that they are a camera's poses."""
-        steps = [
-            from_quaternion(pose)[:3, :3].T @ (following[:3] - pose[:3])
-            for pose, following in pairwise(self.poses)
-        ]
-        level_steps = np.reshape(steps, (-1, 3)) @ base_from_sensor[:3, :3].T
+        moves, axes, w = (
+            np.diff(self.poses[:, :3], axis=0),
+            self.poses[:-1, 3:6],
+            self.poses[:-1, 6:],
+        )
+        steps = moves + 2 * np.cross(
+            axes, np.cross(axes, moves) - w * moves
+        )  # in the sensor's frame
+        level_steps = steps @ base_from_sensor[:3, :3].T
         climb, travel = abs(level_steps[:, 2].sum()), np.linalg.norm(level_steps, axis=1).sum()
         if climb > max(_MIN_CLIMB_M, 0.9 * travel):
             raise InputError(
@@ -89,45 +97,51 @@ class Trajectory:
 
 def read_trajectory(path: Path) -> Trajectory:
     """Read a pose file. Raises InputError with the line that is wrong."""
-    if not (rows := read_rows(path)):
+    numbers, times, width = array("d"), list[Decimal](), 0
+    for row in read_rows(path):
+        width = width or (_KITTI_WIDTH if len(row.words) == _KITTI_WIDTH else _TUM_WIDTH)
+        numbers.extend(_parse_row(row, width))
+        if width == _TUM_WIDTH:
+            if (time := parse_number(row.words[0])) is None or (times and time <= times[-1]):
+                raise row.error("first a time, which is later than that of the line before")
+            times.append(time)
+    if not width:
         raise InputError(f"{path} holds no poses. Each line must hold {_FORMS}.")
-    width = _KITTI_WIDTH if len(rows[0].words) == _KITTI_WIDTH else _TUM_WIDTH
-    table = np.array([_parse_row(row, width) for row in rows])
+    table = np.reshape(numbers, (-1, width))
     if width == _KITTI_WIDTH:
-        return Trajectory(path, _convert_matrices(table.reshape(-1, 3, 4), rows), None)
+        return Trajectory(path, _convert_matrices(table.reshape(-1, 3, 4), path), None)
     lengths = np.linalg.norm(table[:, 4:], axis=1, keepdims=True)
-    for i in np.flatnonzero(abs(lengths - 1) > _ROTATION_TOLERANCE):
-        raise rows[i].error("'seconds x y z qx qy qz qw', with a quaternion of length 1")
+    is_wrong = abs(lengths - 1) > _ROTATION_TOLERANCE
+    _refuse_rows(path, is_wrong, "'seconds x y z qx qy qz qw', with a quaternion of length 1")
     poses = np.column_stack([table[:, 1:4], table[:, 4:] / lengths])
-    return Trajectory(path, poses, _parse_times(rows))
+    try:
+        return Trajectory(path, poses, convert_to_ns(times, f"The times in {path}"))
+    except FrameNumbersError:  # as KISS-ICP writes them for clouds without stamps
+        return Trajectory(path, poses, None, skips_frames=times[-1] - times[0] >= len(times))
 
 
 def _parse_row(row: TextRow, width: int) -> list[float]:
-    numbers = [float(number) for word in row.words if (number := parse_number(word)) is not None]
-    if not len(row.words) == len(numbers) == width or math.hypot(*numbers[1:]) > 1e9:
-        raise row.error(_FORMS)
-    return numbers
+    with suppress(ValueError):
+        numbers = list(map(float, row.words))
+        if len(numbers) == width and math.isfinite(numbers[0]) and math.hypot(*numbers[1:]) < 1e9:
+            return numbers
+    raise row.error(_FORMS)
 
 
-def _convert_matrices(matrices: NDArray[np.float64], rows: list[TextRow]) -> NDArray[np.float64]:
+def _convert_matrices(matrices: NDArray[np.float64], path: Path) -> NDArray[np.float64]:
     from scipy.spatial.transform import Rotation  # slow to import, and seldom needed
 
     rotations = matrices[:, :, :3]
     errors = abs(rotations @ rotations.transpose(0, 2, 1) - np.eye(3)).max(axis=(1, 2))
-    for i in np.flatnonzero((errors > _ROTATION_TOLERANCE) | (np.linalg.det(rotations) < 0)):
-        raise rows[i].error("a 3 x 4 matrix, row by row, whose first three columns are a rotation")
+    is_wrong = (errors > _ROTATION_TOLERANCE) | (np.linalg.det(rotations) < 0)
+    expected = "a 3 x 4 matrix, row by row, whose first three columns are a rotation"
+    _refuse_rows(path, is_wrong, expected)
     return np.column_stack([matrices[:, :, 3], Rotation.from_matrix(rotations).as_quat()])
 
 
-def _parse_times(rows: list[TextRow]) -> list[int] | None:
-    """Parse TUM's first column. For clouds without stamps, KISS-ICP writes 0, 1, 2 ... there."""
-    stamps = [round((parse_number(row.words[0]) or 0) * NS_PER_S) for row in rows]
-    if stamps == make_periodic_stamps(len(stamps), NS_PER_S):
-        return None
-    for row, before, stamp in zip(rows, [-1, *stamps], stamps, strict=False):
-        if not before < stamp < MAX_STAMP_NS:
-            raise row.error("first a time in seconds, which is later than that of the line before")
-    return stamps
+def _refuse_rows(path: Path, is_wrong: NDArray[np.bool_], expected: str) -> None:
+    if is_wrong.any():
+        raise next(islice(read_rows(path), int(is_wrong.argmax()), None)).error(expected)
 
 
 def _format_span(stamps_ns: Sequence[int]) -> str:

@@ -17,7 +17,7 @@ from transfusion_py.geometry.transforms import Transform
 from transfusion_py.messages import cdr
 from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.offline.recordings.bags.storage import BagMessage
-from transfusion_py.offline.recordings.columns import parse_columns
+from transfusion_py.offline.recordings.cloud_files import parse_columns
 from transfusion_py.offline.recordings.stamps import is_stamps_path
 
 

@@ -23,8 +23,7 @@ from transfusion_py.offline.recordings.bags.storage import (
     Topic,
     build_size_error,
 )
-from transfusion_py.offline.recordings.faults import raise_if_system_error
-from transfusion_py.offline.recordings.folders import list_files
+from transfusion_py.offline.recordings.files import list_files, raise_if_system_error
 
 log = logging.getLogger(__name__)
 

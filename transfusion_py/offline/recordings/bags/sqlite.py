@@ -17,7 +17,7 @@ from transfusion_py.offline.recordings.bags.storage import (
     Topic,
     build_size_error,
 )
-from transfusion_py.offline.recordings.faults import raise_if_system_error
+from transfusion_py.offline.recordings.files import raise_if_system_error
 
 _GIVE_UP_AFTER = 5000  # reading stops after this many consecutive unreadable rows
 

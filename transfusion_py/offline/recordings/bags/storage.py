@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from transfusion_py.errors import InputError, TransfusionError
 from transfusion_py.messages import cdr
-from transfusion_py.offline.recordings.faults import raise_if_system_error
+from transfusion_py.offline.recordings.files import raise_if_system_error
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 from transfusion_py.errors import InputError, summarize_error
 from transfusion_py.geometry.boxes import BoxesAtStamp, Label
 from transfusion_py.offline.recordings import jsonl
-from transfusion_py.offline.recordings.text_tables import read_rows
+from transfusion_py.offline.recordings.files import read_rows
 
 FORMAT_VERSION = 1  # raise it only with a migration from every earlier one
 NOTES_FOLDER, CHECKED_FILE = "transfusion", "checked.txt"

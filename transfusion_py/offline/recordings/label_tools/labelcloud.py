@@ -16,7 +16,7 @@ import numpy as np
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import COLOURS, YAW, Box, Boxes, Label
 from transfusion_py.geometry.transforms import rotation_to_euler
-from transfusion_py.offline.recordings.folders import list_files
+from transfusion_py.offline.recordings.files import TextRow, list_files, read_rows
 from transfusion_py.offline.recordings.label_tools.tool import (
     DECIMALS,
     LabelTool,
@@ -26,7 +26,6 @@ from transfusion_py.offline.recordings.label_tools.tool import (
     parse_objects,
     read_json,
 )
-from transfusion_py.offline.recordings.text_tables import TextRow, read_rows
 
 CLASSES_FILE = "_classes.json"
 

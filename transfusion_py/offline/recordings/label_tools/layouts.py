@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from transfusion_py.config.files import open_text
 from transfusion_py.offline.recordings.bags.reader import is_bag
 from transfusion_py.offline.recordings.cloud_files import is_cloud_file
-from transfusion_py.offline.recordings.folders import list_entries, list_files
+from transfusion_py.offline.recordings.files import list_entries, list_files
 from transfusion_py.offline.recordings.label_tools.export_notes import is_export
 from transfusion_py.offline.recordings.label_tools.labelcloud import CLASSES_FILE, LabelCloud
 from transfusion_py.offline.recordings.label_tools.openpcdet import OpenPcDet
@@ -64,9 +65,9 @@ def _recognise_labels(folder: Path) -> str | None:
         return None
     if len(texts) > len(documents):
         return "openpcdet"
-    with documents[0].open("rb") as file:
+    with open_text(documents[0]) as file:
         head = file.read(_HEAD_BYTES)
-    return "labelcloud" if b'"objects"' in head else "sustech"
+    return "labelcloud" if '"objects"' in head else "sustech"
 
 
 def _is_recording(path: Path) -> bool:

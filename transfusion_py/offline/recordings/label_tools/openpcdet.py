@@ -13,13 +13,13 @@ import yaml
 from numpy.typing import NDArray
 
 from transfusion_py.geometry.boxes import GEOMETRY, Boxes, Label
+from transfusion_py.offline.recordings.files import TextRow, read_rows
 from transfusion_py.offline.recordings.label_tools.tool import (
     DECIMALS,
     LabelTool,
     ToolBox,
     format_class_name,
 )
-from transfusion_py.offline.recordings.text_tables import TextRow, read_rows
 
 _CONFIG_FILE, _SPLITS_FOLDER = "custom_dataset.yaml", "ImageSets"
 _EXPECTED = "'x y z length width height yaw class', as OpenPCDet's custom data set does"

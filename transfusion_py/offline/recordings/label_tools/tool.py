@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from transfusion_py.config.files import open_text
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import LENGTH, NO_ID, YAW, Boxes
-from transfusion_py.offline.recordings.folders import list_files
+from transfusion_py.offline.recordings.files import list_files
 from transfusion_py.offline.recordings.pcd import write_pcd
 
 DECIMALS = 6  # metres and angles are written with this many decimals
@@ -79,7 +80,8 @@ def parse_class_name(value: Any) -> str:
 def read_json(path: Path) -> Any:
     """Read a JSON file. Raises InputError."""
     try:
-        return json.loads(path.read_bytes())
+        with open_text(path) as file:
+            return json.load(file)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except (ValueError, RecursionError) as error:

@@ -23,7 +23,6 @@ from transfusion_py.offline.recordings.label_tools.layouts import ToolLayout, fi
 from transfusion_py.offline.recordings.label_tools.tool import ToolBox
 from transfusion_py.offline.recordings.source import DataSet, ReadOptions
 from transfusion_py.offline.recordings.stamps import (
-    FROM_NAMES,
     find_dates_in_names,
     make_periodic_stamps,
 )
@@ -39,8 +38,6 @@ class ToolFolder(FileSource, DataSet):
 
     def __init__(self, layout: ToolLayout, reading: ReadOptions) -> None:
         self.layout, files = layout, layout.list_cloud_files()
-        if not (reading.stamps or reading.poses) and find_dates_in_names(files):
-            reading = replace(reading, stamps=FROM_NAMES)
         super().__init__(files, reading)
 
     def truth(self, label_parser: LabelParser) -> Iterator[BoxesAtStamp]:
