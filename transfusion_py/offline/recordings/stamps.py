@@ -160,7 +160,7 @@ def _list_steps(numbers: Sequence[_Number]) -> list[_Number]:
 def _measure_jitter(numbers: Sequence[Decimal]) -> float:
     """Return the mean share by which the steps differ from their median. A gap counts as 1."""
     steps = _list_steps(numbers)
-    if not (period := median_low(steps or [0])):
+    if not (period := median_low(steps or [Decimal(0)])):
         return math.inf
     return fmean(min(abs(float(step / period) - 1), 1) for step in steps)
 
