@@ -8,7 +8,7 @@ from autoware_perception_msgs.msg import DetectedObjects
 from rclpy.executors import ExternalShutdownException
 from sensor_msgs.msg import PointCloud2
 
-from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC
+from transfusion_py.offline.recordings.results import CLOUD_TOPIC
 
 
 def main() -> None:

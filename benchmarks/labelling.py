@@ -1,16 +1,15 @@
-"""What `label` and self-teaching gain, and what they cost.
+"""What `label` gains, and what it costs.
 
-Usage: python -m benchmarks.labelling [--model MODEL] [--minutes N] [PART]...
+Usage: python -m benchmarks.labelling [--model MODEL] [PART]...
 
-The parts are quality, export, memory and self-teaching. The last trains for N minutes on each drive,
-and needs an idle machine. It uses the real drives if they are there, and else a simulated one.
+The parts are quality, export and memory. It uses the real drives if they are there, and else a
+simulated one.
 """
 
 import argparse
 import logging
 import tempfile
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
@@ -20,7 +19,6 @@ import numpy as np
 from benchmarks.measure import DATA, measure_peak_mb, run_transfusion
 from benchmarks.scores import count_false_positives, get_ap, simulate_drive
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
-from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, evaluate
 from transfusion_py.offline.evaluation.labels import LabelTable
@@ -134,45 +132,16 @@ def print_memory(model: str, _: Sequence[Path], folder: Path) -> None:
     )
 
 
-def print_self_teaching(model: str, drives: Sequence[Path], folder: Path, minutes: float) -> None:
-    """Self-teach on each drive's first two thirds, and detect without tracking in its last third."""
-    gains = []
-    for drive in drives:
-        stamps = [frame.stamp_ns for frame in _read_frames(get_truth_path(drive))]
-        cut_s, taught = 2 / 3 * (stamps[-1] - stamps[0]) / NS_PER_S, folder / f"taught_{drive.name}"
-        limits = "--duration", cut_s, "--minutes", minutes
-        run_transfusion("train", "--data", drive, "--from", model, *limits, "-o", taught)
-        before, after = (
-            score_command([drive], folder / "last", "detect", "--start", cut_s, "--model", name)
-            for name in (model, taught)
-        )
-        gains += [ap - before.aps[name] for name, ap in after.aps.items()]
-        by_class = ", ".join(f"{k} {before.aps[k]:.2f} → {ap:.2f}" for k, ap in after.aps.items())
-        false_positives = f"{before.false_positives:.1f} → {after.false_positives:.1f}"
-        _print_row(
-            f"Self-teaching on {drive.name}",
-            f"AP of {by_class}; false positives a frame {false_positives}",
-            "no class loses more than 0.02",
-        )
-    _print_row(
-        f"Mean AP after {minutes:g} minutes of self-teaching",
-        f"{np.mean(gains):+.3f}",
-        "+0.04 in 10 minutes",
-    )
-
-
 def main() -> None:
     logging.getLogger("transfusion_py").setLevel(logging.ERROR)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="builtin")
-    parser.add_argument("--minutes", type=float, default=10.0)
     parser.add_argument("parts", nargs="*", metavar="PART")
     options = parser.parse_args()
     parts: dict[str, Callable[[str, Sequence[Path], Path], None]] = {
         "quality": print_quality,
         "export": print_export,
         "memory": print_memory,
-        "self-teaching": partial(print_self_teaching, minutes=options.minutes),
     }
     if unknown := set(options.parts) - set(parts):
         parser.error(f"There is no part {unknown.pop()}. Choose from: {', '.join(parts)}.")

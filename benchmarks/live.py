@@ -15,7 +15,7 @@ from rclpy.serialization import serialize_message
 from benchmarks.measure import print_ratio, print_speedup, run_transfusion, time_in_turns
 from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.messages.autoware import encode_objects
-from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC
+from transfusion_py.offline.recordings.results import CLOUD_TOPIC
 from transfusion_py.offline.recordings.run_record import read_record
 
 NODE = [

@@ -12,7 +12,7 @@ from benchmarks.measure import measure_peak_mb, print_ratio, run_python, time_in
 from transfusion_py.detector import Detector
 from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.messages import cdr
-from transfusion_py.offline.recordings.outputs import Output
+from transfusion_py.offline.recordings.results import Output
 from transfusion_py.offline.replay.job import ReplayJob, run
 from transfusion_py.preprocess.densify import Stream
 

@@ -13,8 +13,8 @@ from transfusion_py.offline.comparison.comparison import compare
 from transfusion_py.offline.comparison.differences import compare_boxes
 from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, evaluate
 from transfusion_py.offline.evaluation.metrics import METRICS
-from transfusion_py.offline.recordings.guard import OutputGuard
-from transfusion_py.offline.recordings.outputs import Output
+from transfusion_py.offline.outputs import OutputGuard
+from transfusion_py.offline.recordings.results import Output
 from transfusion_py.offline.replay.job import ReplayJob
 from transfusion_py.offline.replay.plan import plan_jobs
 
@@ -34,7 +34,8 @@ def time_planning(folder: Path) -> None:
 
     def work(count: int) -> object:
         job = ReplayJob(tuple(paths[:count]), Output(folder / "planned"), "builtin")
-        return plan_jobs(job, False, OutputGuard(job.inputs), False)
+        with OutputGuard(job.inputs) as guard:
+            return plan_jobs(job, False, guard, False)
 
     _print_growth("Planning {} bags", len(paths), work)
 

@@ -14,7 +14,7 @@ from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.comparison.assignment import GATE_M, measure_nearest_distances
 from transfusion_py.offline.evaluation.evaluation import Evaluation, EvaluationOptions, evaluate
 from transfusion_py.offline.evaluation.metrics import METRICS, angle_between
-from transfusion_py.offline.recordings.outputs import Output
+from transfusion_py.offline.recordings.results import Output
 from transfusion_py.offline.replay.job import ReplayJob, run
 from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.simulation.lidar import build_standard_rig

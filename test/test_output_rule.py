@@ -71,6 +71,7 @@ CASES = [
             "out/MODEL_CARD.md",
             "out/learnt_frames.json",
             "out/transfusion.onnx",
+            "out/refiner.onnx",
             "out/transfusion_ml_package.param.yaml",
             "out/model-labelled/bag.jsonl",
             "out/model-labelled/bag.jsonl.run.json",
@@ -84,10 +85,11 @@ WRITE_NOTHING = {"doctor", "model info", "model check"}
 HOLD_A_LOCK = """
 import sys
 from pathlib import Path
-from transfusion_py.offline.recordings import locks
-getattr(locks, sys.argv[1])(Path(sys.argv[2]))
-print(flush=True)
-sys.stdin.read()
+from transfusion_py.offline.outputs import OutputGuard
+with OutputGuard([]) as guard:
+    getattr(guard, sys.argv[1])(Path(sys.argv[2]))
+    print(flush=True)
+    sys.stdin.read()
 """
 
 
@@ -131,7 +133,7 @@ def test_a_users_own_file_is_never_replaced(case, command, spared, tmp_path):
 
 @for_cases(CASES)
 def test_an_output_that_another_command_is_writing_is_refused(case, command, spared, tmp_path):
-    lock = "lock_folder" if case.fills_folder else "lock_path"
+    lock = "lock_folder" if case.fills_folder else "check_sealed"
     holder = sys.executable, "-c", HOLD_A_LOCK, lock, tmp_path / command[-1]
     with subprocess.Popen(holder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         assert other.stdout.readline()
@@ -170,15 +172,16 @@ def test_label_resumes_from_a_cache_that_a_full_disk_cut_off(cli, probe, full_di
         (Case("export a.jsonl --format csv --force -o out.csv"), "out.csv"),
         (Case("simulate --frames 2 --beams 4 --force -o out"), "out.truth.jsonl"),
         (Case("detect bag --model probe --force -o out.jsonl"), "out.jsonl"),
+        (Case("detect bag --model probe --force -o out"), "out/metadata.yaml"),
+        (Case("evaluate a.jsonl a.jsonl --report out.html"), "out.html"),
+        (Case("evaluate a.jsonl a.jsonl --write-thresholds out.yaml"), "out.yaml"),
     ],
 )
 def test_force_spares_an_output_that_was_edited(case, edited, command, cli, spared, tmp_path):
     cli(*command)
     cli(*command)
     content = (tmp_path / edited).read_bytes()
-    before, _, after = content.rpartition(b"CAR")
-    assert before
-    (tmp_path / edited).write_bytes(before + b"BUS" + after)
+    (tmp_path / edited).write_bytes(content.replace(b"e", b"a", 1))
     assert "was edited" in spared(*command)
 
 
@@ -186,4 +189,4 @@ def test_force_spares_a_truth_that_has_lost_its_drive(cli, spared, tmp_path):
     command = shlex.split("simulate --frames 1 --beams 4 --force -o out")
     cli(*command)
     shutil.rmtree(tmp_path / "out")
-    assert "beside it" in spared(*command)
+    assert "no hash on record" in spared(*command)

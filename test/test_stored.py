@@ -8,15 +8,9 @@ import pytest
 from support import bags, scenes
 from support.stored import STORED, unpack, unpack_drive
 
-from transfusion_py.errors import OutputError
 from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.labels import parse_label
-from transfusion_py.offline.recordings.guard import OutputGuard
-from transfusion_py.offline.recordings.locks import release_locks
 from transfusion_py.offline.recordings.run_record import FORMAT_VERSION, get_recorded_input
-from transfusion_py.offline.training.model_folder import ModelFolder
-from transfusion_py.offline.training.recorded.recordings import InputOptions
-from transfusion_py.offline.training.recorded.teacher import Teacher
 
 # Each stored result, and the JSON Lines that hold the same boxes.
 RESULTS = {
@@ -136,28 +130,18 @@ def test_fitted_thresholds_still_apply(detect, tmp_path):
     assert "[0.4552, 0.1161, 0.1028, 0.1086]" in json.dumps(config.as_dict())
 
 
-def test_force_recognises_what_the_release_wrote(cli, probe, tmp_path):
-    unpack("format_2/training.tar.xz", tmp_path)
-    stored = shutil.copytree(STORED / "format_2", Path("stored"), copy_function=shutil.copyfile)
-    again = "detect", "drive", "--model", probe, "--force", "-o"
-    cli(*again, stored / "vision_msgs")
-    assert "Not even" in cli(*again, stored / "objects.jsonl", check=False).error  # it has no hash
-    cli(
-        "evaluate",
-        stored / "tilted.jsonl",
-        "drive.truth.jsonl",
-        "--write-thresholds",
-        stored / "thresholds.yaml",
+def test_force_replaces_only_what_a_release_stored_with_a_hash(cli, refusal, probe, tmp_path):
+    unpack_drive(tmp_path)
+    old, new = (
+        shutil.copytree(STORED / name, Path(name), copy_function=shutil.copyfile)
+        for name in ("format_2", "format_3")
     )
-    guard, teacher = OutputGuard([], force=True), Teacher(str(probe), InputOptions())
-    try:
-        for name in ("finished", "stopped"):
-            ModelFolder(Path(name), guard)
-        with pytest.raises(OutputError, match="your corrections"):
-            teacher.plan([Path("drive")], stored, guard, force=True)
-        with Path("finished/transfusion_ml_package.param.yaml").open("a") as file:
-            file.write("# tuned by hand\n")
-        with pytest.raises(OutputError, match="other things"):
-            ModelFolder(Path("finished"), guard)
-    finally:
-        release_locks()
+    again = "detect", "drive", "--model", probe, "--force", "-o"
+    fit = "evaluate", old / "tilted.jsonl", "drive.truth.jsonl", "--write-thresholds"
+    cli(*again, new / "objects.jsonl")
+    cli(*fit, new / "thresholds.yaml")
+    for target in (old / "objects.jsonl", old / "vision_msgs", new / "objects"):
+        assert "no hash on record" in refusal(*again, target)
+    assert "no hash on record" in refusal(*fit, old / "thresholds.yaml")
+    train = "train", "--data", "drive", "--teacher", probe, "--force", "-o", old
+    assert "your corrections" in refusal(*train)

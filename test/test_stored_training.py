@@ -89,7 +89,11 @@ def test_a_checkpoint_of_a_run_with_data_resumes(cli, refusal, training):
 
     command = "train", "--data", "drive", "--truth", "drive.truth.jsonl", "-o", "stopped"
     assert "other data" in refusal(*command, "--stride", 2)
+    before = Path("stopped/checkpoint.pt").read_bytes()
+    Path("stopped/MODEL_CARD.md").write_text("has no hash")
     assert "after round 1" in cli(*command).err
+    assert Path("stopped/checkpoint.pt.kept-1").read_bytes() == before
+    assert Path("stopped/MODEL_CARD.md.kept-1").read_text() == "has no hash"
     assert Checkpoint.load(Path("stopped/checkpoint.pt")).rounds_done == 2
     assert Detector.load("stopped").config.grid_size == (512, 512)
 

@@ -14,7 +14,7 @@ from transfusion_py.messages.families import FAMILIES
 from transfusion_py.offline.checks.check import OK
 from transfusion_py.offline.checks.detect_command import DetectCommand
 from transfusion_py.offline.checks.input_checks import InputChecker
-from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC, OBJECTS_TOPIC
+from transfusion_py.offline.recordings.results import CLOUD_TOPIC, OBJECTS_TOPIC
 from transfusion_py.ros import installed
 
 

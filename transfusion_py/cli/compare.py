@@ -37,24 +37,25 @@ def compare(
 ) -> None:
     """Tell whether two detectors agree on the same frames. Needs no labels."""
     options.check_suffix(report, ".html")
+    from transfusion_py.cli import reads
     from transfusion_py.offline.comparison import comparison, tolerances
+    from transfusion_py.offline.outputs import OutputGuard
     from transfusion_py.offline.reports import comparison_text
 
-    if report:
-        from transfusion_py.cli import reads
-        from transfusion_py.offline.recordings.guard import OutputGuard
-        from transfusion_py.offline.reports.page import REPORT
+    with OutputGuard(reads.list_set_files([a, b, baseline, clouds] if report else [])) as guard:
+        if report:
+            guard.check_sealed(report)
+        result = comparison.compare(
+            a, b, baseline, tolerances.parse_tolerances(tolerance or ()), score_threshold
+        )
+        if report:
+            from transfusion_py.offline.reports.comparison_report import write_report
 
-        report = OutputGuard(reads.list_set_files([a, b, baseline, clouds])).check(report, REPORT)
-    result = comparison.compare(
-        a, b, baseline, tolerances.parse_tolerances(tolerance or ()), score_threshold
-    )
+            names = {"A": a, "B": b, "Baseline": baseline}
+            write_report(
+                report, result, {role: name for role, name in names.items() if name}, clouds
+            )
     figures = result.figures
-    if report:
-        from transfusion_py.offline.reports.comparison_report import write_report
-
-        names = {"A": a, "B": b, "Baseline": baseline}
-        write_report(report, result, {role: name for role, name in names.items() if name}, clouds)
     if as_json:
         terminal.show_json(figures)
         if figures["verdict"] == "inconclusive":

@@ -53,9 +53,9 @@ def detect(
 ) -> None:
     """Detect objects in recorded clouds, without ROS."""
     from transfusion_py.cli import reads
-    from transfusion_py.offline.recordings.guard import OutputGuard
+    from transfusion_py.offline.outputs import OutputGuard
     from transfusion_py.offline.recordings.inputs import is_one_input
-    from transfusion_py.offline.recordings.outputs import Output
+    from transfusion_py.offline.recordings.results import Output
     from transfusion_py.offline.replay.job import ReplayJob, run
     from transfusion_py.offline.replay.plan import plan_jobs
     from transfusion_py.offline.replay.selection import TimeWindow
@@ -70,29 +70,23 @@ def detect(
         tuple(perturb or ()),
         seed,
     )
-    guard = OutputGuard(
-        [
-            *inputs,
-            *job.reading.files,
-            *(params or ()),
-            *reads.list_model_files(model, job.parameters),
-        ],
-        force,
-    )
+    read = [*inputs, *job.reading.files, *(params or ())]
+    read += reads.list_model_files(model, job.parameters)
     if out.suffix.lower() == ".csv":
         terminal.note(
             f"Warning: {out} will be a folder, not a table. For CSV, detect into X.jsonl and run: "
             "transfusion export X.jsonl --format csv -o X.csv"
         )
-    if is_one_input(inputs) and (job.output.is_jsonl or not (jobs or ray)):
-        job = replace(job, output=job.output.checked(guard))
-        with terminal.progress_bar("Detecting") as progress:
-            record = run(job, progress)
-        terminal.show_run(str(out), record)
-    elif job.output.is_jsonl:
-        raise OutputError(
-            f"These inputs are separate recordings, so -o must be a folder, not {out}."
-        )
-    else:
-        todo, settled = plan_jobs(job, bool(storage or with_input), guard, force)
-        run_many(todo, settled, jobs or 1, ray)
+    with OutputGuard(read, force) as guard:
+        if is_one_input(inputs) and (job.output.is_jsonl or not (jobs or ray)):
+            job = replace(job, output=guard.check_results(job.output))
+            with terminal.progress_bar("Detecting") as progress:
+                record = run(job, progress)
+            terminal.show_run(str(out), record)
+        elif job.output.is_jsonl:
+            raise OutputError(
+                f"These inputs are separate recordings, so -o must be a folder, not {out}."
+            )
+        else:
+            todo, settled = plan_jobs(job, bool(storage or with_input), guard, force)
+            run_many(todo, settled, jobs or 1, ray)

@@ -64,8 +64,8 @@ def drive(
     force: options.Force = False,
 ) -> None:
     """Play clouds one by one to a running node, ours or the C++ one, and record its objects."""
-    from transfusion_py.offline.recordings.guard import OutputGuard
-    from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC, OBJECTS_TOPIC, Output
+    from transfusion_py.offline.outputs import OutputGuard
+    from transfusion_py.offline.recordings.results import CLOUD_TOPIC, OBJECTS_TOPIC, Output
     from transfusion_py.ros.installed import require_ros
 
     require_ros()
@@ -82,7 +82,10 @@ def drive(
         resends=resend,
         rate=rate,
     )
-    with terminal.progress_bar("Driving") as progress:
-        results = lockstep.drive(plan, OutputGuard([bag, *plan.reading.files], force), progress)
+    with (
+        OutputGuard([bag, *plan.reading.files], force) as guard,
+        terminal.progress_bar("Driving") as progress,
+    ):
+        results = lockstep.drive(plan, guard, progress)
     for name, result in results.items():
         terminal.show_run(name, result)

@@ -1,6 +1,5 @@
 """The command `transfusion evaluate`."""
 
-from collections.abc import Sequence
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -88,57 +87,46 @@ def evaluate(
     options.check_suffix(report, ".html")
     if max_drop is not None and against is None:
         raise typer.BadParameter("--max-drop needs --against OTHER.")
+    from transfusion_py.cli import reads
     from transfusion_py.offline.evaluation import ab_test, evaluation, thresholds
     from transfusion_py.offline.evaluation.gates import Gates, parse_min_ap
+    from transfusion_py.offline.evaluation.labels import list_label_files
     from transfusion_py.offline.evaluation.metrics import METRICS
+    from transfusion_py.offline.outputs import OutputGuard
 
     gates = Gates(min_map, parse_min_ap(min_ap or ()), max_drop, max_unanswered)
     chosen = evaluation.EvaluationOptions(
         METRICS[metric.value], max_range, min_points, labels or (), fov, clouds
     )
-    if report or write_thresholds:
-        _check_outputs(
-            [detections, truth, against, clouds], chosen.labels, report, write_thresholds
-        )
+    if report and write_thresholds and report.resolve() == write_thresholds.resolve():
+        raise typer.BadParameter("--report and --write-thresholds name the same file.")
+    outputs, read = list(filter(None, [report, write_thresholds])), []
+    if outputs:
+        read = reads.list_set_files([detections, truth, against, clouds])
+    with OutputGuard([*read, *list_label_files(chosen.labels)]) as guard:
+        for output in outputs:
+            guard.check_sealed(output)
+        result, test = evaluation.evaluate(detections, truth, chosen), None
+        if against:
+            other = evaluation.evaluate(against, truth, chosen)
+            test = ab_test.compare_evaluations(result, other, against)
+            warnings = result.figures["warnings"]
+            warnings += [
+                warning for warning in other.figures["warnings"] if warning not in warnings
+            ]
+        if report:
+            from transfusion_py.offline.reports.evaluation_report import write_report
 
-    result, test = evaluation.evaluate(detections, truth, chosen), None
-    if against:
-        other = evaluation.evaluate(against, truth, chosen)
-        test = ab_test.compare_evaluations(result, other, against)
-        warnings = result.figures["warnings"]
-        warnings += [warning for warning in other.figures["warnings"] if warning not in warnings]
-    if report:
-        from transfusion_py.offline.reports.evaluation_report import write_report
-
-        names = {"Detections": detections, "Other detections": against, "Ground truth": truth}
-        write_report(report, result, test, {role: name for role, name in names.items() if name})
-    changes = test.figures if test else None
-    _print_figures(result.figures, changes, as_json)
-    if write_thresholds:
-        thresholds.write_thresholds(write_thresholds, result)
-        terminal.note(f"Wrote {write_thresholds}. Give it to --params, or to params_file:=.")
+            names = {"Detections": detections, "Other detections": against, "Ground truth": truth}
+            write_report(report, result, test, {role: name for role, name in names.items() if name})
+        changes = test.figures if test else None
+        _print_figures(result.figures, changes, as_json)
+        if write_thresholds:
+            thresholds.write_thresholds(write_thresholds, result)
+            terminal.note(f"Wrote {write_thresholds}. Give it to --params, or to params_file:=.")
     if failures := list(gates.find_failures(result.figures, changes)):
         terminal.note("\n".join(failures))
         raise typer.Exit(terminal.CHECK_FAILED)
-
-
-def _check_outputs(
-    sets: list[str | None], labels: Sequence[str], report: Path | None, thresholds: Path | None
-) -> None:
-    """Refuse an output that would replace an input, or a file that `evaluate` did not write."""
-    from transfusion_py.cli import reads
-    from transfusion_py.offline.evaluation.labels import list_label_files
-    from transfusion_py.offline.evaluation.thresholds import THRESHOLDS_FILE
-    from transfusion_py.offline.recordings.guard import OutputGuard
-
-    read = [*reads.list_set_files(sets), *list_label_files(labels)]
-    if report:
-        from transfusion_py.offline.reports.page import REPORT
-
-        OutputGuard(read).check(report, REPORT)
-        read.append(report)
-    if thresholds:
-        OutputGuard(read).check(thresholds, THRESHOLDS_FILE)
 
 
 def _print_figures(figures: "Figures", against: "AbTestFigures | None", as_json: bool) -> None:

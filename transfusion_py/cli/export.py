@@ -69,14 +69,13 @@ def export(
             )
     from transfusion_py.cli import reads
     from transfusion_py.offline.evaluation.detection_sets import split_topic
-    from transfusion_py.offline.exporting.csv_table import CSV_TABLE
     from transfusion_py.offline.exporting.export_job import ExportJob
-    from transfusion_py.offline.exporting.tool_export import TOOL_FOLDER
-    from transfusion_py.offline.recordings.guard import OutputGuard
-    from transfusion_py.offline.recordings.label_tools.export_notes import CHECKED_FILE
+    from transfusion_py.offline.outputs import OutputGuard
+    from transfusion_py.offline.recordings.label_tools.export_notes import (
+        CHECKED_FILE,
+        SETTINGS_FILE,
+    )
     from transfusion_py.offline.recordings.label_tools.layouts import TOOLS
-    from transfusion_py.offline.recordings.outputs import RUN_RECORD
-    from transfusion_py.offline.recordings.run_record import get_record_path
 
     reading = options.build_read_options(topic, tf_topics, columns, stamps, poses)
     job = ExportJob(
@@ -88,15 +87,13 @@ def export(
         options.collect_parameters(params, assignments, mount),
     )
     read = [*reads.list_set_files([boxes]), *reading.files, *(params or ())]
-    guard = OutputGuard([*read, split_topic(clouds)[0]] if clouds else read, force)
-    if is_table:
-        table = guard.check(out, CSV_TABLE)
-        guard.check(get_record_path(table), RUN_RECORD)
-        print(_summarize(out, job.write_table(table)))
-        return
-    tool, target = TOOLS[export_format.value], guard.check(out, TOOL_FOLDER)
-    with terminal.progress_bar("Exporting") as progress:
-        frames = job.write_folder(target, tool, progress)
+    with OutputGuard([*read, split_topic(clouds)[0]] if clouds else read, force) as guard:
+        if is_table:
+            print(_summarize(out, job.write_table(guard.check_recorded(out))))
+            return
+        tool, target = TOOLS[export_format.value], guard.check_folder(out, SETTINGS_FILE)
+        with terminal.progress_bar("Exporting") as progress:
+            frames = job.write_folder(target, tool, progress)
     print(_summarize(out, frames))
     print(f"For {tool.title}: {tool.how_to_open.format(folder=shlex.quote(str(target)))}")
     if any(frame.labelled_by == "model" for frame in frames):

@@ -51,9 +51,9 @@ def label(
     """
     from transfusion_py.cli import reads
     from transfusion_py.offline.labelling.label_job import LabelJob
-    from transfusion_py.offline.recordings.guard import OutputGuard
+    from transfusion_py.offline.outputs import OutputGuard
     from transfusion_py.offline.recordings.inputs import is_one_input
-    from transfusion_py.offline.recordings.outputs import Output
+    from transfusion_py.offline.recordings.results import Output
     from transfusion_py.offline.replay.plan import plan_jobs
     from transfusion_py.offline.replay.selection import TimeWindow
 
@@ -67,29 +67,23 @@ def label(
         tuple(perturb or ()),
         seed,
     )
-    guard = OutputGuard(
-        [
-            *inputs,
-            *job.reading.files,
-            *(params or ()),
-            *reads.list_model_files(model, job.parameters),
-        ],
-        force,
-    )
-    if is_one_input(inputs) and job.output.is_jsonl:
-        job = replace(job, output=job.output.checked(guard))
-        with terminal.progress_bar("Labelling") as progress:
-            record = job.run(progress)
-        terminal.show_run(str(out), record)
-        print("These boxes are model-labelled. To correct some, see: transfusion export --help")
-    elif is_one_input(inputs) and not (jobs or ray):
-        raise OutputError(
-            f"Labels are written as JSON Lines, so -o must end in .jsonl, but it is {out}. "
-            "For other formats, run transfusion export on that file."
-        )
-    elif job.output.is_jsonl:
-        raise OutputError(
-            f"These inputs are separate recordings, so -o must be a folder, not {out}."
-        )
-    else:
-        run_many(*plan_jobs(job, False, guard, force), jobs or 1, ray)
+    read = [*inputs, *job.reading.files, *(params or ())]
+    read += reads.list_model_files(model, job.parameters)
+    with OutputGuard(read, force) as guard:
+        if is_one_input(inputs) and job.output.is_jsonl:
+            job = replace(job, output=guard.check_results(job.output))
+            with terminal.progress_bar("Labelling") as progress:
+                record = job.run(progress)
+            terminal.show_run(str(out), record)
+            print("These boxes are model-labelled. To correct some, see: transfusion export --help")
+        elif is_one_input(inputs) and not (jobs or ray):
+            raise OutputError(
+                f"Labels are written as JSON Lines, so -o must end in .jsonl, but it is {out}. "
+                "For other formats, run transfusion export on that file."
+            )
+        elif job.output.is_jsonl:
+            raise OutputError(
+                f"These inputs are separate recordings, so -o must be a folder, not {out}."
+            )
+        else:
+            run_many(*plan_jobs(job, False, guard, force), jobs or 1, ray)

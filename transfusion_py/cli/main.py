@@ -25,7 +25,6 @@ from transfusion_py.cli import (
 )
 from transfusion_py.cli.terminal import BAD_INPUT, LogHandler
 from transfusion_py.errors import TransfusionError
-from transfusion_py.offline.recordings.locks import release_locks
 
 app = typer.Typer(
     add_completion=False,
@@ -86,5 +85,3 @@ def main() -> None:
         cause = str(error) or "There is not enough memory. Use a smaller input."
         print(f"Error: {' '.join(cause.splitlines())}", file=sys.stderr)
         sys.exit(BAD_INPUT)
-    finally:
-        release_locks()

@@ -35,11 +35,12 @@ def download(
 ) -> None:
     """Fetch Autoware's published model from Hugging Face, and check its hashes."""
     from transfusion_py.network import published
-    from transfusion_py.offline.recordings.guard import OutputGuard
+    from transfusion_py.offline.outputs import OutputGuard
 
     folder = out or published.find_folder_on_disk() or published.list_usual_folders()[0]
-    OutputGuard([]).lock_folder(folder)
-    published.download(folder)
+    with OutputGuard([]) as guard:
+        guard.lock_folder(folder)
+        published.download(folder)
     print(f"Autoware's model {published.TAG} is in {folder}.")
 
 
@@ -106,25 +107,25 @@ def optimize(
 ) -> None:
     """Quantize a model for the CPU. Exit with 1, and write nothing, if its boxes change."""
     from transfusion_py.network.models import resolve_model
+    from transfusion_py.offline.outputs import OutputGuard
     from transfusion_py.offline.quantizing import optimize
     from transfusion_py.offline.quantizing.calibration_tensors import load_calibration_tensors
-    from transfusion_py.offline.recordings.guard import OutputGuard
 
     source, config = resolve_model(name, options.collect_parameters(params, assignments, mount))
     reading = options.build_read_options(topic, tf_topics, columns, stamps, poses)
-    guard = OutputGuard([calibrate, *reading.files, *(params or ()), *source.files], force)
-    target = guard.check(out, optimize.OPTIMIZED_FOLDER)
-    frames = load_calibration_tensors([calibrate], reading, config, checks=not no_verify)
-    terminal.note(f"Calibrating {precision.value} on {len(frames.calibration)} frames.")
-    try:
-        optimize.write_int8(
-            source,
-            config,
-            frames,
-            target,
-            lambda found: terminal.show([found.build_table()], found.summarize()),
-        )
-    except optimize.DisagreementError as error:
-        terminal.note(str(error))
-        raise typer.Exit(terminal.CHECK_FAILED) from error
+    with OutputGuard([calibrate, *reading.files, *(params or ()), *source.files], force) as guard:
+        target = guard.check_folder(out, optimize.NOTE_FILE)
+        frames = load_calibration_tensors([calibrate], reading, config, checks=not no_verify)
+        terminal.note(f"Calibrating {precision.value} on {len(frames.calibration)} frames.")
+        try:
+            optimize.write_int8(
+                source,
+                config,
+                frames,
+                target,
+                lambda found: terminal.show([found.build_table()], found.summarize()),
+            )
+        except optimize.DisagreementError as error:
+            terminal.note(str(error))
+            raise typer.Exit(terminal.CHECK_FAILED) from error
     print(f"Wrote the model to {out}{', unchecked' if no_verify else ''}.")

@@ -48,22 +48,20 @@ def simulate(
     force: options.Force = False,
 ) -> None:
     """Record a drive down a simulated street: clouds, /tf and ground truth."""
-    from transfusion_py.offline.recordings.guard import OutputGuard
-    from transfusion_py.offline.recordings.outputs import is_jsonl
+    from transfusion_py.offline.outputs import OutputGuard
+    from transfusion_py.offline.recordings.bags.reader import METADATA_FILE
+    from transfusion_py.offline.recordings.results import is_jsonl
     from transfusion_py.offline.simulation.lidar import build_standard_rig
     from transfusion_py.offline.simulation.recorder import (
-        DRIVE,
-        TRUTH,
         get_truth_path,
         record_drive,
     )
 
     if is_jsonl(out):
         raise OutputError(f"A drive is a bag, so -o must name a folder, not {out}.")
-    guard = OutputGuard([], force)
-    bag = guard.check(out, DRIVE)
-    guard.check(get_truth_path(bag), TRUTH)
-    with terminal.progress_bar("Simulating") as progress:
+    with OutputGuard([], force) as guard, terminal.progress_bar("Simulating") as progress:
+        bag = guard.check_folder(out, METADATA_FILE)
+        guard.check_listed(get_truth_path(bag), bag)
         rig = build_standard_rig(beams, height, pitch)
         drive = record_drive(bag, rig, frames, seed, storage.value, speed)
         for done, _ in enumerate(drive, 1):

@@ -72,10 +72,7 @@ def train(
     fov: options.Fov = None,
     force: options.Force = False,
 ) -> None:
-    """Train the small network on your own recordings, or on simulated streets.
-
-    On recordings without labels, and with no --teacher, the starting model teaches itself.
-    """
+    """Train the small network on your own recordings, or on simulated streets."""
     began = time.monotonic()
     from transfusion_py.cli.training_runs import TrainCommand
     from transfusion_py.offline.replay.selection import TimeWindow

@@ -1,4 +1,4 @@
-"""Carries out `transfusion train`: one run, or one for each generation of self-teaching."""
+"""Carries out `transfusion train`: checks its outputs, prepares the data, and shows the progress."""
 
 import time
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from transfusion_py.cli import reads, terminal
-from transfusion_py.network.published import ONNX_FILE
+from transfusion_py.errors import InputError
 from transfusion_py.offline.evaluation.labels import list_label_files
-from transfusion_py.offline.recordings.guard import OutputGuard
+from transfusion_py.offline.outputs import OutputGuard
 from transfusion_py.offline.recordings.inputs import is_data_set
 from transfusion_py.offline.training.model_folder import (
     ModelFolder,
@@ -20,8 +20,7 @@ from transfusion_py.offline.training.recipe import build_model_config
 from transfusion_py.offline.training.recorded.data import TrainingData, TrainingInputs
 from transfusion_py.offline.training.recorded.data_key import is_version_1
 from transfusion_py.offline.training.recorded.recordings import InputOptions, assign_truth
-from transfusion_py.offline.training.recorded.teacher import Teacher, check_labels_replaceable
-from transfusion_py.offline.training.self_teaching import Generation, plan_generations
+from transfusion_py.offline.training.recorded.teacher import Teacher
 
 if TYPE_CHECKING:  # these import PyTorch
     from transfusion_py.offline.training.checkpoint import Checkpoint
@@ -56,48 +55,28 @@ class TrainCommand:
         """Train into the folder `out`. `minutes` counts from `began`, a `time.monotonic` value."""
         start = find_starting_folder(self.start_name)
         taught = [path for path in self.paths if teacher or not (self.truths or is_data_set(path))]
-        generations = [Generation(out, start, teacher, self.minutes)]
         if taught and not teacher:
-            generations = plan_generations(out, start, self.minutes, self.rounds, self.force)
-        for number, generation in enumerate(generations, 1):
-            request, folder = self._plan_run(generation, taught, start if number > 1 else None)
+            raise InputError(
+                f"{taught[0]} has no labels. Make some with `transfusion label`, correct a few frames "
+                "with `transfusion export --pick 30`, and train on that folder. Or give --truth, or "
+                "a larger model as --teacher."
+            )
+        with self._build_guard(start, teacher) as guard:
+            folder, inputs = ModelFolder(out, guard), None
+            if self.paths:
+                recordings = assign_truth([p for p in self.paths if p not in taught], self.truths)
+                labeller = Teacher(teacher, self.input_options) if teacher else None
+                if labeller:
+                    recordings += labeller.plan(taught, out, guard, self.force)
+                inputs = TrainingInputs(recordings, self.input_options, labeller)
+            require_pytorch()
+            from transfusion_py.offline.training.request import TrainingRequest
+
+            limits = self.rounds, self.minutes, self.seed, self.threads
+            request = TrainingRequest(build_model_config(), start, inputs, *limits)
             stored = request.find_checkpoint(folder.checkpoint_path, self.force)
-            later = generations[number:]
-            if later and stored and _has_model_of_its_checkpoint(folder, stored):
-                continue
-            for waiting in later:  # check the later generations' outputs before the first write
-                guard = self._build_guard(start, None)
-                ModelFolder(waiting.folder, guard)
-                check_labels_replaceable(taught, waiting.folder, guard, self.force)
-            if taught and not teacher:
-                terminal.note(
-                    f"There are no labels and no --teacher, so the model teaches itself: "
-                    f"generation {number} of {len(generations)}."
-                )
-            _train(request, stored, folder, self.start_name, began, is_last=not later)
-            began = time.monotonic()
-
-    def _plan_run(
-        self, generation: Generation, taught: list[Path], first_start: Path | None
-    ) -> tuple["TrainingRequest", ModelFolder]:
-        """Check and lock all outputs of one run. `taught` are the inputs that its teacher labels."""
-        guard = self._build_guard(generation.start, generation.teacher)
-        folder, inputs = ModelFolder(generation.folder, guard), None
-        if self.paths:
-            recordings = assign_truth([p for p in self.paths if p not in taught], self.truths)
-            teacher = None
-            if generation.teacher:
-                teacher = Teacher(generation.teacher, self.input_options)
-                recordings += teacher.plan(taught, generation.folder, guard, self.force)
-            inputs = TrainingInputs(recordings, self.input_options, teacher)
-        require_pytorch()
-        from transfusion_py.offline.training.request import TrainingRequest
-
-        limits = self.rounds, generation.minutes, self.seed, self.threads
-        request = TrainingRequest(
-            build_model_config(), generation.start, inputs, *limits, first_start
-        )
-        return request, folder
+            folder.check_files(has_run=folder.checkpoint_path.exists())
+            _train(request, stored, folder, self.start_name, began)
 
     def _build_guard(self, start: Path | None, teacher: str | None) -> OutputGuard:
         options = self.input_options
@@ -110,20 +89,12 @@ class TrainCommand:
         return OutputGuard(read, self.force)
 
 
-def _has_model_of_its_checkpoint(folder: ModelFolder, stored: "Checkpoint") -> bool:
-    """Tell whether a run has ended and written its model. The examples are removed after that."""
-    is_written = (folder.path / ONNX_FILE).exists() and not folder.examples_path.exists()
-    return stored.share_done >= 1 and is_written
-
-
 def _train(
     request: "TrainingRequest",
     stored: "Checkpoint | None",
     folder: ModelFolder,
     start_name: str,
     began: float,
-    *,
-    is_last: bool,
 ) -> None:
     from transfusion_py.offline.training.run import TrainingRun
 
@@ -142,11 +113,8 @@ def _train(
             terminal.note("Stopped. The same command goes on from the checkpoint.")
             raise
         card = run.finish(start_name)
-    if is_last:
-        terminal.show(card.build_tables(), card.explain_result())
-        print(
-            f"Wrote the model to {folder.path}. Try it with: transfusion model check {folder.path}"
-        )
+    terminal.show(card.build_tables(), card.explain_result())
+    print(f"Wrote the model to {folder.path}. Try it with: transfusion model check {folder.path}")
 
 
 def _prepare_data(

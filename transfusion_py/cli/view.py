@@ -81,12 +81,12 @@ def view(
             "Leave one out. `detect --track` stores tracks."
         )
     from transfusion_py.cli import reads
-    from transfusion_py.offline.recordings.guard import OutputGuard
+    from transfusion_py.offline.outputs import OutputGuard
     from transfusion_py.offline.recordings.inputs import open_source
     from transfusion_py.offline.replay.selection import TimeWindow
     from transfusion_py.offline.viewing import picture
     from transfusion_py.offline.viewing.drawing import format_caption
-    from transfusion_py.offline.viewing.rerun_player import RERUN_FILE, play_in_rerun
+    from transfusion_py.offline.viewing.rerun_player import play_in_rerun
     from transfusion_py.offline.viewing.scenes import SceneReader
 
     given, stored = (
@@ -95,13 +95,7 @@ def view(
     )
     reading = options.build_read_options(topic, tf_topics, columns, stamps, poses)
     window = TimeWindow(start, duration, stride)
-    guard = OutputGuard(
-        [path, *reading.files, *(params or ()), *reads.list_set_files([*stored, truth])]
-    )
-    if out:
-        guard.check(out, picture.ANIMATION if is_animation else picture.PICTURE)
-    if save:
-        guard.check(save, RERUN_FILE)
+    read = [path, *reading.files, *(params or ()), *reads.list_set_files([*stored, truth])]
 
     def build_caption(reader: SceneReader) -> str:
         name = path.resolve().name
@@ -112,7 +106,10 @@ def view(
         }
         return format_caption(facts)
 
-    with open_source([path], reading) as source:
+    with OutputGuard(read) as guard, open_source([path], reading) as source:
+        if out:
+            guard.check_sealed(out)
+        recording = save and guard.check_recorded(save, redo=True)
         # Each output gets a reader of its own, so that its tracks start afresh.
         open_reader = partial(SceneReader, source, stored, truth, model, given, min_score)
         total = source.count if window == TimeWindow() else None
@@ -129,7 +126,7 @@ def view(
             with closing(
                 _show_progress(open_reader().read_all(window), "Playing", total)
             ) as scenes:
-                play_in_rerun(scenes, save)
+                play_in_rerun(scenes, recording)
             if save:
                 print(f"Wrote {save}. Open it with: rerun {save}")
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import platform
-import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -10,8 +9,8 @@ from pathlib import Path
 from llvmlite import binding
 from pydantic import BaseModel, ValidationError
 
+from transfusion_py.network.files import hash_file, staging_folder
 from transfusion_py.network.hardware import find_cache_folder
-from transfusion_py.network.published import hash_file
 from transfusion_py.network.runtime import onnxruntime
 
 
@@ -51,18 +50,14 @@ class GraphCache:
         return None
 
     def store(self, entry: CacheEntry, graph: bytes) -> None:
-        """Write the graph, if there is one, and then its entry. Raise OSError if that fails."""
-        self._entry_path.parent.mkdir(parents=True, exist_ok=True)
-        if graph:
-            _write_atomically(self.graph_path, graph)
-        _write_atomically(self._entry_path, entry.model_dump_json().encode())
-
-
-def _write_atomically(path: Path, content: bytes) -> None:
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
-        partial = Path(folder, path.name)
-        partial.write_bytes(content)
-        partial.replace(path)
+        """Write the graph, if there is one, and then its entry. Raise OutputError if that fails."""
+        files = {self.graph_path: graph, self._entry_path: entry.model_dump_json().encode()}
+        for path, content in files.items():
+            if content:
+                # Not `replacing`: two processes may store the same graph at once.
+                with staging_folder(path.parent, path) as staging:
+                    (staging / path.name).write_bytes(content)
+                    (staging / path.name).replace(path)
 
 
 @cache

@@ -15,6 +15,7 @@ from transfusion_py.config.files import ANY_MODEL, MODEL, read_parameters
 from transfusion_py.config.parameters import MODEL_NAME, MODEL_NAME_VARIABLE, MODEL_PATH_VARIABLE
 from transfusion_py.errors import ConfigError, ModelError
 from transfusion_py.network import published
+from transfusion_py.network.files import hash_file
 from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE, REMAPPER_FILE
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ class Model:
     def sha256(self) -> str:
         """The SHA-256 of the ONNX file."""
         try:
-            return published.hash_file(self.onnx_path)
+            return hash_file(self.onnx_path)
         except OSError as error:
             raise ModelError(f"Cannot read {self.onnx_path}: {error.strerror}.") from error
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from transfusion_py.config import Config
-from transfusion_py.errors import summarize_error
+from transfusion_py.errors import OutputError, summarize_error
 from transfusion_py.network import spec
 from transfusion_py.network.graph import Graph, Target
 from transfusion_py.network.graph_cache import CacheEntry, GraphCache
@@ -135,13 +135,13 @@ def _try_to_store(cache: GraphCache, entry: CacheEntry, content: bytes) -> bool:
     """Write to the cache, and return whether that worked."""
     try:
         cache.store(entry, content)
-    except OSError as error:
+    except OutputError as error:
         if content:
             log.warning(
                 "The rewritten graph cannot be kept in %s (%s), so every start makes it again. "
                 "Set XDG_CACHE_HOME to a writable folder.",
                 cache.graph_path.parent,
-                error.strerror,
+                getattr(error.__cause__, "strerror", error),
             )
         return False
     return True

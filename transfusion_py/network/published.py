@@ -1,12 +1,11 @@
 """Autoware's published model: its usual folders, its hashes and its download."""
 
 import errno
-import hashlib
 import os
-import tempfile
 from pathlib import Path
 
 from transfusion_py.errors import ModelError, summarize_error
+from transfusion_py.network.files import hash_file, staging_folder
 
 ONNX_FILE = "transfusion.onnx"
 ML_PACKAGE_FILE = "transfusion_ml_package.param.yaml"
@@ -27,15 +26,6 @@ RELEASES = {
 _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def hash_file(path: Path) -> str:
-    """Return a file's SHA-256 in hexadecimal."""
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
-
-
 def list_usual_folders() -> list[Path]:
     """Return the folder where Autoware keeps the model, and the one it used before May 2026."""
     data = Path(os.path.expanduser("~/autoware_data"))
@@ -53,7 +43,8 @@ def download(folder: Path) -> None:
     """Download the model's files that `folder` lacks.
 
     No file appears there until all have the right hashes. Raise ModelError if the download fails,
-    or if the folder holds another file under one of their names.
+    or if the folder holds another file under one of their names, and OutputError if it cannot be
+    written.
     """
     missing = [name for name in SHA256 if not (folder / name).exists()]
     try:
@@ -63,19 +54,17 @@ def download(folder: Path) -> None:
                     f"{folder / name} is not the file of {TAG}, and is left as it is. "
                     "Move it away, or download into another folder."
                 )
-        if not missing:
-            return
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as staging:
-            for name, path in [(name, _download_file(name, staging, folder)) for name in missing]:
-                path.replace(folder / name)
     except OSError as error:
         raise ModelError(
-            f"Cannot write to {folder}: {error.strerror}. Make room, or choose another folder."
+            f"Cannot read {folder}: {error.strerror}. Check its permissions."
         ) from error
+    if missing:
+        with staging_folder(folder, folder) as staging:
+            for name, path in [(name, _download_file(name, staging, folder)) for name in missing]:
+                path.replace(folder / name)
 
 
-def _download_file(name: str, staging: str, folder: Path) -> Path:
+def _download_file(name: str, staging: Path, folder: Path) -> Path:
     """Download one file into `staging`, check its hash, and return its path."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import hf_hub_download

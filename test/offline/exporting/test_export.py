@@ -188,7 +188,7 @@ def test_force_replaces_an_export_but_never_a_correction(export, refusal):
     export("openpcdet", "--force")
     assert not Path("set/lidar").exists()
     Path("set/labels/000001.txt").write_text("")
-    assert "labels/000001.txt was changed" in refusal(*again, "set", "--force")
+    assert "labels/000001.txt was edited" in refusal(*again, "set", "--force")
     assert "would change the input" in refusal(*again, "bag", "--force")
     assert Path("set/labels/000001.txt").read_text() == ""
 

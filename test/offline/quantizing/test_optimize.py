@@ -86,7 +86,7 @@ def test_a_result_that_disagrees_leaves_no_folder(drive, cli, full_disk, tmp_pat
     assert {path: path.read_bytes() for path in (tmp_path / "int8").iterdir()} == before
     with (tmp_path / "int8/transfusion_ml_package.param.yaml").open("a") as file:
         file.write("# tuned by hand\n")
-    assert "other things" in cli(*command, "--no-verify", "--force", check=False).error
+    assert "was edited" in cli(*command, "--no-verify", "--force", check=False).error
 
 
 def test_one_frame_cannot_both_calibrate_and_check(cli, refusal):

@@ -65,7 +65,7 @@ def test_a_killed_workers_bag_is_tried_again(cli, tmp_path):
     )
     cli("detect", bag, "--model", "builtin", "-o", "all", "--jobs", 1)
     killer.join()
-    assert len(list((tmp_path / "all").glob(".partial*/*.jsonl"))) == 1  # of the killed try
+    assert not list((tmp_path / "all").glob(".partial*"))  # the second try has removed it
     cli("detect", bag, "--model", "builtin", "-o", "serial.jsonl")
     assert (tmp_path / "all/long.jsonl").read_bytes() == (tmp_path / "serial.jsonl").read_bytes()
 

@@ -18,8 +18,6 @@ from transfusion_py import Detector
 from transfusion_py.errors import SetupError
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.network.models import BUILTIN_FOLDER
-from transfusion_py.network.published import hash_file
-from transfusion_py.offline.recordings.run_record import read_record
 from transfusion_py.offline.training.checkpoint import Checkpoint, initialize_weights, read_weights
 from transfusion_py.offline.training.recipe import FINE_TUNING, build_model_config
 
@@ -58,9 +56,10 @@ def test_a_teachers_boxes_lead_to_a_model_and_corrections_are_kept(cli, spared, 
     (tmp_path / "mine/notes.txt").write_text("mine")
     done = cli(*command, "--teacher", "builtin", "--force")
     assert list_classes_a_car_may_become() == {"TRUCK", "TRAILER"}
+    assert_weights_are_averaged(tmp_path / "mine", BUILTIN_FOLDER)
     card = (tmp_path / "mine/MODEL_CARD.md").read_text()
     for text in (done.out, card):
-        assert all(words in text for words in ("Steadiness", "no verdict", "export --pick 30"))
+        assert all(words in text for words in ("no verdict", "export --pick 30"))
         assert not re.search("The new model is|1[.]000", text)
     page = MarkdownIt("commonmark").enable("table").render(card)
     assert "<td>&lt;img src=x&gt;|[a](b)</td>" in page
@@ -74,44 +73,6 @@ def test_a_teachers_boxes_lead_to_a_model_and_corrections_are_kept(cli, spared, 
     assert (tmp_path / "mine/notes.txt").read_text() == "mine"
 
 
-@pytest.mark.usefixtures("drive")
-def test_a_model_teaches_itself_in_generations_and_resumes_in_any(
-    cli, spared, monkeypatch, tmp_path
-):
-    def read_teacher(folder):
-        return read_record(tmp_path / folder / "model-labelled/drive.jsonl")["model"]["sha256"]
-
-    def stop(*_):
-        raise KeyboardInterrupt
-
-    quick = replace(FINE_TUNING, streets_per_round=2, views_per_street=1, simulated_share=0)
-    monkeypatch.setattr("transfusion_py.offline.training.request.FINE_TUNING", quick)
-    command = "train", "--data", "drive", "--minutes", 20, "--rounds", 1, "-o", "mine"
-    with monkeypatch.context() as patch:
-        patch.setattr("transfusion_py.offline.training.run.TrainingRun.finish", stop)
-        assert "generation 1 of 2" in cli(*command, check=False).err
-    done = cli(*command)
-    assert "ended earlier" in done.err
-    assert "generation 2 of 2" in done.err
-    assert done.out.count("no verdict") == 1
-    assert read_teacher("mine/generations/1") == hash_file(BUILTIN_FOLDER / "transfusion.onnx")
-    assert read_teacher("mine") == hash_file(tmp_path / "mine/generations/1/transfusion.onnx")
-    assert read_teacher("mine") != read_teacher("mine/generations/1")
-    Detector.load(tmp_path / "mine")
-    assert_weights_are_averaged(tmp_path / "mine/generations/1", BUILTIN_FOLDER)
-    assert_weights_are_averaged(tmp_path / "mine", tmp_path / "mine/generations/1")
-
-    with monkeypatch.context() as patch:
-        patch.setattr("transfusion_py.offline.training.run.TrainingRun.finish", stop)
-        again = cli("train", "--data", "drive", "-o", "mine", check=False).err
-    assert "generation 1" not in again
-    assert "ended earlier" in again
-    assert "--force" in spared(*command, "--stride", 2)
-    labels = tmp_path / "mine/model-labelled/drive.jsonl"
-    labels.write_text(labels.read_text().replace('"CAR"', '"BUS"', 1))
-    assert "your corrections" in spared(*command, "--stride", 2, "--force")
-
-
 def test_a_full_disk_is_one_line_and_keeps_the_checkpoint(refusal, full_disk, tmp_path):
     path = tmp_path / "mine/checkpoint.pt"
     path.parent.mkdir()
@@ -120,7 +81,7 @@ def test_a_full_disk_is_one_line_and_keeps_the_checkpoint(refusal, full_disk, tm
     before = path.read_bytes()
     with full_disk(len(before) // 2):
         assert "Cannot write" in refusal("train", "-o", "mine")
-    assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
+    assert [file.read_bytes() for file in path.parent.glob("[!.]*")] == [before]
 
 
 def test_an_old_pytorch_loads_nothing(refusal, monkeypatch):
@@ -148,7 +109,8 @@ def test_it_goes_on_after_a_signal(cli, tmp_path, number):
     rounds = Checkpoint.load(path).rounds_done
     assert f"after round {rounds}." in cli(*command, "--minutes", 0.1).err
     assert Checkpoint.load(path).share_done == 1
-    assert sorted(file.name for file in path.parent.glob("[!.]*")) == [
+    assert sorted(file.name for file in path.parent.iterdir()) == [
+        ".transfusion-files.json",
         "MODEL_CARD.md",
         "checkpoint.pt",
         "detection_class_remapper.param.yaml",

@@ -14,9 +14,8 @@ from transfusion_py.errors import InputError, OutputError
 from transfusion_py.messages.families import FAMILIES
 from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.labels import parse_label
-from transfusion_py.offline.recordings.guard import OutputGuard
+from transfusion_py.offline.outputs import OutputGuard
 from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.recordings.locks import release_locks
 from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.replay.steps import Replay
 from transfusion_py.offline.simulation.lidar import build_standard_rig
@@ -351,11 +350,9 @@ def test_a_teacher_resumes_with_its_plan_and_labels_nothing_twice(drive, probe, 
                 raise KeyboardInterrupt
 
         teacher = Teacher(str(model), InputOptions())
-        try:
-            (recording,) = teacher.plan([drive], tmp_path / folder, OutputGuard([]), force=False)
+        with OutputGuard([]) as guard:
+            (recording,) = teacher.plan([drive], tmp_path / folder, guard, force=False)
             teacher.label(recording, 100, seconds, progress)
-        finally:
-            release_locks()
         return scenes.read(Path(recording.truth))
 
     caplog.set_level("INFO")
@@ -381,7 +378,6 @@ def test_a_missing_pytorch_is_said_before_any_labelling(
     )
     assert not list(tmp_path.iterdir())
     assert f"--teacher {probe}" in refusal("train", "--data", drive, "--from", probe, "-o", "m")
-    assert "transfusion_py[train]" in refusal("train", "--data", drive, "-o", "m")
     assert "--teacher" in refusal("train", "--data", drive, "--from", "none", "-o", "m")
     assert not list(tmp_path.iterdir())
 

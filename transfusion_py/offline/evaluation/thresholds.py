@@ -1,7 +1,6 @@
 """Fits score thresholds by class and distance, and writes them as a parameter file."""
 
 import math
-import zlib
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -21,8 +20,7 @@ from transfusion_py.offline.evaluation.identities import (
 )
 from transfusion_py.offline.evaluation.metrics import find_best_f1
 from transfusion_py.offline.evaluation.pairing import split_by_recording
-from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.guard import OutputKind, read_head
+from transfusion_py.offline.outputs import write_sealed
 from transfusion_py.postprocess.remap import build_remapping_rules, remap
 
 # A threshold is fitted only from this many sightings. A sighting is one object for one second.
@@ -30,20 +28,6 @@ MIN_SIGHTINGS = 30
 
 _HEADING = "# Score thresholds of best F1 within 2 m, fitted by `transfusion evaluate`."
 _MIN_LAST_DISTANCE_M = 200.0
-_CHECKSUM = "# This checksum keeps `evaluate` from replacing the file once you have edited it: "
-
-
-def _is_unedited(path: Path) -> bool:
-    """Return whether a file holds fitted thresholds that the user has not edited.
-
-    Files from the first releases have no checksum, and count as unedited.
-    """
-    text, has_checksum, checksum = read_head(path).partition(_CHECKSUM.encode())
-    is_intact = not has_checksum or checksum.strip() == b"%08x" % zlib.crc32(text)
-    return text.startswith(_HEADING.encode()) and is_intact
-
-
-THRESHOLDS_FILE = OutputKind("thresholds as they were fitted", _is_unedited, needs_force=False)
 
 
 class _FittedThreshold(NamedTuple):
@@ -123,9 +107,7 @@ def write_thresholds(path: Path, result: Evaluation) -> None:
             lines.append(f"        # {label.name}, {near:g} to {far:g} m: {basis}")
             row.append(f"{threshold:.4f}")
         lines.append(f"        {label.name}: [{', '.join(row)}]")
-    text = "\n".join(lines) + "\n"
-    with replacing(path) as partial:
-        partial.write_text(f"{text}{_CHECKSUM}{zlib.crc32(text.encode()):08x}\n", "utf-8")
+    write_sealed(path, "\n".join([*lines, ""]).encode())
 
 
 def _mark_as_fallback(fit: _FittedThreshold | None, pool: str) -> _FittedThreshold | None:

@@ -9,10 +9,7 @@ from typing import Any
 import numpy as np
 
 from transfusion_py.geometry.boxes import GEOMETRY, UNCOUNTED, BoxesAtStamp
-from transfusion_py.network.published import hash_file
-from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.guard import OutputKind, describe_edited_output
-from transfusion_py.offline.recordings.run_record import read_record
+from transfusion_py.network.files import replacing
 
 COLUMNS = (
     *("stamp_ns", "frame_id", "file", "labelled_by", "id", "label", "score", *GEOMETRY),
@@ -22,18 +19,6 @@ COLUMNS = (
 # A spreadsheet runs a cell that starts with one of these signs. Depending on its language, it
 # also starts a cell after a semicolon or a tab, even inside quotes.
 _FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])")
-
-
-def _is_unedited_table(path: Path) -> bool:
-    written = read_record(path).get("output_sha256")
-    if not (written and path.is_file()):
-        return False
-    if hash_file(path) != written:
-        raise describe_edited_output(path)
-    return True
-
-
-CSV_TABLE = OutputKind("an earlier table of boxes with its run record", _is_unedited_table)
 
 
 def write_csv(path: Path, frames: Iterable[BoxesAtStamp]) -> None:

@@ -8,35 +8,19 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from transfusion_py.config import Config
-from transfusion_py.errors import InputError, OutputError
+from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.geometry.frames import CloudFrames
+from transfusion_py.network.files import list_contents, replacing
 from transfusion_py.offline.exporting.level_clouds import LevelFrame
-from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.guard import OutputKind
+from transfusion_py.offline.outputs import record_files
 from transfusion_py.offline.recordings.label_tools import export_notes
 from transfusion_py.offline.recordings.label_tools.export_notes import ExportSettings
 from transfusion_py.offline.recordings.label_tools.tool import LabelTool
-from transfusion_py.offline.recordings.manifest import find_foreign_files, record_files
 from transfusion_py.preprocess.layout import TIME_LAG
 
 # The frame id of clouds that a mount has levelled. tf's own base_link may lie elsewhere.
 LEVEL_FRAME = "level"
-
-
-def _is_untouched_export(path: Path) -> bool:
-    if not export_notes.is_export(path):
-        return False
-    if changed := find_foreign_files(path):
-        raise OutputError(
-            f"{path} is an earlier export, but {changed[0].relative_to(path)} was changed or added "
-            "since, and may hold corrections. Not even --force replaces those: choose another name, "
-            "or remove the folder yourself."
-        )
-    return True
-
-
-TOOL_FOLDER = OutputKind("an earlier export", _is_untouched_export)
 
 
 def write_tool_folder(
@@ -70,7 +54,7 @@ def write_tool_folder(
         assert settings is not None
         tool.write_project_files(root, {name: len(frame.boxes) for name, frame in written.items()})
         export_notes.write_notes(root, settings, list(written.values()))
-        record_files(root, [path for path in root.rglob("*") if path.is_file()])
+        record_files(root, list_contents(root))
     return list(written.values())
 
 

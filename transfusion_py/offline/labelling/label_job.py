@@ -12,13 +12,13 @@ from typing import Any
 
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import BoxesAtStamp
+from transfusion_py.network.files import replacing
 from transfusion_py.network.models import Model
 from transfusion_py.offline.labelling.frame_cache import CachedFrame, FrameCache
 from transfusion_py.offline.labelling.labeller import Labeller
 from transfusion_py.offline.labelling.point_reader import PointReader
 from transfusion_py.offline.labelling.scene import DetectedFrame
 from transfusion_py.offline.labelling.views import VIEWS, ViewDetector
-from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.jsonl import format_frame
 from transfusion_py.offline.recordings.run_record import (

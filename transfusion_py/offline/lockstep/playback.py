@@ -12,10 +12,10 @@ from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.messages.families import decode_objects
 from transfusion_py.offline.evaluation.labels import parse_label
 from transfusion_py.offline.lockstep.driver import Answer, Driver, open_driver
+from transfusion_py.offline.outputs import OutputGuard
 from transfusion_py.offline.recordings.bags.writer import writing_bag
-from transfusion_py.offline.recordings.guard import OutputGuard
 from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.recordings.outputs import Output, open_output
+from transfusion_py.offline.recordings.results import Output, open_output
 from transfusion_py.offline.recordings.run_record import (
     FrameCounter,
     RunRecord,
@@ -56,7 +56,7 @@ class DriveOptions:
 def drive(plan: DriveOptions, guard: OutputGuard, progress: Progress) -> dict[str, RunRecord]:
     """Play the recording to the nodes. Return the counts and timings for each output topic."""
     counters = {f"/{topic.lstrip('/')}": FrameCounter() for topic in plan.output_topics}
-    outputs = [output.checked(guard) for output in plan.outputs]
+    outputs = [guard.check_results(output) for output in plan.outputs]
     targets = _assign_outputs(outputs, list(counters))
     with (
         open_source(plan.inputs, plan.reading) as source,

@@ -9,27 +9,21 @@ import yaml
 
 from transfusion_py.config import Config
 from transfusion_py.errors import TransfusionError
+from transfusion_py.network.files import replacing
 from transfusion_py.network.graph import Graph
 from transfusion_py.network.models import Model
 from transfusion_py.network.network import Network
 from transfusion_py.network.optimizer import select_graph_to_quantize
-from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE, REMAPPER_FILE
+from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE
+from transfusion_py.offline.outputs import record_files
 from transfusion_py.offline.quantizing.agreement import Agreement, compare_models
 from transfusion_py.offline.quantizing.calibration_tensors import CalibrationTensors
 from transfusion_py.offline.quantizing.int8 import quantize
-from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.guard import OutputKind, read_head
-from transfusion_py.offline.recordings.manifest import (
-    MANIFEST_FILE,
-    find_foreign_files,
-    record_files,
-)
 from transfusion_py.offline.reports.markdown import escape_markdown
 
 log = logging.getLogger(__name__)
 
-_NOTE_FILE = "OPTIMIZED.md"
-_ENGINE_CACHE = "transfusion_py_engines"
+NOTE_FILE = "OPTIMIZED.md"
 # How many of the first convolutions stay in float32, in the order of the attempts. Early layers have
 # the widest outliers, and so lose most in eight bits.
 _KEEP_FLOAT = (0, 2, 4)
@@ -40,20 +34,6 @@ _MODEL_PARAMETERS = (
     "voxel_size",
     "num_proposals",
 )
-
-
-def _is_optimized(path: Path) -> bool:
-    """Recognise an unedited folder of `optimize`. The first releases wrote no manifest."""
-    if not (path / _NOTE_FILE).is_file():
-        return False
-    files = [entry for entry in path.iterdir() if entry.name not in (MANIFEST_FILE, _ENGINE_CACHE)]
-    if (path / MANIFEST_FILE).exists():
-        return not find_foreign_files(path, files)
-    names = {ONNX_FILE, ML_PACKAGE_FILE, REMAPPER_FILE, _NOTE_FILE}
-    return b" in int8, " in read_head(path / _NOTE_FILE) and {file.name for file in files} <= names
-
-
-OPTIMIZED_FOLDER = OutputKind("an optimized model", _is_optimized)
 
 
 class DisagreementError(TransfusionError):
@@ -103,7 +83,7 @@ def write_int8(
         else:
             lines.append("It was not checked against its source.")
         note = "\n\n".join(map(escape_markdown, lines)) + "\n"
-        (folder / _NOTE_FILE).write_text(note, "utf-8", "backslashreplace")
+        (folder / NOTE_FILE).write_text(note, "utf-8", "backslashreplace")
         record_files(folder, list(folder.iterdir()))
 
 

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 
 from transfusion_py import __version__
 from transfusion_py.geometry.boxes import BoxesAtStamp, label_name
-from transfusion_py.network.published import hash_file
-from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.network.files import hash_output, replacing, set_aside
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, is_bag
 from transfusion_py.offline.recordings.bags.writer import has_bag_writer_layout
 from transfusion_py.offline.recordings.source import ReadOptions
@@ -70,7 +69,7 @@ class RunRecord(TypedDict, total=False):
     objects: dict[str, int]  # the number of objects, by class
     timings: dict[str, Spread]  # milliseconds, by stage
     skipped_frames: list[tuple[int, str]]  # each one's stamp in nanoseconds, and the reason
-    output_sha256: str  # the hash of an output file, which reveals later edits
+    output_sha256: str  # the hash of the output, which reveals later edits
 
 
 class FrameCounter:
@@ -161,8 +160,12 @@ def writing_record(output: Path) -> Iterator[Callable[[RunRecord], RunRecord]]:
     """Yield a function that writes an output's record. It appears when the block succeeds.
 
     Write the output in a block inside this one. Both are then on disk before either appears, and
-    the record appears last, which marks the output as finished.
+    the record appears last, which marks the output as finished. An earlier output that was edited
+    while the job waited for its turn is set aside.
     """
+    hashes = read_recorded_hashes(output) if output.exists() else []
+    if hashes and hash_output(output) not in hashes:
+        set_aside(output)
     with replacing(get_record_path(output)) as partial:
         record = RunRecord(format_version=FORMAT_VERSION, transfusion_py=__version__)
 
@@ -172,8 +175,23 @@ def writing_record(output: Path) -> Iterator[Callable[[RunRecord], RunRecord]]:
             return record
 
         yield write
-        if output.is_file():
-            write({"output_sha256": hash_file(output)})
+        write({"output_sha256": hash_output(output)})
+
+
+def read_recorded_hashes(output: Path) -> list[str]:
+    """Return the hash that an output's own record holds for it, in a list that may be empty."""
+    sha256 = get_record_path(output).is_file() and read_record(output).get("output_sha256")
+    return [sha256] if sha256 else []
+
+
+def is_unchanged(output: Path) -> bool:
+    """Tell whether an output still has the hash that its record holds."""
+    return any(sha256 == hash_output(output) for sha256 in read_recorded_hashes(output))
+
+
+def is_run_record(path: Path) -> bool:
+    """Tell whether a file is a run record. It goes with its output, so it needs no hash itself."""
+    return "transfusion_py" in read_record(Path(str(path).removesuffix(SUFFIX)))
 
 
 def _find_record(output: Path) -> Path:

@@ -12,7 +12,7 @@ from transfusion_py.detector import Detector
 from transfusion_py.network.models import Model, resolve_model
 from transfusion_py.network.network import Network
 from transfusion_py.offline.recordings.inputs import list_input_files, open_source
-from transfusion_py.offline.recordings.outputs import Output, open_output
+from transfusion_py.offline.recordings.results import Output, open_output
 from transfusion_py.offline.recordings.run_record import (
     FrameCounter,
     RunRecord,
@@ -36,7 +36,7 @@ INPUT_STATE = ("input_bytes", "input_changed_ns")  # the settings that change wi
 class ReplayJob:
     """One run of `detect` on one input. It can be sent to another process.
 
-    Check `output` with `Output.checked` before running the job.
+    Check `output` with an `OutputGuard` before running the job.
     """
 
     inputs: tuple[Path, ...]

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from transfusion_py.errors import InputError, TransfusionError
 from transfusion_py.network.models import Model, resolve_model
+from transfusion_py.offline.outputs import OutputGuard
 from transfusion_py.offline.recordings.bags.reader import Bag, get_bag_name
-from transfusion_py.offline.recordings.guard import OutputGuard
-from transfusion_py.offline.recordings.outputs import OBJECTS_TOPIC, Output, was_edited
-from transfusion_py.offline.recordings.run_record import RunRecord, read_record
+from transfusion_py.offline.recordings.results import OBJECTS_TOPIC, Output
+from transfusion_py.offline.recordings.run_record import RunRecord, is_unchanged, read_record
 from transfusion_py.offline.replay.job import INPUT_STATE, ReplayJob
 from transfusion_py.offline.replay.perturb import Perturbation
 
@@ -53,7 +53,7 @@ def plan_jobs(
             if is_current and _is_output_complete(output, record):
                 settled.append(JobOutcome(job, record, was_finished=True))
             else:
-                todo.append(replace(job, output=output.checked(guard, redo=is_own)))
+                todo.append(replace(job, output=guard.check_results(output, redo=is_own)))
         except TransfusionError as error:
             settled.append(JobOutcome(job, error=str(error)))
     return todo, settled
@@ -73,7 +73,7 @@ def _compare_record(record: RunRecord, job: ReplayJob, model: Model) -> tuple[bo
 
 def _is_output_complete(output: Output, record: RunRecord) -> bool:
     if output.is_jsonl:
-        return not was_edited(output.path)
+        return is_unchanged(output.path)
     try:
         with Bag(output.path) as bag:
             messages = bag.topics[OBJECTS_TOPIC].messages

@@ -1,6 +1,5 @@
 """Assembles a report as one HTML file. The template escapes all text that comes from the user."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,21 +9,9 @@ import jinja2
 from bokeh.embed import components
 from bokeh.resources import Resources
 
-from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.guard import OutputKind, read_head
+from transfusion_py.offline.outputs import write_sealed
 from transfusion_py.offline.reports.tables import Table
 from transfusion_py.offline.reports.viewer import Viewer
-
-_REPORT_SIGNATURE = re.compile(
-    rb'<link rel="icon" href="data:,">\s<title>(Evaluation|Comparison)</title>'
-)
-
-# Recognises a report that this module wrote, so that a new one may replace it without --force.
-REPORT = OutputKind(
-    "an earlier report",
-    lambda path: bool(_REPORT_SIGNATURE.search(read_head(path))),
-    needs_force=False,
-)
 
 
 @dataclass(frozen=True)
@@ -52,5 +39,4 @@ class Page:
             library=Resources("inline", components=["bokeh", "bokeh-widgets"]).render_js(),
             script=script,
         )
-        with replacing(path) as partial:
-            partial.write_text(text, "utf-8", "backslashreplace")
+        write_sealed(path, text.encode(errors="backslashreplace"))

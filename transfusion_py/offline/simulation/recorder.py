@@ -10,13 +10,13 @@ from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.geometry.pose_series import StampedTransform
 from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S, to_quaternion
 from transfusion_py.messages import cdr
-from transfusion_py.network.published import hash_file
-from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.bags.reader import METADATA_FILE
-from transfusion_py.offline.recordings.bags.writer import has_bag_writer_layout, writing_bag
-from transfusion_py.offline.recordings.guard import OutputKind, describe_edited_output, read_head
+from transfusion_py.network.files import replacing
+from transfusion_py.offline.outputs import (
+    record_files,
+)
+from transfusion_py.offline.recordings.bags.writer import writing_bag
 from transfusion_py.offline.recordings.jsonl import format_frame
-from transfusion_py.offline.recordings.outputs import CLOUD_TOPIC
+from transfusion_py.offline.recordings.results import CLOUD_TOPIC
 from transfusion_py.offline.simulation.lidar import Lidar
 from transfusion_py.offline.simulation.scan import SWEEP_PERIOD_S, scan
 from transfusion_py.offline.simulation.street import build_random_street
@@ -31,39 +31,11 @@ POINT = np.dtype(
 _SWEEP_NS = round(SWEEP_PERIOD_S * NS_PER_S)
 _POSES_PER_SWEEP = 5
 _TRUTH_SUFFIX = ".truth.jsonl"
-_TRUTH_START = b'{"stamp_ns": %d, "frame_id": "base_link", "o' % START_NS
-_TRUTH_HASH = "truth_sha256"  # a key in the bag's metadata, which reveals edits of the truth
-_FIRST_POSE_NS = START_NS - _SWEEP_NS + _SWEEP_NS // _POSES_PER_SWEEP
 
 
 def get_truth_path(bag: Path) -> Path:
     """Return the path of the ground truth that belongs to a bag."""
     return Path(f"{bag.absolute()}{_TRUTH_SUFFIX}")
-
-
-def _is_drive(path: Path) -> bool:
-    start = f"nanoseconds_since_epoch: {_FIRST_POSE_NS}".encode()
-    return has_bag_writer_layout(path) and start in read_head(path / METADATA_FILE)
-
-
-def _is_unedited_truth(path: Path) -> bool:
-    """Tell whether a file is a drive's ground truth, as `record_drive` wrote it.
-
-    The first releases stored no hash. Their ground truth has no ids, and counts as unedited.
-    """
-    head = read_head(path)
-    if not head.startswith(_TRUTH_START):
-        return False
-    metadata = read_head(path.with_name(path.name.removesuffix(_TRUTH_SUFFIX)) / METADATA_FILE)
-    if _TRUTH_HASH.encode() not in metadata:
-        return b'"id": ' not in head
-    if hash_file(path).encode() not in metadata:
-        raise describe_edited_output(path)
-    return True
-
-
-DRIVE = OutputKind("a simulated drive", _is_drive)
-TRUTH = OutputKind("the ground truth of a simulated drive that lies beside it", _is_unedited_truth)
 
 
 def record_drive(
@@ -97,5 +69,4 @@ def record_drive(
             frame = BoxesAtStamp(stamp, BASE_FRAME, seen.truth[seen.truth.points > 0])
             truth.write(format_frame(frame, truth=True))
             yield frame
-        truth.flush()
-        writer.set_custom_data(_TRUTH_HASH, hash_file(partial))
+    record_files(bag, [*bag.iterdir(), get_truth_path(bag)])

@@ -9,13 +9,9 @@ from transfusion_py.offline.evaluation.ab_test import ChangeFigures
 from transfusion_py.offline.reports.evaluation_text import build_changes_table, describe_exceptions
 from transfusion_py.offline.reports.markdown import escape_markdown, format_markdown_table
 from transfusion_py.offline.reports.tables import Table
-from transfusion_py.offline.training.model_folder import CARD_FILE, CARD_START
+from transfusion_py.offline.training.model_folder import CARD_FILE
 from transfusion_py.offline.training.recipe import Recipe
 from transfusion_py.offline.training.recorded.data import TrainingData
-from transfusion_py.offline.training.self_consistency import (
-    SelfConsistency,
-    build_consistency_table,
-)
 
 _VERDICTS = {
     ab_test.BETTER: "The new model is better than the one it started from.",
@@ -26,7 +22,7 @@ _VERDICTS = {
 }
 _NO_VERDICT = (
     "There is no verdict: the labels come from the starting model, or may do, and agreeing with "
-    "them proves nothing. Steadier boxes are a good sign, but a model can be steady and wrong."
+    "them proves nothing."
 )
 _HOW_TO_GET_A_VERDICT = (
     "For a real verdict, correct a few frames that it has not learnt from: run `transfusion label` on "
@@ -44,16 +40,12 @@ class ModelCard:
     rounds_done: int
     seconds_used: float
     data: TrainingData | None
-    # The figures of the starting model and the new one, on the test frames.
+    # The figures of the starting model and the new one, on the test frames. There are none if the
+    # starting model made those frames' labels.
     changes: ChangeFigures | None
-    # The steadiness before and after. It replaces `changes` if the starting model made the test
-    # frames' labels.
-    consistency: tuple[SelfConsistency, SelfConsistency] | None = None
 
     def build_tables(self) -> list[Table]:
         """Return the table of scores before and after. A run without data has none."""
-        if self.consistency:
-            return [build_consistency_table(*self.consistency)]
         if self.changes is None:
             return []
         title = f"On {self.changes['frames']} held-out frames, within 50 m"
@@ -61,10 +53,10 @@ class ModelCard:
 
     def explain_result(self) -> list[str]:
         """Return the sentences that say what the table means, with the verdict last."""
-        if self.consistency:
-            return [_NO_VERDICT, _HOW_TO_GET_A_VERDICT]
-        if self.changes is None or self.data is None:
+        if self.data is None:
             return []
+        if self.changes is None:
+            return [_NO_VERDICT, _HOW_TO_GET_A_VERDICT]
         split = self.data.split
         lines = [
             "These frames took no part in training, or in choosing and tuning the model."
@@ -83,7 +75,7 @@ class ModelCard:
         """Write the card as Markdown into a folder."""
         recipe = {**asdict(self.recipe), "rounds": self.rounds_done}
         parts = [
-            f"{CARD_START} {__version__}. Not for driving.",
+            f"# Model card\n\nTrained by transfusion_py {__version__}. Not for driving.",
             f"Starting model: {escape_markdown(self.start_name)}.",
             "## Data",
             *self._describe_data(),
@@ -91,7 +83,7 @@ class ModelCard:
             f"It took {self.seconds_used / 60:.1f} minutes.",
             "\n".join(f"- {name}: {value}" for name, value in recipe.items()),
         ]
-        if self.changes or self.consistency:
+        if self.data:
             tables = map(format_markdown_table, self.build_tables())
             parts += ["## Result", *tables, *self.explain_result()]
         (folder / CARD_FILE).write_text("\n\n".join(parts) + "\n", "utf-8", "backslashreplace")

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from transfusion_py.config import Config
 from transfusion_py.errors import InputError
-from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.network.files import replacing
+from transfusion_py.offline.outputs import replacing_listed
 from transfusion_py.offline.training import migration
 from transfusion_py.offline.training.model.dense.dense_network import DenseNetwork
 from transfusion_py.offline.training.model.sparse.sparse_network import SparseNetwork
@@ -60,7 +61,9 @@ class Checkpoint:
 
     def save(self, path: Path) -> None:
         """Replace the file at `path`. Raises OutputError, and keeps the old file, if that fails."""
-        _save({**vars(self), "recipe": asdict(self.recipe), "format_version": FORMAT_VERSION}, path)
+        content = {**vars(self), "recipe": asdict(self.recipe), "format_version": FORMAT_VERSION}
+        with replacing_listed(path.parent, [path.name]) as staging:
+            _save(content, staging / path.name)
 
     @classmethod
     def load(cls, path: Path, config: Config | None = None) -> "Checkpoint":
@@ -79,8 +82,8 @@ class Checkpoint:
                 build_network(config, checkpoint.weights)
         except _ERRORS_OF_A_DAMAGED_FILE as error:
             raise InputError(
-                f"{path} is not a checkpoint of this network, or is damaged. Start again with "
-                "--force, or train into another folder."
+                f"{path} is not a checkpoint of this network, or is damaged. Remove it to start "
+                "again, or train into another folder."
             ) from error
         return checkpoint
 
@@ -113,7 +116,8 @@ def read_weights(folder: Path, config: Config) -> Weights:
 
 def save_weights(network: TwoStageNetwork, folder: Path) -> None:
     """Write the network's weights into a folder, for `read_weights`."""
-    _save(copy_weights(network), folder / WEIGHTS_FILE)
+    with replacing(folder / WEIGHTS_FILE) as partial:
+        _save(copy_weights(network), partial)
 
 
 def copy_weights(network: TwoStageNetwork) -> Weights:
@@ -135,7 +139,7 @@ def _save(content: Any, path: Path) -> None:
     # PyTorch reports a full disk as a RuntimeError without the cause, so Python writes the file.
     serialized = io.BytesIO()
     torch.save(content, serialized)
-    with replacing(path) as partial, partial.open("wb") as file:
+    with path.open("wb") as file:
         file.write(serialized.getbuffer())
         file.flush()
         os.fsync(file.fileno())

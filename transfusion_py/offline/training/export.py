@@ -10,9 +10,9 @@ import torch
 import yaml
 
 from transfusion_py.config import Config
+from transfusion_py.network.files import replacing
 from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE
 from transfusion_py.network.spec import INPUTS, OUTPUTS, PILLAR_AXIS, make_pillars
-from transfusion_py.offline.recordings.atomic import replacing
 from transfusion_py.offline.training.model.layers import fold_batch_norms
 from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from transfusion_py.config import Config
 from transfusion_py.errors import InputError
+from transfusion_py.network.files import hash_file
 from transfusion_py.network.models import BUILTIN_FOLDER
-from transfusion_py.network.published import hash_file
 from transfusion_py.offline.training import checkpoint
 from transfusion_py.offline.training.checkpoint import Checkpoint, Weights
 from transfusion_py.offline.training.model_folder import find_weights_file
@@ -33,8 +33,6 @@ class TrainingRequest:
     minutes: float | None = None
     seed: int | None = None
     threads: int = 1
-    # The user's starting model, if `start` is an earlier generation of a self-teaching run.
-    first_start: Path | None = None
 
     @cached_property
     def starting_weights(self) -> Weights:
@@ -42,13 +40,6 @@ class TrainingRequest:
         if self.start:
             return checkpoint.read_weights(self.start, self.config)
         return checkpoint.initialize_weights(self.config, self.seed or 0)
-
-    @property
-    def baseline_weights(self) -> Weights:
-        """The weights that the result is compared with: those that the user started from."""
-        if self.first_start:
-            return checkpoint.read_weights(self.first_start, self.config)
-        return self.starting_weights
 
     @property
     def start_is_mature(self) -> bool:
@@ -74,21 +65,18 @@ class TrainingRequest:
     def find_checkpoint(self, path: Path, force: bool) -> Checkpoint | None:
         """Return the checkpoint at `path` if this run can resume from it. Writes nothing.
 
-        Raises InputError if it is damaged or of another run, unless `force` allows a new start.
+        Raises InputError if it is damaged, or is of another run and `force` is not set.
         """
         if not path.exists():
             return None
-        try:
-            stored = Checkpoint.load(path, self.config)
-            if differences := self._list_differences(stored):
-                raise InputError(
-                    f"{path} was trained with {', '.join(differences)}. Start again with --force, "
-                    "or train into another folder."
-                )
-        except InputError:
+        stored = Checkpoint.load(path, self.config)
+        if differences := self._list_differences(stored):
             if force:
                 return None
-            raise
+            raise InputError(
+                f"{path} was trained with {', '.join(differences)}. Start again with --force, or "
+                "train into another folder."
+            )
         if self.minutes and stored.share_done < 1:
             stored.recipe = replace(stored.recipe, minutes=self.minutes)
         return stored

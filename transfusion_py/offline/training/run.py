@@ -22,14 +22,10 @@ from transfusion_py.offline.training.recorded.data import TrainingData
 from transfusion_py.offline.training.recorded.recordings import choose_stride
 from transfusion_py.offline.training.recorded.split import group_by_recording
 from transfusion_py.offline.training.recorded.store import RecordedExamples, StoredFrame
+from transfusion_py.offline.training.recorded.teacher import is_self_labelled
 from transfusion_py.offline.training.remapper import write_remapper
 from transfusion_py.offline.training.request import TrainingRequest
 from transfusion_py.offline.training.sample_loader import SampleLoader
-from transfusion_py.offline.training.self_consistency import (
-    SelfConsistency,
-    measure_self_consistency,
-)
-from transfusion_py.offline.training.self_teaching import is_self_labelled
 from transfusion_py.offline.training.simulated import SimulatedStreets
 from transfusion_py.offline.training.trainer import RoundResult, Trainer
 
@@ -70,8 +66,6 @@ class TrainingRun:
         # The starting model's boxes.
         self._before_on_validation: Scorer | None = None
         self._before_on_test: Scorer | None = None
-        # If the starting model made the test labels, its steadiness is measured instead.
-        self._consistency_before: SelfConsistency | None = None
 
     def __enter__(self) -> "TrainingRun":
         return self
@@ -105,25 +99,17 @@ class TrainingRun:
     def finish(self, start_name: str) -> ModelCard:
         """Tune the best network's scores, score it on the test frames, and write the model."""
         network, data = self.trainer.build_best_network().to(self._device), self._data
-        changes = consistency = None
+        changes = None
         if not self._request.start_is_mature:
             calibrate(network, self._simulate_streets("calibration", _CALIBRATION_FACTOR))
         elif data:
             network = average_unless_worse(network, self._request.starting_weights, self._validate)
-        if data and self._consistency_before:
-            consistency = self._consistency_before, self._measure_consistency(network, data)
-        elif data:
+        if data and self._before_on_test:
             self._tune_scores(network, data)
             changes = self._compare_with_starting_model(network, data)
         state = self.trainer.state
         card = ModelCard(
-            start_name,
-            state.recipe,
-            state.rounds_done,
-            state.seconds_used,
-            data,
-            changes,
-            consistency,
+            start_name, state.recipe, state.rounds_done, state.seconds_used, data, changes
         )
         with self._folder.replacing_model() as folder:
             self._write_model(network.cpu(), folder)
@@ -146,12 +132,12 @@ class TrainingRun:
     def _score_starting_model(self, data: TrainingData) -> float:
         """Detect in the held-out frames. Return the seconds that the test frames took."""
         request, split = self._request, data.split
-        network = checkpoint.build_network(request.config, request.baseline_weights).to(
+        network = checkpoint.build_network(request.config, request.starting_weights).to(
             self._device
         )
         start = time.monotonic()
         if self._is_test_self_labelled(data):
-            self._consistency_before = self._measure_consistency(network, data)
+            self._detect(network, data, split.test)  # for its time alone
             return time.monotonic() - start
         self._before_on_test = self._before_on_validation = self._detect(network, data, split.test)
         seconds = time.monotonic() - start
@@ -164,14 +150,7 @@ class TrainingRun:
         request = self._request
         recordings = request.inputs.recordings if request.inputs else []
         labels = {recordings[f.recording].truth for f in data.split.test if f.is_model_labelled}
-        starts = [start for start in (request.start, request.first_start) if start]
-        return is_self_labelled(sorted(labels), starts)
-
-    def _measure_consistency(self, network: TwoStageNetwork, data: TrainingData) -> SelfConsistency:
-        # Steadiness needs consecutive frames, so they are not thinned out.
-        frames = data.split.test[-self._max_scored :]
-        found = held_out.detect_boxes(network, data.store.stream(frames))
-        return measure_self_consistency(frames, (boxes for _, boxes in found), network.config)
+        return bool(request.start and is_self_labelled(labels, request.start))
 
     def _tune_scores(self, network: TwoStageNetwork, data: TrainingData) -> None:
         # Skip model labels: objects that the teacher missed would make correct boxes look false.

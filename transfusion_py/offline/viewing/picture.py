@@ -1,5 +1,6 @@
 """Writes scenes from above: one as a PNG picture, or many as a GIF animation with trails."""
 
+import io
 import logging
 from collections.abc import Callable, Iterable
 from itertools import islice, pairwise
@@ -10,8 +11,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from transfusion_py.geometry.boxes import COLOURS
-from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.guard import OutputKind, read_head
+from transfusion_py.offline.outputs import write_sealed
 from transfusion_py.offline.viewing.drawing import BACKGROUND, RING, TEXT, WHITE, draw_scene
 from transfusion_py.offline.viewing.points import HEIGHT_COLOURS
 from transfusion_py.offline.viewing.scenes import Scene
@@ -22,20 +22,7 @@ log = logging.getLogger(__name__)
 PICTURE_SIZE, ANIMATION_SIZE = (1400, 880), (960, 600)
 MAX_ANIMATION_FRAMES = 300  # all are held in memory, and viewers struggle with more
 
-_PNG_HEADER = b"IHDR" + b"".join(side.to_bytes(4, "big") for side in PICTURE_SIZE)
-_GIF_COMMENT = b"transfusion view"
 _FRAME_MS = (20, 1000)  # the shortest and the longest time for which a frame is shown
-
-
-def _is_own_picture(path: Path) -> bool:
-    head = read_head(path)
-    return _PNG_HEADER in head[:24] and b"iTXtDescription" in head
-
-
-PICTURE = OutputKind("an earlier picture", _is_own_picture, needs_force=False)
-ANIMATION = OutputKind(
-    "an earlier animation", lambda path: _GIF_COMMENT in read_head(path), needs_force=False
-)
 
 
 def write_picture(path: Path, scene: Scene, reach_m: float, caption: str) -> None:
@@ -43,8 +30,9 @@ def write_picture(path: Path, scene: Scene, reach_m: float, caption: str) -> Non
     notes = PngInfo()
     notes.add_itxt("Description", caption.encode(errors="replace").decode())
     image = draw_scene(scene, PICTURE_SIZE, reach_m, caption)
-    with replacing(path) as partial:
-        image.save(partial, "PNG", optimize=True, pnginfo=notes)
+    content = io.BytesIO()
+    image.save(content, "PNG", optimize=True, pnginfo=notes)
+    write_sealed(path, content.getvalue())
 
 
 def write_animation(
@@ -68,17 +56,17 @@ def write_animation(
     # A GIF counts in hundredths of a second. Rounding the stamps keeps the errors from adding up.
     times_ms = [10 * round((stamp - stamps_ns[0]) / 1e7) for stamp in stamps_ns]
     durations = [int(np.clip(b - a, *_FRAME_MS)) for a, b in pairwise(times_ms)] or [100]
-    with replacing(path) as partial:
-        images[0].save(
-            partial,
-            "GIF",
-            save_all=True,
-            append_images=images[1:],
-            duration=[*durations, durations[-1]] if images[1:] else durations[0],
-            loop=0,
-            comment=_GIF_COMMENT,
-            optimize=False,  # moving points compress worse between transparent pixels
-        )
+    content = io.BytesIO()
+    images[0].save(
+        content,
+        "GIF",
+        save_all=True,
+        append_images=images[1:],
+        duration=[*durations, durations[-1]] if images[1:] else durations[0],
+        loop=0,
+        optimize=False,  # moving points compress worse between transparent pixels
+    )
+    write_sealed(path, content.getvalue())
 
 
 def _build_palette() -> Image.Image:

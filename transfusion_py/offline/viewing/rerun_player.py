@@ -12,22 +12,14 @@ from typing import Any
 from transfusion_py.errors import SetupError
 from transfusion_py.geometry.boxes import COLOURS, Box, Boxes
 from transfusion_py.geometry.transforms import NS_PER_S
-from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.guard import OutputKind, read_head
+from transfusion_py.network.files import replacing
+from transfusion_py.offline.recordings.run_record import writing_record
 from transfusion_py.offline.viewing.drawing import WHITE, Colour, format_id
 from transfusion_py.offline.viewing.points import colour_by_height
 from transfusion_py.offline.viewing.scenes import TRUTH, Scene
 from transfusion_py.offline.viewing.trails import TrailRecorder, Trails
 
 _APPLICATION = "transfusion_py"
-
-
-def _is_own_recording(path: Path) -> bool:
-    head = read_head(path)
-    return head.startswith(b"RRF") and _APPLICATION.encode() in head
-
-
-RERUN_FILE = OutputKind("an earlier Rerun recording of view", _is_own_recording, needs_force=False)
 
 
 def play_in_rerun(scenes: Iterable[Scene], save: Path | None) -> None:
@@ -48,6 +40,7 @@ def play_in_rerun(scenes: Iterable[Scene], save: Path | None) -> None:
     with ExitStack() as stack:
         recording = rerun.RecordingStream(_APPLICATION)
         if save:
+            stack.enter_context(writing_record(save))
             partial = stack.enter_context(replacing(save))
             recording.save(stack.enter_context(_pipe_into_file(partial)))
         else:

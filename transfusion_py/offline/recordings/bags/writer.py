@@ -10,7 +10,7 @@ from rosbags import interfaces as qos
 from rosbags.rosbag2 import StoragePlugin, Writer
 
 from transfusion_py.messages import cdr
-from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.network.files import replacing
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE
 
 STORAGES = {"mcap": StoragePlugin.MCAP, "sqlite3": StoragePlugin.SQLITE3}
@@ -51,10 +51,6 @@ class BagWriter:
     def write(self, topic: str, message_type: str, recorded_ns: int, data: cdr.Bytes) -> None:
         """Add one message."""
         self._writer.write(self.declare(topic, message_type), max(recorded_ns, 0), data)
-
-    def set_custom_data(self, key: str, value: str) -> None:
-        """Store a value under `custom_data` in the bag's metadata."""
-        self._writer.set_custom_data(key, value)
 
 
 @contextmanager

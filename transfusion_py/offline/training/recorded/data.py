@@ -11,8 +11,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from transfusion_py.config import Config
 from transfusion_py.errors import InputError
+from transfusion_py.network.files import replacing, set_aside
 from transfusion_py.offline.evaluation.learnt_frames import LearntRecording
-from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.offline.outputs import is_listed_folder, record_files
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.replay.job import Progress
 from transfusion_py.offline.reports.tables import Table
@@ -101,11 +102,14 @@ class TrainingInputs:
         """
         survey = self._read_survey(folder)
         if survey is None:
+            if folder.exists() and not is_listed_folder(folder, SURVEY_FILE):
+                set_aside(folder)
             with replacing(folder) as partial:
                 partial.mkdir()
                 survey = self._store_examples(partial, config, minutes, progress)
                 self._check_objects(split_frames(survey.frames, own_validation))
                 (partial / SURVEY_FILE).write_bytes(_SURVEY.dump_json(survey))
+                record_files(partial, partial.iterdir())
         areas = [recording.area for recording in survey.recordings]
         store = ExampleStore(folder, areas, survey.pillar_sampling)
         return TrainingData(survey, store, split_frames(survey.frames, own_validation))

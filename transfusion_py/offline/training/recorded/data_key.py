@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from transfusion_py.errors import InputError
-from transfusion_py.network.published import hash_file
+from transfusion_py.network.files import hash_file
 from transfusion_py.offline.evaluation.detection_sets import split_topic
 from transfusion_py.offline.evaluation.labels import list_label_files
 from transfusion_py.offline.recordings import run_record

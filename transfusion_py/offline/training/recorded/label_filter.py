@@ -68,7 +68,7 @@ def _estimate_probabilities(boxes: Boxes, points: Indices) -> Values:
     """Return how likely each of a model's boxes is to be a real object.
 
     `label` lowers the scores of sparse and far boxes, even of certain objects. That is undone here,
-    or small objects would fade with each generation of self-teaching.
+    or small objects would fade from the teacher to its student.
     """
     certain = np.full(len(boxes), _CERTAIN_MODEL_SCORE)
     return np.minimum(boxes.scores / discount_sparse_and_far(certain, points, boxes.ranges), 1)

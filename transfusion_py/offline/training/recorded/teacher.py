@@ -6,21 +6,20 @@ The labels are kept in the folder of the model that is being trained.
 import hashlib
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from transfusion_py.errors import InputError, OutputError
-from transfusion_py.network.models import Model, resolve_model
-from transfusion_py.offline.evaluation.labels import parse_label
+from transfusion_py.network.files import PARTIAL_PREFIX, hash_output, replacing
+from transfusion_py.network.models import BUILTIN_FOLDER, Model, resolve_model
+from transfusion_py.network.published import ONNX_FILE
 from transfusion_py.offline.labelling.label_job import LabelJob
-from transfusion_py.offline.recordings.atomic import PARTIAL_PREFIX, replacing
-from transfusion_py.offline.recordings.guard import OutputGuard
+from transfusion_py.offline.outputs import OutputGuard
 from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.recordings.jsonl import read_frames
-from transfusion_py.offline.recordings.outputs import Output, was_edited
-from transfusion_py.offline.recordings.run_record import get_record_path, read_record
+from transfusion_py.offline.recordings.results import Output
+from transfusion_py.offline.recordings.run_record import is_unchanged, read_record
 from transfusion_py.offline.replay.job import Progress, ReplayJob, load_pipeline
 from transfusion_py.offline.replay.plan import choose_distinct_names
 from transfusion_py.offline.training.model_folder import LABELS_FOLDER
@@ -33,7 +32,6 @@ log = logging.getLogger(__name__)
 _HASH_SETTING = "model_labelled"
 _FRAME_TO_TRIAL_RATIO = 1.5  # the time of a whole frame over that of the network's trial run
 _MIN_FRAME_S = 0.015
-_COPY_TOLERANCE_S = 2.0  # copying a folder may make the labels this much newer than their record
 
 
 @dataclass(frozen=True)
@@ -140,15 +138,17 @@ class Teacher:
         )
 
 
-def check_labels_replaceable(
-    paths: Sequence[Path], folder: Path, guard: OutputGuard, force: bool
-) -> None:
-    """Raise OutputError if writing new labels for these inputs would destroy existing ones.
+def is_self_labelled(labels: Iterable[str], start: Path) -> bool:
+    """Tell whether any of these model-labelled files may come from the model in the folder `start`.
 
-    Use it in place of `Teacher.plan` if the teacher model has not been trained yet.
+    Only a run record that names another model rules that out.
     """
-    for recording in _assign_label_files(paths, folder):
-        _check_replaceable(Path(recording.truth), guard, force)
+    own = hash_output(start / ONNX_FILE)
+    models = [read_record(Path(name)).get("model", {}) for name in labels]
+    has_builtin = any(model.get("name") == "builtin" for model in models)  # of any release
+    if has_builtin and start == BUILTIN_FOLDER:
+        return True
+    return any(model.get("sha256") in (None, own) for model in models)
 
 
 def _assign_label_files(paths: Sequence[Path], folder: Path) -> list[Recording]:
@@ -166,7 +166,7 @@ def _hash_settings(settings: dict[str, Any]) -> str:
 
 def _check_replaceable(labels: Path, guard: OutputGuard, force: bool) -> None:
     """Raise OutputError unless the file is missing, or `force` is set and nobody has edited it."""
-    if labels.is_file() and not _is_unedited(labels):
+    if labels.is_file() and not is_unchanged(labels):
         raise OutputError(
             f"{labels} was edited or was not written by a teacher, so it may hold your corrections. "
             f"Not even --force replaces it. Train on it with --truth {labels}, or train into "
@@ -177,18 +177,4 @@ def _check_replaceable(labels: Path, guard: OutputGuard, force: bool) -> None:
             f"{labels} holds labels that were made with another teacher, input or setting. Train "
             "into another folder, or replace them with --force."
         )
-    Output(labels).checked(guard)
-
-
-def _is_unedited(labels: Path) -> bool:
-    """Return whether a teacher wrote this label file, and nobody has changed it since."""
-    record = read_record(labels)
-    if _HASH_SETTING not in record.get("settings", {}) or was_edited(labels):
-        return False
-    if "output_sha256" in record:
-        return True
-    # The first releases stored no hash. They wrote the record last, with the number of boxes.
-    is_newer = labels.stat().st_mtime > get_record_path(labels).stat().st_mtime + _COPY_TOLERANCE_S
-    counts = [len(frame.boxes) for frame in read_frames(labels, parse_label)]
-    stored_counts = record["frames"], sum(record.get("objects", {}).values())
-    return not is_newer and (len(counts), sum(counts)) == stored_counts
+    guard.check_results(Output(labels))

@@ -2,19 +2,31 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from support import bags, models, scenes
 from support.clouds import scatter
 from support.scenes import box, frame
 
 from transfusion_py.errors import OutputError
-from transfusion_py.offline.recordings.atomic import replacing
-from transfusion_py.offline.recordings.guard import OutputGuard
-from transfusion_py.offline.recordings.locks import release_locks
-from transfusion_py.offline.recordings.outputs import Output
+from transfusion_py.network.files import replacing
+from transfusion_py.offline.outputs import OutputGuard
+from transfusion_py.offline.recordings.results import Output
+from transfusion_py.offline.recordings.run_record import writing_record
+
+WRITE_SLOWLY = """
+import sys
+from transfusion_py.network.files import replacing
+with replacing(sys.argv[1]) as partial:
+    partial.write_text("half")
+    print(flush=True)
+    sys.stdin.read()
+"""
 
 
 @pytest.fixture
@@ -87,18 +99,17 @@ def test_edited_results_are_the_users_own(bag, cli, probe, spared, tmp_path):
     cli(*detect)
     cli(*fit)
     thresholds.write_text(thresholds.read_text().replace("0.1000", "0.2", 1))
-    assert "other things" in spared(*fit)
+    assert "was edited" in spared(*fit)
     lines.write_text(lines.read_text().replace('"x": ', '"x":  ', 1))
     assert "was edited" in spared(*detect)
 
 
 def test_outputs_of_one_run_may_not_hold_each_other(tmp_path):
     for names in (("bag", "bag/a.jsonl"), ("bag/a.jsonl", "bag")):
-        guard = OutputGuard([], force=True)
-        Output(tmp_path / names[0]).checked(guard)
-        with pytest.raises(OutputError, match="inside each other"):
-            Output(tmp_path / names[1]).checked(guard)
-        release_locks()
+        with OutputGuard([], force=True) as guard:
+            guard.check_results(Output(tmp_path / names[0]))
+            with pytest.raises(OutputError, match="inside each other"):
+                guard.check_results(Output(tmp_path / names[1]))
     assert not list(tmp_path.iterdir())
 
 
@@ -110,7 +121,7 @@ def test_replacing_a_folder_keeps_new_files_and_survives_an_interrupt(tmp_path, 
         partial.mkdir()
         (partial / "new").touch()
         (target / "notes.txt").touch()
-    assert sorted(os.listdir(target)) == ["new", "notes.txt"]
+    assert sorted(os.listdir(tmp_path / "bag.kept-1")) == ["notes.txt", "old"]
 
     rename = Path.rename
 
@@ -122,7 +133,56 @@ def test_replacing_a_folder_keeps_new_files_and_survives_an_interrupt(tmp_path, 
     monkeypatch.setattr(Path, "rename", interrupt_second_rename)
     with pytest.raises(KeyboardInterrupt), replacing(target) as partial:
         partial.mkdir()
-    assert sorted(os.listdir(target)) == ["new", "notes.txt"]
+    assert os.listdir(target) == ["new"]
+
+
+def test_an_edit_made_while_the_job_waits_or_runs_is_kept(bag, cli, probe, tmp_path):
+    lines = tmp_path / "a.jsonl"
+    cli("detect", bag, "--model", probe, "-o", lines)
+    lines.write_text("before")
+    with writing_record(lines), replacing(lines) as partial:
+        partial.write_text("new")
+        lines.write_text("during")
+    found = [(tmp_path / f"a.jsonl{end}").read_text() for end in ("", ".kept-1", ".kept-2")]
+    assert found == ["new", "before", "during"]
+
+
+def test_the_next_run_removes_what_a_killed_one_left_but_not_a_running_ones(tmp_path):
+    def write():
+        with replacing(tmp_path / "out") as partial:
+            partial.touch()
+        return len(list(tmp_path.glob(".partial-*")))
+
+    (tmp_path / ".partial-my_notes").mkdir()
+    command = sys.executable, "-c", WRITE_SLOWLY, tmp_path / "other"
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        assert other.stdout.readline()
+        assert write() == 2
+        other.kill()
+    assert write() == 1
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.gif"])
+def test_a_sealed_picture_opens_and_is_spared_once_edited(bag, cli, probe, spared, name):
+    command = "view", bag, "--model", probe, "-o", name
+    cli(*command)
+    cli(*command)
+    with Image.open(name) as image:
+        image.verify()
+    with Image.open(name) as image:
+        image.rotate(180).save(f"edited {name}", comment=b"transfusion view")
+    os.replace(f"edited {name}", name)
+    assert "Not even --force" in spared(*command)
+
+
+def test_one_commands_folder_is_not_replaced_by_anothers(bag, cli, probe, spared):
+    cli("simulate", "--frames", 1, "--beams", 4, "-o", "drive")
+    cli("detect", bag, "--model", probe, "-o", "objects")
+    cli("export", "objects", "--format", "sustech", "-o", "export")
+    for target in ("drive", "export"):
+        assert spared("detect", bag, "--model", probe, "-o", target, "--force")
+    for target in ("objects", "export"):
+        assert spared("simulate", "--frames", 1, "-o", target, "--force")
 
 
 def test_train_and_optimize_spare_what_they_read(bag, probe, spared, tmp_path):

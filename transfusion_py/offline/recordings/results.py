@@ -1,34 +1,24 @@
 """Writes the frames of a run as JSON Lines, or as a bag of object messages."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from transfusion_py.errors import CloudError, OutputError
+from transfusion_py.errors import CloudError
 from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.messages import cdr
 from transfusion_py.messages.families import MessageFamily, find_family
 from transfusion_py.messages.markers import MARKERS_TYPE, encode_markers
-from transfusion_py.network.published import hash_file
-from transfusion_py.offline.recordings.atomic import replacing
+from transfusion_py.network.files import replacing
 from transfusion_py.offline.recordings.bags.storage import BagMessage
 from transfusion_py.offline.recordings.bags.writer import (
     BagWriter,
-    has_bag_writer_layout,
     writing_bag,
-)
-from transfusion_py.offline.recordings.guard import (
-    OutputGuard,
-    OutputKind,
-    describe_edited_output,
-    read_head,
 )
 from transfusion_py.offline.recordings.inputs import BagSource
 from transfusion_py.offline.recordings.jsonl import format_frame
-from transfusion_py.offline.recordings.run_record import get_record_path, read_record
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 
 # The launch files' defaults.
@@ -38,9 +28,6 @@ MARKERS_TOPIC = "/lidar_transfusion/debug/markers"
 
 # tf is copied from this long before the first cloud until this long after the last.
 _TF_MARGIN_NS = 2 * NS_PER_S
-
-# Only a detector's lines have a status. Ground truth has none.
-_START_OF_DETECTIONS = re.compile(rb'\{"stamp_ns": -?\d+, "frame_id": .*"status": ')
 
 Sink = Callable[[BoxesAtStamp, RecordedCloud], None]
 
@@ -58,52 +45,10 @@ class Output:
         """Whether this is JSON Lines; anything else is a bag."""
         return is_jsonl(self.path)
 
-    def checked(self, guard: OutputGuard, *, redo: bool = False) -> "Output":
-        """Check and lock the output and its run record. Return the output at its real path."""
-        if self.with_input and self.is_jsonl:
-            raise OutputError(
-                f"--with-input writes a bag, but {self.path} is JSON Lines. Name a folder."
-            )
-        path = guard.check(self.path, _LINES if self.is_jsonl else _BAG, redo=redo)
-        if is_jsonl(path) != self.is_jsonl:
-            raise OutputError(
-                f"{self.path} is a link to {path}, but only one of the two ends in .jsonl. Give "
-                f"-o {path}, or another name."
-            )
-        guard.check(get_record_path(path), RUN_RECORD)
-        return replace(self, path=path)
-
 
 def is_jsonl(path: Path) -> bool:
     """Return whether an output of this name is JSON Lines."""
     return path.suffix.lower() == ".jsonl"
-
-
-def was_edited(lines: Path) -> bool:
-    """Return whether JSON Lines may hold someone's work: no record shows that they are unchanged."""
-    return hash_file(lines) != read_record(lines).get("output_sha256")
-
-
-def _is_detections_file(path: Path) -> bool:
-    if not _START_OF_DETECTIONS.match(read_head(path)):
-        return False
-    if was_edited(path):
-        raise describe_edited_output(path)
-    return True
-
-
-def _is_detections_bag(path: Path) -> bool:
-    return has_bag_writer_layout(path) and get_record_path(path).is_file()
-
-
-def _is_run_record(path: Path) -> bool:
-    head = read_head(path)
-    return b'"format_version"' in head and b'"transfusion_py"' in head
-
-
-_LINES = OutputKind("earlier detections", _is_detections_file)
-_BAG = OutputKind("earlier detections", _is_detections_bag)
-RUN_RECORD = OutputKind("a run record", _is_run_record, needs_force=False)
 
 
 @contextmanager
