@@ -3,8 +3,11 @@ import shutil
 import sqlite3
 import struct
 
+import numpy as np
 import pytest
 import zstandard
+from mcap.reader import make_reader
+from mcap.writer import CompressionType
 from mcap.writer import Writer as McapWriter
 from support import bags
 from support.bags import START_NS
@@ -86,9 +89,9 @@ def test_splits_named_one_by_one_are_one_bag(detect, tmp_path):
     assert detect(*sorted(folder.iterdir())) == detect(folder)
 
 
-def small_chunks(path, messages):
+def small_chunks(path, messages, **options):
     with path.open("wb") as file:
-        writer, channels = McapWriter(file, chunk_size=40_000), {}
+        writer, channels = McapWriter(file, **{"chunk_size": 40_000, **options}), {}
         writer.start("ros2")
         for topic, kind, time, data in messages:
             if topic not in channels:
@@ -127,6 +130,113 @@ def test_a_damaged_chunk_costs_only_itself(tmp_path, caplog):
     assert set(left) < set(bags.drive(20))
     assert len(set(left)) == len(left) >= 52
     assert "damaged" in caplog.text
+
+
+def overwrite(path, start, size, fill=0):
+    with path.open("r+b") as file:
+        file.seek(start)
+        file.write(bytes([fill]) * size)
+
+
+def noise_messages(count, size, time=lambda i: START_NS + i):
+    """Messages that share no bytes, so that a search of the file tells which are intact."""
+    rng = np.random.default_rng(0)
+    return [
+        ("/points", cdr.CLOUD_TYPE, time(i), b"\0\1\0\0" + rng.bytes(size // 2).hex().encode())
+        for i in range(count)
+    ]
+
+
+def list_chunks(path):
+    with path.open("rb") as file:
+        return make_reader(file).get_summary().chunk_indexes
+
+
+@pytest.mark.parametrize("fill", [0, 0xFF])
+@pytest.mark.parametrize("before", [0, 3000])
+@pytest.mark.parametrize("is_cut", [False, True])
+@pytest.mark.parametrize("time", [lambda i: START_NS + i, lambda i: 5], ids=["rising", "equal"])
+def test_a_plain_chunk_without_its_header_loses_only_what_was_hit(
+    tmp_path, caplog, fill, before, is_cut, time
+):
+    messages = noise_messages(60, 7000, time)
+    options = {"compression": CompressionType.NONE, "enable_crcs": False}
+    path = small_chunks(tmp_path / "bag.mcap", messages, **options)
+    overwrite(path, list_chunks(path)[2].chunk_start_offset - before, 8192, fill)
+    content = path.read_bytes()[: -20_000 if is_cut else None]
+    path.write_bytes(content)
+    intact = [message for message in messages if message[3] in content]
+    assert bags.messages_of(path) == intact
+    assert is_cut or f"Lost: {60 - len(intact)} of the 60 messages of /points" in caplog.text
+
+
+@pytest.mark.parametrize("fill", [0, 0xFF])
+@pytest.mark.parametrize("has_crcs", [False, True])
+@pytest.mark.parametrize("is_cut", [False, True])
+@pytest.mark.parametrize("compression", [CompressionType.ZSTD, CompressionType.LZ4])
+def test_a_packed_chunk_without_its_header_costs_only_itself(
+    tmp_path, caplog, fill, has_crcs, is_cut, compression
+):
+    messages = [(*m[:3], m[3] * 2) for m in noise_messages(60, 3500, lambda i: 5)]
+    path = small_chunks(
+        tmp_path / "bag.mcap", messages, compression=compression, enable_crcs=has_crcs
+    )
+    overwrite(path, list_chunks(path)[2].chunk_start_offset, 8192, fill)
+    path.write_bytes(path.read_bytes()[: -5 if is_cut else None])
+    assert bags.messages_of(path) == messages[:12] + messages[18:]
+    assert "Lost: 6 of the 60 messages of /points" in caplog.text
+
+
+@pytest.mark.parametrize("part", ["summary", "message index"])
+def test_a_damaged_index_loses_nothing(tmp_path, part):
+    messages = bags.drive(20)
+    path = small_chunks(tmp_path / "bag.mcap", messages, enable_crcs=False)
+    index = list_chunks(path)[2]
+    index_end = index.chunk_start_offset + index.chunk_length + index.message_index_length
+    overwrite(path, *(path.stat().st_size - 600, 200) if part == "summary" else (index_end - 8, 8))
+    with reader.Bag(path) as bag:
+        for topic in ("/tf", "/points"):
+            assert [m.data for m in bag.read([topic])] == [m[3] for m in messages if m[0] == topic]
+
+
+def test_a_ros1_bag_is_read_past_damage(tmp_path, caplog):
+    messages = bags.drive(20)
+    path = bags.write_ros1(tmp_path / "a.bag", messages)
+    overwrite(path, path.read_bytes().index(b"compression=", 200_000) - 2000, 4000)
+    left = bags.messages_of(path)
+    assert set(left) < set(messages)
+    assert len(left) >= len(messages) - 4
+    assert "damaged" in caplog.text
+
+
+def list_pages(path, kind):
+    content = path.read_bytes()
+    return [start for start in range(40960, len(content), 4096) if content[start] == kind]
+
+
+@pytest.mark.parametrize("size", [200, 9000], ids=["in leaves", "with overflow pages"])
+def test_a_db3_without_a_leaf_keeps_its_order_though_the_clock_steps_back(tmp_path, caplog, size):
+    messages = noise_messages(400, size, lambda i: START_NS + i - 200 * (i >= 200) * 2)
+    path = only_file(bags.write(tmp_path / "bag", messages, "sqlite3"))
+    leaf = list_pages(path, 0x0D)[5]
+    page = path.read_bytes()[leaf : leaf + 4096]
+    overwrite(path, leaf, 4096)
+    intact = sorted((m for m in messages if m[3][:50] not in page), key=lambda m: m[2])
+    assert bags.messages_of(path.parent) == intact
+    assert f"Lost: {400 - len(intact)} of the 400 messages of /points" in caplog.text
+
+
+@pytest.mark.parametrize("fill", [0, 0xFF])
+def test_a_db3_is_read_below_a_lost_branch_of_its_tree(tmp_path, caplog, fill):
+    messages = noise_messages(24_000, 100)
+    path = only_file(bags.write(tmp_path / "bag", messages, "sqlite3"))
+    start = list_pages(path, 0x05)[0] - 350_000
+    lost = path.read_bytes()[start - 4096 : start + 704_096]
+    overwrite(path, start, 700_000, fill)
+    left = bags.messages_of(path)
+    assert set(left) < set(messages)
+    assert all(m[3] in lost for m in set(messages) - set(left))
+    assert f"at least {24_000 - len(left)} messages" in caplog.text
 
 
 def test_messages_left_in_a_killed_recorders_log_are_read(tmp_path):

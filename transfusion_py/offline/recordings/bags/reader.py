@@ -11,7 +11,8 @@ from pathlib import Path
 import yaml
 import zstandard
 
-from transfusion_py.errors import InputError
+from transfusion_py.config.files import open_text
+from transfusion_py.errors import InputError, join_some
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.bags import ros1
 from transfusion_py.offline.recordings.bags.mcap import McapStorage
@@ -63,6 +64,8 @@ class Bag:
         except BaseException:
             self.__exit__()
             raise
+        if len(self._files) == 1 and self._files[0].is_damaged:
+            self._files[0].listed_counts = _read_metadata(self.path)[1]
         self.topics: dict[str, Topic] = {}
         for file in self._files:
             for name, topic in file.topics.items():
@@ -195,18 +198,25 @@ def _decompress_blocks(data: cdr.Bytes) -> Iterator[bytes]:
             yield block
 
 
+def _read_metadata(folder: Path) -> tuple[set[str], dict[str, int]]:
+    """Return the names of a bag's files and its topics' counts, as far as its metadata gives them."""
+    names, counts = set(), {}
+    with suppress(Exception), open_text(folder / METADATA_FILE) as file:
+        metadata = yaml.safe_load(file)["rosbag2_bagfile_information"]
+        names = {get_bag_name(Path(name)) for name in metadata["relative_file_paths"]}
+        for topic in metadata["topics_with_message_count"]:
+            counts[topic["topic_metadata"]["name"]] = int(topic["message_count"])
+    return names, counts
+
+
 def _list_bag_files(path: Path) -> list[Path]:
     """List a bag's files in numeric order. Its metadata may be wrong, so it is only checked."""
     if not path.is_dir():
         return [path]
     files = {file.name: file for file in list_files(path) if is_bag(file)}
-    listed = set()
-    with suppress(Exception):
-        metadata = yaml.safe_load((path / METADATA_FILE).read_bytes())
-        names = metadata["rosbag2_bagfile_information"]["relative_file_paths"]
-        listed = {get_bag_name(Path(name)) for name in names}
+    listed, _ = _read_metadata(path)
     if missing := sorted(listed - {get_bag_name(Path(name)) for name in files}):
-        log.warning("%s lacks %s, which its %s lists.", path, ", ".join(missing), METADATA_FILE)
+        log.warning("%s lacks %s, which its %s lists.", path, join_some(missing), METADATA_FILE)
     if not files:
         raise InputError(f"{path} holds no .db3, .mcap or .bag file. Copy the whole bag.")
     # `ros2 bag play` leaves an unpacked copy beside a packed file, whole or not.

@@ -1,19 +1,25 @@
-"""The interface that the readers of MCAP, sqlite3 and ROS 1 files share."""
+"""What the readers of MCAP, sqlite3 and ROS 1 files share, above all the way past damage."""
 
 import logging
+import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from transfusion_py.errors import InputError, TransfusionError
+from transfusion_py.errors import InputError, TransfusionError, join_some
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.files import raise_if_system_error
 
 log = logging.getLogger(__name__)
 
 MAX_UNPACKED_BYTES = 512 * 1024 * 1024  # the size limit for one message or chunk
+FILL_BYTES = 8  # so many equal bytes are the header of no record
+
+_SEARCH_BYTES, _SEARCH_OVERLAP = 1 << 20, 64
 
 
 class Topic(NamedTuple):
@@ -31,21 +37,90 @@ class BagMessage(NamedTuple):
     data: bytes | memoryview
 
 
+class FileBytes:
+    """An open file that is sliced like bytes. Unlike a memory map, it survives a bad disk."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file, self._size = file, os.fstat(file.fileno()).st_size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, span: slice) -> bytes:
+        start, stop, _ = span.indices(self._size)
+        self.file.seek(start)
+        return self.file.read(max(stop - start, 0))
+
+
+Data = bytes | FileBytes
+
+
+class Framing(NamedTuple):
+    """How a format lays its records one after the other."""
+
+    find_end: Callable[[Data, int], int | None]  # of the record at an offset; None if there is none
+    start_pattern: re.Pattern[bytes]  # matches where a record may start
+
+
 class Storage(ABC):
     """One file of a bag. `name` is the user's path, for messages. `path` may be an unpacked copy."""
 
     def __init__(self, path: Path, name: Path) -> None:
         self.path, self.name = path, name
         self.topics: dict[str, Topic] = {}
-        self._damage_reported = False
+        self.listed_counts: dict[str, int] = {}  # by the bag's metadata, for a file without its own
+        self.is_damaged = False
+        self._warnings: set[str] = set()
+
+    def read(self, topics: Collection[str]) -> Iterator[BagMessage]:
+        """Yield the intact messages of these topics in the order of recording, and warn of the lost."""
+        counts, losses = Counter[str](), ""
+        try:
+            with self.path.open("rb") as file:
+                for message in self._read(FileBytes(file), topics):
+                    counts[message.topic] += 1
+                    yield message
+            losses = self._describe_losses({topic: counts[topic] for topic in topics})
+        finally:
+            if (losses and losses not in self._warnings) or (
+                self.is_damaged and not self._warnings
+            ):
+                self._warnings.add(losses)
+                text = "%s is cut off or damaged. Only its intact messages are read.%s"
+                log.warning(text, self.name, losses and f" Lost: {losses}.")
 
     @abstractmethod
-    def read(self, topics: Collection[str]) -> Iterator[BagMessage]:
-        """Yield the messages of these topics, in the order of recording."""
+    def _read(self, data: FileBytes, topics: Collection[str]) -> Iterator[BagMessage]: ...
+
+    def _describe_losses(self, counts: dict[str, int]) -> str:
+        listed = self.listed_counts if self.is_damaged else {}
+        totals = {
+            name: topic.messages or listed.get(name, 0) for name, topic in self.topics.items()
+        }
+        return join_some(
+            f"{totals[name] - count} of the {totals[name]} messages of {name}"
+            for name, count in counts.items()
+            if count < totals.get(name, 0)
+        )
+
+    def _walk(
+        self, data: Data, framing: Framing, start: int, stop: int
+    ) -> Iterator[tuple[int, int]]:
+        """Yield the start and the end of each record. After damage, go on at the next record."""
+        while start < stop:
+            if (end := framing.find_end(data, start)) is None:
+                self.is_damaged = True
+                start = _search_record(data, framing, start + 1, stop)
+                continue
+            if is_overwritten(data, end):
+                self.is_damaged = True
+            else:
+                yield start, end
+            start = end
 
     @contextmanager
-    def stop_at_damage(self, *, quietly: bool = False) -> Iterator[None]:
-        """Leave the `with` block when it meets damaged data, and warn of that unless `quietly`.
+    def _stop_at_damage(self) -> Iterator[None]:
+        """Leave the `with` block when it meets damaged data.
 
         It catches every exception, because parsers and decompressors raise all kinds on wrong bytes.
         """
@@ -55,14 +130,24 @@ class Storage(ABC):
             raise
         except Exception as error:
             raise_if_system_error(error, self.name)
-            if not quietly:
-                self.report_damage()
+            self.is_damaged = True
 
-    def report_damage(self) -> None:
-        """Warn, once for each file, that a part of it is lost."""
-        if not self._damage_reported:
-            self._damage_reported = True
-            log.warning("%s is cut off or damaged. Only its intact messages are read.", self.name)
+
+def is_overwritten(data: Data, end: int) -> bool:
+    """Tell whether a run of one value, such as zeros, covers a record's end and the next one's start."""
+    around = data[max(end - FILL_BYTES, 0) : end + FILL_BYTES]
+    return around == around[:1] * 2 * FILL_BYTES
+
+
+def _search_record(data: Data, framing: Framing, start: int, stop: int) -> int:
+    """Find the next record. It must be followed by another, as a cloud's bytes may look like one."""
+    for block in range(start, stop, _SEARCH_BYTES):
+        searched = data[block : min(block + _SEARCH_BYTES + _SEARCH_OVERLAP, stop)]
+        for match in framing.start_pattern.finditer(searched):
+            end = framing.find_end(data, block + match.start())
+            if end and (end == stop or framing.find_end(data, end)):
+                return block + match.start()
+    return stop
 
 
 def build_size_error(name: Path) -> InputError:
