@@ -10,7 +10,7 @@ from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.postprocess.postprocessor import Postprocessor
-from transfusion_py.preprocess.densify import Stream
+from transfusion_py.sensor.sensor import Stream
 
 
 def load_two_sweeps(bag: Path) -> list[tuple[Any, transforms.Transform]]:

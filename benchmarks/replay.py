@@ -10,11 +10,11 @@ from support.clouds import cloud_bytes
 from benchmarks.frames import load_two_sweeps
 from benchmarks.measure import measure_peak_mb, print_ratio, run_python, time_in_turns
 from transfusion_py.detector import Detector
-from transfusion_py.geometry.pose_series import StampedTransform
+from transfusion_py.geometry.transforms import StampedTransform
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.results import Output
 from transfusion_py.offline.replay.job import ReplayJob, run
-from transfusion_py.preprocess.densify import Stream
+from transfusion_py.sensor.sensor import Stream
 
 _DETECT = "-m", "transfusion_py", "detect", "--force"
 

@@ -15,9 +15,9 @@ from benchmarks.scores import score_model, simulate_drive
 from transfusion_py.config import Config
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.reports.tables import format_number
-from transfusion_py.preprocess.densify import Stream
 from transfusion_py.preprocess.frame_stats import FrameStats
-from transfusion_py.preprocess.preprocessor import Preprocessor
+from transfusion_py.preprocessor import Preprocessor
+from transfusion_py.sensor.sensor import Stream
 
 
 def print_shuffle_cost(bags: list[Path], folder: Path) -> None:

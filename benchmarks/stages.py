@@ -14,8 +14,8 @@ from benchmarks.measure import DATA, print_ratio, print_speedup, time_in_turns
 from transfusion_py.config import Config
 from transfusion_py.network.spec import MAX_PILLARS, POINT_COLUMNS, POINTS_PER_PILLAR
 from transfusion_py.postprocess.postprocessor import Postprocessor
-from transfusion_py.preprocess.densify import Stream
-from transfusion_py.preprocess.preprocessor import Preprocessor
+from transfusion_py.preprocessor import Preprocessor
+from transfusion_py.sensor.sensor import Stream
 
 
 def list_recordings(simulated: Path) -> list[Path]:

@@ -32,7 +32,7 @@ def imported(tree):
 
 
 def test_the_top_of_the_package_stays_small():
-    assert len({part for _, part, _ in modules()} - {"__main__"}) <= 14
+    assert len({part for _, part, _ in modules()} - {"__main__"}) <= 16
 
 
 def test_only_the_command_line_prints_or_exits():

@@ -9,7 +9,7 @@ from support.clouds import cloud_bytes, message, scatter
 from support.rides import TURNED, link, measure_street, ride, ride_pose
 
 from transfusion_py import Config, Detector, Pipeline, Preprocessor, Stream, detect_recording
-from transfusion_py.errors import PoseError
+from transfusion_py.errors import CloudError, PoseError
 from transfusion_py.geometry.transforms import from_euler
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.source import ReadOptions
@@ -151,3 +151,30 @@ def test_an_unreadable_intensity_can_be_left_out(probe):
     cloud = message(scatter()[:, :3])
     cloud.fields[3].datatype = 99
     assert len(Pipeline.load(probe, intensity_field="none")(cloud, 0).boxes) == 1
+
+
+def test_a_new_scene_may_have_no_poses(probe):
+    pipeline = Pipeline.load(probe)
+    pipeline(scatter(), 0, np.eye(4))
+    pipeline.reset()
+    assert pipeline(scatter(), 1).stats["sweeps_used"] == 1
+
+
+def test_a_sensor_with_a_mount_may_be_renamed(probe):
+    pipeline = Pipeline.load(probe, mount=[0, 0, 0, 0, 0, 0])
+    names = ["velodyne"] * 3 + ["lidar_top"] * 30
+    results = [pipeline(message(scatter(), stamp_ns=i, frame_id=n)) for i, n in enumerate(names)]
+    assert [(r.stamp_ns, r.frame_id) for r in results] == list(enumerate(names))
+    assert not pipeline.sensor.monitor.warnings
+
+
+def test_each_pipeline_of_a_detector_warns_of_its_own_intensity(probe, caplog):
+    detector = Detector.load(probe, intensity_scale=0.001)
+    for _ in range(2):
+        Pipeline(detector)(scatter(), 0)
+    assert caplog.text.count("models expect 0 to 255") == 2
+
+
+def test_an_array_needs_a_stamp(probe):
+    with pytest.raises(CloudError, match="Pass stamp_ns"):
+        Pipeline.load(probe)(scatter())

@@ -11,8 +11,9 @@ if TYPE_CHECKING:
     from transfusion_py.detector import Detector
     from transfusion_py.offline.replay.api import detect_recording
     from transfusion_py.pipeline import Pipeline
-    from transfusion_py.preprocess.densify import Stream, Sweep
-    from transfusion_py.preprocess.preprocessor import Preprocessor
+    from transfusion_py.preprocess.densify import Sweep
+    from transfusion_py.preprocessor import Preprocessor
+    from transfusion_py.sensor.sensor import Stream
 
 __version__ = "0.1.0"
 __all__ = ["Config", "Detector", "Pipeline", "Preprocessor", "Stream", "Sweep", "detect_recording"]
@@ -22,8 +23,8 @@ _MODULES = {
     "Config": "config",
     "Detector": "detector",
     "Pipeline": "pipeline",
-    "Preprocessor": "preprocess.preprocessor",
-    "Stream": "preprocess.densify",
+    "Preprocessor": "preprocessor",
+    "Stream": "sensor.sensor",
     "Sweep": "preprocess.densify",
     "detect_recording": "offline.replay.api",
 }

@@ -12,17 +12,16 @@ from transfusion_py.config.parameters import is_tunable
 from transfusion_py.errors import ConfigError
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.containment import count_points
-from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.network.models import Model, ModelName, resolve_model
 from transfusion_py.network.network import Network
 from transfusion_py.network.spec import Tensors, unpack_outputs
 from transfusion_py.postprocess.postprocessor import Postprocessor
 from transfusion_py.preprocess.cuda.start import check_binding
-from transfusion_py.preprocess.densify import Stream, Sweep
+from transfusion_py.preprocess.densify import Sweep
 from transfusion_py.preprocess.frame_stats import FrameStats
-from transfusion_py.preprocess.monitoring.sensor_monitor import check_lone_cloud
-from transfusion_py.preprocess.preprocessor import Preprocessor
-from transfusion_py.preprocess.result import PreprocessResult
+from transfusion_py.preprocessor import Preprocessor, PreprocessResult
+from transfusion_py.sensor.frames import CloudFrames
+from transfusion_py.sensor.sensor import PreparedCloud, SensorsByStream, Stream
 
 
 class _TrackingTime(TypedDict, total=False):
@@ -81,11 +80,11 @@ class Detector:
         reuse_buffers: bool = False,
         network: Network | None = None,
     ) -> None:
-        self.model, self.config = model, config
+        self.model, self.config, self.reuse_buffers = model, config, reuse_buffers
+        self._sensors = SensorsByStream(config, reuse_buffers=reuse_buffers, clouds_to_check=1)
         self.preprocess = Preprocessor(config, reuse_buffers=reuse_buffers)
         self.network = network or Network(model, config)
         self._postprocess = Postprocessor(config)
-        self._has_checked_cloud = config.mount == "auto"
         self._keeps_inputs_on_gpu = (
             config.preprocess_device == "cuda" and self.network.provider != "cpu"
         )
@@ -141,22 +140,18 @@ class Detector:
         Raises:
             FrameError: The points or the poses are unusable, or the network failed on this frame.
         """
-        started_s = perf_counter()
-        prepared = self.preprocess(
-            points,
-            sweeps=sweeps,
-            stream=stream,
-            sampling_offset=sampling_offset,
-            model_from_cloud=model_from_cloud,
-        )
-        if not self._has_checked_cloud:
-            self._has_checked_cloud = check_lone_cloud(points, prepared.frames, self.config)
-        return self.find_boxes(prepared, started_s)
+        cloud = self._sensors.process(points, sweeps, stream, model_from_cloud)
+        return self.find_boxes(cloud, sampling_offset=sampling_offset)
 
     def find_boxes(
-        self, prepared: PreprocessResult, started_s: float, *, with_candidates: bool = False
+        self,
+        cloud: PreparedCloud,
+        *,
+        with_candidates: bool = False,
+        sampling_offset: int | None = None,
     ) -> DetectionResult:
-        """Run the network and the post-processing. `started_s` is when pre-processing began."""
+        """Run the model and the post-processing on a cloud that a `Sensor` has prepared."""
+        started_s, prepared = cloud.started_s, self.preprocess.build_inputs(cloud, sampling_offset)
         prepared_s = inferred_s = perf_counter()
         boxes, candidates = Boxes.empty(), None
         if not prepared.skipped:
@@ -191,7 +186,7 @@ class Detector:
     @property
     def mount(self) -> tuple[float, ...]:
         """The mount that the last call has used: x, y, z (m), roll, pitch, yaw (degrees)."""
-        return self.preprocess.last_estimator.mount
+        return self._sensors.last.mount
 
     def tune(self, **thresholds: Any) -> None:
         """Change the thresholds on scores, yaws, points and overlaps, from the next frame on.

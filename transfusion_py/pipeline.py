@@ -1,7 +1,4 @@
-"""The pipeline: one sensor's clouds over time, with their poses, the mount, past sweeps and tracks.
-
-Everything that reads a sequence of clouds calls it: the node, the replay, training and quantizing.
-"""
+"""The pipeline: one sensor's clouds go through its `Sensor`, the detector and the tracker."""
 
 import logging
 from dataclasses import dataclass, field, replace
@@ -12,17 +9,14 @@ from numpy.typing import ArrayLike
 
 from transfusion_py.config import Config
 from transfusion_py.detector import DetectionResult, Detector
+from transfusion_py.errors import CloudError
+from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes, TrackedBoxes, VelocityReference
-from transfusion_py.geometry.frames import StampedCloud
-from transfusion_py.geometry.mount import Mount, MountEstimator
-from transfusion_py.geometry.pose_source import PoseSource
-from transfusion_py.geometry.transforms import Transform, check_optional_transform
+from transfusion_py.geometry.transforms import Transform
 from transfusion_py.network.models import ModelName, resolve_model
-from transfusion_py.preprocess.densify import SweepHistory
-from transfusion_py.preprocess.monitoring.sensor_monitor import SensorMonitor, sample_cloud
-from transfusion_py.preprocess.preprocessor import Preprocessor
-from transfusion_py.preprocess.result import PreprocessResult
-from transfusion_py.preprocess.sweep_collector import PastSweeps
+from transfusion_py.sensor.frames import StampedCloud
+from transfusion_py.sensor.mount import Mount
+from transfusion_py.sensor.sensor import Sensor
 
 if TYPE_CHECKING:
     from transfusion_py.tracking.tracker import Tracker
@@ -65,59 +59,7 @@ class PipelineResult(DetectionResult):
         return self.frames.network_from_cloud
 
 
-class PreprocessingPipeline:
-    """The pipeline up to the network's inputs, for training and quantizing, which need no boxes.
-
-    Callers pass each cloud's header to `monitor.check_header` as it arrives. That method and
-    `poses` may be used from a second thread. Everything else must stay on one thread.
-    """
-
-    def __init__(self, preprocessor: Preprocessor, *, wants_pose: bool = False) -> None:
-        self._preprocessor = preprocessor
-        self.poses = PoseSource(preprocessor.config, wants_pose=wants_pose)
-        self.mount_estimator = MountEstimator(preprocessor.config)
-        self.monitor = SensorMonitor(preprocessor.config)
-        self._history = SweepHistory(preprocessor.config)
-
-    @property
-    def config(self) -> Config:
-        """The parameters in use."""
-        return self._preprocessor.config
-
-    @property
-    def mount(self) -> Mount:
-        """The mount in use: x, y, z (m), roll, pitch, yaw (degrees). Empty if there is none yet."""
-        return self.mount_estimator.mount
-
-    def prepare(self, cloud: StampedCloud) -> PreprocessResult:
-        """Turn the next cloud and its past sweeps into the network's inputs. Raises FrameError."""
-        return self._preprocessor.prepare(cloud, self.mount_estimator, self._get_past_sweeps(cloud))
-
-    def prepare_and_check(self, cloud: StampedCloud) -> PreprocessResult:
-        """Prepare the next cloud as `prepare` does, and let the monitor check its points."""
-        sample = sample_cloud(cloud.points)
-        self.monitor.check_points(sample)  # first, because it may explain why the cloud is refused
-        prepared = self.prepare(cloud)
-        self.monitor.check_ego_crop(sample, prepared.frames)
-        if not self.mount_estimator.is_searching:
-            self.monitor.check_ground(sample, prepared.frames)
-        return prepared
-
-    def add_cloud(self, cloud: StampedCloud) -> None:
-        """Use a cloud only as a past sweep and for `mount: auto`, without preparing any inputs."""
-        if (past := self._get_past_sweeps(cloud)) or self.mount_estimator.is_searching:
-            self._preprocessor.collector.collect(cloud, self.mount_estimator, past)
-
-    def reset(self) -> None:
-        """Start again, as for a new scene: forget the earlier clouds, but keep the mount."""
-        self._history.clear()
-
-    def _get_past_sweeps(self, cloud: StampedCloud) -> PastSweeps:
-        uses_history = cloud.has_pose and self.config.densification_num_past_frames
-        return self._history if uses_history else ()
-
-
-class Pipeline(PreprocessingPipeline):
+class Pipeline:
     """Finds road users in one sensor's clouds over time. Give each sensor and thread its own.
 
     Args:
@@ -127,8 +69,10 @@ class Pipeline(PreprocessingPipeline):
 
     def __init__(self, detector: Detector, *, tracking: bool = False) -> None:
         tracking = tracking or detector.config.tracking
-        super().__init__(detector.preprocess, wants_pose=tracking)
         self.detector = detector
+        self.sensor = Sensor(
+            detector.config, wants_pose=tracking, reuse_buffers=detector.reuse_buffers
+        )
         self._tracker = _build_tracker(detector.config) if tracking else None
         self.velocity_relative_to: VelocityReference | None = None  # set with each frame's tracks
         self._has_warned_of_relative_velocities = False
@@ -157,20 +101,25 @@ class Pipeline(PreprocessingPipeline):
         return self.detector.config
 
     @property
+    def mount(self) -> Mount:
+        """The mount in use: x, y, z (m), roll, pitch, yaw (degrees). Empty if there is none."""
+        return self.sensor.mount
+
+    @property
     def is_tracking(self) -> bool:
         """Whether the results have tracks."""
         return self._tracker is not None
 
     def reset(self) -> None:
         """Start a new scene: forget the earlier clouds and tracks, but keep the mount."""
-        super().reset()
+        self.sensor.reset()
         if self._tracker:
             self._tracker.reset()
 
     def __call__(
         self,
         points: Any,
-        stamp_ns: int,
+        stamp_ns: int | None = None,
         world_from_cloud: ArrayLike | None = None,
         *,
         model_from_cloud: ArrayLike | None = None,
@@ -180,6 +129,7 @@ class Pipeline(PreprocessingPipeline):
         Args:
             points: The cloud, in any form that `Detector` takes.
             stamp_ns: The cloud's time in nanoseconds. If it goes back, the pipeline starts again.
+                None takes a message's own stamp.
             world_from_cloud: The cloud's 4 x 4 pose in a fixed frame, in metres. If no cloud has
                 one, each is used without past sweeps, and velocities are relative to the sensor.
             model_from_cloud: The 4 x 4 transform from the cloud's frame into `model_frame_id`.
@@ -190,12 +140,12 @@ class Pipeline(PreprocessingPipeline):
         Raises:
             FrameError: This cloud is refused. The pipeline goes on with the next.
         """
-        return self.detect(self._make_cloud(points, stamp_ns, world_from_cloud, model_from_cloud))
+        return self.detect(_make_cloud(points, stamp_ns, world_from_cloud, model_from_cloud))
 
     def pass_over(
         self,
         points: Any,
-        stamp_ns: int,
+        stamp_ns: int | None = None,
         world_from_cloud: ArrayLike | None = None,
         *,
         model_from_cloud: ArrayLike | None = None,
@@ -204,13 +154,12 @@ class Pipeline(PreprocessingPipeline):
 
         The arguments and errors are those of `__call__`.
         """
-        self.add_cloud(self._make_cloud(points, stamp_ns, world_from_cloud, model_from_cloud))
+        self.sensor.pass_over(_make_cloud(points, stamp_ns, world_from_cloud, model_from_cloud))
 
     def detect(self, cloud: StampedCloud) -> PipelineResult:
-        """Detect in a cloud whose transforms `poses` has looked up. Raises FrameError."""
-        started_s = perf_counter()
-        prepared = self.prepare_and_check(cloud)
-        detections = self.detector.find_boxes(prepared, started_s, with_candidates=self.is_tracking)
+        """Detect in the sensor's next cloud. Raises FrameError."""
+        prepared = self.sensor.process(cloud)
+        detections = self.detector.find_boxes(prepared, with_candidates=self.is_tracking)
         result = PipelineResult(**vars(detections), stamp_ns=cloud.stamp_ns)
         return self._add_tracks(result, self._tracker) if self._tracker else result
 
@@ -251,18 +200,22 @@ class Pipeline(PreprocessingPipeline):
             )
         return self.velocity_relative_to
 
-    def _make_cloud(
-        self, points: Any, stamp_ns: int, pose: ArrayLike | None, move: ArrayLike | None
-    ) -> StampedCloud:
-        header = getattr(points, "header", None)  # an array has none
-        self.monitor.check_header(int(stamp_ns), getattr(header, "frame_id", None))
-        cloud = StampedCloud(
-            points,
-            int(stamp_ns),
-            world_from_cloud=check_optional_transform(pose, "world_from_cloud"),
-            model_from_cloud=check_optional_transform(move, "model_from_cloud"),
-        )
-        return self.poses.accept(cloud)
+
+def _make_cloud(
+    points: Any, stamp_ns: int | None, pose: ArrayLike | None, move: ArrayLike | None
+) -> StampedCloud:
+    header = getattr(points, "header", None)  # an array has none
+    if stamp_ns is None:
+        if header is None:
+            raise CloudError("An array has no stamp of its own. Pass stamp_ns, in nanoseconds.")
+        stamp_ns = transforms.stamp_ns(header.stamp)
+    return StampedCloud(
+        points,
+        int(stamp_ns),
+        None if header is None else header.frame_id,
+        world_from_cloud=transforms.check_optional_transform(pose, "world_from_cloud"),
+        model_from_cloud=transforms.check_optional_transform(move, "model_from_cloud"),
+    )
 
 
 def _build_tracker(config: Config) -> "Tracker":

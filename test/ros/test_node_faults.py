@@ -15,7 +15,7 @@ from support.clouds import cloud_bytes
 from support.live import stamp
 
 from transfusion_py import Config
-from transfusion_py.geometry.pose_series import StampedTransform
+from transfusion_py.geometry.transforms import StampedTransform
 from transfusion_py.messages import cdr
 
 ERROR = 2

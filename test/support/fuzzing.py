@@ -221,7 +221,7 @@ def stamps_and_poses(folder):
             source.adapt_to(Config())
             for one in source.clouds():
                 assert np.isfinite(
-                    source.make_pose_lookup(one)("map", "base_link", one.stamp_ns)
+                    source.get_tf(one).lookup("map", "base_link", one.stamp_ns)
                 ).all()
 
     return [file for file in _files(folder, **texts) if file != cloud], read

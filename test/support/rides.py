@@ -5,7 +5,7 @@ import numpy as np
 from support import bags
 from support.clouds import cloud_bytes
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.pose_series import StampedTransform
+from transfusion_py.geometry.transforms import StampedTransform
 from transfusion_py.messages import cdr
 
 TURNED = transforms.from_euler(1, 0, 1.9, 0, 0, 90)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,6 +13,16 @@ Transform = NDArray[Any]  # 4 x 4, float64
 
 BASE_FRAME = "base_link"
 NS_PER_S = 1_000_000_000
+
+
+class StampedTransform(NamedTuple):
+    """A frame's pose in its parent at one time. `pose` is x, y, z and a quaternion x, y, z, w."""
+
+    parent: str
+    child: str
+    stamp_ns: int
+    pose: Sequence[float]
+    static: bool = False
 
 
 def stamp_ns(stamp: Any) -> int:

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from transfusion_py.errors import CloudError, InputError
-from transfusion_py.geometry.pose_series import StampedTransform
-from transfusion_py.geometry.transforms import NS_PER_S
+from transfusion_py.geometry.transforms import NS_PER_S, StampedTransform
 from transfusion_py.messages.definitions import PACKAGES
 
 CLOUD_TYPE = "sensor_msgs/msg/PointCloud2"

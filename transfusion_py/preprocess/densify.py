@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -13,7 +13,6 @@ from numba import float32
 from numpy.typing import ArrayLike, NDArray
 
 from transfusion_py.config import Config
-from transfusion_py.errors import PoseError
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.kernels import simd
 from transfusion_py.kernels.jit import kernel, reads, writes
@@ -36,23 +35,6 @@ class Sweep:
     points: Any
     time_lag_s: float
     current_from_sweep: ArrayLike | None = None
-
-
-@dataclass(frozen=True)
-class Stream:
-    """Marks a cloud as the next of a sequence, whose past sweeps the preprocessor remembers.
-
-    Attributes:
-        id: The sequence's name. Each has its own past sweeps, and its own `mount="auto"`.
-        stamp_ns: The cloud's time in nanoseconds.
-        world_from_cloud: The cloud's 4 x 4 pose in a fixed frame, in metres.
-        reset: Whether to forget the past sweeps first.
-    """
-
-    id: Hashable
-    stamp_ns: int
-    world_from_cloud: ArrayLike | None = None
-    reset: bool = False
 
 
 class PosedSweep(NamedTuple):
@@ -94,13 +76,8 @@ class SweepHistory:
     def add(self, cloud: DecodedCloud, stamp_ns: int, pose: Transform | None) -> list[PosedSweep]:
         """Remember a cloud. Return it and its past sweeps in its own frame, newest first."""
         past = self._past
-        if past.maxlen == 0:
+        if past.maxlen == 0 or pose is None:
             return [PosedSweep(cloud, 0.0, None)]
-        if pose is None:
-            raise PoseError(
-                "The stream has no pose for this cloud. Pass world_from_cloud, "
-                "or set densification_num_past_frames to 0."
-            )
         now = _PastSweep(cloud, stamp_ns, pose)
         if self._autoware_compat:  # the C++ node moves the current sweep too, by a near identity
             older, sweeps = [now, *past], []
@@ -172,7 +149,7 @@ class DensifiedCloud:
         out.flags.writeable = not self._read_only
         return out
 
-    @property
+    @cached_property
     def own_rows(self) -> Rows:
         """The current sweep's points in the network's frame, without filler rows."""
         own = self.sweeps[0]

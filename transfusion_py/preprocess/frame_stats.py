@@ -5,9 +5,8 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from transfusion_py.config import Config
-from transfusion_py.preprocess.densify import DensifiedCloud
+from transfusion_py.preprocess.densify import DensifiedCloud, PosedSweep
 from transfusion_py.preprocess.pillars import Pillars, any_in_range
-from transfusion_py.preprocess.sweep_collector import CollectedSweeps
 
 FAR_M = 500.0  # no lidar sees so far
 
@@ -69,17 +68,21 @@ def find_autoware_skip_reason(pillars: Pillars, config: Config) -> str | None:
 
 
 def find_skip_reason(
-    densified: DensifiedCloud, pillars: Pillars, config: Config
+    densified: DensifiedCloud, pillars: Pillars | None, config: Config
 ) -> SkipReason | None:
-    """Return the reason to skip a frame, or None.
+    """Return the reason to skip a frame, or None. `pillars` is None if none are built.
 
     The current sweep must have points in range. Past sweeps alone would hide a dead lidar.
     """
     if not densified.sweeps:
         return SkipReason("over_capacity", "The cloud alone reaches cloud_capacity. Raise it.")
-    if not (pillars.found and any_in_range(densified.own_rows, config)):
+    if (pillars and not pillars.found) or not any_in_range(densified.own_rows, config):
         return _explain_missing_points(densified)
-    if config.autoware_compat and (reason := find_autoware_skip_reason(pillars, config)):
+    if (
+        pillars
+        and config.autoware_compat
+        and (reason := find_autoware_skip_reason(pillars, config))
+    ):
         advice = f"It has {pillars.found} pillars, outside voxels_num. Try sampling_mode clean."
         return SkipReason(reason, advice)
     return None
@@ -104,31 +107,29 @@ def advise_on_far_cloud(distance_m: float) -> str:
     )
 
 
-def count_frame_stats(
-    collected: CollectedSweeps,
-    recent_sweeps: int,
-    densified: DensifiedCloud,
-    pillars: Pillars,
-    mode: str,
-    offset: int,
+def count_points_and_sweeps(
+    way_in: str, sweeps: list[PosedSweep], recent: int, densified: DensifiedCloud, config: Config
 ) -> FrameStats:
-    """Count a frame's statistics. `recent_sweeps` is the number of sweeps within the age limit."""
+    """Count what densification has used of `sweeps`, of which `recent` are within the age limit.
+
+    The counts that depend on the model are 0.
+    """
     used = densified.sweeps
-    clouds = [sweep.cloud for sweep in used or collected.sweeps[:1]]
+    clouds = [sweep.cloud for sweep in used or sweeps[:1]]
     return FrameStats(
-        way_in=collected.way_in,
-        sampling_mode=mode,
-        sampling_offset=offset,
+        way_in=way_in,
+        sampling_mode=config.sampling_mode,
+        sampling_offset=config.sampling_offset,
         points_given=sum(cloud.given for cloud in clouds),
         points_dropped=sum(cloud.given - len(cloud.rows) for cloud in clouds),
         points_densified=densified.count,
-        points_lost_in_shuffle=pillars.lost_in_shuffle,
-        points_out_of_range=pillars.out_of_range,
-        points_beyond_full_pillar=pillars.beyond_full,
+        points_lost_in_shuffle=0,
+        points_out_of_range=0,
+        points_beyond_full_pillar=0,
         intensities_changed=sum(cloud.intensities_changed for cloud in clouds),
-        pillars_found=pillars.found,
-        pillars_kept=pillars.kept,
+        pillars_found=0,
+        pillars_kept=0,
         sweeps_used=len(used),
-        sweeps_left_out=len(collected.sweeps) - len(used),
-        sweeps_over_capacity=recent_sweeps - len(used),
+        sweeps_left_out=len(sweeps) - len(used),
+        sweeps_over_capacity=recent - len(used),
     )

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from time import monotonic
 from typing import NamedTuple
 
-from transfusion_py.errors import PoseError
-from transfusion_py.geometry.frames import StampedCloud
-from transfusion_py.geometry.pose_source import PoseSource
-from transfusion_py.geometry.transform_buffer import PoseLookup
+from transfusion_py.errors import FrameError
+from transfusion_py.sensor.frames import StampedCloud
+from transfusion_py.sensor.sensor import Sensor
 
 POSE_TIMEOUT_S = 0.5
 _MAX_WAITING = 64
@@ -31,12 +30,11 @@ class PoseFilter:
 
     def __init__(
         self,
-        poses: PoseSource,
-        lookup: PoseLookup,
+        sensor: Sensor,
         on_ready: Callable[[ReceivedCloud], None],
         on_skip: SkipCallback,
     ) -> None:
-        self._poses, self._lookup = poses, lookup
+        self._sensor = sensor
         self._on_ready, self._on_skip = on_ready, on_skip
         self._waiting: list[ReceivedCloud] = []
 
@@ -52,26 +50,23 @@ class PoseFilter:
         """Pass on the clouds whose poses have come, and stop waiting for those that are overdue."""
         waiting: list[ReceivedCloud] = []
         for received in self._waiting:
-            try:
-                cloud = self._poses.locate(received.cloud, self._lookup, may_wait=True)
-            except PoseError:
+            if self._sensor.must_wait(received.cloud):
                 waiting.append(received)
                 continue
             while waiting:  # clouds must stay in order, so the earlier ones cannot wait any longer
-                self._stop_waiting(waiting.pop(0))
-            self._pass_on(received, cloud)
+                self._pass_on(waiting.pop(0))
+            self._pass_on(received)
         deadline_s = monotonic() - POSE_TIMEOUT_S
         while len(waiting) > _MAX_WAITING or (waiting and waiting[0].received_s <= deadline_s):
-            self._stop_waiting(waiting.pop(0))
+            self._pass_on(waiting.pop(0))
         self._waiting = waiting
 
-    def _stop_waiting(self, received: ReceivedCloud) -> None:
+    def _pass_on(self, received: ReceivedCloud) -> None:
         try:
-            self._pass_on(received, self._poses.locate(received.cloud, self._lookup))
-        except PoseError as error:
+            cloud = self._sensor.locate(received.cloud)
+        except FrameError as error:
             self._on_skip(error.reason, str(error))
-
-    def _pass_on(self, received: ReceivedCloud, cloud: StampedCloud) -> None:
+            return
         waited_ms = 1e3 * (monotonic() - received.received_s)
         self._on_ready(ReceivedCloud(cloud, received.received_s, waited_ms))
 

@@ -4,8 +4,6 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.clock import Clock
 from rclpy.node import Node
 
-from transfusion_py.geometry.mount import format_mount
-from transfusion_py.geometry.pose_source import SINGLE_SWEEPS
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.pipeline import RELATIVE_VELOCITIES, Pipeline
 from transfusion_py.ros import peers
@@ -13,6 +11,8 @@ from transfusion_py.ros.health import ERROR, OK, WARN, Status
 from transfusion_py.ros.logs import Throttle
 from transfusion_py.ros.publishers import Publishers
 from transfusion_py.ros.worker import DetectionWorker
+from transfusion_py.sensor.mount import format_mount
+from transfusion_py.sensor.poses import SINGLE_SWEEPS
 
 
 class Diagnostics:
@@ -79,7 +79,7 @@ class Diagnostics:
         """Return the detector's health, with the model, provider and mount that are in use."""
         pipeline, detector = self._pipeline, self._pipeline.detector
         level, message, counts = self._worker.health.get_status()
-        sentences = [*self._peer_warnings, *pipeline.monitor.warnings.values()]
+        sentences = [*self._peer_warnings, *pipeline.sensor.monitor.warnings.values()]
         if sentences and level == OK:
             level = WARN
         else:
@@ -88,7 +88,7 @@ class Diagnostics:
         values["threads"] = str(detector.network.session.threads)
         if pipeline.mount:
             values["mount"] = format_mount(pipeline.mount)
-        if pipeline.poses.uses_single_sweeps:
+        if pipeline.sensor.poses.uses_single_sweeps:
             sentences.append(SINGLE_SWEEPS)
         if pipeline.velocity_relative_to:
             values["velocity_relative_to"] = pipeline.velocity_relative_to

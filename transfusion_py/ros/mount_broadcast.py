@@ -14,12 +14,11 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from transfusion_py.config import Config
 from transfusion_py.errors import PoseError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.mount import Mount
-from transfusion_py.geometry.pose_series import StampedTransform
-from transfusion_py.geometry.transforms import Transform
+from transfusion_py.geometry.transforms import StampedTransform, Transform
 from transfusion_py.messages import cdr
 from transfusion_py.ros import installed
 from transfusion_py.ros.tf_listener import TfListener
+from transfusion_py.sensor.mount import Mount
 
 log = logging.getLogger(__name__)
 

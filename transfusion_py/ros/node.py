@@ -20,8 +20,6 @@ from sensor_msgs.msg import PointCloud2
 from transfusion_py.config.files import NODE_NAME
 from transfusion_py.detector import Detector
 from transfusion_py.errors import CloudError
-from transfusion_py.geometry.frames import StampedCloud
-from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.messages import cdr
 from transfusion_py.network.models import resolve_model
 from transfusion_py.pipeline import Pipeline
@@ -33,6 +31,7 @@ from transfusion_py.ros.mount_broadcast import MountBroadcaster
 from transfusion_py.ros.publishers import Publishers
 from transfusion_py.ros.tf_listener import TfListener
 from transfusion_py.ros.worker import DetectionWorker
+from transfusion_py.sensor.frames import StampedCloud
 
 log = logging.getLogger(__name__)
 
@@ -56,9 +55,8 @@ class TransfusionNode(Node):
         # Timers on the steady clock keep running when simulated time stops.
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         self._tf = self._listen_to_tf(steady)
-        lookup = (self._tf or TransformBuffer()).lookup
         self._pose_filter = PoseFilter(
-            self._pipeline.poses, lookup, self.worker.queue.put, self.worker.skip
+            self._pipeline.sensor, self.worker.queue.put, self.worker.skip
         )
         self._pose_timer = self.create_timer(0.02, self._retry_poses, clock=steady)
         reliability = ReliabilityPolicy[self.config.input_reliability.upper()]
@@ -82,7 +80,7 @@ class TransfusionNode(Node):
     def _listen_to_tf(self, clock: Clock) -> TfListener | None:
         """Subscribe to tf, if the parameters need it."""
         broadcasts_mount = self.config.mount and self.config.model_frame_id
-        if not (self._pipeline.poses.uses_tf or broadcasts_mount):
+        if not (self._pipeline.sensor.poses.uses_tf or broadcasts_mount):
             return None
         tf = TfListener(self, self._retry_poses, clock)
         if broadcasts_mount:
@@ -106,8 +104,7 @@ class TransfusionNode(Node):
         received_s = monotonic()
         self._diagnostics.add_stamp(stamp_ns)
         try:
-            self._pipeline.monitor.check_header(stamp_ns, frame_id)
-            cloud = StampedCloud(cdr.read_cloud(data), stamp_ns, frame_id)
+            cloud = StampedCloud(cdr.read_cloud(data), stamp_ns, frame_id, self._tf)
         except CloudError as error:
             self.worker.skip(error.reason, str(error))
             return

@@ -6,8 +6,8 @@ from rclpy.node import Node
 from rclpy.qos import ReliabilityPolicy
 
 from transfusion_py.config import Config
-from transfusion_py.geometry.clocks import explain_clock_gap, name_time_scale
 from transfusion_py.messages.cdr import CLOUD_TYPE
+from transfusion_py.sensor.pose_series import explain_clock_gap, name_time_scale
 
 
 def check_publishers(node: Node, topic: str, config: Config) -> Iterator[str]:

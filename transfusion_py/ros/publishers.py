@@ -114,16 +114,17 @@ class Publishers:
         return total_ms
 
     def _publish_debug_views(self, result: PipelineResult) -> None:
-        """Publish markers and points in the network's frame, so RViz needs no tf for a mount."""
-        stamp_ns, frame_id = result.stamp_ns, result.prepared.frame_id
+        """Publish markers and points in the boxes' frame. The network's may be unknown to tf."""
+        stamp_ns, frame_id = result.stamp_ns, result.frame_id
         if _has_subscriber(self._markers):
-            shown = result.network_boxes if result.network_tracks is None else result.network_tracks
+            shown = result.boxes if result.tracks is None else result.tracks
             self._markers.publish(
                 encode_markers(stamp_ns, frame_id, shown, result.velocity_relative_to)
             )
         if _has_subscriber(self._densified):
+            points = result.frames.move_points_to_output_frame(result.prepared.points)
             self._densified.publish(
-                cdr.serialize(cdr.build_cloud_message(stamp_ns, frame_id, result.prepared.points))
+                cdr.serialize(cdr.build_cloud_message(stamp_ns, frame_id, points))
             )
 
 

@@ -14,17 +14,16 @@ from rclpy.time import Time
 
 from transfusion_py.errors import PoseError, UnlinkedError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.clocks import explain_clock_gap
-from transfusion_py.geometry.pose_series import StampedTransform
-from transfusion_py.geometry.transform_buffer import (
+from transfusion_py.geometry.transforms import NS_PER_S, StampedTransform, Transform
+from transfusion_py.messages.cdr import TF_STATIC_TOPIC, TF_TOPIC
+from transfusion_py.ros import installed
+from transfusion_py.sensor.pose_series import explain_clock_gap
+from transfusion_py.sensor.tf import (
     RESTART_NS,
-    OtherWorldError,
+    Link,
     TransformBuffer,
     read_transform_message,
 )
-from transfusion_py.geometry.transforms import NS_PER_S, Transform
-from transfusion_py.messages.cdr import TF_STATIC_TOPIC, TF_TOPIC
-from transfusion_py.ros import installed
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +33,6 @@ TF_STATIC_QOS = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCA
 
 _KEEP_S = 10  # tf2's default
 _MAX_MESSAGES = 10_000  # at most this many are kept per tf frame, whatever their stamps
-
-
-class _Parent(NamedTuple):
-    frame: str
-    is_static: bool
 
 
 class _ReceivedTransform(NamedTuple):
@@ -156,7 +150,7 @@ class TfListener:
 
     def __init__(self, node: Node, on_urgent_message: Callable[[], None], clock: Clock) -> None:
         self._on_urgent_message = on_urgent_message
-        self._parents: dict[str, _Parent] = {}  # by child frame
+        self._parents: dict[str, Link] = {}  # by child frame
         self._own_links: set[tuple[str, str, int]] = set()  # parent, child and stamp
         if not (tf2_ros := installed.import_optional("tf2_ros")):
             log.info("tf2_ros is not installed, so the node keeps the poses of /tf itself.")
@@ -195,22 +189,24 @@ class TfListener:
 
     def lookup(self, target: str, source: str, stamp_ns: int) -> Transform:
         """Return target_from_source at that time. Raises PoseError."""
-        try:
-            return self._buffer.lookup(target, source, stamp_ns)
-        except UnlinkedError as error:
-            frame = source.lstrip("/")
-            if self.is_fixed_in_tree(frame):
-                raise
-            raise OtherWorldError(str(error), self.find_root(frame)) from error
+        return self._buffer.lookup(target, source, stamp_ns)
+
+    def list_ancestors(self, frame: str, stamp_ns: int = 0) -> list[Link]:
+        """List the latest links from a frame up to the root of its tree."""
+        ancestors: list[Link] = []
+        while (parent := self._parents.get(frame)) and parent not in ancestors:
+            ancestors.append(parent)
+            frame = parent.frame
+        return ancestors
 
     def find_root(self, frame: str) -> str:
         """Return the root of a frame's tree, which is the frame itself if it has no parent."""
-        ancestors = self._list_ancestors(frame)
+        ancestors = self.list_ancestors(frame)
         return ancestors[-1].frame if ancestors else frame
 
     def is_fixed_in_tree(self, frame: str) -> bool:
         """Tell whether all links from a frame up to its root are static."""
-        return all(parent.is_static for parent in self._list_ancestors(frame))
+        return all(parent.is_static for parent in self.list_ancestors(frame))
 
     def ignore(self, links: Iterable[StampedTransform]) -> None:
         """Drop these links when they arrive, because this node has published them itself."""
@@ -226,12 +222,5 @@ class TfListener:
             parent = header.frame_id.lstrip("/")
             if static and (parent, child, transforms.stamp_ns(header.stamp)) in self._own_links:
                 continue
-            self._parents[child] = _Parent(parent, static)
+            self._parents[child] = Link(parent, static)
             self._buffer.add(transform, static)
-
-    def _list_ancestors(self, frame: str) -> list[_Parent]:
-        ancestors: list[_Parent] = []
-        while (parent := self._parents.get(frame)) and parent not in ancestors:
-            ancestors.append(parent)
-            frame = parent.frame
-        return ancestors

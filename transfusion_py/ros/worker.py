@@ -61,12 +61,12 @@ class DetectionWorker:
         *passed_over, newest = clouds
         for received in passed_over:
             with suppress(Exception):  # it is counted as skipped already, whatever is wrong with it
-                self._pipeline.add_cloud(received.cloud)
+                self._pipeline.sensor.pass_over(received.cloud)
         try:
             if self._pipeline.config.autoware_compat or self._publishers.anyone_listens:
                 self._detect(newest)
             else:
-                self._pipeline.add_cloud(newest.cloud)
+                self._pipeline.sensor.pass_over(newest.cloud)
                 self.skip("no_subscriber")
         except FrameError as error:
             self.skip(error.reason, str(error))
@@ -88,6 +88,6 @@ class DetectionWorker:
             self._throttle.warn("result", warning)
 
     def _store_sensor_mount(self, received: ReceivedCloud) -> None:
-        estimator, cloud = self._pipeline.mount_estimator, received.cloud
+        estimator, cloud = self._pipeline.sensor.mount_estimator, received.cloud
         if estimator.mount and not estimator.is_searching and cloud.frame_id:
             self.sensor_mount = SensorMount(cloud.frame_id, cloud.stamp_ns, estimator.mount)

@@ -6,7 +6,7 @@ from support import bags, scenes, twins
 from support.scenes import box, frame
 
 from transfusion_py.geometry.boxes import Boxes
-from transfusion_py.geometry.pose_series import StampedTransform
+from transfusion_py.geometry.transforms import StampedTransform
 from transfusion_py.messages import cdr
 from transfusion_py.messages.autoware import encode_objects
 from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO

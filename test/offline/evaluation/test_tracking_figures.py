@@ -8,7 +8,7 @@ from support import bags, scenes
 from support.scenes import box, frame
 
 from transfusion_py.geometry.boxes import Boxes, TrackedBoxes
-from transfusion_py.geometry.pose_series import StampedTransform
+from transfusion_py.geometry.transforms import StampedTransform
 from transfusion_py.messages import cdr
 from transfusion_py.messages.definitions import AUTOWARE
 from transfusion_py.messages.families import FAMILIES

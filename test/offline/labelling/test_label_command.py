@@ -19,7 +19,7 @@ from transfusion_py.offline.recordings.jsonl import read_frames
 from transfusion_py.offline.recordings.source import ReadOptions
 from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.recorder import get_truth_path, record_drive
-from transfusion_py.preprocess.preprocessor import Preprocessor
+from transfusion_py.preprocessor import Preprocessor
 
 FRAMES = 5
 MODEL = "--model", "builtin", "-p", "num_threads:=1"

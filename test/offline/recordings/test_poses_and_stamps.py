@@ -5,7 +5,7 @@ from support import bags
 from support.bags import MS, PERIOD_NS, START_NS
 from support.clouds import cloud_bytes, scatter
 
-from transfusion_py.geometry.pose_series import StampedTransform
+from transfusion_py.geometry.transforms import StampedTransform
 from transfusion_py.messages import cdr
 
 END_NS = START_NS + 10 * PERIOD_NS

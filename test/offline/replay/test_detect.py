@@ -13,8 +13,8 @@ from support.bags import PERIOD_NS, START_NS
 from support.clouds import cloud_bytes, scatter
 
 from transfusion_py import Detector, Stream, detect_recording
-from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.messages import cdr
+from transfusion_py.sensor.tf import TransformBuffer
 
 
 @pytest.fixture

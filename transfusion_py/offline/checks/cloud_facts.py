@@ -3,7 +3,6 @@
 import numpy as np
 
 from transfusion_py.config import Config
-from transfusion_py.geometry.clocks import explain_clock_gap
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.checks.check import NOTE, OK, Check
 from transfusion_py.offline.checks.lidar_topic import MIN_LIDAR_POINTS
@@ -11,6 +10,7 @@ from transfusion_py.offline.recordings.bags.reader import Bag
 from transfusion_py.offline.recordings.source import RecordedCloud
 from transfusion_py.preprocess.decode import read_raw_points
 from transfusion_py.preprocess.layout import read_layout
+from transfusion_py.sensor.pose_series import explain_clock_gap
 
 # Clouds come in a burst if the time between them is less than this share of the usual time.
 _BURST_SHARE = 0.25

@@ -10,7 +10,7 @@ import numpy as np
 
 from transfusion_py.config import Config
 from transfusion_py.errors import FrameError, GroundError, PoseError, UnlinkedError
-from transfusion_py.geometry import mount, transforms
+from transfusion_py.geometry import transforms
 from transfusion_py.geometry.ground import Ground, find_ground
 from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S, Transform
 from transfusion_py.offline.checks import cloud_facts
@@ -34,7 +34,8 @@ from transfusion_py.preprocess.column_checks import find_peak, suggest_intensity
 from transfusion_py.preprocess.decode import read_raw_points
 from transfusion_py.preprocess.frame_stats import FAR_M, advise_on_far_cloud
 from transfusion_py.preprocess.layout import INTENSITY, NO_INTENSITY, read_layout
-from transfusion_py.preprocess.monitoring.point_checks import check_units
+from transfusion_py.sensor import mount
+from transfusion_py.sensor.point_checks import check_units
 
 
 class InputChecker:
@@ -172,7 +173,7 @@ class InputChecker:
             has_pose = []
             for cloud in clouds:
                 try:
-                    source.make_pose_lookup(cloud)(world, frame, cloud.stamp_ns)
+                    source.get_tf(cloud).lookup(world, frame, cloud.stamp_ns)
                     has_pose.append(True)
                 except PoseError as error:
                     has_pose.append(False)

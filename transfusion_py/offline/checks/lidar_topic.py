@@ -8,7 +8,7 @@ from transfusion_py.geometry.ground import has_optical_axes
 from transfusion_py.messages import cdr
 from transfusion_py.offline.evaluation.alignment import WORLD_FRAMES
 from transfusion_py.offline.recordings.bags.reader import Bag
-from transfusion_py.preprocess.monitoring.sensor_monitor import sample_cloud
+from transfusion_py.sensor.monitor import sample_cloud
 
 MIN_LIDAR_POINTS = 1000  # a radar gives some hundreds at most
 

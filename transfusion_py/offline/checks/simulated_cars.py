@@ -17,7 +17,7 @@ from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.scan import SWEEP_PERIOD_S, scan
 from transfusion_py.offline.simulation.street import build_random_street
 from transfusion_py.preprocess.densify import Sweep
-from transfusion_py.preprocess.preprocessor import Preprocessor
+from transfusion_py.preprocessor import Preprocessor
 
 # In degrees. Cars along the axes would hide an exchanged sine and cosine.
 _STREET_YAWS = (15, 25, -20, -160)

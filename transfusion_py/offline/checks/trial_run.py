@@ -13,8 +13,7 @@ from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.source import ReadOptions, RecordedCloud
 from transfusion_py.offline.replay.feed import CloudFeeder, adapt_config
 from transfusion_py.offline.replay.selection import TimeWindow
-from transfusion_py.pipeline import PreprocessingPipeline
-from transfusion_py.preprocess.preprocessor import Preprocessor
+from transfusion_py.sensor.sensor import Sensor
 
 CLOUDS_TO_CHECK = 30
 
@@ -29,19 +28,17 @@ class TrialRun(NamedTuple):
 def run_trial(path: Path, reading: ReadOptions, config: Config, start_s: float) -> TrialRun:
     """Pre-process and monitor the first clouds from `start_s` on. Nothing is logged."""
     with collect_warnings() as warnings, open_source([path], reading) as source:
-        pipeline = PreprocessingPipeline(Preprocessor(adapt_config(source, config)))
-        feeder = CloudFeeder(pipeline, source)
+        sensor = Sensor(adapt_config(source, config))
+        feeder = CloudFeeder(sensor, source)
         with closing(feeder.select(TimeWindow(start_s))) as clouds:  # type: ignore[type-var]
             first = islice(clouds, CLOUDS_TO_CHECK)
-            refusals = [_find_refusal(pipeline, feeder, cloud) for cloud in first]
+            refusals = [_find_refusal(sensor, feeder, cloud) for cloud in first]
     return TrialRun(list(dict.fromkeys(warnings)), refusals)
 
 
-def _find_refusal(
-    pipeline: PreprocessingPipeline, feeder: CloudFeeder, cloud: RecordedCloud
-) -> str | None:
+def _find_refusal(sensor: Sensor, feeder: CloudFeeder, cloud: RecordedCloud) -> str | None:
     try:
-        skip = pipeline.prepare_and_check(feeder.load(cloud).cloud).skip
+        skip = sensor.process(feeder.load(cloud).cloud).skip
     except FrameError as error:
         return str(error)
     return skip.advice if skip and skip.is_misuse else None

@@ -8,11 +8,11 @@ import numpy as np
 
 from transfusion_py.errors import PoseError, UnlinkedError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
-from transfusion_py.geometry.frames import SENSOR_FRAME, CloudFrames
-from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import BASE_FRAME, Transform
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
+from transfusion_py.sensor.frames import SENSOR_FRAME, CloudFrames
+from transfusion_py.sensor.tf import TransformBuffer
 
 WORLD_FRAMES = ("map", "odom", "world")
 

@@ -12,8 +12,6 @@ import numpy as np
 from transfusion_py.config import Config
 from transfusion_py.errors import ConfigError, InputError, TransfusionError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp, Labeller
-from transfusion_py.geometry.frames import CloudFrames
-from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.messages.families import OBJECT_TYPES, decode_objects
@@ -23,6 +21,8 @@ from transfusion_py.offline.recordings.bags.tf import find_tf_topics, read_poses
 from transfusion_py.offline.recordings.inputs import open_data_set, open_source
 from transfusion_py.offline.recordings.run_record import RunRecord, get_recorded_input, read_record
 from transfusion_py.offline.recordings.source import DataSet
+from transfusion_py.sensor.frames import CloudFrames
+from transfusion_py.sensor.tf import TransformBuffer
 
 log = logging.getLogger(__name__)
 

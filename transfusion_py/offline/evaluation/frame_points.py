@@ -33,7 +33,7 @@ def load_points(
     if move is None:
         if frame_id in ("", cloud.frame_id):
             return points
-        move = source.make_pose_lookup(cloud, clamp=True)(frame_id, cloud.frame_id, cloud.stamp_ns)
+        move = source.get_tf(cloud, clamp=True).lookup(frame_id, cloud.frame_id, cloud.stamp_ns)
     return np.asarray(points @ move[:3, :3].T + move[:3, 3], np.float32)
 
 

@@ -9,16 +9,15 @@ from transfusion_py.config import Config
 from transfusion_py.config.files import MODEL
 from transfusion_py.errors import CloudError, FrameError, InputError, UnlinkedError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
-from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.offline.evaluation.alignment import move_to_network_frame
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet
 from transfusion_py.offline.evaluation.frame_matcher import pair_with_clouds, strip_file_name
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 from transfusion_py.offline.replay.feed import CloudFeeder, adapt_config
 from transfusion_py.offline.replay.selection import FrameNumbers
-from transfusion_py.pipeline import PreprocessingPipeline
 from transfusion_py.preprocess.decode import Rows
-from transfusion_py.preprocess.preprocessor import Preprocessor
+from transfusion_py.sensor.frames import CloudFrames
+from transfusion_py.sensor.sensor import Sensor
 
 log = logging.getLogger(__name__)
 
@@ -53,8 +52,8 @@ class CloudLeveller:
     ) -> None:
         self._boxes, self._source = boxes, source
         self.config = _choose_config(boxes, source, parameters)
-        self._pipeline = PreprocessingPipeline(Preprocessor(self.config))
-        self._feeder = CloudFeeder(self._pipeline, source)
+        self._sensor = Sensor(self.config)
+        self._feeder = CloudFeeder(self._sensor, source)
 
     def find_clouds(self) -> dict[int, BoxesAtStamp]:
         """Map each cloud's number to its boxes. Raises InputError if no frame has a cloud."""
@@ -83,17 +82,17 @@ class CloudLeveller:
 
     def _settle_mount(self) -> None:
         """Let `mount: auto` finish first, so that all frames are levelled by one transform."""
-        if self._pipeline.mount_estimator.is_searching:
+        if self._sensor.mount_estimator.is_searching:
             list(self._feeder.select(FrameNumbers([_CLOUDS_TO_FIND_GROUND])))
-            self._pipeline.reset()
-            if not self._pipeline.mount:
+            self._sensor.reset()
+            if not self._sensor.mount:
                 raise InputError(
                     "--mount auto finds no ground in the first clouds. Measure the mount, and give "
                     "it as --mount X,Y,Z,ROLL,PITCH,YAW."
                 )
 
     def _level_frame(self, number: int, cloud: RecordedCloud, frame: BoxesAtStamp) -> LevelFrame:
-        prepared = self._pipeline.prepare_and_check(self._feeder.load(cloud).cloud)
+        prepared = self._sensor.process(self._feeder.load(cloud).cloud)
         if prepared.skip:
             raise CloudError(prepared.skip.advice)
         boxes = move_to_network_frame(frame, self._boxes, cloud, self._source, prepared.frames)
@@ -120,7 +119,7 @@ def _has_poses(source: CloudSource, config: Config) -> bool:
     if cloud is None or cloud.sequence is None:
         return True
     try:
-        lookup = source.make_pose_lookup(cloud, clamp=True)
+        lookup = source.get_tf(cloud, clamp=True).lookup
         lookup(config.densification_world_frame_id, cloud.frame_id, cloud.stamp_ns)
     except UnlinkedError:
         return False

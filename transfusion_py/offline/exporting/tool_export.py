@@ -10,7 +10,6 @@ from scipy.spatial.transform import Rotation
 from transfusion_py.config import Config
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import BoxesAtStamp
-from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.network.files import list_contents, replacing
 from transfusion_py.offline.exporting.level_clouds import LevelFrame
 from transfusion_py.offline.outputs import record_files
@@ -18,6 +17,7 @@ from transfusion_py.offline.recordings.label_tools import export_notes
 from transfusion_py.offline.recordings.label_tools.export_notes import ExportSettings
 from transfusion_py.offline.recordings.label_tools.tool import LabelTool
 from transfusion_py.preprocess.layout import TIME_LAG
+from transfusion_py.sensor.frames import CloudFrames
 
 # The frame id of clouds that a mount has levelled. tf's own base_link may lie elsewhere.
 LEVEL_FRAME = "level"

@@ -17,8 +17,8 @@ import numpy as np
 
 from transfusion_py import __version__
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
-from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.network.files import PARTIAL_PREFIX, describe_write_error
+from transfusion_py.sensor.frames import CloudFrames
 
 _HEADER_FIELDS = ("stamp_ns", "frame_id", "status", "points", "pillars", "file")
 _TRANSFORMS = ("network_from_cloud", "world_from_cloud")

@@ -7,16 +7,15 @@ from transfusion_py.config import Config
 from transfusion_py.errors import FrameError, InputError
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes
-from transfusion_py.geometry.frames import CloudFrames, StampedCloud
 from transfusion_py.offline.labelling.frame_cache import CachedFrame
 from transfusion_py.offline.labelling.scene import DetectedFrame
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 from transfusion_py.offline.replay.feed import CloudFeeder, LoadedCloud
 from transfusion_py.offline.replay.perturb import Perturbation
-from transfusion_py.pipeline import PreprocessingPipeline
 from transfusion_py.preprocess.crop import crop_ego_points
 from transfusion_py.preprocess.decode import CloudDecoder, Rows
-from transfusion_py.preprocess.preprocessor import Preprocessor
+from transfusion_py.sensor.frames import CloudFrames, StampedCloud
+from transfusion_py.sensor.sensor import Sensor
 
 
 class PointReader:
@@ -30,8 +29,7 @@ class PointReader:
         clouds: Iterator[tuple[RecordedCloud, CachedFrame]],
     ) -> None:
         self._config = config.replace(densification_num_past_frames=0, preprocess_device="cpu")
-        fresh = PreprocessingPipeline(Preprocessor(self._config))
-        self._feeder = CloudFeeder(fresh, source, perturbation)
+        self._feeder = CloudFeeder(Sensor(self._config), source, perturbation)
         self._decode, self._clouds, self._count = CloudDecoder(self._config), clouds, 0
         # The clouds that were read, without their points, by frame number.
         self._unpublished: dict[int, LoadedCloud] = {}

@@ -20,7 +20,7 @@ from sensor_msgs.msg import PointCloud2
 
 from transfusion_py.config import Config
 from transfusion_py.errors import SetupError
-from transfusion_py.geometry.pose_series import StampedTransform
+from transfusion_py.geometry.transforms import StampedTransform
 from transfusion_py.messages import cdr
 from transfusion_py.messages.definitions import DEBUG_PACKAGES
 from transfusion_py.messages.families import OBJECT_TYPES

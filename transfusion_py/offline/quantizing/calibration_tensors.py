@@ -13,8 +13,8 @@ from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.source import ReadOptions
 from transfusion_py.offline.replay.feed import CloudFeeder, adapt_config
 from transfusion_py.offline.replay.selection import FrameNumbers
-from transfusion_py.pipeline import PreprocessingPipeline
-from transfusion_py.preprocess.preprocessor import Preprocessor
+from transfusion_py.preprocessor import Preprocessor
+from transfusion_py.sensor.sensor import Sensor
 
 _MAX_FRAMES = 32
 
@@ -38,11 +38,11 @@ def load_calibration_tensors(
         count = source.count or sum(1 for _ in source.clouds())
         numbers = np.linspace(0, count - 1, min(count, _MAX_FRAMES)).round().astype(int).tolist()
         config = adapt_config(source, config.replace(preprocess_device="cpu"))
-        pipeline = PreprocessingPipeline(Preprocessor(config))
-        feeder = CloudFeeder(pipeline, source)
+        sensor, preprocessor = Sensor(config), Preprocessor(config)
+        feeder = CloudFeeder(sensor, source)
         for cloud in feeder.select(FrameNumbers(numbers)):
             try:
-                prepared = pipeline.prepare(feeder.load(cloud).cloud)
+                prepared = preprocessor.build_inputs(sensor.process(feeder.load(cloud).cloud))
             except FrameError as error:
                 refusal = str(error)
                 continue

@@ -9,8 +9,6 @@ import numpy as np
 
 from transfusion_py.config import Config
 from transfusion_py.errors import InputError
-from transfusion_py.geometry.frames import CloudFrames
-from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.geometry.transforms import BASE_FRAME, from_euler
 from transfusion_py.offline.recordings.cloud_files import read_cloud_file
 from transfusion_py.offline.recordings.pose_files import Trajectory, read_trajectory
@@ -22,6 +20,8 @@ from transfusion_py.offline.recordings.stamps import (
     parse_number,
     read_stamps,
 )
+from transfusion_py.sensor.frames import CloudFrames
+from transfusion_py.sensor.tf import TransformBuffer
 
 _SEQUENCE = "files"
 

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from transfusion_py.errors import InputError
-from transfusion_py.geometry.transform_buffer import TransformBuffer
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings import kitti, nuscenes
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, Bag, get_bag_name, is_bag
@@ -35,6 +34,7 @@ from transfusion_py.offline.recordings.source import (
     RecordedCloud,
 )
 from transfusion_py.offline.recordings.stamps import KITTI_RAW_STAMPS, find_kitti_raw_clouds
+from transfusion_py.sensor.tf import TransformBuffer
 
 log = logging.getLogger(__name__)
 

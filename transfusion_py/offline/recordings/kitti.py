@@ -9,9 +9,7 @@ import numpy as np
 from transfusion_py.errors import InputError
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
-from transfusion_py.geometry.pose_series import StampedTransform
-from transfusion_py.geometry.transform_buffer import TransformBuffer
-from transfusion_py.geometry.transforms import BASE_FRAME, Transform
+from transfusion_py.geometry.transforms import BASE_FRAME, StampedTransform, Transform
 from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.offline.recordings.cloud_files import is_cloud_file, read_cloud_file
 from transfusion_py.offline.recordings.files import list_entries, list_files, read_rows
@@ -21,6 +19,7 @@ from transfusion_py.offline.recordings.source import (
     build_truth_boxes,
 )
 from transfusion_py.offline.recordings.stamps import DEFAULT_PERIOD_NS
+from transfusion_py.sensor.tf import TransformBuffer
 
 _LIDAR = "velodyne"
 _MOUNT = (0.0, 0.0, 1.73, 0.0, 0.0, 0.0, 1.0)

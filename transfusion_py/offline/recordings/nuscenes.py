@@ -16,13 +16,12 @@ from transfusion_py.config.files import open_text
 from transfusion_py.errors import CloudError, InputError
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import UNCOUNTED, BoxesAtStamp, id_from_token
-from transfusion_py.geometry.pose_series import StampedTransform
-from transfusion_py.geometry.transform_buffer import TransformBuffer
-from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S
+from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S, StampedTransform
 from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.offline.recordings.cloud_files import make_default_columns, read_cloud_file
 from transfusion_py.offline.recordings.files import list_entries
 from transfusion_py.offline.recordings.source import DataSet, RecordedCloud, build_truth_boxes
+from transfusion_py.sensor.tf import TransformBuffer
 
 log = logging.getLogger(__name__)
 

@@ -13,15 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.errors import InputError
-from transfusion_py.geometry.pose_series import StampedTransform
-from transfusion_py.geometry.transform_buffer import TransformBuffer
-from transfusion_py.geometry.transforms import NS_PER_S, Transform
+from transfusion_py.geometry.transforms import NS_PER_S, StampedTransform, Transform
 from transfusion_py.offline.recordings.files import TextRow, read_rows
 from transfusion_py.offline.recordings.stamps import (
     FrameNumbersError,
     convert_to_ns,
     parse_number,
 )
+from transfusion_py.sensor.tf import TransformBuffer
 
 _KITTI_WIDTH, _TUM_WIDTH = 12, 8
 _FORMS = (

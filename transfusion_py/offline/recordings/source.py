@@ -12,13 +12,12 @@ from numpy.typing import ArrayLike
 
 from transfusion_py.config import Config
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
-from transfusion_py.geometry.transform_buffer import PoseLookup, TransformBuffer
-from transfusion_py.geometry.transforms import Transform
 from transfusion_py.messages import cdr
 from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.offline.recordings.bags.storage import BagMessage
 from transfusion_py.offline.recordings.cloud_files import parse_columns
 from transfusion_py.offline.recordings.stamps import is_stamps_path
+from transfusion_py.sensor.tf import Tf, TransformBuffer
 
 
 @dataclass(frozen=True)
@@ -109,18 +108,12 @@ class CloudSource(ABC):
         """Take note of the detector's parameters. Call this before reading the first cloud."""
         self.intensity_scale = config.intensity_scale
 
-    def make_pose_lookup(self, cloud: RecordedCloud, *, clamp: bool = False) -> PoseLookup:
-        """Return a function that looks transforms up as they were known when this cloud came.
+    def get_tf(self, cloud: RecordedCloud, *, clamp: bool = False) -> Tf:
+        """Return tf as it was known when this cloud came.
 
         With `clamp`, the first and the last pose also stand for earlier and later times.
         """
-
-        def lookup(target: str, source: str, stamp_ns: int) -> Transform:
-            return self.poses.lookup(
-                target, source, stamp_ns, known_ns=cloud.recorded_ns, clamp=clamp
-            )
-
-        return lookup
+        return self.poses.as_of(cloud.recorded_ns, clamp=clamp)
 
     @abstractmethod
     def clouds(self) -> Iterator[RecordedCloud]:

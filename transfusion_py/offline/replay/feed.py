@@ -1,7 +1,7 @@
 """Feeds a recording's clouds to a pipeline, in the order and with the tf that the node would have."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,15 +11,15 @@ import numpy as np
 from transfusion_py.config import Config
 from transfusion_py.errors import FrameError
 from transfusion_py.geometry.boxes import Boxes
-from transfusion_py.geometry.frames import CloudFrames, StampedCloud
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud, read_ahead
 from transfusion_py.offline.replay.perturb import Perturbation
 from transfusion_py.offline.replay.selection import CloudSelector
-from transfusion_py.pipeline import PreprocessingPipeline
 from transfusion_py.preprocess.decode import read_raw_points
 from transfusion_py.preprocess.layout import INTENSITY
+from transfusion_py.sensor.frames import CloudFrames, StampedCloud
+from transfusion_py.sensor.sensor import Sensor
 
 _SPARE_SWEEPS = 8  # this many extra past sweeps are kept, in case some are refused
 
@@ -67,22 +67,24 @@ def adapt_config(source: CloudSource, config: Config) -> Config:
 
 
 class CloudFeeder:
-    """Reads a source once, for one pipeline."""
+    """Reads a source once, for one sensor. `reset` is called at each new scene."""
 
     def __init__(
         self,
-        pipeline: PreprocessingPipeline,
+        sensor: Sensor,
         source: CloudSource,
         perturbation: Perturbation | None = None,
+        reset: Callable[[], None] | None = None,
     ) -> None:
-        self._pipeline, self._source, self._perturbation = pipeline, source, perturbation
+        self._sensor, self._source, self._perturbation = sensor, source, perturbation
+        self._reset = reset or sensor.reset
         self._sequence: str | None = None
-        source.adapt_to(pipeline.config)
+        source.adapt_to(sensor.config)
 
     def select(self, selector: CloudSelector) -> Iterator[RecordedCloud]:
         """Yield the selected clouds. The others go to the pipeline as past sweeps."""
-        pipeline = self._pipeline
-        past_frames = pipeline.config.densification_num_past_frames
+        sensor = self._sensor
+        past_frames = sensor.config.densification_num_past_frames
         passed: deque[RecordedCloud] = deque(maxlen=past_frames + _SPARE_SWEEPS)
         with closing(read_ahead(self._source.clouds())) as clouds:
             for cloud, is_selected in selector.select(clouds):
@@ -90,36 +92,34 @@ class CloudFeeder:
                     while passed:
                         self._add_without_detecting(passed.popleft())
                     yield cloud
-                elif pipeline.mount_estimator.is_searching:  # the first clouds give the mount
+                elif sensor.mount_estimator.is_searching:  # the first clouds give the mount
                     self._add_without_detecting(cloud)
                 elif past_frames and cloud.sequence is not None:
                     passed.append(cloud)
-        pipeline.mount_estimator.finish_search()
+        sensor.mount_estimator.finish_search()
 
     def load(self, recorded: RecordedCloud) -> LoadedCloud:
-        """Read a cloud, look up its poses and perturb it. Raises FrameError.
-
-        At the first cloud of a new scene, the pipeline is started again.
-        """
-        self._pipeline.monitor.check_header(recorded.stamp_ns, recorded.frame_id)
-        cloud = self._pipeline.poses.locate(
-            StampedCloud(recorded.load(), recorded.stamp_ns, recorded.frame_id),
-            self._source.make_pose_lookup(recorded),
-            alone=recorded.sequence is None,
-        )
+        """Read a cloud and perturb it. Raises FrameError."""
         if recorded.sequence != self._sequence:
-            self._pipeline.reset()
+            self._reset()
             self._sequence = recorded.sequence
+        cloud = StampedCloud(
+            recorded.load(),
+            recorded.stamp_ns,
+            recorded.frame_id,
+            self._source.get_tf(recorded),
+            is_alone=recorded.sequence is None,
+        )
         return (
             self._perturb(cloud, self._perturbation) if self._perturbation else LoadedCloud(cloud)
         )
 
     def _add_without_detecting(self, recorded: RecordedCloud) -> None:
         with suppress(FrameError):
-            self._pipeline.add_cloud(self.load(recorded).cloud)
+            self._sensor.pass_over(self.load(recorded).cloud)
 
     def _perturb(self, cloud: StampedCloud, perturbation: Perturbation) -> LoadedCloud:
-        config = self._pipeline.config
+        config = self._sensor.config
         sweep = perturbation(read_raw_points(cloud.points, config), cloud.stamp_ns)
         if sweep.dropped:
             raise DroppedError("The perturbation frame-drop has removed this frame.")

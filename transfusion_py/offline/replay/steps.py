@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from transfusion_py.errors import FrameError, InputError, SetupError, SharedMountError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
-from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.network.session import OutOfMemoryError
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 from transfusion_py.offline.replay.feed import CloudFeeder, DroppedError, LoadedCloud
 from transfusion_py.offline.replay.perturb import Perturbation
 from transfusion_py.offline.replay.selection import CloudSelector
 from transfusion_py.pipeline import Pipeline, PipelineResult
+from transfusion_py.sensor.frames import CloudFrames
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Replay:
         self, pipeline: Pipeline, source: CloudSource, perturbation: Perturbation | None = None
     ) -> None:
         self._pipeline, self._source = pipeline, source
-        self._feeder = CloudFeeder(pipeline, source, perturbation)
+        self._feeder = CloudFeeder(pipeline.sensor, source, perturbation, pipeline.reset)
         self._first_refusals: dict[str, str] = {}  # the first error message for each reason
         self._refused_count = 0
         if pipeline.is_tracking and source.assumes_period:

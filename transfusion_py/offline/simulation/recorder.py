@@ -7,8 +7,7 @@ from random import Random
 import numpy as np
 
 from transfusion_py.geometry.boxes import BoxesAtStamp
-from transfusion_py.geometry.pose_series import StampedTransform
-from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S, to_quaternion
+from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S, StampedTransform, to_quaternion
 from transfusion_py.messages import cdr
 from transfusion_py.network.files import replacing
 from transfusion_py.offline.outputs import (

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from transfusion_py.config import Config
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.offline.replay.perturb import Perturbation
-from transfusion_py.preprocess.preprocessor import Preprocessor
-from transfusion_py.preprocess.result import PreprocessResult
+from transfusion_py.preprocessor import Preprocessor, PreprocessResult
 
 MIN_POINTS = 5  # An object with fewer points is ignored: it is neither a target nor background.
 

@@ -10,9 +10,6 @@ from transfusion_py.config import Config
 from transfusion_py.config.files import MODEL
 from transfusion_py.errors import FrameError, InputError, PoseError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
-from transfusion_py.geometry.frames import CloudFrames, StampedCloud
-from transfusion_py.geometry.mount import MountEstimator
-from transfusion_py.geometry.pose_source import PoseSource
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.offline.evaluation.alignment import move_to_network_frame
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet, read_detection_set
@@ -26,6 +23,9 @@ from transfusion_py.offline.replay.job import describe_pipeline, load_pipeline
 from transfusion_py.offline.replay.selection import TimeWindow
 from transfusion_py.offline.replay.steps import Replay, ReplayStep
 from transfusion_py.preprocess.decode import read_raw_points
+from transfusion_py.sensor.frames import CloudFrames, StampedCloud
+from transfusion_py.sensor.mount import MountEstimator
+from transfusion_py.sensor.poses import PoseSource
 
 TRUTH = "ground truth"
 
@@ -69,7 +69,10 @@ class SceneReader:
         self._sets = {name: read_detection_set(name, parse_label) for name in detections}
         self._pipeline = None if detections else load_pipeline(source, model, parameters)
         if self._pipeline:
-            config, self._mount_estimator = self._pipeline.config, self._pipeline.mount_estimator
+            config, self._mount_estimator = (
+                self._pipeline.config,
+                self._pipeline.sensor.mount_estimator,
+            )
         else:
             config = adapt_config(source, _choose_config(self._sets[detections[0]], parameters))
             config = config.replace(densification_num_past_frames=0)
@@ -153,10 +156,9 @@ class SceneReader:
 
     def _find_pose(self, cloud: RecordedCloud, frames: CloudFrames) -> Transform | None:
         with suppress(PoseError):
+            tf, is_alone = self._source.get_tf(cloud, clamp=True), cloud.sequence is None
             located = self._poses.locate(
-                StampedCloud(None, cloud.stamp_ns, cloud.frame_id),
-                self._source.make_pose_lookup(cloud, clamp=True),
-                alone=cloud.sequence is None,
+                StampedCloud(None, cloud.stamp_ns, cloud.frame_id, tf, is_alone)
             )
             return frames.add_transforms(located).world_from_network
         return None

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Sequence
 
 from transfusion_py.errors import InputError
-from transfusion_py.geometry.transform_buffer import TransformBuffer, read_transform_message
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.bags.reader import Bag
+from transfusion_py.sensor.tf import TransformBuffer, read_transform_message
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,7 @@ import numpy as np
 from transfusion_py.config import Config
 from transfusion_py.errors import CloudError, InputError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
-from transfusion_py.geometry.pose_series import StampedTransform
-from transfusion_py.geometry.transform_buffer import TransformBuffer
-from transfusion_py.geometry.transforms import from_quaternion
+from transfusion_py.geometry.transforms import StampedTransform, from_quaternion
 from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.offline.recordings.cloud_files import read_cloud_file
 from transfusion_py.offline.recordings.file_source import FileSource
@@ -28,6 +26,7 @@ from transfusion_py.offline.recordings.stamps import (
 )
 from transfusion_py.preprocess.decode import read_raw_points
 from transfusion_py.preprocess.layout import COLUMNS, TIME_LAG
+from transfusion_py.sensor.tf import TransformBuffer
 
 
 class ToolFolder(FileSource, DataSet):

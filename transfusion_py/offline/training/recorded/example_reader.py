@@ -25,9 +25,8 @@ from transfusion_py.offline.training.recorded.recordings import (
 )
 from transfusion_py.offline.training.recorded.survey import RecordingSurvey
 from transfusion_py.offline.training.recorded.truth import read_truth
-from transfusion_py.pipeline import PreprocessingPipeline
 from transfusion_py.preprocess.layout import TIME_LAG
-from transfusion_py.preprocess.preprocessor import Preprocessor
+from transfusion_py.sensor.sensor import Sensor
 
 
 class RecordedExample(NamedTuple):
@@ -46,8 +45,8 @@ class ExampleReader:
     ) -> None:
         self._source, self._selection = source, options.selection
         self._truth = read_truth(recording, options.labels)
-        self._pipeline = PreprocessingPipeline(Preprocessor(adapt_config(source, config)))
-        self._feeder = CloudFeeder(self._pipeline, source, options.perturbation)
+        self._sensor = Sensor(adapt_config(source, config), clouds_to_check=0)
+        self._feeder = CloudFeeder(self._sensor, source, options.perturbation)
         self.survey = RecordingSurvey(recording.path.resolve().name, Path(recording.truth).name)
         self._filter = BoxFilter(config.class_names, self.survey)
         self._check = LabelCheck(self._truth, self.survey.name, is_teachers=recording.has_teacher)
@@ -94,7 +93,7 @@ class ExampleReader:
 
     def _build_example(self, cloud: RecordedCloud, frame: BoxesAtStamp) -> Example:
         loaded = self._feeder.load(cloud)
-        prepared = self._pipeline.prepare(loaded.cloud)
+        prepared = self._sensor.process(loaded.cloud)
         if prepared.skip:
             raise CloudError(prepared.skip.advice)
         boxes = move_to_network_frame(frame, self._truth, cloud, self._source, prepared.frames)

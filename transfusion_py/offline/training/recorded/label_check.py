@@ -12,11 +12,11 @@ from transfusion_py.errors import GroundError, InputError
 from transfusion_py.geometry.boxes import HEIGHT, LENGTH, UNCOUNTED, WIDTH, Boxes, Z
 from transfusion_py.geometry.containment import count_points
 from transfusion_py.geometry.ground import find_ground
-from transfusion_py.geometry.mount import Mount, advise_on_ground, is_level
 from transfusion_py.offline.evaluation.conventions import ConventionCheck
 from transfusion_py.offline.evaluation.detection_sets import DetectionSet
 from transfusion_py.offline.training.examples import MIN_POINTS
 from transfusion_py.preprocess.decode import Rows
+from transfusion_py.sensor.mount import Mount, advise_on_ground, is_level
 
 log = logging.getLogger(__name__)
 

@@ -1,22 +1,26 @@
 """The monitor that runs every check on one sensor's clouds, and keeps the warnings that hold."""
 
 import logging
+from collections import deque
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from transfusion_py.config import Config
+from transfusion_py.errors import SharedMountError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.geometry.planes import Points
 from transfusion_py.preprocess.decode import read_raw_points
 from transfusion_py.preprocess.layout import CODES, NO_INTENSITY, read_layout
-from transfusion_py.preprocess.monitoring import point_checks
-from transfusion_py.preprocess.monitoring.ground_check import GroundCheck
-from transfusion_py.preprocess.monitoring.header_checks import FrameIdCheck, StampCheck
+from transfusion_py.sensor import point_checks
+from transfusion_py.sensor.frames import CloudFrames
+from transfusion_py.sensor.ground_check import GroundCheck
 
 log = logging.getLogger(__name__)
 
+_WINDOW = 20  # the number of recent clouds whose headers are considered
+_MIN_STALLS = 2
 _SAMPLE_SIZE = 2048
 # Random positions in the point list, from 0 to 1. A fixed stride could hit one beam every time.
 _SAMPLE_POSITIONS = np.sort(np.random.default_rng(0).random(_SAMPLE_SIZE))
@@ -63,11 +67,15 @@ class SensorMonitor:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._warnings: dict[str, str] = {}
+        self._ground = GroundCheck()
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the earlier clouds. A warning holds until the next cloud shows that it is over."""
         self._stamps, self._frame_ids = StampCheck(), FrameIdCheck()
         self._sectors = point_checks.SectorCheck()
         self._alternation = point_checks.AlternationCheck()
         self._blockage = point_checks.BlockageCheck()
-        self._ground = GroundCheck()
 
     @property
     def warnings(self) -> dict[str, str]:
@@ -82,10 +90,18 @@ class SensorMonitor:
         """
         frame_id = (frame_id or "").lstrip("/")
         self._report("stamps", self._stamps.update(stamp_ns, frame_id))
-        warning = self._frame_ids.update(frame_id)
+        names = self._frame_ids.update(frame_id)
+        warning = names and (
+            f"The clouds come in the frames {names}, as if several lidars shared one topic, so each "
+            "result holds only what one of them sees. Concatenate their clouds, or give each lidar "
+            "its own topic."
+        )
         self._report("frame ids", warning, is_logged=not self._config.mount)
-        if self._config.mount:
-            self._frame_ids.refuse_shared_mount()
+        if names and self._config.mount:
+            raise SharedMountError(
+                f"The clouds come in the frames {names}, but a mount describes one sensor. "
+                "Concatenate their clouds, or give each lidar its own topic and mount."
+            )
 
     def check_points(self, sample: CloudSample) -> None:
         """Check the next cloud's units, the sectors that it covers, and its number of points."""
@@ -120,12 +136,45 @@ class SensorMonitor:
                 log.warning("%s", warning)
 
 
-def check_lone_cloud(cloud: Any, frames: CloudFrames, config: Config) -> bool:
-    """Check a single cloud, and log any warnings. Return False if it has too few points to tell."""
-    monitor, sample = SensorMonitor(config), sample_cloud(cloud)
-    if len(sample.points) < point_checks.MIN_POINTS:
-        return False
-    monitor.check_points(sample)
-    monitor.check_ego_crop(sample, frames)
-    monitor.check_ground(sample, frames)
-    return True
+class StampCheck:
+    """Notices stamps that repeat, or keep going back. One jump back is a bag that starts again."""
+
+    def __init__(self) -> None:
+        self._last: tuple[int, str] | None = None  # the previous stamp and frame id
+        self._went_back = False
+        self._stalls: deque[bool] = deque(maxlen=_WINDOW)
+
+    def update(self, stamp_ns: int, frame_id: str) -> str:
+        """Take the next cloud's header, and return the warning that now holds."""
+        if self._last and self._last[1] == frame_id:  # two lidars may share their stamps
+            step_ns = stamp_ns - self._last[0]
+            self._stalls.append(step_ns == 0 or (step_ns < 0 and self._went_back))
+            self._went_back = step_ns < 0
+        self._last = stamp_ns, frame_id
+        if sum(self._stalls) < _MIN_STALLS:
+            return ""
+        return (
+            f"The clouds' stamps do not advance (one is {stamp_ns / 1e9:.3f} s), but poses, past "
+            "sweeps and tracks need each cloud's own time. Set the lidar's driver to stamp with ROS "
+            "time, or with simulated time check that /clock runs."
+        )
+
+
+class FrameIdCheck:
+    """Notices frame ids that take turns, as when several lidars publish on one topic.
+
+    A frame id that gives way to another for good belongs to a sensor that has been renamed.
+    """
+
+    def __init__(self) -> None:
+        self._recent: deque[str] = deque(maxlen=_WINDOW)
+
+    def update(self, frame_id: str) -> str:
+        """Take the next cloud's frame id. Return those that take turns as text, or else ""."""
+        if frame_id:
+            self._recent.append(frame_id)
+        changes = sum(before != after for before, after in pairwise(self._recent))
+        if changes < min(2, len(self._recent) - 1) or not changes:
+            return ""
+        *others, last = (f"'{name}'" for name in sorted(set(self._recent)))
+        return f"{', '.join(others)} and {last}"

@@ -9,34 +9,40 @@ import math
 import sys
 import threading
 from bisect import bisect_right
-from collections.abc import Callable
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from transfusion_py.errors import UnlinkedError
-from transfusion_py.geometry.pose_series import PoseSeries, StampedTransform
 from transfusion_py.geometry.transforms import (
     NS_PER_S,
+    StampedTransform,
     Transform,
     from_quaternion,
     read_pose,
     stamp_ns,
 )
-
-# A function of a target frame, a source frame and a stamp in ns. It returns target_from_source, or
-# raises PoseError.
-PoseLookup = Callable[[str, str, int], Transform]
+from transfusion_py.sensor.pose_series import PoseSeries
 
 RESTART_NS = 300_000_000  # if a frame's stamps go back by more than this, time has started again
 
 
-class OtherWorldError(UnlinkedError):
-    """tf does not link two frames, but the source frame moves in a tree with another root."""
+class Link(NamedTuple):
+    """One step up a tf tree: the parent frame, and whether the child is fixed in it."""
 
-    def __init__(self, message: str, root: str = "") -> None:
-        super().__init__(message)
-        self.root = root
+    frame: str
+    is_static: bool
+
+
+class Tf(Protocol):
+    """The tf that is known when a cloud comes: the node's listener, or a recording's."""
+
+    def lookup(self, target: str, source: str, stamp_ns: int) -> Transform:
+        """Return target_from_source. Raises PoseError, or UnlinkedError if no time would do."""
+
+    def list_ancestors(self, frame: str, stamp_ns: int) -> list[Link]:
+        """List the links from a frame up to the root of its tree."""
 
 
 def read_transform_message(transform: Any, static: bool) -> StampedTransform:
@@ -99,7 +105,7 @@ class TransformBuffer:
         with self._lock:
             known_ns = self._estimate_receive_time(stamp, known_ns)
             up, down = (
-                self._list_ancestors(name.lstrip("/"), stamp, known_ns) for name in (source, target)
+                self._list_frames_up(name.lstrip("/"), stamp, known_ns) for name in (source, target)
             )
             common = next((frame for frame in up if frame in down), None)
             if common is None:
@@ -114,6 +120,19 @@ class TransformBuffer:
                     poses[side] = pose @ poses[side]
         common_from_source, common_from_target = poses
         return np.linalg.inv(common_from_target) @ common_from_source
+
+    def list_ancestors(self, frame: str, stamp: int, known_ns: int | None = None) -> list[Link]:
+        """List the links from a frame up to the root of its tree."""
+        with self._lock:
+            known_ns = self._estimate_receive_time(stamp, known_ns)
+            return [
+                Link(parent, self._choose_series(child, stamp, known_ns).static)
+                for child, parent in pairwise(self._list_frames_up(frame, stamp, known_ns))
+            ]
+
+    def as_of(self, known_ns: int | None = None, *, clamp: bool = False) -> Tf:
+        """Return tf as it stood for a cloud that was received then. See `lookup`."""
+        return _KnownTf(self, known_ns, clamp)
 
     def list_poses_around(self, stamp: int, known_ns: int | None = None) -> list[StampedTransform]:
         """List each frame's poses just before and after a stamp, which is all a lookup needs."""
@@ -140,7 +159,7 @@ class TransformBuffer:
             return series[now + 1]
         return nearest
 
-    def _list_ancestors(self, frame: str, stamp: int, known_ns: int) -> list[str]:
+    def _list_frames_up(self, frame: str, stamp: int, known_ns: int) -> list[str]:
         """List a frame, its parent, and so on up to the root."""
         frames = [frame]
         while frames[-1] in self._series:
@@ -152,13 +171,24 @@ class TransformBuffer:
 
     def _make_unlinked_error(self, target: str, ancestors: list[str]) -> UnlinkedError:
         frames = sorted({*self._series, *(one[-1].last_parent for one in self._series.values())})
-        text = (
+        return UnlinkedError(
             f"No transform links '{ancestors[0]}' to '{target}' "
             f"(frames in tf: {', '.join(frames) or 'none'})."
         )
-        if any(not self._series[frame][-1].static for frame in ancestors[:-1]):
-            return OtherWorldError(text, ancestors[-1])
-        return UnlinkedError(text)
+
+
+class _KnownTf(NamedTuple):
+    buffer: TransformBuffer
+    known_ns: int | None
+    clamp: bool
+
+    def lookup(self, target: str, source: str, stamp_ns: int) -> Transform:
+        return self.buffer.lookup(
+            target, source, stamp_ns, known_ns=self.known_ns, clamp=self.clamp
+        )
+
+    def list_ancestors(self, frame: str, stamp_ns: int) -> list[Link]:
+        return self.buffer.list_ancestors(frame, stamp_ns, self.known_ns)
 
 
 def _continues_series(series: PoseSeries, transform: StampedTransform) -> bool:

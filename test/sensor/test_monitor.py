@@ -10,10 +10,10 @@ from support.rooms import in_optical_frame, level_drive, sector
 
 from transfusion_py import Config, Pipeline
 from transfusion_py.errors import FrameError
-from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.preprocess.monitoring.sensor_monitor import SensorMonitor, sample_cloud
+from transfusion_py.sensor.frames import CloudFrames
+from transfusion_py.sensor.monitor import SensorMonitor, sample_cloud
 
 SINGLE = "-p", "densification_num_past_frames:=0"
 MOUNT = (0, 0, 1.9, 0, 0, 0)
@@ -69,7 +69,7 @@ def test_a_fault_is_named_by_the_api_by_detect_and_by_doctor(fault, cli, probe, 
     pipeline = Pipeline.load(probe, densification_num_past_frames=0)
     for stamp_ns, points, frame_id in make():
         pipeline(message(points, stamp_ns=stamp_ns, frame_id=frame_id), stamp_ns)
-    (warning,) = pipeline.monitor.warnings.values()
+    (warning,) = pipeline.sensor.monitor.warnings.values()
     assert re.search(words, warning)
     assert caplog.text.count(warning) == 1
 
@@ -100,7 +100,7 @@ def test_a_leading_slash_makes_no_second_frame(probe):
     pipeline = Pipeline.load(probe, mount="0,0,0,0,0,0")
     for stamp_ns, points, frame_id in stream(frame=lambda i: ["lidar", "/lidar"][i % 2]):
         pipeline(message(points, frame_id=frame_id), stamp_ns)
-    assert not pipeline.monitor.warnings
+    assert not pipeline.sensor.monitor.warnings
 
 
 def test_wrong_units_are_named_even_if_mount_auto_refuses_the_cloud(probe, caplog):
@@ -176,7 +176,7 @@ def test_a_mount_from_an_empty_hall_is_questioned_in_the_street(probe):
     for i, points in enumerate([hall] * 6 + [street] * 12):
         pipeline(points, i)
     advised = re.search(
-        r"hang upside down.* use --mount (\S+)", pipeline.monitor.warnings["ground"]
+        r"hang upside down.* use --mount (\S+)", pipeline.sensor.monitor.warnings["ground"]
     )
     _, _, z, roll, pitch, _ = map(float, advised[1].split(","))
     assert (z, abs(roll), pitch) == pytest.approx((1.9, 180, 0), abs=0.3)

@@ -3,9 +3,8 @@ import pytest
 from scipy.spatial.transform import Rotation, Slerp
 
 from transfusion_py.errors import PoseError
-from transfusion_py.geometry.pose_series import StampedTransform
-from transfusion_py.geometry.transform_buffer import TransformBuffer
-from transfusion_py.geometry.transforms import from_euler, from_quaternion
+from transfusion_py.geometry.transforms import StampedTransform, from_euler, from_quaternion
+from transfusion_py.sensor.tf import TransformBuffer
 
 STILL = (0, 0, 0, 1)
 

@@ -8,16 +8,16 @@ from numpy.typing import NDArray
 
 from transfusion_py.errors import AmbiguousGroundError, GroundError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.frames import CloudFrames
 from transfusion_py.geometry.ground import Ground, find_ground, has_optical_axes
-from transfusion_py.geometry.mount import (
+from transfusion_py.geometry.planes import ON_PLANE_M, Plane, Points, refine_plane
+from transfusion_py.sensor.frames import CloudFrames
+from transfusion_py.sensor.mount import (
     advise_on_ground,
     advise_on_optical_frame,
     describe_ground,
     is_level,
     select_typical_fit,
 )
-from transfusion_py.geometry.planes import ON_PLANE_M, Plane, Points, refine_plane
 
 _PERIOD = 3  # while nothing changes, the ground is fitted in every third cloud
 # This many fits in a row raise or withdraw a warning. A vehicle passes a ramp in fewer.

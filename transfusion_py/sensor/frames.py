@@ -15,12 +15,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes
-from transfusion_py.geometry.mount import Mount
 from transfusion_py.geometry.transforms import BASE_FRAME, Transform
+from transfusion_py.sensor.mount import Mount
+from transfusion_py.sensor.tf import Tf
+
+Rows = NDArray[np.float32]
 
 SENSOR_FRAME = "lidar"  # the frame of a cloud that has a mount, but no frame id
 
@@ -35,6 +39,9 @@ class StampedCloud:
         points: A PointCloud2 or an array.
         stamp_ns: The cloud's time in nanoseconds.
         frame_id: The cloud's frame. None means the message's own, or the default for an array.
+        tf: Where its transforms are looked up. None if the caller gives them.
+        is_alone: It belongs to no sequence, so it needs no pose.
+        is_located: `Sensor.locate` has dealt with it.
         model_from_cloud: The transform into the frame of the parameter `model_frame_id`.
         world_from_cloud: The sensor's pose in the world.
         world_from_base: The vehicle's pose, if tf does not know the sensor's. Together with the
@@ -46,6 +53,9 @@ class StampedCloud:
     points: Any
     stamp_ns: int = 0
     frame_id: str | None = None
+    tf: Tf | None = None
+    is_alone: bool = False
+    is_located: bool = False
     model_from_cloud: Transform | None = None
     world_from_cloud: Transform | None = None
     world_from_base: Transform | None = None
@@ -120,6 +130,12 @@ class CloudFrames:
         if (move := self.network_from_output) is None:
             return boxes
         return boxes.transformed(np.linalg.inv(move)).rounded()
+
+    def move_points_to_output_frame(self, rows: Rows) -> Rows:
+        """Move points from the network's frame into that of the boxes. Other columns stay."""
+        if (move := self.network_from_output) is None:
+            return rows
+        return np.column_stack([transforms.apply(np.linalg.inv(move), rows), rows[:, 3:]])
 
     def to_network_frame(self, boxes: Boxes) -> Boxes:
         """Move published boxes into the network's frame."""

@@ -8,9 +8,9 @@ import numpy as np
 from transfusion_py.config import Config
 from transfusion_py.errors import PoseError, UnlinkedError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.frames import StampedCloud
-from transfusion_py.geometry.transform_buffer import OtherWorldError, PoseLookup
 from transfusion_py.geometry.transforms import BASE_FRAME, Transform
+from transfusion_py.sensor.frames import StampedCloud
+from transfusion_py.sensor.tf import Tf
 
 log = logging.getLogger(__name__)
 
@@ -47,33 +47,28 @@ class PoseSource:
         """Whether past sweeps are asked for, but left out for lack of any pose."""
         return SINGLE_SWEEPS in self._warnings and not self._has_seen_pose
 
-    def locate(
-        self,
-        cloud: StampedCloud,
-        lookup: PoseLookup,
-        *,
-        alone: bool = False,
-        may_wait: bool = False,
-    ) -> StampedCloud:
-        """Return the cloud with its transforms from tf. Raises PoseError if one is missing.
+    def reset(self) -> None:
+        """Forget that there have been poses."""
+        self._has_seen_pose = False
 
-        Args:
-            cloud: The cloud, with its stamp and frame id.
-            lookup: The function that looks up a transform in tf.
-            alone: The cloud is not part of a sequence, so it needs no pose.
-            may_wait: The caller will try again. The error is then also raised for a missing pose
-                that is optional, because no past sweep needs it.
+    def locate(self, cloud: StampedCloud, *, may_wait: bool = False) -> StampedCloud:
+        """Return the cloud with its transforms. Raises PoseError if one is missing.
+
+        With `may_wait` the caller will try again. The error is then also raised for a missing pose
+        that is optional, because no past sweep needs it.
         """
-        if self._wants_pose and not alone:
+        if (tf := cloud.tf) is None:
+            return cloud if cloud.is_alone else self._accept(cloud)
+        if self._wants_pose and not cloud.is_alone:
             try:
-                cloud = self._add_pose(cloud, lookup)
+                cloud = self._add_pose(cloud, tf)
             except PoseError as error:
-                self._handle_missing_pose(error, may_wait)
+                self._handle_missing_pose(error, self._find_other_world(cloud, tf), may_wait)
             else:
                 self._has_seen_pose = True
-        return self._add_model_transform(cloud, lookup)
+        return self._add_model_transform(cloud, tf)
 
-    def accept(self, cloud: StampedCloud) -> StampedCloud:
+    def _accept(self, cloud: StampedCloud) -> StampedCloud:
         """Return a cloud whose pose the caller has given, or raise PoseError if it needs one."""
         if cloud.has_pose:
             self._has_seen_pose = True
@@ -86,15 +81,20 @@ class PoseSource:
             self._warn_once(SINGLE_SWEEPS, " Pass world_from_cloud to use them.")
         return cloud
 
-    def _handle_missing_pose(self, error: PoseError, may_wait: bool) -> None:
+    def _find_other_world(self, cloud: StampedCloud, tf: Tf) -> str:
+        """Return the root of the tree in which the sensor moves, or "" if it does not."""
+        for frame in (_get_frame_id(cloud), self._base_frame)[: 1 + bool(self._config.mount)]:
+            links = tf.list_ancestors(frame, cloud.stamp_ns)
+            if not all(link.is_static for link in links):
+                return links[-1].frame
+        return ""
+
+    def _handle_missing_pose(self, error: PoseError, root: str, may_wait: bool) -> None:
         """Raise an error, unless the cloud can be used without its pose."""
         has_no_tf = isinstance(error, UnlinkedError) and not self._has_seen_pose
         advice = ""
-        if isinstance(error, OtherWorldError):
-            advice = (
-                f" tf has poses in '{error.root}': "
-                f"use -p densification_world_frame_id:={error.root}."
-            )
+        if root and isinstance(error, UnlinkedError):
+            advice = f" tf has poses in '{root}': use -p densification_world_frame_id:={root}."
         if not self._needs_pose:
             if may_wait and not has_no_tf:
                 raise PoseError(str(error))
@@ -107,20 +107,19 @@ class PoseSource:
         if advice and has_no_tf:
             self._warn_once(f"The sensor's poses are not used.{advice}")
 
-    def _add_pose(self, cloud: StampedCloud, lookup: PoseLookup) -> StampedCloud:
+    def _add_pose(self, cloud: StampedCloud, tf: Tf) -> StampedCloud:
         """Add the sensor's pose from tf or, for a sensor with a mount, the vehicle's."""
         sensor, world = _get_frame_id(cloud), self._config.densification_world_frame_id
         # Only texts are kept. An exception in a local variable would form a reference cycle with
         # its traceback, and hold the cloud's megabytes until Python's rare full collection.
-        causes, other_root = [], ""
-        for frame in self._list_candidate_frames(sensor, cloud.stamp_ns, lookup):
+        causes = []
+        for frame in self._list_candidate_frames(sensor, cloud.stamp_ns, tf):
             try:
-                pose = lookup(world, frame, cloud.stamp_ns)
+                pose = tf.lookup(world, frame, cloud.stamp_ns)
             except PoseError as error:
                 causes.append(f"There is no pose of '{frame}' in '{world}'. {error}")
                 if not isinstance(error, UnlinkedError):
                     raise PoseError(causes[-1]) from error
-                other_root = error.root if isinstance(error, OtherWorldError) else other_root
                 continue
             if not self._config.mount or frame != self._base_frame:
                 return replace(cloud, world_from_cloud=pose)
@@ -130,9 +129,9 @@ class PoseSource:
                     "sensor faced forwards. If it does not, give the mount with its yaw."
                 )
             return replace(cloud, world_from_base=pose)
-        raise OtherWorldError(causes[0], other_root) if other_root else UnlinkedError(causes[0])
+        raise UnlinkedError(causes[0])
 
-    def _list_candidate_frames(self, sensor: str, stamp_ns: int, lookup: PoseLookup) -> list[str]:
+    def _list_candidate_frames(self, sensor: str, stamp_ns: int, tf: Tf) -> list[str]:
         """List the frames whose pose in the world can give the cloud's, the preferred one first."""
         base = self._base_frame
         if not self._config.mount or sensor == base:
@@ -140,7 +139,7 @@ class PoseSource:
         if self._config.mount == "auto":
             return [sensor, base]
         try:
-            calibration = lookup(base, sensor, stamp_ns)
+            calibration = tf.lookup(base, sensor, stamp_ns)
         except PoseError:
             return [base, sensor]
         return [base, sensor] if self._mount_overrides_tf(calibration, sensor) else [sensor, base]
@@ -163,12 +162,12 @@ class PoseSource:
             )
         return True
 
-    def _add_model_transform(self, cloud: StampedCloud, lookup: PoseLookup) -> StampedCloud:
+    def _add_model_transform(self, cloud: StampedCloud, tf: Tf) -> StampedCloud:
         sensor, target = _get_frame_id(cloud), self._base_frame
         if not self._needs_model_transform or sensor == target:
             return cloud
         try:
-            return replace(cloud, model_from_cloud=lookup(target, sensor, cloud.stamp_ns))
+            return replace(cloud, model_from_cloud=tf.lookup(target, sensor, cloud.stamp_ns))
         except PoseError as error:
             raise PoseError(
                 f"The cloud cannot be moved into model_frame_id '{target}'. {error} "

@@ -1,29 +1,22 @@
-"""The poses of one tf frame over time, as tf2's TimeCache holds them."""
+"""The poses of one tf frame over time, as tf2's TimeCache holds them, and the clocks of stamps."""
 
 import math
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from transfusion_py.errors import PoseError
-from transfusion_py.geometry.clocks import explain_clock_gap, name_time_scale
-from transfusion_py.geometry.transforms import NS_PER_S
+from transfusion_py.geometry.transforms import NS_PER_S, StampedTransform
 
 _POSE_SIZE = 7
 _MAX_LATE_POSES = 64  # how far to search past poses that arrived after the cloud
 
-
-class StampedTransform(NamedTuple):
-    """A frame's pose in its parent at one time. `pose` is x, y, z and a quaternion x, y, z, w."""
-
-    parent: str
-    child: str
-    stamp_ns: int
-    pose: Sequence[float]
-    static: bool = False
+# A lidar that is synchronised by PTP or GPS may leave out UTC's leap seconds.
+_SECONDS_AHEAD_OF_UTC = {"TAI, as PTP sends it,": 37.0, "GPS time": 18.0}
+_TOLERANCE_S = 1.5  # for transport, and for the time that a cloud waits for its pose
+_UNRELATED_CLOCKS_S = 3600
 
 
 class PoseSeries:
@@ -150,3 +143,25 @@ def _interpolate_poses(
         weights = np.sin(weights * angle) / math.sin(angle)
     rotation = weights[0] * a[3:] + math.copysign(weights[1], cosine) * b[3:]
     return [*((1 - fraction) * a[:3] + fraction * b[:3]), *rotation]
+
+
+def name_time_scale(gap_s: float) -> str | None:
+    """Return a clause that names the time scale (TAI or GPS) with this offset to UTC, or None."""
+    for name, offset_s in _SECONDS_AHEAD_OF_UTC.items():
+        if abs(abs(gap_s) - offset_s) <= _TOLERANCE_S:
+            return f"{name} is {offset_s:.0f} s ahead of UTC"
+    return None
+
+
+def explain_clock_gap(*gaps_s: float) -> str:
+    """Return a sentence to append to an error, if one of the gaps points to two clocks, else ""."""
+    advice = "Set the lidar's driver to stamp with ROS time"
+    for gap_s in gaps_s:
+        if scale := name_time_scale(gap_s):
+            return (
+                f" The lidar and ROS seem to use different clocks: {scale}. {advice}, or to "
+                "correct its stamps by that offset."
+            )
+    if min(map(abs, gaps_s)) >= _UNRELATED_CLOCKS_S:
+        return f" The lidar and tf seem to use different clocks. {advice}."
+    return ""
