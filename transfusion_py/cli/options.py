@@ -146,7 +146,9 @@ def build_read_options(
     """Parse the options that say how to read an input."""
     from transfusion_py.offline.recordings.source import ReadOptions
 
-    return ReadOptions.parse(topic, tf_topics or (), columns or (), stamps, poses)
+    return ReadOptions.parse(
+        [topic] if topic else [], tf_topics or (), columns or (), stamps, poses
+    )
 
 
 def check_suffix(path: Path | None, suffix: str) -> None:

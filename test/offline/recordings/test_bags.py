@@ -277,11 +277,11 @@ def test_topics_are_picked_or_listed(detect, refusal, tmp_path):
     assert "--topic: /points, /rear" in refusal("detect", both, "-o", "x.jsonl")
     assert "no topic /side" in refusal("detect", both, "-o", "x.jsonl", "--topic", "/side")
     assert len(detect(both, "--topic", "rear")) == 1
-    livox = bags.write(
-        tmp_path / "livox", [("/livox", "livox_ros_driver2/msg/CustomMsg", 1, b"\0\1\0\0\0")]
+    packets = bags.write(
+        tmp_path / "raw", [("/raw", "velodyne_msgs/msg/VelodyneScan", 1, bytes(5))]
     )
-    assert "/livox (livox_ros_driver2/msg/CustomMsg). Play it through" in refusal(
-        "detect", livox, "-o", "x.jsonl"
+    assert "/raw (velodyne_msgs/msg/VelodyneScan). Play it through" in refusal(
+        "detect", packets, "-o", "x.jsonl"
     )
 
 

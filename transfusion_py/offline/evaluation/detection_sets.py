@@ -16,8 +16,8 @@ from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.messages.families import OBJECT_TYPES, decode_objects
 from transfusion_py.offline.recordings import jsonl
+from transfusion_py.offline.recordings.bag_source import find_tf_topics, read_poses
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, Bag, is_bag
-from transfusion_py.offline.recordings.bags.tf import find_tf_topics, read_poses
 from transfusion_py.offline.recordings.inputs import open_data_set, open_source
 from transfusion_py.offline.recordings.run_record import RunRecord, get_recorded_input, read_record
 from transfusion_py.offline.recordings.source import DataSet

@@ -1,16 +1,15 @@
 """Tells what a path holds, and opens it as a source of clouds."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, partial
 from pathlib import Path
 
 from transfusion_py.errors import InputError
-from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings import kitti, nuscenes
+from transfusion_py.offline.recordings.bag_source import BagSource
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, Bag, get_bag_name, is_bag
-from transfusion_py.offline.recordings.bags.tf import find_tf_topics, read_poses
 from transfusion_py.offline.recordings.cloud_files import is_cloud_file
 from transfusion_py.offline.recordings.file_source import FileSource
 from transfusion_py.offline.recordings.files import (
@@ -31,47 +30,12 @@ from transfusion_py.offline.recordings.source import (
     CloudSource,
     DataSet,
     ReadOptions,
-    RecordedCloud,
 )
 from transfusion_py.offline.recordings.stamps import KITTI_RAW_STAMPS, find_kitti_raw_clouds
-from transfusion_py.sensor.tf import TransformBuffer
 
 log = logging.getLogger(__name__)
 
 _SPLIT_NUMBER = re.compile(r"_\d+$")
-
-
-class BagSource(CloudSource):
-    """The clouds of one topic of a bag, with the bag's tf."""
-
-    topic: str
-
-    def __init__(self, bag: Bag, reading: ReadOptions) -> None:
-        self.bag = bag
-        try:
-            self.topic = bag.pick([cdr.CLOUD_TYPE], reading.topic, "PointCloud2", "--topic")
-            self.tf_groups = find_tf_topics(bag, self.topic, reading.tf_topics)
-        except InputError:
-            bag.__exit__()
-            raise
-        self.count = bag.topics[self.topic].messages
-
-    def __exit__(self, *_: object) -> None:
-        self.bag.__exit__()
-
-    def clouds(self) -> Iterator[RecordedCloud]:
-        delay, frame_id = 0, ""
-        for record in self.bag.read([self.topic]):
-            # If a message has no readable header, assume the previous message's delay.
-            stamp, frame_id = cdr.read_header(record.data) or (record.recorded_ns - delay, frame_id)
-            delay = record.recorded_ns - stamp
-            yield RecordedCloud(
-                stamp, frame_id, partial(cdr.read_cloud, record.data), self.topic, record=record
-            )
-
-    @cached_property
-    def poses(self) -> TransformBuffer:
-        return read_poses(self.bag, self.tf_groups)
 
 
 def is_data_set(path: Path) -> bool:
@@ -118,7 +82,8 @@ def open_source(paths: Sequence[Path], reading: ReadOptions | None = None) -> Cl
     if is_bag(first):
         columns = {"--columns": reading.columns}
         _refuse_options(f"{first} is a bag, whose clouds name their fields", columns)
-        _refuse_options(f"{first} is a bag, which has stamps and tf of its own", stamps_and_poses)
+        files = {"--stamps": reading.stamps, "--poses FILE": os.path.isfile(reading.poses)}
+        _refuse_options(f"{first} is a bag, which has stamps and poses of its own", files)
         return BagSource(Bag(*sorted(paths, key=natural_key)), reading)
     topics = {"--topic": reading.topic, "--tf-topic": reading.tf_topics}
     _refuse_options(f"{first} is not a bag, so it has no topics", topics)

@@ -12,12 +12,12 @@ from transfusion_py.messages import cdr
 from transfusion_py.messages.families import MessageFamily, find_family
 from transfusion_py.messages.markers import MARKERS_TYPE, encode_markers
 from transfusion_py.network.files import replacing
+from transfusion_py.offline.recordings.bag_source import BagSource
 from transfusion_py.offline.recordings.bags.storage import BagMessage
 from transfusion_py.offline.recordings.bags.writer import (
     BagWriter,
     writing_bag,
 )
-from transfusion_py.offline.recordings.inputs import BagSource
 from transfusion_py.offline.recordings.jsonl import format_frame
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 

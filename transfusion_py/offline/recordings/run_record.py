@@ -34,6 +34,7 @@ class InputRecord(TypedDict, total=False):
 
     paths: list[str]
     topic: str | None
+    extra_topics: list[str]
     tf_topics: list[str]
     columns: list[str]
     stamps: str
@@ -128,6 +129,8 @@ def describe_input(paths: Iterable[Path], topic: str | None, reading: ReadOption
         record["stamps"] = reading.stamps
     if reading.poses:
         record["poses"] = reading.poses
+    if reading.extra_topics:
+        record["extra_topics"] = list(reading.extra_topics)
     return record
 
 
@@ -146,6 +149,7 @@ def get_recorded_input(record: RunRecord) -> tuple[list[Path], ReadOptions]:
         read_strings(stored.get("columns")),
         stamps,
         poses,
+        read_strings(stored.get("extra_topics")),
     )
     return list(map(Path, read_strings(stored.get("paths")))), reading
 

@@ -28,12 +28,13 @@ class ReadOptions:
     tf_topics: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
     stamps: str = ""  # for cloud files: a period in seconds, "names", or the path of a list
-    poses: str = ""  # for cloud files: the path of a trajectory
+    poses: str = ""  # for cloud files, the path of a trajectory; for a bag, a topic
+    extra_topics: tuple[str, ...] = ()  # further lidars
 
     @classmethod
     def parse(
         cls,
-        topic: str | None,
+        topics: Sequence[str],
         tf_topics: Sequence[str],
         columns: str | Sequence[str],
         stamps: float | str | os.PathLike[str] | None,
@@ -42,18 +43,19 @@ class ReadOptions:
         """Build the options from a user's values. Paths become absolute, for workers and records."""
         stamps = "" if stamps is None else str(stamps)
         return cls(
-            topic,
+            topics[0] if topics else None,
             tuple(tf_topics),
             parse_columns(columns) if columns else (),
             os.path.abspath(stamps) if stamps and is_stamps_path(stamps) else stamps,
-            os.path.abspath(poses) if poses else "",
+            os.path.abspath(poses) if poses and os.path.isfile(poses) else str(poses or ""),
+            tuple(topics[1:]),
         )
 
     @property
     def files(self) -> list[Path]:
         """The files that these options name, which are read along with the input."""
         stamp_list = self.stamps if is_stamps_path(self.stamps) else ""
-        return [Path(name) for name in (stamp_list, self.poses) if name]
+        return [Path(name) for name in (stamp_list, self.poses) if os.path.isfile(name)]
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,11 @@ class RecordedCloud:
     sequence: str | None = None  # its drive or scene. If None, no past sweeps are added
     file: str | None = None
     record: BagMessage | None = None  # its message, if it comes from a bag
+
+    @property
+    def topic(self) -> str | None:
+        """The topic on which a bag recorded the cloud."""
+        return self.record.topic if self.record else None
 
     @property
     def recorded_ns(self) -> int:
@@ -84,7 +91,9 @@ class CloudSource(ABC):
 
     Attributes:
         count: The number of clouds, if it is known.
-        topic: The topic that is read, if the input is a bag.
+        topic: The first lidar's topic, if the input is a bag. `count` is of this topic.
+        topics: All topics that are read.
+        pose_topic: A bag's topic of Odometry or PoseStamped: the one named, or else its only one.
         parameters: Parameters that this input needs. The user's parameters override them.
         forced_parameters: Parameters that override the user's.
         intensity_scale: The scale that the detector will apply, once `adapt_to` has been called.
@@ -93,6 +102,9 @@ class CloudSource(ABC):
 
     count: int | None = None
     topic: str | None = None
+    topics: tuple[str, ...] = ()
+    pose_topic: str | None = None
+    is_pose_topic_given = False
     parameters: Mapping[str, Any] = {}
     forced_parameters: Mapping[str, Any] = {}
     intensity_scale: float | None = None
@@ -123,6 +135,11 @@ class CloudSource(ABC):
     def poses(self) -> TransformBuffer:
         """All transforms that the input holds."""
         return TransformBuffer()
+
+    @property
+    def topic_poses(self) -> TransformBuffer | None:
+        """The poses of `pose_topic`."""
+        return None
 
 
 def read_ahead(clouds: Iterator[RecordedCloud]) -> Generator[RecordedCloud, None, None]:

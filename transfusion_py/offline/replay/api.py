@@ -68,7 +68,7 @@ def detect_recording(
     )
     if not paths or not is_one_input(paths):
         raise InputError("These are not one recording. Call detect_recording for each.")
-    reading = ReadOptions.parse(topic, _as_tuple(tf_topic), columns, stamps, poses)
+    reading = ReadOptions.parse(_as_tuple(topic or ()), _as_tuple(tf_topic), columns, stamps, poses)
     selection = TimeWindow(start, duration, stride)
     perturbation = Perturbation(_as_tuple(perturb), seed) if perturb else None
     loaded = detector or Detector.load()

@@ -91,8 +91,10 @@ def _find_end(data: Data, offset: int) -> int | None:
     return int(end + len(MAGIC) if opcode == Opcode.FOOTER else end)
 
 
-# After damage, reading goes on at a chunk, or at a message in CDR.
-_STARTS = rb"(?=\x06.{4}\0{4}.{28}[\0\x03\x04]\0{3}|\x05.{4}\0{4}.{22}\0\x01\0\0)"
+# After damage, reading goes on at a chunk, or at a message in CDR or packed with zstd.
+_CHUNK_START = rb"\x06.{4}\0{4}.{28}[\0\x03\x04]\0{3}"
+_MESSAGE_START = rb"\x05.{4}\0{4}.{22}(\0\x01\0\0|\x28\xb5\x2f\xfd)"
+_STARTS = b"(?=%b|%b)" % (_CHUNK_START, _MESSAGE_START)
 _FRAMING = Framing(_find_end, re.compile(_STARTS, re.DOTALL))
 
 

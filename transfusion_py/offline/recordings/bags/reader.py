@@ -98,6 +98,12 @@ class Bag:
                     f"Cannot read {file.name}: {error.strerror}. Copy it again."
                 ) from error
 
+    def list_topics(self, types: Collection[str]) -> list[str]:
+        """List the topics of these message types, without those that are known to be empty."""
+        return [
+            n for n, topic in self.topics.items() if topic.type in types and topic.messages != 0
+        ]
+
     def pick(self, types: Collection[str], wanted: str | None, what: str, how: str) -> str:
         """Return the `wanted` topic, or else the only topic that has one of these message types.
 
@@ -108,7 +114,7 @@ class Bag:
         if wanted:
             chosen = [name for name in candidates if name.strip("/") == wanted.strip("/")][:1]
         else:
-            chosen = [name for name in candidates if self.topics[name].messages != 0] or candidates
+            chosen = self.list_topics(types) or candidates
         if len(chosen) == 1:
             return chosen[0]
         if candidates:
@@ -116,15 +122,15 @@ class Bag:
                 f"has no topic {wanted} of {what}" if wanted else f"has several topics of {what}"
             )
             raise InputError(
-                f"{self.path} {problem}. Name one with {how}: {', '.join(candidates)}."
+                f"{self.path} {problem}. Name one with {how}: {join_some(candidates, 20)}."
             )
-        listing = ", ".join(f"{name} ({topic.type})" for name, topic in self.topics.items())
-        raw = re.search("Scan|Packet|CustomMsg|foxglove", listing) and cdr.CLOUD_TYPE in types
+        listing = [f"{name} ({topic.type})" for name, topic in self.topics.items()]
+        raw = re.search("Scan|Packet|foxglove", "".join(listing)) and cdr.CLOUD_TYPE in types
         advice = (
             "Play it through the lidar's driver and record PointCloud2" if raw else "Record one"
         )
         raise InputError(
-            f"{self.path} has no topic of {what}. It has {listing or 'none'}. {advice}."
+            f"{self.path} has no topic of {what}. It has {join_some(listing) or 'none'}. {advice}."
         )
 
     def _open_all(self, files: Sequence[Path]) -> list[Storage]:

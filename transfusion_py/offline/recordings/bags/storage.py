@@ -12,6 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 from transfusion_py.errors import InputError, TransfusionError, join_some
 from transfusion_py.messages import cdr
+from transfusion_py.offline.recordings.bags import livox
 from transfusion_py.offline.recordings.files import raise_if_system_error
 
 log = logging.getLogger(__name__)
@@ -166,6 +167,8 @@ def convert_ros1_type(ros1_type: str) -> str:
 
 def convert_ros1_message(data: bytes, message_type: str) -> cdr.Bytes:
     """Convert a ROS 1 message to CDR. A damaged one gives no bytes, which its decoder then reports."""
+    if message_type in livox.TYPES:  # its converter reads either form
+        return data
     try:
         return cdr.find_typestore(message_type).ros1_to_cdr(data, message_type)
     except MemoryError:
