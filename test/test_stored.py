@@ -36,8 +36,7 @@ def describe(boxes):
     """Return all that is known of each box, under the keys of JSON Lines."""
     columns = boxes, boxes.tilts, boxes.points, boxes.doubtful
     return [
-        {**box._asdict(), "id": box.id, "vx": box.vx, "vy": box.vy}
-        | {"roll": tilt[0], "pitch": tilt[1], "points": points, "doubtful": doubtful}
+        box._asdict() | {"roll": tilt[0], "pitch": tilt[1], "points": points, "doubtful": doubtful}
         for box, tilt, points, doubtful in zip(*columns, strict=True)
     ]
 

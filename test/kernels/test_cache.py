@@ -5,6 +5,8 @@ import pytest
 from support import installs
 
 SCRIPT = """
+import logging, sys
+logging.basicConfig(stream=sys.stdout, level="INFO", format="%(message).9s")
 import numpy as np
 from transfusion_py.postprocess.nms import iou_nms
 twice = np.array([[0, 0, 0, 4, 2, 1, 0]] * 2, float)
@@ -23,12 +25,12 @@ def test_a_kernel_is_compiled_again_when_any_of_its_sources_changes(tmp_path):
     def boxes_and_cache_hits():
         return installs.run(sys.executable, "-c", SCRIPT, cwd=tmp_path).stdout.split()
 
-    assert boxes_and_cache_hits() == ["1", "0"]
+    assert boxes_and_cache_hits() == ["Compiling", "1", "0"]
     (package / "cli/main.py").write_text("")
     assert boxes_and_cache_hits() == ["1", "1"]
     overlap = package / "geometry/overlap.py"
     overlap.write_text(overlap.read_text().replace("min(1.0, shared / union)", "0.0"))
-    assert boxes_and_cache_hits() == ["2", "0"]
+    assert boxes_and_cache_hits() == ["Compiling", "2", "0"]
 
 
 def test_vector_operations_count_as_a_source():

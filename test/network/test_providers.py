@@ -1,10 +1,15 @@
 """The GPU's providers, as far as they can be tested without one."""
 
 import ctypes
+import hashlib
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 from support import models, twins
 
@@ -12,8 +17,9 @@ from benchmarks import full_size
 from transfusion_py import Config, Detector
 from transfusion_py.errors import InferenceError, ModelError
 from transfusion_py.network import hardware, providers, spec
-from transfusion_py.network.graph import Graph
 from transfusion_py.network.models import find_model
+from transfusion_py.network.optimizer import CacheEntry, GraphCache
+from transfusion_py.network.providers import Graph
 from transfusion_py.network.runtime import onnxruntime
 from transfusion_py.network.session import Session
 
@@ -23,13 +29,13 @@ no_gpu = pytest.mark.skipif(hardware.find_gpu() is not None, reason="this machin
 
 @no_gpu
 @pytest.mark.parametrize("pretend_driver", [False, True])
-def test_no_fallback_is_silent(cli, probe, monkeypatch, pretend_driver):
+def test_a_fallback_is_named_if_there_is_a_gpu(cli, probe, monkeypatch, pretend_driver):
     """With a pretended driver ONNX Runtime really tries its GPU providers, and really fails."""
     if pretend_driver:
         monkeypatch.setattr(hardware, "find_gpu", lambda: hardware.Gpu("a GPU", (13, 0), (8, 6)))
     automatic = cli("model", "info", probe, "--json")
     assert automatic.json["provider"] == "cpu"
-    assert "runs on the provider cpu (not tensorrt" in automatic.err
+    assert ("runs on the provider cpu (not tensorrt" in automatic.err) == pretend_driver
     for name in ("cuda", "tensorrt"):
         named = cli("model", "info", probe, "-p", f"execution_provider:={name}", check=False)
         assert (named.status, named.out) == (2, "")
@@ -128,7 +134,8 @@ def test_a_gpus_trial_has_the_fewest_and_the_most_pillars(
 
     monkeypatch.setattr(onnxruntime.InferenceSession, "run", counting)
     Detector.load(probe, execution_provider="cuda", sampling_mode=mode, optimize_graph=False)
-    assert seen == counts
+    assert seen[:4] == [counts[0], counts[0], *counts]  # the CPU's check, and the engine's build
+    assert counts[0] < seen[4] < counts[1]  # the street
 
 
 def test_a_gpu_is_not_given_the_pillar_that_cudnn_refuses(probe, pretended_gpu):
@@ -153,6 +160,81 @@ def test_a_gpu_opens_the_same_bytes_at_every_start(tmp_path, pretended_gpu, monk
     assert "no stored canvas" in graphs[0].rewrites
     assert {type(graph.content) for graph in graphs} == {bytes}
     assert len({(graph.content, graph.sha256) for graph in graphs}) == 1
+
+
+def write_overflowing_model(folder, base=0.0, gain=3e38):
+    """The probe, whose box overflows if the cloud has any intensity."""
+    model = onnx.load(models.probe(folder) / "transfusion.onnx")
+    (mixing,) = (tensor for tensor in model.graph.initializer if tensor.name == "mixing")
+    values = np.full((10, 8), base, "f4")
+    values[3] = gain
+    mixing.CopyFrom(onnx.numpy_helper.from_array(values, "mixing"))
+    return models.save(model, folder)
+
+
+def test_outputs_of_nan_are_never_an_empty_road(tmp_path, detect):
+    with pytest.raises(ModelError, match="NaN"):
+        Detector.load(write_overflowing_model(tmp_path / "always", base=np.nan))
+    (tmp_path / "clouds").mkdir()
+    for i, intensity in enumerate((0, 200, 0)):
+        np.save(tmp_path / f"clouds/{i}.npy", np.full((50, 4), (5, 5, 0.5, intensity), "f4"))
+    model = write_overflowing_model(tmp_path / "when bright")
+    lines = detect("clouds", "-p", "densification_num_past_frames:=0", model=model)
+    assert [line["status"] for line in lines] == ["ok", "inference_failed", "ok"]
+
+
+def test_a_gpu_that_overflows_on_a_street_gives_way(tmp_path, pretended_gpu, caplog):
+    assert Detector.load(write_overflowing_model(tmp_path, gain=1e30)).network.provider == "cuda"
+    model = onnx.load(write_overflowing_model(tmp_path) / "transfusion.onnx")
+    next(node for node in model.graph.node if node.output == ["mean"]).op_type = "ReduceMax"
+    assert Detector.load(models.save(model, tmp_path)).network.provider == "cpu"
+    assert "not cuda: its trial run gave NaN" in caplog.text
+
+
+def test_the_grid_is_checked_on_the_cpu_before_a_gpu_starts(tmp_path, pretended_gpu, monkeypatch):
+    """CUDA's kernels skip an index that is out of range."""
+    grid = Config(point_cloud_range=[-7.68, -7.68, -3, 7.68, 7.68, 7], num_proposals=20)
+    folder = full_size.write_model(tmp_path, grid)
+    models.write_parameters(folder / "transfusion_ml_package.param.yaml", num_proposals=20)
+    monkeypatch.setattr("transfusion_py.network.network._start_on_gpu", pytest.fail)
+    with pytest.raises(ModelError, match="does not run on a grid"):
+        Detector.load(folder, execution_provider="cuda")
+
+
+def test_an_engine_is_announced_built_by_one_at_a_time_and_rebuilt_if_cut_off(tmp_path, caplog):
+    model, built = find_model(models.probe(tmp_path)), []
+    engine = Path(tensorrt_options(tmp_path)["trt_engine_cache_path"], "graph.engine")
+
+    def start(fails=False):
+        arguments = providers.PROVIDERS["tensorrt"], Graph.from_model(model), model.configure({})
+        with providers.building_engine(*arguments):
+            if not engine.exists():
+                built.append(caplog.text.count("Building a TensorRT engine"))
+                time.sleep(0.05)
+                engine.write_text("half" if fails else "whole")
+            if fails:
+                raise KeyboardInterrupt
+            assert engine.read_text() == "whole"
+
+    caplog.set_level("INFO")
+    with pytest.raises(KeyboardInterrupt):
+        start(fails=True)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(start, [False] * 3))
+    engine.write_text("who")
+    start()
+    assert built == [1, 2, 3]
+
+
+def test_the_cache_keeps_the_graphs_that_were_used_last(home):
+    entry = CacheEntry(rewrites=("any",), sha256=hashlib.sha256(b"graph").hexdigest())
+    caches = [GraphCache(str(i), for_gpu=False) for i in range(7)]
+    for cache in caches:
+        cache.store(entry, b"graph")
+        time.sleep(0.02)
+        assert caches[0].load()
+    assert [i for i, cache in enumerate(caches) if cache.load()] == [0, 4, 5, 6]
+    assert len(list(home.rglob("*.onnx"))) == 4
 
 
 DRIVER = """
@@ -186,5 +268,8 @@ def test_the_advice_fits_the_gpu_and_its_driver(
     monkeypatch.setattr(ctypes, "CDLL", lambda _: driver)
     monkeypatch.setattr(hardware, "find_gpu", hardware.find_gpu.__wrapped__)
     monkeypatch.setattr(providers, "VERSION", (1, 32))
+    monkeypatch.setattr(hardware, "sys", SimpleNamespace(version_info=(3, 12)))
     for name in ("cuda", "tensorrt"):
         assert providers.PROVIDERS[name].suggest_cure().endswith(f"pip install {packages}.")
+    monkeypatch.setattr(hardware, "sys", SimpleNamespace(version_info=(3, 10)))
+    assert "[cuda12]" in hardware.suggest_cuda_install()

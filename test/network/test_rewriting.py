@@ -13,14 +13,13 @@ from support.clouds import scatter
 
 from benchmarks import full_size
 from transfusion_py import Config, Detector
-from transfusion_py.network import graph_cache, hardware, optimizer, spec
-from transfusion_py.network.graph import Target
+from transfusion_py.network import hardware, optimizer, spec
 from transfusion_py.network.models import find_model
-from transfusion_py.network.optimizer import measure_agreement
+from transfusion_py.network.optimizer import GraphCache, make_street_pillars, measure_agreement
+from transfusion_py.network.providers import Target
 from transfusion_py.network.rewriting import attention, rewrite
 from transfusion_py.network.runtime import onnxruntime
 from transfusion_py.network.session import OutOfMemoryError
-from transfusion_py.network.street_pillars import make_street_pillars
 
 GRID = {"point_cloud_range": [-11.52, -11.52, -3, 11.52, 11.52, 7], "num_proposals": 50}
 SMALL = Config(**GRID)
@@ -210,12 +209,10 @@ def test_a_damaged_or_unwritable_cache_does_no_harm(folder, home, monkeypatch, c
 
 
 def test_the_cache_follows_the_source_the_rewriter_and_the_runtime(monkeypatch):
-    places = [
-        graph_cache.GraphCache(*key).graph_path for key in (("a", False), ("b", False), ("a", True))
-    ]
-    for change in ((onnxruntime, "__version__", "9.9"), (graph_cache, "_hash_sources", str)):
+    places = [GraphCache(*key).graph_path for key in (("a", False), ("b", False), ("a", True))]
+    for change in ((onnxruntime, "__version__", "9.9"), (optimizer, "_hash_sources", str)):
         monkeypatch.setattr(*change)
-        places.append(graph_cache.GraphCache("a", False).graph_path)
+        places.append(GraphCache("a", False).graph_path)
     assert len(set(places)) == 5
 
 
@@ -246,7 +243,7 @@ def test_a_passing_fault_is_not_remembered(folder, monkeypatch, caplog, where, f
 
 
 def test_a_fault_that_an_earlier_release_cached_is_forgotten(folder):
-    path = graph_cache.GraphCache(find_model(folder).sha256, False).graph_path.with_suffix(".json")
+    path = GraphCache(find_model(folder).sha256, False).graph_path.with_suffix(".json")
     path.parent.mkdir(parents=True)
     refusal = "its rewritten graph fails (The network failed: std::bad_alloc)"
     path.write_text(json.dumps({"rewrites": [], "sha256": "", "refusal": refusal}))

@@ -1,5 +1,6 @@
 """The entry point of `lidar_transfusion_node`."""
 
+import logging
 import os
 import signal
 import sys
@@ -15,6 +16,10 @@ def main() -> None:
     """Run the node until a signal comes, and then end with status 0."""
     for number in _SIGNALS:  # exit at once during the slow start, when there is nothing to save
         signal.signal(number, lambda *_: os._exit(0))
+    # The kernels compile at import, before ROS's log is there.
+    early = logging.getLogger("transfusion_py.kernels")
+    early.handlers, early.propagate = [logging.StreamHandler()], False
+    early.setLevel(logging.INFO)
     try:
         from transfusion_py.ros.installed import require_ros
 

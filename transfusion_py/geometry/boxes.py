@@ -72,11 +72,41 @@ class Box(_BoxFields):
 
     A track also has an `id`, and a velocity `vx`, `vy` in m/s along the frame's axes. They are None
     for a detection. They are not part of the tuple, so every box unpacks into the same nine fields.
+    Equality, `repr`, `_asdict` and `_replace` keep them.
     """
 
     id: int | None = None
     vx: float | None = None
     vy: float | None = None
+
+    def __new__(
+        cls,
+        *fields: Any,
+        id: int | None = None,
+        vx: float | None = None,
+        vy: float | None = None,
+        **named: Any,
+    ) -> "Box":
+        box = super().__new__(cls, *fields, **named)
+        vars(box).update({k: v for k, v in (("id", id), ("vx", vx), ("vy", vy)) if v is not None})
+        return box
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) is True and vars(self) == getattr(other, "__dict__", {})
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tuple.__hash__
+
+    def __repr__(self) -> str:
+        return f"Box({', '.join(f'{name}={value!r}' for name, value in self._asdict().items())})"
+
+    def _asdict(self) -> dict[str, Any]:
+        return {**super()._asdict(), **vars(self)}
+
+    def _replace(self, **changes: Any) -> "Box":
+        return Box(**self._asdict() | changes)
 
 
 @dataclass(frozen=True, eq=False)

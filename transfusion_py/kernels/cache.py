@@ -5,6 +5,7 @@ holds the helpers, vector operations and constants of the modules which that fil
 """
 
 import hashlib
+import logging
 import re
 from collections.abc import Callable
 from functools import cache
@@ -24,6 +25,19 @@ class KernelCache(FunctionCache):
         super().__init__(function)
         stamp = _hash_sources(Path(function.__code__.co_filename))
         self._cache_file = IndexDataCacheFile(self.cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Return the cached machine code, or None if the kernel must be compiled."""
+        if (code := super().load_overload(sig, target_context)) is None:
+            _announce_compiling()
+        return code
+
+
+@cache
+def _announce_compiling() -> None:
+    logging.getLogger(__name__).info(
+        "Compiling kernels for this machine. That takes up to half a minute, but only once."
+    )
 
 
 @cache

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -86,6 +87,7 @@ def suggest_cuda_install(only_cuda_12: bool = False) -> str:
     if gpu and gpu.compute_capability < (7, 5):
         # CUDA 13 and cuDNN 9.11 dropped these GPUs, although their driver still reports CUDA 13.
         return "pip install 'transfusion_py[cuda12]' 'nvidia-cudnn-cu12<9.11'"
+    only_cuda_12 |= sys.version_info < (3, 11)  # ONNX Runtime for CUDA 13 needs a newer Python
     version = 12 if only_cuda_12 or (gpu and gpu.cuda < (13, 0)) else 13
     return f"pip install 'transfusion_py[cuda{version}]'"
 

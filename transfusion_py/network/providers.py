@@ -1,20 +1,59 @@
-"""ONNX Runtime's execution providers: their options, and what to do if one does not load."""
+"""ONNX Runtime's execution providers, the graph that they open, and TensorRT's engines."""
 
 import contextlib
+import fcntl
 import hashlib
-from collections.abc import Callable
+import logging
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from transfusion_py.config import Config
 from transfusion_py.errors import ModelError
 from transfusion_py.network import hardware, spec
-from transfusion_py.network.graph import Graph
+from transfusion_py.network.files import hash_output, try_lock
+from transfusion_py.network.models import Model
 from transfusion_py.network.runtime import VERSION, onnxruntime
+
+log = logging.getLogger(__name__)
+
 
 _LAST_FOR_CUDA_12 = (1, 26)  # the last version of ONNX Runtime that is built for CUDA 12
 # The pillars are the batch of the encoder's batch norm, and cuDNN takes no larger batch.
 _MAX_PILLARS_ON_GPU = 65_535
+
+
+class Target(Enum):
+    """The hardware and precision that a graph is rewritten for."""
+
+    CPU = auto()
+    GPU = auto()
+    INT8 = auto()  # the CPU, with convolutions that are quantized afterwards
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A model's own ONNX file, or a rewritten graph that gives the same outputs.
+
+    Attributes:
+        model: The model that the graph belongs to.
+        content: The path of an ONNX file, or its bytes.
+        sha256: The hash of the content.
+        rewrites: The names of the rewrites that were applied.
+    """
+
+    model: Model
+    content: Path | bytes
+    sha256: str
+    rewrites: tuple[str, ...] = ()
+
+    @classmethod
+    def from_model(cls, model: Model) -> "Graph":
+        """Return the graph in the model's own file, without rewrites."""
+        return cls(model, model.onnx_path, model.sha256)
 
 
 class ProviderError(ModelError):
@@ -117,6 +156,38 @@ def _make_engine_folder(graph: Graph, config: Config) -> Path:
     raise ProviderError(
         "tensorrt", "there is no writable folder for its engine", "Set engine_path to one."
     )
+
+
+@contextlib.contextmanager
+def building_engine(provider: Provider, graph: Graph, config: Config) -> Iterator[None]:
+    """Let one process at a time open a graph on TensorRT, which builds an engine if it has none.
+
+    ONNX Runtime never rebuilds an engine that it cannot read. So the hashes of a finished engine
+    are noted, and a folder that does not match its note is emptied first.
+    """
+    if provider.name != "tensorrt":
+        yield
+        return
+    folder = _make_engine_folder(graph, config)
+    note = folder / "finished.txt"
+
+    def hash_engine() -> str:
+        return " ".join(hash_output(file) for file in sorted(folder.iterdir()) if file != note)
+
+    with contextlib.ExitStack() as stack:
+        descriptor = os.open(folder, os.O_DIRECTORY)
+        stack.callback(os.close, descriptor)
+        if not try_lock(descriptor):
+            log.info("Waiting for another process, which opens or builds the TensorRT engine.")
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        if not (note.is_file() and note.read_text(errors="replace") == hash_engine()):
+            log.info("Building a TensorRT engine in %s. That takes minutes, but only once.", folder)
+            with contextlib.suppress(OSError):
+                for file in folder.iterdir():
+                    file.unlink()
+        yield
+        with contextlib.suppress(OSError):
+            note.write_text(hash_engine())
 
 
 # Best first. Nodes of a graph that one provider cannot run go to the providers after it.

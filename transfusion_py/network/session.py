@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from transfusion_py.config import Config
 from transfusion_py.errors import InferenceError, ModelError, summarize_error
 from transfusion_py.network import hardware, spec
-from transfusion_py.network.graph import Graph
-from transfusion_py.network.providers import Provider, ProviderError, list_providers
+from transfusion_py.network.providers import Graph, Provider, ProviderError, list_providers
 from transfusion_py.network.runtime import VERSION, onnxruntime
 from transfusion_py.network.spec import Tensors
 
@@ -39,6 +40,10 @@ class OutOfMemoryError(InferenceError):
         )
 
 
+class NotFiniteError(InferenceError):
+    """The network's outputs hold NaN or infinity, which must not pass for an empty road."""
+
+
 class Session:
     """One graph on one execution provider. It never falls back to another provider."""
 
@@ -56,7 +61,7 @@ class Session:
         """Run on input tensors by name, and return the three outputs by name.
 
         Pillars beyond the provider's `max_pillars` are left out. Raise InferenceError if the run
-        fails.
+        fails, or gives NaN or infinity.
         """
         limit = self.provider.max_pillars
         with _translate_errors():
@@ -65,7 +70,7 @@ class Session:
                 for name, dtype in self._input_dtypes.items()
             }
             values = self._session.run(list(spec.OUTPUTS), feed)
-        return dict(zip(spec.OUTPUTS, values, strict=True))
+        return check_finite(dict(zip(spec.OUTPUTS, values, strict=True)))
 
     def run_bound(self, inputs: Mapping[str, Any], device: str = "cuda") -> Tensors:
         """Do as `run` does, through I/O binding, for contiguous inputs that are on `device`."""
@@ -79,7 +84,15 @@ class Session:
             for name in spec.OUTPUTS:
                 binding.bind_output(name)
             self._session.run_with_iobinding(binding)
-            return dict(zip(spec.OUTPUTS, binding.copy_outputs_to_cpu(), strict=True))
+            values = binding.copy_outputs_to_cpu()
+        return check_finite(dict(zip(spec.OUTPUTS, values, strict=True)))
+
+
+def check_finite(outputs: Tensors) -> Tensors:
+    """Return a network's outputs, or raise NotFiniteError."""
+    if wrong := [name for name, values in outputs.items() if not np.isfinite(values).all()]:
+        raise NotFiniteError(f"The network gave NaN or infinity in {', '.join(wrong)}.")
+    return outputs
 
 
 def _build_options(threads: int) -> Any:

@@ -6,9 +6,12 @@ import sys
 import tempfile
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 from support import bags, scenes
+
+from transfusion_py.offline.replay.fleet import run_in_worker
 
 PERTURB = "--perturb", "jitter:0.1"
 
@@ -39,6 +42,18 @@ def test_processes_give_the_serial_bytes_and_a_broken_bag_fails_alone(fleet, cli
     assert (second.out.count("finished earlier"), second.out.count("5 frames")) == (2, 1)
     changed = cli("detect", *fleet, "--model", probe, "-o", "all", check=False)
     assert (changed.out, changed.err.count("--force")) == ("", 3)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "is_one_of_many", "visible"),
+    [({}, True, ""), ({}, False, "0"), ({"execution_provider": "cuda"}, True, "0")],
+)
+def test_workers_leave_the_gpu_alone_unless_it_is_named(
+    monkeypatch, parameters, is_one_of_many, visible
+):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    job = SimpleNamespace(parameters=parameters, run=lambda: os.environ["CUDA_VISIBLE_DEVICES"])
+    assert run_in_worker(job, is_one_of_many).record == visible
 
 
 def test_several_bags_need_a_folder(fleet, refusal):

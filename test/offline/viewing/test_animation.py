@@ -1,5 +1,8 @@
 """`view -o X.gif`, and the trails that it and Rerun draw."""
 
+import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -99,3 +102,17 @@ def test_a_trail_is_short_and_ends_where_time_or_the_scene_starts_again():
     *_, trail = (add(i) for i in range(40))
     assert trail == pytest.approx(np.array([(20, -12 + i, 0) for i in range(19, 40)]), abs=1e-6)
     assert [len(add(5)), len(add(6)), len(add(7, "b"))] == [1, 2, 1]
+
+
+def test_the_viewer_starts_with_its_analytics_off(private_network, cli, probe, monkeypatch):
+    rerun, seen = pytest.importorskip("rerun"), []
+
+    def ask_the_viewer(_):
+        command = sys.executable, "-m", "rerun", "analytics", "config"
+        seen.append(json.loads(subprocess.check_output(command))["analytics_enabled"])
+
+    monkeypatch.setattr(rerun.RecordingStream, "spawn", ask_the_viewer)
+    for name in ("DISPLAY", "CI", "XDG_CONFIG_HOME"):  # so that they are restored afterwards
+        monkeypatch.setenv(name, "")
+    cli("view", bags.write(Path("bag"), bags.drive(1)), "--model", probe)
+    assert seen == [False]

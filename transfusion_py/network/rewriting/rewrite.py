@@ -9,7 +9,7 @@ import onnx
 from onnx import NodeProto
 from onnx.external_data_helper import uses_external_data
 
-from transfusion_py.network.graph import Target
+from transfusion_py.network.providers import Target
 from transfusion_py.network.rewriting import attention, canvas, encoder, folding
 from transfusion_py.network.rewriting.editor import GraphEditor, MismatchError
 from transfusion_py.network.rewriting.winograd import Winograd

@@ -12,7 +12,7 @@ from transfusion_py.network import published
 from transfusion_py.network.models import Model
 from transfusion_py.network.network import Network
 from transfusion_py.network.providers import PROVIDERS, ProviderError
-from transfusion_py.network.session import OutOfMemoryError
+from transfusion_py.network.session import NotFiniteError, OutOfMemoryError
 from transfusion_py.network.spec import CLASS_SCORES, Tensors, make_pillars, unpack_outputs
 from transfusion_py.offline.checks.check import FAIL, NOTE, OK, Check
 from transfusion_py.offline.checks.simulated_cars import check_cars, simulate_trials
@@ -70,7 +70,11 @@ def check_model(model: Model, config: Config) -> Iterator[Check]:
     yield _check_grid(network, config)
 
     trials, postprocess = simulate_trials(config), Postprocessor(config)
-    outputs = [network(trial.inputs) for trial in trials]
+    try:
+        outputs = [network(trial.inputs) for trial in trials]
+    except NotFiniteError as error:
+        yield Check(FAIL, "scores", f"{error} Export it again in float32.")
+        return
     yield _check_scores(outputs)
     found = [postprocess(*unpack_outputs(tensors)) for tensors in outputs]
     yield from check_cars(found, [trial.cars for trial in trials])
@@ -136,10 +140,6 @@ def _check_grid(network: Network, config: Config) -> Check:
 
 
 def _check_scores(outputs: list[Tensors]) -> Check:
-    if not all(np.isfinite(tensor).all() for tensors in outputs for tensor in tensors.values()):
-        return Check(
-            FAIL, "scores", "The outputs hold NaN or infinity. Export it again in float32."
-        )
     scores = np.concatenate([tensors[CLASS_SCORES].ravel() for tensors in outputs])
     text = f"{CLASS_SCORES} spans {scores.min():.2f} to {scores.max():.2f}"
     if scores.min() < 0 or scores.max() > 1:

@@ -64,8 +64,8 @@ def _assign_densely(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
 def _pair_equal_boxes(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
     free = defaultdict(list)
     for column, box in enumerate(b):
-        free[box].append(column)
-    pairs = [(row, free[box].pop()) for row, box in enumerate(a) if free.get(box)]
+        free[box[:]].append(column)
+    pairs = [(row, free[box[:]].pop()) for row, box in enumerate(a) if free.get(box[:])]
     rows, columns = np.array(pairs, np.int64).reshape(-1, 2).T
     return rows, columns
 

@@ -10,10 +10,10 @@ import yaml
 from transfusion_py.config import Config
 from transfusion_py.errors import TransfusionError
 from transfusion_py.network.files import replacing
-from transfusion_py.network.graph import Graph
 from transfusion_py.network.models import Model
 from transfusion_py.network.network import Network
 from transfusion_py.network.optimizer import select_graph_to_quantize
+from transfusion_py.network.providers import Graph
 from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE
 from transfusion_py.offline.outputs import record_files
 from transfusion_py.offline.quantizing.agreement import Agreement, compare_models

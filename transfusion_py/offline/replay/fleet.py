@@ -32,8 +32,16 @@ class _LogCollector(logging.Handler):
         self.messages.append((record.levelno, record.getMessage()))
 
 
-def run_in_worker(job: ReplayJob) -> JobOutcome:
+def asks_for_gpu(job: ReplayJob) -> bool:
+    """Tell whether the user has named the GPU. Otherwise workers that run at once leave it alone."""
+    names = {job.parameters.get(name) for name in ("execution_provider", "preprocess_device")}
+    return not names.isdisjoint(("cuda", "tensorrt"))
+
+
+def run_in_worker(job: ReplayJob, is_one_of_many: bool = False) -> JobOutcome:
     """Run one job. Any error is returned in the outcome, so that the other jobs go on."""
+    if is_one_of_many and not asks_for_gpu(job):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     logger, collector = logging.getLogger("transfusion_py"), _LogCollector()
     logger.setLevel(logging.INFO)
     logger.addHandler(collector)
@@ -75,7 +83,7 @@ def run_on_processes(jobs: Sequence[ReplayJob], workers: int) -> Iterator[JobOut
                 spawn = multiprocessing.get_context("spawn")
                 pool = idle.pop() if idle else ProcessPoolExecutor(1, spawn, _initialize_worker)
                 with suppress(BrokenProcessPool):  # it died while it was idle
-                    future = pool.submit(run_in_worker, waiting[0][0])
+                    future = pool.submit(run_in_worker, waiting[0][0], workers > 1)
                     busy[future] = pool, *waiting.popleft()
             for future in wait(busy, return_when=FIRST_COMPLETED).done:
                 pool, job, deaths = busy.pop(future)
@@ -113,8 +121,10 @@ def run_on_ray(jobs: Sequence[ReplayJob], address: str) -> Iterator[JobOutcome]:
             f"No Ray cluster answers at {address} ({summarize_error(error, 200)}). See `ray status`."
         ) from error
     try:
-        task = ray.remote(num_cpus=1, max_retries=RETRIES)(run_in_worker)
-        running = {task.remote(replace(job, threads=1)): job for job in jobs}
+        task = ray.remote(num_cpus=1, num_gpus=int(asks_for_gpu(jobs[0])), max_retries=RETRIES)(
+            run_in_worker
+        )
+        running = {task.remote(replace(job, threads=1), True): job for job in jobs}
         while running:
             (done,), _ = ray.wait(list(running))
             job = running.pop(done)

@@ -1,5 +1,6 @@
 """Sends scenes to the Rerun viewer, or into a file for it."""
 
+import json
 import os
 import shutil
 import sys
@@ -8,11 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 from transfusion_py.errors import SetupError
 from transfusion_py.geometry.boxes import COLOURS, Box, Boxes
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.network.files import replacing
+from transfusion_py.network.hardware import find_cache_folder
 from transfusion_py.offline.recordings.run_record import writing_record
 from transfusion_py.offline.viewing.drawing import WHITE, Colour, format_id
 from transfusion_py.offline.viewing.points import colour_by_height
@@ -44,9 +47,22 @@ def play_in_rerun(scenes: Iterable[Scene], save: Path | None) -> None:
             partial = stack.enter_context(replacing(save))
             recording.save(stack.enter_context(_pipe_into_file(partial)))
         else:
+            _turn_analytics_off()
             recording.spawn()
         stack.callback(recording.disconnect)
         _log_scenes(rerun, recording, scenes)
+
+
+def _turn_analytics_off() -> None:
+    """Give the viewer that this process starts a configuration of its own, without analytics."""
+    home = find_cache_folder() / "transfusion_py_rerun"
+    file = home / "rerun" / "analytics.json"
+    settings = {"analytics_enabled": False, "analytics_id": str(UUID(int=0)), "metadata": {}}
+    paths = {"config_file_path": str(file), "data_dir_path": str(home)}
+    with replacing(file) as partial:
+        partial.write_text(json.dumps(settings | paths))
+    # Only Linux takes the folder from there. Elsewhere, a viewer that finds CI set sends nothing.
+    os.environ.update(XDG_CONFIG_HOME=str(home), CI="1")
 
 
 @contextmanager
