@@ -161,6 +161,31 @@ def test_frames_that_follow_no_other_keep_their_detections(times):
     match(*label(lambda t: street(0), times, ego=lambda t: np.eye(4)))
 
 
+@pytest.mark.parametrize("poses", [True, False])
+def test_frames_that_do_not_link_are_labelled_one_by_one(poses):
+    """They were picked from anywhere, and are only taken to be 0.1 s apart."""
+
+    def world(t):
+        places = np.random.default_rng(round(10 * t)).permutation(400)[:12]
+        return build_boxes(*((p // 20 * 5 - 47, p % 20 * 3 - 28, 0, 0, 0) for p in places))
+
+    def weaken(found, t):
+        found.scores[::2] = 0.2
+        return found
+
+    match(*label(world, TIMES[:8], lambda t: np.eye(4), poses=poses, alter=weaken))
+
+
+def test_a_sure_detection_needs_no_track():
+    def world(t):
+        passer = build_boxes((9, -1, 0, 0), label=Label.PEDESTRIAN, score=0.5)
+        return Boxes.concatenate([street(t), passer[: int(t == 2)]])
+
+    matched = match(*label(world))
+    assert np.isnan(matched[20].velocities[-1]).all()
+    assert not np.ptp([boxes.ids[: len(street(0))] for boxes in matched], axis=0).any()
+
+
 def test_an_empty_road_and_no_frames_give_no_labels():
     assert [len(boxes) for boxes in label(lambda t: Boxes.empty(), TIMES[:3])[1]] == [0, 0, 0]
     assert label(street, [])[1] == []

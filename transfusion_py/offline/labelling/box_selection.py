@@ -7,12 +7,11 @@ import numpy as np
 from transfusion_py.config import Config
 from transfusion_py.geometry.boxes import LENGTH, YAW, Boxes, Z
 from transfusion_py.geometry.containment import count_points
+from transfusion_py.offline.labelling.scene import SURE_SCORE
 from transfusion_py.offline.labelling.track_scores import discount_sparse_and_far
 from transfusion_py.postprocess.nms import iou_nms
 from transfusion_py.postprocess.score_thresholds import ScoreThresholds
 from transfusion_py.preprocess.decode import Rows
-
-SURE_SCORE = 0.35  # a label that scores less is doubtful
 
 _GROUND_M = 0.2  # points this close to a box's floor may be the road, and show no object
 _SURFACE_M = 0.1  # points lie on an object's surface, so those just outside its box count for it

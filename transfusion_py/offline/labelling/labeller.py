@@ -21,8 +21,8 @@ from transfusion_py.offline.labelling.frame_boxes import FrameBoxes
 from transfusion_py.offline.labelling.fusion import Values, is_small_class
 from transfusion_py.offline.labelling.linking import link_detections
 from transfusion_py.offline.labelling.parked import MARGIN_M, ParkedVehicle
-from transfusion_py.offline.labelling.scene import DetectedFrame, Scene, build_scenes
-from transfusion_py.offline.labelling.track_fitting import Track, fit_track
+from transfusion_py.offline.labelling.scene import SURE_SCORE, DetectedFrame, Scene, build_scenes
+from transfusion_py.offline.labelling.track_fitting import Track, fit_track, make_lone_track
 from transfusion_py.offline.labelling.track_scores import score_frames, score_track
 from transfusion_py.preprocess.decode import Rows
 
@@ -117,7 +117,8 @@ class Labeller:
     ) -> tuple[list[Track], list[Values], np.ndarray]:
         """Return the tracks that seem real, their scores per frame, and their earlier ids."""
         tracks, scores, ids = [], [], list[int]()
-        for rows in sorted(link_detections(scene), key=len, reverse=True):
+        is_alone = len(scene.frames) == 1
+        for rows in [] if is_alone else sorted(link_detections(scene), key=len, reverse=True):
             if not self._selector.may_pass(scene.detections.scores[rows].max()):
                 continue
             earlier = self._find_earlier_track(scene, rows) if part.start else None
@@ -129,6 +130,14 @@ class Labeller:
                 tracks.append(track)
                 scores.append(score_frames(scene, track, score))
                 ids.append(earlier.id if earlier else NO_ID)
+        # A sure detection is a label even without a track, and so is any in a frame on its own.
+        is_left = is_alone | (scene.detections.scores >= SURE_SCORE)
+        for track in tracks:
+            is_left[track.rows] = False
+        for rows in np.flatnonzero(is_left)[:, None]:
+            tracks.append(make_lone_track(scene, rows))
+            scores.append(scene.detections.scores[rows])
+            ids.append(NO_ID)
         return tracks, scores, np.array(ids, np.int64)
 
     def _find_earlier_track(self, scene: Scene, rows: np.ndarray) -> _EarlierTrack | None:

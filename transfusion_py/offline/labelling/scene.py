@@ -14,7 +14,13 @@ from transfusion_py.geometry.transforms import NS_PER_S, Transform
 from transfusion_py.offline.labelling.fusion import Indices, Values
 from transfusion_py.tracking.tracker import Tracker
 
+SURE_SCORE = 0.35  # a detection that scores less may be dropped, and a label is doubtful
+
 _MIN_PERIOD_S = 0.001  # closer stamps would make the smoother's equations unsolvable
+# Two frames link if this share of their sure detections is found again in the other: in that step
+# alone, and also in the steps around it.
+_MIN_LINKED_SHARE, _MIN_LINKED_SHARE_NEARBY, _NEARBY_STEPS = 0.4, 0.7, 3
+_ASSUMED_LINKS = 2  # so that one object that comes or goes on an empty road cuts no scene
 
 
 class DetectedFrame(NamedTuple):
@@ -70,29 +76,58 @@ class Scene:
 
 
 def build_scenes(frames: Sequence[DetectedFrame], config: Config) -> Iterator[Scene]:
-    """Track forwards and backwards, and yield the scenes. Each tracker restart begins a new one."""
+    """Track forwards and backwards, and yield the scenes.
+
+    A new one begins where the tracker restarts, and where two frames do not link, as those that
+    were picked for labelling often do not. A scene may have a single frame.
+    """
     tracker = Tracker(config)
     steps, serials = _run_tracker(tracker, frames, 1)
-    starts = [i for i, step in enumerate(steps) if step is None]
-    for start, end in pairwise([*starts, len(frames)]):
-        part = frames[start:end]
-        inverses = [np.linalg.inv(step) for step in steps[start + 1 : end] if step is not None]
+    restarts = [i for i, step in enumerate(steps) if step is None]
+    for first, last in pairwise([*restarts, len(frames)]):
+        run, forwards = frames[first:last], serials[first:last]
+        inverses = [np.linalg.inv(step) for step in steps[first + 1 : last] if step is not None]
         poses = np.array(list(accumulate([np.eye(4), *inverses], np.matmul)))
         # The backward run reuses the sensor's motion that the forward run has found.
         posed = [
-            frame._replace(world_from_network=pose) for frame, pose in zip(part, poses, strict=True)
+            frame._replace(world_from_network=pose) for frame, pose in zip(run, poses, strict=True)
         ]
-        _, backwards = _run_tracker(tracker, posed[::-1], -1)
-        periods = np.diff([frame.stamp_ns for frame in part]) / NS_PER_S
-        yield Scene(
-            part,
-            np.cumsum([0, *np.maximum(periods, _MIN_PERIOD_S)]),
-            poses,
-            Boxes.concatenate(f.boxes.transformed(p) for f, p in zip(part, poses, strict=True)),
-            np.repeat(np.arange(len(part)), [len(frame.boxes) for frame in part]),
-            np.concatenate(serials[start:end]),
-            np.concatenate(backwards[::-1]),
-        )
+        backwards = _run_tracker(tracker, posed[::-1], -1)[1][::-1]
+        for start, end in pairwise([0, *_find_cuts(run, forwards, backwards), len(run)]):
+            part, own_poses = run[start:end], np.linalg.inv(poses[start]) @ poses[start:end]
+            periods = np.diff([frame.stamp_ns for frame in part]) / NS_PER_S
+            yield Scene(
+                part,
+                np.cumsum([0, *np.maximum(periods, _MIN_PERIOD_S)]),
+                own_poses,
+                Boxes.concatenate(map(Boxes.transformed, (f.boxes for f in part), own_poses)),
+                np.repeat(np.arange(len(part)), [len(frame.boxes) for frame in part]),
+                np.concatenate(forwards[start:end]),
+                np.concatenate(backwards[start:end]),
+            )
+
+
+def _find_cuts(
+    frames: Sequence[DetectedFrame], forwards: Sequence[Indices], backwards: Sequence[Indices]
+) -> list[int]:
+    """Return the indices of the frames that do not link to the one before, in both runs."""
+    tracks = [ahead + 1j * back for ahead, back in zip(forwards, backwards, strict=True)]
+    sure = [own[f.boxes.scores >= SURE_SCORE] for own, f in zip(tracks, frames, strict=True)]
+    counts = np.zeros((len(frames), 2))  # of the linked and of all sure detections, by step
+    for i in range(1, len(frames)):
+        is_linked = np.append(np.isin(sure[i - 1], tracks[i]), np.isin(sure[i], tracks[i - 1]))
+        counts[i] = is_linked.sum(), len(is_linked)
+
+    def measure_share(step: int, reach: int) -> float:
+        linked, total = counts[max(step - reach, 0) : step + reach + 1].sum(axis=0) + _ASSUMED_LINKS
+        return float(linked / total)
+
+    return [
+        i
+        for i in range(1, len(frames))
+        if measure_share(i, 0) < _MIN_LINKED_SHARE
+        or measure_share(i, _NEARBY_STEPS) < _MIN_LINKED_SHARE_NEARBY
+    ]
 
 
 def _run_tracker(

@@ -6,7 +6,7 @@ import numpy as np
 
 from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.offline.labelling.fusion import Indices, Values
-from transfusion_py.offline.labelling.scene import Scene
+from transfusion_py.offline.labelling.scene import SURE_SCORE, Scene
 from transfusion_py.offline.labelling.smoothing import differentiate, smooth_path, smooth_values
 
 _EXTENSION_S = 1.0  # a track goes on for this long before its first detection and after its last
@@ -29,6 +29,8 @@ _PEDESTRIAN_ACCELERATION = 0.5
 _STANDING_TURN = 0.02
 _MOVING_TURN = 0.2
 _PEDESTRIAN_TURN = 0.3
+
+_MAX_PULL_M, _MAX_PULL_PER_M = 0.3, 0.05  # a constant, and a share of the box's length
 
 _WALKING_SPEED = 0.5  # m/s
 _REVERSING_SPEED = 2.0  # a faster vehicle is taken to drive forwards
@@ -100,6 +102,10 @@ def fit_track(
         geometry[:] = *position, *size, _average_heading(found)
     else:
         velocities = differentiate(times, path)
+        # Smoothing must not pull a box off a sure detection, as it would if the period is wrong.
+        misses = np.hypot(*(path - centres)[seen, :2].T)
+        is_off = (found.scores >= SURE_SCORE) & (misses > _MAX_PULL_M + _MAX_PULL_PER_M * size[0])
+        path[seen[is_off]] = centres[seen[is_off]]
         # Without poses, a slower car on a motorway seems to drive backwards.
         shows_front = scene.has_poses or label in (Label.PEDESTRIAN, Label.BICYCLE)
         yaws = _fit_headings(times, seen, found, velocities, is_pedestrian, shows_front)
@@ -107,6 +113,13 @@ def fit_track(
     scores = np.zeros(len(frames))
     scores[seen] = found.scores
     return Track(rows, frames, label, geometry, velocities, scores, bool(is_parked))
+
+
+def make_lone_track(scene: Scene, rows: Indices) -> Track:
+    """Return a track of one frame that is the one detection in `rows`. Its velocity is unknown."""
+    found = scene.detections[rows]
+    frames, label = scene.frame_indices[rows], int(found.labels[0])
+    return Track(rows, frames, label, found.geometry, np.full((1, 3), np.nan), found.scores, False)
 
 
 def _choose_class_and_size(found: Boxes, ranges: Values) -> tuple[int, Values]:

@@ -5,11 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
-from transfusion_py.geometry.boxes import LENGTH, YAW, Boxes, BoxesAtStamp, label_name
+from transfusion_py.geometry.boxes import YAW, Boxes, BoxesAtStamp, label_name
 from transfusion_py.offline.recordings.label_tools.tool import ToolBox, format_class_name
 
 _SAME_OBJECT_M = 1.0  # a box that is moved by less keeps its id, in a format that has no ids
+_CANDIDATES = 16  # a box is paired with one of this many nearest, so that memory stays linear
+_WEIGHTS = (1, 1, 1, 1e-3, 1e-3, 1e-3)  # of centre and size, which only breaks ties
 _UNCHANGED = 5e-4  # metres or radians; the tools round less than this when they save
 
 
@@ -57,12 +60,16 @@ def build_boxes(saved: Sequence[ToolBox]) -> Boxes:
 
 def _match_boxes(first: Boxes, second: Boxes) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Pair boxes that lie close together, the most alike first. Return the rows of both sets."""
-    gaps = abs(first.geometry[:, None, :YAW] - second.geometry[None, :, :YAW])
-    rows, columns = np.nonzero(np.linalg.norm(gaps[..., :LENGTH], axis=2) < _SAME_OBJECT_M)
+    distances, nearest = KDTree(second.geometry[:, :YAW] * _WEIGHTS).query(
+        first.geometry[:, :YAW] * _WEIGHTS, _CANDIDATES, distance_upper_bound=_SAME_OBJECT_M
+    )
+    rows, ranks = np.nonzero(np.isfinite(distances))
+    columns = nearest[rows, ranks]
+    gaps = abs(first.geometry[rows, :YAW] - second.geometry[columns, :YAW]).sum(axis=1)
     turns = 1 - np.cos(first.yaws[rows] - second.yaws[columns])
     pairs: dict[int, int] = {}
     taken = set()
-    for i in np.argsort(gaps[rows, columns].sum(axis=1) + turns, kind="stable"):
+    for i in np.argsort(gaps + turns, kind="stable"):
         if rows[i] not in pairs and columns[i] not in taken:
             pairs[rows[i]] = columns[i]
             taken.add(columns[i])
