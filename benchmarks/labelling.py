@@ -19,10 +19,10 @@ import numpy as np
 from benchmarks.measure import DATA, measure_peak_mb, run_transfusion
 from benchmarks.scores import count_false_positives, get_ap, simulate_drive
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
-from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, evaluate
-from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.evaluation.metrics import METRICS, angle_between
+from transfusion_py.offline.recordings.detection_sets import read_detection_set
+from transfusion_py.offline.recordings.labels import LabelTable
 from transfusion_py.offline.simulation.recorder import get_truth_path
 
 _CLASSES = ("CAR", "PEDESTRIAN", "BICYCLE")

@@ -28,10 +28,10 @@ from benchmarks.tracking import print_tracking
 from transfusion_py.detector import Detector
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import BoxesAtStamp
-from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.evaluation import Evaluation
-from transfusion_py.offline.evaluation.labels import LabelTable
+from transfusion_py.offline.recordings.detection_sets import read_detection_set
 from transfusion_py.offline.recordings.jsonl import format_frame
+from transfusion_py.offline.recordings.labels import LabelTable
 from transfusion_py.offline.replay.api import detect_recording
 from transfusion_py.offline.simulation.recorder import get_truth_path
 from transfusion_py.sensor.frames import SENSOR_FRAME

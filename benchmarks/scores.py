@@ -16,7 +16,7 @@ from transfusion_py.offline.evaluation.evaluation import Evaluation, EvaluationO
 from transfusion_py.offline.evaluation.metrics import METRICS, angle_between
 from transfusion_py.offline.recordings.results import Output
 from transfusion_py.offline.replay.job import ReplayJob, run
-from transfusion_py.offline.replay.selection import TimeWindow
+from transfusion_py.offline.replay.options import InputOptions, TimeWindow
 from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.recorder import get_truth_path, record_drive
 
@@ -47,7 +47,11 @@ def score_model(
     found, truth = (Path(tempfile.mkdtemp(dir=folder)) for _ in range(2))
     for path in inputs:
         output = Output(found / f"{path.name}.jsonl")
-        run(ReplayJob((path,), output, str(model), parameters, selection=TimeWindow(start_s)))
+        run(
+            ReplayJob(
+                (path,), output, str(model), InputOptions(parameters, selection=TimeWindow(start_s))
+            )
+        )
         (truth / f"{path.name}.jsonl").symlink_to(get_truth_path(path))
     return evaluate(str(found), str(truth), EvaluationOptions(METRICS["nuscenes"], max_range, 5))
 

@@ -6,12 +6,12 @@ from time import perf_counter
 from support import devkit, scenes
 
 from benchmarks.measure import print_ratio, print_speedup, time_in_turns
-from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, evaluate
 from transfusion_py.offline.evaluation.figures import compute_figures
-from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.evaluation.scoring import Scorer
+from transfusion_py.offline.recordings.detection_sets import read_detection_set
+from transfusion_py.offline.recordings.labels import LabelTable
 
 
 def time_scoring(folder: Path) -> None:

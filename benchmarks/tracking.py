@@ -25,17 +25,17 @@ from transfusion_py.config import Config
 from transfusion_py.detector import Detector
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp, VelocityReference
 from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S, Transform
-from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.evaluation import Evaluation, EvaluationOptions, evaluate
-from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.evaluation.tracking_figures import measure_velocity_errors
+from transfusion_py.offline.recordings.detection_sets import read_detection_set
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.jsonl import format_frame
+from transfusion_py.offline.recordings.labels import LabelTable
 from transfusion_py.offline.recordings.source import ReadOptions
+from transfusion_py.offline.replay.frames import Replay
 from transfusion_py.offline.replay.job import load_pipeline
-from transfusion_py.offline.replay.selection import TimeWindow
-from transfusion_py.offline.replay.steps import Replay
+from transfusion_py.offline.replay.options import TimeWindow
 from transfusion_py.offline.simulation.recorder import get_truth_path
 from transfusion_py.tracking.tracker import Tracker
 
@@ -62,7 +62,7 @@ def record_frames(drive: Path, model: str, *, with_poses: bool) -> list[Recorded
         steps = Replay(load_pipeline(source, model, parameters), source).run(TimeWindow())
         return [
             RecordedFrame(result.stamp_ns, pose, result.boxes, result.candidates)
-            for _, _, result in steps
+            for result in (step.result for step in steps)
             if result and result.candidates is not None
             if (pose := result.world_from_cloud) is not None
         ]

@@ -8,8 +8,8 @@ import pytest
 from support import bags, scenes
 from support.stored import STORED, unpack, unpack_drive
 
-from transfusion_py.offline.evaluation.detection_sets import read_detection_set
-from transfusion_py.offline.evaluation.labels import parse_label
+from transfusion_py.offline.recordings.detection_sets import read_detection_set
+from transfusion_py.offline.recordings.labels import parse_label
 from transfusion_py.offline.recordings.run_record import FORMAT_VERSION, get_recorded_input
 
 # Each stored result, and the JSON Lines that hold the same boxes.

@@ -13,10 +13,10 @@ from transfusion_py import Config, Detector
 from transfusion_py.cli import options
 from transfusion_py.offline.evaluation.learnt_frames import read_learnt_frames
 from transfusion_py.offline.recordings.source import ReadOptions
-from transfusion_py.offline.replay.selection import TimeWindow
+from transfusion_py.offline.replay.options import TimeWindow
 from transfusion_py.offline.training.recipe import MODEL_PARAMETERS
 from transfusion_py.offline.training.recorded.data_key import compute_data_key, matches_version_1
-from transfusion_py.offline.training.recorded.recordings import InputOptions, Recording
+from transfusion_py.offline.training.recorded.recordings import DataOptions, Recording
 
 CONFIG = Config(**MODEL_PARAMETERS)
 
@@ -57,10 +57,10 @@ def training(tmp_path, monkeypatch):
 
 
 def test_the_keys_that_checkpoints_hold_for_their_data_never_change(training):
-    plain = [Recording(Path("drive"), "drive.truth.jsonl")], InputOptions()
+    plain = [Recording(Path("drive"), "drive.truth.jsonl")], DataOptions()
     every_option = (
         [Recording(Path("drive"), f"{STORED}/format_2/vision_msgs:/objects")],
-        InputOptions(
+        DataOptions(
             options.collect_parameters(
                 [STORED / "format_2/thresholds.yaml"], ["ego_crop:=[0,-1,0,1,1,2]"], "0,0,0,0,0,0"
             ),

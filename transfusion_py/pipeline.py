@@ -16,7 +16,7 @@ from transfusion_py.geometry.transforms import Transform
 from transfusion_py.network.models import ModelName, resolve_model
 from transfusion_py.sensor.frames import StampedCloud
 from transfusion_py.sensor.mount import Mount
-from transfusion_py.sensor.sensor import Sensor
+from transfusion_py.sensor.sensor import PreparedCloud, Sensor
 
 if TYPE_CHECKING:
     from transfusion_py.tracking.tracker import Tracker
@@ -158,9 +158,12 @@ class Pipeline:
 
     def detect(self, cloud: StampedCloud) -> PipelineResult:
         """Detect in the sensor's next cloud. Raises FrameError."""
-        prepared = self.sensor.process(cloud)
+        return self.detect_prepared(self.sensor.process(cloud), cloud.stamp_ns)
+
+    def detect_prepared(self, prepared: PreparedCloud, stamp_ns: int) -> PipelineResult:
+        """Detect in what `sensor.process` has made of the next cloud. Raises FrameError."""
         detections = self.detector.find_boxes(prepared, with_candidates=self.is_tracking)
-        result = PipelineResult(**vars(detections), stamp_ns=cloud.stamp_ns)
+        result = PipelineResult(**vars(detections), stamp_ns=stamp_ns)
         return self._add_tracks(result, self._tracker) if self._tracker else result
 
     def _add_tracks(self, result: PipelineResult, tracker: "Tracker") -> PipelineResult:

@@ -12,8 +12,8 @@ from transfusion_py.messages import cdr
 from transfusion_py.messages.autoware import encode_objects
 from transfusion_py.messages.families import OBJECT_TYPES, decode_objects
 from transfusion_py.messages.markers import MARKERS_TYPE, encode_markers
-from transfusion_py.offline.evaluation.labels import parse_label
 from transfusion_py.offline.recordings import jsonl
+from transfusion_py.offline.recordings.labels import parse_label
 
 DETECTED = "autoware_perception_msgs/msg/DetectedObjects"
 BOXES = Boxes.from_arrays(

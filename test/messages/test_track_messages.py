@@ -12,7 +12,7 @@ from transfusion_py.messages import cdr
 from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO, VISION
 from transfusion_py.messages.families import FAMILIES, decode_objects
 from transfusion_py.messages.markers import MARKERS_TYPE, encode_markers
-from transfusion_py.offline.evaluation.labels import parse_label
+from transfusion_py.offline.recordings.labels import parse_label
 
 # A car that faces +y and slides a little to its left, and a person who stands.
 TRACKS = TrackedBoxes(

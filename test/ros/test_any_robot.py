@@ -18,7 +18,7 @@ from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO, VISION
 from transfusion_py.messages.families import FAMILIES
-from transfusion_py.offline.evaluation.labels import parse_label
+from transfusion_py.offline.recordings.labels import parse_label
 
 MOUNT = transforms.from_euler(0, 0, 1.9, 0, 15)
 

@@ -13,11 +13,11 @@ from support.clouds import scatter
 
 from transfusion_py import Detector, Pipeline, detect_recording
 from transfusion_py.errors import ConfigError
-from transfusion_py.offline.evaluation.detection_sets import read_detection_set
-from transfusion_py.offline.evaluation.labels import parse_label
+from transfusion_py.offline.recordings.detection_sets import read_detection_set
 from transfusion_py.offline.recordings.inputs import open_source
+from transfusion_py.offline.recordings.labels import parse_label
 from transfusion_py.offline.recordings.source import ReadOptions
-from transfusion_py.offline.replay.selection import TimeWindow
+from transfusion_py.offline.replay.options import InputOptions
 from transfusion_py.offline.viewing.scenes import SceneReader
 
 
@@ -103,8 +103,8 @@ def test_view_draws_the_tracks_that_detect_writes(cli, refusal, detect, probe, t
     lines = detect(bag, "--track")
     with open_source([bag], ReadOptions()) as source:
         (shown,) = (
-            SceneReader(source, [], None, str(probe), {"tracking": True}, 0)
-            .read_one(2, TimeWindow())
+            SceneReader(source, [], None, str(probe), InputOptions({"tracking": True}), 0)
+            .read_one(2)
             .boxes.values()
         )
     assert [(box.id, box.score) for box in shown] == [

@@ -11,7 +11,9 @@ from transfusion_py.cli.many_inputs import run_many
 from transfusion_py.errors import OutputError
 
 
+@options.takes_input()
 def detect(
+    *,
     inputs: Annotated[
         list[Path],
         typer.Argument(
@@ -23,20 +25,7 @@ def detect(
         typer.Option("-o", "--output", help="X.jsonl, or a bag to write. For many bags, a folder."),
     ],
     model: options.Model = None,
-    params: options.ParamFiles = None,
-    assignments: options.Assignments = None,
-    mount: options.Mount = None,
-    track: options.Track = False,
-    topic: options.Topic = None,
-    tf_topics: options.TfTopics = None,
-    columns: options.Columns = None,
-    stamps: options.Stamps = None,
-    poses: options.Poses = None,
-    start: options.Start = 0.0,
-    duration: options.Duration = None,
-    stride: Annotated[int, typer.Option(min=1, help="Detect in every Nth cloud.")] = 1,
-    perturb: options.Perturb = None,
-    seed: Annotated[int, typer.Option(help="The random seed of --perturb.")] = 0,
+    parse_options: options.OptionParser,
     storage: Annotated[
         options.Storage | None, typer.Option(help="The output bag's format. [default: mcap]")
     ] = None,
@@ -58,20 +47,15 @@ def detect(
     from transfusion_py.offline.recordings.results import Output
     from transfusion_py.offline.replay.job import ReplayJob, run
     from transfusion_py.offline.replay.plan import plan_jobs
-    from transfusion_py.offline.replay.selection import TimeWindow
 
     job = ReplayJob(
         tuple(inputs),
         Output(out, (storage or options.Storage.mcap).value, with_input),
         model,
-        options.collect_parameters(params, assignments, mount, track=track),
-        options.build_read_options(topic, tf_topics, columns, stamps, poses),
-        TimeWindow(start, duration, stride),
-        tuple(perturb or ()),
-        seed,
+        parse_options(),
     )
-    read = [*inputs, *job.reading.files, *(params or ())]
-    read += reads.list_model_files(model, job.parameters)
+    read = [*inputs, *job.options.files]
+    read += reads.list_model_files(model, job.options.parameters)
     if out.suffix.lower() == ".csv":
         terminal.note(
             f"Warning: {out} will be a folder, not a table. For CSV, detect into X.jsonl and run: "

@@ -11,15 +11,13 @@ from transfusion_py.cli import options, terminal
 from transfusion_py.offline.checks.check import WARN, Check
 
 
+@options.takes_input(without=[*options.PARAMETERS, *options.WINDOW, *options.PERTURBATIONS])
 def doctor(
+    *,
     path: Annotated[
         Path | None, typer.Argument(metavar="[INPUT]", help="A bag, cloud files or a data set.")
     ] = None,
-    topic: options.Topic = None,
-    tf_topics: options.TfTopics = None,
-    columns: options.Columns = None,
-    stamps: options.Stamps = None,
-    poses: options.Poses = None,
+    parse_options: options.OptionParser,
     model: options.Model = None,
 ) -> None:
     """Check this machine and an input, and print a suitable `detect` command for that input."""
@@ -39,9 +37,7 @@ def doctor(
         return
 
     print(f"\n{path}")
-    command = DetectCommand(
-        path, options.build_read_options(topic, tf_topics, columns, stamps, poses), model
-    )
+    command = DetectCommand(path, parse_options().reading, model)
     with collect_warnings():  # the trial run repeats each warning, and reports it as a check
         input_checks = _show_or_exit(InputChecker(command).run())
     command.name_provider(machine_checks)

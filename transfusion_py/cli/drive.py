@@ -8,7 +8,9 @@ import typer
 from transfusion_py.cli import options, terminal
 
 
+@options.takes_input(without=[*options.PARAMETERS, *options.PERTURBATIONS])
 def drive(
+    *,
     bag: Annotated[Path, typer.Argument(help="The recording to play.")],
     out: Annotated[
         list[Path] | None,
@@ -18,11 +20,7 @@ def drive(
             help="X.jsonl or a bag: one for each output topic, or one bag for all.",
         ),
     ] = None,
-    topic: options.Topic = None,
-    tf_topics: options.TfTopics = None,
-    columns: options.Columns = None,
-    stamps: options.Stamps = None,
-    poses: options.Poses = None,
+    parse_options: options.OptionParser,
     input_topic: Annotated[
         list[str] | None,
         typer.Option(
@@ -73,7 +71,7 @@ def drive(
 
     plan = lockstep.DriveOptions(
         inputs=[bag],
-        reading=options.build_read_options(topic, tf_topics, columns, stamps, poses),
+        options=parse_options(),
         input_topics=input_topic or [CLOUD_TOPIC],
         output_topics=output_topic or [OBJECTS_TOPIC],
         outputs=[Output(path, storage.value) for path in out or ()],
@@ -83,7 +81,7 @@ def drive(
         rate=rate,
     )
     with (
-        OutputGuard([bag, *plan.reading.files], force) as guard,
+        OutputGuard([bag, *plan.options.files], force) as guard,
         terminal.progress_bar("Driving") as progress,
     ):
         results = lockstep.drive(plan, guard, progress)

@@ -90,9 +90,9 @@ def evaluate(
     from transfusion_py.cli import reads
     from transfusion_py.offline.evaluation import ab_test, evaluation, thresholds
     from transfusion_py.offline.evaluation.gates import Gates, parse_min_ap
-    from transfusion_py.offline.evaluation.labels import list_label_files
     from transfusion_py.offline.evaluation.metrics import METRICS
     from transfusion_py.offline.outputs import OutputGuard
+    from transfusion_py.offline.recordings.labels import list_label_files
 
     gates = Gates(min_map, parse_min_ap(min_ap or ()), max_drop, max_unanswered)
     chosen = evaluation.EvaluationOptions(

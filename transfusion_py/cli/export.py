@@ -22,7 +22,9 @@ class ExportFormat(str, Enum):
     csv = "csv"
 
 
+@options.takes_input(without=["track", *options.PERTURBATIONS])
 def export(
+    *,
     boxes: Annotated[
         str,
         typer.Argument(help="Labels, detections or ground truth, in any form that evaluate takes."),
@@ -47,46 +49,31 @@ def export(
             metavar="INPUT[:/topic]", help="The boxes' clouds. [default: the run record's input]"
         ),
     ] = None,
-    params: options.ParamFiles = None,
-    assignments: options.Assignments = None,
-    mount: options.Mount = None,
-    topic: options.Topic = None,
-    tf_topics: options.TfTopics = None,
-    columns: options.Columns = None,
-    stamps: options.Stamps = None,
-    poses: options.Poses = None,
+    parse_options: options.OptionParser,
     force: options.Force = False,
 ) -> None:
     """Write boxes and their clouds for a labelling tool, or boxes alone as CSV."""
-    is_table = export_format == ExportFormat.csv
-    if is_table:
-        options.check_suffix(out, ".csv")
-        if any((clouds, params, assignments, mount, topic, tf_topics, columns, stamps, poses)):
-            raise typer.BadParameter(
-                "csv writes the boxes as they are stored, and reads no clouds. Leave out --clouds, "
-                "--mount, -p and the other options for clouds.",
-                param_hint="--format",
-            )
     from transfusion_py.cli import reads
-    from transfusion_py.offline.evaluation.detection_sets import split_topic
     from transfusion_py.offline.exporting.export_job import ExportJob
     from transfusion_py.offline.outputs import OutputGuard
+    from transfusion_py.offline.recordings.detection_sets import split_topic
     from transfusion_py.offline.recordings.label_tools.export_notes import (
         CHECKED_FILE,
         SETTINGS_FILE,
     )
     from transfusion_py.offline.recordings.label_tools.layouts import TOOLS
+    from transfusion_py.offline.replay.options import InputOptions
 
-    reading = options.build_read_options(topic, tf_topics, columns, stamps, poses)
-    job = ExportJob(
-        boxes,
-        pick,
-        min_score,
-        clouds,
-        reading,
-        options.collect_parameters(params, assignments, mount),
-    )
-    read = [*reads.list_set_files([boxes]), *reading.files, *(params or ())]
+    job = ExportJob(boxes, pick, min_score, clouds, parse_options())
+    if is_table := export_format == ExportFormat.csv:
+        options.check_suffix(out, ".csv")
+        if clouds or job.options != InputOptions():
+            raise typer.BadParameter(
+                "csv writes the boxes as they are stored, and reads no clouds. Leave out --clouds, "
+                "--mount, -p and the other options for clouds.",
+                param_hint="--format",
+            )
+    read = [*reads.list_set_files([boxes]), *job.options.files]
     with OutputGuard([*read, split_topic(clouds)[0]] if clouds else read, force) as guard:
         if is_table:
             print(_summarize(out, job.write_table(guard.check_recorded(out))))

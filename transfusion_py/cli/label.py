@@ -11,7 +11,9 @@ from transfusion_py.cli.many_inputs import run_many
 from transfusion_py.errors import OutputError
 
 
+@options.takes_input(without=["track"])
 def label(
+    *,
     inputs: Annotated[
         list[Path],
         typer.Argument(
@@ -23,19 +25,7 @@ def label(
         typer.Option("-o", "--output", help="X.jsonl. For many bags, a folder."),
     ],
     model: options.Model = None,
-    params: options.ParamFiles = None,
-    assignments: options.Assignments = None,
-    mount: options.Mount = None,
-    topic: options.Topic = None,
-    tf_topics: options.TfTopics = None,
-    columns: options.Columns = None,
-    stamps: options.Stamps = None,
-    poses: options.Poses = None,
-    start: options.Start = 0.0,
-    duration: options.Duration = None,
-    stride: Annotated[int, typer.Option(min=1, help="Label every Nth cloud.")] = 1,
-    perturb: options.Perturb = None,
-    seed: Annotated[int, typer.Option(help="The random seed of --perturb.")] = 0,
+    parse_options: options.OptionParser,
     force: options.Force = False,
     jobs: Annotated[
         int | None, typer.Option(min=1, help="Process this many bags at once. -o is then a folder.")
@@ -55,20 +45,10 @@ def label(
     from transfusion_py.offline.recordings.inputs import is_one_input
     from transfusion_py.offline.recordings.results import Output
     from transfusion_py.offline.replay.plan import plan_jobs
-    from transfusion_py.offline.replay.selection import TimeWindow
 
-    job = LabelJob(
-        tuple(inputs),
-        Output(out),
-        model,
-        options.collect_parameters(params, assignments, mount),
-        options.build_read_options(topic, tf_topics, columns, stamps, poses),
-        TimeWindow(start, duration, stride),
-        tuple(perturb or ()),
-        seed,
-    )
-    read = [*inputs, *job.reading.files, *(params or ())]
-    read += reads.list_model_files(model, job.parameters)
+    job = LabelJob(tuple(inputs), Output(out), model, parse_options())
+    read = [*inputs, *job.options.files]
+    read += reads.list_model_files(model, job.options.parameters)
     with OutputGuard(read, force) as guard:
         if is_one_input(inputs) and job.output.is_jsonl:
             job = replace(job, output=guard.check_results(job.output))

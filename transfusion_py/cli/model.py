@@ -83,7 +83,9 @@ def check(
 
 
 @app.command()
+@options.takes_input(without=["track"])
 def optimize(
+    *,
     name: Annotated[str, typer.Argument(metavar="MODEL", help="The model to start from.")],
     out: Annotated[Path, typer.Option("-o", "--output", help="The new model folder.")],
     calibrate: Annotated[
@@ -95,14 +97,7 @@ def optimize(
     no_verify: Annotated[
         bool, typer.Option("--no-verify", help="Do not compare the result with its source.")
     ] = False,
-    params: options.ParamFiles = None,
-    assignments: options.Assignments = None,
-    mount: options.Mount = None,
-    topic: options.Topic = None,
-    tf_topics: options.TfTopics = None,
-    columns: options.Columns = None,
-    stamps: options.Stamps = None,
-    poses: options.Poses = None,
+    parse_options: options.OptionParser,
     force: options.Force = False,
 ) -> None:
     """Quantize a model for the CPU. Exit with 1, and write nothing, if its boxes change."""
@@ -111,11 +106,11 @@ def optimize(
     from transfusion_py.offline.quantizing import optimize
     from transfusion_py.offline.quantizing.calibration_tensors import load_calibration_tensors
 
-    source, config = resolve_model(name, options.collect_parameters(params, assignments, mount))
-    reading = options.build_read_options(topic, tf_topics, columns, stamps, poses)
-    with OutputGuard([calibrate, *reading.files, *(params or ()), *source.files], force) as guard:
+    given = parse_options()
+    source, config = resolve_model(name, given.parameters)
+    with OutputGuard([calibrate, *given.files, *source.files], force) as guard:
         target = guard.check_folder(out, optimize.NOTE_FILE)
-        frames = load_calibration_tensors([calibrate], reading, config, checks=not no_verify)
+        frames = load_calibration_tensors([calibrate], given, config, checks=not no_verify)
         terminal.note(f"Calibrating {precision.value} on {len(frames.calibration)} frames.")
         try:
             optimize.write_int8(

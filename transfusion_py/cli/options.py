@@ -1,15 +1,23 @@
 """The options that several commands share."""
 
+import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from enum import Enum
+from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 if TYPE_CHECKING:
-    from transfusion_py.offline.recordings.source import ReadOptions
+    from transfusion_py.offline.replay.options import InputOptions
+
+Command = Callable[..., None]
+OptionParser = Callable[[], "InputOptions"]
+
+PARAMETERS, WINDOW = ("params", "assignments", "mount", "track"), ("start", "duration", "stride")
+PERTURBATIONS = ("perturb", "seed")
 
 
 class Storage(str, Enum):
@@ -51,7 +59,12 @@ Mount = Annotated[
         "auto finds its height and tilt from the ground.",
     ),
 ]
-Topic = Annotated[str | None, typer.Option(help="The bag's cloud topic, if it has several.")]
+Topics = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--topic", help="The bag's cloud topic. Repeat it to merge lidars. [default: its one lidar]"
+    ),
+]
 TfTopics = Annotated[
     list[str] | None,
     typer.Option(
@@ -72,9 +85,11 @@ Stamps = Annotated[
     ),
 ]
 Poses = Annotated[
-    Path | None,
+    str | None,
     typer.Option(
-        metavar="FILE", help="The lidar's poses for cloud files, in KITTI's or TUM's form."
+        metavar="FILE|TOPIC",
+        help="The lidar's poses: for cloud files, a file in KITTI's or TUM's form; for a bag, a "
+        "topic of Odometry or PoseStamped.",
     ),
 ]
 Start = Annotated[
@@ -83,6 +98,8 @@ Start = Annotated[
 Duration = Annotated[
     float | None, typer.Option(min=0, callback=require_finite, help="Read only this many seconds.")
 ]
+Stride = Annotated[int, typer.Option(min=1, help="Use every Nth cloud.")]
+Seed = Annotated[int, typer.Option(help="The random seed of --perturb.")]
 Perturb = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME:VALUES", help="Degrade the clouds, as in dropout:0.3. Repeatable."),
@@ -136,19 +153,59 @@ def collect_parameters(
     return given if mount is None else {**given, "mount": mount}
 
 
-def build_read_options(
-    topic: str | None,
-    tf_topics: Sequence[str] | None,
-    columns: str | None,
-    stamps: str | None = None,
-    poses: Path | None = None,
-) -> "ReadOptions":
-    """Parse the options that say how to read an input."""
+def _parse_input_options(
+    params: ParamFiles = None,
+    assignments: Assignments = None,
+    mount: Mount = None,
+    track: Track = False,
+    topics: Topics = None,
+    tf_topics: TfTopics = None,
+    columns: Columns = None,
+    stamps: Stamps = None,
+    poses: Poses = None,
+    start: Start = 0.0,
+    duration: Duration = None,
+    stride: Stride = 1,
+    perturb: Perturb = None,
+    seed: Seed = 0,
+) -> "InputOptions":
     from transfusion_py.offline.recordings.source import ReadOptions
+    from transfusion_py.offline.replay.options import InputOptions, TimeWindow
 
-    return ReadOptions.parse(
-        [topic] if topic else [], tf_topics or (), columns or (), stamps, poses
+    return InputOptions(
+        collect_parameters(params, assignments, mount, track=track),
+        ReadOptions.parse(topics or (), tf_topics or (), columns or (), stamps, poses),
+        TimeWindow(start, duration, stride),
+        tuple(perturb or ()),
+        seed,
+        parameter_files=tuple(params or ()),
     )
+
+
+def takes_input(*, without: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Give a command the options of an input, but for those that make no sense in it.
+
+    They take the place of its argument `parse_options`, a function that returns them as one record.
+    Calling that imports the package's heavy libraries.
+    """
+
+    def decorate(command: Command) -> Command:
+        shared = inspect.signature(_parse_input_options).parameters
+        added = [option for name, option in shared.items() if name not in without]
+
+        @wraps(command)
+        def run(**arguments: Any) -> None:
+            given = {option.name: arguments.pop(option.name) for option in added}
+            command(**arguments, parse_options=partial(_parse_input_options, **given))
+
+        own = inspect.signature(command).parameters
+        options = [o for name in own for o in (added if name == "parse_options" else [own[name]])]
+        named = [option.replace(kind=option.KEYWORD_ONLY) for option in options]
+        run.__signature__ = inspect.Signature(named)  # type: ignore[attr-defined]
+        run.__annotations__ = {option.name: option.annotation for option in named}
+        return run
+
+    return decorate
 
 
 def check_suffix(path: Path | None, suffix: str) -> None:

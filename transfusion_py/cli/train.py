@@ -9,7 +9,9 @@ import typer
 from transfusion_py.cli import options
 
 
+@options.takes_input(without=["track", "seed"])
 def train(
+    *,
     out: Annotated[
         Path,
         typer.Option("-o", "--output", help="The model folder. A checkpoint in it is resumed."),
@@ -56,18 +58,7 @@ def train(
         int,
         typer.Option(min=1, help="PyTorch's threads. Their number affects the weights' last bits."),
     ] = 1,
-    params: options.ParamFiles = None,
-    assignments: options.Assignments = None,
-    mount: options.Mount = None,
-    topic: options.Topic = None,
-    tf_topics: options.TfTopics = None,
-    columns: options.Columns = None,
-    stamps: options.Stamps = None,
-    poses: options.Poses = None,
-    start: options.Start = 0.0,
-    duration: options.Duration = None,
-    stride: Annotated[int, typer.Option(min=1, help="Learn from every Nth cloud.")] = 1,
-    perturb: options.Perturb = None,
+    parse_options: options.OptionParser,
     labels: options.Labels = None,
     fov: options.Fov = None,
     force: options.Force = False,
@@ -75,26 +66,26 @@ def train(
     """Train the small network on your own recordings, or on simulated streets."""
     began = time.monotonic()
     from transfusion_py.cli.training_runs import TrainCommand
-    from transfusion_py.offline.replay.selection import TimeWindow
-    from transfusion_py.offline.training.recorded.recordings import InputOptions
+    from transfusion_py.offline.training.recorded.recordings import DataOptions
 
-    input_options = InputOptions(
-        options.collect_parameters(params, assignments, mount),
-        options.build_read_options(topic, tf_topics, columns, stamps, poses),
-        TimeWindow(start, duration, stride),
-        tuple(perturb or ()),
-        seed or 0,
-        tuple(labels or ()),
-        fov,
-    )
+    given = {**vars(parse_options()), "seed": seed or 0}
+    input_options = DataOptions(**given, labels=tuple(labels or ()), fov_deg=fov)
     paths, truths = inputs or [], truth or []
     if truths and teacher:
         raise typer.BadParameter("Give --truth or --teacher, not both.")
-    if not paths and (truths or teacher or input_options != InputOptions(seed=input_options.seed)):
+    if not paths and (truths or teacher or input_options != DataOptions(seed=input_options.seed)):
         raise typer.BadParameter("These options are about recordings. Name one with --data.")
     if len({path.resolve() for path in paths}) < len(paths):
         raise typer.BadParameter("An input is given twice, and would be held out against itself.")
     start_name = start_from or ("builtin" if paths else "none")
     limits = rounds, minutes, seed, threads
-    command = TrainCommand(paths, truths, params or [], input_options, start_name, *limits, force)
+    command = TrainCommand(
+        paths,
+        truths,
+        list(input_options.parameter_files),
+        input_options,
+        start_name,
+        *limits,
+        force,
+    )
     command.run(out, teacher, began)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from transfusion_py.cli import reads, terminal
 from transfusion_py.errors import InputError
-from transfusion_py.offline.evaluation.labels import list_label_files
 from transfusion_py.offline.outputs import OutputGuard
 from transfusion_py.offline.recordings.inputs import is_data_set
+from transfusion_py.offline.recordings.labels import list_label_files
 from transfusion_py.offline.training.model_folder import (
     ModelFolder,
     find_starting_folder,
@@ -19,7 +19,7 @@ from transfusion_py.offline.training.pytorch import require_pytorch
 from transfusion_py.offline.training.recipe import build_model_config
 from transfusion_py.offline.training.recorded.data import TrainingData, TrainingInputs
 from transfusion_py.offline.training.recorded.data_key import is_version_1
-from transfusion_py.offline.training.recorded.recordings import InputOptions, assign_truth
+from transfusion_py.offline.training.recorded.recordings import DataOptions, assign_truth
 from transfusion_py.offline.training.recorded.teacher import Teacher
 
 if TYPE_CHECKING:  # these import PyTorch
@@ -43,7 +43,7 @@ class TrainCommand:
     paths: list[Path]
     truths: list[str]
     parameter_files: list[Path]
-    input_options: InputOptions
+    input_options: DataOptions
     start_name: str
     rounds: int | None
     minutes: float | None

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from transfusion_py.offline.viewing.scenes import Scene
 
 
+@options.takes_input()
 def view(
+    *,
     path: Annotated[
         Path, typer.Argument(metavar="INPUT", help="A bag, cloud files or a data set.")
     ],
@@ -52,19 +54,8 @@ def view(
             min=0, max=1, callback=options.require_finite, help="Hide boxes below this score."
         ),
     ] = 0.0,
-    start: options.Start = 0.0,
-    duration: options.Duration = None,
-    stride: Annotated[int, typer.Option(min=1, help="Show every Nth cloud.")] = 1,
-    track: options.Track = False,
+    parse_options: options.OptionParser,
     model: options.Model = None,
-    params: options.ParamFiles = None,
-    assignments: options.Assignments = None,
-    mount: options.Mount = None,
-    topic: options.Topic = None,
-    tf_topics: options.TfTopics = None,
-    columns: options.Columns = None,
-    stamps: options.Stamps = None,
-    poses: options.Poses = None,
 ) -> None:
     """Play clouds and boxes in 3D in Rerun, or draw them from above as a picture or an animation."""
     options.check_suffix(save, ".rrd")
@@ -75,27 +66,21 @@ def view(
         raise typer.BadParameter(
             "--frame is for a picture. An animation takes --start and --duration."
         )
-    if track and detections:
-        raise typer.BadParameter(
-            "--track follows what the model detects, but --detections shows stored boxes. "
-            "Leave one out. `detect --track` stores tracks."
-        )
     from transfusion_py.cli import reads
     from transfusion_py.offline.outputs import OutputGuard
     from transfusion_py.offline.recordings.inputs import open_source
-    from transfusion_py.offline.replay.selection import TimeWindow
     from transfusion_py.offline.viewing import picture
     from transfusion_py.offline.viewing.drawing import format_caption
     from transfusion_py.offline.viewing.rerun_player import play_in_rerun
     from transfusion_py.offline.viewing.scenes import SceneReader
 
-    given, stored = (
-        options.collect_parameters(params, assignments, mount, track=track),
-        detections or [],
-    )
-    reading = options.build_read_options(topic, tf_topics, columns, stamps, poses)
-    window = TimeWindow(start, duration, stride)
-    read = [path, *reading.files, *(params or ()), *reads.list_set_files([*stored, truth])]
+    given, stored = parse_options(), detections or []
+    if stored and given.parameters.get("tracking"):
+        raise typer.BadParameter(
+            "--track follows what the model detects, but --detections shows stored boxes. "
+            "Leave one out. `detect --track` stores tracks."
+        )
+    read = [path, *given.files, *reads.list_set_files([*stored, truth])]
 
     def build_caption(reader: SceneReader) -> str:
         name = path.resolve().name
@@ -106,26 +91,24 @@ def view(
         }
         return format_caption(facts)
 
-    with OutputGuard(read) as guard, open_source([path], reading) as source:
+    with OutputGuard(read) as guard, open_source([path], given.reading) as source:
         if out:
             guard.check_sealed(out)
         recording = save and guard.check_recorded(save, redo=True)
         # Each output gets a reader of its own, so that its tracks start afresh.
         open_reader = partial(SceneReader, source, stored, truth, model, given, min_score)
-        total = source.count if window == TimeWindow() else None
+        total = given.count_frames(source)
         if out:
             reader = open_reader()
             if is_animation:
-                with closing(_show_progress(reader.read_all(window), "Drawing", total)) as scenes:
+                with closing(_show_progress(reader.read_all(), "Drawing", total)) as scenes:
                     picture.write_animation(out, scenes, reach, partial(build_caption, reader))
             else:
-                scene = reader.read_one(frame, window)
+                scene = reader.read_one(frame)
                 picture.write_picture(out, scene, reach, build_caption(reader))
             print(f"Wrote {out}.")
         if save or not out:
-            with closing(
-                _show_progress(open_reader().read_all(window), "Playing", total)
-            ) as scenes:
+            with closing(_show_progress(open_reader().read_all(), "Playing", total)) as scenes:
                 play_in_rerun(scenes, recording)
             if save:
                 print(f"Wrote {save}. Open it with: rerun {save}")

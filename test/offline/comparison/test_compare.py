@@ -7,9 +7,9 @@ import pytest
 from support import scenes
 from support.scenes import box, frame
 
-from transfusion_py.offline.evaluation.detection_sets import read_detection_set
-from transfusion_py.offline.evaluation.labels import parse_label
+from transfusion_py.offline.recordings.detection_sets import read_detection_set
 from transfusion_py.offline.recordings.jsonl import format_frame
+from transfusion_py.offline.recordings.labels import parse_label
 
 
 @pytest.fixture

@@ -12,12 +12,12 @@ from support.scenes import box, frame
 
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.offline.evaluation.conventions import ConventionCheck
-from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.evaluation.learnt_frames import (
     LearntRecording,
     read_learnt_frames,
     write_learnt_frames,
 )
+from transfusion_py.offline.recordings.labels import LabelTable
 
 # How another convention writes x, y, z, length, width, height and yaw, and the words that name it.
 CONVENTIONS = {

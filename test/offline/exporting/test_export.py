@@ -13,10 +13,10 @@ from support import bags, rides
 
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp, Label
 from transfusion_py.geometry.transforms import from_euler
-from transfusion_py.offline.evaluation.labels import parse_label
 from transfusion_py.offline.exporting.picking import pick_frames
 from transfusion_py.offline.recordings import jsonl
 from transfusion_py.offline.recordings.inputs import open_data_set
+from transfusion_py.offline.recordings.labels import parse_label
 
 TOOLS = ("sustech", "openpcdet", "labelcloud")
 MOUNT = (1, 0, 1.9, 4, 20, 90)

@@ -12,10 +12,10 @@ from support import bags, scenes
 from transfusion_py import Detector
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.containment import count_points
-from transfusion_py.offline.evaluation.labels import parse_label
 from transfusion_py.offline.labelling.views import VIEWS, ViewDetector
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.jsonl import read_frames
+from transfusion_py.offline.recordings.labels import parse_label
 from transfusion_py.offline.recordings.source import ReadOptions
 from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.recorder import get_truth_path, record_drive

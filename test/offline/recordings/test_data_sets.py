@@ -8,8 +8,8 @@ import pytest
 from support import bags, scenes
 from support.data_sets import LIDAR, cars_of, in_view, write_kitti, write_nuscenes
 
-from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.recordings.inputs import open_data_set
+from transfusion_py.offline.recordings.labels import LabelTable
 from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.scan import scan
 from transfusion_py.offline.simulation.street import build_random_street

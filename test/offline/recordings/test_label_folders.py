@@ -12,9 +12,9 @@ from support.clouds import scatter
 
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import NO_ID, Label
-from transfusion_py.offline.evaluation.detection_sets import read_detection_set
-from transfusion_py.offline.evaluation.labels import LabelTable
+from transfusion_py.offline.recordings.detection_sets import read_detection_set
 from transfusion_py.offline.recordings.inputs import is_data_set, open_data_set
+from transfusion_py.offline.recordings.labels import LabelTable
 from transfusion_py.offline.training.recorded.labelled_area import LabelledAreaFinder
 
 # A class, the centre, length, width and height, and the yaw.

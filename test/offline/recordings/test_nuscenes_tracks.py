@@ -9,8 +9,8 @@ from support.data_sets import WORLD, write_nuscenes
 
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.transforms import from_euler
-from transfusion_py.offline.evaluation.labels import LabelTable
 from transfusion_py.offline.recordings.inputs import open_data_set
+from transfusion_py.offline.recordings.labels import LabelTable
 
 SECONDS = [0, 0.5, 1.1, 2.9, 3.3, 7.0]  # the long gaps leave some velocities unknown
 

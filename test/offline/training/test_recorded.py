@@ -12,12 +12,12 @@ from support.data_sets import write_kitti, write_nuscenes
 
 from transfusion_py.errors import InputError, OutputError
 from transfusion_py.messages.families import FAMILIES
-from transfusion_py.offline.evaluation.detection_sets import read_detection_set
-from transfusion_py.offline.evaluation.labels import parse_label
 from transfusion_py.offline.outputs import OutputGuard
+from transfusion_py.offline.recordings.detection_sets import read_detection_set
 from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.replay.selection import TimeWindow
-from transfusion_py.offline.replay.steps import Replay
+from transfusion_py.offline.recordings.labels import parse_label
+from transfusion_py.offline.replay.frames import Replay
+from transfusion_py.offline.replay.options import TimeWindow
 from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.recorder import get_truth_path, record_drive
 from transfusion_py.offline.simulation.scan import scan
@@ -25,7 +25,7 @@ from transfusion_py.offline.simulation.street import build_random_street
 from transfusion_py.offline.training.grid import Grid
 from transfusion_py.offline.training.recipe import build_model_config
 from transfusion_py.offline.training.recorded.data import TrainingInputs
-from transfusion_py.offline.training.recorded.recordings import InputOptions, assign_truth
+from transfusion_py.offline.training.recorded.recordings import DataOptions, assign_truth
 from transfusion_py.offline.training.recorded.split import split_frames
 from transfusion_py.offline.training.recorded.store import StoredFrame
 from transfusion_py.offline.training.recorded.summary import describe_recordings
@@ -55,7 +55,7 @@ def prepare(drive, tmp_path):
         if isinstance(truth, list):
             truth = scenes.write(tmp_path / "truth.jsonl", truth)
         inputs = TrainingInputs(
-            assign_truth([source], [str(truth)] if truth else []), InputOptions(**options)
+            assign_truth([source], [str(truth)] if truth else []), DataOptions(**options)
         )
         return inputs.prepare(tmp_path / "examples", CONFIG, None, lambda *_: None)
 
@@ -299,7 +299,7 @@ def test_labels_that_change_far_into_a_bag_are_other_data(drive, tmp_path):
         ]
         truth = bags.write(tmp_path / name / "boxes", messages)
         assert sum(file.stat().st_size for file in truth.iterdir()) > 2**17
-        return TrainingInputs(assign_truth([drive], [str(truth)]), InputOptions()).key
+        return TrainingInputs(assign_truth([drive], [str(truth)]), DataOptions()).key
 
     first = compute_key("first")
     assert compute_key("copy") == first
@@ -349,7 +349,7 @@ def test_a_teacher_resumes_with_its_plan_and_labels_nothing_twice(drive, probe, 
             if done == stop_at:
                 raise KeyboardInterrupt
 
-        teacher = Teacher(str(model), InputOptions())
+        teacher = Teacher(str(model), DataOptions())
         with OutputGuard([]) as guard:
             (recording,) = teacher.plan([drive], tmp_path / folder, guard, force=False)
             teacher.label(recording, 100, seconds, progress)

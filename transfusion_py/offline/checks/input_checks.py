@@ -19,8 +19,7 @@ from transfusion_py.offline.checks.detect_command import DetectCommand
 from transfusion_py.offline.checks.ego_points import Points, suggest_ego_crop
 from transfusion_py.offline.checks.lidar_topic import pick_lidar_topic
 from transfusion_py.offline.checks.trial_run import CLOUDS_TO_CHECK, run_trial
-from transfusion_py.offline.evaluation.alignment import WORLD_FRAMES
-from transfusion_py.offline.evaluation.frame_points import load_points
+from transfusion_py.offline.recordings.bag_source import WORLD_FRAMES
 from transfusion_py.offline.recordings.bags.reader import Bag, is_bag
 from transfusion_py.offline.recordings.cloud_files import (
     UNDO_KITTI_SCALE,
@@ -29,7 +28,7 @@ from transfusion_py.offline.recordings.cloud_files import (
 )
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
-from transfusion_py.offline.recordings.timeline import add_elapsed_times
+from transfusion_py.offline.replay.options import add_elapsed_times
 from transfusion_py.preprocess.column_checks import find_peak, suggest_intensity_option
 from transfusion_py.preprocess.decode import read_raw_points
 from transfusion_py.preprocess.frame_stats import FAR_M, advise_on_far_cloud
@@ -247,3 +246,18 @@ def _find_typical_ground(clouds: list[RecordedCloud], source: CloudSource) -> Gr
     if not fits:
         raise failure
     return mount.select_typical_fit(fits)
+
+
+def load_points(
+    cloud: RecordedCloud, frame_id: str, source: CloudSource, mount: Transform | None = None
+) -> Points:
+    """Return a cloud's x, y and z in `frame_id`: moved by the mount if there is one, else by tf.
+
+    Raises FrameError if the cloud is broken, or tf lacks the transform.
+    """
+    points, move = read_raw_points(cloud.load(), Config())[:, :3], mount
+    if move is None:
+        if frame_id in ("", cloud.frame_id):
+            return points
+        move = source.get_tf(cloud, clamp=True).lookup(frame_id, cloud.frame_id, cloud.stamp_ns)
+    return np.asarray(points @ move[:3, :3].T + move[:3, 3], np.float32)

@@ -6,7 +6,7 @@ from itertools import islice
 from transfusion_py.errors import FrameError
 from transfusion_py.geometry.ground import has_optical_axes
 from transfusion_py.messages import cdr
-from transfusion_py.offline.evaluation.alignment import WORLD_FRAMES
+from transfusion_py.offline.recordings.bag_source import WORLD_FRAMES
 from transfusion_py.offline.recordings.bags.reader import Bag
 from transfusion_py.sensor.monitor import sample_cloud
 

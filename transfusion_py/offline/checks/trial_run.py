@@ -2,17 +2,17 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from transfusion_py.config import Config
-from transfusion_py.errors import FrameError
+from transfusion_py.errors import InputError
 from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.recordings.source import ReadOptions, RecordedCloud
-from transfusion_py.offline.replay.feed import CloudFeeder, adapt_config
-from transfusion_py.offline.replay.selection import TimeWindow
+from transfusion_py.offline.recordings.source import ReadOptions
+from transfusion_py.offline.replay.frames import Replay, adapt_config
+from transfusion_py.offline.replay.options import TimeWindow
 from transfusion_py.sensor.sensor import Sensor
 
 CLOUDS_TO_CHECK = 30
@@ -28,20 +28,12 @@ class TrialRun(NamedTuple):
 def run_trial(path: Path, reading: ReadOptions, config: Config, start_s: float) -> TrialRun:
     """Pre-process and monitor the first clouds from `start_s` on. Nothing is logged."""
     with collect_warnings() as warnings, open_source([path], reading) as source:
-        sensor = Sensor(adapt_config(source, config))
-        feeder = CloudFeeder(sensor, source)
-        with closing(feeder.select(TimeWindow(start_s))) as clouds:  # type: ignore[type-var]
-            first = islice(clouds, CLOUDS_TO_CHECK)
-            refusals = [_find_refusal(sensor, feeder, cloud) for cloud in first]
+        replay, refusals = Replay(Sensor(adapt_config(source, config)), source), []
+        replay.warns = False
+        with suppress(InputError), closing(replay.run(TimeWindow(start_s))) as steps:
+            for step in islice(steps, CLOUDS_TO_CHECK):
+                refusals.append(step.refusal)
     return TrialRun(list(dict.fromkeys(warnings)), refusals)
-
-
-def _find_refusal(sensor: Sensor, feeder: CloudFeeder, cloud: RecordedCloud) -> str | None:
-    try:
-        skip = sensor.process(feeder.load(cloud).cloud).skip
-    except FrameError as error:
-        return str(error)
-    return skip.advice if skip and skip.is_misuse else None
 
 
 class _WarningList(logging.Handler):

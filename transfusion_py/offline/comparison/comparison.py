@@ -13,10 +13,10 @@ from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import label_name
 from transfusion_py.offline.comparison import findings, tolerances
 from transfusion_py.offline.comparison.differences import Differences, FramePairs
-from transfusion_py.offline.evaluation.detection_sets import read_detection_set
 from transfusion_py.offline.evaluation.figures import list_range_bands
-from transfusion_py.offline.evaluation.labels import parse_label
-from transfusion_py.offline.evaluation.result_folders import pair_recordings
+from transfusion_py.offline.recordings.detection_sets import read_detection_set
+from transfusion_py.offline.recordings.labels import parse_label
+from transfusion_py.offline.recordings.result_folders import pair_recordings
 from transfusion_py.offline.recordings.run_record import Spread, compute_spread
 
 _BASELINE_ADVICE = (

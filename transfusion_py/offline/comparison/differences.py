@@ -17,11 +17,11 @@ from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.comparison.assignment import assign_boxes
 from transfusion_py.offline.evaluation.alignment import align_frames
-from transfusion_py.offline.evaluation.detection_sets import DetectionSet
-from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher
 from transfusion_py.offline.evaluation.metrics import Values, angle_between
 from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.evaluation.scoring import PooledBoxes
+from transfusion_py.offline.recordings.detection_sets import DetectionSet
+from transfusion_py.offline.recordings.frame_matcher import FrameMatcher
 
 # Two frames pair if their stamps differ by at most this, which is well under a lidar's period.
 SAME_STAMP_NS = 20_000_000

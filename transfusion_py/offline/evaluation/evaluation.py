@@ -11,22 +11,22 @@ from numpy.typing import NDArray
 
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import UNCOUNTED, Boxes
-from transfusion_py.offline.evaluation.detection_sets import DetectionSet, read_detection_set
 from transfusion_py.offline.evaluation.figures import MetricFigures, compute_figures
 from transfusion_py.offline.evaluation.input_warnings import find_warnings
-from transfusion_py.offline.evaluation.labels import (
+from transfusion_py.offline.evaluation.metrics import ERROR_DISTANCE_M, Metric
+from transfusion_py.offline.evaluation.pairing import Pair, pair_frames
+from transfusion_py.offline.evaluation.region import Region, RegionFigures, summarize_regions
+from transfusion_py.offline.evaluation.scoring import Scorer
+from transfusion_py.offline.evaluation.steadiness import Steadiness, measure_steadiness
+from transfusion_py.offline.evaluation.tracking_figures import TrackingFigures, TrackScorer
+from transfusion_py.offline.recordings.detection_sets import DetectionSet, read_detection_set
+from transfusion_py.offline.recordings.labels import (
     LabelTable,
     LabelUse,
     parse_label,
     summarize_tables,
 )
-from transfusion_py.offline.evaluation.metrics import ERROR_DISTANCE_M, Metric
-from transfusion_py.offline.evaluation.pairing import Pair, pair_frames
-from transfusion_py.offline.evaluation.region import Region, RegionFigures, summarize_regions
-from transfusion_py.offline.evaluation.result_folders import pair_recordings
-from transfusion_py.offline.evaluation.scoring import Scorer
-from transfusion_py.offline.evaluation.steadiness import Steadiness, measure_steadiness
-from transfusion_py.offline.evaluation.tracking_figures import TrackingFigures, TrackScorer
+from transfusion_py.offline.recordings.result_folders import pair_recordings
 
 FRAME_COUNTS = ("paired", "skipped_by_detector", "only_truth", "only_detections", "without_pose")
 

@@ -1,40 +1,40 @@
-"""Loads the point cloud of each frame of boxes, transformed into the boxes' tf frame."""
+"""Loads the points that the detector saw in each pair of frames, in the tf frame of its boxes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from transfusion_py.config import Config
-from transfusion_py.errors import FrameError, InputError
-from transfusion_py.geometry.boxes import BoxesAtStamp
-from transfusion_py.geometry.transforms import Transform
-from transfusion_py.offline.evaluation.detection_sets import split_topic
-from transfusion_py.offline.evaluation.frame_matcher import FrameMatcher
+from transfusion_py.errors import PoseError
+from transfusion_py.geometry import transforms
 from transfusion_py.offline.evaluation.pairing import Pair
-from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.recordings.run_record import get_recorded_input
-from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
-from transfusion_py.preprocess.decode import read_raw_points
+from transfusion_py.offline.recordings.frame_matcher import FrameMatcher
+from transfusion_py.offline.recordings.source import ReadOptions, RecordedCloud
+from transfusion_py.offline.replay.frames import Replay
+from transfusion_py.offline.replay.stored_boxes import choose_config, open_clouds
 
 Points = NDArray[np.float32]
 
 
-def load_points(
-    cloud: RecordedCloud, frame_id: str, source: CloudSource, mount: Transform | None = None
-) -> Points:
-    """Return a cloud's x, y and z in `frame_id`: moved by the mount if there is one, else by tf.
+class _PairedClouds:
+    """Selects each cloud that is nearer to a pair than any before it. `index` is that pair's."""
 
-    Raises FrameError if the cloud is broken, or tf lacks the transform.
-    """
-    points, move = read_raw_points(cloud.load(), Config())[:, :3], mount
-    if move is None:
-        if frame_id in ("", cloud.frame_id):
-            return points
-        move = source.get_tf(cloud, clamp=True).lookup(frame_id, cloud.frame_id, cloud.stamp_ns)
-    return np.asarray(points @ move[:3, :3].T + move[:3, 3], np.float32)
+    def __init__(self, pairs: Sequence[Pair]) -> None:
+        self._frames, self.index = [pair.first for pair in pairs], 0
+
+    def select(self, clouds: Iterator[RecordedCloud]) -> Iterator[tuple[RecordedCloud, bool]]:
+        """Yield each cloud up to the last that has a pair, and whether it is selected."""
+        find_frame, gaps_ns = FrameMatcher(self._frames), dict[int, int]()
+        for cloud in clouds:
+            if (i := find_frame(cloud.stamp_ns, cloud.file)) is not None:
+                gap_ns = abs(self._frames[i].stamp_ns - cloud.stamp_ns)
+                gaps_ns[i], self.index = min(gap_ns, gaps_ns.get(i, gap_ns)), i
+                yield cloud, gap_ns == gaps_ns[i]
+            elif len(gaps_ns) == len(self._frames):
+                return
+            else:
+                yield cloud, False
 
 
 def load_pair_points(pairs: Sequence[Pair], clouds: str | None) -> dict[int, Points]:
@@ -44,29 +44,17 @@ def load_pair_points(pairs: Sequence[Pair], clouds: str | None) -> dict[int, Poi
     InputError if that is unknown or cannot be read.
     """
     first, second = pairs[0].sets
-    paths, reading = get_recorded_input(first.record or second.record)
-    if clouds:
-        path, topic = split_topic(clouds)
-        paths, reading = [path], replace(reading, topic=topic)
-    if not paths:
-        raise InputError("no run record names the input.")
-    frames = [replace(p.first, frame_id=p.first.frame_id or p.second.frame_id) for p in pairs]
-    with open_source(paths, reading) as source:
-        source.adapt_to(first.config or Config())
-        return _load_nearest_clouds(frames, source, first.detector_frames.network_from_cloud)
-
-
-def _load_nearest_clouds(
-    frames: Sequence[BoxesAtStamp], source: CloudSource, mount: Transform | None
-) -> dict[int, Points]:
-    matcher = FrameMatcher(frames)
-    nearest: dict[int, tuple[int, Points]] = {}
-    for cloud in source.clouds():
-        if (i := matcher(cloud.stamp_ns, cloud.file)) is not None:
-            gap_ns = abs(frames[i].stamp_ns - cloud.stamp_ns)
-            if i not in nearest or gap_ns < nearest[i][0]:
-                with suppress(FrameError):
-                    nearest[i] = gap_ns, load_points(cloud, frames[i].frame_id, source, mount)
-        elif len(nearest) == len(frames):
-            break
-    return {i: points for i, (_, points) in nearest.items()}
+    owner = first if first.record else second
+    config, points = choose_config(first, {"densification_num_past_frames": 0}), {}
+    with open_clouds(owner, clouds, ReadOptions()) as source:
+        replay, selector = Replay.without_model(config, source), _PairedClouds(pairs)
+        replay.warns = False
+        for step, prepared in replay.read_points(selector):
+            pair, seen_in = pairs[selector.index], prepared.frames.network_frame_id
+            frame_id, move = pair.first.frame_id or pair.second.frame_id or seen_in, np.eye(4)
+            with suppress(PoseError):
+                if frame_id != seen_in:
+                    tf = source.get_tf(step.cloud, clamp=True)
+                    move = tf.lookup(frame_id, seen_in, step.cloud.stamp_ns)
+                points[selector.index] = transforms.apply(move, prepared.points)
+    return points

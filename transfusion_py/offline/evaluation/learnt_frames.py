@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from transfusion_py.network.files import hash_file, replacing
-from transfusion_py.offline.evaluation.detection_sets import DetectionSet, split_topic
-from transfusion_py.offline.evaluation.frame_matcher import strip_file_name
 from transfusion_py.offline.evaluation.pairing import Pair
+from transfusion_py.offline.recordings.detection_sets import DetectionSet, split_topic
 from transfusion_py.offline.recordings.files import walk_files
+from transfusion_py.offline.recordings.frame_matcher import strip_file_name
 from transfusion_py.offline.recordings.run_record import get_recorded_input
 
 log = logging.getLogger(__name__)

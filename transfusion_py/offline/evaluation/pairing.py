@@ -9,8 +9,8 @@ from typing import NamedTuple
 from transfusion_py.errors import InputError, PoseError
 from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.offline.evaluation.alignment import align_frames
-from transfusion_py.offline.evaluation.detection_sets import DetectionSet
-from transfusion_py.offline.evaluation.frame_matcher import (
+from transfusion_py.offline.recordings.detection_sets import DetectionSet
+from transfusion_py.offline.recordings.frame_matcher import (
     FrameMatcher,
     check_stamps,
     is_paired_by_name,

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.geometry.boxes import Boxes, Label
-from transfusion_py.offline.evaluation.detection_sets import DetectionSet
 from transfusion_py.offline.evaluation.metrics import Metric
+from transfusion_py.offline.recordings.detection_sets import DetectionSet
 
 _MAX_DRAWN_RANGE_M = 1000.0
 # This margin allows for a camera that is ahead of the lidar, or is turned a little.

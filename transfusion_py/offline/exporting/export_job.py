@@ -1,30 +1,42 @@
 """The work of `transfusion export`: reads the boxes, picks frames, and calls a format's writer."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field, replace
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from transfusion_py.errors import InputError
+from transfusion_py.config import Config
+from transfusion_py.errors import InputError, UnlinkedError
 from transfusion_py.geometry.boxes import BoxesAtStamp
-from transfusion_py.offline.evaluation.detection_sets import (
-    DetectionSet,
-    read_detection_set,
-    split_topic,
-)
-from transfusion_py.offline.evaluation.labels import parse_label
 from transfusion_py.offline.exporting.csv_table import write_csv
-from transfusion_py.offline.exporting.level_clouds import CloudLeveller, LevelFrame
 from transfusion_py.offline.exporting.picking import pick_frames
 from transfusion_py.offline.exporting.tool_export import describe_export, write_tool_folder
-from transfusion_py.offline.recordings.bags.reader import is_bag
-from transfusion_py.offline.recordings.inputs import open_source
+from transfusion_py.offline.recordings.detection_sets import (
+    DetectionSet,
+    read_detection_set,
+)
 from transfusion_py.offline.recordings.label_tools.tool import LabelTool
 from transfusion_py.offline.recordings.label_tools.tool_folder import ExportedFolder
-from transfusion_py.offline.recordings.run_record import get_recorded_input, writing_record
-from transfusion_py.offline.recordings.source import CloudSource, ReadOptions
+from transfusion_py.offline.recordings.labels import parse_label
+from transfusion_py.offline.recordings.run_record import writing_record
+from transfusion_py.offline.recordings.source import CloudSource
+from transfusion_py.offline.replay.frames import Replay
 from transfusion_py.offline.replay.job import Progress
+from transfusion_py.offline.replay.options import FrameNumbers, InputOptions, TimeWindow
+from transfusion_py.offline.replay.stored_boxes import (
+    LabelledFrame,
+    choose_config,
+    list_clouds,
+    open_clouds,
+    pair_with_clouds,
+    read_labelled,
+)
+
+log = logging.getLogger(__name__)
+
+_CLOUDS_TO_FIND_GROUND = 30
 
 
 @dataclass(frozen=True)
@@ -36,16 +48,14 @@ class ExportJob:
         pick: How many frames to keep. None keeps all.
         min_score: A model's boxes below this score are left out.
         clouds: `INPUT[:/topic]`, to use instead of the input that the run record names.
-        reading: Options that override those in the run record.
-        parameters: Parameters that override those in the run record.
+        options: The options of the input. They override those in the run record.
     """
 
     boxes: str
     pick: int | None = None
     min_score: float = 0.0
     clouds: str | None = None
-    reading: ReadOptions = field(default_factory=ReadOptions)
-    parameters: Mapping[str, Any] = field(default_factory=dict)
+    options: InputOptions = field(default_factory=InputOptions)
 
     def write_table(self, target: Path) -> list[BoxesAtStamp]:
         """Write a CSV file, which needs no clouds, and its run record."""
@@ -60,20 +70,25 @@ class ExportJob:
     def write_folder(self, target: Path, tool: LabelTool, progress: Progress) -> list[BoxesAtStamp]:
         """Write a labelling tool's folder."""
         boxes = self._read_boxes()
-        with self._open_clouds(boxes) as source:
-            leveller = CloudLeveller(boxes, source, self.parameters)
-            pairs = list(leveller.find_clouds().items())
+        with open_clouds(boxes, self.clouds, self.options.reading) as source:
+            replay = Replay.without_model(self._choose_config(boxes, source), source)
+            clouds, selected = list_clouds(source, self.options.selection)
+            pairs = list(pair_with_clouds(boxes, clouds, selected, "the recording").items())
+            if (lost := len(boxes.frames) - len(pairs)) and self.options.selection == TimeWindow():
+                log.warning("%d frames of %s have no cloud, and are left out.", lost, boxes.name)
             picked = pick_frames([frame for _, frame in pairs], self.pick or len(pairs))
+            _settle_mount(replay)
 
-            def level_frames() -> Iterator[LevelFrame]:
-                for done, frame in enumerate(leveller.level(dict(pairs[i] for i in picked))):
+            def level_frames() -> Iterator[LabelledFrame]:
+                frames = read_labelled(replay, boxes, dict(pairs[i] for i in picked))
+                for done, frame in enumerate(frames):
                     progress(done, len(picked))
                     yield frame
 
             # When a levelled export is exported again, keep its transform to the original frame.
             if isinstance(source, ExportedFolder) and "mount" in source.forced_parameters:
                 return write_tool_folder(target, tool, level_frames(), lambda _: source.settings)
-            describe = partial(describe_export, config=leveller.config)
+            describe = partial(describe_export, config=replay.sensor.config)
             return write_tool_folder(target, tool, level_frames(), describe)
 
     def _read_boxes(self) -> DetectionSet:
@@ -94,24 +109,36 @@ class ExportJob:
             return frame
         return replace(frame, boxes=frame.boxes[frame.boxes.scores >= self.min_score])
 
-    def _open_clouds(self, boxes: DetectionSet) -> CloudSource:
-        paths, reading = get_recorded_input(boxes.record)
-        if self.clouds:
-            path, topic = split_topic(self.clouds)
-            was_bag = bool(reading.topic)
-            if is_bag(path) != was_bag:  # so the recorded options do not apply
-                reading = ReadOptions()
-            paths, reading = [path], replace(reading, topic=topic or reading.topic)
-        elif boxes.data_set or (boxes.bag_topic and not paths):
-            paths = [split_topic(self.boxes)[0]]
-        elif not paths:
+    def _choose_config(self, boxes: DetectionSet, source: CloudSource) -> Config:
+        config = choose_config(boxes, self.options.parameters)
+        is_chosen = boxes.config or "densification_num_past_frames" in self.options.parameters
+        if is_chosen or config.mount or _has_poses(source, config):
+            return config
+        return config.replace(densification_num_past_frames=0)
+
+
+def _settle_mount(replay: Replay) -> None:
+    """Let the search for the mount finish first, so that one transform levels all frames."""
+    if replay.sensor.mount_estimator.is_searching:
+        with suppress(InputError):
+            list(replay.run(FrameNumbers([_CLOUDS_TO_FIND_GROUND])))
+        replay.sensor.reset()
+        if not replay.sensor.mount:
             raise InputError(
-                f"{self.boxes} has no run record that names its clouds. Name them with --clouds INPUT."
+                "--mount auto finds no ground in the first clouds. Measure the mount, and give "
+                "it as --mount X,Y,Z,ROLL,PITCH,YAW."
             )
-        elif gone := next((path for path in paths if not path.exists()), None):
-            raise InputError(
-                f"{self.boxes} was made from {gone}, which is no longer there. Name its new place "
-                "with --clouds INPUT."
-            )
-        given = {name: value for name, value in asdict(self.reading).items() if value}
-        return open_source(paths, replace(reading, **given))
+
+
+def _has_poses(source: CloudSource, config: Config) -> bool:
+    """Tell whether past sweeps can be used. A cloud outside any sequence needs no pose for that."""
+    source.adapt_to(config)
+    cloud = next(source.clouds(), None)
+    if cloud is None or cloud.sequence is None:
+        return True
+    try:
+        lookup = source.get_tf(cloud, clamp=True).lookup
+        lookup(config.densification_world_frame_id, cloud.frame_id, cloud.stamp_ns)
+    except UnlinkedError:
+        return False
+    return True

@@ -11,11 +11,12 @@ from transfusion_py.config import Config
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.network.files import list_contents, replacing
-from transfusion_py.offline.exporting.level_clouds import LevelFrame
 from transfusion_py.offline.outputs import record_files
+from transfusion_py.offline.recordings.frame_matcher import strip_file_name
 from transfusion_py.offline.recordings.label_tools import export_notes
 from transfusion_py.offline.recordings.label_tools.export_notes import ExportSettings
 from transfusion_py.offline.recordings.label_tools.tool import LabelTool
+from transfusion_py.offline.replay.stored_boxes import LabelledFrame
 from transfusion_py.preprocess.layout import TIME_LAG
 from transfusion_py.sensor.frames import CloudFrames
 
@@ -26,7 +27,7 @@ LEVEL_FRAME = "level"
 def write_tool_folder(
     target: Path,
     tool: LabelTool,
-    frames: Iterable[LevelFrame],
+    frames: Iterable[LabelledFrame],
     describe: Callable[[CloudFrames], ExportSettings],
 ) -> list[BoxesAtStamp]:
     """Write the folder whole or not at all, and return the frames that it holds.
@@ -40,17 +41,21 @@ def write_tool_folder(
         for folder in (tool.cloud_folder, tool.label_folder):
             (root / folder).mkdir(parents=True)
         for level in frames:
-            if level.name in written:
+            file = level.step.cloud.file
+            name = strip_file_name(file) if file else f"{level.step.number:06}"
+            if name in written:
                 raise InputError(
-                    f"Two clouds are named {level.name}, but a labelling tool needs a name for each. "
+                    f"Two clouds are named {name}, but a labelling tool needs a name for each. "
                     "Detect and export each folder of clouds on its own."
                 )
-            if describe(level.transforms) != (settings := settings or describe(level.transforms)):
+            if describe(level.prepared.frames) != (
+                settings := settings or describe(level.prepared.frames)
+            ):
                 raise InputError(
-                    f"The clouds come in several frames, such as '{level.transforms.cloud_frame_id}'. "
+                    f"The clouds come in several frames, such as '{level.prepared.frames.cloud_frame_id}'. "
                     "Bring them into one with -p model_frame_id:=base_link."
                 )
-            written[level.name] = _write_frame(root, tool, level, settings.cloud_frame_id)
+            written[name] = _write_frame(root, tool, name, level, settings.cloud_frame_id)
         assert settings is not None
         tool.write_project_files(root, {name: len(frame.boxes) for name, frame in written.items()})
         export_notes.write_notes(root, settings, list(written.values()))
@@ -72,18 +77,24 @@ def describe_export(transforms: CloudFrames, config: Config) -> ExportSettings:
     return ExportSettings(LEVEL_FRAME, boxes_frame, pose, applied)
 
 
-def _write_frame(root: Path, tool: LabelTool, level: LevelFrame, frame_id: str) -> BoxesAtStamp:
-    cloud_file = level.name + tool.cloud_suffix
-    is_past = level.rows[:, TIME_LAG] > level.rows[:, TIME_LAG].min()
-    tool.write_cloud(root / tool.cloud_folder / cloud_file, level.rows[~is_past, :TIME_LAG])
+def _write_frame(
+    root: Path, tool: LabelTool, name: str, level: LabelledFrame, frame_id: str
+) -> BoxesAtStamp:
+    cloud_file, rows = name + tool.cloud_suffix, level.prepared.points
+    is_past = rows[:, TIME_LAG] > rows[:, TIME_LAG].min()
+    tool.write_cloud(root / tool.cloud_folder / cloud_file, rows[~is_past, :TIME_LAG])
     if is_past.any():
-        past_file = export_notes.find_past_sweeps(root, level.name)
+        past_file = export_notes.find_past_sweeps(root, name)
         past_file.parent.mkdir(parents=True, exist_ok=True)
-        np.save(past_file, level.rows[is_past])
+        np.save(past_file, rows[is_past])
     # The notes keep float32, and the labels must equal them to count as untouched.
     frame = replace(
-        level.frame, frame_id=frame_id, boxes=level.frame.boxes.rounded(), file=cloud_file
+        level.labels,
+        stamp_ns=level.step.cloud.stamp_ns,
+        frame_id=frame_id,
+        boxes=level.labels.boxes.rounded(),
+        file=cloud_file,
     )
-    labels_file = root / tool.label_folder / (level.name + tool.label_suffix)
+    labels_file = root / tool.label_folder / (name + tool.label_suffix)
     tool.write_labels(labels_file, frame.boxes, by_model=frame.labelled_by == "model")
     return frame

@@ -11,12 +11,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from transfusion_py.errors import InputError
-from transfusion_py.geometry.boxes import BoxesAtStamp
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.network.files import replacing
 from transfusion_py.network.models import Model
 from transfusion_py.offline.labelling.frame_cache import CachedFrame, FrameCache
 from transfusion_py.offline.labelling.labeller import Labeller
-from transfusion_py.offline.labelling.point_reader import PointReader
 from transfusion_py.offline.labelling.scene import DetectedFrame
 from transfusion_py.offline.labelling.views import VIEWS, ViewDetector
 from transfusion_py.offline.recordings.inputs import open_source
@@ -28,10 +27,10 @@ from transfusion_py.offline.recordings.run_record import (
     writing_record,
 )
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
+from transfusion_py.offline.replay.frames import PerturbedFrames, Replay, ReplayStep
 from transfusion_py.offline.replay.job import Progress, ReplayJob, describe_pipeline, load_pipeline
-from transfusion_py.offline.replay.perturb import Perturbation
-from transfusion_py.offline.replay.selection import CloudSelector, FrameNumbers, TimeWindow
-from transfusion_py.offline.replay.steps import Replay
+from transfusion_py.offline.replay.options import CloudSelector, FrameNumbers
+from transfusion_py.preprocess.decode import Rows
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +51,7 @@ class LabelJob(ReplayJob):
 
     def run(self, progress: Progress | None = None) -> RunRecord:
         """Label the input, write the output and its record, and return the record."""
-        with open_source(self.inputs, self.reading) as source:
+        with open_source(self.inputs, self.options.reading) as source:
             return _LabelRun(self, source, progress).run()
 
 
@@ -71,26 +70,49 @@ class _SkipFirstSelector:
             yield cloud, is_selected and seen > self.count
 
 
+class _PointReader:
+    """Gives the labeller each frame's own points, from a second pass over the selected clouds."""
+
+    def __init__(self, steps: Iterator[ReplayStep]) -> None:
+        self._steps = enumerate(steps)
+        self._unwritten: dict[int, PerturbedFrames] = {}
+
+    def read(self, frame: DetectedFrame) -> Rows:
+        """Return a frame's points in the network's frame. Frames must be asked for in order."""
+        step = next((step for number, step in self._steps if number == frame.number), None)
+        if step is None or step.prepared is None or step.cloud.stamp_ns != frame.stamp_ns:
+            raise InputError(
+                "The input has changed while it was labelled. Label it again when nothing writes to it."
+            )
+        self._unwritten[frame.number] = step.perturbed
+        return step.prepared.densified.own_rows
+
+    def to_output_frame(self, number: int, boxes: Boxes) -> Boxes:
+        """Move the boxes of a frame that was read to the output frame of `detect`."""
+        perturbed = self._unwritten.pop(number)
+        return perturbed.restore_boxes(perturbed.frames.to_output_frame(boxes))
+
+
 class _LabelRun:
     """The two passes over an opened input."""
 
     def __init__(self, job: LabelJob, source: CloudSource, progress: Progress | None) -> None:
         self._job, self._source, self._progress = job, source, progress
         # A pipeline that tracks also looks the poses up, and keeps the weak boxes.
-        parameters = {**job.parameters, "tracking": True}
+        parameters = {**job.options.parameters, "tracking": True}
         self._pipeline = load_pipeline(source, job.model, parameters, job.threads)
         self._settings = job.settings(self._pipeline.detector.model)
         self._cache = FrameCache(job.output.path, self._settings)
-        self._perturbation = Perturbation(job.perturb, job.seed) if job.perturb else None
-        self._selector: CloudSelector = job.selection
-        self._total = source.count if job.selection == TimeWindow() else None
+        self._perturbation = job.options.perturbation
+        self._selector: CloudSelector = job.options.selection
+        self._total = job.options.count_frames(source)
         if job.cloud_numbers is not None:
             self._selector, self._total = FrameNumbers(job.cloud_numbers), len(job.cloud_numbers)
 
     def run(self) -> RunRecord:
         """Make both passes, and return the run record."""
         job, counter = self._job, FrameCounter()
-        origin = describe_input(job.inputs, self._source.topic, job.reading)
+        origin = describe_input(job.inputs, self._source.topic, job.options.reading)
         try:
             frame_id = self._detect_in_views()
         except InputError:  # the same input would be refused again
@@ -120,7 +142,8 @@ class _LabelRun:
             log.info("Going on after the %d frames that an earlier run has detected in.", done)
         views, frame_id = ViewDetector(self._pipeline.detector, VIEWS[: self._job.views]), ""
         replay = Replay(self._pipeline, self._source, self._perturbation)
-        for cloud, line, result in replay.run(_SkipFirstSelector(self._selector, done)):
+        for step in replay.run(_SkipFirstSelector(self._selector, done)):
+            cloud, line, result = step.cloud, step.frame, step.result
             frame = CachedFrame(line, cloud.sequence, None)
             if result and result.candidates is not None:
                 boxes = views.detect(result.prepared.points, result.candidates)
@@ -138,11 +161,11 @@ class _LabelRun:
             for number, (line, sequence, frames) in enumerate(self._cache)
             if frames
         )
-        selected = (cloud for cloud, keep in self._selector.select(self._source.clouds()) if keep)
         config = self._pipeline.config
-        with closing(selected):
-            clouds = zip(selected, self._cache, strict=False)
-            reader = PointReader(config, self._source, self._perturbation, clouds)
+        single = config.replace(densification_num_past_frames=0)
+        replay = Replay.without_model(single, self._source, self._perturbation)
+        with closing(replay.run(self._selector)) as steps:
+            reader = _PointReader(steps)
             labeller = Labeller(config, reader.read, self._job.output.path.parent)
             labelled = labeller.label(detected)
             for line, _, frames in self._cache:
@@ -150,7 +173,7 @@ class _LabelRun:
                     number, boxes, has_pose = next(labelled)
                     line = replace(
                         line,
-                        boxes=reader.to_output_frame(number, boxes, frames),
+                        boxes=reader.to_output_frame(number, boxes),
                         velocity_relative_to="ground" if has_pose else "sensor",
                     )
                 yield replace(line, labelled_by="model")

@@ -10,11 +10,11 @@ from transfusion_py.errors import ConfigError, SetupError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.messages.families import decode_objects
-from transfusion_py.offline.evaluation.labels import parse_label
 from transfusion_py.offline.lockstep.driver import Answer, Driver, open_driver
 from transfusion_py.offline.outputs import OutputGuard
 from transfusion_py.offline.recordings.bags.writer import writing_bag
 from transfusion_py.offline.recordings.inputs import open_source
+from transfusion_py.offline.recordings.labels import parse_label
 from transfusion_py.offline.recordings.results import Output, open_output
 from transfusion_py.offline.recordings.run_record import (
     FrameCounter,
@@ -22,8 +22,9 @@ from transfusion_py.offline.recordings.run_record import (
     describe_input,
     writing_record,
 )
-from transfusion_py.offline.recordings.source import CloudSource, ReadOptions, RecordedCloud
+from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 from transfusion_py.offline.replay.job import Progress
+from transfusion_py.offline.replay.options import InputOptions
 
 _MAX_PAUSE_S = 2.0
 
@@ -43,7 +44,7 @@ class DriveOptions:
     """
 
     inputs: Sequence[Path]
-    reading: ReadOptions
+    options: InputOptions
     input_topics: Sequence[str]
     output_topics: Sequence[str]
     outputs: Sequence[Output]
@@ -59,7 +60,7 @@ def drive(plan: DriveOptions, guard: OutputGuard, progress: Progress) -> dict[st
     outputs = [guard.check_results(output) for output in plan.outputs]
     targets = _assign_outputs(outputs, list(counters))
     with (
-        open_source(plan.inputs, plan.reading) as source,
+        open_source(plan.inputs, plan.options.reading) as source,
         open_driver(plan.input_topics) as driver,
         ExitStack() as files,
     ):
@@ -71,7 +72,8 @@ def drive(plan: DriveOptions, guard: OutputGuard, progress: Progress) -> dict[st
         records = {out: files.enter_context(writing_record(out.path)) for out in outputs}
         recorders = _open_recorders(targets, driver, source, files)
         last: tuple[float, int] | None = None
-        for done, cloud in enumerate(source.clouds(), 1):
+        chosen = (cloud for cloud, keep in plan.options.selection.select(source.clouds()) if keep)
+        for done, cloud in enumerate(chosen, 1):
             if plan.rate and last:
                 period = min((cloud.stamp_ns - last[1]) / NS_PER_S, _MAX_PAUSE_S) / plan.rate
                 driver.idle(last[0] + period - monotonic())
@@ -90,7 +92,7 @@ def drive(plan: DriveOptions, guard: OutputGuard, progress: Progress) -> dict[st
                 counter.add(frame, {"round_trip_ms": answer.round_trip_ms} if answer else {})
                 if topic in recorders:
                     recorders[topic](frame, cloud, answer)
-            progress(done, source.count)
+            progress(done, plan.options.count_frames(source))
         driver.idle(0.2)  # the last debug times follow the last objects
         results = {topic: counter.results() for topic, counter in counters.items()}
         if all(sum(result["skipped"].values()) == result["frames"] for result in results.values()):
@@ -102,7 +104,7 @@ def drive(plan: DriveOptions, guard: OutputGuard, progress: Progress) -> dict[st
                 if targets[topic] == output
             }
             content = next(iter(own.values())) if len(own) == 1 else RunRecord(by_topic=own)
-            origin = describe_input(plan.inputs, source.topic, plan.reading)
+            origin = describe_input(plan.inputs, source.topic, plan.options.reading)
             write_record({"input": origin, "output_topics": list(own), **content})
     return results
 

@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from transfusion_py.config import Config
-from transfusion_py.errors import FrameError, InputError
+from transfusion_py.errors import InputError
 from transfusion_py.network.spec import Tensors
 from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.recordings.source import ReadOptions
-from transfusion_py.offline.replay.feed import CloudFeeder, adapt_config
-from transfusion_py.offline.replay.selection import FrameNumbers
+from transfusion_py.offline.replay.frames import Replay
+from transfusion_py.offline.replay.options import FrameNumbers, InputOptions
+from transfusion_py.offline.replay.stored_boxes import list_clouds
 from transfusion_py.preprocessor import Preprocessor
-from transfusion_py.sensor.sensor import Sensor
 
 _MAX_FRAMES = 32
 
@@ -27,31 +26,25 @@ class CalibrationTensors(NamedTuple):
 
 
 def load_calibration_tensors(
-    paths: Sequence[Path], reading: ReadOptions, config: Config, checks: bool
+    paths: Sequence[Path], options: InputOptions, config: Config, checks: bool
 ) -> CalibrationTensors:
     """Return the network's inputs for up to 32 frames, spread evenly over a recording.
 
     With `checks`, the later half is kept for the check. Raise InputError if too few are usable.
     """
-    frames, refusal = [], "It has no clouds."
-    with open_source(paths, reading) as source:
-        count = source.count or sum(1 for _ in source.clouds())
-        numbers = np.linspace(0, count - 1, min(count, _MAX_FRAMES)).round().astype(int).tolist()
-        config = adapt_config(source, config.replace(preprocess_device="cpu"))
-        sensor, preprocessor = Sensor(config), Preprocessor(config)
-        feeder = CloudFeeder(sensor, source)
-        for cloud in feeder.select(FrameNumbers(numbers)):
-            try:
-                prepared = preprocessor.build_inputs(sensor.process(feeder.load(cloud).cloud))
-            except FrameError as error:
-                refusal = str(error)
-                continue
-            if prepared.skip:
-                refusal = prepared.skip.advice
-            else:
-                frames.append(prepared.onnx_inputs())
+    config = config.replace(preprocess_device="cpu")
+    with open_source(paths, options.reading) as source:
+        _, selected = list_clouds(source, options.selection)
+        places = np.linspace(0, len(selected) - 1, min(len(selected), _MAX_FRAMES))
+        numbers = FrameNumbers([selected[round(place)] for place in places])
+        replay = Replay.without_model(config, source, options.perturbation)
+        preprocessor = Preprocessor(config)
+        built = (preprocessor.build_inputs(cloud) for _, cloud in replay.read_points(numbers))
+        frames = [inputs.onnx_inputs() for inputs in built if not inputs.skip]
     if not frames:
-        raise InputError(f"No frame of {paths[0]} can be used. {refusal}")
+        raise InputError(
+            f"No frame of {paths[0]} has pillars for this model. Check it with doctor."
+        )
     if not checks:
         return CalibrationTensors(frames, [])
     if len(frames) < 2:

@@ -34,7 +34,9 @@ class _LogCollector(logging.Handler):
 
 def asks_for_gpu(job: ReplayJob) -> bool:
     """Tell whether the user has named the GPU. Otherwise workers that run at once leave it alone."""
-    names = {job.parameters.get(name) for name in ("execution_provider", "preprocess_device")}
+    names = {
+        job.options.parameters.get(name) for name in ("execution_provider", "preprocess_device")
+    }
     return not names.isdisjoint(("cuda", "tensorrt"))
 
 

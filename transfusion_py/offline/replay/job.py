@@ -19,11 +19,9 @@ from transfusion_py.offline.recordings.run_record import (
     describe_input,
     writing_record,
 )
-from transfusion_py.offline.recordings.source import CloudSource, ReadOptions
-from transfusion_py.offline.replay.feed import adapt_config
-from transfusion_py.offline.replay.perturb import Perturbation
-from transfusion_py.offline.replay.selection import TimeWindow
-from transfusion_py.offline.replay.steps import Replay
+from transfusion_py.offline.recordings.source import CloudSource
+from transfusion_py.offline.replay.frames import Replay, adapt_config
+from transfusion_py.offline.replay.options import InputOptions
 from transfusion_py.pipeline import Pipeline
 
 # A callback that takes the number of frames done, and their total if that is known.
@@ -42,26 +40,25 @@ class ReplayJob:
     inputs: tuple[Path, ...]
     output: Output
     model: str | None = None
-    parameters: Mapping[str, Any] = field(default_factory=dict)
-    reading: ReadOptions = field(default_factory=ReadOptions)
-    selection: TimeWindow = field(default_factory=TimeWindow)
-    perturb: tuple[str, ...] = ()
-    seed: int = 0
+    options: InputOptions = field(default_factory=InputOptions)
     threads: int = 0  # the number of threads to use if the parameter num_threads is 0
 
     def settings(self, model: Model) -> dict[str, Any]:
         """Return all that decides the output's bytes. An output with equal settings is up to date."""
+        options = self.options
         settings = {
-            **measure_inputs((*self.inputs, *self.reading.files), self.output.path.parent),
+            **measure_inputs((*self.inputs, *options.reading.files), self.output.path.parent),
             **{
-                name: value for name, value in asdict(self.reading).items() if value not in ((), "")
+                name: value
+                for name, value in asdict(options.reading).items()
+                if value not in ((), "")
             },
             "model": model.sha256,
             "model_parameters": model.own_parameters(),
-            "parameters": self.parameters,
-            **asdict(self.selection),
-            "perturb": self.perturb,
-            "seed": self.seed,
+            "parameters": options.parameters,
+            **asdict(options.selection),
+            "perturb": options.perturb,
+            "seed": options.seed,
             "storage": None if self.output.is_jsonl else self.output.storage,
             "with_input": self.output.with_input,
         }
@@ -90,17 +87,17 @@ def measure_inputs(inputs: tuple[Path, ...], results: Path) -> dict[str, int]:
 
 def run(job: ReplayJob, progress: Progress | None = None) -> RunRecord:
     """Detect, write the output and its record, and return the record."""
-    perturbation = Perturbation(job.perturb, job.seed) if job.perturb else None
+    options = job.options
     with (
-        open_source(job.inputs, job.reading) as source,
+        open_source(job.inputs, options.reading) as source,
         writing_record(job.output.path) as write_record,
     ):
-        pipeline = load_pipeline(source, job.model, job.parameters, job.threads)
-        record = RunRecord(input=describe_input(job.inputs, source.topic, job.reading))
+        pipeline = load_pipeline(source, job.model, options.parameters, job.threads)
+        record = RunRecord(input=describe_input(job.inputs, source.topic, options.reading))
         settings, counter = job.settings(pipeline.detector.model), FrameCounter()
-        total = source.count if job.selection == TimeWindow() else None
+        total = options.count_frames(source)
         with open_output(job.output, source, pipeline.config.message_package) as write:
-            for step in Replay(pipeline, source, perturbation).run(job.selection):
+            for step in Replay(pipeline, source, options.perturbation).run(options.selection):
                 write(step.frame, step.cloud)
                 counter.add(step.frame, step.result.timings if step.result else {})
                 if pipeline.mount:

@@ -14,7 +14,6 @@ from transfusion_py.offline.recordings.bags.reader import Bag, get_bag_name
 from transfusion_py.offline.recordings.results import OBJECTS_TOPIC, Output
 from transfusion_py.offline.recordings.run_record import RunRecord, is_unchanged, read_record
 from transfusion_py.offline.replay.job import INPUT_STATE, ReplayJob
-from transfusion_py.offline.replay.perturb import Perturbation
 
 
 class JobOutcome(NamedTuple):
@@ -34,19 +33,19 @@ def plan_jobs(
 
     Return the jobs to run, and the outcomes of those that are finished already or are refused.
     """
-    Perturbation(template.perturb)  # report a bad option once here, and not for every bag
-    model, _ = resolve_model(template.model, template.parameters)
-    parameters = dict(template.parameters)
+    model, _ = resolve_model(template.model, template.options.parameters)
+    parameters = dict(template.options.parameters)
     if "onnx_path" in parameters:
         parameters["onnx_path"] = str(model.onnx_path)
     name = "builtin" if model.is_builtin else str(model.onnx_path)
+    options = replace(template.options, parameters=parameters)
     inputs = list(dict.fromkeys(Path(os.path.abspath(path)) for path in template.inputs))
     todo, settled = [], []
     guard.lock_folder(template.output.path)
     for path, label in zip(inputs, choose_distinct_names(inputs), strict=True):
         target = template.output.path.absolute() / (label if as_bags else f"{label}.jsonl")
         output = replace(template.output, path=target)
-        job = replace(template, inputs=(path,), output=output, model=name, parameters=parameters)
+        job = replace(template, inputs=(path,), output=output, model=name, options=options)
         record = read_record(target) if target.exists() and not force else {}
         try:
             is_own, is_current = _compare_record(record, job, model)

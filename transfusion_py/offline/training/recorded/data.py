@@ -21,7 +21,7 @@ from transfusion_py.offline.training.model_folder import SURVEY_FILE
 from transfusion_py.offline.training.recorded import summary
 from transfusion_py.offline.training.recorded.data_key import compute_data_key, matches_version_1
 from transfusion_py.offline.training.recorded.example_reader import ExampleReader
-from transfusion_py.offline.training.recorded.recordings import InputOptions, Recording
+from transfusion_py.offline.training.recorded.recordings import DataOptions, Recording
 from transfusion_py.offline.training.recorded.split import Split, split_frames
 from transfusion_py.offline.training.recorded.store import ExampleStore, StoredFrame
 from transfusion_py.offline.training.recorded.survey import Survey
@@ -61,7 +61,7 @@ class TrainingInputs:
     """The recordings of a run, before they are read. Call `label`, and then `prepare`."""
 
     recordings: list[Recording]
-    options: InputOptions
+    options: DataOptions
     teacher: Teacher | None = None
 
     @cached_property

@@ -13,11 +13,11 @@ from typing import Any
 
 from transfusion_py.errors import InputError
 from transfusion_py.network.files import hash_file
-from transfusion_py.offline.evaluation.detection_sets import split_topic
-from transfusion_py.offline.evaluation.labels import list_label_files
 from transfusion_py.offline.recordings import run_record
+from transfusion_py.offline.recordings.detection_sets import split_topic
 from transfusion_py.offline.recordings.inputs import list_input_files
-from transfusion_py.offline.training.recorded.recordings import InputOptions, Recording
+from transfusion_py.offline.recordings.labels import list_label_files
+from transfusion_py.offline.training.recorded.recordings import DataOptions, Recording
 
 _VERSION_2 = "2:"  # the prefix of a version 2 key. Version 1 keys have no prefix
 _HEAD_BYTES = 1 << 16
@@ -35,7 +35,7 @@ _VERSION_1_OPTIONS = (
 )
 
 
-def compute_data_key(recordings: Sequence[Recording], options: InputOptions) -> str:
+def compute_data_key(recordings: Sequence[Recording], options: DataOptions) -> str:
     """Hash the recordings' files, their ground truth and the options. Paths are not hashed.
 
     Options at their defaults are left out, so that a new option changes no earlier key.
@@ -62,7 +62,7 @@ def is_version_1(key: str) -> bool:
     return not key.startswith(_VERSION_2)
 
 
-def matches_version_1(key: str, recordings: Sequence[Recording], options: InputOptions) -> bool:
+def matches_version_1(key: str, recordings: Sequence[Recording], options: DataOptions) -> bool:
     """Return whether `key` is the one that the first releases computed for this data."""
     if not is_version_1(key):
         return False
@@ -79,16 +79,16 @@ def matches_version_1(key: str, recordings: Sequence[Recording], options: InputO
     return digest.hexdigest()[:16] == key
 
 
-def _flatten_options(options: InputOptions) -> dict[str, Any]:
+def _flatten_options(options: DataOptions) -> dict[str, Any]:
     """Return all options but the detector's parameters, by name."""
     values = asdict(options)
-    del values["parameters"]
+    del values["parameters"], values["parameter_files"]
     values["seed"] = options.seed if options.perturb else 0
     return {**values.pop("reading"), **values.pop("selection"), **values}
 
 
-def _find_changed_options(options: InputOptions) -> dict[str, Any]:
-    defaults = _flatten_options(InputOptions())
+def _find_changed_options(options: DataOptions) -> dict[str, Any]:
+    defaults = _flatten_options(DataOptions())
     changed = {
         name: value for name, value in _flatten_options(options).items() if value != defaults[name]
     }

@@ -13,7 +13,7 @@ from transfusion_py.geometry.boxes import HEIGHT, LENGTH, UNCOUNTED, WIDTH, Boxe
 from transfusion_py.geometry.containment import count_points
 from transfusion_py.geometry.ground import find_ground
 from transfusion_py.offline.evaluation.conventions import ConventionCheck
-from transfusion_py.offline.evaluation.detection_sets import DetectionSet
+from transfusion_py.offline.recordings.detection_sets import DetectionSet
 from transfusion_py.offline.training.examples import MIN_POINTS
 from transfusion_py.preprocess.decode import Rows
 from transfusion_py.sensor.mount import Mount, advise_on_ground, is_level

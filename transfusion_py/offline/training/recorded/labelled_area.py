@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from transfusion_py.offline.evaluation.detection_sets import DetectionSet
 from transfusion_py.offline.evaluation.region import find_half_view
+from transfusion_py.offline.recordings.detection_sets import DetectionSet
 
 _BEYOND_LAST_BOX_M = 2.0
 _MIN_GAP_DEG = 180  # A sector without boxes is taken to be unlabelled if it is at least this wide.

@@ -7,7 +7,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +22,10 @@ from transfusion_py.offline.recordings.results import Output
 from transfusion_py.offline.recordings.run_record import is_unchanged, read_record
 from transfusion_py.offline.replay.job import Progress, ReplayJob, load_pipeline
 from transfusion_py.offline.replay.plan import choose_distinct_names
+from transfusion_py.offline.replay.stored_boxes import list_clouds
 from transfusion_py.offline.training.model_folder import LABELS_FOLDER
 from transfusion_py.offline.training.recorded.labelling_plan import LabellingPlan, plan_labelling
-from transfusion_py.offline.training.recorded.recordings import InputOptions, Recording, list_clouds
+from transfusion_py.offline.training.recorded.recordings import DataOptions, Recording
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ class Teacher:
     """A model that labels recordings, with the options for reading those recordings."""
 
     model: str
-    options: InputOptions
+    options: DataOptions
 
     def plan(
         self, paths: Sequence[Path], folder: Path, guard: OutputGuard, force: bool
@@ -73,7 +74,7 @@ class Teacher:
         if not record:
             return False
         job = self._build_job(recording)
-        model, _ = resolve_model(job.model, job.parameters)
+        model, _ = resolve_model(job.model, job.options.parameters)
         settings = job.settings(model)
         if model.is_builtin and record["model"].get("name") == "builtin":
             # Accept labels from an earlier release's built-in model, so that its runs still resume.
@@ -94,9 +95,9 @@ class Teacher:
         if self.has_labelled(recording):
             log.info("%s was model-labelled earlier, in %s.", path, labels)
             return
-        with open_source([path], job.reading) as source:
-            detector = load_pipeline(source, job.model, job.parameters).detector
-            _, selected = list_clouds(source, job.selection)
+        with open_source([path], job.options.reading) as source:
+            detector = load_pipeline(source, job.model, job.options.parameters).detector
+            _, selected = list_clouds(source, job.options.selection)
         key = _hash_settings(job.settings(detector.model))
         view_s = max(_FRAME_TO_TRIAL_RATIO * detector.network.trial_s, _MIN_FRAME_S)
         # The plan depends on a timing, so it is stored for a run that has to resume.
@@ -125,17 +126,8 @@ class Teacher:
 
     def _build_job(self, recording: Recording) -> ReplayJob:
         """Build the `detect` job with the same options. The hash of its settings identifies the labels."""
-        options = self.options
-        return ReplayJob(
-            (recording.path,),
-            Output(Path(recording.truth)),
-            self.model,
-            options.parameters,
-            options.reading,
-            options.selection,
-            options.perturb,
-            options.seed if options.perturb else 0,
-        )
+        options = replace(self.options, seed=self.options.seed if self.options.perturb else 0)
+        return ReplayJob((recording.path,), Output(Path(recording.truth)), self.model, options)
 
 
 def is_self_labelled(labels: Iterable[str], start: Path) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.evaluation.detection_sets import DetectionSet, read_detection_set
-from transfusion_py.offline.evaluation.labels import LabelTable
+from transfusion_py.offline.recordings.detection_sets import DetectionSet, read_detection_set
+from transfusion_py.offline.recordings.labels import LabelTable
 from transfusion_py.offline.training.recorded.recordings import Recording
 
 

@@ -143,8 +143,7 @@ def read_detection_set(
         found = DetectionSet(text, list(data_set.truth(label_parser)), data_set=data_set)
     elif path.is_dir():
         raise InputError(
-            f"{path} is a folder, but no bag, data set or folder of labels. Name one file in it. To "
-            "score several recordings at once, both sides must be folders of X.jsonl files or bags."
+            f"{path} is a folder, but no bag, data set or folder of labels. Name one file in it."
         )
     else:
         frames = list(jsonl.read_frames(path, label_parser, needs_scores=needs_scores))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import BoxesAtStamp
-from transfusion_py.offline.evaluation.detection_sets import DetectionSet
+from transfusion_py.offline.recordings.detection_sets import DetectionSet
 
 TOLERANCE_NS = 75_000_000
 
@@ -52,30 +52,6 @@ class FrameMatcher:
         turn = self._requests[key]
         self._requests[key] += 1
         return indices[turn] if turn < len(indices) else None
-
-
-def pair_with_clouds(
-    truth: DetectionSet, clouds: list[BoxesAtStamp], selected: Sequence[int], name: str
-) -> dict[int, BoxesAtStamp]:
-    """Return the labels of the selected clouds, by cloud number. Raises InputError if none has any.
-
-    A frame that a detector skipped counts as unlabelled. `name` is the recording's, for the error.
-    """
-    check_stamps(truth, DetectionSet(name, clouds))
-    find_cloud, nearest = FrameMatcher(clouds), dict[int, BoxesAtStamp]()
-    for frame in truth.frames:
-        if frame.status == "ok" and (number := find_cloud(frame.stamp_ns, frame.file)) is not None:
-            stamp_ns, rival = clouds[number].stamp_ns, nearest.get(number)
-            if rival is None or abs(frame.stamp_ns - stamp_ns) < abs(rival.stamp_ns - stamp_ns):
-                nearest[number] = frame
-    labels = {number: nearest[number] for number in selected if number in nearest}
-    if not labels:
-        recording = DetectionSet(name, [clouds[number] for number in selected])
-        raise InputError(
-            f"No frame of {truth.name} pairs with a cloud, by file name or within 75 ms: "
-            f"{recording.span}, and {truth.span}. Are they of the same recording?"
-        )
-    return labels
 
 
 def strip_file_name(file: str) -> str:

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from transfusion_py.errors import InputError
-from transfusion_py.offline.evaluation.detection_sets import split_topic
 from transfusion_py.offline.recordings.bags.reader import get_bag_name, is_bag
+from transfusion_py.offline.recordings.detection_sets import split_topic
 from transfusion_py.offline.recordings.files import list_entries
 from transfusion_py.offline.recordings.inputs import is_data_set
 
@@ -28,11 +28,17 @@ class PairedRecordings(NamedTuple):
 
 
 def pair_recordings(first: str, second: str, *, second_is_truth: bool) -> PairedRecordings:
-    """Pair the entries of two folders by name. Anything but two folders is one pair.
+    """Pair the entries of two folders by name. Two single recordings are one pair.
 
     Raises InputError if the folders share no name, or if a file would be its own ground truth.
     """
-    if not (is_folder_of_results(first) and is_folder_of_results(second)):
+    if is_folder_of_results(first) != is_folder_of_results(second):
+        folder = first if is_folder_of_results(first) else second
+        raise InputError(
+            f"{folder} is a folder, but no bag, data set or folder of labels. Name one file in it. To "
+            "score several recordings at once, both sides must be folders of X.jsonl files or bags."
+        )
+    if not is_folder_of_results(first):
         return PairedRecordings([(first, second)], {})
     ours, theirs = (
         _index_entries(first, as_truth=False),
