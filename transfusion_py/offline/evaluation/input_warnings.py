@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
@@ -47,10 +46,7 @@ def _check_conventions(pairs: Sequence[Pair], clouds: str | None) -> Iterator[st
     with suppress(TransfusionError):  # then the detections are the only evidence
         points = load_pair_points(sample, clouds)
     for i, (found, labelled, *_) in enumerate(sample):
-        boxes = labelled.boxes
-        if labelled.velocity_relative_to != "ground":  # such velocities say nothing of headings
-            boxes = replace(boxes, velocities=np.full_like(boxes.velocities, np.nan))
-        check.add(boxes, points.get(i), found.boxes)
+        check.add(labelled.boxes, points.get(i), found.boxes)
     if fault := check.find_fault():
         unless = "" if points else f" Or else {detections.name} does, since no points were at hand."
         yield f"{truth.name}: {fault}{unless}"
