@@ -1,4 +1,4 @@
-"""Faults of real recordings that ray casting lacks: pose errors, ego points and reflections."""
+"""Faults of real recordings that ray casting lacks: pose errors, ego points and mirror images."""
 
 from random import Random
 
@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.transforms import Transform
+from transfusion_py.offline.simulation.scan import Scan
+from transfusion_py.offline.simulation.terrain import Terrain, sample_ground
 
 Points = NDArray[np.float32]  # x, y, z and intensity
 
@@ -41,6 +43,24 @@ def build_own_vehicle_points(rng: np.random.Generator) -> Points:
     return np.concatenate([roof, *clumps[: rng.integers(9)]], dtype=np.float32)
 
 
+def mirror_in_wet_road(
+    sweep: Scan, terrain: Terrain, share: float, rng: np.random.Generator
+) -> Points:
+    """Return the images under the ground that a wet road gives of a share of the points."""
+    points, world_from_base = sweep.points, sweep.world_from_base
+    chosen = points[rng.integers(len(points), size=round(share * len(points)))]
+    if rng.random() < 0.5:  # puddles mirror some things in full, and others not at all
+        rate = rng.uniform(3, 25)
+        chosen = chosen[np.sin(np.arctan2(chosen[:, 1], chosen[:, 0]) * rate + rate**2) > 0.3]
+    world = chosen[:, :3] @ world_from_base[:3, :3].T + world_from_base[:3, 3]
+    heights = (
+        world[:, 2] - sample_ground(terrain, world[:, :2].astype(float), np.zeros(len(world)))[0]
+    )
+    chosen[:, :3] -= 2 * np.outer(heights, world_from_base[2, :3])
+    images: Points = chosen[(heights > 0.15) & (heights < rng.uniform(1.5, 5))]
+    return images
+
+
 class Reflection:
     """Simulates ghost points behind a glass wall.
 
@@ -51,6 +71,7 @@ class Reflection:
     def __init__(
         self, points: Points, sensor: NDArray[np.float64], rng: np.random.Generator
     ) -> None:
+        points = points[::16]  # enough to find a wall
         high = np.flatnonzero(points[:, 2] > 3)
         self._sensor, self._rng = sensor, rng
         self._centre = points[rng.choice(high), :2] if len(high) else (1e3, 0.0)
@@ -62,10 +83,8 @@ class Reflection:
         """Return the ghosts of one sweep, in that sweep's frame."""
         x, y, _, _ = np.linalg.solve(now_from_sweep, (*self._centre, 0, 1)).tolist()
         reach = self._reach
-        near = points.compress(
-            (abs(points[:, 0] - x) < reach) & (abs(points[:, 1] - y) < reach), axis=0
-        )
-        near = near.compress((near[:, 2] > 0.6) & (near[:, 2] < 4), axis=0)
+        near = points.compress(abs(points[:, 0] - x) < reach, axis=0)
+        near = near.compress((abs(near[:, 1] - y) < reach) & (abs(near[:, 2] - 2.3) < 1.7), axis=0)
         rays = near[:, :3] - self._sensor
         panes = (np.arctan2(rays[:, 1], rays[:, 0]) // self._pane_angle).astype(int)
         factors = self._range_factors.take(panes, mode="wrap")

@@ -1,4 +1,7 @@
-"""Lays out indoor scenes: a parking garage, a tunnel and a hall."""
+"""Lays out indoor scenes: a parking garage, a tunnel and a hall.
+
+Each `fill_` function returns the interval of y that its floor covers.
+"""
 
 import math
 from functools import partial
@@ -16,7 +19,7 @@ _PIECE_M = 10.0
 _BAY_M, _AISLE_M = 5.2, 6.2
 
 
-def fill_garage(layout: StreetLayout, ceiling: float) -> None:
+def fill_garage(layout: StreetLayout, ceiling: float) -> Span:
     """Place aisles along x, one of them at y = 0, with parking bays and pillars on both sides."""
     rng, u = layout.rng, layout.rng.uniform
     pitch = _AISLE_M + 2 * _BAY_M
@@ -41,20 +44,22 @@ def fill_garage(layout: StreetLayout, ceiling: float) -> None:
                     car, x, aisle + u(-1.5, 1.5), rng.choice([0, math.pi]), u(0, 4)
                 )
     _scatter_contents(layout, walls, u(0.004, 0.02), people=1.5)
+    return walls
 
 
-def fill_tunnel(layout: StreetLayout, ceiling: float) -> None:
+def fill_tunnel(layout: StreetLayout, ceiling: float) -> Span:
     """Place a tube around the main road, with a ledge on each side."""
     half_width = layout.half_road + layout.rng.uniform(0.5, 1.5)
     _place_walls_and_ceiling(layout, (-half_width, half_width), ceiling)
     for side in (-1, 1):
         _scatter_contents(layout, (side * layout.half_road, side * half_width), 0.04, people=0.7)
+    return -layout.half_road, layout.half_road
 
 
-def fill_hall(layout: StreetLayout, ceiling: float) -> None:
+def fill_hall(layout: StreetLayout, ceiling: float) -> Span:
     """Place a station's or a warehouse's hall, with a way along y = 0 that is free of fittings."""
     rng, u = layout.rng, layout.rng.uniform
-    walls = (-u(4, 22), u(4, 22))
+    walls = (-rng.choice([u(1.5, 4), u(4, 22)]), rng.choice([u(1.5, 4), u(4, 22)]))
     _place_walls_and_ceiling(layout, walls, ceiling)
     spacing, girth, is_round = u(6, 14), u(0.25, 1.1), rng.random() < 0.5
     is_warehouse = rng.random() < 0.4
@@ -70,6 +75,7 @@ def fill_hall(layout: StreetLayout, ceiling: float) -> None:
         vehicle = traffic.build_vehicle(rng, 0.5)
         layout.place_if_free(vehicle, u(*_ALONG), u(*walls) * 0.6, u(-math.pi, math.pi))
     _scatter_contents(layout, walls, u(0.015, 0.05), people=1 if is_warehouse else 4)
+    return walls
 
 
 def _place_walls_and_ceiling(layout: StreetLayout, walls: Span, ceiling: float) -> None:

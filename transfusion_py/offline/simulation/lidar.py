@@ -48,6 +48,9 @@ class Lidar:
         calibration_error: An error applied to the points: x, y and z, then roll, pitch and yaw in
             degrees.
         serial_number: Seeds the beams' range offsets, which are the same in every sweep.
+        wobble: How far each column's beams are raised at random, as in a pattern that never repeats.
+        min_range: The range within which the driver drops all returns.
+        snow: The fraction of rays that end at a flake or a drop.
     """
 
     position: tuple[float, float, float]
@@ -69,6 +72,14 @@ class Lidar:
     deskewed: bool = True
     calibration_error: tuple[float, ...] = ()
     serial_number: int = 0
+    wobble: float = 0.0
+    min_range: float = 0.0
+    snow: float = 0.0
+
+    @property
+    def ray_count(self) -> float:
+        """The number of rays in one sweep."""
+        return len(self.elevations) * (self.view[1] - self.view[0]) / self.azimuth_step
 
 
 def _spread_beams(beams: int, low: float, high: float, focus: float) -> NDArray[np.float64]:
@@ -122,6 +133,36 @@ def build_random_fixed_rig(rng: Random, ceiling: float = math.inf) -> list[Lidar
     half_view = rng.choice([np.pi, np.pi, np.radians(u(35, 90))])
     pitch = np.radians(rng.choice([0, u(3, 15), u(3, 15), u(15, 35)]))
     return [replace(lidar, pitch=pitch, view=(-half_view, half_view))]
+
+
+def build_random_robot_rig(rng: Random) -> list[Lidar]:
+    """Build a robot's rig: one low lidar that spins, or sees a dome or a narrow window."""
+    u = rng.uniform
+    height = rng.choices([u(0.25, 0.6), u(0.6, 1.2), u(1.2, 1.8)], [4, 5, 1])[0]
+    lidar = _build_random_lidar(rng, (0.0, 0.0, height))
+    lidar = replace(lidar, ground_reach=lidar.ground_reach * min(1.0, 0.3 + height / 2))
+    kind = rng.choices(["any", "16 beams", "wide", "dome", "window"], [22, 25, 13, 27, 13])[0]
+    if kind == "any":
+        return [lidar]
+    if kind == "16 beams":
+        return [
+            replace(lidar, elevations=_spread_beams(16, -15, 15, 0), azimuth_step=u(0.003, 0.007))
+        ]
+    view, pitch, is_irregular = lidar.view, 0.0, rng.random() < 0.75
+    if kind == "wide":
+        half, beams, step = u(20, 45), rng.choice([32, 64, 128]), rng.choice([0.35, 0.7])
+        low, high, is_irregular = -half, half, False
+    elif kind == "dome":  # upright or hanging, and often tilted to see the ground ahead
+        low, high = rng.choices([(-7, 52), (-52, 7), (-u(0, 15), u(40, 60))], [6, 2, 2])[0]
+        beams, step, pitch = rng.randint(32, 72), u(0.5, 1.1), rng.choice([0, u(-5, 25)])
+    else:
+        half, half_view = u(10, 38), np.radians(u(30, 65))
+        low, high, beams, step = -half, half, rng.randint(48, 128), u(0.2, 0.5)
+        view, pitch = (-half_view, half_view), rng.choice([0, u(-10, 15)])
+    elevations = _spread_beams(beams, low, high, 0)
+    wobble = (elevations[1] - elevations[0]) * is_irregular
+    lidar = replace(lidar, elevations=elevations, azimuth_step=np.radians(step), wobble=wobble)
+    return [replace(lidar, view=view, pitch=np.radians(pitch))]
 
 
 def _derive_lidar(main: Lidar, rng: Random, **changes: Any) -> Lidar:

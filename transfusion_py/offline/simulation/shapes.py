@@ -6,6 +6,8 @@ from array import array
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from transfusion_py.geometry.boxes import Label
 
 PRISM, ELLIPSOID, CYLINDER = range(3)
@@ -69,6 +71,20 @@ class Shape:
         """The length and width of the area that other objects must not overlap."""
         return self.core or (self.length, self.width)
 
+    def stretch(self, across: float, up: float) -> "Shape":
+        """Scale the solids and the box, horizontally and vertically. Return the shape itself."""
+        table = np.frombuffer(self.solids).reshape(-1, COLUMNS)
+        table[:, X:TURN] *= (across, across, up) * 2 + (across,) * 5
+        table[:, PIVOT] *= up
+        self.length, self.width = self.length * across, self.width * across
+        self.height *= up
+        self.core = self.core and (self.core[0] * across, self.core[1] * across)
+        return self
+
+    def fade(self, share: float) -> None:
+        """Let the solids so far stop only this share of the rays that they did."""
+        np.frombuffer(self.solids)[OPACITY::COLUMNS] *= share
+
     def make_limb(self, first_solid: int, swing: float, pivot: float) -> None:
         """Turn solid number `first_solid` and all later ones into an arm or a leg.
 
@@ -108,6 +124,11 @@ class Shape:
     ) -> None:
         """Add the ellipsoid that fills this box."""
         self._add(ELLIPSOID, (x, y, z), surface, 0.0, _NO_CUTS, turn)
+
+    def add_lump(self, centre: Point, width: float, height: float, surface: Surface = MATT) -> None:
+        """Add an ellipsoid that is round from above."""
+        x, y, z = centre
+        self.add_ellipsoid(make_span(x, width), make_span(y, width), make_span(z, height), surface)
 
     def add_cylinder(
         self, x: Span, y: Span, z: Span, surface: Surface = MATT, *, lean: float = 0.0

@@ -15,11 +15,17 @@ from transfusion_py.offline.simulation.drive_traffic import DriveTraffic
 from transfusion_py.offline.simulation.motion.collisions import drop_overlapping
 from transfusion_py.offline.simulation.motion.state import EGO, Motion, SteadyMotion
 from transfusion_py.offline.simulation.shapes import Shape
-from transfusion_py.offline.simulation.street_layout import EGO_SHAPE, PlacedObject, StreetLayout
+from transfusion_py.offline.simulation.street_layout import (
+    EGO_SHAPE,
+    ROBOT_SHAPE,
+    PlacedObject,
+    StreetLayout,
+)
 from transfusion_py.offline.simulation.terrain import (
     Terrain,
     build_random_terrain,
     get_height,
+    sample_ground,
     wrap,
 )
 
@@ -73,6 +79,10 @@ class Street:
         """Return world_from_base. A vehicle tilts with the road, and a pole stays level."""
         x, y, yaw = self.motion.get_state(time_s).poses[EGO]
         pose = transforms.from_euler(x, y, get_height(self.terrain, x, y), yaw=np.degrees(yaw))
+        if self.ego.shape is ROBOT_SHAPE:
+            headings = np.array([yaw + np.pi / 2, yaw + np.pi])
+            _, slopes = sample_ground(self.terrain, np.array([(x, y)] * 2), headings)
+            return transforms.from_euler(*pose[:3, 3], *np.degrees([*np.arctan(slopes), yaw]))
         if self.ego.shape is not EGO_SHAPE:
             return pose
         wheels = _WHEELS @ pose[:2, :2].T + (x, y)
@@ -95,7 +105,7 @@ class Street:
         in_the_way = 2 * abs(ahead) < length + own_length * cos + own_width * sin
         in_the_way &= 2 * abs(left) < width + own_length * sin + own_width * cos
         kept = ~(in_the_way & (length > 0))[self.owners]
-        solids, owners = self.solids[kept], self.owners[kept]
+        solids, owners = self.solids.compress(kept, axis=0), self.owners[kept]
         return replace(self, objects=objects, motion=motion, solids=solids, owners=owners)
 
     def with_ego_body(self, body: Shape, centre_x: float) -> "Street":
@@ -125,9 +135,7 @@ def build_random_street(
     drive = DriveTraffic(layout, ego_speed) if moving else None
     terrain = build_random_terrain(rng, layout.half_road, layout.pavement, layout.side_streets)
     if drive is None:
-        ego = traffic.fill_lanes(layout)
-        for side_street in layout.side_streets:
-            traffic.fill_junction(layout, side_street)
+        ego = traffic.fill_road(layout)
         roadside.fill_roadside(layout)
         return Street.from_objects(terrain, remove_overlaps(layout.placed), ego)
     roadside.fill_roadside(layout)

@@ -17,6 +17,8 @@ QUARTER_TURN = math.pi / 2
 
 # The space kept free for the ego vehicle, centred on base_link. Rays do not hit it.
 EGO_SHAPE = Shape(7.0, 2.1)
+# A robot is smaller than any gap, and tilts with the ground as a vehicle does.
+ROBOT_SHAPE = Shape(0.0, 0.0)
 
 Placer = Callable[[float, float, float], None]  # places something at an x, y and yaw
 

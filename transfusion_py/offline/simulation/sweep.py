@@ -17,6 +17,7 @@ Array = NDArray[np.float64]
 _ASPHALT_REFLECTIVITY = 8.0
 # A range step between these limits is an edge that can blur. A larger step gives two echoes.
 _EDGE_STEP_M = (0.15, 1.5)
+_STEEPEST = np.radians(88)
 _WALKING_SPEED = 1.3  # m/s, at which limbs swing by their full amount
 
 
@@ -121,9 +122,12 @@ def _aim_rays(lidar: Lidar, ego_yaw: float, rng: np.random.Generator) -> _Rays:
     azimuths = azimuths[: round((lidar.view[1] - lidar.view[0]) / step)]
 
     elevations = lidar.elevations[None]
+    if lidar.wobble:
+        elevations = elevations + rng.uniform(0, lidar.wobble, (len(azimuths), 1))
     if lidar.pitch:  # each beam sweeps a cone around the tilted axis
         along, up = np.sin(lidar.pitch) * np.cos(azimuths)[:, None], np.cos(lidar.pitch)
-        elevations = np.arcsin(np.sin(elevations) / np.hypot(along, up)) - np.arctan2(along, up)
+        sines = np.clip(np.sin(elevations) / np.hypot(along, up), -1, 1)
+        elevations = np.clip(np.arcsin(sines) - np.arctan2(along, up), -_STEEPEST, _STEEPEST)
     azimuths += ego_yaw % (2 * np.pi)
     stagger = rng.uniform(-step / 2, step / 2, len(lidar.elevations))
     bearings = azimuths.astype(np.float32)[:, None] + np.asarray(stagger, np.float32)
@@ -156,9 +160,12 @@ def _list_echoes(
     """Return each point's ray, measured range and solid, in the driver's order."""
     beams = ranges.shape[1]
     _blur_edges(ranges, lidar.edge_blur, rng)
+    _add_snow(ranges, hits, lidar.snow, rng)
     biases = np.random.default_rng(lidar.serial_number).standard_normal(beams, np.float32)
     ranges += biases * lidar.beam_bias
     returned = (hits != raycast.NO_RETURN) & (rng.random(hits.shape, np.float32) >= lidar.dropout)
+    if lidar.min_range:
+        returned &= ranges > lidar.min_range
     fired = _order_rays(hits.shape, lidar.order, rng)
     fired = fired[returned.take(fired)]
     noise = rng.standard_normal(len(fired), np.float32) * lidar.range_noise
@@ -188,6 +195,19 @@ def _blur_edges(ranges: NDArray[np.float32], share: float, rng: np.random.Genera
     columns, beams = np.nonzero((abs(steps) > min_step) & (abs(steps) < max_step))
     ways = np.where(rng.random(len(beams)) < share, rng.random(len(beams)), 0)
     ranges[columns, beams] += ways * steps[columns, beams]
+
+
+def _add_snow(
+    ranges: NDArray[np.float32], hits: NDArray[np.int64], share: float, rng: np.random.Generator
+) -> None:
+    """End some rays at a flake. Only those within a few metres return enough light."""
+    if not share:
+        return
+    rays = rng.integers(ranges.size, size=round(share * ranges.size))
+    flakes = 0.4 + rng.gamma(rng.uniform(1, 3), rng.uniform(1, 3), len(rays))
+    is_in_front = flakes < ranges.take(rays)
+    ranges.put(rays[is_in_front], flakes[is_in_front])
+    hits.put(rays[is_in_front], raycast.GROUND)  # like the ground, a flake is part of no object
 
 
 def _order_rays(

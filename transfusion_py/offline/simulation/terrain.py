@@ -69,6 +69,21 @@ def build_random_terrain(
     return terrain
 
 
+def add_hill(terrain: Terrain, rng: Random) -> None:
+    """Add slopes of up to 16 %, along the road or across it, with level stretches between them."""
+    u, profile = rng.uniform, rng.choice([_ALONG, _ALONG, _ACROSS])
+    phases = 2 * np.pi * rng.choice([1, 2, 2, 3]) * np.arange(_SAMPLES) / _SAMPLES + u(0, 2 * np.pi)
+    wave = np.sin(phases)
+    slopes = np.sign(wave) * np.clip((abs(wave) - u(0, 0.6)) * u(2, 8), 0, 1) * u(0.04, 0.16)
+    terrain[profile] = 0.3 * terrain[profile] + np.cumsum(slopes - slopes.mean()) * _STEP
+
+
+def add_platform(terrain: Terrain, y: tuple[float, float], height: float, edge: float) -> None:
+    """Raise the strip `y` between the side streets. Its sides are ramps `edge` metres wide."""
+    s = np.arange(_SAMPLES) * _STEP - PERIOD / 2
+    terrain[_VERGE] += height * np.clip(np.minimum(s - min(y), max(y) - s) / edge, 0, 1)
+
+
 @helper
 def _get_index(coordinate: float) -> int:
     return int((coordinate + PERIOD * 1000.5) * (1 / _STEP)) % _SAMPLES

@@ -59,7 +59,15 @@ def fill_lanes(layout: StreetLayout) -> PlacedObject:
     return ego
 
 
-def fill_junction(layout: StreetLayout, side_street: SideStreet) -> None:
+def fill_road(layout: StreetLayout) -> PlacedObject:
+    """Place the traffic in the lanes and in the junctions, and return the ego vehicle."""
+    ego = fill_lanes(layout)
+    for side_street in layout.side_streets:
+        _fill_junction(layout, side_street)
+    return ego
+
+
+def _fill_junction(layout: StreetLayout, side_street: SideStreet) -> None:
     """Place vehicles that turn, and people who cross."""
     rng, u = layout.rng, layout.rng.uniform
     for _ in range(rng.randint(0, 3)):

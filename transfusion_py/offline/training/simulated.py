@@ -1,55 +1,69 @@
-"""Training examples from the simulator: random scenes, scanned with random lidar setups."""
+"""Training examples from the simulator: random sites, scanned by random rigs in any weather."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 import numpy as np
+from numba import float32, float64
 from numpy.typing import NDArray
 
 from transfusion_py.geometry.transforms import Transform
+from transfusion_py.kernels.jit import kernel, reads, writes
 from transfusion_py.offline.replay.perturb import Perturbation, PerturbedCloud, stray
 from transfusion_py.offline.simulation import artefacts, training_scenes
-from transfusion_py.offline.simulation.lidar import Lidar, build_random_fixed_rig, build_random_rig
-from transfusion_py.offline.simulation.objects.vehicles import build_ego_body
 from transfusion_py.offline.simulation.scan import SWEEP_PERIOD_S, Scan, scan
-from transfusion_py.offline.simulation.street import Street
+from transfusion_py.offline.simulation.street_layout import EGO_SHAPE
+from transfusion_py.offline.simulation.training_scenes import View
 from transfusion_py.offline.training.examples import MIN_POINTS, Example
 
-_SCENE_SHARES = {
-    training_scenes.build_street_scene: 0.68,
-    training_scenes.build_shopping_scene: 0.22,
-    training_scenes.build_garage_scene: 0.04,
-    training_scenes.build_hall_scene: 0.04,
-    training_scenes.build_tunnel_scene: 0.02,
+_SITE_SHARES = {
+    training_scenes.build_street_site: 0.56,
+    training_scenes.build_shopping_site: 0.15,
+    training_scenes.build_open_site: 0.14,
+    training_scenes.build_car_park_site: 0.05,
+    training_scenes.build_garage_site: 0.025,
+    training_scenes.build_hall_site: 0.06,
+    training_scenes.build_tunnel_site: 0.015,
 }
-_POLE_SHARE = 0.07
-_PAST_SWEEP_SHARE = 0.55
+_SNOW_SHARE, _WET_SHARE = 0.1, 0.14
 
 
 @dataclass(frozen=True)
 class SimulatedStreets:
-    """An `ExampleSource` of simulated scenes. A scene is slow to build, so it is scanned often.
+    """An `ExampleSource` of simulated sites. A site is slow to build, so it is scanned often.
 
-    `views_per_street` is the number of scans per scene, each from another position.
+    Attributes:
+        views_per_street: The number of scans per site, each from another position.
+        past_sweep_share: The fraction of examples with a past sweep, which is a second scan.
     """
 
     views_per_street: int
+    past_sweep_share: float = 0.35
 
     def __call__(self, name: str) -> list[Example]:
         choice = Random(name)
-        build_scene = choice.choices(list(_SCENE_SHARES), list(_SCENE_SHARES.values()))[0]
-        scene = build_scene(choice)
-        return [build_example(scene, choice) for _ in range(self.views_per_street)]
+        build_site = choice.choices(list(_SITE_SHARES), list(_SITE_SHARES.values()))[0]
+        views = training_scenes.build_views(build_site(choice), self.views_per_street)
+        return [
+            build_example(view, choice, choice.random() < self.past_sweep_share) for view in views
+        ]
 
 
-def build_example(scene: training_scenes.Scene, choice: Random) -> Example:
-    """Scan a scene from a random place with a random rig, and augment the result."""
-    street, rig = _choose_view(scene, choice)
-    rng = np.random.default_rng(choice.getrandbits(64))
-    now = scan(street, rig, 0.0, rng)
+def build_example(view: View, choice: Random, has_past_sweep: bool) -> Example:
+    """Scan a view in random weather, and augment the result."""
+    u, rng = choice.uniform, np.random.default_rng(choice.getrandbits(64))
+    snow = choice.choice([u(0, 0.02), u(0, 0.08)]) if choice.random() < _SNOW_SHARE else 0.0
+    wetness = choice.choice([u(0, 0.06), u(0, 0.3)]) if choice.random() < _WET_SHARE else 0.0
+    reach = u(0.2, 1) if wetness else 1.0  # a wet road mirrors most grazing rays away
+    rig = [replace(each, snow=snow, ground_reach=each.ground_reach * reach) for each in view.rig]
+    view = View(view.street, rig)
+
+    now = scan(*view, 0.0, rng)
+    sweeps = [(now, 0.0, np.eye(4))]
+    if has_past_sweep:
+        sweeps.append(_scan_past(view, now, choice, rng))
     augmentation = _choose_augmentation(choice)
-    rows = _build_rows(street, rig, now, augmentation, choice, rng)
-    rows = stray(PerturbedCloud(rows), rng, choice.choice([0, 0, 10, 40, 200])).points
+    rows = _build_rows(view, sweeps, wetness, augmentation, rng)
     seen = now.truth[now.truth.points > 0].transformed(augmentation)
     is_clear = seen.points >= MIN_POINTS
     return Example(rows, seen[is_clear], seen[~is_clear])
@@ -64,60 +78,55 @@ def _choose_augmentation(choice: Random) -> Transform:
     return Perturbation(steps, choice.getrandbits(64))(np.empty((0, 3), np.float32), 0).transform
 
 
-def _choose_view(scene: training_scenes.Scene, choice: Random) -> tuple[Street, list[Lidar]]:
-    if choice.random() < _POLE_SHARE:
-        return scene.view_from_pole(choice), build_random_fixed_rig(choice, scene.ceiling)
-    street, rig = scene.view_from_vehicle(choice), build_random_rig(choice, scene.ceiling)
-    x, _, height = rig[0].position
-    if choice.random() < 0.35 and (body := build_ego_body(choice, height)):
-        street = street.with_ego_body(body, x + choice.uniform(-0.5, 0.7))
-    return street, rig
+def _scan_past(
+    view: View, now: Scan, choice: Random, rng: np.random.Generator
+) -> tuple[Scan, float, Transform]:
+    """Return an earlier scan, its time lag, and now_from_past as a localisation reports it."""
+    # 10 Hz is usual. 20 Hz, 5 Hz and a skipped sweep occur too, and stamps are never exact.
+    periods = choice.choices([0.5, 1, 2, choice.uniform(0.5, 2)], [10, 68, 14, 8])[0]
+    lag = SWEEP_PERIOD_S * periods * choice.gauss(1, 0.015)
+    past = scan(*view, -lag, rng)
+    now_from_past = np.linalg.inv(now.world_from_base) @ past.world_from_base
+    if view.street.ego.speed:
+        now_from_past = artefacts.add_pose_error(now_from_past, choice)
+    return past, lag, now_from_past
 
 
 def _build_rows(
-    street: Street,
-    rig: list[Lidar],
-    now: Scan,
+    view: View,
+    sweeps: list[tuple[Scan, float, Transform]],
+    wetness: float,
     augmentation: Transform,
-    choice: Random,
     rng: np.random.Generator,
 ) -> NDArray[np.float32]:
-    """Return the current sweep and perhaps a past one, with their artefacts and time lags."""
-    sweeps = [(now.points, 0.0, np.eye(4))]
-    if choice.random() < _PAST_SWEEP_SHARE:
-        # 10 Hz is usual. 20 Hz, 5 Hz and a skipped sweep occur too, and stamps are never exact.
-        periods = choice.choices([0.5, 1, 2, choice.uniform(0.5, 2)], [10, 68, 14, 8])[0]
-        lag = SWEEP_PERIOD_S * periods * choice.gauss(1, 0.015)
-        past = scan(street, rig, -lag, rng)
-        now_from_past = np.linalg.inv(now.world_from_base) @ past.world_from_base
-        if street.ego.speed:
-            now_from_past = artefacts.add_pose_error(now_from_past, choice)
-        sweeps.append((past.points, lag, now_from_past))
-
-    sensor = np.array(rig[0].position)
-    own = artefacts.build_own_vehicle_points(rng) if choice.random() < 0.25 else now.points[:0]
-    count = choice.choice([0, choice.randint(1, 3)])
-    reflections = [artefacts.Reflection(now.points, sensor, rng) for _ in range(count)]
-    # the minimum range of the lidar's driver
-    blind_m = choice.choice([0.0, choice.uniform(0.3, 2.0)])
-    parts = []
-    for measured, lag, now_from_sweep in sweeps:
-        ghosts = [mirror.build_ghosts(measured, now_from_sweep) for mirror in reflections]
-        points = np.concatenate([measured, own, *ghosts])
-        if blind_m:
-            x, y = points[:, 0] - rig[0].position[0], points[:, 1] - rig[0].position[1]
-            points = points.compress(x * x + y * y > blind_m**2, axis=0)
-        parts.append(_move_and_add_lag(points, augmentation @ now_from_sweep, lag))
-    return np.concatenate(parts)
-
-
-def _move_and_add_lag(
-    points: NDArray[np.float32], transform: Transform, lag: float
-) -> NDArray[np.float32]:
-    """Return rows of x, y, z, intensity and time lag, in one product for speed."""
-    matrix = np.eye(4, 5, dtype=np.float32)
-    matrix[:3, :3] = transform[:3, :3].T
-    rows = points @ matrix
-    for column, value in zip((0, 1, 2, 4), (*transform[:3, 3].tolist(), lag), strict=True):
-        rows[:, column] += value
+    """Return the sweeps' points and their artefacts, as x, y, z, intensity and time lag."""
+    current, sensor = sweeps[0][0].points, np.array(view.rig[0].position)
+    sees_roof = view.street.ego.shape is EGO_SHAPE and rng.random() < 0.25
+    own = artefacts.build_own_vehicle_points(rng) if sees_roof else current[:0]
+    pane_count = rng.integers(2) * rng.integers(1, 4)
+    panes = [artefacts.Reflection(current, sensor, rng) for _ in range(pane_count)]
+    strays = stray(PerturbedCloud(current[:0]), rng, rng.choice([0, 0, 10, 40, 200])).points
+    parts = [(strays, augmentation, 0.0)]
+    for sweep, lag, now_from_sweep in sweeps:
+        ghosts = [pane.build_ghosts(sweep.points, now_from_sweep) for pane in panes]
+        if wetness:
+            ghosts.append(artefacts.mirror_in_wet_road(sweep, view.street.terrain, wetness, rng))
+        transform = augmentation @ now_from_sweep
+        parts += [(points, transform, lag) for points in (sweep.points, own, *ghosts)]
+    ends = np.cumsum([len(points) for points, _, _ in parts])
+    rows = np.empty((ends[-1], 5), np.float32)
+    for part, out in zip(parts, np.split(rows, ends[:-1]), strict=True):
+        _move_and_add_lag(*part, out)
     return rows
+
+
+@kernel(reads(float32, 2), reads(float64, 2), float64, writes(float32, 2))
+def _move_and_add_lag(
+    points: NDArray[np.float32], transform: Transform, lag: float, rows: NDArray[np.float32]
+) -> None:
+    for i in range(len(points)):
+        x, y, z = points[i, 0], points[i, 1], points[i, 2]
+        for axis in range(3):
+            turned = transform[axis, 0] * x + transform[axis, 1] * y + transform[axis, 2] * z
+            rows[i, axis] = turned + transform[axis, 3]
+        rows[i, 3], rows[i, 4] = points[i, 3], lag

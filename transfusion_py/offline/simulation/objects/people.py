@@ -82,7 +82,7 @@ def build_pedestrian(rng: Random, posture: Posture) -> Shape:
         shape.make_limb(first_solid, side * swing, hip)
         _add_arm(shape, rng, (x + lean, side * 0.2 * scale, shoulder - 0.05), scale, sleeves)
     if not seated:
-        _add_belongings(shape, rng, hip, scale)
+        add_belongings(shape, rng, hip, scale)
     return shape
 
 
@@ -100,7 +100,7 @@ def _add_arm(shape: Shape, rng: Random, shoulder: Point, scale: float, sleeve: S
         shape.make_limb(first_solid, -math.copysign(u(0.1, 0.45), y), z)
 
 
-def _add_belongings(shape: Shape, rng: Random, hip: float, scale: float) -> None:
+def add_belongings(shape: Shape, rng: Random, hip: float, scale: float) -> None:
     """Add a coat and a carried item. As in the data sets, they may stick out of the box."""
     u, cloth, side = rng.uniform, choose_cloth(rng), rng.choice([-1, 1])
     if rng.random() < 0.2:  # a coat or a skirt

@@ -231,10 +231,36 @@ def build_truck(rng: Random) -> Shape:
     return shape
 
 
-def build_bus(rng: Random) -> Shape:
-    """Build a city bus, coach or minibus."""
+def build_semi_trailer(rng: Random) -> Shape:
+    """Build a tractor with its trailer, in one box of up to 18.5 m."""
     u = rng.uniform
-    length = u(9.5, 12.8) if rng.random() < 0.8 else u(7.0, 9.5)
+    length, width, roof = rng.triangular(12, 18.5, 16.5), u(2.4, 2.6), u(2.9, 3.9)
+    top, deck = rng.choices([u(3.5, 4.1), u(1.5, 3.3)], [4, 1])[0], u(1.0, 1.35)
+    shape = Shape(length + u(0, 0.2), width + u(0, 0.2), max(roof, top), Label.TRUCK)
+    paint, nose, tail, sides = _choose_paint(rng), length / 2, -length / 2, make_span(0, width)
+    bonnet = rng.choice([0.0, 0.0, u(1, 2)])
+    back, skin = nose - bonnet - u(1.9, 2.6), Surface(1, u(0, 0.3), u(0, 0.08), u(20, 90))
+    shape.add_prism((back, nose), sides, (0.35, 1.9), paint, corner=0.2)
+    shape.add_prism((back, nose - bonnet), sides, (1.9, 2.7), _choose_glass(rng), corner=0.2)
+    shape.add_prism((back, back + 1), sides, (1.9, 2.7), paint)
+    shape.add_prism((back, nose - bonnet), sides, (2.7, roof), paint, taper=(u(0.2, 1.2), 0, 0.15))
+    shape.add_prism((back - 3.4, back), make_span(0, width - 0.3), (0.4, deck - 0.1), _TYRE)
+    shape.add_prism((tail, back - u(0.1, 1.1)), sides, (deck, top), skin)
+    shape.add_prism((tail, back), make_span(0, 1.0), (deck - 0.4, deck), _TYRE)
+    shape.add_prism((tail, tail + 0.1), sides, (0.45, u(0.6, deck)), skin)
+    if rng.random() < 0.6:  # side guards or skirts
+        guard = skin._replace(opacity=rng.choice([1.0, u(0.2, 0.6)]))
+        shape.add_prism((tail + 5.8, back - 3.8), sides, (u(0.3, 0.6), deck), guard)
+    last = tail + u(1.2, 2.6)
+    rear_axles = [last + 1.3 * i for i in range(rng.randint(2, 3))]
+    _add_wheels(shape, [nose - 1.4, back - 2.7, *rear_axles], width, 1.0)
+    return shape
+
+
+def build_bus(rng: Random, length: float = 0.0) -> Shape:
+    """Build a city bus, coach or minibus, of this length or else of up to 12.8 m."""
+    u = rng.uniform
+    length = length or (u(9.5, 12.8) if rng.random() < 0.8 else u(7.0, 9.5))
     width, height = u(2.3, 2.58), u(2.8, 3.6)
     shape = Shape(length + u(0, 0.2), width + u(0, 0.15), height, Label.BUS)
     paint, ends, sides = _choose_paint(rng), make_span(0, length), make_span(0, width)
@@ -258,6 +284,17 @@ def build_bus(rng: Random) -> Shape:
             )
     _add_wheels(shape, [ends[1] - 0.2 * length, ends[0] + 0.27 * length], width, 1.0)
     return shape
+
+
+def build_rare_vehicle(rng: Random) -> Shape:
+    """Build a vehicle that an ordinary street seldom has: a very long one, or a small lorry."""
+    u, kind = rng.uniform, rng.random()
+    if kind < 0.4:
+        return build_semi_trailer(rng)
+    if kind < 0.65:
+        return build_bus(rng, u(12, 18.5))
+    scale = u(0.72, 1.05)
+    return build_truck(rng).stretch(scale, scale * u(0.95, 1.1))
 
 
 def build_ego_body(rng: Random, lidar_height: float) -> Shape | None:
