@@ -24,7 +24,7 @@ from transfusion_py.network import spec
 from transfusion_py.network.hardware import count_usable_cores
 from transfusion_py.network.published import ONNX_FILE
 from transfusion_py.network.runtime import onnxruntime
-from transfusion_py.offline.comparison.assignment import measure_nearest_distances
+from transfusion_py.offline.evaluation.differences import measure_nearest_distances
 from transfusion_py.offline.recordings.run_record import read_record
 
 _PLAIN = "a plain session on the original file"

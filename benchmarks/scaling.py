@@ -9,8 +9,8 @@ from support import bags, scenes
 
 from benchmarks.measure import print_ratio, time_in_turns
 from transfusion_py.geometry.boxes import Boxes
-from transfusion_py.offline.comparison.comparison import compare
-from transfusion_py.offline.comparison.differences import compare_boxes
+from transfusion_py.offline.evaluation.comparison import compare
+from transfusion_py.offline.evaluation.differences import compare_boxes
 from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, evaluate
 from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.outputs import OutputGuard

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.comparison.assignment import GATE_M, measure_nearest_distances
+from transfusion_py.offline.evaluation.differences import GATE_M, measure_nearest_distances
 from transfusion_py.offline.evaluation.evaluation import Evaluation, EvaluationOptions, evaluate
 from transfusion_py.offline.evaluation.metrics import METRICS, angle_between
 from transfusion_py.offline.recordings.results import Output

@@ -25,13 +25,13 @@ from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.messages import cdr
 from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, evaluate
 from transfusion_py.offline.evaluation.metrics import METRICS
-from transfusion_py.offline.exporting.export_job import ExportJob
+from transfusion_py.offline.labelling.export_job import ExportJob
 from transfusion_py.offline.recordings.cloud_files import read_cloud_file
 from transfusion_py.offline.recordings.inputs import open_data_set, open_source
-from transfusion_py.offline.recordings.label_tools.layouts import TOOLS
+from transfusion_py.offline.recordings.label_tools.tool_folder import TOOLS
 from transfusion_py.offline.recordings.labels import LabelTable
 from transfusion_py.offline.recordings.source import ReadOptions
-from transfusion_py.offline.reports import evaluation_text
+from transfusion_py.offline.reports.text import build_tables
 from transfusion_py.offline.simulation.scan import Scan
 
 _NASTY = [
@@ -157,7 +157,7 @@ def json_lines(folder):
     def read(_):
         figures = evaluate(*sides, EvaluationOptions(METRICS["nuscenes"])).figures
         json.dumps(figures, allow_nan=False)
-        evaluation_text.build_tables(figures)
+        build_tables(figures)
 
     return sorted(folder.iterdir()), read
 

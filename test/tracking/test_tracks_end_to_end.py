@@ -18,7 +18,7 @@ from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.labels import parse_label
 from transfusion_py.offline.recordings.source import ReadOptions
 from transfusion_py.offline.replay.options import InputOptions
-from transfusion_py.offline.viewing.scenes import SceneReader
+from transfusion_py.offline.reports.scenes import SceneReader
 
 
 def test_a_detector_alone_refuses_to_track(probe):

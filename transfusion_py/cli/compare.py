@@ -38,14 +38,15 @@ def compare(
     """Tell whether two detectors agree on the same frames. Needs no labels."""
     options.check_suffix(report, ".html")
     from transfusion_py.cli import reads
-    from transfusion_py.offline.comparison import comparison, tolerances
+    from transfusion_py.offline.evaluation import tolerances
+    from transfusion_py.offline.evaluation.comparison import compare
     from transfusion_py.offline.outputs import OutputGuard
-    from transfusion_py.offline.reports import comparison_text
+    from transfusion_py.offline.reports.text import build_comparison_tables, summarize_comparison
 
     with OutputGuard(reads.list_set_files([a, b, baseline, clouds] if report else [])) as guard:
         if report:
             guard.check_sealed(report)
-        result = comparison.compare(
+        result = compare(
             a, b, baseline, tolerances.parse_tolerances(tolerance or ()), score_threshold
         )
         if report:
@@ -61,5 +62,5 @@ def compare(
         if figures["verdict"] == "inconclusive":
             terminal.note(f"Inconclusive: {figures['reason']}")
     else:
-        terminal.show(comparison_text.build_tables(figures), comparison_text.write_summary(figures))
+        terminal.show(build_comparison_tables(figures), summarize_comparison(figures))
     raise typer.Exit(_STATUS[figures["verdict"]])

@@ -131,20 +131,26 @@ def evaluate(
 
 def _print_figures(figures: "Figures", against: "AbTestFigures | None", as_json: bool) -> None:
     """Print the figures, and then the warnings, where they do not scroll away."""
-    from transfusion_py.offline.reports import evaluation_text
+    from transfusion_py.offline.reports.text import (
+        build_against_table,
+        build_tables,
+        describe_lost_frames,
+        write_summary,
+        write_verdict,
+    )
 
     warnings = figures["warnings"]
     if as_json:
         terminal.show_json({**figures, "against": against} if against else figures)
-        warnings = evaluation_text.describe_lost_frames(figures) + warnings
+        warnings = describe_lost_frames(figures) + warnings
     else:
         tables, lines = (
-            evaluation_text.build_tables(figures),
-            evaluation_text.write_summary(figures),
+            build_tables(figures),
+            write_summary(figures),
         )
         if against:
-            tables.append(evaluation_text.build_against_table(against))
-            lines.append(" ".join(evaluation_text.write_verdict(against)))
+            tables.append(build_against_table(against))
+            lines.append(" ".join(write_verdict(against)))
         terminal.show(tables, lines)
     for warning in warnings:
         terminal.note(f"Warning: {warning}")

@@ -54,14 +54,14 @@ def export(
 ) -> None:
     """Write boxes and their clouds for a labelling tool, or boxes alone as CSV."""
     from transfusion_py.cli import reads
-    from transfusion_py.offline.exporting.export_job import ExportJob
+    from transfusion_py.offline.labelling.export_job import ExportJob
     from transfusion_py.offline.outputs import OutputGuard
     from transfusion_py.offline.recordings.detection_sets import split_topic
     from transfusion_py.offline.recordings.label_tools.export_notes import (
         CHECKED_FILE,
         SETTINGS_FILE,
     )
-    from transfusion_py.offline.recordings.label_tools.layouts import TOOLS
+    from transfusion_py.offline.recordings.label_tools.tool_folder import TOOLS
     from transfusion_py.offline.replay.options import InputOptions
 
     job = ExportJob(boxes, pick, min_score, clouds, parse_options())

@@ -11,7 +11,7 @@ import typer
 from transfusion_py.cli import options, terminal
 
 if TYPE_CHECKING:
-    from transfusion_py.offline.viewing.scenes import Scene
+    from transfusion_py.offline.reports.scenes import Scene
 
 
 @options.takes_input()
@@ -69,10 +69,13 @@ def view(
     from transfusion_py.cli import reads
     from transfusion_py.offline.outputs import OutputGuard
     from transfusion_py.offline.recordings.inputs import open_source
-    from transfusion_py.offline.viewing import picture
-    from transfusion_py.offline.viewing.drawing import format_caption
-    from transfusion_py.offline.viewing.rerun_player import play_in_rerun
-    from transfusion_py.offline.viewing.scenes import SceneReader
+    from transfusion_py.offline.reports.picture import (
+        format_caption,
+        write_animation,
+        write_picture,
+    )
+    from transfusion_py.offline.reports.rerun_player import play_in_rerun
+    from transfusion_py.offline.reports.scenes import SceneReader
 
     given, stored = parse_options(), detections or []
     if stored and given.parameters.get("tracking"):
@@ -102,10 +105,10 @@ def view(
             reader = open_reader()
             if is_animation:
                 with closing(_show_progress(reader.read_all(), "Drawing", total)) as scenes:
-                    picture.write_animation(out, scenes, reach, partial(build_caption, reader))
+                    write_animation(out, scenes, reach, partial(build_caption, reader))
             else:
                 scene = reader.read_one(frame)
-                picture.write_picture(out, scene, reach, build_caption(reader))
+                write_picture(out, scene, reach, build_caption(reader))
             print(f"Wrote {out}.")
         if save or not out:
             with closing(_show_progress(open_reader().read_all(), "Playing", total)) as scenes:

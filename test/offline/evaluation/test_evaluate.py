@@ -11,7 +11,7 @@ from transfusion_py.messages import cdr
 from transfusion_py.messages.autoware import encode_objects
 from transfusion_py.messages.definitions import AUTOWARE, AUTOWARE_AUTO
 from transfusion_py.messages.families import FAMILIES
-from transfusion_py.offline.evaluation import matching
+from transfusion_py.offline.evaluation.metrics import CENTRE_3D, IOU_2D, IOU_3D, PLANE, match
 
 
 @pytest.fixture
@@ -85,10 +85,10 @@ def iou_3d(a, b):
 @pytest.mark.parametrize(
     ("measure", "oracle"),
     [
-        (matching.CENTRE_3D, lambda a, b: np.linalg.norm(a[:3] - b[:3])),
-        (matching.PLANE, plane_distance),
-        (matching.IOU_2D, lambda a, b: twins.iou(twins.footprint(a), twins.footprint(b))),
-        (matching.IOU_3D, iou_3d),
+        (CENTRE_3D, lambda a, b: np.linalg.norm(a[:3] - b[:3])),
+        (PLANE, plane_distance),
+        (IOU_2D, lambda a, b: twins.iou(twins.footprint(a), twins.footprint(b))),
+        (IOU_3D, iou_3d),
     ],
 )
 def test_each_measure_turns_at_its_oracles_value(measure, oracle):
@@ -97,10 +97,8 @@ def test_each_measure_turns_at_its_oracles_value(measure, oracle):
         (9, 4, 0, 3, 1.5, 1, -3), (10, 5, 0.9, 6, 2.5, 2, 3), (60, 2, 7)
     ):
         value = oracle(a, b)
-        matches = matching.match(
-            a[None], group, b[None], group, measure, (value - 1e-9, value + 1e-9)
-        )
-        assert matches.ravel().tolist() == ([0, -1] if measure >= matching.IOU_2D else [-1, 0])
+        matches = match(a[None], group, b[None], group, measure, (value - 1e-9, value + 1e-9))
+        assert matches.ravel().tolist() == ([0, -1] if measure >= IOU_2D else [-1, 0])
 
 
 def test_a_class_without_truth_shows_as_such(score, cli):

@@ -27,7 +27,7 @@ MODEL = "--model", "builtin", "-p", "num_threads:=1"
 KILL_AT_THE_FOURTH_FRAME = """
 import os, sys
 from transfusion_py.cli.main import main
-from transfusion_py.offline.labelling.frame_cache import FrameCache
+from transfusion_py.offline.labelling.label_job import FrameCache
 append, calls = FrameCache.append, []
 def append_and_die(cache, frame):
     append(cache, frame)

@@ -10,9 +10,9 @@ from support.traffic import build_boxes, drive_round_a_corner, drive_straight, s
 from transfusion_py import Config
 from transfusion_py.geometry.boxes import YAW, Boxes, Label
 from transfusion_py.offline.labelling import labeller
-from transfusion_py.offline.labelling.fusion import fuse_views
 from transfusion_py.offline.labelling.labeller import Labeller
 from transfusion_py.offline.labelling.scene import DetectedFrame
+from transfusion_py.offline.labelling.views import fuse_views
 
 TIMES = np.arange(40) / 10
 _UNIT = np.random.default_rng(0).uniform(-0.5, 0.5, (4, 25, 3))

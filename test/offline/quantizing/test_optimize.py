@@ -10,7 +10,7 @@ from support import tensorrt
 from benchmarks import full_size
 from transfusion_py import Config, Detector
 from transfusion_py.network.optimizer import make_street_pillars
-from transfusion_py.offline.comparison import tolerances
+from transfusion_py.offline.evaluation import tolerances
 from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.recorder import record_drive
 from transfusion_py.offline.training.recipe import MODEL_PARAMETERS

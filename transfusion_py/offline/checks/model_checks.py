@@ -16,8 +16,8 @@ from transfusion_py.network.session import NotFiniteError, OutOfMemoryError
 from transfusion_py.network.spec import CLASS_SCORES, Tensors, make_pillars, unpack_outputs
 from transfusion_py.offline.checks.check import FAIL, NOTE, OK, Check
 from transfusion_py.offline.checks.simulated_cars import check_cars, simulate_trials
-from transfusion_py.offline.comparison.differences import compare_boxes
-from transfusion_py.offline.comparison.tolerances import find_failed_checks
+from transfusion_py.offline.evaluation.differences import compare_boxes
+from transfusion_py.offline.evaluation.tolerances import find_failed_checks
 from transfusion_py.postprocess.postprocessor import Postprocessor
 
 _STANDARD_DOMAINS = {"", "ai.onnx", "ai.onnx.ml"}

@@ -11,7 +11,7 @@ from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.network.spec import DIRECTIONS, Tensors
 from transfusion_py.offline.checks.check import FAIL, OK, Check
-from transfusion_py.offline.comparison.assignment import assign_boxes
+from transfusion_py.offline.evaluation.differences import assign_boxes
 from transfusion_py.offline.evaluation.metrics import angle_between
 from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.scan import SWEEP_PERIOD_S, scan

@@ -1,1 +1,1 @@
-"""Scores detections against ground truth."""
+"""Scores detections against ground truth, and tells whether two detectors agree."""

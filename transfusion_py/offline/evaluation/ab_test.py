@@ -12,22 +12,21 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from transfusion_py.errors import InputError
-from transfusion_py.geometry.boxes import Label
+from transfusion_py.geometry.boxes import Label, Values
 from transfusion_py.offline.evaluation.evaluation import Evaluation, UnansweredFrames
-from transfusion_py.offline.evaluation.identities import (
-    count_sightings,
-    number_recordings,
-    number_true_objects,
-)
 from transfusion_py.offline.evaluation.intervals import (
     MEASURES,
     ClassDifference,
     measure_difference,
     split_into_stretches,
 )
-from transfusion_py.offline.evaluation.metrics import Values
 from transfusion_py.offline.evaluation.pairing import Pair, split_by_recording
-from transfusion_py.offline.evaluation.scoring import Scorer
+from transfusion_py.offline.evaluation.scoring import (
+    Scorer,
+    count_sightings,
+    number_recordings,
+    number_true_objects,
+)
 
 BETTER, WORSE, TRADE, SAME = "better", "worse", "a trade", "the same"
 TOO_FEW = "too few objects to tell"

@@ -13,11 +13,21 @@ from itertools import product
 import numpy as np
 from scipy.ndimage import minimum_filter
 
-from transfusion_py.geometry.boxes import HEIGHT, LENGTH, WIDTH, YAW, Boxes, BoxesAtStamp, Label, Z
+from transfusion_py.geometry.boxes import (
+    HEIGHT,
+    LENGTH,
+    WIDTH,
+    YAW,
+    Boxes,
+    BoxesAtStamp,
+    Indices,
+    Label,
+    Values,
+    Z,
+)
 from transfusion_py.geometry.containment import count_points
 from transfusion_py.geometry.overlap import Geometry
-from transfusion_py.offline.evaluation import matching
-from transfusion_py.offline.evaluation.metrics import Values
+from transfusion_py.offline.evaluation.metrics import CENTRE_BEV, IOU_3D, UNMATCHED, match
 from transfusion_py.offline.evaluation.scoring import PooledBoxes
 from transfusion_py.preprocess.decode import Rows
 
@@ -132,7 +142,7 @@ class _Evidence:
     def _choose_yaw_correction(self, geometry: Geometry, on_objects: Geometry) -> tuple[str, float]:
         """Return the best correction and its evidence. Headings are measured within `on_objects`."""
         is_oblong = geometry[:, LENGTH] > np.maximum(1.5 * geometry[:, WIDTH], 1.4)
-        (nearest,) = self._match(geometry, matching.CENTRE_BEV, (1.0,))
+        (nearest,) = self._match(geometry, CENTRE_BEV, (1.0,))
         detected = np.where(is_oblong, np.append(self._found.boxes.yaws, np.nan)[nearest], np.nan)
         sides = np.full(len(geometry), np.nan)
         for row in np.flatnonzero(is_oblong):
@@ -170,12 +180,12 @@ class _Evidence:
             for number, points in enumerate(self._points):
                 own = self._labels.frames == number
                 counts[row, own] = count_points(grown[own], points)
-        ious = (self._match(geometry, matching.IOU_3D, _IOUS) != matching.UNMATCHED).mean(axis=0)
+        ious = (self._match(geometry, IOU_3D, _IOUS) != UNMATCHED).mean(axis=0)
         return np.array([counts[0] / (counts[1] + 2), ious])
 
-    def _match(self, boxes: Geometry, measure: int, limits: tuple[float, ...]) -> matching.Indices:
+    def _match(self, boxes: Geometry, measure: int, limits: tuple[float, ...]) -> Indices:
         found, frames = self._found, self._labels.frames
-        return matching.match(boxes, frames, found.boxes.geometry, found.frames, measure, limits)
+        return match(boxes, frames, found.boxes.geometry, found.frames, measure, limits)
 
 
 def _lift(geometry: Geometry, metres: Values | float) -> Geometry:

@@ -17,8 +17,12 @@ from transfusion_py.offline.evaluation.metrics import ERROR_DISTANCE_M, Metric
 from transfusion_py.offline.evaluation.pairing import Pair, pair_frames
 from transfusion_py.offline.evaluation.region import Region, RegionFigures, summarize_regions
 from transfusion_py.offline.evaluation.scoring import Scorer
-from transfusion_py.offline.evaluation.steadiness import Steadiness, measure_steadiness
-from transfusion_py.offline.evaluation.tracking_figures import TrackingFigures, TrackScorer
+from transfusion_py.offline.evaluation.tracking_figures import (
+    Steadiness,
+    TrackingFigures,
+    TrackScorer,
+    measure_steadiness,
+)
 from transfusion_py.offline.recordings.detection_sets import DetectionSet, read_detection_set
 from transfusion_py.offline.recordings.labels import (
     LabelTable,

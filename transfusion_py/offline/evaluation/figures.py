@@ -10,7 +10,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from transfusion_py.geometry.boxes import Label
+from transfusion_py.geometry.boxes import Label, Values
 from transfusion_py.offline.evaluation import metrics
 from transfusion_py.offline.evaluation.metrics import BestF1, Mode
 from transfusion_py.offline.evaluation.scoring import Scorer
@@ -109,7 +109,7 @@ def _compute_means(scorer: Scorer, labels: Iterable[Label], mode: Mode) -> MeanF
 
 
 def _compute_aps(scorer: Scorer, label: Label, mode: Mode) -> ClassFigures:
-    def key_by_threshold(curves: Sequence[metrics.Values]) -> dict[str, float]:
+    def key_by_threshold(curves: Sequence[Values]) -> dict[str, float]:
         pairs = zip(mode.thresholds, curves, strict=False)
         return {f"{threshold:g}": metrics.compute_ap(curve) for threshold, curve in pairs}
 

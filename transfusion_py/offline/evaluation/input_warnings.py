@@ -8,10 +8,9 @@ import numpy as np
 from transfusion_py.errors import TransfusionError
 from transfusion_py.geometry.boxes import NO_ID, UNCOUNTED, Boxes, Z
 from transfusion_py.offline.evaluation.conventions import MAX_FRAMES, ConventionCheck
-from transfusion_py.offline.evaluation.frame_points import load_pair_points
 from transfusion_py.offline.evaluation.learnt_frames import count_learnt_frames
 from transfusion_py.offline.evaluation.metrics import METRICS
-from transfusion_py.offline.evaluation.pairing import Pair
+from transfusion_py.offline.evaluation.pairing import Pair, load_pair_points
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.evaluation.tracking_figures import has_same_reference
 

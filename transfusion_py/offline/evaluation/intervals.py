@@ -19,13 +19,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
-from transfusion_py.geometry.boxes import Boxes
+from transfusion_py.geometry.boxes import Boxes, Indices, Values
 from transfusion_py.geometry.transforms import NS_PER_S
-from transfusion_py.offline.evaluation import matching
-from transfusion_py.offline.evaluation.identities import number_by_position
-from transfusion_py.offline.evaluation.matching import UNMATCHED, Indices
-from transfusion_py.offline.evaluation.metrics import ERROR_DISTANCE_M, Values, compute_ap_influence
-from transfusion_py.offline.evaluation.scoring import PooledBoxes, Scorer
+from transfusion_py.offline.evaluation.metrics import (
+    CENTRE_BEV,
+    ERROR_DISTANCE_M,
+    UNMATCHED,
+    compute_ap_influence,
+    match,
+)
+from transfusion_py.offline.evaluation.scoring import PooledBoxes, Scorer, number_by_position
 
 Measure = Literal["AP", "precision", "recall", "false_positives_per_frame"]
 MEASURES: tuple[Measure, ...] = ("AP", "precision", "recall", "false_positives_per_frame")
@@ -138,12 +141,12 @@ def _split_difference(ours: _ClassDetections, other: _ClassDetections) -> Values
 
 def _number_false_positives(ours: PooledBoxes, other: PooledBoxes) -> Indices:
     """Number both detectors' false positives, ours first. Those on one object share a number."""
-    (twins,) = matching.match(
+    (twins,) = match(
         other.boxes.geometry,
         other.groups,
         ours.boxes.geometry,
         ours.groups,
-        matching.CENTRE_BEV,
+        CENTRE_BEV,
         (ERROR_DISTANCE_M,),
     )
     alone = other.part(twins == UNMATCHED)

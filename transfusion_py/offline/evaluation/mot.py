@@ -13,8 +13,8 @@ from scipy.sparse import csr_matrix, hstack, identity
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
-from transfusion_py.offline.evaluation.matching import Indices
-from transfusion_py.offline.evaluation.metrics import ERROR_DISTANCE_M, Values
+from transfusion_py.geometry.boxes import Indices, Values
+from transfusion_py.offline.evaluation.metrics import ERROR_DISTANCE_M
 from transfusion_py.offline.evaluation.scoring import PooledBoxes
 
 _AMOTA_RECALLS = np.linspace(0.1, 1, 40).round(12)

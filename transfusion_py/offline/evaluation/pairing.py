@@ -1,22 +1,35 @@
-"""Gives each frame of ground truth its detections, and counts the frames that have none."""
+"""Gives each frame of ground truth its detections and its points, all in one level frame."""
 
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from transfusion_py.errors import InputError, PoseError
+from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import BoxesAtStamp
-from transfusion_py.offline.evaluation.alignment import align_frames
+from transfusion_py.geometry.transforms import BASE_FRAME, Transform
+from transfusion_py.offline.recordings.bag_source import WORLD_FRAMES
 from transfusion_py.offline.recordings.detection_sets import DetectionSet
 from transfusion_py.offline.recordings.frame_matcher import (
     FrameMatcher,
     check_stamps,
     is_paired_by_name,
 )
+from transfusion_py.offline.recordings.source import ReadOptions, RecordedCloud
+from transfusion_py.offline.replay.frames import Replay
+from transfusion_py.offline.replay.stored_boxes import choose_config, look_up_transform, open_clouds
 
 log = logging.getLogger(__name__)
+
+
+Points = NDArray[np.float32]
 
 
 class Pair(NamedTuple):
@@ -139,3 +152,87 @@ def _count_excused_frames(
     return max(left_out - removed_from_file, 0) + sum(
         frame.status != "ok" for frame in truth.frames
     )
+
+
+def align_frames(
+    first: BoxesAtStamp, second: BoxesAtStamp, sets: tuple[DetectionSet, DetectionSet]
+) -> tuple[BoxesAtStamp, BoxesAtStamp]:
+    """Return both frames with their boxes in the tf frame in which the first set's network ran.
+
+    Boxes without a frame id are assumed to be in the tf frame of the other set. Raises PoseError if
+    the two tf frames differ, and neither tf nor a sensor mount links them.
+    """
+    if sets[1].is_in_cloud_frame:  # the run record names that frame, if the run had a mount
+        second = replace(second, frame_id=str(sets[0].record.get("input", {}).get("frame_id", "")))
+    first_id, second_id = (frame.frame_id.lstrip("/") for frame in (first, second))
+    first_id, second_id = first_id or second_id, second_id or first_id
+    target = next((name for name in (first_id, second_id) if name not in WORLD_FRAMES), BASE_FRAME)
+    if first_id != second_id:
+        first, second = _move_to_frame(target, first, sets), _move_to_frame(target, second, sets)
+    elif first_id != target:
+        with suppress(PoseError):  # they match anyway, and only their ranges are wrong
+            move = look_up_transform(sets, target, first_id, second.stamp_ns, clamp=True)
+            first, second = (
+                _apply_transform(first, target, move),
+                _apply_transform(second, target, move),
+            )
+    frames = sets[0].detector_frames
+    if (level := frames.network_from_output) is not None:
+        first, second = (
+            _apply_transform(f, frames.network_frame_id, level) for f in (first, second)
+        )
+    return first, second
+
+
+def _move_to_frame(target: str, frame: BoxesAtStamp, sets: Sequence[DetectionSet]) -> BoxesAtStamp:
+    source = frame.frame_id.lstrip("/")
+    if source == target:
+        return frame
+    return _apply_transform(frame, target, look_up_transform(sets, target, source, frame.stamp_ns))
+
+
+def _apply_transform(frame: BoxesAtStamp, frame_id: str, transform: Transform) -> BoxesAtStamp:
+    return replace(frame, frame_id=frame_id, boxes=frame.boxes.transformed(transform))
+
+
+class _PairedClouds:
+    """Selects each cloud that is nearer to a pair than any before it. `index` is that pair's."""
+
+    def __init__(self, pairs: Sequence[Pair]) -> None:
+        self._frames, self.index = [pair.first for pair in pairs], 0
+
+    def select(self, clouds: Iterator[RecordedCloud]) -> Iterator[tuple[RecordedCloud, bool]]:
+        """Yield each cloud up to the last that has a pair, and whether it is selected."""
+        find_frame, gaps_ns = FrameMatcher(self._frames), dict[int, int]()
+        for cloud in clouds:
+            if (i := find_frame(cloud.stamp_ns, cloud.file)) is not None:
+                gap_ns = abs(self._frames[i].stamp_ns - cloud.stamp_ns)
+                gaps_ns[i], self.index = min(gap_ns, gaps_ns.get(i, gap_ns)), i
+                yield cloud, gap_ns == gaps_ns[i]
+            elif len(gaps_ns) == len(self._frames):
+                return
+            else:
+                yield cloud, False
+
+
+def load_pair_points(pairs: Sequence[Pair], clouds: str | None) -> dict[int, Points]:
+    """Return the points of one recording's pairs, by a pair's index, where there is a cloud for it.
+
+    `clouds` is `INPUT` or `INPUT:/topic`. Without it, the run record names the input. Raises
+    InputError if that is unknown or cannot be read.
+    """
+    first, second = pairs[0].sets
+    owner = first if first.record else second
+    config, points = choose_config(first, {"densification_num_past_frames": 0}), {}
+    with open_clouds(owner, clouds, ReadOptions()) as source:
+        replay, selector = Replay.without_model(config, source), _PairedClouds(pairs)
+        replay.warns = False
+        for step, prepared in replay.read_points(selector):
+            pair, seen_in = pairs[selector.index], prepared.frames.network_frame_id
+            frame_id, move = pair.first.frame_id or pair.second.frame_id or seen_in, np.eye(4)
+            with suppress(PoseError):
+                if frame_id != seen_in:
+                    tf = source.get_tf(step.cloud, clamp=True)
+                    move = tf.lookup(frame_id, seen_in, step.cloud.stamp_ns)
+                points[selector.index] = transforms.apply(move, prepared.points)
+    return points

@@ -13,13 +13,13 @@ from transfusion_py.config.parameters import THRESHOLDS
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.evaluation.evaluation import Evaluation
 from transfusion_py.offline.evaluation.figures import BAND_LIMITS_M
-from transfusion_py.offline.evaluation.identities import (
+from transfusion_py.offline.evaluation.metrics import find_best_f1
+from transfusion_py.offline.evaluation.pairing import split_by_recording
+from transfusion_py.offline.evaluation.scoring import (
     count_sightings,
     number_recordings,
     number_true_objects,
 )
-from transfusion_py.offline.evaluation.metrics import find_best_f1
-from transfusion_py.offline.evaluation.pairing import split_by_recording
 from transfusion_py.offline.outputs import write_sealed
 from transfusion_py.postprocess.remap import build_remapping_rules, remap
 

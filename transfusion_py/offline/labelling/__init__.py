@@ -1,1 +1,1 @@
-"""Labels a recording with a model, more slowly and more accurately than `detect` does."""
+"""Labels a recording with a model, and exports boxes for labelling tools and spreadsheets."""

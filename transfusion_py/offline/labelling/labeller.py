@@ -5,7 +5,7 @@ window also looks at some frames before and after it, and passes its tracks on t
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
@@ -15,15 +15,28 @@ from typing import NamedTuple
 import numpy as np
 
 from transfusion_py.config import Config
-from transfusion_py.geometry.boxes import LENGTH, NO_ID, YAW, Boxes
-from transfusion_py.offline.labelling.box_selection import BoxSelector, crop_points
-from transfusion_py.offline.labelling.frame_boxes import FrameBoxes
-from transfusion_py.offline.labelling.fusion import Values, is_small_class
-from transfusion_py.offline.labelling.linking import link_detections
+from transfusion_py.geometry.boxes import LENGTH, NO_ID, YAW, Boxes, Values
 from transfusion_py.offline.labelling.parked import MARGIN_M, ParkedVehicle
-from transfusion_py.offline.labelling.scene import SURE_SCORE, DetectedFrame, Scene, build_scenes
-from transfusion_py.offline.labelling.track_fitting import Track, fit_track, make_lone_track
-from transfusion_py.offline.labelling.track_scores import score_frames, score_track
+from transfusion_py.offline.labelling.scene import (
+    SURE_SCORE,
+    DetectedFrame,
+    Scene,
+    build_scenes,
+    is_small_class,
+    link_detections,
+)
+from transfusion_py.offline.labelling.track_fitting import (
+    Track,
+    differentiate,
+    fit_track,
+    make_lone_track,
+)
+from transfusion_py.offline.labelling.track_scores import (
+    BoxSelector,
+    crop_points,
+    score_frames,
+    score_track,
+)
 from transfusion_py.preprocess.decode import Rows
 
 WINDOW_FRAMES = 400
@@ -178,3 +191,41 @@ def _continue_track(scene: Scene, rows: np.ndarray, earlier: _EarlierTrack, fram
     if track.is_parked and earlier.is_parked and has_stayed:
         track.geometry[:] = box.geometry
     return track
+
+
+class FrameBoxes:
+    """Looks up the boxes that the tracks have in a frame. It sees later changes to their geometry.
+
+    `scores` has an array for each track, with a score for each of its frames.
+    """
+
+    def __init__(self, scene: Scene, tracks: Sequence[Track], scores: Sequence[Values]) -> None:
+        self._tracks, self._scores = tracks, scores
+        self._network_from_scene = np.linalg.inv(scene.scene_from_network)
+        self._labels = np.array([track.label for track in tracks], np.uint8)
+        self._firsts = np.array([track.frames[0] for track in tracks], np.int64)
+        self._lasts = np.array([track.frames[-1] for track in tracks], np.int64)
+        self._velocities = [
+            track.velocities if scene.has_poses else self._find_relative_velocities(scene, track)
+            for track in tracks
+        ]
+
+    def get_boxes(self, frame: int) -> Boxes:
+        """Return a frame's upright boxes in the network's frame. A box's id is its track's index."""
+        present = np.flatnonzero((self._firsts <= frame) & (frame <= self._lasts))
+        places = list(zip(present.tolist(), (frame - self._firsts[present]).tolist(), strict=True))
+        boxes = Boxes.from_arrays(
+            [self._tracks[i].geometry[k] for i, k in places],
+            self._labels[present],
+            [self._scores[i][k] for i, k in places],
+            ids=present,
+            velocities=np.reshape([self._velocities[i][k] for i, k in places], (-1, 3)),
+        ).transformed(self._network_from_scene[frame])
+        return replace(boxes.upright(), velocities=boxes.velocities * (1, 1, 0) + 0.0)
+
+    def _find_relative_velocities(self, scene: Scene, track: Track) -> Values:
+        """Return a track's velocities relative to the sensor, along the scene's axes."""
+        moves = self._network_from_scene[track.frames, :3]
+        seen = np.einsum("fij,fj->fi", moves[:, :, :3], track.geometry[:, :LENGTH]) + moves[:, :, 3]
+        velocities = differentiate(scene.times[track.frames], seen)
+        return np.asarray(np.einsum("fji,fj->fi", moves[:, :, :3], velocities))

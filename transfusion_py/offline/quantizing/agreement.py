@@ -11,8 +11,8 @@ from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.network.models import Model
 from transfusion_py.network.network import Network
 from transfusion_py.network.spec import Tensors, unpack_outputs
-from transfusion_py.offline.comparison import tolerances
-from transfusion_py.offline.comparison.differences import compare_boxes
+from transfusion_py.offline.evaluation import tolerances
+from transfusion_py.offline.evaluation.differences import compare_boxes
 from transfusion_py.offline.reports.tables import Table, format_number
 from transfusion_py.postprocess.postprocessor import Postprocessor
 

@@ -19,7 +19,7 @@ from transfusion_py.offline.outputs import record_files
 from transfusion_py.offline.quantizing.agreement import Agreement, compare_models
 from transfusion_py.offline.quantizing.calibration_tensors import CalibrationTensors
 from transfusion_py.offline.quantizing.int8 import quantize
-from transfusion_py.offline.reports.markdown import escape_markdown
+from transfusion_py.offline.reports.tables import escape_markdown
 
 log = logging.getLogger(__name__)
 

@@ -19,10 +19,10 @@ from transfusion_py.offline.recordings.files import (
     walk_files,
 )
 from transfusion_py.offline.recordings.label_tools import export_notes
-from transfusion_py.offline.recordings.label_tools.layouts import find_layout
 from transfusion_py.offline.recordings.label_tools.tool_folder import (
     ExportedFolder,
     ToolFolder,
+    find_layout,
     open_exported_clouds,
     open_tool_folder,
 )

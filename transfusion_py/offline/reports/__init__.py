@@ -1,1 +1,1 @@
-"""Shows figures as tables, and as HTML pages that open offline."""
+"""Shows results: as tables, as HTML pages that open offline, as pictures, and in Rerun."""

@@ -7,12 +7,21 @@ from pathlib import Path
 import numpy as np
 
 from transfusion_py.geometry.boxes import Boxes, label_name
-from transfusion_py.offline.comparison.comparison import Comparison
-from transfusion_py.offline.comparison.differences import Differences
-from transfusion_py.offline.recordings.provenance import describe_runs
-from transfusion_py.offline.reports import charts, comparison_text
+from transfusion_py.offline.evaluation.comparison import Comparison
+from transfusion_py.offline.evaluation.differences import Differences
+from transfusion_py.offline.recordings.run_record import describe_runs
 from transfusion_py.offline.reports.box_layers import Layer
-from transfusion_py.offline.reports.page import Page
+from transfusion_py.offline.reports.page import (
+    Page,
+    draw_confusion,
+    draw_histogram,
+    draw_time_by_stage,
+)
+from transfusion_py.offline.reports.text import (
+    QUANTITIES,
+    build_comparison_tables,
+    summarize_comparison,
+)
 from transfusion_py.offline.reports.viewer import Viewer, build_viewer
 
 
@@ -22,12 +31,12 @@ def write_report(
     """Write the report. `names` has the input files by role, and `clouds` is `--clouds`."""
     figures, differences = result.figures, result.differences
     drawn = [
-        charts.draw_histogram(f"Difference: {words}", differences.gaps[key])
-        for key, words in comparison_text.QUANTITIES.items()
+        draw_histogram(f"Difference: {words}", differences.gaps[key])
+        for key, words in QUANTITIES.items()
     ]
-    drawn.append(charts.draw_confusion("Labels", ("A", "B"), _count_label_pairs(differences)))
+    drawn.append(draw_confusion("Labels", ("A", "B"), _count_label_pairs(differences)))
     drawn += [
-        charts.draw_time_by_stage(f"Time of {side.upper()}", times)
+        draw_time_by_stage(f"Time of {side.upper()}", times)
         for side, times in figures["latency"].items()
         if times
     ]
@@ -37,7 +46,7 @@ def write_report(
         for subject, text in describe_runs(boxes.record for boxes in sets).items():
             facts[f"{subject} of {side}"] = text
     facts["Region"] = "everywhere, with no filter"
-    lines, tables = comparison_text.write_summary(figures), comparison_text.build_tables(figures)
+    lines, tables = summarize_comparison(figures), build_comparison_tables(figures)
     Page(
         "Comparison", names, facts, lines, _build_viewer(differences, clouds), tables, drawn
     ).write(path)

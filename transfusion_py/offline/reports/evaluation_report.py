@@ -1,4 +1,8 @@
-"""The HTML report of `transfusion evaluate`."""
+"""The HTML report of `transfusion evaluate`.
+
+With `--against`, a frame or an object is "mended" if our detector does better on it than the other
+detector, and "broken" if it does worse.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,19 +11,37 @@ from typing import Any
 
 import numpy as np
 
-from transfusion_py.geometry.boxes import Label, label_name
-from transfusion_py.offline.evaluation import matching, metrics
+from transfusion_py.geometry.boxes import Label, Values, label_name
+from transfusion_py.offline.evaluation import metrics
 from transfusion_py.offline.evaluation.ab_test import AbTest
 from transfusion_py.offline.evaluation.evaluation import Evaluation, EvaluationOptions
+from transfusion_py.offline.evaluation.metrics import CENTRE_BEV, UNMATCHED, match
 from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.evaluation.scoring import Scorer
-from transfusion_py.offline.recordings.provenance import describe_runs
-from transfusion_py.offline.reports import ab_report, charts, evaluation_text
+from transfusion_py.offline.recordings.run_record import describe_runs
 from transfusion_py.offline.reports.box_layers import TOP_LEVEL, Layer, convert_to_levels
-from transfusion_py.offline.reports.page import Page
-from transfusion_py.offline.reports.viewer import Viewer, build_viewer
+from transfusion_py.offline.reports.page import (
+    Page,
+    draw_bars_by_class,
+    draw_confusion,
+    draw_histogram,
+    draw_precision_recall,
+    draw_time_by_stage,
+)
+from transfusion_py.offline.reports.tables import Table
+from transfusion_py.offline.reports.text import (
+    build_against_table,
+    build_tables,
+    write_summary,
+    write_verdict,
+)
+from transfusion_py.offline.reports.viewer import Viewer, build_viewer, describe_frame
 
 _GREY, _GREEN, _RED, _YELLOW = "#9aa4b2", "#35d07f", "#ff5252", "#ffc233"
+
+_CYAN, _MAGENTA, _BROWN = "#4fe3ff", "#ff4fe1", "#b07d4f"
+# The table shows this many mended frames, and as many broken ones.
+_ROWS = 5
 
 
 def write_report(
@@ -27,27 +49,27 @@ def write_report(
 ) -> None:
     """Write the report. `test` is the result of `--against`; `names` has the files by role."""
     figures, facts = result.figures, _describe_detections(result.pairs)
-    lines, top_tables = evaluation_text.write_summary(figures), []
+    lines, top_tables = write_summary(figures), []
     if test:
         other_facts = _describe_detections(test.other_pairs)
         facts.update({f"{subject} of the other": text for subject, text in other_facts.items()})
         lines = [
-            *evaluation_text.write_verdict(test.figures),
-            ab_report.describe_changed_frames(test),
+            *write_verdict(test.figures),
+            describe_changed_frames(test),
             *lines,
         ]
         top_tables = [
-            evaluation_text.build_against_table(test.figures),
-            ab_report.build_frames_table(test),
+            build_against_table(test.figures),
+            build_frames_table(test),
         ]
     facts.update(Region=figures["region"]["description"], Filters=_describe_filters(result.options))
 
     drawn, viewer = _draw_charts(result, test), _build_viewer(result, test)
     if timings := result.pairs[0].sets[0].record.get("timings"):
-        drawn.append(charts.draw_time_by_stage("Time by stage", timings))
+        drawn.append(draw_time_by_stage("Time by stage", timings))
     else:
         viewer.notes.append("There is no time by stage: the detections have no run record.")
-    tables = evaluation_text.build_tables(figures)
+    tables = build_tables(figures)
     top_tables = [table for table in top_tables if table.rows]
     Page(
         "Evaluation", names, facts, lines, viewer, tables, drawn, top_tables, figures["warnings"]
@@ -77,13 +99,11 @@ def _draw_charts(result: Evaluation, test: AbTest | None) -> list[Any]:
     errors = scorer.measure_errors()
     return [
         *_draw_curves([test.scorer, test.other_scorer] if test else [scorer]),
-        charts.draw_bars_by_class("AP by range", list(bands), by_range),
-        charts.draw_confusion(
-            confusion_title, ("Ground truth", "Detected as"), _count_confusions(scorer)
-        ),
-        charts.draw_histogram("Position error (m)", errors["translation"]),
-        charts.draw_histogram("Size error (1 - IoU)", errors["scale"]),
-        charts.draw_histogram("Heading error (°)", np.degrees(errors["orientation"])),
+        draw_bars_by_class("AP by range", list(bands), by_range),
+        draw_confusion(confusion_title, ("Ground truth", "Detected as"), _count_confusions(scorer)),
+        draw_histogram("Position error (m)", errors["translation"]),
+        draw_histogram("Size error (1 - IoU)", errors["scale"]),
+        draw_histogram("Heading error (°)", np.degrees(errors["orientation"])),
     ]
 
 
@@ -94,7 +114,7 @@ def _draw_curves(scorers: Sequence[Scorer]) -> list[Any]:
         {label.name: scorer.compute_curves(label, mode) for label in labels} for scorer in scorers
     ]
     return [
-        charts.draw_precision_recall(
+        draw_precision_recall(
             f"Precision and recall within {metres:g} m" + " (dashed: the other)" * (len(sides) > 1),
             [{name: curves[i] for name, curves in side.items()} for side in sides],
         )
@@ -110,10 +130,10 @@ def _count_confusions(scorer: Scorer) -> Counter[tuple[str, str]]:
     counts = Counter((box.label, box.label) for box in scorer.found.boxes[scorer.hits])
     found, truth = scorer.found.part(~scorer.hits), scorer.truth.part(~scorer.is_found)
     sides = found.boxes.geometry, found.frames, truth.boxes.geometry, truth.frames
-    (partners,) = matching.match(*sides, matching.CENTRE_BEV, (metrics.ERROR_DISTANCE_M,))
+    (partners,) = match(*sides, CENTRE_BEV, (metrics.ERROR_DISTANCE_M,))
     true_names = list(map(label_name, truth.boxes.labels.tolist()))
     for label, partner in zip(found.boxes.labels.tolist(), partners.tolist(), strict=True):
-        true_name = "none" if partner == matching.UNMATCHED else true_names[partner]
+        true_name = "none" if partner == UNMATCHED else true_names[partner]
         counts[true_name, label_name(label)] += 1
     counts.update((true_names[i], "none") for i in np.setdiff1d(range(len(true_names)), partners))
     return counts
@@ -121,8 +141,8 @@ def _count_confusions(scorer: Scorer) -> Counter[tuple[str, str]]:
 
 def _build_viewer(result: Evaluation, test: AbTest | None) -> Viewer:
     if test:
-        pairs, layers = test.pairs, ab_report.build_change_layers(test) + _build_layers(test.scorer)
-        ranking, word = abs(ab_report.measure_frame_gains(test)), "most changed"
+        pairs, layers = test.pairs, build_change_layers(test) + _build_layers(test.scorer)
+        ranking, word = abs(measure_frame_gains(test)), "most changed"
     else:
         pairs, layers = result.pairs, _build_layers(result.scorer)
         ranking, word = result.scorer.count_errors(len(pairs)).sum(axis=0), "worst"
@@ -148,3 +168,59 @@ def _build_layers(scorer: Scorer) -> list[Layer]:
         Layer("false negatives", _RED, 2, truth, found_up_to + 1, highest),
         Layer.from_detections("false positives", _YELLOW, 2, found.part(~hits)),
     ]
+
+
+def measure_frame_gains(test: AbTest) -> Values:
+    """Return a number for each frame that is above 0 if it is mended, and below 0 if it is broken.
+
+    Misses decide, and false positives only break a tie, so that a blind detector mends nothing.
+    """
+    ours, other = (side.count_errors(len(test.pairs)) for side in (test.scorer, test.other_scorer))
+    misses, false_positives = other - ours
+    return np.asarray(misses + false_positives / (abs(false_positives).max() + 1))
+
+
+def describe_changed_frames(test: AbTest) -> str:
+    """Return a sentence with the numbers of mended and broken frames."""
+    gains = measure_frame_gains(test)
+    return (
+        f"Frames mended: {(gains > 0).sum()}. Frames broken: {(gains < 0).sum()}. A mended frame has fewer "
+        "misses than on the other side, or as many and fewer false positives."
+    )
+
+
+def build_frames_table(test: AbTest) -> Table:
+    """Return the table of the frames that were mended most, and broken most."""
+    frame_gains = measure_frame_gains(test)
+    ours, other = (
+        scorer.count_errors(len(test.pairs)) for scorer in (test.scorer, test.other_scorer)
+    )
+    rows = []
+    for word, gains in (("mended", frame_gains), ("broken", -frame_gains)):
+        for i in np.argsort(-gains, kind="stable")[: min(_ROWS, (gains > 0).sum())]:
+            counts = (
+                f"{before} → {after}" for before, after in zip(other[:, i], ours[:, i], strict=True)
+            )
+            rows.append([describe_frame(test.pairs[i]), word, *counts])
+    return Table(
+        "Frames that changed most (other → this)", ["Frame", "", "Misses", "False positives"], rows
+    )
+
+
+def build_change_layers(test: AbTest) -> list[Layer]:
+    """Return viewer layers of objects that only one detector finds, and the other's false ones."""
+    ours, other, truth = test.scorer, test.other_scorer, test.scorer.truth
+    layers = [
+        Layer.from_detections(name, colour, width, pool)
+        for name, colour, width, pool in (
+            ("mended (the other misses it)", _CYAN, 6, truth.part(ours.is_found & ~other.is_found)),
+            (
+                "broken (the other finds it)",
+                _MAGENTA,
+                6,
+                truth.part(other.is_found & ~ours.is_found),
+            ),
+            ("the other's false positives", _BROWN, 1, other.found.part(~other.hits)),
+        )
+    ]
+    return [layer._replace(has_scores=False) for layer in layers]

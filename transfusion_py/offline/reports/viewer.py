@@ -15,7 +15,6 @@ from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.evaluation.region import Region
-from transfusion_py.offline.reports.backdrop import load_backdrops
 from transfusion_py.offline.reports.box_layers import (
     MAX_BOXES,
     MAX_SHADED_HEIGHT_M,
@@ -24,8 +23,9 @@ from transfusion_py.offline.reports.box_layers import (
     Layer,
     build_border_columns,
     build_point_columns,
+    load_backdrops,
 )
-from transfusion_py.offline.viewing.points import colour_by_height
+from transfusion_py.offline.reports.picture import colour_by_height
 
 # With the limits on points and boxes, these keep the file under 20 MB, however long the run.
 MAX_RANKED_FRAMES = 40

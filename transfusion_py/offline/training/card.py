@@ -6,9 +6,8 @@ from pathlib import Path
 from transfusion_py import __version__
 from transfusion_py.offline.evaluation import ab_test
 from transfusion_py.offline.evaluation.ab_test import ChangeFigures
-from transfusion_py.offline.reports.evaluation_text import build_changes_table, describe_exceptions
-from transfusion_py.offline.reports.markdown import escape_markdown, format_markdown_table
-from transfusion_py.offline.reports.tables import Table
+from transfusion_py.offline.reports.tables import Table, escape_markdown, format_markdown_table
+from transfusion_py.offline.reports.text import build_changes_table, describe_exceptions
 from transfusion_py.offline.training.model_folder import CARD_FILE
 from transfusion_py.offline.training.recipe import Recipe
 from transfusion_py.offline.training.recorded.data import TrainingData

@@ -17,7 +17,7 @@ from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import COLOURS, YAW, Box, Boxes, Label
 from transfusion_py.geometry.transforms import rotation_to_euler
 from transfusion_py.offline.recordings.files import TextRow, list_files, read_rows
-from transfusion_py.offline.recordings.label_tools.tool import (
+from transfusion_py.offline.recordings.label_tools.formats import (
     DECIMALS,
     LabelTool,
     ToolBox,

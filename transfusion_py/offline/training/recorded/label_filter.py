@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transfusion_py.geometry.boxes import UNCOUNTED, Boxes, Label
+from transfusion_py.geometry.boxes import UNCOUNTED, Boxes, Indices, Label, Values
 from transfusion_py.geometry.containment import count_points
-from transfusion_py.offline.labelling.fusion import Indices, Values
 from transfusion_py.offline.labelling.track_scores import discount_sparse_and_far
 from transfusion_py.offline.training.examples import MIN_POINTS
 from transfusion_py.offline.training.recorded.survey import RecordingSurvey

@@ -1,12 +1,12 @@
-"""Writes an evaluation as sentences and tables, for the terminal and the report."""
+"""Writes evaluations and comparisons as sentences and tables, for the terminal and the report."""
 
 from transfusion_py.offline.evaluation.ab_test import AbTestFigures, Change, ChangeFigures
+from transfusion_py.offline.evaluation.comparison import ComparisonFigures
 from transfusion_py.offline.evaluation.evaluation import Figures
 from transfusion_py.offline.evaluation.figures import ClassFigures
 from transfusion_py.offline.evaluation.intervals import MEASURES
-from transfusion_py.offline.evaluation.steadiness import Steadiness
-from transfusion_py.offline.evaluation.tracking_figures import TrackingFigures
-from transfusion_py.offline.reports.tables import Table, format_number
+from transfusion_py.offline.evaluation.tracking_figures import Steadiness, TrackingFigures
+from transfusion_py.offline.reports.tables import Table, format_number, format_spread
 
 NO_TRUTH = "no truth"
 _MAX_LABELS = 100
@@ -24,6 +24,13 @@ _MODE_WORDS = {
     "iou_3d": "IoU 3D",
 }
 MEASURE_WORDS = ("AP", "Precision", "Recall", "False positives a frame")
+
+QUANTITIES = {
+    "position_m": "Position (m)",
+    "size_m": "Size (m)",
+    "heading_deg": "Heading (°)",
+    "score": "Score",
+}
 
 
 def describe_lost_frames(figures: Figures) -> list[str]:
@@ -213,3 +220,56 @@ def _build_labels_table(figures: Figures) -> Table:
     ]
     more = f", and {len(labels) - len(rows)} rarer ones" if len(labels) > len(rows) else ""
     return Table(f"Labels on both sides{more}", ["Label", "Scored as", "Objects"], rows)
+
+
+def summarize_comparison(figures: ComparisonFigures) -> list[str]:
+    """Return the verdict as a headline, its reason, and the faults that were recognised."""
+    return [f"Verdict: {figures['verdict']}", figures["reason"], *figures["findings"].values()]
+
+
+def build_comparison_tables(figures: ComparisonFigures) -> list[Table]:
+    """Build the tables of a comparison, leaving out the empty ones."""
+    changes = [[change, str(count)] for change, count in figures["label_changes"].items()]
+    tables = [
+        _build_counts_table(figures),
+        _build_checks_table(figures),
+        Table("Label changes", ["A to B", "Objects"], changes),
+        _build_differences_table(figures),
+        _build_latency_table(figures),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _build_counts_table(figures: ComparisonFigures) -> Table:
+    frames, objects, keys = figures["frames"], figures["objects"], ("paired", "only_a", "only_b")
+    marginal = str(objects["marginal_a"]), str(objects["marginal_b"])
+    rows = [
+        ["Frames", *(str(frames[key]) for key in keys)],
+        ["Objects", *(str(objects[key]) for key in keys)],
+        ["Objects just over the threshold", "", *marginal],
+    ]
+    return Table("Counts", ["", "Paired", "Only A", "Only B"], rows)
+
+
+def _build_checks_table(figures: ComparisonFigures) -> Table:
+    rows = []
+    for name, check in figures["checks"].items():
+        mark = "" if check["passed"] else "FAILS"
+        rows.append([name, format_number(check["value"]), format_number(check["tolerance"]), mark])
+    return Table("Checks", ["Check", "Value", "Tolerance", ""], rows)
+
+
+def _build_differences_table(figures: ComparisonFigures) -> Table:
+    parts, rows = figures["differences"], []
+    for name, part in {"All": parts["all"], **parts["classes"], **parts["ranges"]}.items():
+        cells = [format_spread(part[key], 1 if key == "heading_deg" else 2) for key in QUANTITIES]
+        rows.append([name, str(part["objects"]), *cells])
+    return Table("Differences: median / 95 % / most", ["", "Objects", *QUANTITIES.values()], rows)
+
+
+def _build_latency_table(figures: ComparisonFigures) -> Table:
+    a, b = figures["latency"]["a"], figures["latency"]["b"]
+    rows = [
+        [stage, format_spread(a.get(stage), 1), format_spread(b.get(stage), 1)] for stage in a | b
+    ]
+    return Table("Latency: median / 95 % / most", ["", "A", "B"], rows)

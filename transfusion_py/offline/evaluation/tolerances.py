@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from transfusion_py.errors import ConfigError
-from transfusion_py.offline.comparison.differences import Differences
+from transfusion_py.offline.evaluation.differences import Differences
 from transfusion_py.offline.recordings.run_record import compute_spread
 
 # The first five are fractions of frames or objects. The rest are differences of matched objects.

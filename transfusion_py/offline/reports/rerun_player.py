@@ -17,10 +17,8 @@ from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.network.files import replacing
 from transfusion_py.network.hardware import find_cache_folder
 from transfusion_py.offline.recordings.run_record import writing_record
-from transfusion_py.offline.viewing.drawing import WHITE, Colour, format_id
-from transfusion_py.offline.viewing.points import colour_by_height
-from transfusion_py.offline.viewing.scenes import TRUTH, Scene
-from transfusion_py.offline.viewing.trails import TrailRecorder, Trails
+from transfusion_py.offline.reports.picture import WHITE, Colour, colour_by_height, format_id
+from transfusion_py.offline.reports.scenes import TRUTH, Scene, TrailRecorder, Trails
 
 _APPLICATION = "transfusion_py"
 

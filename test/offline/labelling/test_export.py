@@ -13,7 +13,7 @@ from support import bags, rides
 
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp, Label
 from transfusion_py.geometry.transforms import from_euler
-from transfusion_py.offline.exporting.picking import pick_frames
+from transfusion_py.offline.labelling.export_job import pick_frames
 from transfusion_py.offline.recordings import jsonl
 from transfusion_py.offline.recordings.inputs import open_data_set
 from transfusion_py.offline.recordings.labels import parse_label

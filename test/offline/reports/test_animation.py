@@ -13,9 +13,9 @@ from support import bags, rides
 from transfusion_py.geometry.boxes import COLOURS, Boxes, BoxesAtStamp, Label
 from transfusion_py.geometry.transforms import from_euler
 from transfusion_py.offline.recordings import jsonl
-from transfusion_py.offline.viewing import picture
-from transfusion_py.offline.viewing.scenes import Scene
-from transfusion_py.offline.viewing.trails import TrailRecorder
+from transfusion_py.offline.reports import picture
+from transfusion_py.offline.reports.picture import ANIMATION_SIZE, PICTURE_SIZE
+from transfusion_py.offline.reports.scenes import Scene, TrailRecorder
 
 FRAMES = 7
 SHOW = "view", "bag", "--detections", "tracks.jsonl", "--reach", 48  # ten pixels a metre
@@ -78,7 +78,7 @@ def test_an_animation_follows_the_window_and_replaces_only_its_own_kind(cli, ref
     monkeypatch.setattr(picture, "MAX_ANIMATION_FRAMES", 1)
     assert "ends after 1 frames" in cli(*SHOW, "-o", "a.gif").err
     assert len(read_animation("a.gif")) == 1
-    for name, size in (("own.gif", picture.ANIMATION_SIZE), ("own.png", picture.PICTURE_SIZE)):
+    for name, size in (("own.gif", ANIMATION_SIZE), ("own.png", PICTURE_SIZE)):
         Image.new("P", size).save(name)
         assert "other things" in refusal(*SHOW, "-o", name)
 

@@ -1,19 +1,33 @@
-"""Draws one scene from above, with +x to the right. Pictures and animations share it."""
+"""Draws scenes from above, with +x to the right: one as a PNG, or many as a GIF with trails."""
 
+import io
+import logging
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
+from itertools import islice, pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
 
 from transfusion_py.geometry.boxes import COLOURS, Box, Boxes
-from transfusion_py.offline.evaluation.frame_points import Points
-from transfusion_py.offline.viewing.points import colour_by_height
-from transfusion_py.offline.viewing.scenes import TRUTH, Scene
-from transfusion_py.offline.viewing.trails import Trails
+from transfusion_py.offline.evaluation.pairing import Points
+from transfusion_py.offline.outputs import write_sealed
+from transfusion_py.offline.reports.scenes import TRUTH, Scene, TrailRecorder, Trails
+
+log = logging.getLogger(__name__)
+
+# Red, green and blue, by the metres above the ground.
+HEIGHT_COLOURS = {
+    0.1: (72, 84, 104),
+    0.5: (150, 175, 195),
+    1.8: (235, 235, 225),
+    4.0: (120, 135, 110),
+}
 
 Colour = tuple[int, int, int]
 
@@ -24,6 +38,29 @@ _RING_SPACING_M = 20
 _MARGIN, _LINE_HEIGHT, _LETTER_WIDTH = 14, 20, 7.75  # pixels
 _MAX_TAGS = 500
 _MAX_ID_DIGITS = 5  # longer ids are shortened. A data set's hashed ids have 16 digits
+
+
+PICTURE_SIZE, ANIMATION_SIZE = (1400, 880), (960, 600)
+MAX_ANIMATION_FRAMES = 300  # all are held in memory, and viewers struggle with more
+
+_FRAME_MS = (20, 1000)  # the shortest and the longest time for which a frame is shown
+
+
+def estimate_ground_level(z: NDArray[np.floating[Any]]) -> float:
+    """Return a rough height of the ground from the points' z. It is good enough for colouring."""
+    return float(np.percentile(z, 15)) if len(z) else 0.0
+
+
+def colour_by_height(
+    z: NDArray[np.floating[Any]], ground: float | None = None
+) -> NDArray[np.uint8]:
+    """Return N x 3 greys, which are dim on the ground and bright at the height of road users."""
+    above = z - (estimate_ground_level(z) if ground is None else ground)
+    channels = [
+        np.interp(above, list(HEIGHT_COLOURS), part)
+        for part in zip(*HEIGHT_COLOURS.values(), strict=True)
+    ]
+    return np.stack(channels, axis=1).astype(np.uint8)
 
 
 def draw_scene(
@@ -129,3 +166,57 @@ class _Canvas:
         return np.asarray(
             np.clip(positions * np.array([scale, -scale]) + centre, -5e4, 5e4), np.float64
         )
+
+
+def write_picture(path: Path, scene: Scene, reach_m: float, caption: str) -> None:
+    """Write a PNG that reaches `reach_m` ahead and behind."""
+    notes = PngInfo()
+    notes.add_itxt("Description", caption.encode(errors="replace").decode())
+    image = draw_scene(scene, PICTURE_SIZE, reach_m, caption)
+    content = io.BytesIO()
+    image.save(content, "PNG", optimize=True, pnginfo=notes)
+    write_sealed(path, content.getvalue())
+
+
+def write_animation(
+    path: Path, scenes: Iterable[Scene], reach_m: float, get_caption: Callable[[], str]
+) -> None:
+    """Write a looping GIF that plays at the speed of the recording. There must be a scene.
+
+    The caption is asked for at each frame, because `mount: auto` changes the settings that it names.
+    """
+    scenes, trails, palette = iter(scenes), TrailRecorder(), _build_palette()
+    images, stamps_ns = [], []
+    for scene in islice(scenes, MAX_ANIMATION_FRAMES):
+        image = draw_scene(scene, ANIMATION_SIZE, reach_m, get_caption(), trails.add_scene(scene))
+        images.append(image.quantize(palette=palette, dither=Image.Dither.NONE))
+        stamps_ns.append(scene.stamp_ns)
+    if next(scenes, None):
+        log.warning(
+            "The animation ends after %d frames. Choose others with --start, --duration and --stride.",
+            MAX_ANIMATION_FRAMES,
+        )
+    # A GIF counts in hundredths of a second. Rounding the stamps keeps the errors from adding up.
+    times_ms = [10 * round((stamp - stamps_ns[0]) / 1e7) for stamp in stamps_ns]
+    durations = [int(np.clip(b - a, *_FRAME_MS)) for a, b in pairwise(times_ms)] or [100]
+    content = io.BytesIO()
+    images[0].save(
+        content,
+        "GIF",
+        save_all=True,
+        append_images=images[1:],
+        duration=[*durations, durations[-1]] if images[1:] else durations[0],
+        loop=0,
+        optimize=False,  # moving points compress worse between transparent pixels
+    )
+    write_sealed(path, content.getvalue())
+
+
+def _build_palette() -> Image.Image:
+    """Build one small palette for all frames, so that no colour flickers and the file stays small."""
+    classes = np.array(list(COLOURS.values()))
+    edges = (classes + BACKGROUND) // 2  # of smoothed lines and letters
+    colours = [BACKGROUND, RING, TEXT, WHITE, *HEIGHT_COLOURS.values(), *classes, *edges]
+    palette = Image.new("P", (1, 1))
+    palette.putpalette(np.ravel(colours).tolist())
+    return palette

@@ -1,1 +1,0 @@
-"""Tells whether two detectors agree on the same frames."""

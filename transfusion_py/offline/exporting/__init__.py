@@ -1,1 +1,0 @@
-"""Writes boxes for other programs: as a labelling tool's folder with their clouds, or as a table."""
