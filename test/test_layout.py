@@ -50,6 +50,12 @@ def test_help_imports_nothing_heavy():
     assert not loaded & {"numpy", "numba", "onnxruntime", "torch", "rclpy", "bokeh", "pydantic"}
 
 
+@pytest.mark.parametrize("group", [(), ("model",)])
+def test_help_cuts_off_no_summary(cli, group, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    assert "..." not in cli(*group, "--help").out.partition("Commands:")[2]
+
+
 def test_no_frame_triggers_a_compile(probe):
     from numba.core import event
 

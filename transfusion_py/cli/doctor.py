@@ -20,7 +20,7 @@ def doctor(
     parse_options: options.OptionParser,
     model: options.Model = None,
 ) -> None:
-    """Check this machine and an input, and print a suitable `detect` command for that input."""
+    """Check this machine and your recordings."""
     from transfusion_py.offline.checks.machine import check_machine
 
     print("Machine")

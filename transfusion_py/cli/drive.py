@@ -61,7 +61,10 @@ def drive(
     ] = options.Storage.mcap,
     force: options.Force = False,
 ) -> None:
-    """Play clouds one by one to a running node, ours or the C++ one, and record its objects."""
+    """Play clouds to a running node, and record its objects.
+
+    The node may be ours or the C++ one. Each cloud waits for the answer to the last.
+    """
     from transfusion_py.offline.outputs import OutputGuard
     from transfusion_py.offline.recordings.results import CLOUD_TOPIC, OBJECTS_TOPIC, Output
     from transfusion_py.ros.installed import require_ros

@@ -79,6 +79,9 @@ def evaluate(
         Path | None,
         typer.Option(metavar="F.yaml", help="Fit thresholds by class and distance, for --params."),
     ] = None,
+    details: Annotated[
+        bool, typer.Option("--details", help="Print all tables, as the report has them.")
+    ] = False,
     as_json: options.Json = False,
     report: options.Report = None,
     clouds: options.Clouds = None,
@@ -120,7 +123,7 @@ def evaluate(
             names = {"Detections": detections, "Other detections": against, "Ground truth": truth}
             write_report(report, result, test, {role: name for role, name in names.items() if name})
         changes = test.figures if test else None
-        _print_figures(result.figures, changes, as_json)
+        _print_figures(result.figures, changes, as_json, details)
         if write_thresholds:
             thresholds.write_thresholds(write_thresholds, result)
             terminal.note(f"Wrote {write_thresholds}. Give it to --params, or to params_file:=.")
@@ -129,7 +132,9 @@ def evaluate(
         raise typer.Exit(terminal.CHECK_FAILED)
 
 
-def _print_figures(figures: "Figures", against: "AbTestFigures | None", as_json: bool) -> None:
+def _print_figures(
+    figures: "Figures", against: "AbTestFigures | None", as_json: bool, details: bool
+) -> None:
     """Print the figures, and then the warnings, where they do not scroll away."""
     from transfusion_py.offline.reports.text import (
         build_against_table,
@@ -144,13 +149,10 @@ def _print_figures(figures: "Figures", against: "AbTestFigures | None", as_json:
         terminal.show_json({**figures, "against": against} if against else figures)
         warnings = describe_lost_frames(figures) + warnings
     else:
-        tables, lines = (
-            build_tables(figures),
-            write_summary(figures),
-        )
+        tables, lines = build_tables(figures), write_summary(figures)
         if against:
-            tables.append(build_against_table(against))
+            tables.insert(0, build_against_table(against))
             lines.append(" ".join(write_verdict(against)))
-        terminal.show(tables, lines)
+        terminal.show(tables if details else tables[:1], lines)
     for warning in warnings:
         terminal.note(f"Warning: {warning}")

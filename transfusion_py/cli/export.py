@@ -52,7 +52,7 @@ def export(
     parse_options: options.OptionParser,
     force: options.Force = False,
 ) -> None:
-    """Write boxes and their clouds for a labelling tool, or boxes alone as CSV."""
+    """Write boxes for a labelling tool, or as a table."""
     from transfusion_py.cli import reads
     from transfusion_py.offline.labelling.export_job import ExportJob
     from transfusion_py.offline.outputs import OutputGuard

@@ -34,7 +34,7 @@ def label(
         str | None, typer.Option(metavar="ADDRESS", help="Process the bags on this Ray cluster.")
     ] = None,
 ) -> None:
-    """Label recorded clouds with a model: slower than detect, and more exact.
+    """Label recorded clouds with a model, more exactly than detect.
 
     The model runs on several transformed copies of each cloud, and every object is tracked forwards
     and backwards in time. After an interruption, the same command resumes where it stopped.

@@ -33,7 +33,7 @@ def download(
         ),
     ] = None,
 ) -> None:
-    """Fetch Autoware's published model from Hugging Face, and check its hashes."""
+    """Fetch Autoware's published model, and check its hashes."""
     from transfusion_py.network import published
     from transfusion_py.offline.outputs import OutputGuard
 
@@ -72,7 +72,7 @@ def check(
     params: options.ParamFiles = None,
     assignments: options.Assignments = None,
 ) -> None:
-    """Try a model on simulated streets, with each execution provider, and report known faults."""
+    """Try a model on simulated streets, with each provider."""
     from transfusion_py.network.models import resolve_model
     from transfusion_py.offline.checks.model_checks import check_model
 

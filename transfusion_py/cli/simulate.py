@@ -47,7 +47,7 @@ def simulate(
     ] = options.Storage.mcap,
     force: options.Force = False,
 ) -> None:
-    """Record a drive down a simulated street: clouds, /tf and ground truth."""
+    """Record a simulated drive: clouds, /tf and ground truth."""
     from transfusion_py.offline.outputs import OutputGuard
     from transfusion_py.offline.recordings.bags.reader import METADATA_FILE
     from transfusion_py.offline.recordings.results import is_jsonl

@@ -63,7 +63,7 @@ def train(
     fov: options.Fov = None,
     force: options.Force = False,
 ) -> None:
-    """Train the small network on your own recordings, or on simulated streets."""
+    """Train the small model on recordings or simulated streets."""
     began = time.monotonic()
     from transfusion_py.cli.training_runs import TrainCommand
     from transfusion_py.offline.training.recorded.recordings import DataOptions

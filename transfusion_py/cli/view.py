@@ -57,7 +57,7 @@ def view(
     parse_options: options.OptionParser,
     model: options.Model = None,
 ) -> None:
-    """Play clouds and boxes in 3D in Rerun, or draw them from above as a picture or an animation."""
+    """Show clouds and boxes: in 3D, as a picture or as an animation."""
     options.check_suffix(save, ".rrd")
     if out and out.suffix.lower() not in (".png", ".gif"):
         raise typer.BadParameter(f"{out} must end in .png, or in .gif for an animation.")

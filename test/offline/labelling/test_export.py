@@ -2,7 +2,9 @@
 
 import csv
 import json
+import os
 import shutil
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -244,3 +246,22 @@ def test_picking_prefers_doubt_but_not_the_same_scene_twice():
 def test_csv_refuses_the_options_that_it_would_ignore(cli):
     run = cli("export", "a.jsonl", "--format", "csv", "-o", "a.csv", "--mount", "auto", check=False)
     assert (run.status, "reads no clouds" in run.err) == (2, True)
+
+
+def test_a_crowded_export_is_read_back_and_scored_in_little_memory(labels, cli, refusal):
+    places = np.indices((60, 50)).reshape(2, -1).T * 2.0
+    crowd = Boxes.from_arrays(
+        np.column_stack([places, np.ones((3000, 5))]), np.ones(3000), 0.5, doubtful=places[:, 0] < 9
+    )
+    frame = replace(labels[0], boxes=crowd, labelled_by="model")
+    Path("crowd.jsonl").write_text(jsonl.format_frame(frame))
+    cli("export", "crowd.jsonl", "--clouds", "bag", "--format", "labelcloud", "-o", "set")
+    cli("evaluate", "crowd.jsonl", "crowd.jsonl")  # which imports all that it needs
+    tracemalloc.start()
+    figures = cli("evaluate", "crowd.jsonl", "set", "--json").json
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (figures["mAP"], figures["truth"], figures["model_labelled_frames"]) == (1, 2750, 1)
+    assert peak < 3000 * 3000 * 4
+    os.truncate("set/labels/000000.json", 65 << 20)
+    assert "limit of 64 MiB" in refusal("evaluate", "crowd.jsonl", "set")

@@ -111,8 +111,8 @@ def test_the_counts_follow_the_score_and_the_head_says_how_it_was_made(cli, open
         "-64 to 64 m",
         "5 or more points",
     )
-    for text in (page.inner_text("dl"), *page.locator("figcaption").all_inner_texts()):
-        assert [fact for fact in facts if fact not in text] == []
+    assert [fact for fact in facts if fact not in page.inner_text("dl")] == []
+    assert page.inner_text("body").count("SHA-256") == 1
     for score, shown, words in (
         (0, [1, 1, 0, 2], "false negatives: 0, false positives: 2"),
         (0.5, [0, 0, 1, 1], "false negatives: 1, false positives: 1"),

@@ -13,10 +13,10 @@ from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import UNCOUNTED, Boxes
 from transfusion_py.offline.evaluation.figures import MetricFigures, compute_figures
 from transfusion_py.offline.evaluation.input_warnings import find_warnings
-from transfusion_py.offline.evaluation.metrics import ERROR_DISTANCE_M, Metric
+from transfusion_py.offline.evaluation.metrics import Metric
 from transfusion_py.offline.evaluation.pairing import Pair, pair_frames
 from transfusion_py.offline.evaluation.region import Region, RegionFigures, summarize_regions
-from transfusion_py.offline.evaluation.scoring import Scorer
+from transfusion_py.offline.evaluation.scoring import Scorer, lies_on_doubtful_box
 from transfusion_py.offline.evaluation.tracking_figures import (
     Steadiness,
     TrackingFigures,
@@ -112,7 +112,9 @@ class EvaluationOptions:
         if (limit := self.metric.max_detections) and len(found) > limit:
             found = found[np.sort(np.argsort(-found.scores, kind="stable")[:limit])]
         if truth.doubtful.any():
-            found = found[~_lies_on_doubtful_box(found, truth)]
+            found = found[
+                ~lies_on_doubtful_box(found, truth[~truth.doubtful], truth[truth.doubtful])
+            ]
         truth = truth[keeps_truth & self.has_enough_points(truth) & ~truth.doubtful]
         return pair._replace(
             first=replace(pair.first, boxes=found), second=replace(pair.second, boxes=truth)
@@ -209,18 +211,6 @@ def _select_and_count(
     counts["doubtful"] += int((enough & inside & truth.doubtful).sum())
     counts["detections_outside"] += int((~region.contains(pair.first.boxes)).sum())
     return options.select_boxes(pair, inside, [region])
-
-
-def _lies_on_doubtful_box(found: Boxes, truth: Boxes) -> NDArray[np.bool_]:
-    """Return which detections belong to a true box that is marked doubtful.
-
-    The doubtful box must lie within 2 m, and nearer than any certain box of the detection's class.
-    It may be of any class, since its class is in doubt too.
-    """
-    distances = np.linalg.norm(found.centres[:, None, :2] - truth.centres[:, :2], axis=2)
-    is_sure_match = (found.labels[:, None] == truth.labels) & ~truth.doubtful
-    to_sure = distances.min(axis=1, where=is_sure_match, initial=ERROR_DISTANCE_M)
-    return np.asarray(distances[:, truth.doubtful].min(axis=1) < to_sure)
 
 
 def _count_unanswered(counts: Counter[str], alone: dict[str, str]) -> UnansweredFrames:

@@ -166,7 +166,8 @@ def align_frames(
         second = replace(second, frame_id=str(sets[0].record.get("input", {}).get("frame_id", "")))
     first_id, second_id = (frame.frame_id.lstrip("/") for frame in (first, second))
     first_id, second_id = first_id or second_id, second_id or first_id
-    target = next((name for name in (first_id, second_id) if name not in WORLD_FRAMES), BASE_FRAME)
+    worlds = {*WORLD_FRAMES, *(s.config.densification_world_frame_id for s in sets if s.config)}
+    target = next((name for name in (first_id, second_id) if name not in worlds), BASE_FRAME)
     if first_id != second_id:
         first, second = _move_to_frame(target, first, sets), _move_to_frame(target, second, sets)
     elif first_id != target:

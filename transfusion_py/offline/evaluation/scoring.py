@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
 from transfusion_py.geometry.boxes import NO_ID, Boxes, Indices, Values
 from transfusion_py.geometry.transforms import NS_PER_S
@@ -147,6 +148,19 @@ class Scorer:
         """Return a scorer of only the boxes between two distances, which it matches anew."""
         found, truth = (pool.select_range(near, far) for pool in (self.found, self.truth))
         return Scorer(found, truth, self.metric)
+
+
+def lies_on_doubtful_box(found: Boxes, sure: Boxes, doubtful: Boxes) -> NDArray[np.bool_]:
+    """Return which of a frame's detections belong to a doubtful label, and so are not scored.
+
+    The doubtful label must lie within 2 m, and nearer than any sure one of the detection's class.
+    It may be of any class, since its class is in doubt too.
+    """
+    places, to_sure = found.centres[:, :2], np.full(len(found), metrics.ERROR_DISTANCE_M)
+    for label in np.unique(found.labels):
+        own, tree = found.labels == label, KDTree(sure.centres[sure.labels == label, :2])
+        to_sure[own] = np.minimum(tree.query(places[own])[0], metrics.ERROR_DISTANCE_M)
+    return np.asarray(KDTree(doubtful.centres[:, :2]).query(places)[0] < to_sure)
 
 
 def number_recordings(lengths: Sequence[int]) -> Indices:

@@ -29,7 +29,7 @@ class Page:
 
     title: str
     names: Mapping[str, str]  # the name of each file that was read, keyed by its role
-    facts: Mapping[str, str]  # how the boxes were made; shown at the top and under each picture
+    facts: Mapping[str, str]  # how the boxes were made
     lines: Sequence[str]  # the summary, whose first line is the headline
     viewer: Viewer
     tables: Sequence[Table]

@@ -1,5 +1,7 @@
 """Writes evaluations and comparisons as sentences and tables, for the terminal and the report."""
 
+from statistics import fmean
+
 from transfusion_py.offline.evaluation.ab_test import AbTestFigures, Change, ChangeFigures
 from transfusion_py.offline.evaluation.comparison import ComparisonFigures
 from transfusion_py.offline.evaluation.evaluation import Figures
@@ -45,8 +47,14 @@ def write_summary(figures: Figures) -> list[str]:
     if "mAPH" in figures:
         headline += f"   mAPH {format_number(figures['mAPH'])}"
     region = figures["region"]
-    lines = [
-        headline,
+    lines = [headline]
+    if tracking := list(figures.get("tracking", {}).values()):
+        lines.append(
+            f"Tracks, as the mean over the classes: MOTA {fmean(t['MOTA'] for t in tracking):.3f}, "
+            f"IDF1 {fmean(t['IDF1'] for t in tracking):.3f}. "
+            f"Id switches: {sum(t['id_switches'] for t in tracking)}."
+        )
+    lines += [
         f"Definition ({figures['metric']}): {figures['definition']}.",
         f"{figures['truth']} true objects in {figures['frames']['paired']} paired frames.",
         f"Region scored: {region['description']}. It leaves out {region['truth_left_out']} true objects.",
@@ -88,7 +96,7 @@ def describe_exceptions(changes: ChangeFigures) -> str:
 
 
 def build_tables(figures: Figures) -> list[Table]:
-    """Build the tables of an evaluation."""
+    """Build the tables of an evaluation, the main one first."""
     scored = [name for name, row in figures["classes"].items() if row["truth"]]
     build_details = _build_matching_table if "mAPH" in figures else _build_errors_table
     tables = [

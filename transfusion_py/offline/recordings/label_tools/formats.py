@@ -19,6 +19,7 @@ from transfusion_py.offline.recordings.files import TextRow, list_files, read_ro
 from transfusion_py.offline.recordings.jsonl import parse_id
 from transfusion_py.offline.recordings.pcd import write_pcd
 
+MAX_JSON_BYTES = 64 << 20
 DECIMALS = 6  # metres and angles are written with this many decimals
 
 _SUSTECH_BOX = (
@@ -94,6 +95,11 @@ def parse_class_name(value: Any) -> str:
 def read_json(path: Path) -> Any:
     """Read a JSON file. Raises InputError."""
     try:
+        if path.stat().st_size > MAX_JSON_BYTES:
+            raise InputError(
+                f"{path} is beyond the limit of {MAX_JSON_BYTES >> 20} MiB. It must hold the boxes "
+                "of one frame."
+            )
         with open_text(path) as file:
             return json.load(file)
     except OSError as error:
