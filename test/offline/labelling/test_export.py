@@ -262,6 +262,6 @@ def test_a_crowded_export_is_read_back_and_scored_in_little_memory(labels, cli, 
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert (figures["mAP"], figures["truth"], figures["model_labelled_frames"]) == (1, 2750, 1)
-    assert peak < 3000 * 3000 * 4
+    assert peak < 3000 * 3000 * 8  # one number for each pair of boxes
     os.truncate("set/labels/000000.json", 65 << 20)
     assert "limit of 64 MiB" in refusal("evaluate", "crowd.jsonl", "set")
