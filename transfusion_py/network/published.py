@@ -8,6 +8,7 @@ from transfusion_py.errors import ModelError, summarize_error
 from transfusion_py.network.files import hash_file, staging_folder
 
 ONNX_FILE = "transfusion.onnx"
+REFINER_FILE = "refiner.onnx"  # A small model has this second graph, and its backbone in ONNX_FILE.
 ML_PACKAGE_FILE = "transfusion_ml_package.param.yaml"
 REMAPPER_FILE = "detection_class_remapper.param.yaml"
 

@@ -8,12 +8,12 @@ from collections.abc import Callable
 
 from transfusion_py.offline.training.checkpoint import Weights, build_network, copy_weights
 from transfusion_py.offline.training.held_out import Score
-from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
+from transfusion_py.offline.training.network import TrainableNetwork
 
 
 def average_unless_worse(
-    tuned: TwoStageNetwork, start: Weights, score: Callable[[TwoStageNetwork], Score]
-) -> TwoStageNetwork:
+    tuned: TrainableNetwork, start: Weights, score: Callable[[TrainableNetwork], Score]
+) -> TrainableNetwork:
     """Return the average of `tuned` and `start`, or `tuned` if that validates clearly better."""
     weights = copy_weights(tuned)
     # A run that began with an earlier release's built-in model has another network than today's.

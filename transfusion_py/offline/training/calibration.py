@@ -12,7 +12,7 @@ from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.training import held_out
 from transfusion_py.offline.training.examples import Example
-from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
+from transfusion_py.offline.training.network import TrainableNetwork
 
 # The probability that a box is real if it scores Autoware's threshold of 0.1. The F1 score is
 # highest where this probability is half of that F1 score, which is about 0.8 on simulated streets.
@@ -30,7 +30,7 @@ _MIN_OBJECTS = 10
 _MAX_AP_LOST = 0.005
 
 
-def calibrate(network: TwoStageNetwork, examples: Iterable[Example]) -> None:
+def calibrate(network: TrainableNetwork, examples: Iterable[Example]) -> None:
     """Fit the network's `calibration` to these examples, by Platt scaling for each class.
 
     The logits are then shifted, so that a box at the score threshold is real with the probability
@@ -46,7 +46,7 @@ def calibrate(network: TwoStageNetwork, examples: Iterable[Example]) -> None:
         network.calibration[row] = torch.tensor([slope, offset + shift])
 
 
-def drop_useless_scores(network: TwoStageNetwork, now: Scorer, before: Scorer) -> None:
+def drop_useless_scores(network: TrainableNetwork, now: Scorer, before: Scorer) -> None:
     """Lower a class's scores if its weakest boxes are real less often than CHANCE_AT_THRESHOLD.
 
     `now` holds this network's boxes, and `before` those of the model that it started from.

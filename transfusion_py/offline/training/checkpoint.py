@@ -15,19 +15,17 @@ from transfusion_py.config import Config
 from transfusion_py.errors import InputError
 from transfusion_py.network.files import replacing
 from transfusion_py.offline.outputs import replacing_listed
-from transfusion_py.offline.training import migration
-from transfusion_py.offline.training.model.dense.dense_network import DenseNetwork
-from transfusion_py.offline.training.model.sparse.sparse_network import SparseNetwork
-from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
+from transfusion_py.offline.training.legacy import migration
 from transfusion_py.offline.training.model_folder import (
     CHECKPOINT_FILE,
     WEIGHTS_FILE,
     find_weights_file,
 )
+from transfusion_py.offline.training.network import SmallNetwork, TrainableNetwork
 from transfusion_py.offline.training.pytorch import require_pytorch
 from transfusion_py.offline.training.recipe import Recipe
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Weights = dict[str, Tensor]  # a network's state dict
 Moments = dict[str, dict[str, Tensor]]  # the optimisers' state, by the name of a weight
@@ -88,10 +86,11 @@ class Checkpoint:
         return checkpoint
 
 
-def build_network(config: Config, weights: Weights) -> TwoStageNetwork:
+def build_network(config: Config, weights: Weights) -> TrainableNetwork:
     """Build the network that these weights belong to, for `config`, in evaluation mode."""
-    is_dense = "backbone.pillar.1.weight" in weights  # Earlier releases trained the dense network.
-    network = DenseNetwork(config) if is_dense else SparseNetwork(config)
+    network = SmallNetwork(config)
+    if weights.keys() != network.state_dict().keys():
+        return migration.build_earlier_network(config, weights).eval()
     network.load_state_dict(weights)
     return network.eval()
 
@@ -99,7 +98,7 @@ def build_network(config: Config, weights: Weights) -> TwoStageNetwork:
 def initialize_weights(config: Config, seed: int) -> Weights:
     """Return the random weights of an untrained network."""
     torch.manual_seed(seed)
-    return SparseNetwork(config).state_dict()
+    return SmallNetwork(config).state_dict()
 
 
 def read_weights(folder: Path, config: Config) -> Weights:
@@ -107,20 +106,20 @@ def read_weights(folder: Path, config: Config) -> Weights:
     path = find_weights_file(folder)
     if path.name == CHECKPOINT_FILE:
         checkpoint = Checkpoint.load(path, config)
-        return checkpoint.best_weights or checkpoint.weights
+        return build_network(config, checkpoint.best_weights or checkpoint.weights).state_dict()
     try:
         return build_network(config, _load(path)).state_dict()
     except _ERRORS_OF_A_DAMAGED_FILE as error:
         raise InputError(f"{path} holds no weights of this network. Copy it again.") from error
 
 
-def save_weights(network: TwoStageNetwork, folder: Path) -> None:
+def save_weights(network: TrainableNetwork, folder: Path) -> None:
     """Write the network's weights into a folder, for `read_weights`."""
     with replacing(folder / WEIGHTS_FILE) as partial:
         _save(copy_weights(network), partial)
 
 
-def copy_weights(network: TwoStageNetwork) -> Weights:
+def copy_weights(network: TrainableNetwork) -> Weights:
     """Return a copy of the network's weights, on the CPU."""
     return {name: t.cpu().contiguous().clone() for name, t in network.state_dict().items()}
 

@@ -1,7 +1,7 @@
 """Writes a PyTorch network as a model folder."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,34 +11,49 @@ import yaml
 
 from transfusion_py.config import Config
 from transfusion_py.network.files import replacing
-from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE
-from transfusion_py.network.spec import INPUTS, OUTPUTS, PILLAR_AXIS, make_pillars
-from transfusion_py.offline.training.model.layers import fold_batch_norms
-from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
+from transfusion_py.network.published import ONNX_FILE
+from transfusion_py.network.spec import OUTPUTS, PILLAR_AXIS, Tensors, make_pillars
 
 
-def export(model: torch.nn.Module, parameters: Mapping[str, Any], folder: Path) -> None:
-    """Write `model` as ONNX into `folder`, beside a parameter file with `parameters`.
+class _Graph(torch.nn.Module):
+    """One method of a network, as a module of its own."""
 
-    The module takes the three input tensors and returns the three outputs.
+    def __init__(self, network: torch.nn.Module, method: Callable[..., Any]) -> None:
+        super().__init__()
+        self.network, self.forward = network, method
+
+
+def export_graph(
+    network: torch.nn.Module,
+    method: Callable[..., Any],
+    example: Tensors,
+    outputs: Sequence[str],
+    path: Path,
+    axis: str | None = None,
+) -> None:
+    """Write a method of a network as ONNX. `example` has its inputs by name.
+
+    Each input may have any number of rows. With `axis`, they share that number under this name.
     """
-    if isinstance(model, TwoStageNetwork):
-        model = fold_batch_norms(model)
-    example = tuple(map(torch.from_numpy, make_pillars(np.arange(3), Config()).values()))
-    with replacing(folder / ONNX_FILE) as partial, warnings.catch_warnings():
+    with replacing(path) as partial, warnings.catch_warnings():
         # The tracing exporter is deprecated, but it alone writes opset 13.
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            model.eval(),
-            example,
+            _Graph(network, method).eval(),
+            tuple(map(torch.from_numpy, example.values())),
             str(partial),
-            input_names=list(INPUTS),
-            output_names=list(OUTPUTS),
-            dynamic_axes={name: {0: PILLAR_AXIS} for name in INPUTS},
+            input_names=list(example),
+            output_names=list(outputs),
+            dynamic_axes={name: {0: axis or f"{name}_rows"} for name in example},
             opset_version=13,
             dynamo=False,
         )
-    write_parameters(parameters, folder / ML_PACKAGE_FILE)
+
+
+def export_six_tensors(network: torch.nn.Module, folder: Path) -> None:
+    """Write a module that takes TransFusion's three inputs and returns its three outputs."""
+    example = make_pillars(np.arange(3), Config())
+    export_graph(network, network.forward, example, OUTPUTS, folder / ONNX_FILE, PILLAR_AXIS)
 
 
 def write_parameters(parameters: Mapping[str, Any], path: Path) -> None:

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from transfusion_py.geometry.boxes import Boxes
+from transfusion_py.network.spec import unpack_outputs
 from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.training.examples import Example
-from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
+from transfusion_py.offline.training.network import TrainableNetwork
 from transfusion_py.postprocess.postprocessor import Postprocessor
 
 RANGE_M = 50.0
@@ -32,7 +32,7 @@ class Score(NamedTuple):
 
 
 def detect_boxes(
-    network: TwoStageNetwork, examples: Iterable[Example], score_threshold: float | None = None
+    network: TrainableNetwork, examples: Iterable[Example], score_threshold: float | None = None
 ) -> Iterator[tuple[Example, Boxes]]:
     """Yield each example with all the boxes that the network finds in it."""
     # Classes are not remapped, because a score is calibrated for the class that the network gave.
@@ -43,18 +43,14 @@ def detect_boxes(
     }
     score_threshold = score_threshold or network.config.score_threshold
     config = network.config.replace(score_threshold=score_threshold, **no_remapping)
-    postprocess, device = Postprocessor(config), network.calibration.device
+    postprocess = Postprocessor(config)
     for example in examples:
-        prepared, boxes = example.preprocess(network.config), Boxes.empty()
-        if not prepared.skipped:
-            inputs = {k: torch.tensor(v, device=device) for k, v in prepared.onnx_inputs().items()}
-            with torch.no_grad():
-                boxes = postprocess(*(output.cpu().numpy() for output in network.eval()(**inputs)))
-        yield example, boxes
+        outputs = network.detect(example)
+        yield example, postprocess(*unpack_outputs(outputs)) if outputs else Boxes.empty()
 
 
 def detections(
-    network: TwoStageNetwork,
+    network: TrainableNetwork,
     examples: Iterable[Example],
     score_threshold: float | None = None,
 ) -> Scorer:
@@ -69,7 +65,7 @@ def detections(
     return Scorer.from_frames(found, truth, METRICS["nuscenes"])
 
 
-def compute_mean_ap(network: TwoStageNetwork, examples: Iterable[Example]) -> Score:
+def compute_mean_ap(network: TrainableNetwork, examples: Iterable[Example]) -> Score:
     """Return the mean AP, weighted by each class's objects, so that no rare class dominates."""
     scorer = detections(network, examples)
     labels, counts = np.unique(scorer.truth.boxes.labels, return_counts=True)

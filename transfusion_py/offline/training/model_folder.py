@@ -7,7 +7,7 @@ from pathlib import Path
 
 from transfusion_py.errors import ModelError
 from transfusion_py.network.models import find_model
-from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE, REMAPPER_FILE
+from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE, REFINER_FILE, REMAPPER_FILE
 from transfusion_py.offline.evaluation.learnt_frames import LEARNT_FRAMES_FILE
 from transfusion_py.offline.outputs import (
     OutputGuard,
@@ -22,7 +22,6 @@ CARD_FILE = "MODEL_CARD.md"
 LABELS_FOLDER = "model-labelled"
 EXAMPLES_FOLDER = ".examples"  # prepared frames, which are removed when the run ends
 SURVEY_FILE = "survey.json"  # in the examples' folder
-REFINER_FILE = "refiner.onnx"
 
 # The files of a finished model, in the order in which they appear. The network comes last, so a
 # new folder that has it is complete.

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from transfusion_py.network.hardware import count_usable_cores
+from transfusion_py.network.published import ML_PACKAGE_FILE
 from transfusion_py.offline.evaluation.ab_test import ChangeFigures, compare_scorers
 from transfusion_py.offline.evaluation.learnt_frames import read_learnt_frames, write_learnt_frames
 from transfusion_py.offline.evaluation.scoring import Scorer
@@ -14,9 +15,9 @@ from transfusion_py.offline.training.calibration import calibrate, drop_useless_
 from transfusion_py.offline.training.card import ModelCard
 from transfusion_py.offline.training.checkpoint import Checkpoint
 from transfusion_py.offline.training.examples import Example, ExampleSource
-from transfusion_py.offline.training.export import export
-from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
+from transfusion_py.offline.training.export import write_parameters
 from transfusion_py.offline.training.model_folder import ModelFolder
+from transfusion_py.offline.training.network import TrainableNetwork
 from transfusion_py.offline.training.recipe import get_model_parameters
 from transfusion_py.offline.training.recorded.data import TrainingData
 from transfusion_py.offline.training.recorded.recordings import choose_stride
@@ -93,7 +94,7 @@ class TrainingRun:
             reserve_s += simulated_s
         if not request.start_is_mature:
             reserve_s += _CALIBRATION_FACTOR * simulated_s
-        rounds = self._loader.rounds(source, request.config, recipe, self.trainer.state.rounds_done)
+        rounds = self._loader.rounds(source, recipe, self.trainer.state.rounds_done)
         yield from self.trainer.run(rounds, self._validate, reserve_s)
 
     def finish(self, start_name: str) -> ModelCard:
@@ -116,9 +117,10 @@ class TrainingRun:
             card.write(folder)
         return card
 
-    def _write_model(self, network: TwoStageNetwork, folder: Path) -> None:
+    def _write_model(self, network: TrainableNetwork, folder: Path) -> None:
         checkpoint.save_weights(network, folder)
-        export(network, get_model_parameters(network.config), folder)
+        network.export(folder)
+        write_parameters(get_model_parameters(network.config), folder / ML_PACKAGE_FILE)
         # A teacher's classes were remapped by Autoware's rules, so its student keeps those.
         if self._data and not self._data.survey.is_model_labelled:
             write_remapper(folder, network.config)
@@ -152,14 +154,14 @@ class TrainingRun:
         labels = {recordings[f.recording].truth for f in data.split.test if f.is_model_labelled}
         return bool(request.start and is_self_labelled(labels, request.start))
 
-    def _tune_scores(self, network: TwoStageNetwork, data: TrainingData) -> None:
+    def _tune_scores(self, network: TrainableNetwork, data: TrainingData) -> None:
         # Skip model labels: objects that the teacher missed would make correct boxes look false.
         if self._before_on_validation and data.split.validates_on_ground_truth:
             now = self._detect(network, data, data.split.validation)
             drop_useless_scores(network, now, self._before_on_validation)
 
     def _compare_with_starting_model(
-        self, network: TwoStageNetwork, data: TrainingData
+        self, network: TrainableNetwork, data: TrainingData
     ) -> ChangeFigures:
         assert self._before_on_test, "`train` comes first"
         frames = self._thin_out(data.split.test)
@@ -168,7 +170,7 @@ class TrainingRun:
         after = self._detect(network, data, data.split.test)
         return compare_scorers(after, self._before_on_test, stamps, lengths)
 
-    def _validate(self, network: TwoStageNetwork) -> held_out.Score:
+    def _validate(self, network: TrainableNetwork) -> held_out.Score:
         if data := self._data:
             examples = data.store.stream(self._thin_out(data.split.validation))
         else:
@@ -176,7 +178,7 @@ class TrainingRun:
         return held_out.compute_mean_ap(network, examples)
 
     def _detect(
-        self, network: TwoStageNetwork, data: TrainingData, frames: Sequence[StoredFrame]
+        self, network: TrainableNetwork, data: TrainingData, frames: Sequence[StoredFrame]
     ) -> Scorer:
         return held_out.detections(network, data.store.stream(self._thin_out(frames)))
 

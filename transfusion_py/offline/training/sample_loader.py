@@ -7,12 +7,9 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
-from random import Random
 
-from transfusion_py.config import Config
-from transfusion_py.offline.training.examples import Example, ExampleSource
+from transfusion_py.offline.training.examples import Example, ExampleSource, Variation
 from transfusion_py.offline.training.recipe import Recipe
-from transfusion_py.offline.training.samples import TrainingSample, build_sample, vary_example
 
 _TASKS_AHEAD = 3  # for each worker
 
@@ -43,26 +40,28 @@ class SampleLoader:
             yield from task.result()
 
     def rounds(
-        self, source: ExampleSource, config: Config, recipe: Recipe, first: int
-    ) -> Iterator[list[TrainingSample]]:
-        """Yield each round's samples, which depend on the seed and the round alone."""
+        self, source: ExampleSource, recipe: Recipe, first: int
+    ) -> Iterator[list[Variation]]:
+        """Yield each round's examples, which depend on the seed and the round alone."""
         per_round = recipe.streets_per_round
         rounds_ahead = 1 + _TASKS_AHEAD * self._workers // per_round
-        waiting: deque[list[Future[list[TrainingSample]]]] = deque()
+        waiting: deque[dict[str, Future[list[Example]]]] = deque()
         for number in range(first, recipe.rounds):
             names = [f"{recipe.seed} {number} {i}" for i in range(per_round)]
-            uses = recipe.uses_per_example
-            waiting.append(
-                [self._pool.submit(_build_samples, source, config, name, uses) for name in names]
-            )
+            waiting.append({name: self._pool.submit(source, name) for name in names})
             if len(waiting) > rounds_ahead:
-                yield _collect_samples(waiting.popleft())
+                yield _list_variations(waiting.popleft(), recipe.uses_per_example)
         while waiting:
-            yield _collect_samples(waiting.popleft())
+            yield _list_variations(waiting.popleft(), recipe.uses_per_example)
 
 
-def _collect_samples(tasks: list[Future[list[TrainingSample]]]) -> list[TrainingSample]:
-    return [sample for task in tasks for sample in task.result()]
+def _list_variations(tasks: dict[str, Future[list[Example]]], uses: int) -> list[Variation]:
+    return [
+        Variation(example, f"{name} {number} {use}" if use else None)
+        for name, task in tasks.items()
+        for number, example in enumerate(task.result())
+        for use in range(uses)
+    ]
 
 
 def _initialize_worker() -> None:
@@ -75,12 +74,3 @@ def _initialize_worker() -> None:
             os.kill(os.getpid(), signal.SIGKILL)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
-
-
-def _build_samples(
-    source: ExampleSource, config: Config, name: str, uses: int
-) -> list[TrainingSample]:
-    rng, examples = Random(f"variations of {name}"), source(name)
-    examples += [vary_example(example, rng) for example in examples * (uses - 1)]
-    samples = [build_sample(example, config) for example in examples]
-    return [sample for sample in samples if sample is not None]

@@ -12,10 +12,10 @@ import torch
 from transfusion_py.config import Config
 from transfusion_py.errors import InputError
 from transfusion_py.offline.training.checkpoint import Checkpoint, build_network, copy_weights
+from transfusion_py.offline.training.examples import Variation
 from transfusion_py.offline.training.held_out import Score
 from transfusion_py.offline.training.learner import COOL_DOWN, Learner
-from transfusion_py.offline.training.model.two_stage import TwoStageNetwork
-from transfusion_py.offline.training.samples import TrainingSample
+from transfusion_py.offline.training.network import TrainableNetwork
 
 _SAVE_EVERY_S = 10.0
 
@@ -46,8 +46,8 @@ class Trainer:
 
     def run(
         self,
-        rounds: Iterator[list[TrainingSample]],
-        score: Callable[[TwoStageNetwork], Score],
+        rounds: Iterator[list[Variation]],
+        score: Callable[[TrainableNetwork], Score],
         reserve_s: float,
     ) -> Iterator[RoundResult]:
         """Train until the rounds are done, or until only `reserve_s` of the minutes is left.
@@ -77,7 +77,7 @@ class Trainer:
                 saved_at = time.monotonic()
             yield RoundResult(state.rounds_done, state.share_done, sum(losses), checked)
 
-    def build_best_network(self) -> TwoStageNetwork:
+    def build_best_network(self) -> TrainableNetwork:
         """Build the network of the last validation that scored about as well as the best."""
         return build_network(self._config, self.state.best_weights or self.state.weights)
 
@@ -108,7 +108,7 @@ class Trainer:
         cooled = 1 - (1 - self.state.share_done) / COOL_DOWN
         return math.floor(cooled * self.state.recipe.checks)
 
-    def _validate(self, score: Callable[[TwoStageNetwork], Score]) -> float:
+    def _validate(self, score: Callable[[TrainableNetwork], Score]) -> float:
         """Score the network. Later weights have settled more, so they win unless clearly worse."""
         state, now = self.state, score(self.learner.network)
         state.checks_done = self._count_checks_due()

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from transfusion_py.offline.training.grid import Grid
-from transfusion_py.offline.training.model.layers import gather_rows
-from transfusion_py.offline.training.model.proposals import Proposals
+from transfusion_py.offline.training.legacy.grid import Grid
+from transfusion_py.offline.training.legacy.layers import gather_rows
+from transfusion_py.offline.training.legacy.proposals import Proposals
 
 MARGIN = 32  # A map is padded with this many empty pillars, so that no window reaches outside it.
 GOLDEN_RATIO = 0.6180339887  # the fractions of its multiples spread evenly between 0 and 1

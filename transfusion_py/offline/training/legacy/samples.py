@@ -1,7 +1,5 @@
 """Turns an example into a training sample: its pillars, its objects and its loss mask."""
 
-from dataclasses import replace
-from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +9,9 @@ from transfusion_py.config import Config
 from transfusion_py.geometry.boxes import LENGTH, WIDTH, YAW, Boxes, X, Y
 from transfusion_py.network.spec import POINT_COLUMNS, POINTS_PER_PILLAR
 from transfusion_py.offline.training.examples import Example
-from transfusion_py.offline.training.grid import Grid
+from transfusion_py.offline.training.legacy.grid import Grid
 
 _DOUBT_MARGIN_M = 0.6  # The loss is also masked this far around a doubtful box.
-# The probabilities with which `vary_example` applies each variation.
-_SHARE_WITHOUT_PAST, _SHARE_DOUBLED, _SHARE_TURNED = 0.15, 0.08, 0.2
 
 
 class TrainingSample(NamedTuple):
@@ -60,21 +56,6 @@ def build_sample(example: Example, config: Config) -> TrainingSample | None:
         np.array([grid.class_names.index(box.label) for box in truth], np.int64),
         truth.scores.astype(np.float32),
     )
-
-
-def vary_example(example: Example, rng: Random) -> Example:
-    """Return the example mirrored, turned and scaled anew, which costs far less than a new one.
-
-    Some variations lose their past sweeps, and some have every point twice.
-    """
-    rows = example.rows
-    if rng.random() < _SHARE_WITHOUT_PAST:
-        rows = rows.compress(rows[:, -1] == 0, axis=0)
-    if rng.random() < _SHARE_DOUBLED:
-        rows = rows.repeat(2, axis=0)
-    yaw = 180 if rng.random() < _SHARE_TURNED else 8  # degrees; most clouds come with +x ahead
-    steps = ["flip:0.5", f"rotate:{yaw},0.3", "scale:0.03", "shift:0.3,0.03"]
-    return replace(example, rows=rows).augmented(steps, rng.getrandbits(64))
 
 
 def unpack_voxels(

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from transfusion_py.offline.training.model import box_coding
-from transfusion_py.offline.training.model.dense.point_sampler import POINTS, SampledPoints
-from transfusion_py.offline.training.model.layers import build_linear_block, training_precision
-from transfusion_py.offline.training.model.proposals import (
+from transfusion_py.offline.training.layers import build_linear_block, training_precision
+from transfusion_py.offline.training.legacy import box_coding
+from transfusion_py.offline.training.legacy.point_sampler import POINTS, SampledPoints
+from transfusion_py.offline.training.legacy.proposals import (
     NUM_BOX_FEATURES,
     NUM_POINT_FEATURES,
     HeadOutputs,

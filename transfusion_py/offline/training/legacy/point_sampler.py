@@ -11,16 +11,16 @@ import torch
 from torch import Tensor, nn
 
 from transfusion_py.network.spec import POINTS_PER_PILLAR
-from transfusion_py.offline.training.grid import Grid
-from transfusion_py.offline.training.model.dense.pillar_features import Pillars
-from transfusion_py.offline.training.model.layers import gather_rows, look_up
-from transfusion_py.offline.training.model.pillar_window import (
+from transfusion_py.offline.training.legacy.grid import Grid
+from transfusion_py.offline.training.legacy.layers import gather_rows, look_up
+from transfusion_py.offline.training.legacy.pillar_features import Pillars
+from transfusion_py.offline.training.legacy.pillar_window import (
     ABSENT_COST,
     GOLDEN_RATIO,
     GROUND_COST,
     PillarWindow,
 )
-from transfusion_py.offline.training.model.proposals import Proposals
+from transfusion_py.offline.training.legacy.proposals import Proposals
 
 POINTS = 128  # per proposal
 _PILLARS = 56

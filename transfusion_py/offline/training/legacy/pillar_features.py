@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from transfusion_py.network.spec import POINTS_PER_PILLAR
-from transfusion_py.offline.training.grid import Grid
-from transfusion_py.offline.training.model.ground_map import GroundMap
-from transfusion_py.offline.training.model.layers import zeros_at_run_time
-from transfusion_py.offline.training.model.pillar_window import MARGIN
+from transfusion_py.offline.training.legacy.grid import Grid
+from transfusion_py.offline.training.legacy.ground_map import GroundMap
+from transfusion_py.offline.training.legacy.layers import zeros_at_run_time
+from transfusion_py.offline.training.legacy.pillar_window import MARGIN
 
 _HEIGHT_BINS, _BINS_PER_M = 18, 5.0
 NUM_FEATURES = _HEIGHT_BINS + 14

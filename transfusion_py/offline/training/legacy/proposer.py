@@ -6,17 +6,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from transfusion_py.offline.training.grid import Grid
-from transfusion_py.offline.training.model import box_coding
-from transfusion_py.offline.training.model.dense.backbone import (
+from transfusion_py.offline.training.layers import build_linear_block
+from transfusion_py.offline.training.legacy import box_coding
+from transfusion_py.offline.training.legacy.backbone import (
     FINE_CHANNELS,
     MIDDLE_CHANNELS,
     FeatureMaps,
 )
-from transfusion_py.offline.training.model.dense.pillar_features import Pillars
-from transfusion_py.offline.training.model.ground_map import GroundMap
-from transfusion_py.offline.training.model.layers import build_linear_block, gather_rows
-from transfusion_py.offline.training.model.proposals import (
+from transfusion_py.offline.training.legacy.grid import Grid
+from transfusion_py.offline.training.legacy.ground_map import GroundMap
+from transfusion_py.offline.training.legacy.layers import gather_rows
+from transfusion_py.offline.training.legacy.pillar_features import Pillars
+from transfusion_py.offline.training.legacy.proposals import (
     RANK_LAST_PENALTY,
     Proposals,
     build_anchors,

@@ -4,6 +4,8 @@ Format 1 had only the dense network's first stage. That stage keeps its weights 
 state. It gets the second stage of release 12215c1, so that the result detects at once.
 
 Format 2 had the dense network, and used each example once.
+
+Format 3 had the small network without some layers. These start with no effect.
 """
 
 from pathlib import Path
@@ -11,10 +13,14 @@ from typing import Any
 
 import torch
 
+from transfusion_py.config import Config
+from transfusion_py.offline.training.legacy.dense_network import DenseNetwork
 from transfusion_py.offline.training.muon import suits_muon
+from transfusion_py.offline.training.network import SmallNetwork, TrainableNetwork
 
-_SECOND_STAGE_FILE = Path(__file__).parent / "model" / "dense" / "second_stage.pt"
+_SECOND_STAGE_FILE = Path(__file__).parent / "second_stage.pt"
 _BATCH_NORM_BUFFERS = ("running_mean", "running_var", "num_batches_tracked")
+_ADDED_IN_FORMAT_4 = ("refiner.extra_features.", "refiner.surroundings.", "refiner.deeper.")
 _WARM_UP_SHARE = 0.01  # Format 1 warmed up for this share of its rounds.
 
 
@@ -63,3 +69,18 @@ def _name_optimiser_states(old: dict[str, Any]) -> dict[str, Any]:
         for names, optimiser in zip((of_muon, of_adam), old["optimisers"], strict=True)
         for number, state in optimiser["state"].items()
     }
+
+
+def build_earlier_network(config: Config, weights: dict[str, torch.Tensor]) -> TrainableNetwork:
+    """Build the network for the weights of an earlier format, with every one of them in it."""
+    network: TrainableNetwork
+    if "backbone.pillar.1.weight" in weights:
+        network = DenseNetwork(config)
+    else:
+        with torch.random.fork_rng(devices=()):
+            torch.manual_seed(0)
+            network = SmallNetwork(config)
+        added = {k: v for k, v in network.state_dict().items() if k.startswith(_ADDED_IN_FORMAT_4)}
+        weights = {**added, **weights}
+    network.load_state_dict(weights)
+    return network

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from transfusion_py.offline.training.grid import Grid
-from transfusion_py.offline.training.model.layers import look_up, zeros_at_run_time
+from transfusion_py.offline.training.legacy.grid import Grid
+from transfusion_py.offline.training.legacy.layers import look_up, zeros_at_run_time
 
 _SQUARE = 8  # pillars along the side of one square of the map
 _SKY_M = 20.0  # This height is above every point.

@@ -10,15 +10,15 @@ from torch import Tensor
 
 from transfusion_py.geometry.boxes import LENGTH, WIDTH, X, Y
 from transfusion_py.network.spec import ROW
-from transfusion_py.offline.training.grid import Grid
-from transfusion_py.offline.training.model.dense.pillar_features import (
+from transfusion_py.offline.training.legacy.grid import Grid
+from transfusion_py.offline.training.legacy.ground_truth import GroundTruth
+from transfusion_py.offline.training.legacy.pillar_features import (
     Pillars,
     compute_pillar_features,
 )
-from transfusion_py.offline.training.model.dense.proposer import Tiles
-from transfusion_py.offline.training.model.ground_truth import GroundTruth
-from transfusion_py.offline.training.model.pillar_window import MARGIN
-from transfusion_py.offline.training.samples import (
+from transfusion_py.offline.training.legacy.pillar_window import MARGIN
+from transfusion_py.offline.training.legacy.proposer import Tiles
+from transfusion_py.offline.training.legacy.samples import (
     TrainingSample,
     locate_cells_around,
     unpack_voxels,

@@ -1,29 +1,31 @@
 """The dense network's loss on a batch of tiles."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from transfusion_py.offline.training.model import box_coding
-from transfusion_py.offline.training.model.dense.backbone import FeatureMaps
-from transfusion_py.offline.training.model.dense.dense_network import DenseNetwork
-from transfusion_py.offline.training.model.dense.proposer import Cells, Tiles
-from transfusion_py.offline.training.model.dense.tiles import (
+from transfusion_py.offline.training.legacy import box_coding
+from transfusion_py.offline.training.legacy.backbone import FeatureMaps
+from transfusion_py.offline.training.legacy.ground_map import GroundMap
+from transfusion_py.offline.training.legacy.loss import compute_second_stage_loss
+from transfusion_py.offline.training.legacy.proposals import build_anchors
+from transfusion_py.offline.training.legacy.proposer import Cells, Tiles
+from transfusion_py.offline.training.legacy.tiles import (
     MIN_HEAT_FOR_BOX_LOSS,
     NO_OBJECT,
     TILE_CELLS,
     TiledFrames,
     crop_maps,
 )
-from transfusion_py.offline.training.model.ground_map import GroundMap
-from transfusion_py.offline.training.model.loss import compute_box_loss, compute_second_stage_loss
-from transfusion_py.offline.training.model.proposals import build_anchors
+from transfusion_py.offline.training.network import compute_box_loss
 
 _PROPOSALS_PER_TILE = 20
 _OBJECTS_PER_TILE = 8.0  # a fixed divisor, so that an empty batch weighs no more than a full one
 
 
-def compute_loss(network: DenseNetwork, frames: TiledFrames, tiles: Tiles) -> Tensor:
+def compute_loss(network: Any, frames: TiledFrames, tiles: Tiles) -> Tensor:
     """Return the losses of the two stages. The second trains on what the first proposes now."""
     maps = network.backbone(*frames.crop_pillars(tiles), len(tiles.frame), 2 * TILE_CELLS)
     first = _compute_first_stage_loss(network, frames, tiles, maps)
@@ -36,7 +38,7 @@ def compute_loss(network: DenseNetwork, frames: TiledFrames, tiles: Tiles) -> Te
 
 
 def _compute_first_stage_loss(
-    network: DenseNetwork, frames: TiledFrames, tiles: Tiles, maps: FeatureMaps
+    network: Any, frames: TiledFrames, tiles: Tiles, maps: FeatureMaps
 ) -> Tensor:
     truth, grid = frames.truth, network.grid
     heat, owners = crop_maps(frames.heat, tiles), crop_maps(frames.owners, tiles)

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from transfusion_py.offline.training.model.box_coding import BoxTensors
-from transfusion_py.offline.training.samples import TrainingSample
+from transfusion_py.offline.training.legacy.box_coding import BoxTensors
+from transfusion_py.offline.training.legacy.samples import TrainingSample
 
 _NOWHERE_M = 1e4  # The rows that pad a frame's objects have this x and y, far from any proposal.
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from transfusion_py.offline.training.grid import Grid
-from transfusion_py.offline.training.model.box_coding import BoxTensors
-from transfusion_py.offline.training.model.ground_map import GroundMap
+from transfusion_py.offline.training.legacy.box_coding import BoxTensors
+from transfusion_py.offline.training.legacy.grid import Grid
+from transfusion_py.offline.training.legacy.ground_map import GroundMap
 
 RANK_LAST_PENALTY = 30.0  # Subtracting this from a cell's logit ranks the cell behind all others.
 NUM_POINT_FEATURES = 11

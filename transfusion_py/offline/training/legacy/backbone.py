@@ -6,12 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from transfusion_py.offline.training.model.dense.pillar_features import NUM_FEATURES
-from transfusion_py.offline.training.model.layers import (
-    build_linear_block,
-    training_precision,
-    zeros_at_run_time,
-)
+from transfusion_py.offline.training.layers import build_linear_block, training_precision
+from transfusion_py.offline.training.legacy.layers import zeros_at_run_time
+from transfusion_py.offline.training.legacy.pillar_features import NUM_FEATURES
 
 FINE_CHANNELS, MIDDLE_CHANNELS = 16, 64
 _PILLAR_CHANNELS = 8

@@ -1,0 +1,1 @@
+"""Weights and checkpoints in earlier formats, and the dense network that some belong to."""

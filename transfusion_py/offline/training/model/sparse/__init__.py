@@ -1,1 +1,0 @@
-"""The sparse network, which computes only where something stands above the ground."""
