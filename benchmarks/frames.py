@@ -10,6 +10,7 @@ from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.postprocess.postprocessor import Postprocessor
+from transfusion_py.preprocessor import Preprocessor
 from transfusion_py.sensor.sensor import Stream
 
 
@@ -32,6 +33,7 @@ def make_frame_task(detector: Detector, bag: Path, network: Any = None) -> Task:
     If `network` is given, it runs in place of the detector's own.
     """
     sweeps, stamps = load_two_sweeps(bag), count(step=10**8)
+    preprocess = Preprocessor(detector.config, reuse_buffers=True)
     postprocess = Postprocessor(detector.config)
 
     def run_frame(i: int) -> Boxes:
@@ -39,6 +41,6 @@ def make_frame_task(detector: Detector, bag: Path, network: Any = None) -> Task:
         stream = Stream(id(run_frame), next(stamps), pose)
         if network is None:
             return detector(cloud, stream=stream).boxes
-        return postprocess(*network(detector.preprocess(cloud, stream=stream).onnx_inputs()))
+        return postprocess(*network(preprocess(cloud, stream=stream).onnx_inputs()))
 
     return run_frame

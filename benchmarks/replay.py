@@ -44,11 +44,8 @@ def time_against_network(bag: Path, folder: Path) -> None:
     """Compare a whole replay, with reading and writing but the model loaded, with the network alone."""
     detector, frames = Detector.load("builtin"), []
     for i, (cloud, _) in enumerate(load_two_sweeps(bag) * 2):
-        frames.append(
-            detector.preprocess(
-                cloud, stream=Stream(0, i * bags.PERIOD_NS, np.eye(4))
-            ).onnx_inputs()
-        )
+        stream = Stream(0, i * bags.PERIOD_NS, np.eye(4))
+        frames.append(detector(cloud, stream=stream).prepared.pillars)
     job = ReplayJob((bag,), Output(folder / "replay.jsonl"), "builtin")
     count, ours, alone = run(job)["frames"], [], []
     for _ in range(5):
@@ -56,7 +53,7 @@ def time_against_network(bag: Path, folder: Path) -> None:
         run(job)
         middle = perf_counter()
         for i in range(count):
-            detector.network(frames[2 + i % 2])
+            detector.runner.run(frames[2 + i % 2])
         ours.append(1e3 * (middle - start) / count)
         alone.append(1e3 * (perf_counter() - middle) / count)
     print_ratio(

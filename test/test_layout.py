@@ -67,7 +67,7 @@ def test_no_frame_triggers_a_compile(probe):
             [scatter(), frozen, scatter().astype(">f8"), message(scatter(), order=">")]
         ):
             result = detector(points, stream=transfusion_py.Stream("a", i, np.eye(4)))
-            assert len(result.boxes) == result.prepared.features[0, 0].any() == 1
+            assert len(result.boxes) == result.prepared.pillars.tensors["voxels"][0, 0].any() == 1
     assert not compiles.buffer
 
 

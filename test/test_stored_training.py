@@ -120,10 +120,11 @@ def test_a_run_that_learnt_from_the_builtin_teacher_resumes(cli, training):
 def test_weights_of_format_2_give_the_boxes_that_they_gave(detect, training):
     pytest.importorskip("torch")
     from transfusion_py.offline.training.checkpoint import build_network, read_weights
-    from transfusion_py.offline.training.export import export
+    from transfusion_py.offline.training.export import write_parameters
 
     folder = Path("finished")
-    export(build_network(CONFIG, read_weights(folder, CONFIG)), MODEL_PARAMETERS, folder)
+    build_network(CONFIG, read_weights(folder, CONFIG)).export(folder)
+    write_parameters(MODEL_PARAMETERS, folder / "transfusion_ml_package.param.yaml")
     stored = scenes.read(STORED / "format_2/objects.jsonl")
     for now, then in zip(detect("drive", model=folder), stored, strict=True):
         assert now["objects"] == [pytest.approx(item, abs=1e-3) for item in then["objects"]]

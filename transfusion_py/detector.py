@@ -1,9 +1,15 @@
-"""The detector: pre-processing, the network and post-processing, for one cloud."""
+"""The detector: pre-processing, the network and post-processing, for one cloud.
 
+A runner leads from a densified cloud to TransFusion's three outputs. TransFusion's takes pillars of
+20 points through one graph. The small model's sorts every point into pillars over the ground, and
+has two graphs. All that comes after a runner serves both.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from numpy.typing import ArrayLike
 
@@ -14,14 +20,20 @@ from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.containment import count_points
 from transfusion_py.network.models import Model, ModelName, resolve_model
 from transfusion_py.network.network import Network
-from transfusion_py.network.spec import Tensors, unpack_outputs
+from transfusion_py.network.spec import Outputs, Tensors, unpack_outputs
 from transfusion_py.postprocess.postprocessor import Postprocessor
 from transfusion_py.preprocess.cuda.start import check_binding
-from transfusion_py.preprocess.densify import Sweep
+from transfusion_py.preprocess.densify import DensifiedCloud, Sweep
 from transfusion_py.preprocess.frame_stats import FrameStats
-from transfusion_py.preprocessor import Preprocessor, PreprocessResult
+from transfusion_py.preprocess.pillar_builder import PillarBuilder, select_voxelizer
+from transfusion_py.preprocess.pillars import Pillars
+from transfusion_py.preprocessor import ModelInputs
 from transfusion_py.sensor.frames import CloudFrames
 from transfusion_py.sensor.sensor import PreparedCloud, SensorsByStream, Stream
+
+if TYPE_CHECKING:
+    from transfusion_py.geometry.ground_map import GroundMap
+    from transfusion_py.network.small import cells
 
 
 class _TrackingTime(TypedDict, total=False):
@@ -48,7 +60,7 @@ class DetectionResult:
             which does not mean that the road is clear.
         stats: Counts of the points, pillars and sweeps that were used or dropped.
         timings: The time of each stage, in milliseconds.
-        prepared: The result of pre-processing, with the network's inputs.
+        prepared: The result of pre-processing, with the points, the pillars and the ground.
         network_boxes: The same boxes in the network's frame, where they are upright.
         candidates: `network_boxes` and the boxes with low scores, as input for a tracker. It is
             None without tracking, and for a skipped frame.
@@ -59,7 +71,7 @@ class DetectionResult:
     skipped: str | None
     stats: FrameStats
     timings: Timings
-    prepared: PreprocessResult = field(repr=False)
+    prepared: ModelInputs = field(repr=False)
     network_boxes: Boxes = field(repr=False)
     candidates: Boxes | None = field(repr=False)
 
@@ -82,14 +94,9 @@ class Detector:
     ) -> None:
         self.model, self.config, self.reuse_buffers = model, config, reuse_buffers
         self._sensors = SensorsByStream(config, reuse_buffers=reuse_buffers, clouds_to_check=1)
-        self.preprocess = Preprocessor(config, reuse_buffers=reuse_buffers)
-        self.network = network or Network(model, config)
+        self.runner = load_runner(model, config, reuse_buffers=reuse_buffers, network=network)
+        self.network = self.runner.network
         self._postprocess = Postprocessor(config)
-        self._keeps_inputs_on_gpu = (
-            config.preprocess_device == "cuda" and self.network.provider != "cpu"
-        )
-        if self._keeps_inputs_on_gpu:
-            check_binding(self.network, config)
 
     @classmethod
     def load(
@@ -151,11 +158,11 @@ class Detector:
         sampling_offset: int | None = None,
     ) -> DetectionResult:
         """Run the model and the post-processing on a cloud that a `Sensor` has prepared."""
-        started_s, prepared = cloud.started_s, self.preprocess.build_inputs(cloud, sampling_offset)
+        started_s, prepared = cloud.started_s, self.runner.prepare(cloud, sampling_offset)
         prepared_s = inferred_s = perf_counter()
         boxes, candidates = Boxes.empty(), None
         if not prepared.skipped:
-            outputs = unpack_outputs(self._run_network(prepared))
+            outputs = unpack_outputs(self.runner.run(prepared.pillars).outputs)
             inferred_s = perf_counter()
             boxes = self._drop_sparse_boxes(self._postprocess(*outputs), prepared)
             if with_candidates:
@@ -204,12 +211,86 @@ class Detector:
             )
         self.config, self._postprocess = config, Postprocessor(config)
 
-    def _run_network(self, prepared: PreprocessResult) -> Tensors:
-        if self._keeps_inputs_on_gpu and prepared.device_inputs:
-            return self.network.session.run_bound(prepared.device_inputs)
-        return self.network(prepared.onnx_inputs())
-
-    def _drop_sparse_boxes(self, boxes: Boxes, prepared: PreprocessResult) -> Boxes:
+    def _drop_sparse_boxes(self, boxes: Boxes, prepared: ModelInputs) -> Boxes:
         if not self.config.min_points_per_box:
             return boxes
         return boxes[count_points(boxes, prepared.points) >= self.config.min_points_per_box]
+
+
+class Runner(ABC):
+    """A network with the steps around it. Each thread needs its own, but they may share a network.
+
+    Attributes:
+        build_pillars: Builds from a densified cloud what `run` takes.
+    """
+
+    def __init__(self, network: Network, config: Config, build_pillars: PillarBuilder[Any]) -> None:
+        self.network, self.config, self.build_pillars = network, config, build_pillars
+
+    def prepare(self, cloud: PreparedCloud, sampling_offset: int | None = None) -> ModelInputs:
+        """Build a frame's pillars, count them, and decide whether the frame is skipped."""
+        return ModelInputs.build(cloud, self.build_pillars, self.config, sampling_offset)
+
+    @abstractmethod
+    def run(self, pillars: Any) -> Outputs:
+        """Run the model on one frame's pillars. Raises InferenceError."""
+
+
+def load_runner(
+    model: Model, config: Config, *, reuse_buffers: bool = False, network: Network | None = None
+) -> Runner:
+    """Return the runner for a model's kind. Its network is loaded, unless it is given."""
+    if model.is_small:
+        return _SmallRunner(network or Network(model, config), config)
+    build_pillars = PillarBuilder(config, select_voxelizer(config, reuse_buffers))
+    return _TransFusionRunner(network or Network(model, config), config, build_pillars)
+
+
+class _TransFusionRunner(Runner):
+    def __init__(self, network: Network, config: Config, build_pillars: PillarBuilder[Any]) -> None:
+        super().__init__(network, config, build_pillars)
+        self._keeps_inputs_on_gpu = config.preprocess_device == "cuda" and network.provider != "cpu"
+        if self._keeps_inputs_on_gpu:
+            check_binding(network, config)
+
+    def run(self, pillars: Pillars) -> Outputs:
+        if self._keeps_inputs_on_gpu and pillars.device_tensors:
+            return Outputs(self.network.session.run_bound(pillars.device_tensors))
+        return Outputs(self.network(pillars.tensors))
+
+
+@dataclass
+class _SmallPillars:
+    """The small model's pillars, with the members of `frame_stats.AnyPillars`. None is ever full."""
+
+    grouped: "cells.Pillars"
+    found: int
+    kept: int
+    out_of_range: int
+    ground: "GroundMap | None"
+    beyond_full: int = 0
+    lost_in_shuffle: int = 0
+
+    @property
+    def tensors(self) -> Tensors:
+        from transfusion_py.network.small.cells import build_cells
+
+        return build_cells(self.grouped).inputs._asdict()
+
+
+class _SmallRunner(Runner):
+    def __init__(self, network: Network, config: Config) -> None:
+        # Imported late, because TransFusion should not wait for these kernels.
+        from transfusion_py.network.small import stages
+
+        super().__init__(network, config, PillarBuilder(config, self._group_points))
+        self._stages = stages
+
+    def _group_points(self, cloud: DensifiedCloud) -> _SmallPillars:
+        grouped = self._stages.group_points(cloud.finite_rows, self.config)
+        count, out_of_range = grouped.count, grouped.out_of_range
+        not_finite = cloud.count - len(grouped.points)
+        return _SmallPillars(grouped, count, count, out_of_range + not_finite, grouped.ground)
+
+    def run(self, pillars: _SmallPillars) -> Outputs:
+        return self._stages.run_stages(pillars.grouped, self.config, *self.network.sessions)

@@ -141,7 +141,7 @@ def test_a_gpus_trial_has_the_fewest_and_the_most_pillars(
 def test_a_gpu_is_not_given_the_pillar_that_cudnn_refuses(probe, pretended_gpu):
     gpu, cpu = (Detector.load(probe, execution_provider=name) for name in ("cuda", "cpu"))
     crowd = np.random.default_rng(0).uniform((-90, -90, 0, 0), (90, 90, 2, 255), (90_000, 4))
-    inputs = gpu(crowd).prepared.onnx_inputs()
+    inputs = gpu(crowd).prepared.pillars.tensors
     assert len(inputs["voxels"]) == spec.MAX_PILLARS == 65_536
     expected = cpu.network({name: tensor[:65_535] for name, tensor in inputs.items()})
     twins.assert_same_bits(gpu.network(inputs), expected)

@@ -10,6 +10,7 @@ import pytest
 from onnx import helper, numpy_helper, version_converter
 from support import models, tensorrt
 from support.clouds import scatter
+from support.stored import SIX_TENSOR_MODEL
 
 from benchmarks import full_size
 from transfusion_py import Config, Detector
@@ -259,7 +260,7 @@ def test_the_stand_in_has_the_published_graphs_operators(shared):
 
 
 def test_every_graph_for_a_gpu_keeps_tensorrts_rules(folder):
-    builtin = find_model("builtin")
+    builtin = find_model(SIX_TENSOR_MODEL)
     assert (
         tensorrt.broken_rules(
             onnx.load(builtin.onnx_path), make_street_pillars(builtin.configure({}))

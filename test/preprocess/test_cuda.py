@@ -52,7 +52,7 @@ def test_the_kernels_compile_to_exactly_rounded_ptx():
 
 def test_io_binding_gives_the_same_outputs_on_host_memory(probe):
     detector = Detector.load(probe)
-    inputs = detector.preprocess(scatter()).onnx_inputs()
+    inputs = detector(scatter()).prepared.pillars.tensors
     twins.assert_same_bits(
         detector.network.session.run_bound(inputs, "cpu"), detector.network(inputs)
     )

@@ -4,6 +4,7 @@ import tarfile
 from pathlib import Path
 
 STORED = Path(__file__).parents[1] / "stored"
+SIX_TENSOR_MODEL = STORED / "format_3/model"  # detects well, on TransFusion's path
 
 
 def unpack(name, folder):

@@ -110,7 +110,7 @@ def optimize(
     source, config = resolve_model(name, given.parameters)
     with OutputGuard([calibrate, *given.files, *source.files], force) as guard:
         target = guard.check_folder(out, optimize.NOTE_FILE)
-        frames = load_calibration_tensors([calibrate], given, config, checks=not no_verify)
+        frames = load_calibration_tensors([calibrate], given, source, config, checks=not no_verify)
         terminal.note(f"Calibrating {precision.value} on {len(frames.calibration)} frames.")
         try:
             optimize.write_int8(

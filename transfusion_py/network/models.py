@@ -1,8 +1,10 @@
 """Finds the model that a user names, and merges its parameters with the user's."""
 
+import hashlib
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,12 +18,13 @@ from transfusion_py.config.parameters import MODEL_NAME, MODEL_NAME_VARIABLE, MO
 from transfusion_py.errors import ConfigError, ModelError
 from transfusion_py.network import published
 from transfusion_py.network.files import hash_file
-from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE, REMAPPER_FILE
+from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE, REFINER_FILE, REMAPPER_FILE
 
 log = logging.getLogger(__name__)
 
 BUILTIN_FOLDER = Path(__file__).parent / "builtin"
 _GRID_PARAMETERS = ("point_cloud_range", "voxel_size")
+_BACKBONE_INPUT = b"fine_neighbours"  # a name that only the small model's first graph holds
 
 ModelName = str | os.PathLike[str] | None
 
@@ -34,12 +37,29 @@ class Model:
     onnx_path: Path
 
     @cached_property
+    def is_small(self) -> bool:
+        """Whether the file is the small model's backbone, and not a graph with six tensors."""
+        with _reading_files():
+            return _BACKBONE_INPUT in self.onnx_path.read_bytes()
+
+    @property
+    def graph_paths(self) -> list[Path]:
+        """The ONNX file, and for a small model the refiner's. Raises ModelError if that is missing."""
+        if not self.is_small:
+            return [self.onnx_path]
+        if not (refiner := self.onnx_path.with_name(REFINER_FILE)).is_file():
+            raise ModelError(
+                f"{self.onnx_path} is the first of a small model's two graphs, but {refiner} is "
+                "missing. Copy it from the same model folder."
+            )
+        return [self.onnx_path, refiner]
+
+    @cached_property
     def sha256(self) -> str:
-        """The SHA-256 of the ONNX file."""
-        try:
-            return hash_file(self.onnx_path)
-        except OSError as error:
-            raise ModelError(f"Cannot read {self.onnx_path}: {error.strerror}.") from error
+        """The SHA-256 of the ONNX file. For two graphs, it is that of their two hashes in a row."""
+        with _reading_files():
+            hashes = "".join(map(hash_file, self.graph_paths))
+        return hashlib.sha256(hashes.encode()).hexdigest() if self.is_small else hashes
 
     @property
     def is_builtin(self) -> bool:
@@ -55,7 +75,7 @@ class Model:
     @property
     def files(self) -> list[Path]:
         """Every file that loading the model reads."""
-        return [self.onnx_path, *self.parameter_files]
+        return [*self.graph_paths, *self.parameter_files]
 
     def own_parameters(self) -> dict[str, Any]:
         """Read the parameters in the model's folder."""
@@ -81,6 +101,14 @@ class Model:
         engine_path = config.engine_path.replace(MODEL_PATH_VARIABLE, str(folder))
         engine_path = engine_path.replace(MODEL_NAME_VARIABLE, MODEL_NAME)
         return config.replace(onnx_path=str(self.onnx_path), engine_path=engine_path)
+
+
+@contextmanager
+def _reading_files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ModelError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
 
 def resolve_model(model: ModelName, given: Mapping[str, Any]) -> tuple[Model, Config]:

@@ -1,10 +1,11 @@
 """Loads a model on the best execution provider that runs it, and warns if a GPU is passed over."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from time import perf_counter
+from typing import NamedTuple
 
 from transfusion_py.config import Config
 from transfusion_py.errors import InferenceError, ModelError, SetupError, summarize_error
@@ -29,7 +30,7 @@ class Network:
     """A loaded model that has passed a trial run, and whose outputs fit the parameters.
 
     Attributes:
-        session: The ONNX Runtime session.
+        sessions: The ONNX Runtime session of each graph. The small model has two.
         provider: The execution provider in use: `tensorrt`, `cuda` or `cpu`.
         output_shapes: Each output's shape, by name.
         trial_s: The seconds that the trial run took on the CPU, or 0 on a GPU.
@@ -42,17 +43,11 @@ class Network:
     def __init__(self, model: Model, config: Config) -> None:
         wanted = config.execution_provider
         failures: list[ProviderError] = []
-        # Only the CPU fails on a pillar outside the model's grid. A GPU skips it without a word.
-        check_on_cpu = cache(lambda: _start_on_cpu(Graph.from_model(model), config)[1])
-        for provider in PROVIDERS.values() if wanted == "auto" else [PROVIDERS[wanted]]:
+        kind = _TwoGraphs(model, config) if model.is_small else _SixTensors(model, config)
+        for provider in kind.list_providers():
             try:
                 provider.check_machine()
-                if provider.needs_gpu:
-                    self.output_shapes, self.trial_s = check_on_cpu(), 0.0
-                    self.session = _start_on_gpu(model, provider, config)
-                else:
-                    graph = select_graph(model, CPU, config)
-                    self.session, self.output_shapes, self.trial_s = _start_on_cpu(graph, config)
+                self.sessions, self.output_shapes, self.trial_s = kind.start(provider)
                 break
             except OutOfMemoryError as error:
                 raise SetupError(str(error)) from error
@@ -60,20 +55,71 @@ class Network:
                 if wanted != "auto":
                     raise
                 failures.append(error)
+        self.session = self.sessions[0]
         self.provider = self.session.provider.name
         if failures and hardware.find_gpu():
             causes = _describe_failures(failures)
             log.warning("The network runs on the provider %s (%s).", self.provider, causes)
 
     def __call__(self, inputs: Tensors) -> Tensors:
-        """Run the network on one frame's input tensors by name, and return its outputs by name."""
+        """Run the first graph on its input tensors by name, and return its outputs by name."""
         return self.session.run(inputs)
 
 
-def _start_on_cpu(
-    graph: Graph, config: Config
-) -> tuple[Session, dict[str, tuple[int, ...]], float]:
-    """Open a session and check a trial run. Return it with the outputs' shapes and the seconds."""
+class _Started(NamedTuple):
+    sessions: Sequence[Session]
+    output_shapes: Mapping[str, tuple[int | str, ...]]
+    trial_s: float = 0.0
+
+
+class _SixTensors:
+    """Starts a graph with TransFusion's six tensors."""
+
+    def __init__(self, model: Model, config: Config) -> None:
+        self._model, self._config = model, config
+        # Only the CPU fails on a pillar outside the model's grid. A GPU skips it without a word.
+        self._check_on_cpu = cache(lambda: _start_on_cpu(Graph.from_model(model), config)[1])
+
+    def list_providers(self) -> list[Provider]:
+        wanted = self._config.execution_provider
+        return list(PROVIDERS.values()) if wanted == "auto" else [PROVIDERS[wanted]]
+
+    def start(self, provider: Provider) -> _Started:
+        model, config = self._model, self._config
+        if not provider.needs_gpu:
+            return _start_on_cpu(select_graph(model, CPU, config), config)
+        shapes = self._check_on_cpu()
+        return _Started([_start_on_gpu(model, provider, config)], shapes)
+
+
+class _TwoGraphs:
+    """Starts the small model. TensorRT needs a limit for every shape, so CUDA takes its place."""
+
+    def __init__(self, model: Model, config: Config) -> None:
+        # Imported late, because TransFusion should not wait for these kernels.
+        from transfusion_py.network.small import graphs
+
+        graphs.check_grid(config)
+        self._graphs, self._model, self._config = graphs, model, config
+
+    def list_providers(self) -> list[Provider]:
+        cuda = PROVIDERS["cuda"]
+        return {"auto": [cuda, CPU], "cpu": [CPU]}.get(self._config.execution_provider, [cuda])
+
+    def start(self, provider: Provider) -> _Started:
+        sessions = self._graphs.open_graphs(self._model, CPU, self._config)
+        start = perf_counter()
+        shapes = self._graphs.check_graphs(sessions, self._config)
+        if not provider.needs_gpu:
+            return _Started(sessions, shapes, perf_counter() - start)
+        sessions = self._graphs.open_graphs(self._model, provider, self._config)
+        with _trying_gpu(provider):
+            self._graphs.run_trial(sessions, self._config)
+        return _Started(sessions, shapes)
+
+
+def _start_on_cpu(graph: Graph, config: Config) -> _Started:
+    """Open a session and check a trial run."""
     path = graph.model.onnx_path
     try:
         session = Session(graph, CPU, config)
@@ -94,7 +140,7 @@ def _start_on_cpu(
         spec.check_outputs(shapes, config)
     except ModelError as error:
         raise ModelError(f"{path} does not fit: {error}.") from error
-    return session, shapes, perf_counter() - start
+    return _Started([session], shapes, perf_counter() - start)
 
 
 def _start_on_gpu(model: Model, provider: Provider, config: Config) -> Session:
@@ -108,13 +154,21 @@ def _start_on_gpu(model: Model, provider: Provider, config: Config) -> Session:
     fewest, _, most = spec.get_pillar_limits(config)
     if fewest <= len(street[spec.COORS]) <= most:
         trials.append(street)
-    try:
+    with _trying_gpu(provider):
         with building_engine(provider, graph, config):
             session = Session(graph, provider, config)
             with suppress(NotFiniteError):  # such an engine is whole, and need not be built again
                 session.run(trials[0])
         for trial in trials:
             session.run(trial)
+    return session
+
+
+@contextmanager
+def _trying_gpu(provider: Provider) -> Iterator[None]:
+    """Turn the errors of a trial run into ProviderError."""
+    try:
+        yield
     except OutOfMemoryError as error:
         cause = f"there is not enough memory ({error.cause})"
         raise ProviderError(provider.name, cause, "Free some of the GPU's memory.") from error
@@ -124,7 +178,6 @@ def _start_on_gpu(model: Model, provider: Provider, config: Config) -> Session:
     except InferenceError as error:
         cause = f"its trial run failed ({summarize_error(error.__cause__ or error)})"
         raise ProviderError(provider.name, cause, provider.suggest_cure()) from error
-    return session
 
 
 def _describe_failures(failures: Sequence[ProviderError]) -> str:

@@ -136,7 +136,8 @@ def select_graph_to_quantize(model: Model, config: Config) -> Graph:
     value by a whole step.
     """
     original = Graph.from_model(model)
-    if config.optimize_graph and (result := _try_to_rewrite(original, Target.INT8, config)):
+    is_rewritten = config.optimize_graph and not model.is_small
+    if is_rewritten and (result := _try_to_rewrite(original, Target.INT8, config)):
         return _apply_entry(original, *result)
     return original
 

@@ -50,6 +50,12 @@ class Graph:
     sha256: str
     rewrites: tuple[str, ...] = ()
 
+    @property
+    def path(self) -> Path:
+        """The model's file that the graph is, or was rewritten from."""
+        is_own_file = isinstance(self.content, Path) and not self.rewrites
+        return self.content if is_own_file else self.model.onnx_path  # type: ignore[return-value]
+
     @classmethod
     def from_model(cls, model: Model) -> "Graph":
         """Return the graph in the model's own file, without rewrites."""

@@ -3,9 +3,9 @@
 import contextlib
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,33 +44,50 @@ class NotFiniteError(InferenceError):
     """The network's outputs hold NaN or infinity, which must not pass for an empty road."""
 
 
+class Signature(NamedTuple):
+    """The names of a graph's inputs and outputs."""
+
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+
+
+SIX_TENSORS = Signature(tuple(spec.INPUTS), spec.OUTPUTS)
+
+
 class Session:
     """One graph on one execution provider. It never falls back to another provider."""
 
-    def __init__(self, graph: Graph, provider: Provider, config: Config) -> None:
-        self.graph, self.provider = graph, provider
+    def __init__(
+        self, graph: Graph, provider: Provider, config: Config, signature: Signature = SIX_TENSORS
+    ) -> None:
+        self.graph, self.provider, self._outputs = graph, provider, list(signature.outputs)
         self._session = _open_session(graph, provider, config)
         self.threads: int = self._session.get_session_options().intra_op_num_threads
         self.inputs = self._session.get_inputs()
+        self._max_rows = provider.max_pillars if signature is SIX_TENSORS else None
         try:
-            self._input_dtypes = spec.check_inputs(self.inputs, self._session.get_outputs())
+            _check_names(self._session, signature)
+            self._input_dtypes = {tensor.name: spec.check_input(tensor) for tensor in self.inputs}
         except ModelError as error:
-            raise ModelError(f"{graph.model.onnx_path} does not fit: {error}.") from error
+            raise ModelError(f"{graph.path} does not fit: {error}.") from error
+
+    def __call__(self, inputs: Any) -> list[Any]:
+        """Run on a named tuple of the inputs, and list the outputs in the signature's order."""
+        return list(self.run(inputs._asdict()).values())
 
     def run(self, inputs: Tensors) -> Tensors:
-        """Run on input tensors by name, and return the three outputs by name.
+        """Run on input tensors by name, and return the outputs by name.
 
-        Pillars beyond the provider's `max_pillars` are left out. Raise InferenceError if the run
-        fails, or gives NaN or infinity.
+        TransFusion's pillars beyond the provider's `max_pillars` are left out. Raise InferenceError
+        if the run fails, or gives NaN or infinity.
         """
-        limit = self.provider.max_pillars
         with _translate_errors():
             feed = {
-                name: inputs[name][:limit].astype(dtype, copy=False)
+                name: np.asarray(inputs[name][: self._max_rows], dtype)
                 for name, dtype in self._input_dtypes.items()
             }
-            values = self._session.run(list(spec.OUTPUTS), feed)
-        return check_finite(dict(zip(spec.OUTPUTS, values, strict=True)))
+            values = self._session.run(self._outputs, feed)
+        return check_finite(dict(zip(self._outputs, values, strict=True)))
 
     def run_bound(self, inputs: Mapping[str, Any], device: str = "cuda") -> Tensors:
         """Do as `run` does, through I/O binding, for contiguous inputs that are on `device`."""
@@ -86,6 +103,17 @@ class Session:
             self._session.run_with_iobinding(binding)
             values = binding.copy_outputs_to_cpu()
         return check_finite(dict(zip(spec.OUTPUTS, values, strict=True)))
+
+
+def _check_names(session: Any, wanted: Signature) -> None:
+    taken = [tensor.name for tensor in session.get_inputs()]
+    given = [tensor.name for tensor in session.get_outputs()]
+    if set(taken) != set(wanted.inputs) or not set(wanted.outputs) <= set(given):
+        raise ModelError(
+            f"it takes {', '.join(taken)} and gives {', '.join(given)}, but it must take "
+            f"{', '.join(wanted.inputs)} and give {', '.join(wanted.outputs)}. Export it with "
+            "these names, or copy the right file"
+        )
 
 
 def check_finite(outputs: Tensors) -> Tensors:
@@ -133,7 +161,7 @@ def _open_session(graph: Graph, provider: Provider, config: Config) -> Any:
                     provider.name, summarize_error(error), provider.suggest_cure()
                 ) from error
             raise ModelError(
-                f"ONNX Runtime cannot load {graph.model.onnx_path} ({summarize_error(error)}). "
+                f"ONNX Runtime cannot load {graph.path} ({summarize_error(error)}). "
                 "Fetch or export it again."
             ) from error
     session.disable_fallback()  # 1.22 ignores `enable_fallback`

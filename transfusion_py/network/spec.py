@@ -4,8 +4,8 @@ Every other module takes them from here. Pre-processing imports this module, so 
 ONNX Runtime.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,18 @@ OUTPUTS = (CLASS_SCORES, BOXES, DIRECTIONS)
 
 _FLOATS = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
 _INTEGERS = {"tensor(int32)": "int32", "tensor(int64)": "int64", "tensor(uint32)": "uint32"}
+
+
+class Outputs(NamedTuple):
+    """What a model gives for one frame.
+
+    Attributes:
+        outputs: The three output tensors by name.
+        dropped: The number of proposals beyond the small model's limit.
+    """
+
+    outputs: Tensors
+    dropped: int = 0
 
 
 def input_shapes(pillars: int) -> dict[str, tuple[int, ...]]:
@@ -85,21 +97,13 @@ def make_trial_pillars(config: Config, count: int = 2) -> Tensors:
     return make_pillars(np.linspace(0, cells - 1, count).round().astype(np.int32), config)
 
 
-def check_inputs(inputs: Sequence[Any], outputs: Sequence[Any]) -> dict[str, str]:
-    """Check a session's tensor names and input shapes, and return each input's numpy type.
+def check_input(tensor: Any) -> str | None:
+    """Check the type and shape of one of TransFusion's inputs, and return its numpy type.
 
-    Raise ModelError if they are not those of a TransFusion model.
+    Another graph's input gives None.
     """
-    taken, given = [tensor.name for tensor in inputs], [tensor.name for tensor in outputs]
-    if set(taken) != set(INPUTS) or not set(OUTPUTS) <= set(given):
-        raise ModelError(
-            f"it takes {', '.join(taken)} and gives {', '.join(given)}, but a TransFusion model "
-            f"takes {', '.join(INPUTS)} and gives {', '.join(OUTPUTS)}. Export it with these names"
-        )
-    return {tensor.name: _check_input(tensor) for tensor in inputs}
-
-
-def _check_input(tensor: Any) -> str:
+    if tensor.name not in INPUTS:
+        return None
     usual_type, wanted = INPUTS[tensor.name]
     allowed = _FLOATS if usual_type == np.float32 else _FLOATS | _INTEGERS
     sizes = [size if isinstance(size, int) else None for size in tensor.shape]
@@ -134,7 +138,11 @@ def check_outputs(shapes: Mapping[str, tuple[int, ...]], config: Config) -> None
             f"it gives {proposals} proposals, but num_proposals is {config.num_proposals}. "
             f"Set it to {proposals}"
         )
-    classes = scores[1]
+    check_classes(scores[1], config)
+
+
+def check_classes(classes: int, config: Config) -> None:
+    """Raise ModelError unless the parameters are for this number of classes."""
     for name in ("class_names", "yaw_norm_thresholds"):
         if (entries := len(getattr(config, name))) != classes:
             raise ModelError(

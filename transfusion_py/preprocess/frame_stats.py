@@ -1,12 +1,16 @@
 """Counts a frame's used and dropped points, and decides whether the network is run on it."""
 
-from typing import NamedTuple, TypedDict
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypedDict
 
 import numpy as np
 
 from transfusion_py.config import Config
+from transfusion_py.network.spec import Tensors
 from transfusion_py.preprocess.densify import DensifiedCloud, PosedSweep
-from transfusion_py.preprocess.pillars import Pillars, any_in_range
+from transfusion_py.preprocess.pillars import any_in_range
+
+if TYPE_CHECKING:
+    from transfusion_py.geometry.ground_map import GroundMap
 
 FAR_M = 500.0  # no lidar sees so far
 
@@ -49,6 +53,24 @@ class FrameStats(TypedDict):
     sweeps_over_capacity: int
 
 
+class AnyPillars(Protocol):
+    """What the pillars of either kind of model tell. `pillars.Pillars` explains the counts."""
+
+    found: int
+    out_of_range: int
+    beyond_full: int
+    lost_in_shuffle: int
+    ground: "GroundMap | None"  # None if the model needs none
+
+    @property
+    def kept(self) -> int:
+        """The number of pillars that the model sees."""
+
+    @property
+    def tensors(self) -> Tensors:
+        """The inputs of the model's first graph, by name."""
+
+
 class SkipReason(NamedTuple):
     """The reason why the network is not run on a frame, with advice for the user."""
 
@@ -57,7 +79,7 @@ class SkipReason(NamedTuple):
     is_misuse: bool = False  # the input is set up wrongly, so later frames will fail too
 
 
-def find_autoware_skip_reason(pillars: Pillars, config: Config) -> str | None:
+def find_autoware_skip_reason(pillars: AnyPillars, config: Config) -> str | None:
     """Return the C++ node's reason to skip a frame with this number of pillars, or None."""
     min_pillars, _, max_pillars = config.voxels_num
     if pillars.found < min_pillars:
@@ -68,7 +90,7 @@ def find_autoware_skip_reason(pillars: Pillars, config: Config) -> str | None:
 
 
 def find_skip_reason(
-    densified: DensifiedCloud, pillars: Pillars | None, config: Config
+    densified: DensifiedCloud, pillars: AnyPillars | None, config: Config
 ) -> SkipReason | None:
     """Return the reason to skip a frame, or None. `pillars` is None if none are built.
 

@@ -7,7 +7,7 @@ A slot is one of the 20 rows that a pillar has for its points.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numba import float32, int32, int64, uint8, uint32, uint64
@@ -31,13 +31,16 @@ from transfusion_py.network.spec import (
 from transfusion_py.preprocess.decode import ROW_BYTES, Rows
 from transfusion_py.preprocess.densify import DensifiedCloud
 
+if TYPE_CHECKING:
+    from transfusion_py.geometry.ground_map import GroundMap
+
 _PILLAR_BYTES = POINTS_PER_PILLAR * ROW_BYTES
 _SLOT_BITS = 5  # a point's cell and slot are packed into one integer, the slot in the lowest bits
 _BLOCK = 256  # cells are computed for this many points at a time
 _AHEAD = 40  # a point's memory is prefetched this many points before it is written
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pillars:
     """The network's three input tensors by name, with counts of the points that were left out.
 
@@ -48,6 +51,7 @@ class Pillars:
         beyond_full: The number of points whose pillar was full.
         lost_in_shuffle: The number of points that the shuffle of `autoware_compat` did not draw.
         device_tensors: The tensors on the GPU, or None if they were built on the CPU.
+        ground: None, as TransFusion needs no ground.
     """
 
     host_tensors: Tensors | None
@@ -56,6 +60,7 @@ class Pillars:
     beyond_full: int
     lost_in_shuffle: int = 0
     device_tensors: dict[str, Any] | None = None
+    ground: "GroundMap | None" = None
 
     @cached_property
     def tensors(self) -> Tensors:

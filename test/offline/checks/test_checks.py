@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from support import models
+from support.stored import SIX_TENSOR_MODEL
 
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.network.models import find_model
@@ -14,8 +15,8 @@ from transfusion_py.offline.checks.model_checks import check_provider_agreement
 
 
 def changed(name, *steps):
-    """The built-in model, with operators added after one output. A step is a type and a constant."""
-    model, source = onnx.load(find_model("builtin").onnx_path), f"{name} 0"
+    """The stored model, with operators added after one output. A step is a type and a constant."""
+    model, source = onnx.load(find_model(SIX_TENSOR_MODEL).onnx_path), f"{name} 0"
     for node in model.graph.node:
         node.output[:] = [source if output == name else output for output in node.output]
     for i, (kind, constant) in enumerate(steps, 1):
@@ -51,7 +52,7 @@ def with_plugin():
 
 
 def intact():
-    return onnx.load(find_model("builtin").onnx_path)
+    return onnx.load(find_model(SIX_TENSOR_MODEL).onnx_path)
 
 
 SWAP = "Gather", np.array([1, 0])
@@ -109,7 +110,7 @@ def test_the_builtin_model_passes(cli):
 def test_a_known_trap_is_named(cli, tmp_path, trap):
     make, grid, words = BROKEN[trap]
     folder = models.save(
-        make(), tmp_path / "model", **{**find_model("builtin").own_parameters(), **grid}
+        make(), tmp_path / "model", **{**find_model(SIX_TENSOR_MODEL).own_parameters(), **grid}
     )
     done = cli("model", "check", folder, check=False)
     assert done.status == 1

@@ -28,13 +28,14 @@ def trained(tmp_path):
     """A folder of release 12215c1's dense network, which detects well and has convolutions."""
     pytest.importorskip("torch")
     from transfusion_py.offline.training.checkpoint import build_network, read_weights
-    from transfusion_py.offline.training.export import export
+    from transfusion_py.offline.training.export import write_parameters
 
     with tarfile.open(Path(__file__).parents[2] / "stored/format_2/training.tar.xz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(tmp_path / "stored")
     folder, config = tmp_path / "stored/finished", Config(**MODEL_PARAMETERS)
-    export(build_network(config, read_weights(folder, config)), MODEL_PARAMETERS, folder)
+    build_network(config, read_weights(folder, config)).export(folder)
+    write_parameters(MODEL_PARAMETERS, folder / "transfusion_ml_package.param.yaml")
     return folder
 
 

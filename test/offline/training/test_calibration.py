@@ -9,7 +9,7 @@ from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.training.calibration import drop_useless_scores
-from transfusion_py.offline.training.model.sparse.sparse_network import SparseNetwork
+from transfusion_py.offline.training.network import SmallNetwork
 from transfusion_py.offline.training.recipe import MODEL_PARAMETERS
 
 
@@ -37,7 +37,7 @@ def scorer(true_scores, missed=0):
     ],
 )
 def test_only_scores_that_are_seldom_real_are_dropped(true_scores, missed_before, least_kept):
-    network = SparseNetwork(Config(**MODEL_PARAMETERS))
+    network = SmallNetwork(Config(**MODEL_PARAMETERS))
     drop_useless_scores(network, scorer(true_scores), scorer(true_scores, missed_before))
     car, *others = network.calibration.tolist()
     assert expit(car[0] * logit(least_kept) + car[1]) == pytest.approx(0.1)

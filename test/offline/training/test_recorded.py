@@ -22,7 +22,8 @@ from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.recorder import get_truth_path, record_drive
 from transfusion_py.offline.simulation.scan import scan
 from transfusion_py.offline.simulation.street import build_random_street
-from transfusion_py.offline.training.grid import Grid
+from transfusion_py.offline.training.legacy.grid import Grid
+from transfusion_py.offline.training.legacy.samples import build_sample
 from transfusion_py.offline.training.recipe import build_model_config
 from transfusion_py.offline.training.recorded.data import TrainingInputs
 from transfusion_py.offline.training.recorded.recordings import DataOptions, assign_truth
@@ -31,7 +32,6 @@ from transfusion_py.offline.training.recorded.store import StoredFrame
 from transfusion_py.offline.training.recorded.summary import describe_recordings
 from transfusion_py.offline.training.recorded.survey import RecordingSurvey, Survey
 from transfusion_py.offline.training.recorded.teacher import Teacher
-from transfusion_py.offline.training.samples import build_sample
 from transfusion_py.pipeline import Pipeline
 
 CONFIG = build_model_config()

@@ -9,6 +9,7 @@ import pytest
 pytest.importorskip("torch")
 
 import torch
+from support.stored import SIX_TENSOR_MODEL
 
 from transfusion_py import Config, Detector
 from transfusion_py.network import spec
@@ -17,7 +18,7 @@ from transfusion_py.offline.training import checkpoint
 from transfusion_py.offline.training.averaging import average_unless_worse
 from transfusion_py.offline.training.checkpoint import Checkpoint
 from transfusion_py.offline.training.held_out import Score
-from transfusion_py.offline.training.model.dense.dense_network import DenseNetwork
+from transfusion_py.offline.training.legacy.dense_network import DenseNetwork
 from transfusion_py.offline.training.recipe import MODEL_PARAMETERS, Recipe
 from transfusion_py.offline.training.request import TrainingRequest
 from transfusion_py.offline.training.sample_loader import SampleLoader
@@ -44,7 +45,7 @@ def train(path, rounds):
         CONFIG, Checkpoint(SHORT, checkpoint.initialize_weights(CONFIG, 0)), path, 0.0, 1
     )
     with SampleLoader(1) as supply:
-        lessons = supply.rounds(SimulatedStreets(1), CONFIG, SHORT, 0)
+        lessons = supply.rounds(SimulatedStreets(1), SHORT, 0)
         list(islice(trainer.run(lessons, lambda _: Score(0.0, 0), 0.0), rounds))
     trainer.save()
 
@@ -79,7 +80,7 @@ def test_an_earlier_checkpoint_wins_only_by_more_than_chance(tmp_path, objects, 
         1,
     )
     with SampleLoader(1) as supply:
-        list(trainer.run(supply.rounds(SimulatedStreets(1), CONFIG, recipe, 0), score, 0.0))
+        list(trainer.run(supply.rounds(SimulatedStreets(1), recipe, 0), score, 0.0))
     best = checkpoint.copy_weights(trainer.build_best_network()).values()
     same = [all(map(torch.equal, best, weights.values())) for weights in seen]
     assert same == [check == kept for check in range(2)]
@@ -123,10 +124,11 @@ def test_the_shipped_graph_agrees_with_the_shipped_weights():
     network = checkpoint.build_network(CONFIG, checkpoint.read_weights(BUILTIN_FOLDER, CONFIG))
     detector = Detector.load("builtin")
     for example in SimulatedStreets(2)("export"):
-        inputs = detector.preprocess(example.rows).onnx_inputs()
-        with torch.no_grad():
-            theirs = torch.cat(network(*map(torch.from_numpy, inputs.values())), 1)[0].T.numpy()
-        ours = np.concatenate(list(detector.network(inputs).values()), 1)[0].T
+        pillars = detector(example.rows).prepared.pillars
+        theirs, ours = (
+            np.concatenate(list(outputs.values()), 1)[0].T
+            for outputs in (network.detect(example), detector.runner.run(pillars).outputs)
+        )
         theirs = theirs[theirs[:, :5].max(axis=1) > 0.05]
         # Rounding may exchange proposals of equal rank, so each is held against its nearest.
         gaps = abs(theirs[:, None] - ours).max(axis=2).min(axis=1)
@@ -137,7 +139,7 @@ def test_the_shipped_graph_agrees_with_the_shipped_weights():
 @pytest.mark.parametrize("pillars", [1, spec.MAX_PILLARS])
 def test_the_outputs_are_finite_and_an_empty_proposal_scores_nothing(pillars):
     inputs = spec.make_pillars(np.arange(pillars) * 4, CONFIG)
-    outputs = Detector.load("builtin").network(inputs)
+    outputs = Detector.load(SIX_TENSOR_MODEL).network(inputs)
     assert all(np.isfinite(values).all() for values in outputs.values())
     if pillars == 1:
         assert (outputs["cls_score0"].max(axis=1) > 0).sum() < 100

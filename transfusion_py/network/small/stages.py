@@ -1,7 +1,7 @@
 """Runs the small model's two stages on one frame, with any runtime for the two graphs."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,24 +25,23 @@ from transfusion_py.network.small.proposals import (
     select_proposals,
 )
 from transfusion_py.network.small.sampling import RefinerInputs, describe_proposals
-from transfusion_py.network.spec import Tensors
+from transfusion_py.network.spec import Outputs, Tensors
 
 REFINER_OUTPUTS = ("scores", "corrections")
 
 Graph = Callable[[Any], Sequence[NDArray[Any]]]  # takes the named tuple of a graph's inputs
 
 
-class StagesResult(NamedTuple):
-    """TransFusion's three outputs by name, and the number of proposals that were dropped."""
+def group_points(rows: Floats, config: Config) -> Pillars:
+    """Estimate the ground, and group the points into pillars over it."""
+    _, _, min_z, reach_m, _, max_z = config.point_cloud_range
+    return build_pillars(rows, estimate_ground(rows, reach_m), (min_z, max_z))
 
-    outputs: Tensors
-    dropped: int = 0
 
-
-def run_stages(pillars: Pillars, config: Config, backbone: Graph, refiner: Graph) -> StagesResult:
+def run_stages(pillars: Pillars, config: Config, backbone: Graph, refiner: Graph) -> Outputs:
     """Propose boxes in the cells where something stands, and refine each by its own points."""
     no_scores = np.zeros((0, len(config.class_names)), np.float32)
-    nothing = StagesResult(_pack(np.zeros((0, len(GEOMETRY)), np.float32), no_scores, config))
+    nothing = Outputs(_pack(np.zeros((0, len(GEOMETRY)), np.float32), no_scores, config))
     cells = build_cells(pillars)
     if not len(cells.anchors):
         return nothing
@@ -54,7 +53,7 @@ def run_stages(pillars: Pillars, config: Config, backbone: Graph, refiner: Graph
     scores, corrections = refiner(inputs)
     has_points = inputs.shares[:, :1] > 0
     boxes = decode_boxes(corrections, proposals.boxes)
-    return StagesResult(_pack(boxes, scores * has_points, config), proposals.dropped)
+    return Outputs(_pack(boxes, scores * has_points, config), proposals.dropped)
 
 
 def _pack(boxes: Floats, scores: Floats, config: Config) -> Tensors:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from transfusion_py.config import Config
+from transfusion_py.detector import Runner, load_runner
 from transfusion_py.errors import InferenceError, ModelError
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.network import published
@@ -15,7 +16,7 @@ from transfusion_py.network.providers import PROVIDERS, ProviderError
 from transfusion_py.network.session import NotFiniteError, OutOfMemoryError
 from transfusion_py.network.spec import CLASS_SCORES, Tensors, make_pillars, unpack_outputs
 from transfusion_py.offline.checks.check import FAIL, NOTE, OK, Check
-from transfusion_py.offline.checks.simulated_cars import check_cars, simulate_trials
+from transfusion_py.offline.checks.simulated_cars import Trial, check_cars, simulate_trials
 from transfusion_py.offline.evaluation.differences import compare_boxes
 from transfusion_py.offline.evaluation.tolerances import find_failed_checks
 from transfusion_py.postprocess.postprocessor import Postprocessor
@@ -26,11 +27,12 @@ _STANDARD_DOMAINS = {"", "ai.onnx", "ai.onnx.ml"}
 def describe_model(model: Model, config: Config) -> dict[str, Any]:
     """Load a model, and return what `model info` prints: its file, tensors, classes and grid."""
     network = Network(model, config)
-    inputs = {tensor.name: f"{tensor.type} {tensor.shape}" for tensor in network.session.inputs}
+    taken = [tensor for session in network.sessions for tensor in session.inputs]
+    inputs = {tensor.name: f"{tensor.type} {tensor.shape}" for tensor in taken}
     return {
         "name": model.name,
         "file": str(model.onnx_path),
-        "bytes": model.onnx_path.stat().st_size,
+        "bytes": sum(path.stat().st_size for path in model.graph_paths),
         "sha256": model.sha256,
         "identity": _identify(model),
         "provider": network.provider,
@@ -54,24 +56,28 @@ def _identify(model: Model) -> str:
 
 def check_model(model: Model, config: Config) -> Iterator[Check]:
     """Yield each check as soon as it is done. If the model does not load, the rest are left out."""
-    yield _check_hash(model)
+    try:
+        yield _check_hash(model)
+    except ModelError as error:
+        yield Check(FAIL, "hash", str(error))
+        return
     yield _check_operators(model)
     config = config.replace(
         sampling_mode="clean", sampling_offset=0, mount=(), model_frame_id="", ego_crop=()
     )
     try:
-        network = Network(model, config.replace(execution_provider="cpu"))
+        runner = load_runner(model, config.replace(execution_provider="cpu"))
     except ModelError as error:
         yield Check(FAIL, "tensors", str(error))
         return
-    yield Check(
-        OK, "tensors", ", ".join(f"{name} {list(s)}" for name, s in network.output_shapes.items())
-    )
-    yield _check_grid(network, config)
+    shapes = runner.network.output_shapes.items()
+    yield Check(OK, "tensors", ", ".join(f"{n} [{', '.join(map(str, s))}]" for n, s in shapes))
+    if not model.is_small:  # whose graphs have no grid
+        yield _check_grid(runner.network, config)
 
     trials, postprocess = simulate_trials(config), Postprocessor(config)
     try:
-        outputs = [network(trial.inputs) for trial in trials]
+        outputs = _run_trials(runner, trials)
     except NotFiniteError as error:
         yield Check(FAIL, "scores", f"{error} Export it again in float32.")
         return
@@ -79,15 +85,22 @@ def check_model(model: Model, config: Config) -> Iterator[Check]:
     found = [postprocess(*unpack_outputs(tensors)) for tensors in outputs]
     yield from check_cars(found, [trial.cars for trial in trials])
     for provider in [name for name in PROVIDERS if name != "cpu"]:
+        if model.is_small and provider == "tensorrt":
+            yield Check(NOTE, provider, "The small model runs on cuda in its place.")
+            continue
         try:
-            other = Network(model, config.replace(execution_provider=provider))
-            theirs = [postprocess(*unpack_outputs(other(trial.inputs))) for trial in trials]
+            other = load_runner(model, config.replace(execution_provider=provider))
+            theirs = [postprocess(*unpack_outputs(each)) for each in _run_trials(other, trials)]
         except ProviderError as error:
             yield Check(NOTE, provider, error.summary)
         except (ModelError, InferenceError) as error:
             yield Check(FAIL, provider, str(error))
         else:
             yield check_provider_agreement(provider, found, theirs, config.score_threshold)
+
+
+def _run_trials(runner: Runner, trials: list[Trial]) -> list[Tensors]:
+    return [runner.run(runner.prepare(trial.cloud).pillars).outputs for trial in trials]
 
 
 def _check_hash(model: Model) -> Check:
@@ -101,13 +114,14 @@ def _check_operators(model: Model) -> Check:
     import onnx
 
     try:
-        graph = onnx.load(model.onnx_path, load_external_data=False)
+        graphs = [onnx.load(path, load_external_data=False) for path in model.graph_paths]
     except Exception as error:  # protobuf's exception types differ between its builds
         return Check(
             FAIL, "operators", f"The file is not an ONNX model ({error}). Fetch or export it again."
         )
+    nodes = [node for graph in graphs for node in graph.graph.node]
     if foreign := sorted(
-        {f"{n.domain}::{n.op_type}" for n in graph.graph.node if n.domain not in _STANDARD_DOMAINS}
+        {f"{n.domain}::{n.op_type}" for n in nodes if n.domain not in _STANDARD_DOMAINS}
     ):
         portable = all(name.startswith("com.microsoft") for name in foreign)
         advice = "Only ONNX Runtime has them." if portable else "Export it without plugins."
@@ -117,10 +131,10 @@ def _check_operators(model: Model) -> Check:
             f"From other domains: {', '.join(foreign)}. {advice}",
         )
     opset = max(
-        (entry.version for entry in graph.opset_import if entry.domain in ("", "ai.onnx")),
+        (entry.version for entry in graphs[0].opset_import if entry.domain in ("", "ai.onnx")),
         default=0,
     )
-    return Check(OK, "operators", f"{len(graph.graph.node)} nodes, all standard, opset {opset}")
+    return Check(OK, "operators", f"{len(nodes)} nodes, all standard, opset {opset}")
 
 
 def _check_grid(network: Network, config: Config) -> Check:
@@ -141,8 +155,8 @@ def _check_grid(network: Network, config: Config) -> Check:
 
 def _check_scores(outputs: list[Tensors]) -> Check:
     scores = np.concatenate([tensors[CLASS_SCORES].ravel() for tensors in outputs])
-    text = f"{CLASS_SCORES} spans {scores.min():.2f} to {scores.max():.2f}"
-    if scores.min() < 0 or scores.max() > 1:
+    text = f"{CLASS_SCORES} spans {scores.min(initial=1):.2f} to {scores.max(initial=0):.2f}"
+    if scores.min(initial=1) < 0 or scores.max(initial=0) > 1:
         return Check(FAIL, "scores", f"{text}: these are raw logits. Export it with the sigmoid.")
     return Check(OK, "scores", f"{text}.")
 

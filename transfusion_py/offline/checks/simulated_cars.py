@@ -9,7 +9,7 @@ import numpy as np
 from transfusion_py.config import Config
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes, Label
-from transfusion_py.network.spec import DIRECTIONS, Tensors
+from transfusion_py.network.spec import DIRECTIONS
 from transfusion_py.offline.checks.check import FAIL, OK, Check
 from transfusion_py.offline.evaluation.differences import assign_boxes
 from transfusion_py.offline.evaluation.metrics import angle_between
@@ -17,7 +17,8 @@ from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.scan import SWEEP_PERIOD_S, scan
 from transfusion_py.offline.simulation.street import build_random_street
 from transfusion_py.preprocess.densify import Sweep
-from transfusion_py.preprocessor import Preprocessor
+from transfusion_py.sensor.frames import StampedCloud
+from transfusion_py.sensor.sensor import PreparedCloud, Sensor
 
 # In degrees. Cars along the axes would hide an exchanged sine and cosine.
 _STREET_YAWS = (15, 25, -20, -160)
@@ -29,25 +30,24 @@ _GRID_HINT = (
 
 
 class Trial(NamedTuple):
-    """The network's inputs for one frame, and the cars in it that must be found."""
+    """One frame, and the cars in it that must be found."""
 
-    inputs: Tensors
+    cloud: PreparedCloud
     cars: Boxes
 
 
 def simulate_trials(config: Config) -> list[Trial]:
-    """Simulate and pre-process one frame of each of a few streets."""
-    preprocess, rig, trials = Preprocessor(config), build_standard_rig(), []
+    """Simulate one frame of each of a few streets."""
+    sensor, rig, trials = Sensor(config, clouds_to_check=0), build_standard_rig(), []
     for i, degrees in enumerate(_STREET_YAWS):
         street, rng = build_random_street(Random(f"model check {i}")), np.random.default_rng(i)
         now, before = (scan(street, rig, time_s, rng) for time_s in (0.0, -SWEEP_PERIOD_S))
         now_from_before = np.linalg.inv(now.world_from_base) @ before.world_from_base
         past = Sweep(before.points, SWEEP_PERIOD_S, now_from_before)
         turn = transforms.from_euler(yaw=degrees)
-        prepared = preprocess(now.points, sweeps=[past], model_from_cloud=turn)
-        trials.append(
-            Trial(prepared.onnx_inputs(), _select_visible_cars(now.truth.transformed(turn), config))
-        )
+        stamped = StampedCloud(now.points, is_alone=True, model_from_cloud=turn)
+        cars = _select_visible_cars(now.truth.transformed(turn), config)
+        trials.append(Trial(sensor.process(stamped, [past]), cars))
     return trials
 
 

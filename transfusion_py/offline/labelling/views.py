@@ -10,7 +10,7 @@ import numpy as np
 from numba import boolean, float64, int64
 from numpy.typing import NDArray
 
-from transfusion_py.detector import Detector
+from transfusion_py.detector import Detector, load_runner
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import LENGTH, YAW, Boxes, Indices, Label, Values, X, Y
 from transfusion_py.geometry.overlap import iou_2d
@@ -22,7 +22,6 @@ from transfusion_py.postprocess.postprocessor import WEAK_SCORE, Postprocessor
 from transfusion_py.preprocess.decode import DecodedCloud, Rows
 from transfusion_py.preprocess.densify import DensifiedCloud, PosedSweep
 from transfusion_py.preprocess.frame_stats import find_skip_reason
-from transfusion_py.preprocess.pillar_builder import PillarBuilder
 
 # Two views show the same object if the centres are this close, or if the boxes overlap this much.
 _SAME_CENTRE_M = 0.5
@@ -60,8 +59,10 @@ class ViewDetector:
     """Runs a detector's network on the other views of a cloud, and fuses the boxes of all views."""
 
     def __init__(self, detector: Detector, views: Sequence[View] = VIEWS) -> None:
-        self._config, self._network, self._views = detector.config, detector.network, views
-        self._build_pillars = PillarBuilder(self._config, reuse_buffers=True)
+        self._config, self._views = detector.config, views
+        self._runner = load_runner(
+            detector.model, self._config, reuse_buffers=True, network=detector.network
+        )
         self._postprocess = Postprocessor(self._config)
 
     def detect(self, points: Rows, first_view: Boxes) -> Boxes:
@@ -82,10 +83,10 @@ class ViewDetector:
         """Return one view's boxes in the frame of `points`, or None if it must be skipped."""
         move = view.view_from_network
         cloud = DensifiedCloud([PosedSweep(DecodedCloud.from_rows(points), 0.0, move)], True)
-        pillars = self._build_pillars(cloud, self._config.sampling_offset)
+        pillars = self._runner.build_pillars(cloud, self._config.sampling_offset)
         if find_skip_reason(cloud, pillars, self._config):
             return None
-        outputs = unpack_outputs(self._network(dict(pillars.tensors)))
+        outputs = unpack_outputs(self._runner.run(pillars).outputs)
         return self._postprocess.find_candidates(*outputs).transformed(np.linalg.inv(move))
 
     def _count_views(self, centres: NDArray[np.float64], views: list[View]) -> NDArray[np.int64]:

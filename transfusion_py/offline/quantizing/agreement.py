@@ -6,15 +6,16 @@ from time import perf_counter
 from typing import NamedTuple
 
 from transfusion_py.config import Config
+from transfusion_py.detector import load_runner
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.network.models import Model
-from transfusion_py.network.network import Network
-from transfusion_py.network.spec import Tensors, unpack_outputs
+from transfusion_py.network.spec import unpack_outputs
 from transfusion_py.offline.evaluation import tolerances
 from transfusion_py.offline.evaluation.differences import compare_boxes
 from transfusion_py.offline.reports.tables import Table, format_number
 from transfusion_py.postprocess.postprocessor import Postprocessor
+from transfusion_py.preprocess.frame_stats import AnyPillars
 
 _SAFE_SHARE = 0.7  # `is_close` allows only this share of each tolerance
 
@@ -70,7 +71,7 @@ class Agreement(NamedTuple):
 
 
 def compare_models(
-    source: Model, quantized: Model, config: Config, frames: Sequence[Tensors]
+    source: Model, quantized: Model, config: Config, frames: Sequence[AnyPillars]
 ) -> Agreement:
     """Run both models on the frames, loaded as `detect` loads them, and compare their boxes.
 
@@ -93,14 +94,14 @@ def compare_models(
 
 
 def _detect_and_time(
-    model: Model, config: Config, frames: Sequence[Tensors]
+    model: Model, config: Config, frames: Sequence[AnyPillars]
 ) -> tuple[list[Boxes], float]:
     """Return each frame's boxes, and the network's median time in milliseconds."""
-    network, postprocess, boxes, times = Network(model, config), Postprocessor(config), [], []
-    network(frames[0])  # the first run allocates memory, so it is not timed
-    for inputs in frames:
+    runner, postprocess, boxes, times = load_runner(model, config), Postprocessor(config), [], []
+    runner.run(frames[0])  # the first run allocates memory, so it is not timed
+    for pillars in frames:
         start = perf_counter()
-        outputs = network(inputs)
+        outputs = runner.run(pillars).outputs
         times.append(1e3 * (perf_counter() - start))
         boxes.append(postprocess(*unpack_outputs(outputs)))
     return boxes, median(times)

@@ -11,7 +11,6 @@ from transfusion_py.config import Config
 from transfusion_py.errors import TransfusionError
 from transfusion_py.network.files import replacing
 from transfusion_py.network.models import Model
-from transfusion_py.network.network import Network
 from transfusion_py.network.optimizer import select_graph_to_quantize
 from transfusion_py.network.providers import Graph
 from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE
@@ -52,10 +51,9 @@ def write_int8(
     If `frames.check` is not empty, the result is compared with its source on those frames.
     `show` gets that comparison. If they disagree, raise DisagreementError and write nothing.
     """
-    Network(source, config.replace(optimize_graph=False))  # raises if the model does not fit
     with replacing(out) as folder:
         folder.mkdir()
-        for file in source.parameter_files:
+        for file in (*source.parameter_files, *source.graph_paths[1:]):
             shutil.copyfile(file, folder / file.name)
         if not (folder / ML_PACKAGE_FILE).exists():
             parameters = {name: config.as_dict()[name] for name in _MODEL_PARAMETERS}
@@ -95,8 +93,9 @@ def _quantize_within_tolerance(
     Only the calibration frames decide that, so those of the check stay unseen. Return the number of
     int8 convolutions.
     """
+    tensors = [pillars.tensors for pillars in frames.calibration]
     for keep_float in _KEEP_FLOAT:
-        count = quantize(graph, target, frames.calibration, keep_float)
+        count = quantize(graph, target, tensors, keep_float)
         if not frames.check or keep_float == _KEEP_FLOAT[-1]:
             break
         quantized = Model(target.parent.name, target)
