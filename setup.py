@@ -20,7 +20,7 @@ setup(
         NAME: [
             "py.typed",
             "network/builtin/*",
-            "offline/training/model/dense/*.pt",
+            "offline/training/legacy/*.pt",
             "offline/reports/*.j*",
             "ros/*.xml",
         ]

@@ -21,6 +21,12 @@ from launch.utilities import perform_substitutions
 from launch import LaunchDescription
 
 MODEL_VARIABLE = re.compile(r"\$\(var (model_path|model_name)\)")
+ML_PACKAGE_FILE = "transfusion_ml_package.param.yaml"
+# The node reads these from the model's folder itself. Passed as parameters, they would win over the
+# user's `model_param_path`, which comes before the model's file.
+MODEL_DEFAULT = re.compile(
+    r"\b(trt_precision|densification_num_past_frames|circle_nms_\w+|iou_nms_\w+)\s*:[^,}\n]*,?"
+)
 
 
 def find_model_folder(data_path: str) -> Path:
@@ -40,6 +46,8 @@ def expand_substitutions(file: Path, model_folder: Path | None, context: Any) ->
                 "are expanded in it. To use other substitutions, move it out of that folder."
             )
         text = MODEL_VARIABLE.sub(lambda match: context.launch_configurations[match[1]], text)
+        if model_folder and file.absolute() == (model_folder / ML_PACKAGE_FILE).absolute():
+            text = MODEL_DEFAULT.sub("", text)
     else:
         text = perform_substitutions(context, parse_substitution(text))
     copy = Path(tempfile.mkdtemp(prefix="launch_params_"), file.name)

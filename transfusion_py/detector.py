@@ -5,6 +5,7 @@ A runner leads from a densified cloud to TransFusion's three outputs. TransFusio
 has two graphs. All that comes after a runner serves both.
 """
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ from transfusion_py.network.spec import Outputs, Tensors, unpack_outputs
 from transfusion_py.postprocess.postprocessor import Postprocessor
 from transfusion_py.preprocess.cuda.start import check_binding
 from transfusion_py.preprocess.densify import DensifiedCloud, Sweep
-from transfusion_py.preprocess.frame_stats import FrameStats
+from transfusion_py.preprocess.frame_stats import FrameStats, describe_dropped_proposals
 from transfusion_py.preprocess.pillar_builder import PillarBuilder, select_voxelizer
 from transfusion_py.preprocess.pillars import Pillars
 from transfusion_py.preprocessor import ModelInputs
@@ -34,6 +35,8 @@ from transfusion_py.sensor.sensor import PreparedCloud, SensorsByStream, Stream
 if TYPE_CHECKING:
     from transfusion_py.geometry.ground_map import GroundMap
     from transfusion_py.network.small import cells
+
+log = logging.getLogger(__name__)
 
 
 class _TrackingTime(TypedDict, total=False):
@@ -64,6 +67,7 @@ class DetectionResult:
         network_boxes: The same boxes in the network's frame, where they are upright.
         candidates: `network_boxes` and the boxes with low scores, as input for a tracker. It is
             None without tracking, and for a skipped frame.
+        proposals_dropped: The number of the farthest proposals, beyond the small model's limit.
     """
 
     boxes: Boxes
@@ -74,6 +78,7 @@ class DetectionResult:
     prepared: ModelInputs = field(repr=False)
     network_boxes: Boxes = field(repr=False)
     candidates: Boxes | None = field(repr=False)
+    proposals_dropped: int = field(repr=False)
 
     @property
     def frames(self) -> CloudFrames:
@@ -97,6 +102,7 @@ class Detector:
         self.runner = load_runner(model, config, reuse_buffers=reuse_buffers, network=network)
         self.network = self.runner.network
         self._postprocess = Postprocessor(config)
+        self._has_warned_of_dropping = False
 
     @classmethod
     def load(
@@ -160,10 +166,11 @@ class Detector:
         """Run the model and the post-processing on a cloud that a `Sensor` has prepared."""
         started_s, prepared = cloud.started_s, self.runner.prepare(cloud, sampling_offset)
         prepared_s = inferred_s = perf_counter()
-        boxes, candidates = Boxes.empty(), None
+        boxes, candidates, dropped = Boxes.empty(), None, 0
         if not prepared.skipped:
-            outputs = unpack_outputs(self.runner.run(prepared.pillars).outputs)
-            inferred_s = perf_counter()
+            tensors, dropped = self.runner.run(prepared.pillars)
+            outputs, inferred_s = unpack_outputs(tensors), perf_counter()
+            self._warn_of_dropping(dropped)
             boxes = self._drop_sparse_boxes(self._postprocess(*outputs), prepared)
             if with_candidates:
                 candidates = self._drop_sparse_boxes(
@@ -188,6 +195,7 @@ class Detector:
             prepared,
             boxes,
             candidates,
+            dropped,
         )
 
     @property
@@ -210,6 +218,11 @@ class Detector:
                 f"it needs one entry for each of the {len(config.class_names)} classes."
             )
         self.config, self._postprocess = config, Postprocessor(config)
+
+    def _warn_of_dropping(self, dropped: int) -> None:
+        if dropped and not self._has_warned_of_dropping:
+            self._has_warned_of_dropping = True
+            log.warning(describe_dropped_proposals(dropped))
 
     def _drop_sparse_boxes(self, boxes: Boxes, prepared: ModelInputs) -> Boxes:
         if not self.config.min_points_per_box:

@@ -1,8 +1,10 @@
 import codecs
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 from transfusion_py import Config
 from transfusion_py.config.files import parse_assignment, read_parameters
@@ -27,6 +29,10 @@ def test_the_shipped_files_hold_every_default():
     assert shipped.pop("model") == "auto"
     assert Config(**shipped).as_dict() == Config().as_dict()
     unset = {name.partition(".")[0] for name in set(Config.names()) - set(shipped)}
+    left_to_models = re.findall(r"# (\w+): (.*)", (CONFIG / "transfusion.param.yaml").read_text())
+    for name, text in left_to_models:
+        assert yaml.safe_load(text) == getattr(Config(), name)
+        unset.remove(name)
     assert unset == {"build_only", "mount", "ego_crop", "detection_score_thresholds"}
 
 

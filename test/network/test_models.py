@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -58,6 +59,22 @@ def test_the_later_source_of_a_parameter_wins(cli, tmp_path):
         cli("model", "info", folder, "--json", *step).json["class_names"][0] for step in steps
     ] == ["BUS", "TRUCK", "A"]
     assert Detector.load(folder, Config(score_threshold=0.5)).config.class_names[0] == "BUS"
+
+
+def test_a_models_own_settings_beat_our_files_but_not_the_user(cli, tmp_path):
+    own = {"circle_nms_dist_threshold": 0.2, "densification_num_past_frames": 0}
+    folder = models.probe(tmp_path / "m", **own)
+    ours = [word for file in sorted(CONFIG.glob("*.yaml")) for word in ("--params", file)]
+    users = models.write_parameters(tmp_path / "p.yaml", circle_nms_dist_threshold=0.5)
+    np.save(tmp_path / "cloud.npy", scatter())
+    for options, expected in (
+        (ours, [0.2, 0]),
+        ([*ours, "--params", users], [0.5, 0]),
+        (["-p", "densification_num_past_frames:=1"], [0.2, 1]),
+    ):
+        cli("detect", "cloud.npy", "--model", folder, "-o", "out.jsonl", "--force", *options)
+        used = json.loads((tmp_path / "out.jsonl.run.json").read_text())["parameters"]
+        assert [used[name] for name in own] == expected
 
 
 def test_autowares_files_load_unchanged_and_a_foreign_grid_is_refused(cli, refusal, probe):

@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import shutil
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ import numpy as np
 import onnx
 import pytest
 from support import models, twins
+from support.stored import SIX_TENSOR_MODEL
 
 from benchmarks import full_size
 from transfusion_py import Config, Detector
@@ -65,6 +67,12 @@ def test_the_tensorrt_profile_covers_what_the_mode_can_send(tmp_path):
     assert (clean["trt_fp16_enable"], compat["trt_fp16_enable"]) == (True, False)
 
 
+def test_a_stored_small_model_runs_in_fp32_unless_the_user_says_otherwise(tmp_path):
+    folder = shutil.copytree(SIX_TENSOR_MODEL, tmp_path / "model")
+    assert not tensorrt_options(folder)["trt_fp16_enable"]
+    assert tensorrt_options(folder, trt_precision="fp16")["trt_fp16_enable"]
+
+
 def test_the_engine_cache_follows_the_content_and_spares_autowares_engine(tmp_path):
     (models.probe(tmp_path) / "transfusion.engine").write_text("theirs")
     first, again = (tensorrt_options(tmp_path)["trt_engine_cache_path"] for _ in range(2))
@@ -99,6 +107,12 @@ def pretended_gpu(monkeypatch):
     )
     monkeypatch.setattr(hardware, "find_gpu", lambda: hardware.Gpu("a GPU", (12, 8), (8, 6)))
     monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None, raising=False)
+
+
+@pytest.mark.parametrize("wanted", ["auto", "tensorrt", "cuda"])
+def test_two_graphs_run_on_cuda_in_place_of_tensorrt(pretended_gpu, wanted):
+    sessions = Detector.load("builtin", execution_provider=wanted).network.sessions
+    assert [session.provider.name for session in sessions] == ["cuda", "cuda"]
 
 
 def test_a_provider_whose_first_run_fails_gives_way_with_the_true_cause(

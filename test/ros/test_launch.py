@@ -119,6 +119,19 @@ def test_the_arguments_of_autowares_include(bench, launch, probe, tmp_path, file
 
 
 @pytest.mark.parametrize("file", ["transfusion.launch.py", XML])
+@pytest.mark.parametrize("users", [{}, {"circle_nms_dist_threshold": 0.5}])
+def test_a_models_own_settings_beat_our_files_but_not_the_users(
+    bench, launch, tmp_path, file, users
+):
+    own = {"circle_nms_dist_threshold": 0.2, "densification_num_past_frames": 0}
+    arguments = {"model_path": models.probe(tmp_path / "model", **own)}
+    if users:
+        arguments["model_param_path"] = models.write_parameters(tmp_path / "users.yaml", **users)
+    bench.connect(launch(file, **arguments), None)
+    assert values(bench, *own) == list((own | users).values())
+
+
+@pytest.mark.parametrize("file", ["transfusion.launch.py", XML])
 def test_a_model_named_by_path_never_gives_way(launch, probe, tmp_path, file):
     folder = shutil.copytree(probe, tmp_path / "lidar_transfusion")
     built = launch(file, data_path=tmp_path, build_only="true")

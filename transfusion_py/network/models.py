@@ -24,7 +24,9 @@ log = logging.getLogger(__name__)
 
 BUILTIN_FOLDER = Path(__file__).parent / "builtin"
 _GRID_PARAMETERS = ("point_cloud_range", "voxel_size")
-_BACKBONE_INPUT = b"fine_neighbours"  # a name that only the small model's first graph holds
+# Names in an ONNX file. Only the small model's backbone has the first. The second is in the graphs
+# with six tensors that `train` wrote, whose geometry does not survive fp16.
+_BACKBONE_INPUT, _SECOND_STAGE = b"fine_neighbours", b"refiner"
 
 ModelName = str | os.PathLike[str] | None
 
@@ -37,10 +39,15 @@ class Model:
     onnx_path: Path
 
     @cached_property
+    def _names_found(self) -> set[bytes]:
+        with _reading_files():
+            content = self.onnx_path.read_bytes()
+        return {name for name in (_BACKBONE_INPUT, _SECOND_STAGE) if name in content}
+
+    @property
     def is_small(self) -> bool:
         """Whether the file is the small model's backbone, and not a graph with six tensors."""
-        with _reading_files():
-            return _BACKBONE_INPUT in self.onnx_path.read_bytes()
+        return _BACKBONE_INPUT in self._names_found
 
     @property
     def graph_paths(self) -> list[Path]:
@@ -87,14 +94,15 @@ class Model:
         Raise ConfigError if `given` changes the grid that the model was trained with.
         """
         folder, own = self.onnx_path.parent, self.own_parameters()
-        config = Config(**{**own, **given})
+        precise = {"trt_precision": "fp32"} if self._names_found else {}
+        config = Config(**{**precise, **own, **given})
         for name in _GRID_PARAMETERS:
             if name in own and not np.allclose(own[name], getattr(config, name), 1e-6, 0):
                 raise ConfigError(
                     f"Parameter {name} is {list(getattr(config, name))}, but the model in {folder} "
                     f"was trained with {own[name]}. Leave it out, or name the model that it is for."
                 )
-        if not all(name in own or name in given for name in _GRID_PARAMETERS):
+        if not (self.is_small or all(name in own or name in given for name in _GRID_PARAMETERS)):
             log.warning(
                 "No %s gives the grid of %s, so Autoware's is used.", ML_PACKAGE_FILE, self.name
             )

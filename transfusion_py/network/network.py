@@ -100,6 +100,7 @@ class _TwoGraphs:
         from transfusion_py.network.small import graphs
 
         graphs.check_grid(config)
+        graphs.warn_of_idle_parameters(model, config)
         self._graphs, self._model, self._config = graphs, model, config
 
     def list_providers(self) -> list[Provider]:

@@ -53,8 +53,9 @@ class Graph:
     @property
     def path(self) -> Path:
         """The model's file that the graph is, or was rewritten from."""
-        is_own_file = isinstance(self.content, Path) and not self.rewrites
-        return self.content if is_own_file else self.model.onnx_path  # type: ignore[return-value]
+        if isinstance(self.content, Path) and not self.rewrites:
+            return self.content
+        return self.model.onnx_path
 
     @classmethod
     def from_model(cls, model: Model) -> "Graph":
@@ -115,7 +116,8 @@ class Provider(NamedTuple):
 
 def _build_cuda_options(graph: Graph, config: Config) -> dict[str, Any]:
     # Searching exhaustively stalls on every new pillar count; DEFAULT picks a slow fallback.
-    return {"cudnn_conv_algo_search": "HEURISTIC"}
+    options = {"cudnn_conv_algo_search": "HEURISTIC"}
+    return {**options, "use_tf32": "0"} if graph.model.is_small else options
 
 
 def _suggest_cuda_fix() -> str:

@@ -64,6 +64,7 @@ class Session:
         self._session = _open_session(graph, provider, config)
         self.threads: int = self._session.get_session_options().intra_op_num_threads
         self.inputs = self._session.get_inputs()
+        self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self._max_rows = provider.max_pillars if signature is SIX_TENSORS else None
         try:
             _check_names(self._session, signature)

@@ -129,6 +129,13 @@ def advise_on_far_cloud(distance_m: float) -> str:
     )
 
 
+def describe_dropped_proposals(count: int) -> str:
+    """Return the warning for a frame with more proposals than the small model refines."""
+    return (
+        f"Overflow: the {count} farthest proposals are dropped. Crop the cloud, or check its units."
+    )
+
+
 def count_points_and_sweeps(
     way_in: str, sweeps: list[PosedSweep], recent: int, densified: DensifiedCloud, config: Config
 ) -> FrameStats:

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from transfusion_py.config import Config
-from transfusion_py.preprocess.frame_stats import FrameStats
+from transfusion_py.preprocess.frame_stats import FrameStats, describe_dropped_proposals
 
 OK, WARN, ERROR = range(3)
 WARN_AFTER_S, ERROR_AFTER_S = 1.5, 4.0
@@ -219,8 +219,10 @@ class _SkipHistory:
         return sum(is_lost for _, is_lost in self._recent) / len(self._recent)
 
 
-def describe_overflow(stats: FrameStats) -> str:
-    """Return a warning if a frame's pillars or sweeps did not all fit, else ""."""
+def describe_overflow(stats: FrameStats, proposals_dropped: int = 0) -> str:
+    """Return a warning if a frame's pillars, proposals or sweeps did not all fit, else ""."""
+    if proposals_dropped:
+        return describe_dropped_proposals(proposals_dropped)
     found, kept = stats["pillars_found"], stats["pillars_kept"]
     if found > kept:
         return f"Overflow: {found} pillars, of which {kept} are kept. Crop or thin the cloud."

@@ -82,7 +82,7 @@ class DetectionWorker:
             return
         total_ms = self._publishers.publish(result, started_s, received.pose_wait_ms)
         self.processing_time.last_ms = total_ms
-        warning = describe_overflow(result.stats)
+        warning = describe_overflow(result.stats, result.proposals_dropped)
         self.health.count_published(warning)
         if warning:
             self._throttle.warn("result", warning)

@@ -1,6 +1,8 @@
 """Opens the small model's two graphs in ONNX Runtime, and checks that they fit this package."""
 
+import logging
 from collections.abc import Sequence
+from functools import cache
 
 from transfusion_py.config import Config
 from transfusion_py.errors import InferenceError, ModelError
@@ -13,10 +15,40 @@ from transfusion_py.network.small.cells import PILLAR_M, BackboneInputs
 from transfusion_py.network.small.proposals import Candidates
 from transfusion_py.network.small.sampling import RefinerInputs
 
+log = logging.getLogger(__name__)
+
+WEIGHTS_KEY = "weights_sha256"  # in both graphs' metadata, so that a pair can be recognised
+
 _BACKBONE = Signature(BackboneInputs._fields, Candidates._fields)
 _REFINER = Signature(RefinerInputs._fields, stages.REFINER_OUTPUTS)
 _MAX_REACH_M = 512.0
 _SAME_FOLDER = "Copy both graphs from the same model folder."
+# The parameters that have no effect on the small model, with the reason.
+_IDLE_PARAMETERS = {
+    "trt_precision": "it runs in float32",
+    "engine_path": "it needs no TensorRT engine",
+    "optimize_graph": "its graphs are never rewritten",
+    "preprocess_device": "its points are grouped on the CPU",
+    "pillar_sampling": "every point counts",
+    "num_proposals": "it proposes as many boxes as the scene needs",
+    "voxels_num": "only sampling_mode autoware_compat skips frames by it",
+}
+
+
+def warn_of_idle_parameters(model: Model, config: Config) -> None:
+    """Log a line for each parameter that the user has changed in vain."""
+    usual, shipped = model.configure({}), Config()
+    for name, reason in _IDLE_PARAMETERS.items():
+        is_changed = getattr(config, name) not in (getattr(usual, name), getattr(shipped, name))
+        if is_changed and not (name == "voxels_num" and config.autoware_compat):
+            _warn_once(f"Parameter {name} has no effect on the small model: {reason}.")
+    if config.execution_provider == "tensorrt":
+        _warn_once("TensorRT cannot take the small model's free shapes, so it runs on cuda.")
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
 
 
 def check_grid(config: Config) -> None:
@@ -51,12 +83,16 @@ def run_trial(sessions: Sequence[Session], config: Config) -> spec.Tensors:
     found = backbone.run(stages.make_trial_inputs(0, config)[0]._asdict())
     spec.check_classes(found["heat"].shape[1], config)
     _, proposals = stages.make_trial_inputs(found["context"].shape[1], config)
-    return found | refiner.run(proposals._asdict())
+    found |= refiner.run(proposals._asdict())
+    spec.check_classes(found["scores"].shape[1], config)
+    return found
 
 
 def check_graphs(sessions: Sequence[Session], config: Config) -> dict[str, tuple[int | str, ...]]:
     """Return the shapes of both graphs' outputs. Raises ModelError if a trial run fails."""
-    path = sessions[0].graph.path
+    path, refiner_path = (session.graph.path for session in sessions)
+    if len({session.metadata.get(WEIGHTS_KEY) for session in sessions} - {None}) > 1:
+        raise ModelError(f"{path} and {refiner_path} are from different weights. {_SAME_FOLDER}")
     try:
         found = run_trial(sessions, config)
     except OutOfMemoryError:
@@ -66,5 +102,5 @@ def check_graphs(sessions: Sequence[Session], config: Config) -> dict[str, tuple
     except NotFiniteError as error:
         raise ModelError(f"{path} fails its trial run. {error} Export it in float32.") from error
     except InferenceError as error:
-        raise ModelError(f"{path} and its refiner do not run. {_SAME_FOLDER} {error}") from error
+        raise ModelError(f"{path} and {refiner_path} do not run. {_SAME_FOLDER} {error}") from error
     return {name: ("N", *values.shape[1:]) for name, values in found.items()}

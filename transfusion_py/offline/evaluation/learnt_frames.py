@@ -11,7 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from transfusion_py.network.files import hash_file, replacing
+from transfusion_py.errors import ModelError
+from transfusion_py.network.files import replacing
+from transfusion_py.network.models import Model
 from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.recordings.detection_sets import DetectionSet, split_topic
 from transfusion_py.offline.recordings.files import walk_files
@@ -108,10 +110,10 @@ def count_learnt_frames(pairs: Sequence[Pair]) -> int:
 def _read_training_recordings(detections: DetectionSet) -> list[LearntRecording]:
     """Read the list of the model that made the detections. Empty if that model was replaced."""
     onnx_path = Path(str(detections.record.get("parameters", {}).get("onnx_path", "")))
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, ModelError):
         recordings = read_learnt_frames(onnx_path.parent) if onnx_path.name else []
         sha256 = detections.record.get("model", {}).get("sha256")
-        if recordings and (not sha256 or sha256 == hash_file(onnx_path)):
+        if recordings and (not sha256 or sha256 == Model("", onnx_path).sha256):
             return recordings
     return []
 

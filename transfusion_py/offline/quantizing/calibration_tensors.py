@@ -34,7 +34,7 @@ def load_calibration_tensors(
     With `checks`, the later half is kept for the check. Raise InputError if too few are usable.
     """
     config = config.replace(preprocess_device="cpu")
-    runner = load_runner(model, config.replace(optimize_graph=False))  # raises if it does not fit
+    runner = load_runner(model, config if model.is_small else config.replace(optimize_graph=False))
     with open_source(paths, options.reading) as source:
         _, selected = list_clouds(source, options.selection)
         places = np.linspace(0, len(selected) - 1, min(len(selected), _MAX_FRAMES))
