@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple, overload
 
@@ -331,6 +331,7 @@ class BoxesAtStamp:
         velocity_relative_to: Whether velocities are relative to the ground or to the sensor.
         labelled_by: Whether a model or a person made the boxes, or None if that was not stored.
         published_tracks: The tracks as the node publishes them, in the world frame.
+        world_from_cloud: The cloud's 4 x 4 pose in the world, or None if it had none.
     """
 
     stamp_ns: int
@@ -344,3 +345,4 @@ class BoxesAtStamp:
     velocity_relative_to: VelocityReference = "ground"
     labelled_by: Labeller | None = None
     published_tracks: TrackedBoxes | None = None
+    world_from_cloud: Transform | None = field(default=None, compare=False, repr=False)

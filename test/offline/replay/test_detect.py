@@ -13,6 +13,7 @@ from support.bags import PERIOD_NS, START_NS
 from support.clouds import cloud_bytes, scatter
 
 from transfusion_py import Detector, Stream, detect_recording
+from transfusion_py.geometry.transforms import from_quaternion
 from transfusion_py.messages import cdr
 from transfusion_py.sensor.tf import TransformBuffer
 
@@ -310,3 +311,11 @@ def test_a_parameter_file_may_use_the_models_name(bag, detect, tmp_path):
     path = "$(var model_path)/$(var model_name).onnx"
     file = models.write_parameters(tmp_path / "fork.param.yaml", onnx_path=path)
     assert detect(bag, "--params", file) == detect(bag)
+
+
+@pytest.mark.parametrize("perturb", [(), "rotate:40"])
+def test_detect_recording_gives_each_clouds_pose(tmp_path, probe, perturb):
+    bag = bags.write(tmp_path / "bag", bags.drive(3))
+    for frame in detect_recording(bag, Detector.load(probe), perturb=perturb):
+        expected = from_quaternion(bags.ego(frame.stamp_ns).pose)
+        assert np.allclose(frame.world_from_cloud, expected, rtol=0, atol=0.01)

@@ -3,7 +3,9 @@
 import logging
 import os
 import re
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from transfusion_py.errors import InputError
@@ -35,6 +37,7 @@ from transfusion_py.offline.recordings.stamps import KITTI_RAW_STAMPS, find_kitt
 
 log = logging.getLogger(__name__)
 
+_MAX_BYTES_READ_WHOLE, _SAMPLE_BYTES = 64 << 20, 4096
 _SPLIT_NUMBER = re.compile(r"_\d+$")
 
 
@@ -113,6 +116,24 @@ def list_input_files(path: Path) -> Iterator[Path]:
         yield from list_files(path)
         if find_kitti_raw_clouds(path.parent) == path:
             yield path.parent / KITTI_RAW_STAMPS
+
+
+def fingerprint_input(paths: Sequence[Path]) -> str:
+    """Return "NAMES:CONTENTS", two checksums of an input's bags and cloud files.
+
+    A copy has the same fingerprint, and labels do not count. Of a large input, only each file's
+    size, start, middle and end are read.
+    """
+    files = [file for path in paths for file in list_input_files(path)]
+    sizes = {f: f.stat().st_size for f in files if f.is_file() and (is_cloud_file(f) or is_bag(f))}
+    is_small, contents = sum(sizes.values()) <= _MAX_BYTES_READ_WHOLE, 0
+    for file, size in sizes.items():
+        with suppress(OSError), file.open("rb") as stream:  # reading its cloud reports the error
+            for start in [0] if is_small else [0, size // 2, max(size - _SAMPLE_BYTES, 0)]:
+                stream.seek(start)
+                contents = zlib.crc32(stream.read(size if is_small else _SAMPLE_BYTES), contents)
+    names = zlib.crc32(b"/".join(os.fsencode(file.name) for file in sizes))
+    return f"{names:08x}:{zlib.crc32(repr(list(sizes.values())).encode(), contents):08x}"
 
 
 def _find_data(path: Path) -> Path:

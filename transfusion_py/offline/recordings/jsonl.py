@@ -3,10 +3,13 @@
 import json
 import math
 import re
+import struct
 from collections.abc import Iterator
-from functools import partial
+from contextlib import suppress
+from itertools import starmap
+from operator import itemgetter
 from pathlib import Path
-from typing import Any, NoReturn, get_args
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -111,7 +114,7 @@ def read_frames(
                 if len(line) > MAX_LINE_LENGTH:
                     raise ValueError(f"it is longer than {MAX_LINE_LENGTH} characters")
                 if line := line.lstrip("\ufeff").strip():  # joined files keep their marks
-                    yield _parse_frame(_parse_json(line), label_parser, needs_scores)
+                    yield _parse_frame(line, label_parser, needs_scores)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except (ValueError, RecursionError) as error:
@@ -131,23 +134,18 @@ def _parse_json(line: str) -> Any:
         return json.loads(line)
 
 
-def _parse_frame(line: Any, label_parser: LabelParser, needs_scores: bool) -> BoxesAtStamp:
+def _parse_frame(text: str, label_parser: LabelParser, needs_scores: bool) -> BoxesAtStamp:
+    line = _parse_json(text)
     if not isinstance(line, dict) or not isinstance(objects := line.get("objects"), list):
         raise ValueError("it has no list of 'objects'")
     stamp: Any = line.get("stamp_ns")
     if type(stamp) not in _NUMBERS or not abs(stamp) < 2**62:
         raise ValueError(f"its 'stamp_ns' is {stamp!r:.40}, not a number of nanoseconds")
-    names = [item.get("label") if isinstance(item, dict) else None for item in objects]
-    labels = [
-        label_parser(name) if isinstance(name, str) else _refuse_missing_label(names)
-        for name in names
-    ]
+    labels = list(map(label_parser, _read_class_names(objects)))
     keys, columns = set().union(*objects), list(_DEFAULTS)
-    if objects and all(item.get("score") is None for item in objects):
+    if objects and ("score" not in keys or all(item.get("score") is None for item in objects)):
         columns[_SCORE] = _find_score_key(line, keys - _OBJECT_KEYS, needs_scores)
-    table = np.array(
-        list(map(partial(_read_column, objects), columns, _DEFAULTS.values())), np.float64
-    ).T
+    table = _read_table(objects, columns, keys)
     wrong = ~((table >= _MIN_VALUES) & (table <= _MAX_NUMBER))
     if wrong.any():
         i, column = np.argwhere(wrong)[0]
@@ -155,7 +153,7 @@ def _parse_frame(line: Any, label_parser: LabelParser, needs_scores: bool) -> Bo
         raise ValueError(f"the '{name}' of its object {i + 1} is {objects[i].get(name)!r:.40}")
     boxes = Boxes.from_arrays(
         table[:, :_SCORE].copy(),
-        [label or 0 for label in labels],
+        np.frombuffer(bytearray(label or 0 for label in labels), np.uint8),
         table[:, _SCORE],
         table[:, _POINTS],
         table[:, _ROLL:],
@@ -256,20 +254,35 @@ def parse_id(value: float | str | None) -> int:
     return id_from_token(str(value).encode(errors="backslashreplace"))
 
 
-def _refuse_missing_label(names: list[Any]) -> NoReturn:
-    i = next(i for i, name in enumerate(names, 1) if not isinstance(name, str))
-    raise ValueError(f"its object {i} has no 'label' in text")
+def _read_class_names(objects: list[Any]) -> list[str]:
+    names: list[Any] = [item.get("label") if type(item) is dict else None for item in objects]
+    if set(map(type, names)) - {str}:
+        i = next(i for i, name in enumerate(names, 1) if not isinstance(name, str))
+        raise ValueError(f"its object {i} has no 'label' in text")
+    return names
+
+
+def _read_table(
+    objects: list[dict[str, Any]], columns: list[str], keys: set[str]
+) -> NDArray[np.float64]:
+    """Read a row of numbers for each object: the default for a missing one, and NaN for a wrong one."""
+    table = np.empty((len(objects), len(columns)))
+    table[:] = list(_DEFAULTS.values())
+    present = [i for i, name in enumerate(columns) if name in keys]
+    if len(present) > 1 and all(type(objects[0].get(columns[i])) in _NUMBERS for i in present):
+        with suppress(KeyError, struct.error):  # packing is fast, but needs a number in every place
+            rows = map(itemgetter(*(columns[i] for i in present)), objects)
+            packed = b"".join(starmap(struct.Struct(f"{len(present)}d").pack, rows))
+            table[:, present] = np.frombuffer(packed).reshape(len(objects), -1)
+            return table
+    for i in present:
+        table[:, i] = _read_column(objects, columns[i], table[0, i])
+    return table
 
 
 def _read_column(objects: list[dict[str, Any]], name: str, default: float) -> list[Any]:
     """Read one key of every object: the default where it is missing, and NaN for a non-number."""
-    values = [item.get(name, default) for item in objects]
-    types = set(map(type, values))
-    if types <= {float}:
-        return values
-    # A whole number may be too large for a float.
-    if types <= {float, int} and max(map(abs, values)) <= _MAX_NUMBER:
-        return values
+    values = (item.get(name) for item in objects)
     return [default if value is None else _keep_usable_number(value) for value in values]
 
 

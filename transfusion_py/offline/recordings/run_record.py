@@ -4,7 +4,7 @@ import json
 import logging
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypedDict, cast
@@ -19,6 +19,7 @@ from transfusion_py.network.files import hash_output, replacing, set_aside
 from transfusion_py.network.models import find_model
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, is_bag
 from transfusion_py.offline.recordings.bags.writer import has_bag_writer_layout
+from transfusion_py.offline.recordings.inputs import fingerprint_input
 from transfusion_py.offline.recordings.source import ReadOptions
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ class InputRecord(TypedDict, total=False):
     """Where the clouds are, and how they were read."""
 
     paths: list[str]
+    fingerprint: str  # tells whether the clouds have changed since
     topic: str | None
     extra_topics: list[str]
     tf_topics: list[str]
@@ -132,9 +134,10 @@ def compute_spread(values: NDArray[np.float64], digits: int = 6) -> Spread:
     return dict(zip(_SPREAD, figures, strict=False))
 
 
-def describe_input(paths: Iterable[Path], topic: str | None, reading: ReadOptions) -> InputRecord:
+def describe_input(paths: Sequence[Path], topic: str | None, reading: ReadOptions) -> InputRecord:
     """Return the part of a run record that locates the clouds. `topic` is the one that was read."""
     record = InputRecord(paths=[str(path.absolute()) for path in paths], topic=topic)
+    record["fingerprint"] = fingerprint_input(paths)
     if reading.tf_topics:
         record["tf_topics"] = list(reading.tf_topics)
     if reading.columns:

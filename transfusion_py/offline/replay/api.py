@@ -53,7 +53,7 @@ def detect_recording(
         track: Follow objects over time, and give each frame its `tracks`.
 
     Yields:
-        Each selected cloud's stamp, frame id, status and boxes.
+        Each selected cloud's stamp, frame id, status and boxes, and its pose `world_from_cloud`.
 
     Raises:
         InputError: The recording cannot be read, or every frame of it is refused.

@@ -56,6 +56,11 @@ class PerturbedFrames:
             return boxes.transformed(np.linalg.inv(self.perturbed_from_cloud)).rounded()
         return boxes.transformed(np.linalg.inv(move)).upright().rounded()
 
+    def restore_pose(self) -> Transform | None:
+        """Return the pose of the cloud as it was recorded, if it has one."""
+        pose, move = self.frames.world_from_cloud, self.perturbed_from_cloud
+        return pose if pose is None or move is None else pose @ move
+
     def _find_network_move(self) -> Transform | None:
         move = self.frames.network_from_cloud
         if move is None or self.perturbed_from_cloud is None:
@@ -255,6 +260,7 @@ def _add_boxes(
         status=result.skipped or "ok",
         points=result.stats["points_densified"],
         pillars=result.prepared.num_pillars,
+        world_from_cloud=perturbed.restore_pose(),
     )
     if result.tracks is None or (published := result.published_tracks) is None:
         return frame

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from transfusion_py.geometry.transforms import Transform
 from transfusion_py.offline.recordings.bags.reader import is_bag
 from transfusion_py.offline.recordings.detection_sets import DetectionSet, split_topic
 from transfusion_py.offline.recordings.frame_matcher import FrameMatcher, check_stamps
-from transfusion_py.offline.recordings.inputs import open_source
+from transfusion_py.offline.recordings.inputs import fingerprint_input, open_source
 from transfusion_py.offline.recordings.run_record import get_recorded_input
 from transfusion_py.offline.recordings.source import CloudSource, ReadOptions
 from transfusion_py.offline.replay.frames import Replay, ReplayStep
@@ -67,8 +68,25 @@ def open_clouds(boxes: DetectionSet, named: str | None, given: ReadOptions) -> C
             f"{boxes.name} was made from {gone}, which is no longer there. Name its new place "
             "with --clouds INPUT."
         )
+    _check_unchanged(boxes, paths, is_named=bool(named))
     overrides = {name: value for name, value in asdict(given).items() if value}
     return open_source(paths, replace(reading, **overrides))
+
+
+def _check_unchanged(boxes: DetectionSet, paths: Sequence[Path], *, is_named: bool) -> None:
+    """Refuse clouds that were rewritten. The user may name other files, such as converted ones."""
+    if not (then := str(boxes.record.get("input", {}).get("fingerprint", ""))):
+        return
+    now = fingerprint_input(paths)
+    has_same_files = now.partition(":")[0] == then.partition(":")[0]
+    if now != then and (has_same_files or not is_named):
+        added = (
+            "" if has_same_files else " If files were only added or removed, give --clouds INPUT."
+        )
+        raise InputError(
+            f"The clouds of {paths[0]} have changed since {boxes.name} was made, so its boxes may "
+            f"not fit them. Detect or label again.{added}"
+        )
 
 
 def choose_config(boxes: DetectionSet, given: Mapping[str, Any]) -> Config:

@@ -1,0 +1,48 @@
+"""Stored boxes meet the clouds that they were made from, in every command."""
+
+import shutil
+
+import numpy as np
+import pytest
+from support.clouds import scatter
+
+from transfusion_py.offline.recordings import inputs
+
+EXPORT = "export", "out.jsonl", "--format", "openpcdet", "--force", "-o", "tool"
+
+
+@pytest.fixture
+def scans(tmp_path, detect):
+    (tmp_path / "scans").mkdir()
+    for i in range(4):
+        np.save(tmp_path / f"scans/{i}.npy", scatter(i))
+    detect("scans")
+    return tmp_path / "scans"
+
+
+@pytest.mark.parametrize("named", [(), ("--clouds", "scans")])
+@pytest.mark.parametrize("is_large", [False, True])
+def test_old_boxes_are_not_exported_on_new_clouds(
+    scans, detect, spared, monkeypatch, named, is_large
+):
+    if is_large:
+        monkeypatch.setattr(inputs, "_MAX_BYTES_READ_WHOLE", 0)
+        detect("scans")
+    np.save(scans / "2.npy", scatter(9))
+    assert "have changed since out.jsonl" in spared(*EXPORT, *named)
+
+
+def test_clouds_that_were_copied_or_added_to_are_exported(scans, cli, refusal):
+    (scans / "1.npy").touch()
+    (scans / "notes.txt").write_text("rain")
+    assert "4 frames" in cli(*EXPORT).out
+    assert "4 frames" in cli(*EXPORT, "--clouds", shutil.copytree(scans, "copy")).out
+    np.save(scans / "4.npy", scatter(4))
+    assert "give --clouds" in refusal(*EXPORT)
+    assert "4 frames" in cli(*EXPORT, "--clouds", "scans").out
+
+
+def test_export_takes_a_window_and_names_a_folders_fault(scans, cli, refusal, tmp_path):
+    cli(*EXPORT, "--start", 0.1, "--stride", 2)
+    assert sorted(file.stem for file in (tmp_path / "tool/points").iterdir()) == ["1", "3"]
+    assert "score" not in refusal("export", "scans", "--format", "csv", "-o", "a.csv")
