@@ -32,7 +32,7 @@ from transfusion_py.offline.evaluation.evaluation import Evaluation
 from transfusion_py.offline.recordings.detection_sets import read_detection_set
 from transfusion_py.offline.recordings.jsonl import format_frame
 from transfusion_py.offline.recordings.labels import LabelTable
-from transfusion_py.offline.replay.api import detect_recording
+from transfusion_py.offline.replay.job import detect_recording
 from transfusion_py.offline.simulation.recorder import get_truth_path
 from transfusion_py.sensor.frames import SENSOR_FRAME
 

@@ -15,8 +15,8 @@ from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, eval
 from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.outputs import OutputGuard
 from transfusion_py.offline.recordings.results import Output
+from transfusion_py.offline.replay.fleet import plan_jobs
 from transfusion_py.offline.replay.job import ReplayJob
-from transfusion_py.offline.replay.plan import plan_jobs
 
 
 def _print_growth(what: str, count: int, work: Callable[[int], object]) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from transfusion_py.config import Config
     from transfusion_py.detector import Detector
-    from transfusion_py.offline.replay.api import detect_recording
+    from transfusion_py.offline.replay.job import detect_recording
     from transfusion_py.pipeline import Pipeline
     from transfusion_py.preprocess.densify import Sweep
     from transfusion_py.preprocessor import Preprocessor
@@ -26,7 +26,7 @@ _MODULES = {
     "Preprocessor": "preprocessor",
     "Stream": "sensor.sensor",
     "Sweep": "preprocess.densify",
-    "detect_recording": "offline.replay.api",
+    "detect_recording": "offline.replay.job",
 }
 
 

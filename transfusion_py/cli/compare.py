@@ -9,7 +9,9 @@ from transfusion_py.cli import options, terminal
 _STATUS = {"agree": 0, "differ": terminal.CHECK_FAILED, "inconclusive": terminal.BAD_INPUT}
 
 
+@options.takes_input(without=options.ALL_BUT_READING)
 def compare(
+    *,
     a: Annotated[str, typer.Argument(help="JSON Lines, BAG, BAG:/topic, or a folder of them.")],
     b: Annotated[str, typer.Argument(help="The other detector's boxes, in one of those forms.")],
     baseline: Annotated[
@@ -34,6 +36,7 @@ def compare(
     as_json: options.Json = False,
     report: options.Report = None,
     clouds: options.Clouds = None,
+    parse_options: options.OptionParser,
 ) -> None:
     """Tell whether two detectors agree on the same frames. Needs no labels."""
     options.check_suffix(report, ".html")
@@ -41,9 +44,12 @@ def compare(
     from transfusion_py.offline.evaluation import tolerances
     from transfusion_py.offline.evaluation.comparison import compare
     from transfusion_py.offline.outputs import OutputGuard
+    from transfusion_py.offline.replay.stored_boxes import CloudInput
     from transfusion_py.offline.reports.text import build_comparison_tables, summarize_comparison
 
-    with OutputGuard(reads.list_set_files([a, b, baseline, clouds] if report else [])) as guard:
+    given = CloudInput(clouds, parse_options().reading)
+    read = reads.list_set_files([a, b, baseline, clouds] if report else [])
+    with OutputGuard([*read, *given.reading.files]) as guard:
         if report:
             guard.check_sealed(report)
         result = compare(
@@ -54,7 +60,7 @@ def compare(
 
             names = {"A": a, "B": b, "Baseline": baseline}
             write_report(
-                report, result, {role: name for role, name in names.items() if name}, clouds
+                report, result, {role: name for role, name in names.items() if name}, given
             )
     figures = result.figures
     if as_json:

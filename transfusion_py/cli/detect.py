@@ -1,25 +1,35 @@
-"""The command `transfusion detect`."""
+"""The commands `transfusion detect` and `label`, which run a model on one input or on many."""
 
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from transfusion_py.cli import options, terminal
-from transfusion_py.cli.many_inputs import run_many
 from transfusion_py.errors import OutputError
+
+if TYPE_CHECKING:
+    from transfusion_py.offline.outputs import OutputGuard
+    from transfusion_py.offline.replay.job import ReplayJob
+
+Inputs = Annotated[
+    list[Path],
+    typer.Argument(metavar="INPUT...", help="Bags, cloud files or their folder, or a data set."),
+]
+Jobs = Annotated[
+    int | None, typer.Option(min=1, help="Process this many bags at once. -o is then a folder.")
+]
+Ray = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Process the bags on this Ray cluster.")
+]
 
 
 @options.takes_input()
 def detect(
     *,
-    inputs: Annotated[
-        list[Path],
-        typer.Argument(
-            metavar="INPUT...", help="Bags, cloud files or their folder, or a data set."
-        ),
-    ],
+    inputs: Inputs,
     out: Annotated[
         Path,
         typer.Option("-o", "--output", help="X.jsonl, or a bag to write. For many bags, a folder."),
@@ -33,44 +43,113 @@ def detect(
         bool, typer.Option("--with-input", help="Add clouds, tf and markers to a written bag.")
     ] = False,
     force: options.Force = False,
-    jobs: Annotated[
-        int | None, typer.Option(min=1, help="Process this many bags at once. -o is then a folder.")
-    ] = None,
-    ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Process the bags on this Ray cluster.")
-    ] = None,
+    jobs: Jobs = None,
+    ray: Ray = None,
 ) -> None:
     """Detect objects in recorded clouds, without ROS."""
-    from transfusion_py.cli import reads
-    from transfusion_py.offline.outputs import OutputGuard
     from transfusion_py.offline.recordings.inputs import is_one_input
     from transfusion_py.offline.recordings.results import Output
-    from transfusion_py.offline.replay.job import ReplayJob, run
-    from transfusion_py.offline.replay.plan import plan_jobs
+    from transfusion_py.offline.replay.job import ReplayJob
 
-    job = ReplayJob(
-        tuple(inputs),
-        Output(out, (storage or options.Storage.mcap).value, with_input),
-        model,
-        parse_options(),
-    )
-    read = [*inputs, *job.options.files]
-    read += reads.list_model_files(model, job.options.parameters)
+    output = Output(out, (storage or options.Storage.mcap).value, with_input)
+    job = ReplayJob(tuple(inputs), output, model, parse_options())
     if out.suffix.lower() == ".csv":
         terminal.note(
             f"Warning: {out} will be a folder, not a table. For CSV, detect into X.jsonl and run: "
             "transfusion export X.jsonl --format csv -o X.csv"
         )
-    with OutputGuard(read, force) as guard:
-        if is_one_input(inputs) and (job.output.is_jsonl or not (jobs or ray)):
-            job = replace(job, output=guard.check_results(job.output))
-            with terminal.progress_bar("Detecting") as progress:
-                record = run(job, progress)
-            terminal.show_run(str(out), record)
-        elif job.output.is_jsonl:
+    with _guard_inputs(job, force) as guard:
+        if is_one_input(inputs) and (output.is_jsonl or not (jobs or ray)):
+            _run_one(job, guard, "Detecting")
+        else:
+            _run_many(job, guard, bool(storage or with_input), force, jobs, ray)
+
+
+@options.takes_input(without=["track"])
+def label(
+    *,
+    inputs: Inputs,
+    out: Annotated[
+        Path,
+        typer.Option("-o", "--output", help="X.jsonl. For many bags, a folder."),
+    ],
+    model: options.Model = None,
+    parse_options: options.OptionParser,
+    force: options.Force = False,
+    jobs: Jobs = None,
+    ray: Ray = None,
+) -> None:
+    """Label recorded clouds with a model, more exactly than detect.
+
+    The model runs on several transformed copies of each cloud, and every object is tracked forwards
+    and backwards in time. After an interruption, the same command resumes where it stopped.
+    """
+    from transfusion_py.offline.labelling.label_job import LabelJob
+    from transfusion_py.offline.recordings.inputs import is_one_input
+    from transfusion_py.offline.recordings.results import Output
+
+    job = LabelJob(tuple(inputs), Output(out), model, parse_options())
+    with _guard_inputs(job, force) as guard:
+        if is_one_input(inputs) and job.output.is_jsonl:
+            _run_one(job, guard, "Labelling")
+            print("These boxes are model-labelled. To correct some, see: transfusion export --help")
+        elif is_one_input(inputs) and not (jobs or ray):
             raise OutputError(
-                f"These inputs are separate recordings, so -o must be a folder, not {out}."
+                f"Labels are written as JSON Lines, so -o must end in .jsonl, but it is {out}. "
+                "For other formats, run transfusion export on that file."
             )
         else:
-            todo, settled = plan_jobs(job, bool(storage or with_input), guard, force)
-            run_many(todo, settled, jobs or 1, ray)
+            _run_many(job, guard, False, force, jobs, ray)
+
+
+def _guard_inputs(job: "ReplayJob", force: bool) -> "OutputGuard":
+    from transfusion_py.cli import reads
+    from transfusion_py.offline.outputs import OutputGuard
+
+    model_files = reads.list_model_files(job.model, job.options.parameters)
+    return OutputGuard([*job.inputs, *job.options.files, *model_files], force)
+
+
+def _run_one(job: "ReplayJob", guard: "OutputGuard", title: str) -> None:
+    checked = replace(job, output=guard.check_results(job.output))
+    with terminal.progress_bar(title) as progress:
+        record = checked.run(progress)
+    terminal.show_run(str(job.output.path), record)
+
+
+def _run_many(
+    job: "ReplayJob",
+    guard: "OutputGuard",
+    as_bags: bool,
+    force: bool,
+    jobs: int | None,
+    ray: str | None,
+) -> None:
+    """Run the job for each of its inputs, locally or on a Ray cluster. Exit if any has failed."""
+    from transfusion_py.offline.replay import fleet
+
+    if job.output.is_jsonl:
+        raise OutputError(
+            f"These inputs are separate recordings, so -o must be a folder, not {job.output.path}."
+        )
+    todo, settled = fleet.plan_jobs(job, as_bags, guard, force)
+    running = (
+        fleet.run_on_ray(todo, ray) if ray and todo else fleet.run_on_processes(todo, jobs or 1)
+    )
+    failures, total = [], len(todo) + len(settled)
+    with terminal.progress_bar("Bags") as progress:
+        for done, outcome in enumerate(chain(settled, running), 1):
+            (source,), target = outcome.job.inputs, outcome.job.output.path
+            for level, text in outcome.messages:
+                terminal.note_at(level, f"{source}: {text}")
+            if outcome.was_finished:
+                print(f"{target}: finished earlier")
+            elif outcome.record:
+                terminal.show_run(str(target), {**outcome.record, "timings": {}})
+            else:
+                failures.append(f"  {source}: {outcome.error}")
+            progress(done, total)
+    if failures:
+        terminal.note(f"Error: {len(failures)} of {total} inputs failed.")
+        terminal.note("\n".join(sorted(failures)))
+        raise typer.Exit(terminal.BAD_INPUT)

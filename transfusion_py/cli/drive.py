@@ -70,9 +70,9 @@ def drive(
     from transfusion_py.ros.installed import require_ros
 
     require_ros()
-    from transfusion_py.offline.lockstep import playback as lockstep
+    from transfusion_py.offline.replay import playback
 
-    plan = lockstep.DriveOptions(
+    plan = playback.DriveOptions(
         inputs=[bag],
         options=parse_options(),
         input_topics=input_topic or [CLOUD_TOPIC],
@@ -87,6 +87,6 @@ def drive(
         OutputGuard([bag, *plan.options.files], force) as guard,
         terminal.progress_bar("Driving") as progress,
     ):
-        results = lockstep.drive(plan, guard, progress)
+        results = playback.drive(plan, guard, progress)
     for name, result in results.items():
         terminal.show_run(name, result)

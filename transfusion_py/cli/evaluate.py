@@ -20,7 +20,9 @@ class MetricName(str, Enum):
     nuscenes = "nuscenes"
 
 
+@options.takes_input(without=options.ALL_BUT_READING)
 def evaluate(
+    *,
     detections: Annotated[
         str, typer.Argument(help="JSON Lines, BAG, BAG:/topic, or a folder of them.")
     ],
@@ -85,6 +87,7 @@ def evaluate(
     as_json: options.Json = False,
     report: options.Report = None,
     clouds: options.Clouds = None,
+    parse_options: options.OptionParser,
 ) -> None:
     """Score detections against ground truth."""
     options.check_suffix(report, ".html")
@@ -96,16 +99,23 @@ def evaluate(
     from transfusion_py.offline.evaluation.metrics import METRICS
     from transfusion_py.offline.outputs import OutputGuard
     from transfusion_py.offline.recordings.labels import list_label_files
+    from transfusion_py.offline.replay.stored_boxes import CloudInput
 
     gates = Gates(min_map, parse_min_ap(min_ap or ()), max_drop, max_unanswered)
     chosen = evaluation.EvaluationOptions(
-        METRICS[metric.value], max_range, min_points, labels or (), fov, clouds
+        METRICS[metric.value],
+        max_range,
+        min_points,
+        labels or (),
+        fov,
+        CloudInput(clouds, parse_options().reading),
     )
     if report and write_thresholds and report.resolve() == write_thresholds.resolve():
         raise typer.BadParameter("--report and --write-thresholds name the same file.")
     outputs, read = list(filter(None, [report, write_thresholds])), []
     if outputs:
         read = reads.list_set_files([detections, truth, against, clouds])
+        read += chosen.clouds.reading.files
     with OutputGuard([*read, *list_label_files(chosen.labels)]) as guard:
         for output in outputs:
             guard.check_sealed(output)

@@ -18,6 +18,7 @@ OptionParser = Callable[[], "InputOptions"]
 
 PARAMETERS, WINDOW = ("params", "assignments", "mount", "track"), ("start", "duration", "stride")
 PERTURBATIONS = ("perturb", "seed")
+ALL_BUT_READING = (*PARAMETERS, *WINDOW, *PERTURBATIONS)
 
 
 class Storage(str, Enum):

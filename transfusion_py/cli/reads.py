@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from transfusion_py.offline.recordings.detection_sets import split_topic
-from transfusion_py.offline.recordings.result_folders import list_result_paths
+from transfusion_py.offline.recordings.detection_sets import list_result_paths, split_topic
 from transfusion_py.offline.recordings.run_record import (
     get_record_path,
     get_recorded_input,

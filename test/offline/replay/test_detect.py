@@ -137,6 +137,7 @@ def test_the_run_record(bag, detect, tmp_path):
     record = json.loads((tmp_path / "out.jsonl.run.json").read_text())
     assert (record["format_version"], record["provider"], record["frames"]) == (1, "cpu", 8)
     assert (record["parameters"]["score_threshold"], len(record["model"]["sha256"])) == (0.3, 64)
+    assert record["input"].pop("fingerprint")
     assert record["input"] == {"paths": [str(bag)], "topic": "/points"}
     assert set(record["timings"]) == {"preprocess_ms", "inference_ms", "postprocess_ms", "total_ms"}
 

@@ -12,6 +12,7 @@ import pytest
 from support import bags, scenes
 
 from transfusion_py.offline.replay.fleet import run_in_worker
+from transfusion_py.offline.replay.options import InputOptions
 
 PERTURB = "--perturb", "jitter:0.1"
 
@@ -52,7 +53,9 @@ def test_workers_leave_the_gpu_alone_unless_it_is_named(
     monkeypatch, parameters, is_one_of_many, visible
 ):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    job = SimpleNamespace(parameters=parameters, run=lambda: os.environ["CUDA_VISIBLE_DEVICES"])
+    job = SimpleNamespace(
+        options=InputOptions(parameters), run=lambda: os.environ["CUDA_VISIBLE_DEVICES"]
+    )
     assert run_in_worker(job, is_one_of_many).record == visible
 
 

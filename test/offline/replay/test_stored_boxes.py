@@ -6,7 +6,13 @@ import numpy as np
 import pytest
 from support.clouds import scatter
 
+from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, evaluate
+from transfusion_py.offline.evaluation.metrics import METRICS
+from transfusion_py.offline.evaluation.pairing import load_pair_points
 from transfusion_py.offline.recordings import inputs
+from transfusion_py.offline.replay.options import InputOptions
+from transfusion_py.offline.replay.stored_boxes import CloudInput
+from transfusion_py.offline.reports.scenes import SceneReader
 
 EXPORT = "export", "out.jsonl", "--format", "openpcdet", "--force", "-o", "tool"
 
@@ -46,3 +52,38 @@ def test_export_takes_a_window_and_names_a_folders_fault(scans, cli, refusal, tm
     cli(*EXPORT, "--start", 0.1, "--stride", 2)
     assert sorted(file.stem for file in (tmp_path / "tool/points").iterdir()) == ["1", "3"]
     assert "score" not in refusal("export", "scans", "--format", "csv", "-o", "a.csv")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "detect",
+        "label",
+        "view",
+        "export",
+        "evaluate",
+        "compare",
+        "train",
+        "doctor",
+        "drive",
+        "model optimize",
+    ],
+)
+def test_every_command_takes_the_options_of_an_input(cli, command):
+    wanted = {"--topic", "--tf-topic", "--columns", "--stamps", "--poses"}
+    if command not in ("evaluate", "compare", "doctor"):
+        wanted |= {"--start", "--duration", "--stride"}
+    assert wanted <= set(cli(*command.split(), "--help").out.split())
+
+
+def test_view_and_evaluate_see_the_detectors_points(scans, detect):
+    crop = "ego_crop:=[-30,-30,-9,30,30,9]"
+    seen = detect("scans", "-p", crop)[0]["points"]
+    assert 0 < seen < len(scatter())
+    with inputs.open_source([scans]) as source:
+        reader = SceneReader(source, ["out.jsonl"], None, None, InputOptions(), 0)
+        assert len(reader.read_one(0).points) == seen
+    pairs = evaluate(
+        "out.jsonl", "out.jsonl", EvaluationOptions(METRICS["nuscenes"], 200)
+    ).whole_pairs
+    assert len(load_pair_points(pairs, CloudInput())[0]) == seen

@@ -21,9 +21,8 @@ from transfusion_py.offline.evaluation.differences import (
 )
 from transfusion_py.offline.evaluation.figures import list_range_bands
 from transfusion_py.offline.evaluation.pairing import Pair
-from transfusion_py.offline.recordings.detection_sets import read_detection_set
+from transfusion_py.offline.recordings.detection_sets import pair_recordings, read_detection_set
 from transfusion_py.offline.recordings.labels import parse_label
-from transfusion_py.offline.recordings.result_folders import pair_recordings
 from transfusion_py.offline.recordings.run_record import Spread, compute_spread
 
 _BASELINE_ADVICE = (

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypedDict, cast
 
 import numpy as np
@@ -23,14 +23,18 @@ from transfusion_py.offline.evaluation.tracking_figures import (
     TrackScorer,
     measure_steadiness,
 )
-from transfusion_py.offline.recordings.detection_sets import DetectionSet, read_detection_set
+from transfusion_py.offline.recordings.detection_sets import (
+    DetectionSet,
+    pair_recordings,
+    read_detection_set,
+)
 from transfusion_py.offline.recordings.labels import (
     LabelTable,
     LabelUse,
     parse_label,
     summarize_tables,
 )
-from transfusion_py.offline.recordings.result_folders import pair_recordings
+from transfusion_py.offline.replay.stored_boxes import CloudInput
 
 FRAME_COUNTS = ("paired", "skipped_by_detector", "only_truth", "only_detections", "without_pose")
 
@@ -89,7 +93,7 @@ class EvaluationOptions:
     min_points: int = 0
     labels: Sequence[str] = ()
     fov_deg: float | None = None
-    clouds: str | None = None
+    clouds: CloudInput = field(default_factory=CloudInput)
 
     def has_enough_points(self, truth: Boxes) -> NDArray[np.bool_]:
         """Return which true boxes have enough points. A box without a point count passes."""

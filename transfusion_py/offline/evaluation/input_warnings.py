@@ -13,6 +13,7 @@ from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.evaluation.pairing import Pair, load_pair_points
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.evaluation.tracking_figures import has_same_reference
+from transfusion_py.offline.replay.stored_boxes import CloudInput
 
 _REFERENCES = {"ground": "over the ground", "sensor": "relative to the sensor"}
 # The labels are checked on a sample of this many first frames, so a long bag is not read whole.
@@ -20,7 +21,7 @@ _FRAMES_READ = 200
 _MIN_MATCHES, _MAX_HEIGHT_GAP_M, _MAX_VELOCITY_OFFSET = 10, 0.7, 1.5
 
 
-def find_warnings(pairs: Sequence[Pair], min_points: int, clouds: str | None) -> list[str]:
+def find_warnings(pairs: Sequence[Pair], min_points: int, clouds: CloudInput) -> list[str]:
     """Return a message for each doubt about the paired frames of one recording.
 
     `min_points` and `clouds` are the values of `--min-points` and `--clouds`.
@@ -36,7 +37,7 @@ def find_warnings(pairs: Sequence[Pair], min_points: int, clouds: str | None) ->
     ]
 
 
-def _check_conventions(pairs: Sequence[Pair], clouds: str | None) -> Iterator[str]:
+def _check_conventions(pairs: Sequence[Pair], clouds: CloudInput) -> Iterator[str]:
     detections, truth = pairs[0].sets
     pairs = [pair for pair in pairs if len(pair.second.boxes)][:_FRAMES_READ]
     if not (sample := pairs[:: len(pairs) // MAX_FRAMES + 1]):

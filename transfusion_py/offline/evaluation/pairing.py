@@ -22,9 +22,14 @@ from transfusion_py.offline.recordings.frame_matcher import (
     check_stamps,
     is_paired_by_name,
 )
-from transfusion_py.offline.recordings.source import ReadOptions, RecordedCloud
+from transfusion_py.offline.recordings.source import RecordedCloud
 from transfusion_py.offline.replay.frames import Replay
-from transfusion_py.offline.replay.stored_boxes import choose_config, look_up_transform, open_clouds
+from transfusion_py.offline.replay.stored_boxes import (
+    CloudInput,
+    choose_config,
+    look_up_transform,
+    open_clouds,
+)
 
 log = logging.getLogger(__name__)
 
@@ -216,16 +221,16 @@ class _PairedClouds:
                 yield cloud, False
 
 
-def load_pair_points(pairs: Sequence[Pair], clouds: str | None) -> dict[int, Points]:
+def load_pair_points(pairs: Sequence[Pair], clouds: CloudInput) -> dict[int, Points]:
     """Return the points of one recording's pairs, by a pair's index, where there is a cloud for it.
 
-    `clouds` is `INPUT` or `INPUT:/topic`. Without it, the run record names the input. Raises
+    Unless `clouds` does, the run record names the input. Raises
     InputError if that is unknown or cannot be read.
     """
     first, second = pairs[0].sets
     owner = first if first.record else second
     config, points = choose_config(first, {"densification_num_past_frames": 0}), {}
-    with open_clouds(owner, clouds, ReadOptions()) as source:
+    with open_clouds(owner, clouds) as source:
         replay, selector = Replay.without_model(config, source), _PairedClouds(pairs)
         replay.warns = False
         for step, prepared in replay.read_points(selector):

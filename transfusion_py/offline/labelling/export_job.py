@@ -33,6 +33,7 @@ from transfusion_py.offline.replay.frames import Replay
 from transfusion_py.offline.replay.job import Progress
 from transfusion_py.offline.replay.options import FrameNumbers, InputOptions, TimeWindow
 from transfusion_py.offline.replay.stored_boxes import (
+    CloudInput,
     LabelledFrame,
     choose_config,
     list_clouds,
@@ -162,7 +163,7 @@ class ExportJob:
     def write_folder(self, target: Path, tool: LabelTool, progress: Progress) -> list[BoxesAtStamp]:
         """Write a labelling tool's folder."""
         boxes = self._read_boxes()
-        with open_clouds(boxes, self.clouds, self.options.reading) as source:
+        with open_clouds(boxes, CloudInput(self.clouds, self.options.reading)) as source:
             replay = Replay.without_model(self._choose_config(boxes, source), source)
             clouds, selected = list_clouds(source, self.options.selection)
             pairs = list(pair_with_clouds(boxes, clouds, selected, "the recording").items())

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,14 +46,22 @@ class LabelledFrame(NamedTuple):
     labels: BoxesAtStamp
 
 
-def open_clouds(boxes: DetectionSet, named: str | None, given: ReadOptions) -> CloudSource:
-    """Open the recording that boxes belong to: `INPUT[:/topic]`, or else their run record's input.
+@dataclass(frozen=True)
+class CloudInput:
+    """What the user says of stored boxes' clouds: `INPUT[:/topic]`, and how it is read."""
 
-    The options that are `given` override those of the record. Raises InputError.
+    name: str | None = None
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+
+def open_clouds(boxes: DetectionSet, given: CloudInput) -> CloudSource:
+    """Open the recording that boxes belong to. What is `given` overrides their run record.
+
+    Raises InputError if it is unknown, gone or changed.
     """
     paths, reading = get_recorded_input(boxes.record)
-    if named:
-        path, topic = split_topic(named)
+    if given.name:
+        path, topic = split_topic(given.name)
         if is_bag(path) != bool(reading.topic):  # so the recorded options do not apply
             reading = ReadOptions()
         paths, reading = [path], replace(reading, topic=topic or reading.topic)
@@ -68,8 +76,8 @@ def open_clouds(boxes: DetectionSet, named: str | None, given: ReadOptions) -> C
             f"{boxes.name} was made from {gone}, which is no longer there. Name its new place "
             "with --clouds INPUT."
         )
-    _check_unchanged(boxes, paths, is_named=bool(named))
-    overrides = {name: value for name, value in asdict(given).items() if value}
+    _check_unchanged(boxes, paths, is_named=bool(given.name))
+    overrides = {name: value for name, value in asdict(given.reading).items() if value}
     return open_source(paths, replace(reading, **overrides))
 
 

@@ -11,6 +11,7 @@ from transfusion_py.geometry.boxes import NO_ID, Boxes, label_name
 from transfusion_py.offline.evaluation.pairing import Pair, Points, load_pair_points
 from transfusion_py.offline.evaluation.region import Region
 from transfusion_py.offline.evaluation.scoring import PooledBoxes
+from transfusion_py.offline.replay.stored_boxes import CloudInput
 from transfusion_py.offline.reports.picture import estimate_ground_level
 
 # The score slider has the levels 0 to TOP_LEVEL. Level n hides the scores below n / 100.
@@ -104,7 +105,7 @@ def build_border_columns(region: Region | None) -> Columns:
     return {"x": x.astype(np.float32), "y": y.astype(np.float32)}
 
 
-def load_backdrops(pairs: Sequence[Pair], clouds: str | None) -> tuple[list[Points], list[str]]:
+def load_backdrops(pairs: Sequence[Pair], clouds: CloudInput) -> tuple[list[Points], list[str]]:
     """Return each pair's points, and notes for the reader on what is left out.
 
     Raises InputError if `clouds` is given and cannot be read. A missing input of a run record only
@@ -118,7 +119,7 @@ def load_backdrops(pairs: Sequence[Pair], clouds: str | None) -> tuple[list[Poin
             for k, points in load_pair_points([pairs[i] for i in rows], clouds).items():
                 backdrops[rows[k]] = points
         except TransfusionError as error:
-            if clouds:
+            if clouds.name:
                 raise
             notes.append(f"There are no points: {error} Give the input with --clouds.")
     limit = min(MAX_POINTS // len(pairs), MAX_POINTS_PER_FRAME)

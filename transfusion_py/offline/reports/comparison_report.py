@@ -10,6 +10,7 @@ from transfusion_py.geometry.boxes import Boxes, label_name
 from transfusion_py.offline.evaluation.comparison import Comparison
 from transfusion_py.offline.evaluation.differences import Differences
 from transfusion_py.offline.recordings.run_record import describe_runs
+from transfusion_py.offline.replay.stored_boxes import CloudInput
 from transfusion_py.offline.reports.box_layers import Layer
 from transfusion_py.offline.reports.page import (
     Page,
@@ -26,7 +27,7 @@ from transfusion_py.offline.reports.viewer import Viewer, build_viewer
 
 
 def write_report(
-    path: Path, result: Comparison, names: Mapping[str, str], clouds: str | None
+    path: Path, result: Comparison, names: Mapping[str, str], clouds: CloudInput
 ) -> None:
     """Write the report. `names` has the input files by role, and `clouds` is `--clouds`."""
     figures, differences = result.figures, result.differences
@@ -70,7 +71,7 @@ def _count_label_pairs(differences: Differences) -> Counter[tuple[str, str]]:
     return counts
 
 
-def _build_viewer(differences: Differences, clouds: str | None) -> Viewer:
+def _build_viewer(differences: Differences, clouds: CloudInput) -> Viewer:
     a, b, pairs, gaps = differences.a, differences.b, differences.frames.pairs, differences.gaps
     paired = a.part(differences.in_a)
     only_a, only_b = (

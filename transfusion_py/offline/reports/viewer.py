@@ -15,6 +15,7 @@ from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.evaluation.region import Region
+from transfusion_py.offline.replay.stored_boxes import CloudInput
 from transfusion_py.offline.reports.box_layers import (
     MAX_BOXES,
     MAX_SHADED_HEIGHT_M,
@@ -62,7 +63,7 @@ def build_viewer(
     ranking: NDArray[Any],
     rank_word: str,
     layers: Sequence[Layer],
-    clouds: str | None,
+    clouds: CloudInput,
     regions: Sequence[Region] | None = None,
 ) -> Viewer:
     """Build a viewer of the pairs that have the highest `ranking`, and of those around the first.

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from transfusion_py.config import Config
 from transfusion_py.config.files import MODEL
 from transfusion_py.errors import InputError
+from transfusion_py.offline.recordings.detection_sets import find_truth, is_folder_of_results
 from transfusion_py.offline.recordings.inputs import is_data_set
-from transfusion_py.offline.recordings.result_folders import find_truth, is_folder_of_results
 from transfusion_py.offline.replay.options import InputOptions
 from transfusion_py.offline.training.recipe import get_model_parameters
 

@@ -20,8 +20,8 @@ from transfusion_py.offline.outputs import OutputGuard
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.results import Output
 from transfusion_py.offline.recordings.run_record import is_unchanged, read_record
+from transfusion_py.offline.replay.fleet import choose_distinct_names
 from transfusion_py.offline.replay.job import Progress, ReplayJob, load_pipeline
-from transfusion_py.offline.replay.plan import choose_distinct_names
 from transfusion_py.offline.replay.stored_boxes import list_clouds
 from transfusion_py.offline.training.model_folder import LABELS_FOLDER
 from transfusion_py.offline.training.recorded.labelling_plan import LabellingPlan, plan_labelling

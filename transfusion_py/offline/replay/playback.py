@@ -10,7 +10,6 @@ from transfusion_py.errors import ConfigError, SetupError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.messages.families import decode_objects
-from transfusion_py.offline.lockstep.driver import Answer, Driver, open_driver
 from transfusion_py.offline.outputs import OutputGuard
 from transfusion_py.offline.recordings.bags.writer import writing_bag
 from transfusion_py.offline.recordings.inputs import open_source
@@ -23,6 +22,7 @@ from transfusion_py.offline.recordings.run_record import (
     writing_record,
 )
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
+from transfusion_py.offline.replay.driver import Answer, Driver, open_driver
 from transfusion_py.offline.replay.job import Progress
 from transfusion_py.offline.replay.options import InputOptions
 
@@ -64,7 +64,9 @@ def drive(plan: DriveOptions, guard: OutputGuard, progress: Progress) -> dict[st
         open_driver(plan.input_topics) as driver,
         ExitStack() as files,
     ):
-        poses = source.poses
+        buffers = [source.poses]
+        if source.is_pose_topic_given and source.topic_poses:  # the node takes poses from tf alone
+            buffers.append(source.topic_poses)
         driver.connect(
             list(counters), plan.wait_s, lambda t, name, ms: counters[t].add_timings({name: ms})
         )
@@ -78,7 +80,8 @@ def drive(plan: DriveOptions, guard: OutputGuard, progress: Progress) -> dict[st
                 period = min((cloud.stamp_ns - last[1]) / NS_PER_S, _MAX_PAUSE_S) / plan.rate
                 driver.idle(last[0] + period - monotonic())
             last = monotonic(), cloud.stamp_ns
-            driver.send_poses(poses.list_poses_around(cloud.stamp_ns, cloud.recorded_ns))
+            moment = cloud.stamp_ns, cloud.recorded_ns
+            driver.send_poses([pose for tf in buffers for pose in tf.list_poses_around(*moment)])
             answers = driver.ask(cloud.as_cdr(), cloud.stamp_ns, plan.timeout_s, plan.resends)
             for topic, counter in counters.items():
                 frame = BoxesAtStamp(

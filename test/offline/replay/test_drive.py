@@ -92,7 +92,7 @@ def test_a_full_disk_keeps_the_earlier_recording(bench, tmp_path):
     fill_disk_and_drive = """
 import resource
 from transfusion_py.cli.main import main
-from transfusion_py.offline.lockstep import playback
+from transfusion_py.offline.replay import playback
 def open_output(*arguments, opener=playback.open_output):
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
     return opener(*arguments)
@@ -150,3 +150,12 @@ def test_runs_with_the_cpp_nodes_shuffle_agree_by_their_baseline(bench, cli, tmp
     assert verdict("b.jsonl") == "differ"
     assert verdict("b.jsonl", "--baseline", "a2.jsonl") == "agree"
     assert verdict("moved.jsonl", "--baseline", "a2.jsonl") == "differ"
+
+
+def test_a_window_of_the_recording_is_played(bench, tmp_path):
+    bench.spawn()
+    bag = bags.write(tmp_path / "bag", bags.drive(8))
+    window = "--start", "0.1", "--duration", "0.5", "--stride", "2"
+    assert drive(bench, bag, *window, "-o", tmp_path / "live.jsonl")[0] == 0
+    stamps = [line["stamp_ns"] for line in scenes.read(tmp_path / "live.jsonl")]
+    assert stamps == [bags.START_NS + i * bags.PERIOD_NS for i in (1, 3, 5)]

@@ -1,1 +1,0 @@
-"""Feeds a recording to running nodes, one cloud at a time."""
