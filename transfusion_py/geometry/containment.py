@@ -1,10 +1,10 @@
-"""Counts the points inside boxes."""
+"""Which points lie inside which boxes."""
 
 import numpy as np
 from numba import float32, float64
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import Boxes, X, Y, Z
+from transfusion_py.geometry.boxes import LENGTH, WIDTH, YAW, Boxes, X, Y, Z
 from transfusion_py.kernels.jit import kernel, reads
 
 _STRIP_M = 2.0  # the plane is cut into strips that each cover this much of x
@@ -47,3 +47,21 @@ def _count_points_by_strip(
             ):
                 counts[i] += 1
     return counts
+
+
+@kernel(reads(float32, 2), reads(float32, 2), float32)
+def find_boxes_around(
+    places: NDArray[np.float32], boxes: NDArray[np.float32], margin_m: float
+) -> NDArray[np.int64]:
+    """Return the index of the grown box that each x and y lies deepest in, or -1."""
+    found, depths = np.full(len(places), -1), np.ones(len(places), np.float32)
+    for b in range(len(boxes)):
+        x, y, sin, cos = boxes[b, X], boxes[b, Y], np.sin(boxes[b, YAW]), np.cos(boxes[b, YAW])
+        along = np.float32(1 / (boxes[b, LENGTH] / 2 + margin_m))
+        across = np.float32(1 / (boxes[b, WIDTH] / 2 + margin_m))
+        for i in range(len(places)):
+            dx, dy = places[i, X] - x, places[i, Y] - y
+            share = max(abs(dx * cos + dy * sin) * along, abs(dy * cos - dx * sin) * across)
+            found[i] = b if share < depths[i] else found[i]
+            depths[i] = min(share, depths[i])
+    return found

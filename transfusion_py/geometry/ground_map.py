@@ -36,6 +36,8 @@ _STEP_M, _SAME_SURFACE_M = 0.15, 0.1  # between neighbouring cells
 
 _GATE_M, _MAX_GATE_M = 0.2, 2.0  # how far a tile may be from its prediction, besides the slope
 _ROOF_M = 0.75  # A surface that is this far above other points nearby is a roof or a ceiling.
+# A tile with this many seeds is larger than a car's roof. It may be a platform of this height.
+_PLATFORM_SEEDS, _PLATFORM_M = 9, 1.15
 _DETAIL_BELOW_M, _DETAIL_ABOVE_M = 0.5, 0.2  # how far a seed may be from the rough surface
 _SMOOTHING_PASSES = 4
 
@@ -187,11 +189,13 @@ def _follow_ground(
     for i in range(len(order)):
         row, column = order[i, 0], order[i, 1]
         z, gap = _predict_tile(rough, gaps, row + 1, column + 1) if i else (float(start_z), 2.0)
-        gate, count = min(_GATE_M + _MAX_SLOPE * gap, _MAX_GATE_M), 0
+        gate = min(_GATE_M + _MAX_SLOPE * gap, _MAX_GATE_M)
+        count = occupied = 0
         for r in range(row * _TILE, (row + 1) * _TILE):
             for c in range(column * _TILE, (column + 1) * _TILE):
                 seed = seeds[r, c]
-                if abs(seed - z) > gate:
+                occupied += lowest[r, c] < z + _MAX_GATE_M
+                if abs(seed - z) > max(gate, _PLATFORM_M):
                     continue
                 if seed < z - _ROOF_M and _get_layers_above(layers[r, c], seed):
                     continue  # a mirror image lies under its object
@@ -200,11 +204,16 @@ def _follow_ground(
                     found[place] = found[place - 1]
                     place -= 1
                 found[place], count = seed, count + 1
-        if count:
-            seen_z = found[count // 3]
-            is_near = abs(seen_z - z) < _GATE_M
-            if is_near or (count > 1 and not _is_roof(lowest, row, column, seen_z, z)):
-                z, gap = seen_z, 0.0
+        rise = found[count // 3] - z if count else np.inf
+        if count >= _PLATFORM_SEEDS or abs(rise) < _GATE_M:
+            is_ground = count > 0
+        elif rise < 0:
+            is_ground = count > 1 and -rise < gate
+        else:  # On a slope most cells are bare. In a car park, only a few roofs and bonnets are.
+            is_bare = count > 1 and 2 * count > occupied
+            is_ground = is_bare and rise < gate and not _is_roof(lowest, row, column, z + rise, z)
+        if is_ground:
+            z, gap = z + rise, 0.0
         rough[row + 1, column + 1], gaps[row + 1, column + 1] = z, gap
 
 

@@ -96,7 +96,10 @@ class Cells(NamedTuple):
 
 
 def build_pillars(points: Floats, ground: GroundMap, z_range: tuple[float, float]) -> Pillars:
-    """Group the points that lie over the ground's grid, and within `z_range`, into pillars."""
+    """Group the points that lie over the ground's grid into pillars.
+
+    `z_range` counts from the ground, so that a hill does not leave it.
+    """
     side = 2 * len(ground.heights)
     numbers = np.zeros((side, side), np.int32)
     table = np.empty((min(len(points), side * side) + 1, IS_STANDING + 1), np.int32)
@@ -126,7 +129,9 @@ def build_cells(pillars: Pillars) -> Cells:
     )
     inputs = BackboneInputs(
         features,
-        *(level.list_neighbours() for level in (fine, middle, coarse)),
+        fine.list_neighbours(),
+        middle.list_neighbours(),
+        coarse.list_neighbours(),
         middle_children,
         coarse_children,
         fine_corners,
@@ -204,7 +209,7 @@ def _fill_pillars(
         along_x = x * np.float32(1 / PILLAR_M) + side / np.float32(2)
         along_y = y * np.float32(1 / PILLAR_M) + side / np.float32(2)
         is_inside = (along_x >= 0) & (along_x < side) & (along_y >= 0) & (along_y < side)
-        if not is_inside & (z >= min_z) & (z < max_z):
+        if not is_inside:
             continue
         steps_x, steps_y = (
             np.uint32(along_x * np.float32(_STEPS)),
@@ -212,7 +217,8 @@ def _fill_pillars(
         )
         row, column = steps_y // np.uint32(_STEPS), steps_x // np.uint32(_STEPS)
         height = z - ground[row >> np.uint32(1), column >> np.uint32(1)]
-        if height < -np.float32(_BURIED_M) - np.float32(_BURIED_SLOPE) * max(abs(x), abs(y)):
+        buried = -np.float32(_BURIED_M) - np.float32(_BURIED_SLOPE) * max(abs(x), abs(y))
+        if not max(buried, min_z) <= height < max_z:
             continue
         millimetres = np.int32(height * np.float32(1000))
         pillar = np.uint32(numbers[row, column])

@@ -133,10 +133,15 @@ def select_proposals(cells: Cells, found: Candidates, class_names: Sequence[str]
 @kernel(reads(float32, 2))
 def _find_distinct(boxes: Floats) -> NDArray[np.bool_]:
     """Return a mask of the boxes whose centre is not near that of a kept box before them."""
-    keep = np.empty(len(boxes), boolean)
+    keep, count = np.empty(len(boxes), boolean), 0
+    kept = np.empty((3, len(boxes)), np.float32)  # x, y and the square of the reach
     for i in range(len(boxes)):
-        keep[i] = True
-        for j in range(i):
-            dx, dy = boxes[i, X] - boxes[j, X], boxes[i, Y] - boxes[j, Y]
-            keep[i] &= ~keep[j] | (dx * dx + dy * dy >= (_DUPLICATE_REACH * boxes[j, WIDTH]) ** 2)
+        x, y, nearby = boxes[i, X], boxes[i, Y], 0
+        for j in range(count):
+            dx, dy = x - kept[0, j], y - kept[1, j]
+            nearby += dx * dx + dy * dy < kept[2, j]
+        keep[i] = nearby == 0
+        kept[0, count], kept[1, count] = x, y
+        kept[2, count] = (_DUPLICATE_REACH * boxes[i, WIDTH]) ** 2
+        count += keep[i]
     return keep

@@ -8,7 +8,7 @@ Within a pillar, points are ranked by a hash of their place, so their order in t
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import float32, int32
+from numba import float32, int32, int64, uint32
 from numpy.typing import NDArray
 
 from transfusion_py.geometry.boxes import HEIGHT, LENGTH, WIDTH, YAW, X, Y, Z
@@ -36,8 +36,8 @@ BOX_FEATURES = 9  # Each class adds one more.
 # The map has these bands on each side of the box, which itself is cut into 4 x 2 parts.
 _BANDS_M = (0.3, 0.8, 1.6)
 _MAP_ROWS, _MAP_COLUMNS = 4 + 2 * len(_BANDS_M), 2 + 2 * len(_BANDS_M)
-_BARE_GROUND, _TOP, _OVERHEAD = range(3)  # the map's channels
-MAP_FEATURES = _MAP_ROWS * _MAP_COLUMNS * 3
+_MAP_CHANNELS = 3  # bare ground, the top of what stands there, and whether anything is above 3 m
+MAP_FEATURES = _MAP_ROWS * _MAP_COLUMNS * _MAP_CHANNELS
 
 _MAX_PILLARS, _POINTS_PER_PILLAR = 48, 20
 _GROUND_COST = 0.9  # for a pillar in which nothing stands
@@ -67,7 +67,9 @@ class RefinerInputs(NamedTuple):
     context: Any
 
 
-def describe_proposals(pillars: Pillars, proposals: Proposals, context: Floats) -> RefinerInputs:
+def describe_proposals(
+    pillars: Pillars, proposals: Proposals, context: NDArray[Any]
+) -> RefinerInputs:
     """Return the refiner's inputs. `context` has a row for each of the backbone's candidates."""
     count = len(proposals.boxes)
     points = np.zeros((count, POINTS, POINT_FEATURES + EXTRA_POINT_FEATURES), np.float32)
@@ -75,6 +77,7 @@ def describe_proposals(pillars: Pillars, proposals: Proposals, context: Floats) 
     surroundings = np.zeros((count, MAP_FEATURES), np.float32)
     frame = pillars.points, pillars.ground.heights, pillars.numbers, pillars.table, pillars.previous
     _sample_points(proposals.boxes, *frame, points, shares, surroundings)
+    points.clip(-_FEATURE_LIMIT, _FEATURE_LIMIT, out=points)
     boxes = _describe_boxes(proposals)
     return RefinerInputs(points, shares, boxes, surroundings, context[proposals.rows])
 
@@ -92,71 +95,66 @@ def _describe_boxes(proposals: Proposals) -> Floats:
 
 
 @helper
-def _hash(a: int, b: int, c: int) -> int:
+def _hash(a: Any, b: Any, c: Any) -> int:
     """Return 31 bits that look random."""
     mixed = (a * 73_856_093 + b * 19_349_663 + c * 83_492_791) * 0x2545_F491_4F6C_DD1D
     return ((mixed ^ (mixed >> 29)) * 0x2545_F491_4F6C_DD1D >> 32) & 0x7FFF_FFFF
 
 
 @helper
-def _find_band(place: float, half_size: float, parts: int) -> int:
+def _find_band(place: np.float32, half_size: np.float32, parts: int) -> int:
     """Return the map's row or column for a place along one of the box's axes."""
     beyond = abs(place) - half_size
-    steps = int(abs(place) / half_size * (parts // 2))
-    if beyond >= 0:
-        steps = parts // 2 + (beyond > _BANDS_M[0]) + (beyond > _BANDS_M[1])
+    steps = (beyond >= 0) + (beyond > float32(_BANDS_M[0])) + (beyond > float32(_BANDS_M[1]))
+    steps += (parts > 2) & (abs(place) >= half_size / float32(2))
     middle = parts // 2 + len(_BANDS_M)
     return middle + steps if place >= 0 else middle - 1 - steps
 
 
 @helper
 def _survey_pillars(
-    box: Floats,
-    numbers: Indices,
-    table: Indices,
-    found: Indices,
-    costs: Floats,
-    surroundings: Floats,
+    box: Floats, numbers: Indices, table: Indices, found: Indices, costs: Floats, chart: Floats
 ) -> int:
     """Draw the map of a box's surroundings. List the pillars there with their costs, and count them."""
-    sin, cos, half_length, half_width = (
-        np.sin(box[YAW]),
-        np.cos(box[YAW]),
-        box[LENGTH] / 2,
-        box[WIDTH] / 2,
-    )
+    sin, cos = np.sin(box[YAW]) * float32(PILLAR_M), np.cos(box[YAW]) * float32(PILLAR_M)
+    half_length, half_width = box[LENGTH] / float32(2), box[WIDTH] / float32(2)
     long, wide = half_length + _BANDS_M[2], half_width + _BANDS_M[2]
-    reach_x, reach_y = (
-        (abs(cos) * long + abs(sin) * wide) / PILLAR_M,
-        (abs(sin) * long + abs(cos) * wide) / PILLAR_M,
-    )
-    side, jitter, count = len(numbers), min(_JITTER * box[LENGTH], _MAX_JITTER) / 2**31, 0
-    x, y = box[X] / PILLAR_M + side / 2, box[Y] / PILLAR_M + side / 2
+    # From here on, x and y are in pillars.
+    reach_x = (abs(cos) * long + abs(sin) * wide) / PILLAR_M**2
+    reach_y = (abs(sin) * long + abs(cos) * wide) / PILLAR_M**2
+    side, jitter, count = len(numbers), float32(min(_JITTER * box[LENGTH], _MAX_JITTER) / 2**31), 0
+    x, y = float32(box[X] / PILLAR_M + side / 2), float32(box[Y] / PILLAR_M + side / 2)
+    # Listing first saves a branch that the processor cannot predict.
+    listed = 0
     for row in range(max(int(y - reach_y), 0), min(int(y + reach_y) + 1, side)):
         for column in range(max(int(x - reach_x), 0), min(int(x + reach_x) + 1, side)):
-            pillar = numbers[row, column]
-            if pillar == 0:
-                continue
-            dx, dy = (column + 0.5 - x) * PILLAR_M, (row + 0.5 - y) * PILLAR_M
-            ahead, left = dx * cos + dy * sin, dy * cos - dx * sin
-            outside = max(abs(ahead) - half_length, abs(left) - half_width, 0.0)
-            if not outside < _BANDS_M[2]:
-                continue
-            part = _find_band(ahead, half_length, 4) * _MAP_COLUMNS + _find_band(
-                left, half_width, 2
-            )
-            top = table[pillar, HIGH] / 3000
-            if table[pillar, BINS] & STANDING_BINS:
-                surroundings[3 * part + _TOP] = max(surroundings[3 * part + _TOP], min(top, 1.0))
-            elif table[pillar, LOW] < 1000:
-                surroundings[3 * part + _BARE_GROUND] = 1
-            if top > 1:
-                surroundings[3 * part + _OVERHEAD] = 1
-            if table[pillar, LOW] < 1000 * _MAX_HEIGHT_M:
-                ground_cost = _GROUND_COST * (1 - table[pillar, IS_STANDING])
-                found[count] = row * side + column
-                costs[count] = outside + ground_cost + jitter * _hash(row, column, 0)
-                count += 1
+            found[uint32(listed)] = row << 16 | column
+            listed += numbers[uint32(row), uint32(column)] > 0
+    for i in range(listed):
+        row, column = uint32(found[i] >> 16), uint32(found[i] & 0xFFFF)
+        dx, dy = float32(column) + float32(0.5) - x, float32(row) + float32(0.5) - y
+        ahead, left = dx * cos + dy * sin, dy * cos - dx * sin
+        outside = max(abs(ahead) - half_length, abs(left) - half_width, float32(0))
+        if not outside < _BANDS_M[2]:
+            continue
+        pillar = uint32(numbers[row, column])
+        low, top = table[pillar, LOW], float32(table[pillar, HIGH]) * float32(1 / 3000)
+        reaches_up = table[pillar, BINS] & STANDING_BINS != 0
+        part = _find_band(ahead, half_length, 4) * _MAP_COLUMNS + _find_band(left, half_width, 2)
+        seen = (
+            float32(~reaches_up & (low < 1000)),
+            min(top, float32(1)) * float32(reaches_up),
+            float32(top > 1),
+        )
+        for channel in range(_MAP_CHANNELS):
+            place = uint32(_MAP_CHANNELS * part + channel)
+            chart[place] = max(chart[place], seen[channel])
+        ground_cost = float32(_GROUND_COST) * float32(1 - table[pillar, IS_STANDING])
+        found[uint32(count)] = found[i]
+        costs[uint32(count)] = (
+            outside + ground_cost + jitter * float32(_hash(int64(row), int64(column), 0))
+        )
+        count += low < 1000 * _MAX_HEIGHT_M
     return count
 
 
@@ -196,45 +194,49 @@ def _rank_points(
 
 
 @helper
-def _count_cheaper(cost: float, points: int, limit: float) -> int:
+def _count_cheaper(cost: np.float32, points: np.float32, limit: np.float32) -> np.int32:
     """Count the points of a pillar whose costs are below the limit."""
-    return min(max(np.int32(np.ceil((limit - cost) * np.float32(points))), 0), points)
+    return int32(min(max(np.ceil((limit - cost) * points), float32(0)), points))
 
 
 @helper
-def _find_cost_limit(costs: Floats, points: Indices, count: int, wanted: int) -> np.float32:
+def _find_cost_limit(costs: Floats, points: Floats, count: int, wanted: int) -> np.float32:
     """Return the highest cost below which the first `count` pillars have at most `wanted` points."""
-    limit, step = np.float32(0), np.float32(4)
-    for _ in range(14):
-        total = 0
+    limit, step = float32(0), float32(4)
+    for _ in range(12):
+        total, tried = int32(0), limit + step
         for i in range(count):
-            total += _count_cheaper(costs[i], points[i], limit + step)
-        limit += step if total <= wanted else np.float32(0)
-        step /= np.float32(2)
+            total = int32(total + _count_cheaper(costs[i], points[i], tried))
+        limit, step = tried if total <= wanted else limit, step / float32(2)
     return limit
 
 
 @helper
-def _describe_point(
-    point: Floats, box: Floats, axes: Any, ground_z: float, sums: Indices, out: Floats
-) -> None:
-    """Write a point's place along the box's axes, along the line of sight and as a share of its size."""
-    sin, cos, ray_sin, ray_cos = axes
-    dx, dy, dz = point[X] - box[X], point[Y] - box[Y], point[Z] - box[Z]
-    ahead, left = dx * cos + dy * sin, dy * cos - dx * sin
-    out[0], out[1], out[2], out[3] = ahead, left, 2 * ahead / box[LENGTH], 2 * left / box[WIDTH]
-    out[4], out[5] = 3 * (dx * ray_cos + dy * ray_sin), 3 * (dy * ray_cos - dx * ray_sin)
-    out[6], out[7], out[8] = dz, 4 * dz / box[HEIGHT], 8 * point[LAG]
-    out[9], out[10] = abs(out[2]), abs(out[3])  # 1 on the box's faces
-    # The extra features
-    out[11], out[12], out[13], out[14] = (
-        point[Z] - ground_z,
-        sums[HIGH] / 1000,
-        sums[LOW] / 1000,
-        ahead / 3,
-    )
-    for i in range(POINT_FEATURES + EXTRA_POINT_FEATURES):
-        out[i] = min(max(out[i], np.float32(-_FEATURE_LIMIT)), np.float32(_FEATURE_LIMIT))
+def _compute_point_features(box: Floats, gathered: Floats, count: int, out: Floats) -> None:
+    """Write each point's place along the box's axes and the line of sight, and its heights.
+
+    `gathered` has a row for each point: x, y, z, time lag, and the ground's z, the top and the
+    bottom of its pillar. Rows beyond `count` repeat the first.
+    """
+    x, y, z, sin, cos = box[X], box[Y], box[Z], np.sin(box[YAW]), np.cos(box[YAW])
+    along, across, up = float32(2) / box[LENGTH], float32(2) / box[WIDTH], float32(4) / box[HEIGHT]
+    gain = float32(3) / np.sqrt(x * x + y * y + float32(1))
+    ray_cos, ray_sin = x * gain, y * gain
+    for slot in range(POINTS):
+        i = uint32(slot if slot < count else 0)
+        dx, dy, dz = gathered[i, X] - x, gathered[i, Y] - y, gathered[i, Z] - z
+        ahead, left = dx * cos + dy * sin, dy * cos - dx * sin
+        out[slot, 0], out[slot, 1], out[slot, 2], out[slot, 3] = (
+            ahead,
+            left,
+            ahead * along,
+            left * across,
+        )
+        out[slot, 4], out[slot, 5] = dx * ray_cos + dy * ray_sin, dy * ray_cos - dx * ray_sin
+        out[slot, 6], out[slot, 7], out[slot, 8] = dz, dz * up, float32(8) * gathered[i, 3]
+        out[slot, 9], out[slot, 10] = abs(ahead * along), abs(left * across)  # 1 on the box's faces
+        out[slot, 11], out[slot, 12] = gathered[i, Z] - gathered[i, 4], gathered[i, 5]
+        out[slot, 13], out[slot, 14] = gathered[i, 6], ahead * float32(1 / 3)
 
 
 @kernel(
@@ -259,52 +261,47 @@ def _sample_points(
     shares: Floats,
     surroundings: Floats,
 ) -> None:
+    """Fill the last three arguments, which have a row for each box."""
     # A pillar's points are ranked when a box first needs them.
-    ranked, keys = (
-        np.empty((len(table), _POINTS_PER_PILLAR), np.int32),
-        np.empty(_POINTS_PER_PILLAR, np.int64),
-    )
-    num_ranked, ones = np.empty(len(table), np.int32), np.empty(len(table), np.int32)
+    ranked = np.empty((len(table), _POINTS_PER_PILLAR), np.int32)
+    num_ranked, ones = np.empty(len(table), np.int32), np.empty(len(table), np.float32)
     for pillar in range(len(table)):
         num_ranked[pillar], ones[pillar] = -1, 1
     found, costs = np.empty(len(table), np.int32), np.empty(len(table), np.float32)
-    sizes, side = np.empty(_MAX_PILLARS, np.int32), len(numbers)
+    keys, sizes = np.empty(_POINTS_PER_PILLAR, np.int64), np.empty(_MAX_PILLARS, np.float32)
+    gathered = np.empty((POINTS, 7), np.float32)
 
     for b in range(len(boxes)):
-        box, chosen, taken = boxes[b], 0, 0
-        count = _survey_pillars(box, numbers, table, found, costs, surroundings[b])
-        limit = _find_cost_limit(costs, ones, count, _MAX_PILLARS)
+        count = _survey_pillars(boxes[b], numbers, table, found, costs, surroundings[b])
+        limit, chosen = _find_cost_limit(costs, ones, count, _MAX_PILLARS), 0
         for i in range(count):
-            if costs[i] < limit:
-                row, column = found[i] // side, found[i] % side
-                pillar, max_z = numbers[row, column], ground[row >> 1, column >> 1] + _MAX_HEIGHT_M
-                if num_ranked[pillar] < 0:
-                    last = table[pillar, LAST_POINT]
-                    num_ranked[pillar] = _rank_points(
-                        points, last, previous, max_z, keys, ranked[pillar]
-                    )
-                found[chosen], costs[chosen], sizes[chosen] = found[i], costs[i], num_ranked[pillar]
-                chosen += 1
-
-        limit = _find_cost_limit(costs, sizes, chosen, POINTS)
-        distance = np.sqrt(box[X] ** 2 + box[Y] ** 2 + np.float32(1))
-        axes = np.sin(box[YAW]), np.cos(box[YAW]), box[Y] / distance, box[X] / distance
+            found[chosen], costs[chosen] = found[i], costs[i]
+            chosen += costs[i] < limit
         for i in range(chosen):
-            row, column = found[i] // side, found[i] % side
-            pillar, ground_z = numbers[row, column], ground[row >> 1, column >> 1]
-            for rank in range(_count_cheaper(costs[i], sizes[i], limit)):
-                _describe_point(
-                    points[ranked[pillar, rank]],
-                    box,
-                    axes,
-                    ground_z,
-                    table[pillar],
-                    features[b, taken],
+            row, column = found[i] >> 16, found[i] & 0xFFFF
+            pillar = numbers[row, column]
+            if num_ranked[pillar] < 0:
+                last, max_z = (
+                    table[pillar, LAST_POINT],
+                    ground[row >> 1, column >> 1] + _MAX_HEIGHT_M,
                 )
+                num_ranked[pillar] = _rank_points(
+                    points, last, previous, max_z, keys, ranked[pillar]
+                )
+            sizes[i] = num_ranked[pillar]
+
+        limit, taken = _find_cost_limit(costs, sizes, chosen, POINTS), 0
+        for i in range(chosen):
+            row, column = uint32(found[i] >> 16), uint32(found[i] & 0xFFFF)
+            pillar, ground_z = uint32(numbers[row, column]), ground[row >> 1, column >> 1]
+            top, bottom = table[pillar, HIGH] * 0.001, table[pillar, LOW] * 0.001
+            for rank in range(_count_cheaper(costs[i], sizes[i], limit)):
+                point, slot = uint32(ranked[pillar, rank]), uint32(taken)
+                gathered[slot, X], gathered[slot, Y] = points[point, X], points[point, Y]
+                gathered[slot, Z], gathered[slot, 3] = points[point, Z], points[point, LAG]
+                gathered[slot, 4], gathered[slot, 5], gathered[slot, 6] = ground_z, top, bottom
                 taken += 1
-        for slot in range(POINTS):
-            if slot < taken:
-                shares[b, slot] = 1 / taken
-            else:
-                for i in range(features.shape[2]):
-                    features[b, slot, i] = features[b, 0, i]
+        if taken:
+            _compute_point_features(boxes[b], gathered, taken, features[b])
+        for slot in range(taken):
+            shares[b, slot] = 1 / taken

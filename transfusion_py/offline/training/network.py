@@ -35,12 +35,12 @@ from transfusion_py.offline.training.layers import BackboneFeatures
 from transfusion_py.offline.training.recipe import Recipe
 from transfusion_py.offline.training.targets import NEAR_M, TrainingFrame, join_targets
 
-MIN_HEAT = -3.0  # A box is read at each cell whose heat is above this logit.
+MIN_HEAT = -1.5  # A box is read at each cell whose heat is above this logit.
 
 _BATCH_NORM_MOMENTUM = 0.04  # a batch has few frames, and lidars differ much from each other
 _OBJECTS_PER_FRAME = 50.0  # a fixed divisor, so that an empty batch weighs no more than a full one
 _BOX_HEAT = 0.2  # Cells with a higher target are trained to regress their object's box.
-_REFINED_PER_FRAME = 80  # The second stage trains on this many proposals, drawn at random.
+_REFINED_PER_FRAME = 112  # The second stage trains on this many proposals, drawn at random.
 _CAR_SHARE = 0.4  # of a car in that draw, where the rarer and harder classes have 1
 
 _BOX_WEIGHTS = (1.0, 1.0, 0.5, 1.0, 0.7, 0.7, 0.7, 0.7)  # one for each value before HEADING
@@ -148,7 +148,7 @@ class SmallNetwork(TrainableNetwork):
     def compute_loss(self, examples: Sequence[Variation], rng: np.random.Generator) -> Tensor:
         """Return the losses of the two stages. The second trains on what the first proposes now."""
         frames = [TrainingFrame(example.build(), self.config) for example in examples]
-        inputs = _stack_cells([frame.cells.inputs for frame in frames])
+        inputs = stack_cells([frame.cells.inputs for frame in frames])
         features = self.backbone(BackboneInputs(*map(self.to_tensor, inputs)))
         first = self._compute_first_stage_loss(frames, features)
         second = self._compute_second_stage_loss(frames, features, rng)
@@ -190,16 +190,21 @@ class SmallNetwork(TrainableNetwork):
             parts.append(part := frame.assign_proposals(proposals.boxes))
             is_object = part.objects >= 0
             boxes.append(frame.encode_objects(part.objects[is_object], proposals.boxes[is_object]))
-        *described, cells = (self.to_tensor(np.concatenate(a)) for a in zip(*inputs, strict=True))
+        batch = RefinerInputs(
+            *(self.to_tensor(np.concatenate(a)) for a in zip(*inputs, strict=True))
+        )
+        cells = batch.context  # The context itself is gathered in PyTorch, for its gradient.
         if len(cells) < 2:
             return features.heat.new_zeros(())
-        logits, values = self.refiner(RefinerInputs(*described, features.gather_context(cells)))
+        logits, values = self.refiner(batch._replace(context=features.gather_context(cells)))
 
-        objects, chances, weights = map(self.to_tensor, join_targets(parts))
+        targets = join_targets(parts)
+        chances, weights = self.to_tensor(targets.chances), self.to_tensor(targets.weights)
         # The last class is the background, which gets the probability that an object does not.
         wanted = torch.cat([chances, 1 - chances.sum(1, keepdim=True)], 1)
         class_loss = functional.cross_entropy(logits, wanted, reduction="none") @ weights
-        box_loss = compute_box_loss(values[objects >= 0], self.to_tensor(np.concatenate(boxes)))
+        on_objects = values[self.to_tensor(targets.objects >= 0)]
+        box_loss = compute_box_loss(on_objects, self.to_tensor(np.concatenate(boxes)))
         return class_loss + box_loss.sum()
 
     def _list_proposals(
@@ -257,7 +262,7 @@ def _draw_proposals(
     ]
 
 
-def _stack_cells(frames: Sequence[BackboneInputs]) -> BackboneInputs:
+def stack_cells(frames: Sequence[BackboneInputs]) -> BackboneInputs:
     """Join the cells of several frames, and pad each level with cells that have no neighbours."""
     counts = np.array([[len(table) for table in frame[1:4]] for frame in frames])
     fine, middle, coarse = (counts.cumsum(axis=0) - counts).T.tolist()

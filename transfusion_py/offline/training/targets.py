@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
-from transfusion_py.geometry.boxes import LENGTH, WIDTH, YAW, Label, X, Y
+from transfusion_py.geometry.boxes import LENGTH, Label
+from transfusion_py.geometry.containment import find_boxes_around
 from transfusion_py.geometry.ground_map import estimate_ground
-from transfusion_py.kernels.jit import kernel, reads
 from transfusion_py.network.small.cells import Cells, Floats, Pillars, build_cells, build_pillars
 from transfusion_py.network.small.proposals import encode_boxes
 from transfusion_py.offline.training.examples import Example
@@ -66,7 +65,7 @@ class TrainingFrame:
     def assign_cells(self) -> Targets:
         """Return the fine cells' targets: 1 nearest to an object's centre, less at its other cells."""
         places = self.cells.centroids
-        objects = _find_boxes_around(places, self._boxes, _OWNER_MARGIN_M)
+        objects = find_boxes_around(places, self._boxes, _OWNER_MARGIN_M)
         owned, heat = np.flatnonzero(objects >= 0), np.zeros((len(places), 1), np.float32)
         boxes = self._boxes[objects[owned]]
         squares = np.square(places[owned] - boxes[:, :2]).sum(axis=1)
@@ -79,7 +78,7 @@ class TrainingFrame:
     def assign_proposals(self, boxes: Floats) -> Targets:
         """Return the targets of proposals: the class and score of the object that each lies on."""
         places = np.ascontiguousarray(boxes[:, :2])
-        objects = _find_boxes_around(places, self._boxes, _MATCH_MARGIN_M)
+        objects = find_boxes_around(places, self._boxes, _MATCH_MARGIN_M)
         chances = self._classes[objects] * self._scores[objects, None]
         return Targets(objects, chances, self._weigh(places, objects))
 
@@ -88,7 +87,7 @@ class TrainingFrame:
         return encode_boxes(self._boxes[objects], anchors)
 
     def _weigh(self, places: Floats, objects: NDArray[np.int64]) -> Floats:
-        is_certain = _find_boxes_around(places, self._doubtful, _DOUBT_MARGIN_M) < 0
+        is_certain = find_boxes_around(places, self._doubtful, _DOUBT_MARGIN_M) < 0
         is_known = (objects >= 0) | (is_certain & self._labelled(places.astype(np.float64)))
         return self._weights[objects] * is_known
 
@@ -96,19 +95,3 @@ class TrainingFrame:
 def join_targets(parts: Sequence[Targets]) -> Targets:
     """Return the targets of several frames as one."""
     return Targets(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-@kernel(reads(float32, 2), reads(float32, 2), float32)
-def _find_boxes_around(places: Floats, boxes: Floats, margin_m: float) -> NDArray[np.int64]:
-    """Return the index of the grown box that each x and y lies deepest in, or -1."""
-    found, depths = np.full(len(places), -1), np.ones(len(places), np.float32)
-    for b in range(len(boxes)):
-        x, y, sin, cos = boxes[b, X], boxes[b, Y], np.sin(boxes[b, YAW]), np.cos(boxes[b, YAW])
-        along = np.float32(1 / (boxes[b, LENGTH] / 2 + margin_m))
-        across = np.float32(1 / (boxes[b, WIDTH] / 2 + margin_m))
-        for i in range(len(places)):
-            dx, dy = places[i, X] - x, places[i, Y] - y
-            share = max(abs(dx * cos + dy * sin) * along, abs(dy * cos - dx * sin) * across)
-            found[i] = b if share < depths[i] else found[i]
-            depths[i] = min(share, depths[i])
-    return found
