@@ -13,6 +13,7 @@ from transfusion_py import Config, Detector, Pipeline, Preprocessor
 from transfusion_py.config.files import read_parameters
 from transfusion_py.errors import InferenceError, ModelError
 from transfusion_py.network.models import BUILTIN_FOLDER, find_model
+from transfusion_py.network.runtime import onnxruntime
 from transfusion_py.network.small import graphs, proposals
 from transfusion_py.ros.health import describe_overflow
 
@@ -69,6 +70,17 @@ def test_either_kind_tells_the_ground_and_skips_an_empty_cloud(model, street):
     ground = detector(street + np.float32([0, 0, 0.3, 0])).prepared.ground
     assert ground.height_at(np.array([[6.0, 0.0]])) == pytest.approx(0.3, abs=0.1)
     assert detector(np.zeros((0, 4))).skipped == "no_points"
+
+
+def test_the_refiner_gives_the_same_in_parts_as_in_one_run():
+    refiner, rng = (
+        Detector.load("builtin", num_threads=1).network.sessions[1],
+        np.random.default_rng(0),
+    )
+    feed = {x.name: rng.random((145, *x.shape[1:]), np.float32) for x in refiner.inputs}
+    whole = onnxruntime.InferenceSession(refiner.graph.path, providers=["CPUExecutionProvider"])
+    for ours, expected in zip(refiner.run(feed).values(), whole.run(None, feed), strict=True):
+        assert ours == pytest.approx(expected, abs=1e-4)
 
 
 def test_bare_ground_gives_no_boxes_and_no_candidates():

@@ -1,6 +1,7 @@
 """A wrapper of ONNX Runtime's InferenceSession that checks tensors and explains errors."""
 
 import contextlib
+import math
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -45,10 +46,15 @@ class NotFiniteError(InferenceError):
 
 
 class Signature(NamedTuple):
-    """The names of a graph's inputs and outputs."""
+    """The names of a graph's inputs and outputs.
+
+    Attributes:
+        rows_at_once: If the graph treats each row by itself, how many of them fit a core's cache.
+    """
 
     inputs: Sequence[str]
     outputs: Sequence[str]
+    rows_at_once: int = 0
 
 
 SIX_TENSORS = Signature(tuple(spec.INPUTS), spec.OUTPUTS)
@@ -65,6 +71,7 @@ class Session:
         self.threads: int = self._session.get_session_options().intra_op_num_threads
         self.inputs = self._session.get_inputs()
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+        self._rows_at_once = 0 if provider.needs_gpu else signature.rows_at_once * self.threads
         self._max_rows = provider.max_pillars if signature is SIX_TENSORS else None
         try:
             _check_names(self._session, signature)
@@ -87,8 +94,19 @@ class Session:
                 name: np.asarray(inputs[name][: self._max_rows], dtype)
                 for name, dtype in self._input_dtypes.items()
             }
-            values = self._session.run(self._outputs, feed)
+            values = self._run_in_parts(feed)
         return check_finite(dict(zip(self._outputs, values, strict=True)))
+
+    def _run_in_parts(self, feed: Tensors) -> Any:
+        rows = max(map(len, feed.values()))
+        if not 0 < self._rows_at_once < rows:
+            return self._session.run(self._outputs, feed)
+        step = math.ceil(rows / math.ceil(rows / self._rows_at_once))
+        parts = [
+            self._session.run(self._outputs, {name: x[i : i + step] for name, x in feed.items()})
+            for i in range(0, rows, step)
+        ]
+        return [np.concatenate(values) for values in zip(*parts, strict=True)]
 
     def run_bound(self, inputs: Mapping[str, Any], device: str = "cuda") -> Tensors:
         """Do as `run` does, through I/O binding, for contiguous inputs that are on `device`."""

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 WEIGHTS_KEY = "weights_sha256"  # in both graphs' metadata, so that a pair can be recognised
 
 _BACKBONE = Signature(BackboneInputs._fields, Candidates._fields)
-_REFINER = Signature(RefinerInputs._fields, stages.REFINER_OUTPUTS)
+_REFINER = Signature(RefinerInputs._fields, stages.REFINER_OUTPUTS, rows_at_once=48)
 _MAX_REACH_M = 512.0
 _SAME_FOLDER = "Copy both graphs from the same model folder."
 # The parameters that have no effect on the small model, with the reason.
