@@ -18,7 +18,7 @@ from transfusion_py.network import hardware, optimizer, spec
 from transfusion_py.network.models import find_model
 from transfusion_py.network.optimizer import GraphCache, make_street_pillars, measure_agreement
 from transfusion_py.network.providers import Target
-from transfusion_py.network.rewriting import attention, rewrite
+from transfusion_py.network.rewriting import rewrite
 from transfusion_py.network.runtime import onnxruntime
 from transfusion_py.network.session import OutOfMemoryError
 
@@ -30,7 +30,7 @@ ALL = "constants folded", ENCODER, FIRST, "attention in blocks", "Winograd convo
 
 @pytest.fixture(autouse=True)
 def _small_attention_counts(monkeypatch):
-    monkeypatch.setattr(attention, "_MIN_SCORES", 100_000)
+    monkeypatch.setattr(rewrite, "_MIN_SCORES", 100_000)
 
 
 def with_counts(count):
@@ -227,7 +227,7 @@ def test_a_rewrite_that_is_wrong_is_never_used(folder, monkeypatch, caplog):
     ("where", "fault"),
     [
         ((rewrite, "rewrite_graph"), MemoryError()),
-        ((rewrite.folding, "fold_constants"), RuntimeError("std::bad_alloc")),
+        ((rewrite, "fold_constants"), RuntimeError("std::bad_alloc")),
         ((optimizer, "measure_agreement"), OutOfMemoryError("Failed to allocate memory")),
     ],
 )

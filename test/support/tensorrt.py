@@ -5,7 +5,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from transfusion_py.network.rewriting.editor import GraphEditor, get_attribute
-from transfusion_py.network.rewriting.folding import fold_constants
+from transfusion_py.network.rewriting.rewrite import fold_constants
 from transfusion_py.network.runtime import onnxruntime
 
 # Those of its table that our graphs use. NonZero is left out, for its shape depends on values.

@@ -15,7 +15,7 @@ from transfusion_py.errors import ModelError, summarize_error
 from transfusion_py.network import hardware
 from transfusion_py.network.providers import Graph
 from transfusion_py.network.rewriting.editor import GraphEditor
-from transfusion_py.network.rewriting.folding import infer_tensor_shapes
+from transfusion_py.network.rewriting.rewrite import infer_tensor_shapes
 from transfusion_py.network.runtime import import_quantization_tools
 from transfusion_py.network.spec import Tensors
 
