@@ -1,4 +1,4 @@
-"""Measures the replay of a bag: against the network alone, at start-up, and as the bag grows."""
+"""Measures the replay of a bag: against the detector alone, at start-up, and as the bag grows."""
 
 from pathlib import Path
 from time import perf_counter
@@ -40,12 +40,10 @@ def write_long_bag(source: Path, path: Path, frames: int) -> Path:
     return bags.write(path, messages, "mcap", "storage")
 
 
-def time_against_network(bag: Path, folder: Path) -> None:
-    """Compare a whole replay, with reading and writing but the model loaded, with the network alone."""
-    detector, frames = Detector.load("builtin"), []
-    for i, (cloud, _) in enumerate(load_two_sweeps(bag) * 2):
-        stream = Stream(0, i * bags.PERIOD_NS, np.eye(4))
-        frames.append(detector(cloud, stream=stream).prepared.pillars)
+def time_against_detector(bag: Path, folder: Path) -> None:
+    """Compare a whole replay, with reading and writing, with the detector on clouds in memory."""
+    detector = Detector.load("builtin", reuse_buffers=True)
+    clouds = [cloud for cloud, _ in load_two_sweeps(bag)]
     job = ReplayJob((bag,), Output(folder / "replay.jsonl"), "builtin")
     count, ours, alone = run(job)["frames"], [], []
     for _ in range(5):
@@ -53,13 +51,13 @@ def time_against_network(bag: Path, folder: Path) -> None:
         run(job)
         middle = perf_counter()
         for i in range(count):
-            detector.runner.run(frames[2 + i % 2])
+            detector(clouds[i % 2], stream=Stream(0, i * bags.PERIOD_NS, np.eye(4), reset=not i))
         ours.append(1e3 * (middle - start) / count)
         alone.append(1e3 * (perf_counter() - middle) / count)
     print_ratio(
         "Replay of a compressed bag, a frame",
         float(np.median(ours)),
-        "the network alone",
+        "the detector alone",
         float(np.median(alone)),
     )
 

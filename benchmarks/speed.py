@@ -43,7 +43,7 @@ def main() -> None:
             live.time_serialization()
             live.time_round_trip(long, folder)
         if "replay" in chosen:
-            replay.time_against_network(long, folder)
+            replay.time_against_detector(long, folder)
             replay.time_start(street, folder)
             replay.measure_growth(folder)
         if "scoring" in chosen:

@@ -143,8 +143,8 @@ def _parse_frame(text: str, label_parser: LabelParser, needs_scores: bool) -> Bo
         raise ValueError(f"its 'stamp_ns' is {stamp!r:.40}, not a number of nanoseconds")
     labels = list(map(label_parser, _read_class_names(objects)))
     keys, columns = set().union(*objects), list(_DEFAULTS)
-    if objects and ("score" not in keys or all(item.get("score") is None for item in objects)):
-        columns[_SCORE] = _find_score_key(line, keys - _OBJECT_KEYS, needs_scores)
+    if unscored := [item for item in objects if item.get("score") is None]:
+        columns[_SCORE] = _find_score_key(line, unscored, needs_scores)
     table = _read_table(objects, columns, keys)
     wrong = ~((table >= _MIN_VALUES) & (table <= _MAX_NUMBER))
     if wrong.any():
@@ -174,13 +174,13 @@ def _parse_frame(text: str, label_parser: LabelParser, needs_scores: bool) -> Bo
     )
 
 
-def _find_score_key(line: dict[str, Any], unknown: set[str], needs_scores: bool) -> str:
+def _find_score_key(line: dict[str, Any], unscored: list[Any], needs_scores: bool) -> str:
     """Return the key that holds the scores, such as `confidence`, of objects that lack `score`."""
-    values = {
-        key: [item[key] for item in line["objects"] if key in item] for key in sorted(unknown)
-    }
+    unknown = sorted(set().union(*unscored) - _OBJECT_KEYS)
+    values = {key: [item[key] for item in unscored if key in item] for key in unknown}
     named = [key for key in values if _SCORE_NAME.search(key)]
-    if len(named) == 1 and all(type(value) in _NUMBERS for value in values[named[0]]):
+    is_only_key = len(named) == 1 and len(unscored) == len(line["objects"])
+    if is_only_key and all(type(value) in _NUMBERS for value in values[named[0]]):
         return named[0]
     shares = [key for key in values if any(type(v) is float and 0 < v < 1 for v in values[key])]
     lists = [key for key in line if _SCORE_NAME.search(key) and isinstance(line[key], list)]
