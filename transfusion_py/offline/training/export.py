@@ -5,14 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import yaml
 
-from transfusion_py.config import Config
 from transfusion_py.network.files import replacing
-from transfusion_py.network.published import ONNX_FILE
-from transfusion_py.network.spec import OUTPUTS, PILLAR_AXIS, Tensors, make_pillars
+from transfusion_py.network.spec import Tensors
 
 
 class _Graph(torch.nn.Module):
@@ -48,12 +45,6 @@ def export_graph(
             opset_version=13,
             dynamo=False,
         )
-
-
-def export_six_tensors(network: torch.nn.Module, folder: Path) -> None:
-    """Write a module that takes TransFusion's three inputs and returns its three outputs."""
-    example = make_pillars(np.arange(3), Config())
-    export_graph(network, network.forward, example, OUTPUTS, folder / ONNX_FILE, PILLAR_AXIS)
 
 
 def write_parameters(parameters: Mapping[str, Any], path: Path) -> None:

@@ -1,28 +1,29 @@
 """The dense network's training data: heat map targets, and the square tiles that it trains on."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from transfusion_py.geometry.boxes import LENGTH, WIDTH, X, Y
-from transfusion_py.network.spec import ROW
-from transfusion_py.offline.training.legacy.grid import Grid
-from transfusion_py.offline.training.legacy.ground_truth import GroundTruth
-from transfusion_py.offline.training.legacy.pillar_features import (
+from transfusion_py.config import Config
+from transfusion_py.geometry.boxes import LENGTH, WIDTH, YAW, Boxes, X, Y, Z
+from transfusion_py.network.spec import ROW, Tensors
+from transfusion_py.offline.training.examples import Example
+from transfusion_py.offline.training.legacy.boxes import BoxTensors
+from transfusion_py.offline.training.legacy.first_stage import Tiles
+from transfusion_py.offline.training.legacy.pillars import (
+    MARGIN,
+    Grid,
     Pillars,
     compute_pillar_features,
 )
-from transfusion_py.offline.training.legacy.pillar_window import MARGIN
-from transfusion_py.offline.training.legacy.proposer import Tiles
-from transfusion_py.offline.training.legacy.samples import (
-    TrainingSample,
-    locate_cells_around,
-    unpack_voxels,
-)
+
+_DOUBT_MARGIN_M = 0.6  # The loss is also masked this far around a doubtful box.
+
+_NOWHERE_M = 1e4  # The rows that pad a frame's objects have this x and y, far from any proposal.
 
 TILE_CELLS = 56  # the side of a tile, which is 28 m
 # Cells with a higher heat map target are trained to regress their object's box.
@@ -34,6 +35,116 @@ _FAINT_HEAT = 0.02
 _SHARE_AT_OBJECTS = 0.6
 # How often a tile is cut around an object of each class, relative to a car. Rare classes need more.
 _CLASS_WEIGHTS = {"TRUCK": 3.0, "BUS": 4.0, "BICYCLE": 3.0, "PEDESTRIAN": 1.5}
+
+
+class TrainingSample(NamedTuple):
+    """One frame's pillars and objects.
+
+    Attributes:
+        inputs: The network's three inputs, by name.
+        loss_mask: For each heat map cell, whether a false positive there is penalised.
+        geometry: Each object's x, y, z, length, width, height and yaw.
+        classes: Each object's index in the model's class names.
+        scores: How sure the network should be of each object.
+    """
+
+    inputs: Tensors
+    loss_mask: NDArray[np.bool_]
+    geometry: NDArray[np.float32]
+    classes: NDArray[np.int64]
+    scores: NDArray[np.float32]
+
+
+def build_sample(example: Example, config: Config) -> TrainingSample | None:
+    """Pre-process an example for a network of `config`. Return None if no point is on the grid."""
+    grid, result = Grid.from_config(config), example.preprocess(config)
+    if result.skipped:
+        return None
+    on_grid = abs(example.truth.centres[:, :2]).max(axis=1) < -grid.edge_m
+    truth = example.truth[on_grid]
+    return TrainingSample(
+        {name: array.copy() for name, array in result.onnx_inputs().items()},
+        _build_loss_mask(example, example.truth[~on_grid], grid),
+        truth.geometry.astype(np.float32),
+        np.array([grid.class_names.index(box.label) for box in truth], np.int64),
+        truth.scores.astype(np.float32),
+    )
+
+
+def _locate_cells_around(
+    box: NDArray[Any], reach_m: float, grid: Grid
+) -> tuple[tuple[slice, slice], Any, Any]:
+    """Return the cells around a row of `geometry`, and how far ahead and left of it each lies."""
+    first, last = (
+        np.clip((box[[Y, X]] + step - grid.edge_m) // grid.cell_m, 0, grid.cells)
+        for step in (-reach_m, reach_m + grid.cell_m)
+    )
+    rows, columns = (slice(int(a), int(b)) for a, b in zip(first, last, strict=True))
+    centres = _compute_cell_centres(grid)
+    dx, dy = centres[columns] - box[X], centres[rows, None] - box[Y]
+    cos, sin = np.cos(box[YAW]), np.sin(box[YAW])
+    return (rows, columns), dx * cos + dy * sin, dy * cos - dx * sin
+
+
+def _compute_cell_centres(grid: Grid) -> NDArray[np.float64]:
+    return (np.arange(grid.cells) + 0.5) * grid.cell_m + grid.edge_m
+
+
+def _build_loss_mask(example: Example, beyond_edge: Boxes, grid: Grid) -> NDArray[np.bool_]:
+    x, y = np.meshgrid(_compute_cell_centres(grid), _compute_cell_centres(grid))
+    mask = example.labelled(np.column_stack([x.ravel(), y.ravel()])).reshape(x.shape)
+    for box in (*example.doubtful.geometry, *beyond_edge.geometry):
+        half_length, half_width = box[[LENGTH, WIDTH]] / 2 + _DOUBT_MARGIN_M
+        cells, ahead, left = _locate_cells_around(
+            box, float(np.hypot(half_length, half_width)), grid
+        )
+        mask[cells] &= (abs(ahead) > half_length) | (abs(left) > half_width)
+    return mask
+
+
+class GroundTruth(NamedTuple):
+    """The objects of several frames. Each frame has `per_frame` rows, padded at the end."""
+
+    boxes: BoxTensors
+    classes: Tensor
+    scores: Tensor
+    per_frame: int
+    loss_mask: Tensor  # frames x rows x columns of the heat map
+
+    @classmethod
+    def from_samples(cls, samples: Sequence[TrainingSample], device: torch.device) -> "GroundTruth":
+        """Stack the samples' objects and loss masks on the device."""
+        per_frame = max(max(len(sample.classes) for sample in samples), 1)
+        table = np.zeros((len(samples), per_frame, 9), np.float32)
+        table[:, :, :2] = _NOWHERE_M
+        for rows, sample in zip(table, samples, strict=True):
+            objects = np.column_stack([sample.geometry, sample.classes, sample.scores])
+            rows[: len(objects)] = objects
+        columns = torch.from_numpy(table).to(device).flatten(0, 1).split([2, 1, 3, 1, 1, 1], 1)
+        centre, z, size, yaw, classes, scores = columns
+        boxes = BoxTensors(
+            centre, z, size.clamp(min=0.1).log(), torch.cat([yaw.sin(), yaw.cos()], 1)
+        )
+        loss_mask = torch.from_numpy(np.stack([sample.loss_mask for sample in samples])).to(device)
+        return cls(boxes, classes[:, 0].long(), scores[:, 0], per_frame, loss_mask)
+
+    def match(self, frame: Tensor, places: Tensor, margin_m: float) -> tuple[Tensor, Tensor]:
+        """Return the row of the object nearest to each x, y position, and whether it contains it.
+
+        Boxes are grown by `margin_m`, and distances are measured as shares of a box's size.
+        """
+        rows, is_inside = torch.zeros_like(frame), torch.zeros_like(frame, dtype=torch.bool)
+        for number in range(len(self.loss_mask)):
+            first, own = number * self.per_frame, (frame == number).nonzero()[:, 0]
+            centre, _, log_size, direction = (
+                part[first : first + self.per_frame] for part in self.boxes
+            )
+            (sin, cos), reach = direction.T, log_size[:, :2].T.exp() / 2 + margin_m
+            axes = torch.stack([cos, sin, -sin, cos]).reshape(2, 2, -1) / reach[:, None]
+            ahead, left = (places[own] @ axis - (centre.T * axis).sum(0) for axis in axes)
+            share, nearest = torch.maximum(ahead.abs_(), left.abs_()).min(1)
+            rows[own], is_inside[own] = first + nearest, share < 1
+        return rows, is_inside
 
 
 class TiledFrames:
@@ -80,8 +191,7 @@ class TiledFrames:
         return torch.from_numpy(array).to(self._device)
 
     def _compute_pillars(self, sample: TrainingSample) -> Pillars:
-        inputs = unpack_voxels(sample.points, sample.num_points), sample.num_points, sample.coors
-        voxels, num_points, coors = map(self._to_device, inputs)
+        voxels, num_points, coors = map(self._to_device, sample.inputs.values())
         return compute_pillar_features(voxels, num_points, coors, self._grid)
 
 
@@ -100,7 +210,7 @@ def _draw_heat_map(
     owners = np.full(heat.shape, NO_OBJECT, np.int64)
     for i, box in enumerate(sample.geometry):
         along_m, across_m = max(0.15 * box[LENGTH], 0.4), max(0.25 * box[WIDTH], 0.4)
-        cells, ahead, left = locate_cells_around(box, 3 * max(along_m, across_m), grid)
+        cells, ahead, left = _locate_cells_around(box, 3 * max(along_m, across_m), grid)
         bump = 0.99 * np.exp(-((ahead / along_m) ** 2 + (left / across_m) ** 2) / 2)
         bump.flat[(ahead**2 + left**2).argmin()] = 1
         hotter = bump > np.maximum(heat[cells], _FAINT_HEAT)
@@ -115,13 +225,9 @@ def _choose_tiles(
 
     Tiles are cut around objects and clutter, because most of a frame is empty.
     """
-    point_cells = np.repeat(sample.coors[:, ROW:] // 2, sample.num_points, axis=0)
-    is_clutter = (sample.points[:, 2] > 0.5) & sample.loss_mask[tuple(point_cells.T)]
-    is_clutter_pillar = np.logical_or.reduceat(
-        is_clutter, sample.num_points.cumsum() - sample.num_points
-    )
-    pillars = sample.coors[is_clutter_pillar] if is_clutter.any() else sample.coors
-    cells = rng.choice(pillars[:, ROW:] / 2, count)
+    pillars, tops = sample.inputs["coors"][:, ROW:], sample.inputs["voxels"][:, :, Z].max(axis=1)
+    is_clutter = (tops > 0.5) & sample.loss_mask[tuple(pillars.T // 2)]
+    cells = rng.choice((pillars[is_clutter] if is_clutter.any() else pillars) / 2, count)
     if len(sample.classes):
         weights = np.array([_CLASS_WEIGHTS.get(grid.class_names[i], 1.0) for i in sample.classes])
         centres = rng.choice(sample.geometry[:, [Y, X]], count, p=weights / weights.sum())

@@ -1,23 +1,83 @@
-"""Step 1 of the dense network: hand-crafted features of each pillar. It has no trained weights.
+"""The dense network's input: its grid, the ground's height, and hand-crafted features of pillars.
 
-It also builds the number map, a bird's-eye grid that says which pillar lies in each cell.
+Nothing here has trained weights.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from transfusion_py.config import Config
 from transfusion_py.network.spec import POINTS_PER_PILLAR
-from transfusion_py.offline.training.legacy.grid import Grid
-from transfusion_py.offline.training.legacy.ground_map import GroundMap
-from transfusion_py.offline.training.legacy.layers import zeros_at_run_time
-from transfusion_py.offline.training.legacy.pillar_window import MARGIN
+
+MARGIN = 32  # A map is padded with this many empty pillars, so that no window reaches outside it.
+
+_SQUARE = 8  # pillars along the side of one square of the map
+_SKY_M = 20.0  # This height is above every point.
 
 _HEIGHT_BINS, _BINS_PER_M = 18, 5.0
 NUM_FEATURES = _HEIGHT_BINS + 14
 _STANDING_M = (0.25, 3.0)  # a pillar that reaches into this band may be part of a road user
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A square of pillars around the origin. A cell of the heat map covers two by two of them."""
+
+    pillars: int  # The number of pillars along each side.
+    pillar_m: float
+    class_names: tuple[str, ...]
+
+    @classmethod
+    def from_config(cls, config: Config) -> "Grid":
+        """Return the grid that a model's parameters describe."""
+        return cls(config.grid_size[0], config.voxel_size[0], config.class_names)
+
+    @property
+    def cells(self) -> int:
+        """The number of the heat map's cells along each side."""
+        return self.pillars // 2
+
+    @property
+    def cell_m(self) -> float:
+        """The side of a cell, in metres."""
+        return 2 * self.pillar_m
+
+    @property
+    def edge_m(self) -> float:
+        """The minimum x and y of the grid, in metres."""
+        return -self.pillars * self.pillar_m / 2
+
+
+class GroundMap(NamedTuple):
+    """The ground's height on a grid of 2 m squares.
+
+    A square holds the z of the lowest point in it or in its neighbours, or 0 if there is none.
+    """
+
+    heights: Tensor  # frames x rows x columns
+
+    @classmethod
+    def from_lowest_points(
+        cls, lowest: Tensor, frame: Tensor, row: Tensor, column: Tensor, grid: Grid, frames: int
+    ) -> "GroundMap":
+        """Build the map from the z of each pillar's lowest point."""
+        side = grid.pillars
+        places = (frame * side + row) * side + column
+        depth = zeros_at_run_time(lowest, frames * side**2).scatter(0, places, _SKY_M - lowest)
+        depth = functional.max_pool2d(depth.reshape(frames, 1, side, side), _SQUARE)
+        depth = functional.max_pool2d(depth, 3, 1, 1)
+        heights = torch.where(depth > 0, _SKY_M - depth, depth)
+        return cls(heights.reshape(frames, side // _SQUARE, side // _SQUARE))
+
+    def height_at(self, frame: Tensor, row: Tensor, column: Tensor) -> Tensor:
+        """Return the ground's z under pillars."""
+        side = int(self.heights.shape[1])
+        return look_up(self.heights, (frame * side + row // _SQUARE) * side + column // _SQUARE)
 
 
 class Pillars(NamedTuple):
@@ -101,3 +161,20 @@ def _build_number_map(row: Tensor, column: Tensor, grid: Grid) -> Tensor:
     return (
         zeros_at_run_time(numbers, side * side).scatter(0, places, numbers).reshape(1, side, side)
     )
+
+
+def zeros_at_run_time(values: Tensor, *shape: int) -> Tensor:
+    """Return zeros that depend on `values`, so that the exporter does not store them in the file."""
+    return (values.reshape(-1)[:1] * 0).expand(shape)
+
+
+def gather_rows(table: Tensor, indices: Tensor) -> Tensor:
+    """Return `table[indices]`, in a form that is exported as one Gather."""
+    rows = table.index_select(0, indices.reshape(-1))
+    return rows if indices.ndim == 1 else rows.reshape(*indices.shape, *table.shape[1:])
+
+
+def look_up(table: Tensor, indices: Tensor) -> Tensor:
+    """Return `table.flatten()[indices]`, exported as GatherElements: faster for scalars."""
+    values = table.reshape(-1).gather(0, indices.reshape(-1))
+    return values if indices.ndim == 1 else values.reshape(indices.shape)

@@ -1,17 +1,12 @@
-"""Encodes a box relative to an anchor box, as ten regression values and a quality logit."""
+"""The dense network's boxes, as tensors. They are encoded as in `network/small/proposals.py`."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-OFFSET = slice(0, 2)
-HEIGHT = slice(2, 3)
-LOG_SIZE = slice(3, 6)
-AXIS = slice(6, 8)  # The sine and cosine of twice the yaw, which are equal for opposite headings.
-HEADING = slice(8, 10)  # The sine and cosine of the yaw. They only decide which end is the front.
-QUALITY = 10  # a logit: how near the centre is to the truth
-NUM_VALUES = 11
+from transfusion_py.network.small.proposals import AXIS, HEADING, LOG_SIZE, OFFSET, RISE
+from transfusion_py.offline.training.legacy.pillars import Grid, GroundMap
 
 _MIN_AXIS = 1e-3  # If the axis vector is shorter, it is ignored and the anchor's axis is kept.
 
@@ -47,8 +42,8 @@ def decode(values: Tensor, anchors: BoxTensors) -> BoxTensors:
     turn_sin, turn_cos = _decode_direction(values).unbind(1)
     return BoxTensors(
         anchors.centre + torch.stack([ahead * cos - left * sin, ahead * sin + left * cos], 1),
-        anchors.z + values[:, HEIGHT],
-        (anchors.log_size + values[:, LOG_SIZE]).clamp(-3, 3.5),
+        anchors.z + values[:, RISE : RISE + 1],
+        (anchors.log_size + values[:, LOG_SIZE]).clamp(-3.0, 3.5),
         torch.stack([sin * turn_cos + cos * turn_sin, cos * turn_cos - sin * turn_sin], 1),
     )
 
@@ -70,3 +65,21 @@ def _decode_direction(values: Tensor) -> Tensor:
     halved = halved / (halved * halved).sum(1, keepdim=True).sqrt()
     backwards = (halved * values[:, HEADING]).sum(1, keepdim=True) < 0
     return torch.where(backwards, -halved, halved)
+
+
+class Proposals(NamedTuple):
+    """The boxes that the first stage found, with one row per box."""
+
+    frame: Tensor  # the index of the box's frame in the batch
+    boxes: BoxTensors
+    heat: Tensor  # the heat map's logit for each class
+
+
+def build_anchors(
+    frame: Tensor, row: Tensor, column: Tensor, ground: GroundMap, grid: Grid
+) -> BoxTensors:
+    """Return a box of 1 m on the ground in the middle of each of these cells, facing +x."""
+    centre = (torch.stack([column, row], 1).float() + 0.5) * grid.cell_m + grid.edge_m
+    z = ground.height_at(frame, 2 * row, 2 * column)[:, None]
+    zero = torch.zeros_like(z)
+    return BoxTensors(centre, z, torch.cat([zero] * 3, 1), torch.cat([zero, zero + 1], 1))
