@@ -18,7 +18,7 @@ from transfusion_py.offline.training.model_folder import (
 from transfusion_py.offline.training.pytorch import require_pytorch
 from transfusion_py.offline.training.recipe import build_model_config
 from transfusion_py.offline.training.recorded.data import TrainingData, TrainingInputs
-from transfusion_py.offline.training.recorded.data_key import is_version_1
+from transfusion_py.offline.training.recorded.recordings import is_version_1
 from transfusion_py.offline.training.recorded.recordings import DataOptions, assign_truth
 from transfusion_py.offline.training.recorded.teacher import Teacher
 

@@ -15,7 +15,7 @@ from transfusion_py.geometry.boxes import NO_ID, Label
 from transfusion_py.offline.recordings.detection_sets import read_detection_set
 from transfusion_py.offline.recordings.inputs import is_data_set, open_data_set
 from transfusion_py.offline.recordings.labels import LabelTable
-from transfusion_py.offline.training.recorded.labelled_area import LabelledAreaFinder
+from transfusion_py.offline.training.recorded.labels import LabelledAreaFinder
 
 # A class, the centre, length, width and height, and the yaw.
 BOXES = [("Car", 9, -2, 0.8, 4.4, 1.8, 1.6, 2.5), ("Pedestrian", -5, 7, 0.9, 0.6, 0.7, 1.8, -1.0)]

@@ -21,8 +21,11 @@ from transfusion_py.offline.training.network import TrainableNetwork
 from transfusion_py.offline.training.recipe import get_model_parameters
 from transfusion_py.offline.training.recorded.data import TrainingData
 from transfusion_py.offline.training.recorded.recordings import choose_stride
-from transfusion_py.offline.training.recorded.split import group_by_recording
-from transfusion_py.offline.training.recorded.store import RecordedExamples, StoredFrame
+from transfusion_py.offline.training.recorded.store import (
+    RecordedExamples,
+    StoredFrame,
+    group_by_recording,
+)
 from transfusion_py.offline.training.recorded.teacher import is_self_labelled
 from transfusion_py.offline.training.remapper import write_remapper
 from transfusion_py.offline.training.request import TrainingRequest

@@ -1,31 +1,63 @@
-"""Turns the user's recordings into stored examples, split into training and held-out frames."""
+"""Turns the user's recordings into stored examples, by the detector's own pre-processing."""
 
 import logging
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
 from transfusion_py.config import Config
 from transfusion_py.errors import InputError
+from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.network.files import replacing, set_aside
 from transfusion_py.offline.evaluation.learnt_frames import LearntRecording
 from transfusion_py.offline.outputs import is_listed_folder, record_files
 from transfusion_py.offline.recordings.inputs import open_source
+from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
+from transfusion_py.offline.replay.frames import Replay
 from transfusion_py.offline.replay.job import Progress
+from transfusion_py.offline.replay.stored_boxes import (
+    LabelledFrame,
+    list_clouds,
+    pair_with_clouds,
+    read_labelled,
+)
 from transfusion_py.offline.reports.tables import Table
+from transfusion_py.offline.training.examples import Example
 from transfusion_py.offline.training.model_folder import SURVEY_FILE
-from transfusion_py.offline.training.recorded import summary
-from transfusion_py.offline.training.recorded.data_key import compute_data_key, matches_version_1
-from transfusion_py.offline.training.recorded.example_reader import ExampleReader
-from transfusion_py.offline.training.recorded.recordings import DataOptions, Recording
-from transfusion_py.offline.training.recorded.split import Split, split_frames
-from transfusion_py.offline.training.recorded.store import ExampleStore, StoredFrame
-from transfusion_py.offline.training.recorded.survey import Survey
+from transfusion_py.offline.training.recorded.label_check import LabelCheck
+from transfusion_py.offline.training.recorded.labels import (
+    BoxFilter,
+    LabelledAreaFinder,
+    read_truth,
+)
+from transfusion_py.offline.training.recorded.recordings import (
+    DataOptions,
+    Recording,
+    choose_stride,
+    compute_data_key,
+    matches_version_1,
+)
+from transfusion_py.offline.training.recorded.store import (
+    ExampleStore,
+    Split,
+    StoredFrame,
+    split_frames,
+)
+from transfusion_py.offline.training.recorded.survey import (
+    RecordingSurvey,
+    Survey,
+    describe_recordings,
+    describe_split,
+    tabulate_objects,
+)
 from transfusion_py.offline.training.recorded.teacher import Teacher
+from transfusion_py.preprocess.layout import TIME_LAG
 
 log = logging.getLogger(__name__)
 
@@ -46,13 +78,13 @@ class TrainingData:
 
     def build_table(self) -> Table:
         """Return each recording's number of frames, and of objects by class."""
-        return summary.build_table(self.survey)
+        return tabulate_objects(self.survey)
 
     def describe(self) -> list[str]:
         """Return lines that say what is used, what is ignored, and how the frames are split."""
         return [
-            *summary.describe_recordings(self.survey),
-            summary.describe_split(self.survey, self.split),
+            *describe_recordings(self.survey),
+            describe_split(self.survey, self.split),
         ]
 
 
@@ -181,3 +213,69 @@ class TrainingInputs:
 def _choose_frame_limit(minutes: float | None) -> int:
     affordable = _FRAMES_PER_MINUTE * (minutes or math.inf)
     return int(min(max(affordable, _MIN_FRAMES), _MAX_FRAMES))
+
+
+class RecordedExample(NamedTuple):
+    """An example, and where it came from."""
+
+    cloud: RecordedCloud
+    example: Example
+    is_model_labelled: bool
+
+
+class ExampleReader:
+    """One pass over one recording. `survey` is complete when `read` has ended."""
+
+    def __init__(
+        self, recording: Recording, source: CloudSource, options: DataOptions, config: Config
+    ) -> None:
+        self._source, self._selection = source, options.selection
+        self._truth = read_truth(recording, options.labels)
+        self._replay = Replay.without_model(config, source, options.perturbation)
+        self.survey = RecordingSurvey(recording.path.resolve().name, Path(recording.truth).name)
+        self._filter = BoxFilter(config.class_names)
+        self._check = LabelCheck(self._truth, self.survey.name, is_teachers=recording.has_teacher)
+        self._area_finder = LabelledAreaFinder(self._truth, options.fov_deg)
+
+    def read(self, limit: int, progress: Progress) -> Iterator[RecordedExample]:
+        """Yield at most `limit` examples, spread evenly over the labelled clouds.
+
+        Raises InputError if there is none, or if the labels do not fit the points.
+        """
+        survey, labels = self.survey, self._choose_frames(limit)
+        for frame in read_labelled(self._replay, self._truth, labels):
+            progress(survey.frames, len(labels))
+            is_model_labelled = frame.labels.labelled_by == "model"
+            survey.frames += 1
+            survey.model_labelled_frames += is_model_labelled
+            example = self._build_example(frame, is_model_labelled)
+            yield RecordedExample(frame.step.cloud, example, is_model_labelled)
+        if not survey.frames:
+            raise InputError(f"--perturb has dropped every frame of {survey.name}. Drop fewer.")
+        for reason, count in self._replay.refusals.items():
+            survey.left_out[f"refused as {reason}"] = count
+        self._check.finish()
+        survey.objects, survey.ignored = self._filter.objects, self._filter.ignored
+        survey.area = self._area_finder.find_area()
+
+    def _choose_frames(self, limit: int) -> dict[int, BoxesAtStamp]:
+        """Return the labels to use, by their cloud's number. A person's labels are dropped last."""
+        clouds, selected = list_clouds(self._source, self._selection)
+        labels = pair_with_clouds(self._truth, clouds, selected, self.survey.name)
+        numbers: list[int] = []
+        for labeller in ("person", "model"):
+            own = [number for number, frame in labels.items() if frame.labelled_by == labeller]
+            if (room := max(limit, 1) - len(numbers)) > 0:
+                numbers += own[:: choose_stride(len(own), room)]
+        self.survey.clouds = len(selected)
+        self.survey.left_out["without ground truth"] = len(selected) - len(labels)
+        self.survey.left_out["to save time and room"] = len(labels) - len(numbers)
+        return {number: labels[number] for number in sorted(numbers)}
+
+    def _build_example(self, frame: LabelledFrame, is_model_labelled: bool) -> Example:
+        prepared, boxes = frame.prepared, frame.labels.boxes.upright()
+        sweep = prepared.points[prepared.points[:, TIME_LAG] == 0]
+        filtered = self._filter(boxes, sweep, is_model_labelled)
+        self._check.add(filtered.certain, sweep, prepared.frames.mount, is_model_labelled)
+        self._area_finder.add(boxes.centres[:, :2])
+        return Example(prepared.points, filtered.to_learn, filtered.ignored)

@@ -6,16 +6,18 @@ The labels are kept in the folder of the model that is being trained.
 import hashlib
 import json
 import logging
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from transfusion_py.errors import InputError, OutputError
 from transfusion_py.network.files import PARTIAL_PREFIX, hash_output, replacing
 from transfusion_py.network.models import BUILTIN_FOLDER, Model, resolve_model
 from transfusion_py.network.published import ONNX_FILE
 from transfusion_py.offline.labelling.label_job import LabelJob
+from transfusion_py.offline.labelling.views import VIEWS
 from transfusion_py.offline.outputs import OutputGuard
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.results import Output
@@ -24,8 +26,13 @@ from transfusion_py.offline.replay.fleet import choose_distinct_names
 from transfusion_py.offline.replay.job import Progress, ReplayJob, load_pipeline
 from transfusion_py.offline.replay.stored_boxes import list_clouds
 from transfusion_py.offline.training.model_folder import LABELS_FOLDER
-from transfusion_py.offline.training.recorded.labelling_plan import LabellingPlan, plan_labelling
 from transfusion_py.offline.training.recorded.recordings import DataOptions, Recording
+
+_MIN_FRAMES = 5
+_ENOUGH_FRAMES = 150  # a teacher that cannot label this many in all views uses one view
+# Consecutive frames are labelled in segments of this length. Tracking needs consecutive frames, and
+# training needs different locations.
+_SEGMENT_FRAMES = 40
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +40,31 @@ log = logging.getLogger(__name__)
 _HASH_SETTING = "model_labelled"
 _FRAME_TO_TRIAL_RATIO = 1.5  # the time of a whole frame over that of the network's trial run
 _MIN_FRAME_S = 0.015
+
+
+class LabellingPlan(NamedTuple):
+    """How many frames to label, and how many augmented views of each the network sees."""
+
+    views: int
+    frames: int
+
+    def choose_clouds(self, selected: Sequence[int]) -> tuple[int, ...]:
+        """Return `frames` of these cloud numbers, in segments that are spread evenly over them."""
+        segments = max(self.frames // _SEGMENT_FRAMES, 1)
+        gap = (len(selected) - self.frames) / max(segments - 1, 1)
+        return tuple(
+            selected[i + math.floor(gap * (i * segments // self.frames))]
+            for i in range(self.frames)
+        )
+
+
+def plan_labelling(
+    clouds: int, max_frames: int, max_seconds: float, view_s: float
+) -> LabellingPlan:
+    """Plan the labelling of `clouds` clouds by a teacher that takes `view_s` seconds per view."""
+    wanted, affordable_views = min(clouds, max(max_frames, 1)), max_seconds / view_s
+    views = len(VIEWS) if affordable_views >= len(VIEWS) * min(wanted, _ENOUGH_FRAMES) else 1
+    return LabellingPlan(views, int(min(wanted, max(affordable_views / views, _MIN_FRAMES))))
 
 
 @dataclass(frozen=True)

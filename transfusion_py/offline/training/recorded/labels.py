@@ -1,0 +1,179 @@
+"""Reads a recording's labels, and decides which boxes and which area carry a loss."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transfusion_py.geometry.boxes import UNCOUNTED, Boxes, Indices, Label, Values
+from transfusion_py.geometry.containment import count_points
+from transfusion_py.offline.evaluation.region import find_half_view
+from transfusion_py.offline.labelling.track_scores import discount_sparse_and_far
+from transfusion_py.offline.recordings.detection_sets import DetectionSet, read_detection_set
+from transfusion_py.offline.recordings.labels import LabelTable
+from transfusion_py.offline.training.examples import MIN_POINTS
+from transfusion_py.offline.training.recorded.recordings import Recording
+from transfusion_py.preprocess.decode import Rows
+
+MIN_MODEL_SCORE = 0.35  # a model's box that scores less carries no loss
+# A model's box with this score counts as certain, and a weaker one as that much less likely.
+# Otherwise a model would become sure of its own mistakes.
+_CERTAIN_MODEL_SCORE = 0.85
+
+_BEYOND_LAST_BOX_M = 2.0
+_MIN_GAP_DEG = 180  # A sector without boxes is taken to be unlabelled if it is at least this wide.
+
+
+def read_truth(recording: Recording, label_overrides: Sequence[str]) -> DetectionSet:
+    """Read the labels, and set `labelled_by` in every frame that was stored without it."""
+    table = LabelTable(label_overrides)
+    # A box of an unknown class is kept, because it must not count as background.
+    truth = read_detection_set(recording.truth, lambda name: table(name) or Label.UNKNOWN)
+    table.warn_of_unknown_names(truth.name)
+    truth.frames = [
+        replace(
+            frame, labelled_by=frame.labelled_by or ("model" if recording.has_teacher else labeller)
+        )
+        for frame, labeller in zip(truth.frames, truth.find_labellers(), strict=True)
+    ]
+    return truth
+
+
+class FilteredBoxes(NamedTuple):
+    """The boxes of one frame, grouped by their use in training."""
+
+    to_learn: Boxes  # with the scores that training aims for
+    ignored: Boxes  # all the others
+    # The boxes to learn, and those that are ignored only because they have few points. They are
+    # used to check that the labels fit the clouds.
+    certain: Boxes
+
+
+class BoxFilter:
+    """Splits a recording's labelled boxes into those to learn and those to ignore.
+
+    Attributes:
+        objects: The number of boxes to learn so far, by class.
+        ignored: The number of other boxes, by reason.
+    """
+
+    def __init__(self, class_names: Sequence[str]) -> None:
+        self._classes = [Label[name] for name in class_names]
+        self.objects, self.ignored = Counter[str](), Counter[str]()
+
+    def __call__(self, boxes: Boxes, sweep: Rows, is_model_labelled: bool) -> FilteredBoxes:
+        """Filter one frame's boxes. Scores count only if no person has checked the frame."""
+        is_kept = np.ones(len(boxes), np.bool_)
+
+        def keep_only(passes: np.ndarray, reason: str) -> None:
+            self.ignored[reason] += int((is_kept & ~passes).sum())
+            is_kept[~passes] = False
+
+        keep_only(np.isin(boxes.labels, self._classes), "of an unknown class")
+        keep_only(~boxes.doubtful, "marked as doubtful")
+        if is_model_labelled:
+            keep_only(boxes.scores >= MIN_MODEL_SCORE, f"with a score below {MIN_MODEL_SCORE}")
+        certain = boxes[is_kept]
+        # The labels' own count may be of other lidars, or of points that were cropped since.
+        points = count_points(boxes, sweep)
+        points = np.where(boxes.points == UNCOUNTED, points, np.minimum(boxes.points, 2 * points))
+        keep_only(points >= MIN_POINTS, f"with fewer than {MIN_POINTS} points")
+        self.objects.update(box.label for box in boxes[is_kept])
+        to_learn = boxes[is_kept]
+        scores = np.ones(len(to_learn))
+        if is_model_labelled:
+            scores = _estimate_probabilities(to_learn, points[is_kept])
+        return FilteredBoxes(replace(to_learn, scores=scores), boxes[~is_kept], certain)
+
+
+def _estimate_probabilities(boxes: Boxes, points: Indices) -> Values:
+    """Return how likely each of a model's boxes is to be a real object.
+
+    `label` lowers the scores of sparse and far boxes, even of certain objects. That is undone here,
+    or small objects would fade from the teacher to its student.
+    """
+    certain = np.full(len(boxes), _CERTAIN_MODEL_SCORE)
+    return np.minimum(boxes.scores / discount_sparse_and_far(certain, points, boxes.ranges), 1)
+
+
+@dataclass(frozen=True)
+class LabelledArea:
+    """The area that the labels cover: the intersection of a range, a grid and a sector.
+
+    Call it with N x 2 positions to learn which lie inside. A limit that is None does not apply.
+    """
+
+    reach_m: float | None = None
+    # min x, min y, max x and max y, in metres
+    grid: tuple[float, float, float, float] | None = None
+    # The sector's central bearing, and half of its opening angle.
+    bearings_deg: tuple[float, float] | None = None
+
+    def __call__(self, places: NDArray[np.float64]) -> NDArray[np.bool_]:
+        x, y = places.T
+        inside = np.hypot(x, y) < (self.reach_m or math.inf)
+        if self.grid:
+            inside &= ((places > self.grid[:2]) & (places < self.grid[2:])).all(axis=1)
+        if self.bearings_deg:
+            middle, half = self.bearings_deg
+            inside &= abs((np.degrees(np.arctan2(y, x)) - middle + 180) % 360 - 180) <= half
+        return np.asarray(inside)
+
+    def describe(self) -> str:
+        """Return the limits in words."""
+        limits = [f"within {self.reach_m:.0f} m"] if self.reach_m else []
+        if self.grid:
+            limits.append("at x {0:g} to {2:g} m and y {1:g} to {3:g} m".format(*self.grid))
+        if self.bearings_deg:
+            middle, half = self.bearings_deg
+            limits.append(f"at bearings of {middle - half:.0f}° to {middle + half:.0f}°")
+        return ", and ".join(limits) or "everywhere"
+
+
+class LabelledAreaFinder:
+    """Finds one recording's labelled area. If nothing states it, it is inferred from the boxes."""
+
+    def __init__(self, truth: DetectionSet, fov_deg: float | None = None) -> None:
+        self._truth, self._fov_deg = truth, fov_deg
+        self._reach_m = 0.0
+        self._has_box = np.zeros(360, np.bool_)  # one entry per degree of bearing
+
+    def add(self, places: NDArray[np.float64]) -> None:
+        """Note the x and y of a frame's boxes."""
+        x, y = places.T
+        self._reach_m = max(self._reach_m, float(np.hypot(x, y).max(initial=0)))
+        self._has_box[np.degrees(np.arctan2(y, x)).round().astype(int) % 360] = True
+
+    def find_area(self) -> LabelledArea:
+        """Return the labelled area: the detector's grid, or else the range of the furthest box.
+
+        Either is limited to the labelled field of view.
+        """
+        truth, sector = self._truth, None
+        # A labelling tool's folder does not state its field of view, just as JSON Lines do not.
+        has_known_view = self._fov_deg or (truth.data_set and not truth.is_in_cloud_frame)
+        if has_known_view:
+            half_deg = find_half_view(truth, self._fov_deg)
+            sector = None if half_deg is None else (0.0, half_deg)
+        if config := truth.config:
+            min_x, min_y, _, max_x, max_y, _ = config.point_cloud_range
+            last_distance = max(config.distance_bin_upper_limits, default=None)
+            return LabelledArea(last_distance, (min_x, min_y, max_x, max_y), sector)
+        if not has_known_view:
+            sector = self._find_sector_of_boxes()
+        return LabelledArea(self._reach_m + _BEYOND_LAST_BOX_M, bearings_deg=sector)
+
+    def _find_sector_of_boxes(self) -> tuple[float, float] | None:
+        """Return the sector that holds all boxes, if they leave half of the circle empty."""
+        seen = np.flatnonzero(self._has_box)
+        if not len(seen):
+            return None
+        gaps = np.diff(seen, append=seen[0] + 360)
+        if gaps.max() < _MIN_GAP_DEG:
+            return None
+        opposite = seen[gaps.argmax()] + gaps.max() / 2
+        return float(opposite % 360 - 180), float(180 - gaps.max() / 2 + 1)
