@@ -11,12 +11,14 @@ from support.stored import STORED, unpack, unpack_drive
 
 from transfusion_py import Config, Detector
 from transfusion_py.cli import options
+from transfusion_py.network.models import BUILTIN_FOLDER
 from transfusion_py.offline.evaluation.learnt_frames import read_learnt_frames
+from transfusion_py.offline.outputs import record_files
 from transfusion_py.offline.recordings.source import ReadOptions
 from transfusion_py.offline.replay.options import TimeWindow
+from transfusion_py.offline.training.options import DataOptions
 from transfusion_py.offline.training.recipe import MODEL_PARAMETERS
-from transfusion_py.offline.training.recorded.data_key import compute_data_key, matches_version_1
-from transfusion_py.offline.training.recorded.recordings import DataOptions, Recording
+from transfusion_py.offline.training.recorded.recordings import Recording, compute_data_key
 
 CONFIG = Config(**MODEL_PARAMETERS)
 
@@ -57,6 +59,9 @@ def training(tmp_path, monkeypatch):
 
 
 def test_the_keys_that_checkpoints_hold_for_their_data_never_change(training):
+    pytest.importorskip("torch")
+    from transfusion_py.offline.training.legacy.migration import compute_version_1_key
+
     plain = [Recording(Path("drive"), "drive.truth.jsonl")], DataOptions()
     every_option = (
         [Recording(Path("drive"), f"{STORED}/format_2/vision_msgs:/objects")],
@@ -71,11 +76,11 @@ def test_the_keys_that_checkpoints_hold_for_their_data_never_change(training):
             ("van=TRUCK",),
         ),
     )
-    assert matches_version_1("dc15fe48a598d890", *plain)
-    assert matches_version_1("8b2b782590a65b86", *every_option)
+    assert compute_version_1_key(*plain) == "dc15fe48a598d890"
+    assert compute_version_1_key(*every_option) == "8b2b782590a65b86"
     for reading in (ReadOptions("/other"), ReadOptions(stamps="names")):
         other = replace(plain[1], reading=reading)
-        assert not matches_version_1("dc15fe48a598d890", plain[0], other)
+        assert compute_version_1_key(plain[0], other) != "dc15fe48a598d890"
     assert [compute_data_key(*data) for data in (plain, every_option)] == [
         "2:b050a79c1b1ef234",
         "2:d17f51ce72448abf",
@@ -91,7 +96,10 @@ def test_a_checkpoint_of_a_run_with_data_resumes(cli, refusal, training):
     assert "other data" in refusal(*command, "--stride", 2)
     before = Path("stopped/checkpoint.pt").read_bytes()
     Path("stopped/MODEL_CARD.md").write_text("has no hash")
+    shutil.copy(BUILTIN_FOLDER / "refiner.onnx", "stopped")
+    record_files(Path("stopped"), [Path("stopped/refiner.onnx")])
     assert "after round 1" in cli(*command).err
+    assert not list(Path("stopped").glob("refiner*"))  # The dense network has one graph.
     assert Path("stopped/checkpoint.pt.kept-1").read_bytes() == before
     assert Path("stopped/MODEL_CARD.md.kept-1").read_text() == "has no hash"
     assert Checkpoint.load(Path("stopped/checkpoint.pt")).rounds_done == 2
@@ -120,7 +128,7 @@ def test_a_run_that_learnt_from_the_builtin_teacher_resumes(cli, training):
 def test_weights_of_format_2_give_the_boxes_that_they_gave(detect, training):
     pytest.importorskip("torch")
     from transfusion_py.offline.training.checkpoint import build_network, read_weights
-    from transfusion_py.offline.training.export import write_parameters
+    from transfusion_py.offline.training.model_folder import write_parameters
 
     folder = Path("finished")
     build_network(CONFIG, read_weights(folder, CONFIG)).export(folder)
@@ -153,12 +161,48 @@ def test_a_checkpoint_of_format_3_keeps_every_value_and_resumes(cli, training_3,
     from transfusion_py.offline.training.checkpoint import Checkpoint
 
     path = Path(folder, "checkpoint.pt")
-    old, new = torch.load(path, weights_only=True), Checkpoint.load(path, CONFIG)
+    old, new = torch.load(path, weights_only=True), Checkpoint.load(path)
     assert all(torch.equal(new.weights[name], value) for name, value in old["weights"].items())
     assert new.moments.keys() == old["moments"].keys()
     assert "after round 1" in cli("train", "--data", "drive", *labels, "-o", folder).err
-    assert Checkpoint.load(path).rounds_done == 2
+    resumed = Checkpoint.load(path)
+    assert resumed.rounds_done == 2
     cli("model", "info", folder)
+
+    # It began with built-in weights that are gone, so today's must take no part in its average.
+    written = torch.load(Path(folder, "weights.pt"), weights_only=True)
+    name = "backbone.stem.0.0.weight"
+    tuned = resumed.best_weights[name]
+    assert torch.equal(written[name], (tuned + old["weights"][name]) / 2)
+    card = Path(folder, "MODEL_CARD.md").read_text()
+    assert "own weights after round 1" in card or folder == "self_taught"
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_resumed_run_has_the_weights_that_it_started_from(training_3, version):
+    torch = pytest.importorskip("torch")
+    from transfusion_py.offline.training.options import TrainOptions
+    from transfusion_py.offline.training.start import (
+        StartingModel,
+        create_checkpoint,
+        resume_checkpoint,
+    )
+
+    path, run = Path("stopped/checkpoint.pt"), TrainOptions(Path("stopped"), start="builtin")
+    then = StartingModel.load(str(STORED / "format_3/model"), 0)
+    if version == 3:  # The user names a copy of the built-in model of that time.
+        content = torch.load(path, weights_only=True)
+        del content["origin"]["data"]
+        torch.save(content, path)
+        now = then
+    else:
+        then = replace(then, folder=BUILTIN_FOLDER, parameters={"iou_nms_threshold": 0.3})
+        create_checkpoint(run, then).save(path)
+        now = StartingModel(BUILTIN_FOLDER, "another", {}, {}, {})
+    state = resume_checkpoint(path, run, now, None)
+    assert (state.start_round, state.parameters) == (0, then.parameters)
+    assert all(torch.equal(state.start_weights[name], w) for name, w in then.weights.items())
 
 
 @pytest.mark.heavy

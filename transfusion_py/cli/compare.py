@@ -40,15 +40,15 @@ def compare(
 ) -> None:
     """Tell whether two detectors agree on the same frames. Needs no labels."""
     options.check_suffix(report, ".html")
-    from transfusion_py.cli import reads
     from transfusion_py.offline.evaluation import tolerances
     from transfusion_py.offline.evaluation.comparison import compare
     from transfusion_py.offline.outputs import OutputGuard
+    from transfusion_py.offline.recordings.detection_sets import list_set_files
     from transfusion_py.offline.replay.stored_boxes import CloudInput
     from transfusion_py.offline.reports.text import build_comparison_tables, summarize_comparison
 
     given = CloudInput(clouds, parse_options().reading)
-    read = reads.list_set_files([a, b, baseline, clouds] if report else [])
+    read = list_set_files([a, b, baseline, clouds] if report else [])
     with OutputGuard([*read, *given.reading.files]) as guard:
         if report:
             guard.check_sealed(report)

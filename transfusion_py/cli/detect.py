@@ -103,10 +103,10 @@ def label(
 
 
 def _guard_inputs(job: "ReplayJob", force: bool) -> "OutputGuard":
-    from transfusion_py.cli import reads
+    from transfusion_py.network.models import resolve_model
     from transfusion_py.offline.outputs import OutputGuard
 
-    model_files = reads.list_model_files(job.model, job.options.parameters)
+    model_files = resolve_model(job.model, job.options.parameters)[0].files
     return OutputGuard([*job.inputs, *job.options.files, *model_files], force)
 
 

@@ -93,11 +93,11 @@ def evaluate(
     options.check_suffix(report, ".html")
     if max_drop is not None and against is None:
         raise typer.BadParameter("--max-drop needs --against OTHER.")
-    from transfusion_py.cli import reads
     from transfusion_py.offline.evaluation import ab_test, evaluation, thresholds
     from transfusion_py.offline.evaluation.gates import Gates, parse_min_ap
     from transfusion_py.offline.evaluation.metrics import METRICS
     from transfusion_py.offline.outputs import OutputGuard
+    from transfusion_py.offline.recordings.detection_sets import list_set_files
     from transfusion_py.offline.recordings.labels import list_label_files
     from transfusion_py.offline.replay.stored_boxes import CloudInput
 
@@ -114,7 +114,7 @@ def evaluate(
         raise typer.BadParameter("--report and --write-thresholds name the same file.")
     outputs, read = list(filter(None, [report, write_thresholds])), []
     if outputs:
-        read = reads.list_set_files([detections, truth, against, clouds])
+        read = list_set_files([detections, truth, against, clouds])
         read += chosen.clouds.reading.files
     with OutputGuard([*read, *list_label_files(chosen.labels)]) as guard:
         for output in outputs:

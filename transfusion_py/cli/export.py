@@ -53,10 +53,9 @@ def export(
     force: options.Force = False,
 ) -> None:
     """Write boxes for a labelling tool, or as a table."""
-    from transfusion_py.cli import reads
     from transfusion_py.offline.labelling.export_job import ExportJob
     from transfusion_py.offline.outputs import OutputGuard
-    from transfusion_py.offline.recordings.detection_sets import split_topic
+    from transfusion_py.offline.recordings.detection_sets import list_set_files, split_topic
     from transfusion_py.offline.recordings.label_tools.export_notes import (
         CHECKED_FILE,
         SETTINGS_FILE,
@@ -73,7 +72,7 @@ def export(
                 "--mount, -p and the other options for clouds.",
                 param_hint="--format",
             )
-    read = [*reads.list_set_files([boxes]), *job.options.files]
+    read = [*list_set_files([boxes]), *job.options.files]
     with OutputGuard([*read, split_topic(clouds)[0]] if clouds else read, force) as guard:
         if is_table:
             print(_summarize(out, job.write_table(guard.check_recorded(out))))

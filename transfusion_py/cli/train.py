@@ -65,27 +65,27 @@ def train(
 ) -> None:
     """Train the small model on recordings or simulated streets."""
     began = time.monotonic()
-    from transfusion_py.cli.training_runs import TrainCommand
-    from transfusion_py.offline.training.recorded.recordings import DataOptions
+    from transfusion_py.cli import terminal
+    from transfusion_py.offline.training.options import DataOptions, TrainOptions, require_pytorch
 
     given = {**vars(parse_options()), "seed": seed or 0}
-    input_options = DataOptions(**given, labels=tuple(labels or ()), fov_deg=fov)
-    paths, truths = inputs or [], truth or []
-    if truths and teacher:
-        raise typer.BadParameter("Give --truth or --teacher, not both.")
-    if not paths and (truths or teacher or input_options != DataOptions(seed=input_options.seed)):
-        raise typer.BadParameter("These options are about recordings. Name one with --data.")
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise typer.BadParameter("An input is given twice, and would be held out against itself.")
-    start_name = start_from or ("builtin" if paths else "none")
-    limits = rounds, minutes, seed, threads
-    command = TrainCommand(
-        paths,
-        truths,
-        list(input_options.parameter_files),
-        input_options,
-        start_name,
-        *limits,
-        force,
+    train_options = TrainOptions(
+        output=out,
+        data=tuple(inputs or ()),
+        truths=tuple(truth or ()),
+        teacher=teacher,
+        data_options=DataOptions(**given, labels=tuple(labels or ()), fov_deg=fov),
+        start=start_from,
+        rounds=rounds,
+        minutes=minutes,
+        seed=seed,
+        threads=threads,
+        force=force,
+        began=began,
     )
-    command.run(out, teacher, began)
+    require_pytorch()
+    from transfusion_py.offline.training.train import train as train_model
+
+    card = train_model(train_options, terminal)
+    terminal.show(card.build_tables(), card.explain_result())
+    print(f"Wrote the model to {out}. Try it with: transfusion model check {out}")

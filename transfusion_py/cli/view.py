@@ -66,8 +66,8 @@ def view(
         raise typer.BadParameter(
             "--frame is for a picture. An animation takes --start and --duration."
         )
-    from transfusion_py.cli import reads
     from transfusion_py.offline.outputs import OutputGuard
+    from transfusion_py.offline.recordings.detection_sets import list_set_files
     from transfusion_py.offline.recordings.inputs import open_source
     from transfusion_py.offline.reports.picture import (
         format_caption,
@@ -83,7 +83,7 @@ def view(
             "--track follows what the model detects, but --detections shows stored boxes. "
             "Leave one out. `detect --track` stores tracks."
         )
-    read = [path, *given.files, *reads.list_set_files([*stored, truth])]
+    read = [path, *given.files, *list_set_files([*stored, truth])]
 
     def build_caption(reader: SceneReader) -> str:
         name = path.resolve().name

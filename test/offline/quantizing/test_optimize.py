@@ -28,7 +28,7 @@ def trained(tmp_path):
     """A folder of release 12215c1's dense network, which detects well and has convolutions."""
     pytest.importorskip("torch")
     from transfusion_py.offline.training.checkpoint import build_network, read_weights
-    from transfusion_py.offline.training.export import write_parameters
+    from transfusion_py.offline.training.model_folder import write_parameters
 
     with tarfile.open(Path(__file__).parents[2] / "stored/format_2/training.tar.xz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)

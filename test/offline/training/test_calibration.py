@@ -8,7 +8,7 @@ from transfusion_py.config import Config
 from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.evaluation.scoring import Scorer
-from transfusion_py.offline.training.calibration import drop_useless_scores
+from transfusion_py.offline.training.finishing import drop_useless_scores
 from transfusion_py.offline.training.network import SmallNetwork
 from transfusion_py.offline.training.recipe import MODEL_PARAMETERS
 

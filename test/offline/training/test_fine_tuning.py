@@ -1,11 +1,14 @@
 """`train --data` from end to end."""
 
+import json
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -15,11 +18,15 @@ import torch
 from markdown_it import MarkdownIt
 
 from transfusion_py import Detector
+from transfusion_py.cli import terminal
 from transfusion_py.errors import SetupError
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.network.models import BUILTIN_FOLDER
 from transfusion_py.offline.training.checkpoint import Checkpoint, initialize_weights, read_weights
-from transfusion_py.offline.training.recipe import FINE_TUNING, build_model_config
+from transfusion_py.offline.training.model_folder import write_parameters
+from transfusion_py.offline.training.options import DataOptions, TrainOptions
+from transfusion_py.offline.training.recipe import FINE_TUNING, MODEL_PARAMETERS, build_model_config
+from transfusion_py.offline.training.train import train
 
 pytestmark = pytest.mark.heavy
 
@@ -73,10 +80,32 @@ def test_a_teachers_boxes_lead_to_a_model_and_corrections_are_kept(cli, spared, 
     assert (tmp_path / "mine/notes.txt").read_text() == "mine"
 
 
+@pytest.mark.usefixtures("drive")
+def test_a_model_keeps_its_starts_parameters_and_is_scored_as_the_detector_runs_it(cli, tmp_path):
+    start = shutil.copytree(BUILTIN_FOLDER, tmp_path / "start")
+    own = {"densification_num_past_frames": 2, "circle_nms_dist_threshold": 9.0}
+    write_parameters({**MODEL_PARAMETERS, **own}, start / "transfusion_ml_package.param.yaml")
+    data = DataOptions()
+    options = TrainOptions(
+        Path("mine"), (Path("drive"),), ("drive.truth.jsonl",), None, data, "start", rounds=1
+    )
+    card = train(options, terminal)
+    assert Detector.load("mine").config.as_dict().items() >= own.items()
+
+    for name, model in (("before", "start"), ("after", "mine")):
+        cli("detect", "drive", "--start", 0.35, "--model", model, "-o", f"{name}.jsonl")
+    limits = "--max-range", 50, "--min-points", 5, "--against", "before.jsonl", "--json"
+    figures = json.loads(cli("evaluate", "after.jsonl", "drive.truth.jsonl", *limits).out)
+    ours, theirs = (each["classes"]["CAR"] for each in (card.changes, figures["against"]))
+    assert ours["truth"] == theirs["truth"]
+    for side in ("value", "other"):
+        assert 0 < ours["recall"][side] == theirs["recall"][side] < 0.7  # the wide NMS costs cars
+
+
 def test_a_full_disk_is_one_line_and_keeps_the_checkpoint(refusal, full_disk, tmp_path):
     path = tmp_path / "mine/checkpoint.pt"
     path.parent.mkdir()
-    recipe = replace(FINE_TUNING, rounds=1, streets_per_round=1, views_per_street=1)
+    recipe = replace(FINE_TUNING, rounds=1, examples_per_round=1, examples_per_scene=1)
     Checkpoint(recipe, initialize_weights(build_model_config(), 0)).save(path)
     before = path.read_bytes()
     with full_disk(len(before) // 2):
@@ -115,6 +144,7 @@ def test_it_goes_on_after_a_signal(cli, tmp_path, number):
         "checkpoint.pt",
         "detection_class_remapper.param.yaml",
         "learnt_frames.json",
+        "refiner.onnx",
         "transfusion.onnx",
         "transfusion_ml_package.param.yaml",
         "weights.pt",

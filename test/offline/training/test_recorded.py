@@ -22,16 +22,18 @@ from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.recorder import get_truth_path, record_drive
 from transfusion_py.offline.simulation.scan import scan
 from transfusion_py.offline.simulation.street import build_random_street
-from transfusion_py.offline.training.legacy.grid import Grid
-from transfusion_py.offline.training.legacy.samples import build_sample
-from transfusion_py.offline.training.recipe import build_model_config
+from transfusion_py.offline.training.options import DataOptions
+from transfusion_py.offline.training.recipe import PAST_SWEEPS, Recipe, build_model_config
 from transfusion_py.offline.training.recorded.data import TrainingInputs
-from transfusion_py.offline.training.recorded.recordings import DataOptions, assign_truth
-from transfusion_py.offline.training.recorded.split import split_frames
-from transfusion_py.offline.training.recorded.store import StoredFrame
-from transfusion_py.offline.training.recorded.summary import describe_recordings
-from transfusion_py.offline.training.recorded.survey import RecordingSurvey, Survey
+from transfusion_py.offline.training.recorded.recordings import assign_truth
+from transfusion_py.offline.training.recorded.store import StoredFrame, split_frames
+from transfusion_py.offline.training.recorded.survey import (
+    RecordingSurvey,
+    Survey,
+    describe_recordings,
+)
 from transfusion_py.offline.training.recorded.teacher import Teacher
+from transfusion_py.offline.training.targets import TrainingFrame
 from transfusion_py.pipeline import Pipeline
 
 CONFIG = build_model_config()
@@ -51,13 +53,15 @@ def lines(drive):
 
 @pytest.fixture
 def prepare(drive, tmp_path):
-    def run(truth, source=drive, **options):
+    def run(truth, source=drive, own_parameters=None, **options):
         if isinstance(truth, list):
             truth = scenes.write(tmp_path / "truth.jsonl", truth)
         inputs = TrainingInputs(
             assign_truth([source], [str(truth)] if truth else []), DataOptions(**options)
         )
-        return inputs.prepare(tmp_path / "examples", CONFIG, None, lambda *_: None)
+        return inputs.prepare(
+            tmp_path / "examples", own_parameters or {}, Recipe(), lambda *_: None
+        )
 
     return run
 
@@ -77,6 +81,15 @@ def test_training_sees_the_points_that_the_detector_sees(drive, prepare):
         steps = list(Replay(Pipeline.load("builtin", **parameters), source).run(TimeWindow()))
     for example, step in zip(examples_of(data), steps[2:], strict=True):
         assert np.array_equal(example.rows, step.result.prepared.points)
+
+
+def test_examples_have_the_models_past_sweeps_unless_the_user_gives_others(drive, prepare):
+    def count_past_sweeps(own, **given):
+        data = prepare(get_truth_path(drive), own_parameters={PAST_SWEEPS: own}, parameters=given)
+        return len(np.unique(examples_of(data)[-1].rows[:, -1])) - 1
+
+    assert [count_past_sweeps(own) for own in (0, 2)] == [0, 2]
+    assert count_past_sweeps(0, densification_num_past_frames=1) == 1
 
 
 @pytest.mark.parametrize("form", ["uncounted", "folder", *FAMILIES, "in map"])
@@ -156,16 +169,10 @@ def test_nothing_doubtful_becomes_background(lines, prepare):
     assert [entry.stamp_ns for entry in data.survey.frames] == [
         lines[i]["stamp_ns"] for i in (0, 2, 3)
     ]
-    example, grid = examples_of(data)[0], Grid.from_config(CONFIG)
-    sample = build_sample(example, CONFIG)
-    cells = [
-        tuple(int((item[axis] - grid.edge_m) // grid.cell_m) for axis in "yx") for item in near[:5]
-    ]
-    assert [bool(sample.loss_mask[cell]) for cell in cells] == [False] * 3 + [True] * 2
-    nearest = [
-        abs(sample.geometry[:, :2] - (item["x"], item["y"])).sum(1).argmin() for item in near[3:5]
-    ]
-    assert list(sample.classes[nearest]) == [1, 3]
+    places = np.array([(item["x"], item["y"]) for item in near[:5]], np.float32)
+    targets = TrainingFrame(examples_of(data)[0], CONFIG).assign_proposals(places)
+    assert (targets.weights > 0).tolist() == [False] * 3 + [True] * 2
+    assert targets.chances[3:].argmax(axis=1).tolist() == [1, 3]
 
 
 def test_beyond_the_labelled_part_there_is_no_loss(lines, prepare):

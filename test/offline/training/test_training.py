@@ -8,46 +8,49 @@ import pytest
 
 pytest.importorskip("torch")
 
+from pathlib import Path
+
 import torch
 from support.stored import SIX_TENSOR_MODEL
 
 from transfusion_py import Config, Detector
 from transfusion_py.network import spec
-from transfusion_py.network.models import BUILTIN_FOLDER
+from transfusion_py.network.models import BUILTIN_FOLDER, find_model
 from transfusion_py.offline.training import checkpoint
-from transfusion_py.offline.training.averaging import average_unless_worse
 from transfusion_py.offline.training.checkpoint import Checkpoint
-from transfusion_py.offline.training.held_out import Score
-from transfusion_py.offline.training.legacy.dense_network import DenseNetwork
+from transfusion_py.offline.training.examples import ExampleLoader
+from transfusion_py.offline.training.finishing import average_unless_worse
+from transfusion_py.offline.training.network import SmallNetwork
+from transfusion_py.offline.training.options import TrainOptions
 from transfusion_py.offline.training.recipe import MODEL_PARAMETERS, Recipe
-from transfusion_py.offline.training.request import TrainingRequest
-from transfusion_py.offline.training.sample_loader import SampleLoader
 from transfusion_py.offline.training.simulated import SimulatedStreets
+from transfusion_py.offline.training.start import StartingModel, create_checkpoint
 from transfusion_py.offline.training.trainer import Trainer
+from transfusion_py.offline.training.validation import Score
 
 pytestmark = pytest.mark.heavy
 
 CONFIG = Config(**MODEL_PARAMETERS)
 SHORT = Recipe(
     rounds=4,
-    streets_per_round=1,
-    views_per_street=1,
+    examples_per_round=1,
+    examples_per_scene=1,
     uses_per_example=3,
     frames_per_step=1,
     warm_up_rounds=0.5,
-    held_out_streets=1,
-    checks=1,
+    validation_scenes=1,
+    validations=1,
 )
 
 
-def train(path, rounds):
-    trainer = Trainer(
-        CONFIG, Checkpoint(SHORT, checkpoint.initialize_weights(CONFIG, 0)), path, 0.0, 1
-    )
-    with SampleLoader(1) as supply:
-        lessons = supply.rounds(SimulatedStreets(1), SHORT, 0)
-        list(islice(trainer.run(lessons, lambda _: Score(0.0, 0), 0.0), rounds))
+def train(path, rounds, recipe=SHORT, validate=lambda _: Score(0.0, 0)):
+    torch.set_num_threads(1)
+    trainer = Trainer(CONFIG, Checkpoint(recipe, checkpoint.initialize_weights(CONFIG, 0)), path)
+    with ExampleLoader(1) as loader:
+        examples = loader.load_rounds(SimulatedStreets(1), recipe, 0)
+        list(islice(trainer.run(examples, validate, 0.0), rounds))
     trainer.save()
+    return trainer
 
 
 def test_training_resumes_exactly(cli, refusal, tmp_path):
@@ -71,16 +74,7 @@ def test_an_earlier_checkpoint_wins_only_by_more_than_chance(tmp_path, objects, 
         seen.append(checkpoint.copy_weights(network))
         return Score(aps[len(seen) - 1], objects)
 
-    recipe = replace(SHORT, checks=2, uses_per_example=1)
-    trainer = Trainer(
-        CONFIG,
-        Checkpoint(recipe, checkpoint.initialize_weights(CONFIG, 0)),
-        tmp_path / "c.pt",
-        0.0,
-        1,
-    )
-    with SampleLoader(1) as supply:
-        list(trainer.run(supply.rounds(SimulatedStreets(1), recipe, 0), score, 0.0))
+    trainer = train(tmp_path / "c.pt", 4, replace(SHORT, validations=2, uses_per_example=1), score)
     best = checkpoint.copy_weights(trainer.build_best_network()).values()
     same = [all(map(torch.equal, best, weights.values())) for weights in seen]
     assert same == [check == kept for check in range(2)]
@@ -96,27 +90,26 @@ def test_tuned_weights_are_averaged_with_the_start_unless_that_is_clearly_worse(
         return Score(0.93 if network is tuned else 0.91, objects)
 
     tuned = checkpoint.build_network(CONFIG, fill(3))
-    weights = average_unless_worse(tuned, fill(1), score).state_dict()
+    weights = average_unless_worse(
+        tuned, checkpoint.build_network(CONFIG, fill(1)), score
+    ).state_dict()
     assert all((w == expected).all() for w in weights.values() if w.is_floating_point())
     assert checkpoint.count_training_steps(weights) == 3
 
 
-def test_a_network_of_an_earlier_release_is_not_averaged_with_todays():
-    tuned, start = DenseNetwork(CONFIG), checkpoint.read_weights(BUILTIN_FOLDER, CONFIG)
-    assert average_unless_worse(tuned, start, pytest.fail) is tuned
+def create_run(start):
+    return create_checkpoint(TrainOptions(Path("mine"), start=start), StartingModel.load(start, 0))
 
 
-def test_with_no_option_the_recipe_is_the_shipped_one():
-    assert TrainingRequest(CONFIG).choose_recipe() == Recipe()
+def test_with_no_option_the_recipe_and_the_parameters_are_the_shipped_ones():
+    run, shipped = create_run("none"), find_model("builtin").own_parameters()
+    assert run.recipe == Recipe()
+    assert {**MODEL_PARAMETERS, **run.parameters} == shipped
 
 
 def test_only_a_mature_model_is_tuned_gently(tmp_path):
-    checkpoint.save_weights(
-        checkpoint.build_network(CONFIG, checkpoint.initialize_weights(CONFIG, 0)), tmp_path
-    )
-    young, mature = (
-        TrainingRequest(CONFIG, start).choose_recipe() for start in (tmp_path, BUILTIN_FOLDER)
-    )
+    checkpoint.save_weights(SmallNetwork(CONFIG), tmp_path)
+    young, mature = (create_run(start).recipe for start in (str(tmp_path), "builtin"))
     assert young.learning_rate == Recipe().learning_rate > mature.learning_rate
 
 

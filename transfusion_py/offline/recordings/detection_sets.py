@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,7 +22,12 @@ from transfusion_py.offline.recordings.bag_source import find_tf_topics, read_po
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, Bag, get_bag_name, is_bag
 from transfusion_py.offline.recordings.files import list_entries
 from transfusion_py.offline.recordings.inputs import is_data_set, open_data_set, open_source
-from transfusion_py.offline.recordings.run_record import RunRecord, get_recorded_input, read_record
+from transfusion_py.offline.recordings.run_record import (
+    RunRecord,
+    get_record_path,
+    get_recorded_input,
+    read_record,
+)
 from transfusion_py.offline.recordings.source import DataSet
 from transfusion_py.sensor.frames import CloudFrames
 from transfusion_py.sensor.tf import TransformBuffer
@@ -286,3 +292,13 @@ def _index_entries(text: str, as_truth: bool) -> dict[str, str]:
     if topic:
         return bags
     return {**bags, **lines, **(truth if as_truth else {})}
+
+
+def list_set_files(names: Iterable[str | None]) -> list[Path]:
+    """Return the files of these detections or ground truth, with their run records and inputs."""
+    paths = []
+    for name in filter(None, names):
+        for path in list_result_paths(name):
+            inputs, _ = get_recorded_input(read_record(path, split_topic(name)[1]))
+            paths += [path, get_record_path(path), *inputs]
+    return paths

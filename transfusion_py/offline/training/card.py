@@ -8,8 +8,8 @@ from transfusion_py.offline.evaluation import ab_test
 from transfusion_py.offline.evaluation.ab_test import ChangeFigures
 from transfusion_py.offline.reports.tables import Table, escape_markdown, format_markdown_table
 from transfusion_py.offline.reports.text import build_changes_table, describe_exceptions
+from transfusion_py.offline.training.checkpoint import Checkpoint
 from transfusion_py.offline.training.model_folder import CARD_FILE
-from transfusion_py.offline.training.recipe import Recipe
 from transfusion_py.offline.training.recorded.data import TrainingData
 
 _VERDICTS = {
@@ -35,9 +35,7 @@ class ModelCard:
     """What a run started from, what it learnt from, and how the result scores."""
 
     start_name: str
-    recipe: Recipe
-    rounds_done: int
-    seconds_used: float
+    state: Checkpoint
     data: TrainingData | None
     # The figures of the starting model and the new one, on the test frames. There are none if the
     # starting model made those frames' labels.
@@ -62,6 +60,11 @@ class ModelCard:
             if split.has_own_validation
             else "The model was chosen and tuned on these frames too, which flatters it a little."
         ]
+        if self.state.start_round:
+            lines.append(
+                "The built-in model that this run began with has since been replaced. So the run's "
+                f"own weights after round {self.state.start_round} stand for the starting model."
+            )
         if any(frame.is_model_labelled for frame in split.test):
             lines.append(
                 "The boxes are model-labelled: these figures are agreement with the teacher, "
@@ -72,14 +75,14 @@ class ModelCard:
 
     def write(self, folder: Path) -> None:
         """Write the card as Markdown into a folder."""
-        recipe = {**asdict(self.recipe), "rounds": self.rounds_done}
+        recipe = {**asdict(self.state.recipe), "rounds": self.state.rounds_done}
         parts = [
             f"# Model card\n\nTrained by transfusion_py {__version__}. Not for driving.",
             f"Starting model: {escape_markdown(self.start_name)}.",
             "## Data",
             *self._describe_data(),
             "## Recipe",
-            f"It took {self.seconds_used / 60:.1f} minutes.",
+            f"It took {self.state.seconds_used / 60:.1f} minutes.",
             "\n".join(f"- {name}: {value}" for name, value in recipe.items()),
         ]
         if self.data:

@@ -15,20 +15,21 @@ from transfusion_py.config import Config
 from transfusion_py.errors import InputError
 from transfusion_py.network.files import replacing
 from transfusion_py.offline.outputs import replacing_listed
-from transfusion_py.offline.training.legacy import migration
+from transfusion_py.offline.training.legacy.migration import upgrade
 from transfusion_py.offline.training.model_folder import (
     CHECKPOINT_FILE,
     WEIGHTS_FILE,
     find_weights_file,
 )
 from transfusion_py.offline.training.network import SmallNetwork, TrainableNetwork
-from transfusion_py.offline.training.pytorch import require_pytorch
-from transfusion_py.offline.training.recipe import Recipe
+from transfusion_py.offline.training.optimiser import Moments
+from transfusion_py.offline.training.options import require_pytorch
+from transfusion_py.offline.training.recipe import Recipe, build_model_config
+from transfusion_py.offline.training.recorded.data import TrainingInputs
 
 FORMAT_VERSION = 4
 
 Weights = dict[str, Tensor]  # a network's state dict
-Moments = dict[str, dict[str, Tensor]]  # the optimisers' state, by the name of a weight
 
 _ERRORS_OF_A_DAMAGED_FILE = (
     OSError,
@@ -43,18 +44,31 @@ _ERRORS_OF_A_DAMAGED_FILE = (
 
 @dataclass
 class Checkpoint:
-    """The state of a training run at the end of a round, from which the run can be resumed."""
+    """The state of a training run at the end of a round, from which the run can be resumed.
+
+    Attributes:
+        origin: The data key under "data", and the starting model's hash and name under "starting
+            model" and "starting name". A run has only those that apply to it.
+        parameters: What the new model's parameter file will hold besides its grid.
+        start_weights: The starting model's. They are kept, as the built-in model may be replaced.
+        start_round: 0, unless `start_weights` are the run's own after this round, as a stand-in.
+        share_done: The progress through the learning rate's schedule, from 0 to 1.
+        best_score: The highest validation AP so far.
+        best_weights: Those of the last validation that scored about as well as that.
+    """
 
     recipe: Recipe
     weights: Weights
-    # The hashes of the data and of the starting model.
     origin: dict[str, str] = field(default_factory=dict)
+    parameters: dict[str, Any] = field(default_factory=dict)
+    start_weights: Weights = field(default_factory=dict)
+    start_round: int = 0
     rounds_done: int = 0
-    share_done: float = 0.0  # The progress through the learning rate's schedule, from 0 to 1.
+    share_done: float = 0.0
     seconds_used: float = 0.0
-    checks_done: int = 0  # how often the network was scored on the validation frames
-    moments: Moments = field(default_factory=dict)  # The optimisers' state.
-    best_score: float = -math.inf  # The highest validation AP so far.
+    validations_done: int = 0
+    moments: Moments = field(default_factory=dict)
+    best_score: float = -math.inf
     best_weights: Weights = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
@@ -64,35 +78,27 @@ class Checkpoint:
             _save(content, staging / path.name)
 
     @classmethod
-    def load(cls, path: Path, config: Config | None = None) -> "Checkpoint":
-        """Read a checkpoint of this release or an earlier one.
+    def load(cls, path: Path, inputs: TrainingInputs | None = None) -> "Checkpoint":
+        """Read a checkpoint of any format. Raises InputError if it is damaged.
 
-        Raises InputError if it is damaged, or if its weights do not fit the network of `config`.
+        `inputs` are those of the run that wants to resume it.
         """
         try:
-            state = dict(_load(path))
-            version = state.pop("format_version", 1)
-            if version > FORMAT_VERSION:
+            content = dict(_load(path))
+            if content.get("format_version", 1) > FORMAT_VERSION:
                 raise InputError(f"{path} was written by a newer release. Upgrade transfusion_py.")
-            state = migration.upgrade_checkpoint(state, version)
-            checkpoint = cls(**{**state, "recipe": Recipe(**state["recipe"])})
-            if config:
-                build_network(config, checkpoint.weights)
+            fields = upgrade(content, build_model_config(), inputs).checkpoint
+            return cls(**{**fields, "recipe": Recipe(**fields["recipe"])})
         except _ERRORS_OF_A_DAMAGED_FILE as error:
             raise InputError(
                 f"{path} is not a checkpoint of this network, or is damaged. Remove it to start "
                 "again, or train into another folder."
             ) from error
-        return checkpoint
 
 
 def build_network(config: Config, weights: Weights) -> TrainableNetwork:
     """Build the network that these weights belong to, for `config`, in evaluation mode."""
-    network = SmallNetwork(config)
-    if weights.keys() != network.state_dict().keys():
-        return migration.build_earlier_network(config, weights).eval()
-    network.load_state_dict(weights)
-    return network.eval()
+    return upgrade(weights, config).network.eval()
 
 
 def initialize_weights(config: Config, seed: int) -> Weights:
@@ -105,7 +111,7 @@ def read_weights(folder: Path, config: Config) -> Weights:
     """Read the weights in a folder that `train` wrote. Raises InputError if they are damaged."""
     path = find_weights_file(folder)
     if path.name == CHECKPOINT_FILE:
-        checkpoint = Checkpoint.load(path, config)
+        checkpoint = Checkpoint.load(path)
         return build_network(config, checkpoint.best_weights or checkpoint.weights).state_dict()
     try:
         return build_network(config, _load(path)).state_dict()

@@ -1,6 +1,12 @@
-"""The training example, and the interface of its sources. This needs no PyTorch."""
+"""The training example, the interface of its sources, and their loader. This needs no PyTorch."""
 
-from collections.abc import Callable
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 from random import Random
@@ -12,6 +18,7 @@ from numpy.typing import NDArray
 from transfusion_py.config import Config
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.offline.replay.perturb import Perturbation, PerturbedCloud
+from transfusion_py.offline.training.recipe import Recipe
 from transfusion_py.preprocessor import Preprocessor, PreprocessResult
 
 MIN_POINTS = 5  # An object with fewer points is ignored: it is neither a target nor background.
@@ -20,6 +27,8 @@ _SHARE_WITHOUT_PAST, _SHARE_TURNED = 0.15, 0.3
 
 # A function that takes N x 2 positions, and returns which of them lie in the labelled area.
 IsLabelled = Callable[[NDArray[np.float64]], NDArray[np.bool_]]
+
+_TASKS_AHEAD = 3  # for each worker
 
 
 def everywhere(places: NDArray[np.float64]) -> NDArray[np.bool_]:
@@ -99,3 +108,68 @@ class ExampleSource(Protocol):
 
     def __call__(self, name: str) -> list[Example]:
         """Return a few examples. `name` seeds the choice, so the same name gives the same ones."""
+
+
+class ExampleLoader:
+    """Builds examples in worker processes, while this process trains. Use it in a `with` block.
+
+    The examples do not depend on the number of workers.
+    """
+
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers fill the cores already
+        spawn = multiprocessing.get_context("spawn")
+        self._pool = ProcessPoolExecutor(workers, spawn, _initialize_worker)
+
+    def __enter__(self) -> "ExampleLoader":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def load_examples(self, source: ExampleSource, names: Iterable[str]) -> Iterator[Example]:
+        """Yield the examples of `source` for each name. Only a few are in memory at a time."""
+        waiting: deque[Future[list[Example]]] = deque()
+        for name in names:
+            waiting.append(self._pool.submit(source, name))
+            if len(waiting) > self._workers:
+                yield from waiting.popleft().result()
+        for task in waiting:
+            yield from task.result()
+
+    def load_rounds(
+        self, source: ExampleSource, recipe: Recipe, first: int
+    ) -> Iterator[list[Variation]]:
+        """Yield each round's examples, which depend on the seed and the round alone."""
+        per_round = recipe.examples_per_round // recipe.examples_per_scene  # calls of `source`
+        rounds_ahead = 1 + _TASKS_AHEAD * self._workers // per_round
+        waiting: deque[dict[str, Future[list[Example]]]] = deque()
+        for number in range(first, recipe.rounds):
+            names = [f"{recipe.seed} {number} {i}" for i in range(per_round)]
+            waiting.append({name: self._pool.submit(source, name) for name in names})
+            if len(waiting) > rounds_ahead:
+                yield _list_variations(waiting.popleft(), recipe.uses_per_example)
+        while waiting:
+            yield _list_variations(waiting.popleft(), recipe.uses_per_example)
+
+
+def _list_variations(tasks: dict[str, Future[list[Example]]], uses: int) -> list[Variation]:
+    return [
+        Variation(example, f"{name} {number} {use}" if use else None)
+        for name, task in tasks.items()
+        for number, example in enumerate(task.result())
+        for use in range(uses)
+    ]
+
+
+def _initialize_worker() -> None:
+    """Make this worker ignore Ctrl-C, and exit when its parent ends or is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def end_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()

@@ -1,12 +1,11 @@
 """Writes a PyTorch network as a model folder."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 
 from transfusion_py.network.files import replacing
 from transfusion_py.network.spec import Tensors
@@ -45,10 +44,3 @@ def export_graph(
             opset_version=13,
             dynamo=False,
         )
-
-
-def write_parameters(parameters: Mapping[str, Any], path: Path) -> None:
-    """Write a ROS parameter file that applies to any node."""
-    with replacing(path) as partial:
-        sections = {"/**": {"ros__parameters": dict(parameters)}}
-        partial.write_text(yaml.safe_dump(sections, default_flow_style=None, sort_keys=False))

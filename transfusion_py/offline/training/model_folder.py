@@ -1,11 +1,18 @@
 """The folder that `train` writes: its files, and the checks before one of them is replaced."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import yaml
+
+from transfusion_py.config.files import read_parameters
 from transfusion_py.errors import ModelError
+from transfusion_py.geometry.boxes import Label
+from transfusion_py.network.files import replacing
 from transfusion_py.network.models import find_model
 from transfusion_py.network.published import ML_PACKAGE_FILE, ONNX_FILE, REFINER_FILE, REMAPPER_FILE
 from transfusion_py.offline.evaluation.learnt_frames import LEARNT_FRAMES_FILE
@@ -15,6 +22,7 @@ from transfusion_py.offline.outputs import (
     is_listed_folder,
     replacing_listed,
 )
+from transfusion_py.offline.training.recipe import build_model_config
 
 WEIGHTS_FILE = "weights.pt"  # what a later `train --from` starts with
 CHECKPOINT_FILE = "checkpoint.pt"  # what this run resumes from
@@ -60,17 +68,26 @@ class ModelFolder:
 
     @contextmanager
     def replacing_model(self) -> Iterator[Path]:
-        """Yield a temporary folder for the model's files, and move them in when all are written."""
+        """Yield a temporary folder for the model's files, and move them in when all are written.
+
+        An earlier model's file that the new one lacks, such as a second graph, is removed.
+        """
         with replacing_listed(self.path, self._list_model_files()) as staging:
             yield staging
         if is_listed_folder(self.examples_path, SURVEY_FILE):
             shutil.rmtree(self.examples_path, ignore_errors=True)
 
-    def _list_model_files(self) -> list[str]:
-        """Return the names of the model's files. A user's own remapper is kept."""
+    def read_users_remapping(self) -> dict[str, Any]:
+        """Return the parameters in the user's own remapper file, which is kept, if there is one."""
+        return read_parameters(self.path / REMAPPER_FILE) if self._has_users_remapper() else {}
+
+    def _has_users_remapper(self) -> bool:
         remapper = self.path / REMAPPER_FILE
-        is_users = remapper.exists() and not is_listed(remapper, self.path)
-        return [name for name in _MODEL_FILES if not (is_users and name == REMAPPER_FILE)]
+        return remapper.exists() and not is_listed(remapper, self.path)
+
+    def _list_model_files(self) -> list[str]:
+        kept = [REMAPPER_FILE] if self._has_users_remapper() else []
+        return [name for name in _MODEL_FILES if name not in kept]
 
 
 def find_starting_folder(name: str) -> Path | None:
@@ -92,3 +109,27 @@ def find_starting_folder(name: str) -> Path | None:
 def find_weights_file(folder: Path) -> Path:
     """Return the file with a folder's weights. An unfinished run has only its checkpoint."""
     return folder / (WEIGHTS_FILE if (folder / WEIGHTS_FILE).exists() else CHECKPOINT_FILE)
+
+
+def write_parameters(parameters: Mapping[str, Any], path: Path) -> None:
+    """Write a ROS parameter file that applies to any node."""
+    with replacing(path) as partial:
+        sections = {"/**": {"ros__parameters": dict(parameters)}}
+        partial.write_text(yaml.safe_dump(sections, default_flow_style=None, sort_keys=False))
+
+
+def build_remapping_for_ground_truth() -> dict[str, Any]:
+    """Return Autoware's class remapping, without the rules between the network's own classes.
+
+    Autoware makes a TRUCK of every CAR over 12.1 m². A network that has learnt from ground truth
+    knows better what its user calls a large van.
+    """
+    config = build_model_config()
+    allowed = np.reshape(config.allow_remapping_by_area_matrix, (len(Label), len(Label)))
+    own = [Label[name] for name in config.class_names]
+    allowed[np.ix_(own, own)] = 0
+    return {
+        "allow_remapping_by_area_matrix": allowed.ravel().tolist(),
+        "min_area_matrix": list(config.min_area_matrix),
+        "max_area_matrix": list(config.max_area_matrix),
+    }

@@ -1,4 +1,4 @@
-"""The settings of a training run, and the grid of the small networks. This needs no PyTorch."""
+"""The settings of a training run, and the grid of the small network. This needs no PyTorch."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,15 +15,19 @@ MODEL_PARAMETERS = {
 }
 
 
-def build_model_config() -> Config:
-    """Return the configuration of the network that `train` builds."""
-    return Config(**MODEL_PARAMETERS)
+# A model's folder may also set these. A new model takes them from the one that it starts from.
+PAST_SWEEPS = "densification_num_past_frames"
+INHERITED_PARAMETERS = (
+    PAST_SWEEPS,
+    "circle_nms_dist_threshold",
+    "iou_nms_search_distance_2d",
+    "iou_nms_threshold",
+)
 
 
-def get_model_parameters(config: Config) -> dict[str, Any]:
-    """Return those values of a configuration that belong in the model's own parameter file."""
-    values = config.as_dict()
-    return {name: values[name] for name in MODEL_PARAMETERS}
+def build_model_config(**parameters: Any) -> Config:
+    """Return the configuration of the network that `train` builds, with these further parameters."""
+    return Config(**{**parameters, **MODEL_PARAMETERS})
 
 
 @dataclass(frozen=True)
@@ -36,25 +40,26 @@ class Recipe:
         seed: Seeds the examples and their order.
         rounds: The maximum number of rounds.
         minutes: A time limit. If it ends the run first, the learning rate's schedule follows it.
-        streets_per_round: The number of simulated scenes, or groups of recorded frames, per round.
-        views_per_street: The number of examples per scene or group. Each is a separate scan.
+        examples_per_round: The number of new examples in a round.
+        examples_per_scene: How often a simulated scene is scanned, each time from another place.
         uses_per_example: How often an example is used: once as it is, and then augmented anew.
-        frames_per_step: The sparse network's batch size.
+        frames_per_step: The small network's batch size.
         tiles_per_frame: The number of crops per frame, on which the dense network trains.
         tiles_per_step: The dense network's batch size.
         learning_rate: The peak learning rate.
         warm_up_rounds: The number of rounds in which the learning rate rises to its peak.
         weight_decay: The weight decay of the Muon optimiser.
-        held_out_streets: The number of simulated scenes for validation.
+        validation_scenes: The number of simulated scenes for validation.
         simulated_share: The share of simulated examples in a run that has recorded ones.
-        checks: The number of validations, all of them while the learning rate falls.
+        validations: The number of validations, all of them while the learning rate falls.
+        own_validation: Whether recorded frames are held out for validation, besides the test frames.
     """
 
     seed: int = 0
     rounds: int = 2400
     minutes: float | None = None
-    streets_per_round: int = 18
-    views_per_street: int = 4
+    examples_per_round: int = 72
+    examples_per_scene: int = 4
     uses_per_example: int = 2
     frames_per_step: int = 4
     tiles_per_frame: int = 12
@@ -62,9 +67,10 @@ class Recipe:
     learning_rate: float = 4e-3
     warm_up_rounds: float = 4.0
     weight_decay: float = 0.03
-    held_out_streets: int = 24
+    validation_scenes: int = 24
     simulated_share: float = 0.35
-    checks: int = 3
+    validations: int = 3
+    own_validation: bool = True
 
 
 # The recipe for a network that is already trained. Its rounds are short, so that the schedule can
@@ -72,8 +78,8 @@ class Recipe:
 FINE_TUNING = Recipe(
     rounds=1_000_000,
     minutes=30.0,
-    streets_per_round=8,
-    views_per_street=2,
+    examples_per_round=16,
+    examples_per_scene=2,
     uses_per_example=1,
     tiles_per_frame=10,
     learning_rate=1e-3,

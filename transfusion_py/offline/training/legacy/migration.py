@@ -1,36 +1,100 @@
-"""Upgrades the checkpoints of earlier releases to the present format.
+"""Upgrades the checkpoints and weights of earlier formats to the present one.
 
-Format 1 had only the dense network's first stage. That stage keeps its weights and its optimisers'
-state. It gets the second stage of release 12215c1, so that the result detects at once.
+Format 1 had only the dense network's first stage. That stage keeps its weights and its optimiser's
+state. It gets the second stage of format 2's built-in model, so that the result detects at once.
 
-Format 2 had the dense network, and used each example once.
+Format 2 had the dense network, used each example once, and hashed its data in another way.
 
-Format 3 had the small network without some layers. These start with no effect.
+Format 3 had the small network without some layers. These start with no effect. It did not store the
+starting model's weights, and had other names for some values.
 """
 
+import hashlib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from transfusion_py.config import Config
+from transfusion_py.offline.recordings.detection_sets import split_topic
+from transfusion_py.offline.recordings.inputs import list_input_files
+from transfusion_py.offline.recordings.labels import list_label_files
 from transfusion_py.offline.training.legacy.dense_network import DenseNetwork
-from transfusion_py.offline.training.muon import suits_muon
 from transfusion_py.offline.training.network import SmallNetwork, TrainableNetwork
+from transfusion_py.offline.training.optimiser import suits_muon
+from transfusion_py.offline.training.options import DataOptions
+from transfusion_py.offline.training.recorded.data import TrainingInputs
+from transfusion_py.offline.training.recorded.recordings import (
+    KEY_PREFIX,
+    Recording,
+    find_changed_options,
+    fingerprint_file,
+    flatten_options,
+)
 
 _SECOND_STAGE_FILE = Path(__file__).parent / "second_stage.pt"
 _BATCH_NORM_BUFFERS = ("running_mean", "running_var", "num_batches_tracked")
-_ADDED_IN_FORMAT_4 = ("refiner.extra_features.", "refiner.surroundings.", "refiner.deeper.")
 _WARM_UP_SHARE = 0.01  # Format 1 warmed up for this share of its rounds.
+_ADDED_IN_FORMAT_4 = ("refiner.extra_features.", "refiner.surroundings.", "refiner.deeper.")
+_RENAMED_IN_FORMAT_4 = {
+    "views_per_street": "examples_per_scene",
+    "held_out_streets": "validation_scenes",
+    "checks": "validations",
+    "checks_done": "validations_done",
+}
+# The hashes of the built-in weights in formats 2 and 3.
+_EARLIER_BUILTINS = (
+    "59a9a1311baf7bae28f5c761e1841c7d85c1032669db174b36884259ae5b4287",
+    "8b77c0bf38e991f602c1e6ab70f2bea0f5a3c3b4e7230c0b8a676ce1984f34bd",
+)
+
+_VERSION_1_TEXT_SUFFIXES = (".jsonl", ".json", ".txt", ".yaml")
+_VERSION_1_OPTIONS = (
+    "InputOptions(parameters={{}}, "
+    "reading=Reading(topic={topic!r}, tf_topics={tf_topics!r}, columns={columns!r}), "
+    "selection=Selection(start_s={start_s!r}, duration_s={duration_s!r}, stride={stride!r}), "
+    "perturb={perturb!r}, seed={seed!r}, labels={labels!r})"
+)
 
 
-def upgrade_checkpoint(state: dict[str, Any], version: int) -> dict[str, Any]:
-    """Return the fields of a `Checkpoint`, from the content of a file of this format version."""
+class Upgraded(NamedTuple):
+    """The network with all of a file's weights in it, and the fields of a `Checkpoint`, if any."""
+
+    network: TrainableNetwork
+    checkpoint: dict[str, Any]
+
+
+def upgrade(
+    content: dict[str, Any], config: Config, inputs: TrainingInputs | None = None
+) -> Upgraded:
+    """Open the content of a checkpoint or of a weights file. The present format passes unchanged.
+
+    If a checkpoint holds an earlier data key for `inputs`, it gets their present one.
+    """
+    if "recipe" not in content:
+        return Upgraded(_build_network(config, content), {})
+    state = dict(content)
+    version = state.pop("format_version", 1)
     if version < 2:
         state = _add_second_stage(state)
     if version < 3:
-        state = {**state, "recipe": {**state["recipe"], "uses_per_example": 1}}
-    return state
+        state["recipe"] = {**state["recipe"], "uses_per_example": 1}
+    if version < 4:
+        state = _upgrade_from_format_3(state)
+    if inputs:
+        _upgrade_data_key(state, inputs)
+    return Upgraded(_build_network(config, state["weights"]), state)
+
+
+def _build_network(config: Config, weights: dict[str, torch.Tensor]) -> TrainableNetwork:
+    with torch.random.fork_rng(devices=()):
+        torch.manual_seed(0)  # for the layers that the weights lack
+        is_dense = "backbone.pillar.1.weight" in weights
+        network = DenseNetwork(config) if is_dense else SmallNetwork(config)
+    added = {k: v for k, v in network.state_dict().items() if k.startswith(_ADDED_IN_FORMAT_4)}
+    network.load_state_dict({**added, **weights})
+    return network
 
 
 def _add_second_stage(old: dict[str, Any]) -> dict[str, Any]:
@@ -71,16 +135,38 @@ def _name_optimiser_states(old: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def build_earlier_network(config: Config, weights: dict[str, torch.Tensor]) -> TrainableNetwork:
-    """Build the network for the weights of an earlier format, with every one of them in it."""
-    network: TrainableNetwork
-    if "backbone.pillar.1.weight" in weights:
-        network = DenseNetwork(config)
-    else:
-        with torch.random.fork_rng(devices=()):
-            torch.manual_seed(0)
-            network = SmallNetwork(config)
-        added = {k: v for k, v in network.state_dict().items() if k.startswith(_ADDED_IN_FORMAT_4)}
-        weights = {**added, **weights}
-    network.load_state_dict(weights)
-    return network
+def _upgrade_from_format_3(old: dict[str, Any]) -> dict[str, Any]:
+    state, recipe = (
+        {_RENAMED_IN_FORMAT_4.get(name, name): value for name, value in values.items()}
+        for values in (old, old["recipe"])
+    )
+    recipe["examples_per_round"] = recipe.pop("streets_per_round") * recipe["examples_per_scene"]
+    origin = dict(state.get("origin", {}))
+    if origin.get("starting model") in _EARLIER_BUILTINS:
+        origin["starting name"] = "builtin"
+    stand_in = {"start_weights": state["weights"], "start_round": state["rounds_done"]}
+    return {**state, **stand_in, "recipe": recipe, "origin": origin}
+
+
+def _upgrade_data_key(state: dict[str, Any], inputs: TrainingInputs) -> None:
+    key = state["origin"].get("data", KEY_PREFIX)
+    if key.startswith(KEY_PREFIX) or not inputs.is_labelled:
+        return
+    if key == compute_version_1_key(inputs.recordings, inputs.options):
+        state["origin"]["data"] = inputs.key
+        state["recipe"]["own_validation"] = False  # The run has already learnt from those frames.
+
+
+def compute_version_1_key(recordings: Sequence[Recording], options: DataOptions) -> str | None:
+    """Return the data key of format 2, or None if an option is given that it did not have."""
+    if any(f"{name}=" not in _VERSION_1_OPTIONS for name in find_changed_options(options)):
+        return None
+    digest = hashlib.sha256(_VERSION_1_OPTIONS.format(**flatten_options(options)).encode())
+    digest.update(repr(sorted(options.parameters.items())).encode())
+    for recording in recordings:
+        truth, topic = split_topic(recording.truth)
+        digest.update(repr(topic).encode())
+        labels = list_label_files(options.labels)
+        for file in (*list_input_files(recording.path), *list_input_files(truth), *labels):
+            digest.update(fingerprint_file(file, file.suffix.lower() in _VERSION_1_TEXT_SUFFIXES))
+    return digest.hexdigest()[:16]

@@ -2,12 +2,12 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -16,7 +16,7 @@ from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.network.files import replacing, set_aside
 from transfusion_py.offline.evaluation.learnt_frames import LearntRecording
-from transfusion_py.offline.outputs import is_listed_folder, record_files
+from transfusion_py.offline.outputs import OutputGuard, is_listed_folder, record_files
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 from transfusion_py.offline.replay.frames import Replay
@@ -30,6 +30,8 @@ from transfusion_py.offline.replay.stored_boxes import (
 from transfusion_py.offline.reports.tables import Table
 from transfusion_py.offline.training.examples import Example
 from transfusion_py.offline.training.model_folder import SURVEY_FILE
+from transfusion_py.offline.training.options import DataOptions, TrainOptions
+from transfusion_py.offline.training.recipe import Recipe
 from transfusion_py.offline.training.recorded.label_check import LabelCheck
 from transfusion_py.offline.training.recorded.labels import (
     BoxFilter,
@@ -37,11 +39,10 @@ from transfusion_py.offline.training.recorded.labels import (
     read_truth,
 )
 from transfusion_py.offline.training.recorded.recordings import (
-    DataOptions,
     Recording,
+    assign_truth,
     choose_stride,
     compute_data_key,
-    matches_version_1,
 )
 from transfusion_py.offline.training.recorded.store import (
     ExampleStore,
@@ -72,6 +73,7 @@ _SURVEY = TypeAdapter(Survey)
 class TrainingData:
     """The prepared examples of a run."""
 
+    recordings: list[Recording]
     survey: Survey
     store: ExampleStore
     split: Split
@@ -87,6 +89,19 @@ class TrainingData:
             describe_split(self.survey, self.split),
         ]
 
+    def list_model_labels_of_test(self) -> set[str]:
+        """Return the files from which test frames have labels that no person has checked."""
+        frames = [frame for frame in self.split.test if frame.is_model_labelled]
+        return {self.recordings[frame.recording].truth for frame in frames}
+
+    def list_learnt_frames(self) -> list[LearntRecording]:
+        """Return each recording's training frames, so that `evaluate` can warn about them."""
+        learnt = []
+        for index, recording in enumerate(self.recordings):
+            frames = [(f.stamp_ns, f.file) for f in self.split.training if f.recording == index]
+            learnt.append(LearntRecording(recording.path, recording.truth, frames))
+        return learnt
+
 
 @dataclass(frozen=True)
 class TrainingInputs:
@@ -96,86 +111,73 @@ class TrainingInputs:
     options: DataOptions
     teacher: Teacher | None = None
 
+    @classmethod
+    def find(cls, options: TrainOptions, guard: OutputGuard) -> "TrainingInputs":
+        """Pair each recording with its labels, or with the file that the teacher will write."""
+        if not options.teacher:
+            return cls(assign_truth(options.data, options.truths), options.data_options)
+        teacher = Teacher(options.teacher, options.data_options)
+        recordings = teacher.plan(options.data, options.output, guard, options.force)
+        return cls(recordings, options.data_options, teacher)
+
+    @property
+    def is_labelled(self) -> bool:
+        """Whether the labels of every recording exist."""
+        return not self.teacher or all(map(self.teacher.has_labelled, self.recordings))
+
     @cached_property
     def key(self) -> str:
         """A hash of the recordings, their labels and the options. The labels must exist."""
         return compute_data_key(self.recordings, self.options)
 
-    def has_key(self, key: str) -> bool:
-        """Return whether a checkpoint's data hash, of any version, matches these inputs."""
-        if self.teacher and not all(
-            map(self.teacher.has_labelled, self._list_teacher_recordings())
-        ):
-            return False
-        return key == self.key or matches_version_1(key, self.recordings, self.options)
-
     def label(self, minutes: float | None, progress: Progress) -> None:
         """Let the teacher, if there is one, label what it has not labelled yet."""
         if self.teacher:
             frames = _choose_frame_limit(minutes) // len(self.recordings)
-            taught = self._list_teacher_recordings()
-            seconds = _TEACHERS_SHARE * 60 * (minutes or math.inf) / len(taught)
-            for recording in taught:
+            seconds = _TEACHERS_SHARE * 60 * (minutes or math.inf) / len(self.recordings)
+            for recording in self.recordings:
                 self.teacher.label(recording, frames, seconds, progress)
 
     def prepare(
-        self,
-        folder: Path,
-        config: Config,
-        minutes: float | None,
-        progress: Progress,
-        *,
-        own_validation: bool = True,
+        self, folder: Path, own_parameters: Mapping[str, Any], recipe: Recipe, progress: Progress
     ) -> TrainingData:
-        """Store examples for a network of `config` in `folder`, unless an earlier run has.
+        """Store examples in `folder` for a model with these parameters, unless an earlier run has.
 
-        `minutes` limits their number. See `split_frames` for `own_validation`. Raises InputError,
-        and leaves the folder as it was, if the labels are unusable.
+        Raises InputError, and leaves the folder as it was, if the labels are unusable.
         """
-        survey = self._read_survey(folder)
+        config = self.options.configure(own_parameters)
+        survey = self._read_survey(folder, config)
         if survey is None:
             if folder.exists() and not is_listed_folder(folder, SURVEY_FILE):
                 set_aside(folder)
             with replacing(folder) as partial:
                 partial.mkdir()
-                survey = self._store_examples(partial, config, minutes, progress)
-                self._check_objects(split_frames(survey.frames, own_validation))
+                survey = self._store_examples(partial, config, recipe.minutes, progress)
+                self._check_objects(split_frames(survey.frames, recipe.own_validation))
                 (partial / SURVEY_FILE).write_bytes(_SURVEY.dump_json(survey))
                 record_files(partial, partial.iterdir())
         areas = [recording.area for recording in survey.recordings]
         store = ExampleStore(folder, areas, survey.pillar_sampling)
-        return TrainingData(survey, store, split_frames(survey.frames, own_validation))
+        return TrainingData(
+            self.recordings, survey, store, split_frames(survey.frames, recipe.own_validation)
+        )
 
-    def list_learnt_frames(self, split: Split) -> list[LearntRecording]:
-        """Return each recording's training frames, so that `evaluate` can warn about them."""
-        return [
-            LearntRecording(
-                recording.path,
-                recording.truth,
-                [
-                    (frame.stamp_ns, frame.file)
-                    for frame in split.training
-                    if frame.recording == index
-                ],
-            )
-            for index, recording in enumerate(self.recordings)
-        ]
-
-    def _list_teacher_recordings(self) -> list[Recording]:
-        return [recording for recording in self.recordings if recording.has_teacher]
-
-    def _read_survey(self, folder: Path) -> Survey | None:
+    def _read_survey(self, folder: Path, config: Config) -> Survey | None:
         with suppress(OSError, ValidationError):
             survey = _SURVEY.validate_json((folder / SURVEY_FILE).read_bytes())
-            if survey.key == self.key and ExampleStore(folder).holds(survey.frames):
+            is_same = (survey.key, survey.past_sweeps) == (
+                self.key,
+                config.densification_num_past_frames,
+            )
+            if is_same and ExampleStore(folder).holds(survey.frames):
                 return survey
         return None
 
     def _store_examples(
         self, folder: Path, config: Config, minutes: float | None, progress: Progress
     ) -> Survey:
-        config, store = self.options.apply_to(config), ExampleStore(folder)
-        survey = Survey(self.key, config.class_names, [], [], config.pillar_sampling)
+        store, past_sweeps = ExampleStore(folder), config.densification_num_past_frames
+        survey = Survey(self.key, config.class_names, [], [], config.pillar_sampling, past_sweeps)
         limit = _choose_frame_limit(minutes) // len(self.recordings)
         for index, recording in enumerate(self.recordings):
             with open_source([recording.path], self.options.reading) as source:

@@ -1,4 +1,4 @@
-"""The recordings to learn from: each one's labels, the options for reading them, and their hash.
+"""The recordings to learn from: each one's labels, and the hash of it all.
 
 That hash, the data key, lets a checkpoint resume only with the same data. So the key of given data
 must never change. To change what is hashed, begin a new version, and move this one to `legacy`.
@@ -8,38 +8,28 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from transfusion_py.config import Config
-from transfusion_py.config.files import MODEL
 from transfusion_py.errors import InputError
-from transfusion_py.offline.recordings.detection_sets import find_truth, is_folder_of_results
-from transfusion_py.offline.recordings.inputs import is_data_set
 from transfusion_py.network.files import hash_file
 from transfusion_py.offline.recordings import run_record
-from transfusion_py.offline.recordings.detection_sets import split_topic
+from transfusion_py.offline.recordings.detection_sets import (
+    find_truth,
+    is_folder_of_results,
+    split_topic,
+)
 from transfusion_py.offline.recordings.inputs import is_data_set, list_input_files
 from transfusion_py.offline.recordings.labels import list_label_files
-from transfusion_py.offline.recordings.detection_sets import find_truth, is_folder_of_results
-from transfusion_py.offline.replay.options import InputOptions
-from transfusion_py.offline.training.recipe import get_model_parameters
+from transfusion_py.offline.training.options import DataOptions
 
-_VERSION_2 = "2:"  # the prefix of a version 2 key. Version 1 keys have no prefix
+KEY_PREFIX = "2:"  # the version of the data key
 _HEAD_BYTES = 1 << 16
 
 # Of these files only the size and the first bytes are hashed. A data set has too many of them to read
 # them whole, and nobody corrects them by hand.
 _SENSOR_SUFFIXES = (".bin", ".npy", ".pcd", ".jpg", ".jpeg", ".png")
-
-_VERSION_1_TEXT_SUFFIXES = (".jsonl", ".json", ".txt", ".yaml")
-_VERSION_1_OPTIONS = (
-    "InputOptions(parameters={{}}, "
-    "reading=Reading(topic={topic!r}, tf_topics={tf_topics!r}, columns={columns!r}), "
-    "selection=Selection(start_s={start_s!r}, duration_s={duration_s!r}, stride={stride!r}), "
-    "perturb={perturb!r}, seed={seed!r}, labels={labels!r})"
-)
 
 
 class Recording(NamedTuple):
@@ -48,19 +38,6 @@ class Recording(NamedTuple):
     path: Path
     truth: str
     has_teacher: bool = False  # whether `truth` is what this run's teacher found in the clouds
-
-
-@dataclass(frozen=True)
-class DataOptions(InputOptions):
-    """The options for reading clouds and labels. They apply to every recording of a run."""
-
-    labels: tuple[str, ...] = ()  # the values of --labels
-    fov_deg: float | None = None
-
-    def apply_to(self, model_config: Config) -> Config:
-        """Return the user's parameters, with the classes and the grid of the network that learns."""
-        given = {name: value for name, value in self.parameters.items() if name != MODEL}
-        return Config(**{**given, **get_model_parameters(model_config), "preprocess_device": "cpu"})
 
 
 def assign_truth(paths: Sequence[Path], truths: Sequence[str]) -> list[Recording]:
@@ -77,7 +54,7 @@ def assign_truth(paths: Sequence[Path], truths: Sequence[str]) -> list[Recording
         raise InputError(
             f"The inputs that bring no labels are: {', '.join(map(str, unlabelled)) or 'none'}. "
             f"--truth names: {', '.join(truths) or 'nothing'}. Give one --truth for each of those "
-            "--data, in the same order. Without any --truth, a model labels them."
+            "--data, in the same order."
         )
     given = dict(zip(unlabelled, truths, strict=True))
     return [Recording(path, find_truth(path, given.get(path, str(path)))) for path in paths]
@@ -101,38 +78,16 @@ def compute_data_key(recordings: Sequence[Recording], options: DataOptions) -> s
         ]
         own_truth = [] if truth == recording.path else list_input_files(truth)
         files.append([_hash_files(inputs), _hash_files(own_truth), topic])
-    changed = _find_changed_options(options)
+    changed = find_changed_options(options)
     for name, value in changed.items():
         if isinstance(value, str) and Path(value) in options.reading.files:
             changed[name] = _hash_files([Path(value)])
     content = [changed, _hash_files(list_label_files(options.labels)), files]
     text = json.dumps(content, sort_keys=True, default=str)
-    return _VERSION_2 + hashlib.sha256(text.encode()).hexdigest()[:16]
+    return KEY_PREFIX + hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def is_version_1(key: str) -> bool:
-    """Return whether one of the first releases computed this key."""
-    return not key.startswith(_VERSION_2)
-
-
-def matches_version_1(key: str, recordings: Sequence[Recording], options: DataOptions) -> bool:
-    """Return whether `key` is the one that the first releases computed for this data."""
-    if not is_version_1(key):
-        return False
-    if any(f"{name}=" not in _VERSION_1_OPTIONS for name in _find_changed_options(options)):
-        return False  # those releases did not have this option
-    digest = hashlib.sha256(_VERSION_1_OPTIONS.format(**_flatten_options(options)).encode())
-    digest.update(repr(sorted(options.parameters.items())).encode())
-    for recording in recordings:
-        truth, topic = split_topic(recording.truth)
-        digest.update(repr(topic).encode())
-        labels = list_label_files(options.labels)
-        for file in (*list_input_files(recording.path), *list_input_files(truth), *labels):
-            digest.update(_fingerprint_file(file, file.suffix.lower() in _VERSION_1_TEXT_SUFFIXES))
-    return digest.hexdigest()[:16] == key
-
-
-def _flatten_options(options: DataOptions) -> dict[str, Any]:
+def flatten_options(options: DataOptions) -> dict[str, Any]:
     """Return all options but the detector's parameters, by name."""
     values = asdict(options)
     del values["parameters"], values["parameter_files"]
@@ -140,10 +95,11 @@ def _flatten_options(options: DataOptions) -> dict[str, Any]:
     return {**values.pop("reading"), **values.pop("selection"), **values}
 
 
-def _find_changed_options(options: DataOptions) -> dict[str, Any]:
-    defaults = _flatten_options(DataOptions())
+def find_changed_options(options: DataOptions) -> dict[str, Any]:
+    """Return the options that are not at their defaults, by name."""
+    defaults = flatten_options(DataOptions())
     changed = {
-        name: value for name, value in _flatten_options(options).items() if value != defaults[name]
+        name: value for name, value in flatten_options(options).items() if value != defaults[name]
     }
     return {**changed, "parameters": dict(options.parameters)}
 
@@ -156,11 +112,11 @@ def _is_detection_output(file: Path) -> bool:
 def _hash_files(files: Iterable[Path]) -> str:
     digest = hashlib.sha256()
     for file in files:
-        digest.update(_fingerprint_file(file, file.suffix.lower() not in _SENSOR_SUFFIXES))
+        digest.update(fingerprint_file(file, file.suffix.lower() not in _SENSOR_SUFFIXES))
     return digest.hexdigest()
 
 
-def _fingerprint_file(file: Path, is_read_whole: bool) -> bytes:
+def fingerprint_file(file: Path, is_read_whole: bool) -> bytes:
     """Return the hash of a whole file, or else its size and its first bytes."""
     try:
         if is_read_whole:

@@ -26,7 +26,6 @@ _MIN_VALIDATION_FRAMES = 5
 _MIN_FRAMES_FOR_THREE_PARTS = 40
 
 
-
 @dataclass(frozen=True, order=True)
 class StoredFrame:
     """The description of one example on disk."""

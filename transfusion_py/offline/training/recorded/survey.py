@@ -48,6 +48,7 @@ class Survey:
     recordings: list[RecordingSurvey]
     frames: list[StoredFrame]
     pillar_sampling: str
+    past_sweeps: int = 1
 
     @property
     def is_model_labelled(self) -> bool:

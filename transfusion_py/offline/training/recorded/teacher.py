@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from transfusion_py.errors import InputError, OutputError
-from transfusion_py.network.files import PARTIAL_PREFIX, hash_output, replacing
-from transfusion_py.network.models import BUILTIN_FOLDER, Model, resolve_model
+from transfusion_py.network.files import PARTIAL_PREFIX, replacing
+from transfusion_py.network.models import BUILTIN_FOLDER, Model, find_model, resolve_model
 from transfusion_py.network.published import ONNX_FILE
 from transfusion_py.offline.labelling.label_job import LabelJob
 from transfusion_py.offline.labelling.views import VIEWS
@@ -26,7 +26,8 @@ from transfusion_py.offline.replay.fleet import choose_distinct_names
 from transfusion_py.offline.replay.job import Progress, ReplayJob, load_pipeline
 from transfusion_py.offline.replay.stored_boxes import list_clouds
 from transfusion_py.offline.training.model_folder import LABELS_FOLDER
-from transfusion_py.offline.training.recorded.recordings import DataOptions, Recording
+from transfusion_py.offline.training.options import DataOptions
+from transfusion_py.offline.training.recorded.recordings import Recording
 
 _MIN_FRAMES = 5
 _ENOUGH_FRAMES = 150  # a teacher that cannot label this many in all views uses one view
@@ -167,7 +168,7 @@ def is_self_labelled(labels: Iterable[str], start: Path) -> bool:
 
     Only a run record that names another model rules that out.
     """
-    own = hash_output(start / ONNX_FILE)
+    own = find_model(start).sha256 if (start / ONNX_FILE).exists() else None
     models = [read_record(Path(name)).get("model", {}) for name in labels]
     has_builtin = any(model.get("name") == "builtin" for model in models)  # of any release
     if has_builtin and start == BUILTIN_FOLDER:

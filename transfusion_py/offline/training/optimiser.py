@@ -1,18 +1,53 @@
-"""The Muon optimiser: SGD with momentum, whose update is made orthogonal before each step.
-
-torch.optim.Muon takes only matrices, and always computes in bfloat16, which most CPUs emulate.
-"""
+"""The optimiser: Muon for the hidden layers' matrices, and AdamW for the other weights."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from transfusion_py.network.hardware import cpu_has
 
+Moments = dict[str, dict[str, Tensor]]  # the optimiser's state, by the name of a weight
+
+_MAX_GRADIENT_NORM = 10.0
 _MOMENTUM = 0.92
 _MIN_ROWS = 16  # The output layers have fewer rows, and so are left to AdamW.
+
+
+class Optimiser:
+    """Updates a network's weights. It goes on from `moments`, where these have a weight."""
+
+    def __init__(self, network: nn.Module, weight_decay: float, moments: Moments) -> None:
+        self._names: dict[Tensor, str] = {
+            weight: name for name, weight in network.named_parameters()
+        }
+        others = [weight for weight in network.parameters() if not suits_muon(weight)]
+        self._parts = (
+            Muon(filter(suits_muon, network.parameters()), 0.0, weight_decay),
+            torch.optim.AdamW(others, weight_decay=0, fused=True),
+        )
+        for part in self._parts:
+            names = [self._names[weight] for weight in part.param_groups[0]["params"]]
+            state = {i: moments[name] for i, name in enumerate(names) if name in moments}
+            part.load_state_dict({**part.state_dict(), "state": state})
+
+    def step(self, loss: Tensor, learning_rate: float) -> None:
+        """Make one step that lowers `loss`."""
+        loss.backward()  # type: ignore[no-untyped-call]
+        nn.utils.clip_grad_norm_(list(self._names), _MAX_GRADIENT_NORM)
+        for part in self._parts:
+            part.param_groups[0]["lr"] = learning_rate
+            part.step()
+            part.zero_grad()
+
+    def get_moments(self) -> Moments:
+        """Return the state that a checkpoint stores."""
+        return {
+            self._names[weight]: state
+            for part in self._parts
+            for weight, state in part.state.items()
+        }
 
 
 def suits_muon(weight: Tensor) -> bool:
@@ -21,7 +56,10 @@ def suits_muon(weight: Tensor) -> bool:
 
 
 class Muon(torch.optim.Optimizer):
-    """Muon for matrices and convolutions. Its steps are scaled to share AdamW's learning rate."""
+    """SGD with momentum, whose update is made orthogonal, and scaled to share AdamW's learning rate.
+
+    torch.optim.Muon takes no convolutions, and always computes in bfloat16, which most CPUs emulate.
+    """
 
     def __init__(self, weights: Iterable[Tensor], lr: float, weight_decay: float) -> None:
         super().__init__(weights, {"lr": lr, "weight_decay": weight_decay})

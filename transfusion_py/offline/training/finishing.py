@@ -1,6 +1,7 @@
-"""Calibrates a network's scores, so that one threshold means the same for every class."""
+"""The last steps of a run: the average with the starting model, and the scores' calibration."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from copy import deepcopy
 
 import numpy as np
 import torch
@@ -10,9 +11,9 @@ from scipy.special import expit, logit
 
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.evaluation.scoring import Scorer
-from transfusion_py.offline.training import held_out
 from transfusion_py.offline.training.examples import Example
 from transfusion_py.offline.training.network import TrainableNetwork
+from transfusion_py.offline.training.validation import Score, detect
 
 # The probability that a box is real if it scores Autoware's threshold of 0.1. The F1 score is
 # highest where this probability is half of that F1 score, which is about 0.8 on simulated streets.
@@ -20,14 +21,28 @@ CHANCE_AT_THRESHOLD = 0.4
 
 _MIN_SCORE = 0.02
 _IDENTITY = np.array([1.0, 0.0])  # slope and offset
-_REGULARISATION = (
-    2.0  # This pulls the fit towards _IDENTITY, which matters for a class with few boxes.
-)
+_REGULARISATION = 2.0  # pulls the fit towards _IDENTITY, which matters for a class with few boxes
 
 # For `drop_useless_scores`. A few held-out objects cannot justify a higher threshold than these.
 _STRICTER_THRESHOLDS = (0.3, 0.25, 0.2, 0.15)
 _MIN_OBJECTS = 10
 _MAX_AP_LOST = 0.005
+
+
+def average_unless_worse(
+    tuned: TrainableNetwork, start: TrainableNetwork, validate: Callable[[TrainableNetwork], Score]
+) -> TrainableNetwork:
+    """Return the average of two networks' weights, or `tuned` if that validates clearly better.
+
+    This is WiSE-FT (Wortsman et al., 2022). The average keeps most of the gain on the new data,
+    and most of what the starting model knew about other lidars and rare classes.
+    """
+    average, start_weights = deepcopy(tuned), start.state_dict()
+    for name, weights in average.state_dict().items():
+        if weights.is_floating_point():
+            weights.add_(start_weights[name]).div_(2)
+    of_tuned = validate(tuned)
+    return average if validate(average).ap >= of_tuned.ap - of_tuned.standard_error else tuned
 
 
 def calibrate(network: TrainableNetwork, examples: Iterable[Example]) -> None:
@@ -37,7 +52,14 @@ def calibrate(network: TrainableNetwork, examples: Iterable[Example]) -> None:
     CHANCE_AT_THRESHOLD.
     """
     network.calibration[:] = torch.from_numpy(_IDENTITY)
-    scorer = held_out.detections(network, examples, _MIN_SCORE)
+    # Classes are not remapped, because a score is calibrated for the class that the network gave.
+    config = network.config.replace(
+        score_threshold=_MIN_SCORE,
+        allow_remapping_by_area_matrix=[],
+        min_area_matrix=[],
+        max_area_matrix=[],
+    )
+    scorer = detect(network, examples, config)
     boxes, is_real = scorer.found.boxes, scorer.hits
     shift = logit(network.config.score_threshold) - logit(CHANCE_AT_THRESHOLD)
     for row, name in enumerate(network.config.class_names):
