@@ -19,6 +19,7 @@ from transfusion_py.config.parameters import is_tunable
 from transfusion_py.errors import ConfigError
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.containment import count_points
+from transfusion_py.kernels.jit import compile_late_kernels
 from transfusion_py.network.models import Model, ModelName, resolve_model
 from transfusion_py.network.network import Network
 from transfusion_py.network.spec import Outputs, Tensors, unpack_outputs
@@ -103,6 +104,7 @@ class Detector:
         self.network = self.runner.network
         self._postprocess = Postprocessor(config)
         self._has_warned_of_dropping = False
+        _compile_point_counting(config)
 
     @classmethod
     def load(
@@ -217,6 +219,7 @@ class Detector:
                 f"Parameter yaw_norm_thresholds is {list(config.yaw_norm_thresholds)}: "
                 f"it needs one entry for each of the {len(config.class_names)} classes."
             )
+        _compile_point_counting(config)
         self.config, self._postprocess = config, Postprocessor(config)
 
     def _warn_of_dropping(self, dropped: int) -> None:
@@ -228,6 +231,11 @@ class Detector:
         if not self.config.min_points_per_box:
             return boxes
         return boxes[count_points(boxes, prepared.points) >= self.config.min_points_per_box]
+
+
+def _compile_point_counting(config: Config) -> None:
+    if config.min_points_per_box:
+        compile_late_kernels(count_points.__module__)
 
 
 class Runner(ABC):

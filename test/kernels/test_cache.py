@@ -33,6 +33,19 @@ def test_a_kernel_is_compiled_again_when_any_of_its_sources_changes(tmp_path):
     assert boxes_and_cache_hits() == ["Compiling", "2", "0"]
 
 
+def test_a_start_loads_neither_numbas_compiler_nor_the_other_models_kernels():
+    script = """
+import sys
+from transfusion_py import Detector
+from transfusion_py.kernels.jit import _late_kernels
+Detector.load("builtin")
+late = [each.cache_info().currsize for module in _late_kernels.values() for each in module]
+print("numba.np.arraymath" in sys.modules, any(late))
+"""
+    *_, warm = [installs.run(sys.executable, "-c", script, cwd=installs.ROOT) for _ in range(2)]
+    assert warm.stdout.split() == ["False", "False"]
+
+
 def test_vector_operations_count_as_a_source():
     from transfusion_py.kernels.cache import _find_imported_files
 

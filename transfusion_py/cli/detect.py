@@ -9,6 +9,7 @@ import typer
 
 from transfusion_py.cli import options, terminal
 from transfusion_py.errors import OutputError
+from transfusion_py.kernels import pausing_garbage_collection
 
 if TYPE_CHECKING:
     from transfusion_py.offline.outputs import OutputGuard
@@ -47,9 +48,10 @@ def detect(
     ray: Ray = None,
 ) -> None:
     """Detect objects in recorded clouds, without ROS."""
-    from transfusion_py.offline.recordings.inputs import is_one_input
-    from transfusion_py.offline.recordings.results import Output
-    from transfusion_py.offline.replay.job import ReplayJob
+    with pausing_garbage_collection():
+        from transfusion_py.offline.recordings.inputs import is_one_input
+        from transfusion_py.offline.recordings.results import Output
+        from transfusion_py.offline.replay.job import ReplayJob
 
     output = Output(out, (storage or options.Storage.mcap).value, with_input)
     job = ReplayJob(tuple(inputs), output, model, parse_options())

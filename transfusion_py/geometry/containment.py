@@ -5,7 +5,7 @@ from numba import float32, float64
 from numpy.typing import NDArray
 
 from transfusion_py.geometry.boxes import LENGTH, WIDTH, YAW, Boxes, X, Y, Z
-from transfusion_py.kernels.jit import kernel, reads
+from transfusion_py.kernels.jit import kernel, late_kernel, reads
 
 _STRIP_M = 2.0  # the plane is cut into strips that each cover this much of x
 _STRIPS = 256  # the strip index wraps around at this number, so every x has a strip
@@ -17,7 +17,7 @@ def count_points(boxes: Boxes, points: NDArray[np.float32]) -> NDArray[np.int64]
     return _count_points_by_strip(np.ascontiguousarray(boxes.geometry), rows)
 
 
-@kernel(reads(float64, 2), reads(float32, 2))
+@late_kernel(reads(float64, 2), reads(float32, 2))
 def _count_points_by_strip(
     geometry: NDArray[np.float64], points: NDArray[np.float32]
 ) -> NDArray[np.int64]:

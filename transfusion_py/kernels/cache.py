@@ -12,14 +12,28 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 
 _INSTALL_FOLDER = Path(__file__).parents[2]
 _OWN_IMPORT = re.compile(r"^from (transfusion_py[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
+class _MachineCode(CompileResultCacheImpl):
+    """How a kernel is stored: without references to the modules of the numba functions it calls.
+
+    Loading it would import those, and with them SciPy. Only a function with constants needs its module.
+    """
+
+    def reduce(self, compiled: Any) -> tuple[Any, ...]:
+        *code, environments = super().reduce(compiled)
+        return *code, tuple(each for each in environments if each.consts)
+
+
 class KernelCache(FunctionCache):
     """numba's cache, stamped with the hash of all the kernel's sources."""
+
+    _impl_class = _MachineCode
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
@@ -28,9 +42,14 @@ class KernelCache(FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """Return the cached machine code, or None if the kernel must be compiled."""
-        if (code := super().load_overload(sig, target_context)) is None:
-            _announce_compiling()
-        return code
+        # numba's own method first loads all that its compiler needs, which takes longer than the
+        # rest of a start. Machine code needs only the memory allocator.
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            if (code := self._load_overload(sig, target_context)) is not None:
+                return code
+        _announce_compiling()
+        return None
 
 
 @cache

@@ -2,15 +2,18 @@
 
 import logging
 from collections.abc import Callable
-from functools import cache
+from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 import numba
 from numba import types
 
+from transfusion_py.kernels import pausing_garbage_collection
 from transfusion_py.kernels.cache import KernelCache
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_late_kernels: dict[str, list[Callable[[], Any]]] = {}  # what compiles each, by its module
 
 
 def reads(dtype: Any, ndim: int = 1) -> Any:
@@ -27,18 +30,39 @@ def kernel(*argument_types: Any) -> Callable[[F], F]:
     """Return a decorator that compiles at import, for these types only, so that no frame waits."""
 
     def compile_now(function: F) -> F:
-        compiled = numba.njit(nogil=True, error_model="numpy")(function)
+        compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
         try:
             compiled._cache = KernelCache(function)
         except RuntimeError as error:
             if "no locator available" not in str(error):
                 raise
             _warn_of_missing_cache()
-        compiled.compile(argument_types)
+        with pausing_garbage_collection():
+            compiled.compile(argument_types)
         compiled.disable_compile()
         return cast(F, compiled)
 
     return compile_now
+
+
+def late_kernel(*argument_types: Any) -> Callable[[F], F]:
+    """Return a decorator for a kernel that most runs do not need, and that no other kernel calls.
+
+    It compiles at its first call. Call `compile_late_kernels` before, if a frame would wait for that.
+    """
+
+    def defer(function: F) -> F:
+        compile_once = cache(lambda: kernel(*argument_types)(function))
+        _late_kernels.setdefault(function.__module__, []).append(compile_once)
+        return cast(F, wraps(function)(lambda *arguments: compile_once()(*arguments)))
+
+    return defer
+
+
+def compile_late_kernels(module: str) -> None:
+    """Compile the late kernels of the module with this name."""
+    for compile_once in _late_kernels[module]:
+        compile_once()
 
 
 def helper(function: F) -> F:

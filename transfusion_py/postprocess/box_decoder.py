@@ -48,7 +48,6 @@ def decode_proposals(
     atan2 are computed in float64 and rounded, so that every machine gets the same bits.
     """
     count = 0
-    lowest = np.array([row.min() for row in score_thresholds])
     for p in range(class_scores.shape[1]):
         best = 0
         for k in range(1, len(class_scores)):
@@ -56,7 +55,7 @@ def decode_proposals(
                 best = k
         score, sin, cos = class_scores[best, p], directions[0, p], directions[1, p]
         norm = np.sqrt(fma(sin, sin, cos * cos))
-        if not (lowest[best] < score < np.inf and yaw_norm_thresholds[best] <= norm < np.inf):
+        if not (0 < score < np.inf and yaw_norm_thresholds[best] <= norm < np.inf):
             continue
         sane = np.True_
         for axis in range(3):
@@ -68,7 +67,9 @@ def decode_proposals(
             sane &= (abs(centre) <= MAX_DISTANCE_M) & (size > 0) & (size <= MAX_SIZE_M)
         geometry[count, YAW] = np.float32(np.arctan2(np.float64(sin), np.float64(cos)))
         classes[count], scores[count] = best, score
-        band = np.searchsorted(distances, np.hypot(geometry[count, X], geometry[count, Y]), "right")
+        band, distance = 0, np.hypot(geometry[count, X], geometry[count, Y])
+        for limit in distances:
+            band += limit <= distance
         if sane and score > score_thresholds[best, band]:
             count += 1
     return count

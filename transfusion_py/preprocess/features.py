@@ -5,7 +5,7 @@ from numba import float32, int32
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
-from transfusion_py.kernels.jit import kernel, reads, writes
+from transfusion_py.kernels.jit import late_kernel, reads, writes
 from transfusion_py.network.spec import COLUMN, COORS, INPUTS, MAX_PILLARS, POINTS_PER_PILLAR, ROW
 from transfusion_py.preprocess.layout import INTENSITY, TIME_LAG
 from transfusion_py.preprocess.pillars import Pillars
@@ -37,7 +37,9 @@ def canvas_index(pillars: Pillars, config: Config) -> NDArray[np.uint32]:
     return index
 
 
-@kernel(reads(float32, 3), reads(int32), reads(int32, 2), reads(float32, 2), writes(float32, 3))
+@late_kernel(
+    reads(float32, 3), reads(int32), reads(int32, 2), reads(float32, 2), writes(float32, 3)
+)
 def _compute_features(
     voxels: NDArray[np.float32],
     num_points: NDArray[np.int32],

@@ -15,7 +15,14 @@ from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.kernels import simd
-from transfusion_py.kernels.jit import helper, kernel, reads, writes
+from transfusion_py.kernels.jit import (
+    compile_late_kernels,
+    helper,
+    kernel,
+    late_kernel,
+    reads,
+    writes,
+)
 from transfusion_py.network.spec import (
     COLUMN,
     COORS,
@@ -96,6 +103,7 @@ class Voxelizer:
     """Builds pillars on one grid. With `reuse`, each result's voxels replace the last one's."""
 
     def __init__(self, config: Config, reuse: bool) -> None:
+        compile_late_kernels(__name__)
         self._grid, self._spreads = build_grid_table(config), config.pillar_sampling == "spread"
         self._width, self._cells = config.grid_size[0], config.grid_size[0] * config.grid_size[1]
         words = self._cells // 64 + 1  # with one more cell, which takes the points out of range
@@ -166,7 +174,7 @@ def _any_inside(rows: Rows, grid: NDArray[np.float32], outside_cell: int) -> boo
     return False
 
 
-@kernel(reads(float32, 2), reads(float32, 2), uint32, writes(uint8), writes(uint32))
+@late_kernel(reads(float32, 2), reads(float32, 2), uint32, writes(uint8), writes(uint32))
 def _count_points(
     rows: Rows,
     grid: NDArray[np.float32],
@@ -196,7 +204,7 @@ def _count_points(
     return int(entry) // 2, outside
 
 
-@kernel(reads(uint8), writes(uint64, 2))
+@late_kernel(reads(uint8), writes(uint64, 2))
 def _number_pillars(counts: NDArray[np.uint8], occupied: NDArray[np.uint64]) -> int:
     """Store for each 64 cells a bit mask of the occupied ones, and the number of earlier pillars.
 
@@ -210,7 +218,7 @@ def _number_pillars(counts: NDArray[np.uint8], occupied: NDArray[np.uint64]) -> 
     return pillars
 
 
-@kernel(reads(uint8), reads(uint64, 2), uint32, writes(int32), writes(int32, 2))
+@late_kernel(reads(uint8), reads(uint64, 2), uint32, writes(int32), writes(int32, 2))
 def _write_counts_and_cells(
     counts: NDArray[np.uint8],
     occupied: NDArray[np.uint64],
@@ -231,7 +239,7 @@ def _write_counts_and_cells(
             pillar += 1
 
 
-@kernel(writes(float32, 3), reads(int32), writes(uint8))
+@late_kernel(writes(float32, 3), reads(int32), writes(uint8))
 def _clear_stale_slots(
     voxels: NDArray[np.float32], num_points: NDArray[np.int32], dirty: NDArray[np.uint8]
 ) -> None:
@@ -258,7 +266,7 @@ def _find_pillar(cell: Any, occupied: NDArray[np.uint64]) -> Any:
     return before + simd.count_ones(bits & ((one << (cell & np.uint64(63))) - one))
 
 
-@kernel(reads(float32, 2), writes(uint32), int64, reads(uint64, 2), writes(float32, 3))
+@late_kernel(reads(float32, 2), writes(uint32), int64, reads(uint64, 2), writes(float32, 3))
 def _copy_points(
     rows: Rows,
     kept: NDArray[np.uint32],
@@ -285,7 +293,7 @@ def _copy_points(
                 simd.copy16(voxels, target + 4, rows, source + 4)
 
 
-@kernel(
+@late_kernel(
     reads(float32, 2), reads(float32, 2), uint32, reads(uint8), reads(uint64, 2), writes(float32, 3)
 )
 def _resample_full_pillars(

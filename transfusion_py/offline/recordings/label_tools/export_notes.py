@@ -16,7 +16,6 @@ from typing import Annotated, Literal
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
-from scipy.spatial import KDTree
 
 from transfusion_py.errors import InputError, summarize_error
 from transfusion_py.geometry.boxes import YAW, Boxes, BoxesAtStamp, Label, label_name
@@ -163,6 +162,8 @@ def build_boxes(saved: Sequence[ToolBox]) -> Boxes:
 
 def _match_boxes(first: Boxes, second: Boxes) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Pair boxes that lie close together, the most alike first. Return the rows of both sets."""
+    from scipy.spatial import KDTree  # slow to import, and `detect` imports this module
+
     distances, nearest = KDTree(second.geometry[:, :YAW] * _WEIGHTS).query(
         first.geometry[:, :YAW] * _WEIGHTS, _CANDIDATES, distance_upper_bound=_SAME_OBJECT_M
     )
