@@ -2,7 +2,7 @@
 
 Usage: tools/isolated python -m benchmarks.speed [PART]...
 
-The parts are stages, builtin, live, replay, scoring, scaling and networks.
+The parts are stages, builtin, live, replay, scoring, scaling, obstacles and networks.
 BENCH_DATA names a folder with bags/street_av2 and bags/street_pandaset. Without it a simulated
 drive is used.
 """
@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import live, networks, release, replay, scaling, scoring, stages
+from benchmarks import live, networks, obstacles, release, replay, scaling, scoring, stages
 from benchmarks.measure import run_python, start_table
 
 
@@ -23,6 +23,7 @@ def main() -> None:
         "replay",
         "scoring",
         "scaling",
+        "obstacles",
         "networks",
     ]
     with tempfile.TemporaryDirectory() as scratch:
@@ -52,8 +53,10 @@ def main() -> None:
             scaling.time_planning(folder)
             scaling.time_shared_stamps(folder)
             scaling.measure_crowded_frame()
+        findings = obstacles.measure_obstacles(street) if "obstacles" in chosen else []
         if "networks" in chosen:
-            print("", *networks.measure_full_size(street, folder), sep="\n")
+            findings += networks.measure_full_size(street, folder)
+        print("", *findings, sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support.terrain import as_rows, cuboid, place, scan_ground
 
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes, Label
+from transfusion_py.geometry.containment import count_points
 from transfusion_py.geometry.ground_map import estimate_ground
 from transfusion_py.postprocess.obstacles import describe_obstacles, find_obstacle_points
 
@@ -45,6 +48,21 @@ def test_a_wall_is_thinned_to_one_point_in_each_voxel_up_to_four_metres():
 def test_lone_points_are_left_out(returns):
     flakes = np.random.default_rng(0).uniform((-12, -12, 0.3), (12, 12, 3), (60, 3))
     assert len(find(np.concatenate([scan_ground(), *[as_rows(flakes)] * returns]))) == 0
+
+
+def test_the_labels_of_many_boxes_agree_with_a_count_of_their_points():
+    rng = np.random.default_rng(0)
+    places = np.indices((15, 10)).reshape(2, -1).T * 9.0 - 60
+    sizes, yaws = rng.uniform(0.5, 6, (150, 3)), rng.uniform(-4, 4, 150)
+    boxes = Boxes.from_arrays(
+        np.c_[places, np.ones(150), sizes, yaws], np.ones(150), ids=range(150)
+    )
+    points = np.float32(rng.uniform((-70, -70, -3), (75, 30, 5), (100_000, 3)))
+    grown = replace(boxes, geometry=boxes.geometry + np.array([0, 0, 0, 0.2, 0.2, 0.2, 0]))
+    ids = describe_obstacles(points, boxes, None)["id"]
+    assert (
+        np.bincount(ids[ids >= 0], minlength=150).tolist() == count_points(grown, points).tolist()
+    )
 
 
 def test_a_point_in_a_box_has_its_label_and_its_track_in_the_output_frame():

@@ -15,7 +15,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import float32, int64, uint8, uint64
+from numba import float32, int64, uint8, uint32, uint64
 from numpy.typing import NDArray
 
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
@@ -128,10 +128,16 @@ def _get_layers_above(layers: np.uint64, lowest: np.float32) -> np.uint64:
 @kernel(reads(float32, 2), reads(uint64, 2), writes(float32, 2))
 def _find_seeds(lowest: Heights, layers: NDArray[np.uint64], seeds: Heights) -> None:
     must_be_clear = np.uint64((1 << _CLEAR_LAYERS) - 1)
-    for row in range(1, len(lowest) - 1):
-        for column in range(1, len(lowest) - 1):
+    side = len(lowest)
+    columns = np.empty(side, np.int64)  # a row's cells that have points
+    for row in range(1, side - 1):
+        count = 0
+        for column in range(1, side - 1):
+            columns[uint32(count)] = column
+            count += layers[uint32(row), uint32(column)] != 0
+        for column in columns[:count]:
             z = lowest[row, column]
-            if z == np.inf or _get_layers_above(layers[row, column], z) & must_be_clear:
+            if _get_layers_above(layers[row, column], z) & must_be_clear:
                 continue
             lower = alike = 0
             for r in range(row - 1, row + 2):
@@ -154,6 +160,15 @@ def _predict_tile(rough: Heights, gaps: Heights, row: int, column: int) -> tuple
                 total, weights = total + weight * rough[r, c], weights + weight
                 gap = min(gap, gaps[r, c])
     return total / weights, gap + _TILE * CELL_M
+
+
+@helper
+def _has_points(layers: NDArray[np.uint64], row: int, column: int) -> bool:
+    marks = np.uint64(0)
+    for r in range(_TILE):
+        for c in range(_TILE):
+            marks |= layers[uint32(row * _TILE + r), uint32(column * _TILE + c)]
+    return bool(marks)
 
 
 @helper
@@ -191,7 +206,8 @@ def _follow_ground(
         z, gap = _predict_tile(rough, gaps, row + 1, column + 1) if i else (float(start_z), 2.0)
         gate = min(_GATE_M + _MAX_SLOPE * gap, _MAX_GATE_M)
         count = occupied = 0
-        for r in range(row * _TILE, (row + 1) * _TILE):
+        has_points = _has_points(layers, row, column)
+        for r in range(row * _TILE, (row + has_points) * _TILE):
             for c in range(column * _TILE, (column + 1) * _TILE):
                 seed = seeds[r, c]
                 occupied += lowest[r, c] < z + _MAX_GATE_M
@@ -265,7 +281,7 @@ def _add_detail(
 
     for row in range(1, side - 1):
         for column in range(1, side - 1):
-            if lowest[row, column] == np.inf:
+            if lowest[uint32(row), uint32(column)] == np.inf:
                 continue
             total, count = 0.0, 0
             for r in range(row - 1, row + 2):

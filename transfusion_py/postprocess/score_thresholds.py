@@ -35,5 +35,9 @@ class ScoreThresholds:
 
     def find_passing(self, boxes: Boxes) -> NDArray[np.bool_]:
         """Return a mask of the boxes, given in the network's frame, that pass their threshold."""
+        return boxes.scores > self.look_up(boxes)
+
+    def look_up(self, boxes: Boxes) -> NDArray[np.float64]:
+        """Return the threshold of each box, by its class and distance."""
         bands = np.searchsorted(self.distances, boxes.ranges, "right")
-        return boxes.scores > self.table[boxes.labels, bands]
+        return np.asarray(self.table[boxes.labels, bands])

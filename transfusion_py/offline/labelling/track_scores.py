@@ -110,6 +110,9 @@ class BoxSelector:
         bodies[:, LENGTH:YAW] += 2 * _SURFACE_M, 2 * _SURFACE_M, -_GROUND_M
         on_bodies = count_points(replace(boxes, geometry=bodies), points)
         scores = discount_sparse_and_far(boxes.scores, on_bodies, boxes.ranges)
+        # A box without a track, and so without a velocity, passes if it would as a detection.
+        lowest = np.minimum(boxes.scores, self._thresholds.look_up(boxes) + 0.001)
+        scores = np.where(np.isnan(boxes.velocities[:, 0]), np.maximum(scores, lowest), scores)
         scores = scores.astype(np.float32).astype(float)
         boxes = replace(
             boxes, scores=scores, points=count_points(boxes, points), doubtful=scores < SURE_SCORE

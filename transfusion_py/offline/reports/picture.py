@@ -15,7 +15,6 @@ from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
 from transfusion_py.geometry.boxes import COLOURS, Box, Boxes
-from transfusion_py.offline.evaluation.pairing import Points
 from transfusion_py.offline.outputs import write_sealed
 from transfusion_py.offline.reports.scenes import TRUTH, Scene, TrailRecorder, Trails
 
@@ -32,6 +31,8 @@ HEIGHT_COLOURS = {
 Colour = tuple[int, int, int]
 
 BACKGROUND, RING, TEXT, WHITE = (13, 17, 23), (38, 45, 56), (170, 178, 190), (255, 255, 255)
+
+OBSTACLE_COLOUR = (255, 95, 75)
 
 _OVERSAMPLING = 2  # lines are drawn larger and then shrunk, which smooths their edges
 _RING_SPACING_M = 20
@@ -67,7 +68,7 @@ def draw_scene(
     scene: Scene, size: tuple[int, int], reach_m: float, caption: str, trails: Trails | None = None
 ) -> Image.Image:
     """Draw an RGB image of this width and height, which reaches `reach_m` ahead and behind."""
-    canvas = _Canvas(scene.points, size, reach_m)
+    canvas = _Canvas(scene, size, reach_m)
     for radius in range(_RING_SPACING_M, int(min(reach_m, 200) * 1.2), _RING_SPACING_M):
         canvas.draw_ring(radius)
     legend, colours = _assign_colours(scene.boxes)
@@ -79,6 +80,8 @@ def draw_scene(
             canvas.draw_line(outline, colour, width)
         if name != TRUTH:
             canvas.draw_tags(boxes[:_MAX_TAGS], colours[name])
+    if len(scene.obstacles):
+        legend["obstacles"] = OBSTACLE_COLOUR
     if scene.skipped:
         legend[f"This frame was skipped: {scene.skipped}"] = WHITE
     for i, (name, colour) in enumerate(legend.items()):
@@ -120,15 +123,19 @@ def _load_font(size: int) -> Any:
 class _Canvas:
     """An image of points to draw on. Lines are given in metres, and text in pixels."""
 
-    def __init__(self, points: Points, size: tuple[int, int], reach_m: float) -> None:
+    def __init__(self, scene: Scene, size: tuple[int, int], reach_m: float) -> None:
         self._width, self._height = size
         self._pixels_per_m = self._width / (2 * reach_m)
         pixels = np.full((self._height, self._width, 3), BACKGROUND, np.uint8)
-        points = points[np.argsort(points[:, 2], kind="stable")]  # the highest is drawn last
-        positions = self._convert_to_pixels(points[:, :2])
-        is_inside = ((positions >= 0) & (positions < size)).all(axis=1)
-        column, row = positions[is_inside].astype(int).T
-        pixels[row, column] = colour_by_height(points[:, 2])[is_inside]
+        points = scene.points[
+            np.argsort(scene.points[:, 2], kind="stable")
+        ]  # the highest come last
+        red = np.full((len(scene.obstacles), 3), OBSTACLE_COLOUR)
+        for layer, colours in ((points, colour_by_height(points[:, 2])), (scene.obstacles, red)):
+            positions = self._convert_to_pixels(layer[:, :2])
+            is_inside = ((positions >= 0) & (positions < size)).all(axis=1)
+            column, row = positions[is_inside].astype(int).T
+            pixels[row, column] = colours[is_inside]
         large_size = self._width * _OVERSAMPLING, self._height * _OVERSAMPLING
         self.image = Image.fromarray(pixels).resize(large_size, Image.Resampling.NEAREST)
         self._pen = ImageDraw.Draw(self.image)
@@ -216,7 +223,16 @@ def _build_palette() -> Image.Image:
     """Build one small palette for all frames, so that no colour flickers and the file stays small."""
     classes = np.array(list(COLOURS.values()))
     edges = (classes + BACKGROUND) // 2  # of smoothed lines and letters
-    colours = [BACKGROUND, RING, TEXT, WHITE, *HEIGHT_COLOURS.values(), *classes, *edges]
+    colours = [
+        BACKGROUND,
+        RING,
+        TEXT,
+        WHITE,
+        OBSTACLE_COLOUR,
+        *HEIGHT_COLOURS.values(),
+        *classes,
+        *edges,
+    ]
     palette = Image.new("P", (1, 1))
     palette.putpalette(np.ravel(colours).tolist())
     return palette

@@ -17,7 +17,13 @@ from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.network.files import replacing
 from transfusion_py.network.hardware import find_cache_folder
 from transfusion_py.offline.recordings.run_record import writing_record
-from transfusion_py.offline.reports.picture import WHITE, Colour, colour_by_height, format_id
+from transfusion_py.offline.reports.picture import (
+    OBSTACLE_COLOUR,
+    WHITE,
+    Colour,
+    colour_by_height,
+    format_id,
+)
 from transfusion_py.offline.reports.scenes import TRUTH, Scene, TrailRecorder, Trails
 
 _APPLICATION = "transfusion_py"
@@ -100,6 +106,8 @@ def _log_scenes(rerun: Any, recording: Any, scenes: Iterable[Scene]) -> None:
         recording.set_time("time", duration=(scene.stamp_ns - first_ns) / NS_PER_S)
         colours = colour_by_height(scene.points[:, 2])
         recording.log("points", rerun.Points3D(scene.points, colors=colours, radii=0.03))
+        obstacles = rerun.Points3D(scene.obstacles, colors=OBSTACLE_COLOUR, radii=0.05)
+        recording.log("obstacles", obstacles)
         trails = recorder.add_scene(scene)
         names.update(scene.boxes)
         names_with_ids.update(name for name, _ in trails)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from transfusion_py.errors import InputError, PoseError
 from transfusion_py.geometry.boxes import NO_ID, Boxes, BoxesAtStamp
+from transfusion_py.geometry.ground_map import estimate_ground
 from transfusion_py.geometry.transforms import NS_PER_S, Transform
 from transfusion_py.offline.evaluation.pairing import Points
 from transfusion_py.offline.recordings.detection_sets import DetectionSet, read_detection_set
@@ -22,6 +23,7 @@ from transfusion_py.offline.replay.frames import Replay, ReplayStep
 from transfusion_py.offline.replay.job import describe_pipeline, load_pipeline
 from transfusion_py.offline.replay.options import InputOptions, TimeWindow
 from transfusion_py.offline.replay.stored_boxes import choose_config, move_to_network_frame
+from transfusion_py.postprocess.obstacles import find_obstacle_points
 from transfusion_py.sensor.sensor import PreparedCloud, Sensor
 
 TRUTH = "ground truth"
@@ -45,6 +47,7 @@ class Scene(NamedTuple):
     world_from_scene: Transform | None = None  # None if the pose is unknown
     sequence: str | None = None  # the drive or scene that the frame belongs to
     skipped: str | None = None  # the reason, if a detector has skipped this frame
+    obstacles: Points = np.zeros((0, 3), np.float32)  # those points that stand above the ground
 
 
 class SceneReader:
@@ -120,7 +123,10 @@ class SceneReader:
         lines = [step.frame] if step.result else stored.values()
         skipped = next((line.status for line in lines if line.status != "ok"), None)
         points, pose = prepared.densified.own_rows[:, :3].copy(), prepared.frames.world_from_network
-        return Scene(step.cloud.stamp_ns, points, boxes, pose, step.cloud.sequence, skipped)
+        ground = step.result.prepared.ground if step.result else estimate_ground(points)
+        obstacles = find_obstacle_points(points, ground)
+        stamp_ns, sequence = step.cloud.stamp_ns, step.cloud.sequence
+        return Scene(stamp_ns, points, boxes, pose, sequence, skipped, obstacles)
 
 
 class _MatchingSelector:
