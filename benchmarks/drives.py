@@ -10,6 +10,8 @@ import numpy as np
 from transfusion_py.detector import Detector
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.transforms import NS_PER_S, Transform
+from transfusion_py.messages.cdr import TF_TOPIC
+from transfusion_py.offline.recordings.bags.reader import Bag
 from transfusion_py.offline.recordings.detection_sets import read_detection_set
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.labels import LabelTable
@@ -53,19 +55,27 @@ class Drive(NamedTuple):
     @property
     def tracker_inputs(self) -> list[tuple[Boxes, int, Transform | None]]:
         """The arguments of `Tracker.update` for each frame."""
-        return [(f.candidates, f.stamp_ns, f.pose if self.with_poses else None) for f in self.frames]
+        return [
+            (f.candidates, f.stamp_ns, f.pose if self.with_poses else None) for f in self.frames
+        ]
 
 
 def _keep(result: PipelineResult, pose: Transform | None, truth: Boxes) -> Frame:
     return Frame(result.stamp_ns, pose, result.boxes, result.candidates or Boxes.empty(), truth)
 
 
+def has_poses(bag: Path) -> bool:
+    """Tell whether a bag has tf."""
+    with Bag(bag) as opened:
+        return TF_TOPIC in opened.topics
+
+
 def detect_in_bag(bag: Path, model: str, *, with_poses: bool) -> Drive:
     """Run the model over a bag that has its ground truth beside it."""
     stored = read_detection_set(str(get_truth_path(bag)), LabelTable()).frames
     truth = {frame.stamp_ns: frame.boxes for frame in stored}
+    parameters = {"tracking": True} | ({} if with_poses else {"densification_num_past_frames": 0})
     with open_source([bag], ReadOptions()) as source:
-        parameters = {"tracking": True} | ({} if with_poses else {"densification_num_past_frames": 0})
         steps = Replay(load_pipeline(source, model, parameters), source).run(TimeWindow())
         results = (step.result for step in steps if step.result and not step.result.skipped)
         frames = [_keep(one, one.world_from_cloud, truth[one.stamp_ns]) for one in results]

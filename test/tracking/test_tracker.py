@@ -16,7 +16,7 @@ from support.traffic import (
 from transfusion_py import Config
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes, Label
-from transfusion_py.tracking.sparse_assignment import UNMATCHED, solve_assignment
+from transfusion_py.tracking.association import UNMATCHED, solve_assignment
 from transfusion_py.tracking.tracker import Tracker
 
 TIMES = np.arange(30) / 10
@@ -286,14 +286,57 @@ def test_stamps_that_let_no_track_last_are_warned_of(caplog, period, warnings):
     assert caplog.text.count("every frame gets new ids") == warnings
 
 
-def test_a_fixed_sensor_believes_a_faint_walker_but_not_a_faint_post():
+def test_a_faint_walker_scores_more_than_a_faint_post():
     def scene(t):
         return build_boxes(
             (9, 5, 0, 0), (3 + 1.2 * t, -4, 1.2, 0), label=Label.PEDESTRIAN, score=0.17
         )
 
-    (walker,) = follow(scene, np.arange(100) / 10)[-1].tracked.boxes
-    assert walker.vx == pytest.approx(1.2, abs=0.4)
+    walker, post = follow(scene, np.arange(100) / 10)[-1].tracked.boxes
+    assert (walker.vx, post.vx) == pytest.approx((1.2, 0), abs=0.4)
+    assert walker.score > 1.5 * post.score
+
+
+@pytest.mark.parametrize("poses", [None, no_poses], ids=["with poses", "without"])
+def test_a_faint_child_before_a_waiting_vehicle_is_tracked_whenever_it_is_detected(poses):
+    def child(t):
+        is_seen = round(t * 10) % 7 != 3
+        return build_boxes(*[(6, 0, 0, 0)] * is_seen, label=Label.PEDESTRIAN, score=0.11)
+
+    steps = [step for step in follow(child, TIMES, poses=poses) if len(step.truth)]
+    assert count_ids(steps) == [1]
+
+
+def test_every_near_detection_has_a_track_of_its_kind_on_it_in_the_same_frame():
+    tracker, rng = Tracker(Config()), np.random.default_rng(0)
+    for i in range(100):
+        geometry = rng.uniform((-13, -13, 1, 0.5, 0.5, 1, -3), (13, 13, 1, 5, 2, 2, 3), (30, 7))
+        found = Boxes.from_arrays(geometry, rng.choice([1, 2, 7], 30), rng.uniform(0.101, 1, 30))
+        tracks = tracker.update(found, i * 10**8, np.eye(4)).boxes
+        gaps = np.linalg.norm(found.centres[:, None, :2] - tracks.centres[:, :2], axis=2)
+        gaps[(found.labels[:, None] == 7) != (tracks.labels == 7)] = np.inf
+        assert gaps.min(axis=1).max() < 0.5
+
+
+def test_a_size_that_was_wrong_at_first_does_not_pull_the_box_off_its_points():
+    def lengthen(boxes, t):
+        error = np.array([2, 0, 0, 4, 0, 0, 0]) * (t < 2)
+        return Boxes.from_arrays(parked_car(t).geometry + error, boxes.labels, 0.9)
+
+    for step in follow(parked_car, TIMES, alter=lengthen)[20:]:
+        assert step.matches.centres[:, :2] == pytest.approx(step.truth.centres[:, :2], abs=0.06)
+
+
+def test_a_cyclist_who_was_first_taken_for_a_walker_gets_the_right_class_soon():
+    def mistake(boxes, t):
+        is_mistaken = t < 2 or round(t * 10) % 3 == 0
+        label, score = (Label.PEDESTRIAN, 0.4) if is_mistaken else (Label.BICYCLE, 0.7)
+        return Boxes.from_arrays(boxes.geometry, [label], score)
+
+    steps = follow(
+        lambda t: build_boxes((30, 4 * t, 0, 4), label=Label.PEDESTRIAN), TIMES, alter=mistake
+    )
+    assert {track.label for step in steps[26:] for track in step.tracked.boxes} == {"BICYCLE"}
 
 
 def test_a_box_that_cannot_be_tracked_shifts_no_other_boxs_serial():

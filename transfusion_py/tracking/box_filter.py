@@ -48,7 +48,7 @@ _MOTION_VOTE = 2.0
 _REVERSING_SPEED = 2.0  # m/s; a faster vehicle is taken to drive forwards
 _WALKING_SPEED = 0.5  # m/s
 
-_SIZE_MEMORY_S = 3.0
+_SIZE_MEMORY_S = 1.5
 _Z_MEMORY_S = 0.15
 
 
@@ -58,7 +58,7 @@ def start_box(track: Track, detection: Detection, score: float) -> None:
     track.heading = np.exp(1j * detection[YAW])
     track.yaw_variance = _find_yaw_noise(track, score)
     track.front_votes = track.size_weight = score
-    track.z = detection[Z]
+    track.detected_centre, track.z = complex(detection[X], detection[Y]), detection[Z]
     for k in range(3):
         track.size[k] = detection[LENGTH + k]
 
@@ -162,5 +162,6 @@ def correct_size(track: Track, detection: Detection, score: float, dt: float) ->
     shift_track(track, _find_centre_shift(track, gain * longer, gain * wider))
     for k in range(3):
         track.size[k] += gain * (detection[LENGTH + k] - track.size[k])
+    track.detected_centre = complex(detection[X], detection[Y])
     since_s = dt + track.unseen_s
     track.z += max(gain, since_s / (since_s + _Z_MEMORY_S)) * (detection[Z] - track.z)

@@ -13,12 +13,6 @@ from numba import float64
 from numpy.typing import NDArray
 
 from transfusion_py.kernels.jit import helper, kernel, reads
-from transfusion_py.tracking.kalman import (
-    add_process_noise,
-    compute_student_density,
-    correct_covariance,
-    predict_covariance,
-)
 from transfusion_py.tracking.track_table import (
     ACCELERATION,
     ACROSS,
@@ -32,7 +26,11 @@ from transfusion_py.tracking.track_table import (
     VELOCITY,
     Track,
     TrackTable,
+    add_process_noise,
+    compute_student_density,
+    correct_covariance,
     is_pedestrian,
+    predict_covariance,
     squared_length,
 )
 

@@ -10,20 +10,18 @@ import numpy as np
 from numba import float64, int64, uint8
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import Boxes, X, Y
+from transfusion_py.geometry.boxes import Boxes, Values, X, Y
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
+from transfusion_py.tracking.association import Indices
 from transfusion_py.tracking.box_filter import measure_position
-from transfusion_py.tracking.kalman import compute_student_density
-from transfusion_py.tracking.sparse_assignment import Indices
 from transfusion_py.tracking.track_table import (
     MODELS,
     POSITION,
     TRACKS_TYPE,
     TrackTable,
+    compute_student_density,
     squared_length,
 )
-
-Values = NDArray[np.float64]
 
 # A pair joins one motion model of a track with a detection of the same class. Its columns are the
 # predicted position, the detected position, the variance of their difference, the pair's weight and

@@ -15,14 +15,19 @@ import numpy as np
 from numba import float64
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import Boxes
+from transfusion_py.geometry.boxes import Boxes, Values
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.kernels.jit import kernel, reads, writes
-from transfusion_py.tracking.kalman import add_process_noise, correct_covariance, predict_covariance
 from transfusion_py.tracking.scene_alignment import ANGLE, Alignment, SceneAligner
-from transfusion_py.tracking.track_table import ACCELERATION, POSITION, VELOCITY, TrackTable
-
-Values = NDArray[np.float64]
+from transfusion_py.tracking.track_table import (
+    ACCELERATION,
+    POSITION,
+    VELOCITY,
+    TrackTable,
+    add_process_noise,
+    correct_covariance,
+    predict_covariance,
+)
 
 # Standard deviations of the rates at the start, for x and y (m/s) and the angle (rad/s).
 _FIRST_RATES = np.array([12.0, 12.0, 0.3])

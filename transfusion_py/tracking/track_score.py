@@ -1,113 +1,83 @@
-"""Computes a track's score and class, and decides how long it is kept without detections.
+"""Computes how sure a track is, and decides whether it is published.
 
-The score stays on the scale of the detector's own scores, so that the user's thresholds keep their
-meaning with any model. It is the recent mean of the track's detections, in which a miss counts as
-0. Its odds are lowered, most of all while the track is new, and are raised if it moves.
-
-The constants here and in the filters were tuned on simulated drives. Real drives only decided how
-many false positives to trade for recall.
+The score is a logistic regression on the track's history. It stays on the scale of the detector's
+own scores, so that the user's thresholds keep their meaning with any model.
 """
 
+from dataclasses import replace
+
 import numpy as np
+from numpy.typing import NDArray
 
-from transfusion_py.kernels.jit import helper
-from transfusion_py.tracking.motion_filter import combine_variances
-from transfusion_py.tracking.track_table import VELOCITY, Track, squared_length
+from transfusion_py.geometry.boxes import Boxes, Label, Values
+from transfusion_py.postprocess.score_thresholds import ScoreThresholds
+from transfusion_py.tracking.track_table import VELOCITY, TrackTable
 
-_SCORE_MEMORY_S = 1.2
-_MISS_WEIGHT = 0.7  # a miss counts for less than a detection, since the object may be hidden
-# The weight of the newest detection in the score, on top of its weight in the mean.
-_NEWEST_SHARE = 0.15
+# `python -m benchmarks.track_scores --write` fits these on simulated drives.
+WEIGHTS = {
+    "bias": -1.16,
+    "mean_score": 0.79,
+    "newest_score": 0.1,
+    "best_score": 0.22,
+    "hit_share": -0.07,
+    "class_share": 0.62,
+    "maturity": 0.89,
+    "motion": 1.34,
+    "is_unseen": -0.8,
+    "unseen_s": -1.53,
+}
 
-# Factors on the odds.
-_NEW_ODDS = 0.17
-_LASTING_ODDS = 0.7
-_HALF_GROWN_S = 2.0  # after this time the factor is halfway between those two
-_MOVING_ODDS = 3.0  # posts and shrubs, which are most false positives, do not move
-_UNSEEN_FADE_S = 0.08  # the odds fall by a factor of e in this time
-_MOVING_SPEED = 0.5  # m/s
-# If neither the object nor the sensor moves, the detector repeats its results and its mistakes.
-# Such detections count as evidence only for this long.
-_MAX_SAME_VIEW_S = 2.0
+NEAR_M = 20.0  # within this range, the track of every detection is published
 
-_CLASS_MEMORY_S = 3.0
-_LEAD_TO_CHANGE_CLASS = 2.5  # another class needs this many times the votes
+# Any other track must have this many times the odds of its threshold, so that tracking adds no false
+# positives. A missed person does more harm than a missed vehicle. The columns are for a track that
+# has no detection above the threshold in this frame, and for one that has.
+_ODDS_MARGINS = np.array([[10.0, 2.0], [3.0, 1.0]])  # rows: vehicles; people and two-wheelers
 
-# A track is kept without detections for the minimum time, plus _UNSEEN_PER_SEEN seconds for each
-# second in which it was detected, up to the maximum.
-_MIN_UNSEEN_S = 0.4
-_MAX_UNSEEN_S = 2.0
-_UNSEEN_PER_SEEN = 3.0
-
-
-@helper
-def count_frames(dt: float) -> float:
-    """Return the weight of a frame `dt` seconds after the last, in frames of a 10 Hz lidar.
-
-    Frames that follow each other closely count less, because they repeat each other.
-    """
-    return min(dt, 0.2) / 0.1
+_MATURE_S = 0.5  # after this much evidence, `maturity` is a half
+_MOVING_SPEED = 0.5  # m/s; at this speed, if it is certain, `motion` is a half
+_SUREST = 0.999
 
 
-@helper
-def start_score(track: Track, score: float, label: int, oriented: bool) -> None:
-    """Give a new track its first detection's score and class."""
-    track.score_sum, track.score_weight, track.last_score = score, 1.0, score
-    track.mean_score = score
-    track.class_votes[label], track.label, track.oriented = score, label, oriented
+def describe_tracks(tracks: TrackTable, speed_variances: Values) -> Values:
+    """Return the evidence for the tracks, with a row for each of the WEIGHTS."""
+    scores = np.array([tracks["mean_score"], tracks["last_score"], tracks["best_score"]])
+    scores = np.minimum(scores, _SUREST)
+    mean, newest, best = np.log(scores / (1 - scores))
+    votes, unseen_s = tracks["class_votes"], tracks["unseen_s"]
+    maturity = tracks["evidence_s"] / (tracks["evidence_s"] + _MATURE_S)
+    squared_speeds = abs(tracks["mean"][:, VELOCITY]) ** 2
+    # Posts and shrubs, which are most false positives, do not move.
+    motion = squared_speeds / (squared_speeds + _MOVING_SPEED**2 + 4 * speed_variances)
+    return np.array(
+        [
+            np.ones(len(tracks)),
+            mean,
+            np.where(unseen_s > 0, mean, newest),
+            best,
+            tracks["hit_sum"] / tracks["score_weight"],
+            votes[np.arange(len(tracks)), tracks["label"]] / votes.sum(axis=1),
+            maturity,
+            maturity * motion,
+            unseen_s > 0,
+            unseen_s,
+        ]
+    )
 
 
-@helper
-def _add_to_mean(track: Track, score: float, weight: float) -> None:
-    kept = 1 / (1 + 0.1 * weight / _SCORE_MEMORY_S)
-    track.score_sum = kept * track.score_sum + weight * score
-    track.score_weight = kept * track.score_weight + weight
-    track.mean_score = track.score_sum / track.score_weight
+def compute_scores(evidence: Values) -> Values:
+    """Return the scores, from 0 to 1, for what `describe_tracks` gives."""
+    return np.asarray(0.5 + 0.5 * np.tanh(list(WEIGHTS.values()) @ evidence / 2))
 
 
-@helper
-def count_detection(
-    track: Track, score: float, label: int, oriented: bool, dt: float, sensor_speed: float
-) -> None:
-    """Add a detection to a track's score and to its vote on the class. The speed is in m/s."""
-    frames = count_frames(dt)
-    _add_to_mean(track, score, frames)
-    track.last_score, track.unseen_s = score, 0.0
-    track.seen_s += 0.1 * frames
-    is_new_view = max(sensor_speed, abs(track.mean[VELOCITY])) > _MOVING_SPEED
-    if is_new_view or track.evidence_s < _MAX_SAME_VIEW_S:
-        track.evidence_s += 0.1 * frames
-    for k in range(len(track.class_votes)):
-        track.class_votes[k] /= 1 + dt / _CLASS_MEMORY_S
-    track.class_votes[label] += frames * score
-    if track.class_votes[label] > _LEAD_TO_CHANGE_CLASS * track.class_votes[track.label]:
-        track.label, track.oriented = label, oriented
-
-
-@helper
-def count_miss(track: Track, dt: float) -> None:
-    """Note that a frame had no detection for a track."""
-    _add_to_mean(track, 0.0, _MISS_WEIGHT * count_frames(dt))
-    track.unseen_s += dt
-
-
-@helper
-def compute_score(track: Track) -> float:
-    """Return a track's score, from 0 to 1."""
-    if track.is_covered:
-        return 0.0
-    mean = min(track.mean_score + _NEWEST_SHARE * (track.last_score - track.mean_score), 0.999)
-    grown = track.evidence_s / (track.evidence_s + _HALF_GROWN_S)
-    along, across = combine_variances(track, VELOCITY)
-    squared_speed = squared_length(track.mean[VELOCITY])
-    moving = squared_speed / (squared_speed + _MOVING_SPEED**2 + 4 * (along + across))
-    odds = mean / (1 - mean) * (_NEW_ODDS + grown * (_LASTING_ODDS - _NEW_ODDS))
-    odds *= (1 + grown * moving * (_MOVING_ODDS - 1)) * np.exp(-track.unseen_s / _UNSEEN_FADE_S)
-    return float(odds / (1 + odds))
-
-
-@helper
-def is_lost(track: Track) -> bool:
-    """Tell whether a track has been unseen for too long. An older track is kept for longer."""
-    allowed_s = min(_MIN_UNSEEN_S + _UNSEEN_PER_SEEN * track.seen_s, _MAX_UNSEEN_S)
-    return bool(track.unseen_s > allowed_s)
+def choose_published(
+    tracks: Boxes, detections: Boxes, rows: NDArray[np.int64], thresholds: ScoreThresholds
+) -> NDArray[np.bool_]:
+    """Return a mask of the tracks to publish. `rows` has the track of each detection."""
+    is_passing, is_detected = thresholds.find_passing(detections), np.zeros(len(tracks), np.intp)
+    is_detected[rows[is_passing]] = 1
+    margins = _ODDS_MARGINS[(tracks.labels >= Label.MOTORCYCLE).astype(np.intp), is_detected]
+    lowered = tracks.scores / (tracks.scores + margins * (1 - tracks.scores))
+    is_published = thresholds.find_passing(replace(tracks, scores=lowered))
+    is_published[rows[is_passing & (detections.ranges < NEAR_M)]] = True
+    return is_published

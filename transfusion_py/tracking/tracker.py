@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
-from transfusion_py.geometry.boxes import GEOMETRY, NO_ID, Boxes, Label, TrackedBoxes
+from transfusion_py.geometry.boxes import GEOMETRY, NO_ID, Boxes, Label, TrackedBoxes, Values
 from transfusion_py.geometry.transforms import NS_PER_S, Transform
 from transfusion_py.postprocess.score_thresholds import ScoreThresholds
-from transfusion_py.tracking.association import associate
+from transfusion_py.tracking.association import UNMATCHED, Indices, associate
 from transfusion_py.tracking.motion_filter import predict_motion, transform_tracks
 from transfusion_py.tracking.scene_motion import SceneMotion
-from transfusion_py.tracking.sparse_assignment import UNMATCHED, Indices
+from transfusion_py.tracking.track_score import choose_published, compute_scores, describe_tracks
 from transfusion_py.tracking.track_table import POSITION, STANDING, TRACK, VELOCITY, TrackTable
 from transfusion_py.tracking.track_update import (
     correct_tracks,
@@ -80,7 +80,7 @@ class Tracker:
         world_from_network: Transform | None = None,
         frame_id: str = "",
     ) -> TrackedBoxes:
-        """Take one frame's detections, and return the tracks that pass the thresholds, best first.
+        """Take one frame's detections, and return the tracks that are published, best first.
 
         `detections` are upright boxes in the network's frame, the weak ones included. The tracks
         are in that frame too, which is named `frame_id`. With `world_from_network`, the frame's
@@ -97,12 +97,13 @@ class Tracker:
             self._move_into_new_frame(tracks, detections, dt, world_from_network)
         if has_pose:
             self._pose, self._pose_stamp_ns = world_from_network, stamp_ns
-        self._tracks = self._apply_detections(tracks, detections, dt, has_pose=has_pose)
+        self._tracks, rows = self._apply_detections(tracks, detections, dt, has_pose=has_pose)
+        self.last_serials = self._serials[rows]
         if len(detections) < len(is_usable):
             serials = self._next_serial + np.arange(len(is_usable))
             serials[is_usable] = self.last_serials
             self.last_serials, self._next_serial = serials, self._next_serial + len(serials)
-        return self._publish(has_pose=has_pose)
+        return self._publish(detections, rows, has_pose=has_pose)
 
     def _advance_time(self, stamp_ns: int, frame_id: str, *, has_pose: bool) -> float:
         """Return the seconds since the last frame. After a break, reset and return 0."""
@@ -144,39 +145,45 @@ class Tracker:
 
     def _apply_detections(
         self, tracks: TrackTable, detections: Boxes, dt: float, *, has_pose: bool
-    ) -> TrackTable:
-        """Return the corrected tracks that live on, and a new one for each detection left over."""
+    ) -> tuple[TrackTable, Indices]:
+        """Correct the tracks, and start a new one for each detection that is left over.
+
+        Return those that live on, and each detection's row among them.
+        """
         columns = detections.geometry, detections.scores, detections.labels, detections.oriented
         association = associate(tracks, detections)
         correct_tracks(tracks, association.chosen, *columns, dt, self._scene.speed, has_pose)
         survivors = np.flatnonzero(find_survivors(tracks, *association, *columns[:2]))
-        is_left_over = np.ones(len(detections), np.bool_)
-        is_left_over[association.chosen[association.chosen != UNMATCHED]] = False
-        left_over = np.flatnonzero(is_left_over)
+        chosen, rows = association.chosen[survivors], np.full(len(detections), UNMATCHED)
+        rows[chosen[chosen != UNMATCHED]] = np.flatnonzero(chosen != UNMATCHED)
+        left_over = np.flatnonzero(rows == UNMATCHED)
+        new = np.arange(len(left_over))
+        rows[left_over] = len(survivors) + new
         table = np.zeros(len(survivors) + len(left_over), TRACK)
         tracks.take(survivors, out=table[: len(survivors)], mode="clip")  # "clip" copies only once
         speed_error = 0.0 if has_pose else max(self._scene.speed_error, _MIN_SENSOR_SPEED_ERROR)
         start_tracks(table[len(survivors) :], left_over, *columns, speed_error)
-        self._note_serials(association.chosen, survivors, left_over)
-        return table
-
-    def _note_serials(self, chosen: Indices, survivors: Indices, left_over: Indices) -> None:
-        is_matched, new = chosen != UNMATCHED, self._next_serial + np.arange(len(left_over))
-        self.last_serials = np.empty(np.count_nonzero(is_matched) + len(new), np.int64)
-        self.last_serials[chosen[is_matched]] = self._serials[is_matched]
-        self.last_serials[left_over] = new
-        self._serials = np.concatenate([self._serials[survivors], new])
+        self._serials = np.concatenate([self._serials[survivors], self._next_serial + new])
         self._next_serial += len(new)
+        return table, rows
 
-    def _publish(self, *, has_pose: bool) -> TrackedBoxes:
-        """Return the tracks that pass the thresholds. A track gets its id when it first passes."""
+    def read_all(self) -> tuple[Boxes, Values, Values]:
+        """Return all tracks, published or not, with the evidence for their scores and variances."""
         tracks, count = self._tracks, len(self._tracks)
         geometry, variances = np.empty((count, len(GEOMETRY))), np.empty((count, 2, 2))
-        scores = np.empty(count)
-        read_tracks(tracks, geometry, scores, variances)
-        boxes = Boxes.from_arrays(geometry, tracks["label"], scores.astype(np.float32))
-        rows = np.flatnonzero(self._thresholds.find_passing(boxes))
-        rows = rows[np.argsort(-scores[rows], kind="stable")]
+        read_tracks(tracks, geometry, variances)
+        evidence = describe_tracks(tracks, variances[:, VELOCITY].sum(axis=1))
+        scores = np.where(tracks["is_covered"], 0, compute_scores(evidence)).astype(np.float32)
+        return Boxes.from_arrays(geometry, tracks["label"], scores), evidence, variances
+
+    def _publish(self, detections: Boxes, owners: Indices, *, has_pose: bool) -> TrackedBoxes:
+        """Return the tracks that are near or sure enough. `owners` has each detection's track.
+
+        A track gets its id when it is first published.
+        """
+        tracks, (boxes, _, variances) = self._tracks, self.read_all()
+        rows = np.flatnonzero(choose_published(boxes, detections, owners, self._thresholds))
+        rows = rows[np.argsort(-boxes.scores[rows], kind="stable")]
         new = rows[tracks["id"][rows] == NO_ID]
         tracks["id"][new] = np.arange(self._next_id, self._next_id + len(new))
         self._next_id += len(new)
