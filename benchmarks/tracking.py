@@ -99,7 +99,7 @@ def _measure_plain_errors(drive: Drive, by_frame: Sequence[Boxes]) -> tuple[int,
         gaps = np.where(kinds[:, None] == own_kinds, gaps, np.inf).min(axis=1, initial=np.inf)
         is_vehicle = kinds == Label.TRAILER
         is_found = gaps < np.where(is_vehicle, 2.0, 0.6)
-        found += np.count_nonzero(is_found)
+        found += int(is_found.sum())
         errors += gaps[is_found & is_vehicle].tolist()
     return found, float(np.median(errors or [np.nan]))
 

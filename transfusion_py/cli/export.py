@@ -1,6 +1,8 @@
 """The command `transfusion export`."""
 
 import shlex
+from collections import Counter
+from dataclasses import replace
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -20,6 +22,7 @@ class ExportFormat(str, Enum):
     openpcdet = "openpcdet"
     labelcloud = "labelcloud"
     csv = "csv"
+    tracks = "tracks"
 
 
 @options.takes_input(without=["track", *options.PERTURBATIONS])
@@ -31,7 +34,10 @@ def export(
     ],
     out: Annotated[Path, typer.Option("-o", "--output", help="The folder to write, or X.csv.")],
     export_format: Annotated[
-        ExportFormat, typer.Option("--format", help="A labelling tool's folder, or a table.")
+        ExportFormat,
+        typer.Option(
+            "--format", help="A labelling tool's folder, or a table of boxes or of tracks."
+        ),
     ],
     pick: Annotated[
         int | None,
@@ -72,8 +78,20 @@ def export(
                 "--mount, -p and the other options for clouds.",
                 param_hint="--format",
             )
+    if export_format == ExportFormat.tracks:
+        options.check_suffix(out, ".csv")
+        if pick or replace(job.options, reading=InputOptions().reading) != InputOptions():
+            raise typer.BadParameter(
+                "tracks sums up whole tracks, with the mount of their run. Leave out --pick, "
+                "--mount, -p and the options that select frames.",
+                param_hint="--format",
+            )
     read = [*list_set_files([boxes]), *job.options.files]
     with OutputGuard([*read, split_topic(clouds)[0]] if clouds else read, force) as guard:
+        if export_format == ExportFormat.tracks:
+            labels = Counter(row.label for row in job.write_tracks(guard.check_recorded(out)))
+            print(f"{out}: {terminal.format_counts(dict(labels.most_common()), 'road users')}")
+            return
         if is_table:
             print(_summarize(out, job.write_table(guard.check_recorded(out))))
             return

@@ -65,17 +65,18 @@ def show(tables: Iterable[Table], lines: Iterable[str] = ()) -> None:
         print(line, flush=True)
 
 
+def format_counts(counts: Mapping[str, int], what: str) -> str:
+    """Return a total with its parts, as in `3 objects (2 CAR, 1 BUS)`."""
+    parts = ", ".join(f"{count} {name}" for name, count in counts.items())
+    return f"{sum(counts.values())} {what}" + (f" ({parts})" if parts else "")
+
+
 def show_run(name: str, results: Mapping[str, Any]) -> None:
-    """Print the summary of a run: time by stage, frames, skips by reason, objects by class."""
-
-    def format_counts(counts: Mapping[str, int]) -> str:
-        return f" ({', '.join(f'{n} {what}' for what, n in counts.items())})" if counts else ""
-
-    skipped, objects = results["skipped"], results["objects"]
-    summary = (
-        f"{name}: {results['frames']} frames, {sum(skipped.values())} skipped{format_counts(skipped)}, "
-        f"{sum(objects.values())} objects{format_counts(objects)}"
-    )
+    """Print the summary of a run: time by stage, frames, skips by reason, objects or tracks by class."""
+    skipped = format_counts(results["skipped"], "skipped")
+    kind = "road_users" if results.get("road_users") else "objects"
+    found = format_counts(results[kind], kind.replace("_", " "))
+    summary = f"{name}: {results['frames']} frames, {skipped}, {found}"
     if results["timings"] and sys.stdout.isatty():
         show([build_timing_table(results["timings"])])
     print(summary)

@@ -11,6 +11,7 @@ import typer
 from transfusion_py.cli import options, terminal
 
 if TYPE_CHECKING:
+    from transfusion_py.offline.recordings.source import CloudSource
     from transfusion_py.offline.reports.scenes import Scene
 
 
@@ -18,13 +19,23 @@ if TYPE_CHECKING:
 def view(
     *,
     path: Annotated[
-        Path, typer.Argument(metavar="INPUT", help="A bag, cloud files or a data set.")
+        Path,
+        typer.Argument(
+            metavar="INPUT", help="A bag, cloud files, a data set, or the X.jsonl of detect."
+        ),
     ],
     detections: Annotated[
         list[str] | None,
         typer.Option(metavar="D", help="Boxes to show. Repeatable. [default: detect on the fly]"),
     ] = None,
     truth: Annotated[str | None, typer.Option(metavar="T", help="True boxes to show.")] = None,
+    clouds: Annotated[
+        str | None,
+        typer.Option(
+            metavar="INPUT[:/topic]",
+            help="The clouds of X.jsonl. [default: its run record's input]",
+        ),
+    ] = None,
     save: Annotated[
         Path | None,
         typer.Option(metavar="F.rrd", help="Write a Rerun recording. Needs no display."),
@@ -67,8 +78,10 @@ def view(
             "--frame is for a picture. An animation takes --start and --duration."
         )
     from transfusion_py.offline.outputs import OutputGuard
-    from transfusion_py.offline.recordings.detection_sets import list_set_files
+    from transfusion_py.offline.recordings.detection_sets import DetectionSet, list_set_files
     from transfusion_py.offline.recordings.inputs import open_source
+    from transfusion_py.offline.recordings.run_record import read_record
+    from transfusion_py.offline.replay.stored_boxes import CloudInput, open_clouds
     from transfusion_py.offline.reports.picture import (
         format_caption,
         write_animation,
@@ -78,12 +91,17 @@ def view(
     from transfusion_py.offline.reports.scenes import SceneReader
 
     given, stored = parse_options(), detections or []
+    is_result = path.suffix.lower() == ".jsonl"
+    if is_result:
+        stored = [str(path), *stored]
+    elif clouds:
+        raise typer.BadParameter(f"--clouds is for X.jsonl, but {path} has the clouds itself.")
     if stored and given.parameters.get("tracking"):
         raise typer.BadParameter(
-            "--track follows what the model detects, but --detections shows stored boxes. "
+            "--track follows what the model detects, but X.jsonl and --detections show stored boxes. "
             "Leave one out. `detect --track` stores tracks."
         )
-    read = [path, *given.files, *list_set_files([*stored, truth])]
+    read = [path, *given.files, *list_set_files([*stored, truth, clouds])]
 
     def build_caption(reader: SceneReader) -> str:
         name = path.resolve().name
@@ -94,7 +112,15 @@ def view(
         }
         return format_caption(facts)
 
-    with OutputGuard(read) as guard, open_source([path], given.reading) as source:
+    def open_input() -> "CloudSource":
+        if not is_result:
+            return open_source([path], given.reading)
+        if not path.exists():
+            raise typer.BadParameter(f"There is nothing at {path}.")
+        results = DetectionSet(str(path), [], read_record(path))
+        return open_clouds(results, CloudInput(clouds, given.reading))
+
+    with OutputGuard(read) as guard, open_input() as source:
         if out:
             guard.check_sealed(out)
         recording = save and guard.check_recorded(save, redo=True)

@@ -1,4 +1,4 @@
-"""Writes boxes as CSV, with one row for each object and frame."""
+"""Writes boxes as CSV, with one row for each object and frame, or for each track."""
 
 import csv
 import re
@@ -10,10 +10,11 @@ import numpy as np
 
 from transfusion_py.geometry.boxes import GEOMETRY, UNCOUNTED, BoxesAtStamp
 from transfusion_py.network.files import replacing
+from transfusion_py.offline.labelling.track_rows import TrackRow
 
 COLUMNS = (
     *("stamp_ns", "frame_id", "file", "labelled_by", "id", "label", "score", *GEOMETRY),
-    *("roll", "pitch", "vx", "vy", "velocity_relative_to", "points", "doubtful"),
+    *("roll", "pitch", "vx", "vy", "velocity_relative_to", "points", "doubtful", "vz"),
 )
 
 # A spreadsheet runs a cell that starts with one of these signs. Depending on its language, it
@@ -23,13 +24,22 @@ _FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])")
 
 def write_csv(path: Path, frames: Iterable[BoxesAtStamp]) -> None:
     """Write the frames' boxes in their own frame of reference. Missing values stay empty."""
+    _write_rows(path, COLUMNS, (row for frame in frames for row in _format_rows(frame)))
+
+
+def write_track_csv(path: Path, tracks: Iterable[TrackRow]) -> None:
+    """Write a row for each track, to the millimetre and the millisecond."""
+    _write_rows(path, TrackRow._fields, (map(_format_cell, track) for track in tracks))
+
+
+def _write_rows(path: Path, columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
     with (
         replacing(path) as partial,
         partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file)
-        writer.writerow(COLUMNS)
-        writer.writerows(row for frame in frames for row in _format_rows(frame))
+        writer.writerow(columns)
+        writer.writerows(rows)
 
 
 def _format_rows(frame: BoxesAtStamp) -> Iterator[list[Any]]:
@@ -40,8 +50,8 @@ def _format_rows(frame: BoxesAtStamp) -> Iterator[list[Any]]:
         _escape_formulas(frame.file or ""),
         frame.labelled_by,
     ]
-    for box, tilt, points, is_doubtful in zip(
-        boxes, boxes.tilts, boxes.points, boxes.doubtful, strict=True
+    for box, tilt, points, is_doubtful, vz in zip(
+        boxes, boxes.tilts, boxes.points, boxes.doubtful, boxes.velocities[:, 2], strict=True
     ):
         motion = [_format_number(box.vx), _format_number(box.vy), frame.velocity_relative_to]
         yield [
@@ -52,7 +62,14 @@ def _format_rows(frame: BoxesAtStamp) -> Iterator[list[Any]]:
             *(motion if box.vx is not None else [None] * len(motion)),
             None if points == UNCOUNTED else points,
             str(is_doubtful).lower(),
+            None if box.vx is None else _format_number(vz),
         ]
+
+
+def _format_cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return "" if np.isnan(value) else f"{value:.3f}"
+    return _escape_formulas(value) if isinstance(value, str) else value
 
 
 def _format_number(value: Any) -> str:

@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from transfusion_py.config import Config
-from transfusion_py.errors import InputError, UnlinkedError
+from transfusion_py.errors import InputError, UnlinkedError, join_some
 from transfusion_py.geometry.boxes import BoxesAtStamp, Label
 from transfusion_py.network.files import list_contents, replacing
-from transfusion_py.offline.labelling.csv_table import write_csv
+from transfusion_py.offline.labelling.csv_table import write_csv, write_track_csv
+from transfusion_py.offline.labelling.track_rows import TrackRow, list_tracks
 from transfusion_py.offline.outputs import record_files
 from transfusion_py.offline.recordings.detection_sets import (
     DetectionSet,
+    list_results,
     read_detection_set,
 )
 from transfusion_py.offline.recordings.frame_matcher import strip_file_name
@@ -27,6 +29,7 @@ from transfusion_py.offline.recordings.label_tools.export_notes import ExportSet
 from transfusion_py.offline.recordings.label_tools.formats import LabelTool
 from transfusion_py.offline.recordings.label_tools.tool_folder import ExportedFolder
 from transfusion_py.offline.recordings.labels import parse_label
+from transfusion_py.offline.recordings.results import TRACKS_TOPIC
 from transfusion_py.offline.recordings.run_record import writing_record
 from transfusion_py.offline.recordings.source import CloudSource
 from transfusion_py.offline.replay.frames import Replay
@@ -134,7 +137,7 @@ def _write_frame(
 
 @dataclass(frozen=True)
 class ExportJob:
-    """One run of `export`. Both methods return the frames that they wrote, or raise InputError.
+    """One run of `export`. The methods return what they wrote, or raise InputError.
 
     Attributes:
         boxes: The boxes to export, in any form that `evaluate` takes.
@@ -159,6 +162,30 @@ class ExportJob:
             write_record({"settings": settings, "frames": len(frames)})
             write_csv(target, frames)
         return frames
+
+    def write_tracks(self, target: Path) -> list[TrackRow]:
+        """Write a CSV file with a row for each track of one result, or of a folder of them."""
+        results, rows = list_results(self.boxes, TRACKS_TOPIC), list[TrackRow]()
+        if self.clouds and len(results) > 1:
+            raise InputError(f"--clouds names one recording, but {self.boxes} holds several.")
+        untracked = []
+        for name, text in results.items():
+            found = read_detection_set(text, parse_label)
+            if any(len(f.boxes) for f in found.frames) and not any(
+                f.boxes.has_ids for f in found.frames
+            ):
+                untracked.append(text)
+            tracks = list_tracks(name, found, CloudInput(self.clouds, self.options.reading))
+            rows += [track for track in tracks if track.score >= self.min_score]
+        advice = "no ids, and so no tracks. Detect again with --track"
+        if len(untracked) == len(results):
+            raise InputError(f"The boxes of {self.boxes} have {advice}.")
+        if untracked:
+            log.warning("Leaving out %s, whose boxes have %s.", join_some(untracked), advice)
+        with writing_record(target) as write_record:
+            write_record({"settings": {"boxes": self.boxes, "min_score": self.min_score}})
+            write_track_csv(target, rows)
+        return rows
 
     def write_folder(self, target: Path, tool: LabelTool, progress: Progress) -> list[BoxesAtStamp]:
         """Write a labelling tool's folder."""

@@ -249,6 +249,26 @@ def list_result_paths(text: str) -> list[Path]:
     return [entry for entry in list_entries(path) if _is_jsonl(entry) or is_bag(entry)]
 
 
+def list_results(text: str, usual_topic: str) -> dict[str, str]:
+    """Return one result, or those of a folder, by name. Raises InputError if a folder has none.
+
+    A bag is read at `usual_topic` if it has that, and `text` names no other.
+    """
+    path, topic = split_topic(text)
+    single = {path.stem if _is_jsonl(path) else get_bag_name(path): text}
+    results = _index_entries(text, as_truth=False) if is_folder_of_results(text) else single
+    for name, entry in list(results.items()):
+        if not topic and is_bag(Path(entry)):
+            with Bag(Path(entry)) as bag:
+                if usual_topic in bag.topics:
+                    results[name] = f"{entry}:{usual_topic}"
+                elif results is not single and not bag.list_topics(OBJECT_TYPES):
+                    del results[name]  # a recording that lies among its results
+    if not results:
+        raise InputError(f"{text} holds no results. They are files X.jsonl, or bags of objects.")
+    return results
+
+
 def find_truth(recording: Path, text: str) -> str:
     """Return the path of a recording's ground truth.
 

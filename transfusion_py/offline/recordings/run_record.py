@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from transfusion_py import __version__
 from transfusion_py.config import Config
-from transfusion_py.geometry.boxes import BoxesAtStamp, label_name
+from transfusion_py.geometry.boxes import NO_ID, BoxesAtStamp, label_name
 from transfusion_py.network.files import hash_output, replacing, set_aside
 from transfusion_py.network.models import find_model
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, is_bag
@@ -84,6 +84,7 @@ class RunRecord(TypedDict, total=False):
     frames: int
     skipped: dict[str, int]  # the number of skipped frames, by reason
     objects: dict[str, int]  # the number of objects, by class
+    road_users: dict[str, int]  # the number of tracks, by their most frequent class
     timings: dict[str, Spread]  # milliseconds, by stage
     skipped_frames: list[tuple[int, str]]  # each one's stamp in nanoseconds, and the reason
     output_sha256: str  # the hash of the output, which reveals later edits
@@ -96,6 +97,7 @@ class FrameCounter:
         self.frames = 0
         self._skipped: list[tuple[int, str]] = []
         self._objects: Counter[str] = Counter()
+        self._labels_by_id: dict[int, Counter[int]] = defaultdict(Counter)
         self._timings: dict[str, array[float]] = defaultdict(lambda: array("f"))
 
     def add(self, frame: BoxesAtStamp, timings: Mapping[str, Any]) -> None:
@@ -106,6 +108,9 @@ class FrameCounter:
             return
         boxes = frame.boxes if frame.tracks is None else frame.tracks
         self._objects.update(map(label_name, boxes.labels.tolist()))
+        for track, label in zip(boxes.ids.tolist(), boxes.labels.tolist(), strict=True):
+            if track != NO_ID:
+                self._labels_by_id[track][label] += 1
         self.add_timings(timings)
 
     def add_timings(self, timings: Mapping[str, Any]) -> None:
@@ -115,10 +120,15 @@ class FrameCounter:
 
     def results(self) -> RunRecord:
         """Return the part of a run record that holds the counts and the times."""
+        road_users = Counter(
+            label_name(max(sorted(labels), key=labels.__getitem__))
+            for labels in self._labels_by_id.values()
+        )
         return {
             "frames": self.frames,
             "skipped": dict(Counter(reason for _, reason in self._skipped)),
             "objects": dict(self._objects.most_common()),
+            "road_users": dict(road_users.most_common()),
             "timings": {
                 stage: compute_spread(np.array(times, float), 3)
                 for stage, times in self._timings.items()
