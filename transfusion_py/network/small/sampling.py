@@ -46,6 +46,10 @@ _JITTER, _MAX_JITTER = 0.3, 1.5
 _MAX_HEIGHT_M = 4.6  # No road user has points above this height.
 _VOXELS_PER_M = 32  # Points in the same voxel count as one.
 _FEATURE_LIMIT = 4.0
+_LANES, _LAST_HASH = 32, 2**32 - 1  # Loops over a multiple of _LANES hashes run on whole vectors.
+
+Hashes = NDArray[np.uint32]
+Keys = NDArray[np.int64]
 
 
 class RefinerInputs(NamedTuple):
@@ -159,38 +163,57 @@ def _survey_pillars(
 
 
 @helper
-def _rank_points(
-    points: Floats,
-    last: int,
-    previous: Indices,
-    max_z: float,
-    keys: NDArray[np.int64],
-    ranked: Indices,
+def _hash_points(
+    points: Floats, last: int, previous: Indices, max_z: float, voxels: Hashes, keys: Keys
 ) -> int:
-    """List a pillar's first points by their hash, the current sweep's first, and count them."""
-    count, i = 0, last
+    """List the hash of each point's voxel in a pillar, and count them. The current sweep's are lower.
+
+    A point's key holds its place within the voxel, and then its index.
+    """
+    count, i = uint32(0), last
     while i >= 0:
-        point, i = i, previous[i]
+        point, i = uint32(i), previous[uint32(i)]
         if points[point, Z] > max_z:
             continue
         # The lowest ten bits of each are the place within the voxel.
         x = np.int64(points[point, X] * np.float32(1024 * _VOXELS_PER_M))
         y = np.int64(points[point, Y] * np.float32(1024 * _VOXELS_PER_M))
         z = np.int64(points[point, Z] * np.float32(1024 * _VOXELS_PER_M))
-        voxel = _hash(x >> 10, y >> 10, z >> 10) | (abs(points[point, LAG]) > PAST_LAG_S) << 31
-        if count == len(ranked) and voxel > keys[count - 1] >> 30:
-            continue
-        key, place = voxel << 30 | (x & 1023) << 20 | (y & 1023) << 10 | z & 1023, 0
-        for k in range(count):
-            place += keys[k] >> 30 < voxel
-        if place == count or keys[place] >> 30 != voxel:
-            count = min(count + 1, len(ranked))
-            for k in range(count - 1, place, -1):
-                keys[k], ranked[k] = keys[k - 1], ranked[k - 1]
-        elif keys[place] < key:
-            continue
-        keys[place], ranked[place] = key, point
-    return count
+        is_past = abs(points[point, LAG]) > PAST_LAG_S
+        voxels[count] = _hash(x >> 10, y >> 10, z >> 10) | is_past << 31
+        keys[count] = ((x & 1023) << 20 | (y & 1023) << 10 | z & 1023) << 32 | point
+        count = uint32(count + 1)
+    return int(count)
+
+
+@helper
+def _rank_points(voxels: Hashes, keys: Keys, count: int, lowest: Hashes, ranked: Keys) -> int:
+    """Write the lowest key of each of the voxels with the lowest hashes, and count those voxels.
+
+    It takes the minimum again and again, because the branches of a sort cannot be predicted.
+    """
+    padded = (count + _LANES - 1) // _LANES * _LANES
+    for i in range(count, padded):
+        voxels[i] = voxels[0]
+    found, floor = 0, uint32(0)
+    while found < _POINTS_PER_PILLAR and count:
+        gap = uint32(_LAST_HASH)  # A hash below the floor wraps around, and so gives a wide gap.
+        for i in range(padded):
+            gap = min(gap, uint32(voxels[i] - floor))
+        if found and uint32(floor + gap) <= lowest[found - 1]:
+            break
+        lowest[found], floor = floor + gap, uint32(floor + gap + 1)
+        found += 1
+    for k in range(_POINTS_PER_PILLAR + 1):
+        ranked[k] = 1 << 62
+    for k in range(found, _LANES):
+        lowest[k] = _LAST_HASH
+    for i in range(count):
+        rank = uint32(0)
+        for k in range(len(lowest)):
+            rank = uint32(rank + (lowest[k] < voxels[i]))
+        ranked[rank] = min(ranked[rank], keys[i])
+    return found
 
 
 @helper
@@ -263,12 +286,13 @@ def _sample_points(
 ) -> None:
     """Fill the last three arguments, which have a row for each box."""
     # A pillar's points are ranked when a box first needs them.
-    ranked = np.empty((len(table), _POINTS_PER_PILLAR), np.int32)
+    ranked = np.empty((len(table), _POINTS_PER_PILLAR + 1), np.int64)
     num_ranked, ones = np.empty(len(table), np.int32), np.empty(len(table), np.float32)
     for pillar in range(len(table)):
         num_ranked[pillar], ones[pillar] = -1, 1
     found, costs = np.empty(len(table), np.int32), np.empty(len(table), np.float32)
-    keys, sizes = np.empty(_POINTS_PER_PILLAR, np.int64), np.empty(_MAX_PILLARS, np.float32)
+    voxels, keys = np.empty(len(points) + _LANES, np.uint32), np.empty(len(points), np.int64)
+    lowest, sizes = np.empty(_LANES, np.uint32), np.empty(_MAX_PILLARS, np.float32)
     gathered = np.empty((POINTS, 7), np.float32)
 
     for b in range(len(boxes)):
@@ -285,9 +309,8 @@ def _sample_points(
                     table[pillar, LAST_POINT],
                     ground[row >> 1, column >> 1] + _MAX_HEIGHT_M,
                 )
-                num_ranked[pillar] = _rank_points(
-                    points, last, previous, max_z, keys, ranked[pillar]
-                )
+                hashed = _hash_points(points, last, previous, max_z, voxels, keys)
+                num_ranked[pillar] = _rank_points(voxels, keys, hashed, lowest, ranked[pillar])
             sizes[i] = num_ranked[pillar]
 
         limit, taken = _find_cost_limit(costs, sizes, chosen, POINTS), 0
