@@ -12,7 +12,7 @@ from transfusion_py.cli import options, terminal
 
 if TYPE_CHECKING:
     from transfusion_py.offline.recordings.source import CloudSource
-    from transfusion_py.offline.reports.scenes import Scene
+    from transfusion_py.offline.reports.scenes import ShownFrame
 
 
 @options.takes_input()
@@ -144,8 +144,8 @@ def view(
 
 
 def _show_progress(
-    scenes: Iterable["Scene"], title: str, total: int | None
-) -> Generator["Scene", None, None]:
+    scenes: Iterable["ShownFrame"], title: str, total: int | None
+) -> Generator["ShownFrame", None, None]:
     with terminal.progress_bar(title) as progress:
         for done, scene in enumerate(scenes, 1):
             yield scene

@@ -10,7 +10,7 @@ import numpy as np
 from numba import float64, int64, uint8
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import LENGTH, WIDTH, Boxes, Label, X, Y
+from transfusion_py.geometry.boxes import LENGTH, WIDTH, Boxes, Indices, Label, X, Y
 from transfusion_py.kernels.jit import helper, kernel, reads
 from transfusion_py.tracking.box_filter import Detection, measure_position
 from transfusion_py.tracking.motion_filter import combine_variances, compute_density
@@ -23,8 +23,6 @@ from transfusion_py.tracking.track_table import (
 )
 
 UNMATCHED = -1
-
-Indices = NDArray[np.int64]
 
 _CLUTTER_PER_M2 = 0.003  # the density of detections that belong to no track
 _MAX_REACH_M = 20.0  # no track takes a detection from further away

@@ -7,10 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
-from transfusion_py.geometry.boxes import GEOMETRY, NO_ID, Boxes, Label, TrackedBoxes, Values
+from transfusion_py.geometry.boxes import (
+    GEOMETRY,
+    NO_ID,
+    Boxes,
+    Indices,
+    Label,
+    TrackedBoxes,
+    Values,
+)
 from transfusion_py.geometry.transforms import NS_PER_S, Transform
 from transfusion_py.postprocess.score_thresholds import ScoreThresholds
-from transfusion_py.tracking.association import UNMATCHED, Indices, associate
+from transfusion_py.tracking.association import UNMATCHED, associate
 from transfusion_py.tracking.motion_filter import predict_motion, transform_tracks
 from transfusion_py.tracking.scene_motion import SceneMotion
 from transfusion_py.tracking.track_score import choose_published, compute_scores, describe_tracks

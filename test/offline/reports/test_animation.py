@@ -15,7 +15,7 @@ from transfusion_py.geometry.transforms import from_euler
 from transfusion_py.offline.recordings import jsonl
 from transfusion_py.offline.reports import picture
 from transfusion_py.offline.reports.picture import ANIMATION_SIZE, PICTURE_SIZE
-from transfusion_py.offline.reports.scenes import Scene, TrailRecorder
+from transfusion_py.offline.reports.scenes import ShownFrame, TrailRecorder
 
 FRAMES = 7
 SHOW = "view", "bag", "--detections", "tracks.jsonl", "--reach", 48  # ten pixels a metre
@@ -96,7 +96,9 @@ def test_a_trail_is_short_and_ends_where_time_or_the_scene_starts_again():
     recorder, far_away = TrailRecorder(), from_euler(1e5, 1e5, 0, 0, 0, 30)
 
     def add(i, sequence="a"):
-        scene = Scene(i * 10**8, np.zeros((0, 3)), {"a": boxes_in_street(i)}, far_away, sequence)
+        scene = ShownFrame(
+            i * 10**8, np.zeros((0, 3)), {"a": boxes_in_street(i)}, far_away, sequence
+        )
         return recorder.add_scene(scene)["a", 41]
 
     *_, trail = (add(i) for i in range(40))

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 from support import twins
 
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.simulation import artefacts, terrain, training_scenes
+from transfusion_py.offline.simulation import terrain, training_scenes
 from transfusion_py.offline.simulation.lidar import (
     build_random_fixed_rig,
     build_random_rig,
@@ -22,7 +22,7 @@ from transfusion_py.offline.simulation.objects.vehicles import build_semi_traile
 from transfusion_py.offline.simulation.scan import scan
 from transfusion_py.offline.simulation.street import Street, remove_overlaps
 from transfusion_py.offline.simulation.street_layout import ROBOT_SHAPE, PlacedObject
-from transfusion_py.offline.training.simulated import SimulatedStreets
+from transfusion_py.offline.training.simulated import SimulatedStreets, mirror_in_wet_road
 
 INDOORS = [
     training_scenes.build_garage_site,
@@ -158,7 +158,7 @@ def test_snow_and_a_minimum_range_take_points_from_the_count_of_a_box():
 
 def test_a_wet_road_shows_a_person_upside_down_under_it():
     street, seen = scan_alone(build_figure(Random(0), "standing"))
-    images = artefacts.mirror_in_wet_road(seen, street.terrain, 0.5, np.random.default_rng(0))
+    images = mirror_in_wet_road(seen, street.terrain, 0.5, np.random.default_rng(0))
     assert len(images) > 50
     assert images[:, 2].max() < -0.1
     assert KDTree(seen.points[:, :3]).query(images[:, :3] * (1, 1, -1))[0].max() < 1e-3

@@ -11,8 +11,7 @@ from support import scenes, twins
 
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.simulation.lidar import build_standard_rig
-from transfusion_py.offline.simulation.motion.collisions import drop_overlapping
-from transfusion_py.offline.simulation.motion.schedule import PLAN_TIMES, Schedule
+from transfusion_py.offline.simulation.motion import PLAN_TIMES, Schedule, drop_overlapping
 from transfusion_py.offline.simulation.scan import scan
 from transfusion_py.offline.simulation.street import build_random_street
 from transfusion_py.offline.simulation.terrain import PERIOD

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_matrix
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
 from transfusion_py.errors import PoseError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp, Indices, Values
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.evaluation.metrics import angle_between
+from transfusion_py.offline.evaluation.mot import assign_sparsely
 from transfusion_py.offline.evaluation.pairing import Pair, align_frames
 from transfusion_py.offline.evaluation.scoring import PooledBoxes
 from transfusion_py.offline.recordings.detection_sets import DetectionSet
@@ -223,19 +223,11 @@ def _pair_equal_boxes(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
 
 
 def _assign_sparsely(a: Boxes, b: Boxes) -> tuple[Indices, Indices]:
-    """Assign among each box's nearest neighbours, so that memory does not grow with all pairs.
-
-    Each box of `a` also gets a column of its own, which stands for having no partner.
-    """
+    """Assign among each box's nearest neighbours, so that memory does not grow with all pairs."""
     if not (len(a) and len(b)):
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
     ours, theirs = (np.column_stack([_get_xy(x), 1e-3 * _stack_features(x)]) for x in (a, b))
     gaps, neighbours = KDTree(theirs).query(ours, _NEIGHBOURS, distance_upper_bound=GATE_M + 1e-4)
     rows, ranks = np.nonzero(np.isfinite(gaps))
-    all_rows = np.arange(len(a))
-    costs_m = np.concatenate([gaps[rows, ranks], np.full(len(a), GATE_M + 1e-3)])
-    edges = np.append(rows, all_rows), np.append(neighbours[rows, ranks], len(b) + all_rows)
-    graph = csr_matrix((1 + (costs_m * _STEPS_PER_M).round(), edges))
-    rows, columns = min_weight_full_bipartite_matching(graph)
-    has_partner = columns < len(b)
-    return rows[has_partner], columns[has_partner]
+    gains = ((GATE_M + 1e-3 - gaps[rows, ranks]) * _STEPS_PER_M).round()
+    return assign_sparsely(csr_matrix((gains, (rows, neighbours[rows, ranks])), (len(a), len(b))))

@@ -125,12 +125,20 @@ def compute_idf1(links: Links, true_count: int, found_count: int) -> float:
     _, rows = np.unique(links.objects, return_inverse=True)
     _, columns = np.unique(links.tracks, return_inverse=True)
     shared_frames = csr_matrix((np.ones(len(rows)), (rows, columns)))
+    matched = shared_frames[assign_sparsely(shared_frames)].sum()
+    return float(2 * matched / (true_count + found_count))
+
+
+def assign_sparsely(gains: csr_matrix) -> tuple[Indices, Indices]:
+    """Return the rows and columns of the pairs with the greatest sum of gains, one to one."""
     # The solver matches every row, and reads a weight of 0 as no edge. So all weights are raised by
-    # 1, and each object gets a column of its own, which stands for having no track.
-    shared_frames.data += 1
-    weights = hstack([shared_frames, identity(shared_frames.shape[0])], format="csr")
-    chosen = min_weight_full_bipartite_matching(weights, maximize=True)
-    return float(2 * (weights[chosen].sum() - weights.shape[0]) / (true_count + found_count))
+    # 1, and each row gets a column of its own, which stands for having no partner.
+    raised = gains.copy()
+    raised.data += 1
+    weights = hstack([raised, identity(gains.shape[0])], format="csr")
+    rows, columns = min_weight_full_bipartite_matching(weights, maximize=True)
+    has_partner = columns < gains.shape[1]
+    return rows[has_partner], columns[has_partner]
 
 
 def compute_amota(links: Links, matches: Links, true_count: int, scores: Values) -> float:

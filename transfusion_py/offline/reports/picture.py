@@ -16,7 +16,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from transfusion_py.geometry.boxes import COLOURS, Box, Boxes
 from transfusion_py.offline.outputs import write_sealed
-from transfusion_py.offline.reports.scenes import TRUTH, Scene, TrailRecorder, Trails
+from transfusion_py.offline.reports.scenes import TRUTH, ShownFrame, TrailRecorder, Trails
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,11 @@ def colour_by_height(
 
 
 def draw_scene(
-    scene: Scene, size: tuple[int, int], reach_m: float, caption: str, trails: Trails | None = None
+    scene: ShownFrame,
+    size: tuple[int, int],
+    reach_m: float,
+    caption: str,
+    trails: Trails | None = None,
 ) -> Image.Image:
     """Draw an RGB image of this width and height, which reaches `reach_m` ahead and behind."""
     canvas = _Canvas(scene, size, reach_m)
@@ -123,7 +127,7 @@ def _load_font(size: int) -> Any:
 class _Canvas:
     """An image of points to draw on. Lines are given in metres, and text in pixels."""
 
-    def __init__(self, scene: Scene, size: tuple[int, int], reach_m: float) -> None:
+    def __init__(self, scene: ShownFrame, size: tuple[int, int], reach_m: float) -> None:
         self._width, self._height = size
         self._pixels_per_m = self._width / (2 * reach_m)
         pixels = np.full((self._height, self._width, 3), BACKGROUND, np.uint8)
@@ -175,7 +179,7 @@ class _Canvas:
         )
 
 
-def write_picture(path: Path, scene: Scene, reach_m: float, caption: str) -> None:
+def write_picture(path: Path, scene: ShownFrame, reach_m: float, caption: str) -> None:
     """Write a PNG that reaches `reach_m` ahead and behind."""
     notes = PngInfo()
     notes.add_itxt("Description", caption.encode(errors="replace").decode())
@@ -186,7 +190,7 @@ def write_picture(path: Path, scene: Scene, reach_m: float, caption: str) -> Non
 
 
 def write_animation(
-    path: Path, scenes: Iterable[Scene], reach_m: float, get_caption: Callable[[], str]
+    path: Path, scenes: Iterable[ShownFrame], reach_m: float, get_caption: Callable[[], str]
 ) -> None:
     """Write a looping GIF that plays at the speed of the recording. There must be a scene.
 

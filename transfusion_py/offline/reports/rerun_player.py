@@ -24,12 +24,12 @@ from transfusion_py.offline.reports.picture import (
     colour_by_height,
     format_id,
 )
-from transfusion_py.offline.reports.scenes import TRUTH, Scene, TrailRecorder, Trails
+from transfusion_py.offline.reports.scenes import TRUTH, ShownFrame, TrailRecorder, Trails
 
 _APPLICATION = "transfusion_py"
 
 
-def play_in_rerun(scenes: Iterable[Scene], save: Path | None) -> None:
+def play_in_rerun(scenes: Iterable[ShownFrame], save: Path | None) -> None:
     """Write the scenes into the file `save`, or else open a viewer with them.
 
     Raises SetupError if Rerun is not installed, or if a viewer has no display.
@@ -95,7 +95,7 @@ def _pipe_into_file(path: Path) -> Iterator[str]:
     copying.result()
 
 
-def _log_scenes(rerun: Any, recording: Any, scenes: Iterable[Scene]) -> None:
+def _log_scenes(rerun: Any, recording: Any, scenes: Iterable[ShownFrame]) -> None:
     recording.log("/", rerun.ViewCoordinates.FLU, static=True)
     first_ns, recorder = None, TrailRecorder()
     # A set that lacks a frame is logged as empty there, or Rerun would keep its old boxes.

@@ -34,7 +34,7 @@ Trails = dict[tuple[str, int], NDArray[np.float64]]
 _TRAIL_NS = 2 * NS_PER_S
 
 
-class Scene(NamedTuple):
+class ShownFrame(NamedTuple):
     """One cloud with its boxes, in the network's coordinate frame.
 
     The ground is level in that frame if the parameters allow. A set of boxes is one file of
@@ -78,14 +78,14 @@ class SceneReader:
         if truth:
             self._sets[TRUTH] = read_detection_set(truth, LabelTable())
 
-    def read_all(self) -> Iterator[Scene]:
+    def read_all(self) -> Iterator[ShownFrame]:
         """Yield the selected frames, except those that are refused. Raises InputError if all are."""
         selector = _MatchingSelector(self._window, self._sets)
         for step in self._replay.run(selector):
             if step.prepared:
                 yield self._build_scene(step, step.prepared, selector.matches)
 
-    def read_one(self, index: int) -> Scene:
+    def read_one(self, index: int) -> ShownFrame:
         """Return the selected frame of this number, from 0. Raises InputError."""
         # Tracks need every earlier frame. Otherwise a stride jumps from frame 0 straight to this one.
         jump = 1 if self._pipeline and self._pipeline.is_tracking else max(index, 1)
@@ -106,7 +106,7 @@ class SceneReader:
 
     def _build_scene(
         self, step: ReplayStep, prepared: PreparedCloud, stored: dict[str, BoxesAtStamp]
-    ) -> Scene:
+    ) -> ShownFrame:
         boxes = {}
         if result := step.result:
             tracks = result.network_tracks
@@ -126,7 +126,7 @@ class SceneReader:
         ground = step.result.prepared.ground if step.result else estimate_ground(points)
         obstacles = find_obstacle_points(points, ground)
         stamp_ns, sequence = step.cloud.stamp_ns, step.cloud.sequence
-        return Scene(stamp_ns, points, boxes, pose, sequence, skipped, obstacles)
+        return ShownFrame(stamp_ns, points, boxes, pose, sequence, skipped, obstacles)
 
 
 class _MatchingSelector:
@@ -155,9 +155,9 @@ class TrailRecorder:
 
     def __init__(self) -> None:
         self._positions: dict[tuple[str, int], deque[tuple[int, NDArray[np.float64]]]] = {}
-        self._previous: Scene | None = None
+        self._previous: ShownFrame | None = None
 
-    def add_scene(self, scene: Scene) -> Trails:
+    def add_scene(self, scene: ShownFrame) -> Trails:
         """Add the next scene, and return the trails of its boxes in its own frame."""
         if not self._follows_previous_scene(scene):
             self._positions.clear()
@@ -179,7 +179,7 @@ class TrailRecorder:
                 ) @ rotation
         return trails
 
-    def _follows_previous_scene(self, scene: Scene) -> bool:
+    def _follows_previous_scene(self, scene: ShownFrame) -> bool:
         previous = self._previous
         return (
             previous is not None

@@ -1,5 +1,5 @@
 """A lidar simulator: random streets with traffic, scanned by ray casting, with exact ground truth.
 
-`street` and `training_scenes` build a scene out of `objects`, `motion` moves them, `scan` measures one
-cloud, and `recorder` writes a drive as a bag.
+`street` and `training_scenes` build a scene out of `objects`, `planned_traffic` moves them, `scan`
+measures one cloud, and `recorder` writes a drive as a bag.
 """

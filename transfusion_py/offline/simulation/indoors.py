@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from transfusion_py.offline.simulation import crowds, traffic
-from transfusion_py.offline.simulation.objects import furniture, shops, structures, vehicles
+from transfusion_py.offline.simulation import traffic
+from transfusion_py.offline.simulation.objects import furniture, structures, vehicles
 from transfusion_py.offline.simulation.shapes import BURIED, Shape, Span, Surface, make_span
 from transfusion_py.offline.simulation.street_layout import END, QUARTER_TURN, Placer, StreetLayout
 
@@ -31,7 +31,7 @@ def fill_garage(layout: StreetLayout, ceiling: float) -> Span:
     for aisle in aisles:
         for side in (-1, 1):
             for x in np.arange(-END, END - span, span).tolist():
-                pillar = shops.build_pillar(rng, girth, ceiling, is_round)
+                pillar = structures.build_pillar(rng, girth, ceiling, is_round)
                 _place_pillar(layout, pillar, x, aisle + side * (_AISLE_M / 2 + setback))
                 bays = round(span / 2.7)
                 for bay in range(bays):
@@ -67,7 +67,7 @@ def fill_hall(layout: StreetLayout, ceiling: float) -> Span:
         if abs(y) < 2:
             continue
         for x in np.arange(-END, END, spacing).tolist():
-            _place_pillar(layout, shops.build_pillar(rng, girth, ceiling, is_round), x, y)
+            _place_pillar(layout, structures.build_pillar(rng, girth, ceiling, is_round), x, y)
             if is_warehouse and rng.random() < 0.6:
                 shelves = _build_shelves(layout, spacing - girth - u(0.5, 3), ceiling)
                 layout.place(shelves, x + spacing / 2, y, 0.0)
@@ -97,7 +97,7 @@ def _place_walls_and_ceiling(layout: StreetLayout, walls: Span, ceiling: float) 
             if rng.random() < 0.4:
                 furniture.add_clutter(piece, rng, u(*x), y - outwards * u(0, 0.3))
             if rng.random() < 0.06 * layout.crowd:
-                crowds.place_against(layout, centre + u(1, 4), y, -outwards * QUARTER_TURN)
+                traffic.place_against(layout, centre + u(1, 4), y, -outwards * QUARTER_TURN)
         for duct, height in ducts:
             piece.add_prism(x, duct, (ceiling + beam - height, ceiling + beam))
         if rng.random() < 0.3:
@@ -110,7 +110,7 @@ def _place_pillar(layout: StreetLayout, pillar: Shape, x: float, y: float) -> No
     layout.place(pillar, x, y, 0.0)
     if layout.rng.random() < 0.04 * layout.crowd:
         yaw, half = layout.rng.randrange(4) * QUARTER_TURN, pillar.length / 2
-        crowds.place_against(layout, x + half * math.cos(yaw), y + half * math.sin(yaw), yaw)
+        traffic.place_against(layout, x + half * math.cos(yaw), y + half * math.sin(yaw), yaw)
 
 
 def _park_car(layout: StreetLayout, x: float, y: float, ceiling: float) -> None:
@@ -140,13 +140,13 @@ def _scatter_contents(layout: StreetLayout, y: Span, density: float, people: flo
     `people` is the sampling weight of people. The weights of all other things add up to 8.
     """
     weights: dict[Placer, float] = {
-        layout.make_placer(shops.build_goods): 2.8,
+        layout.make_placer(structures.build_goods): 2.8,
         layout.make_placer(furniture.build_furniture): 3.0,
         layout.make_placer(furniture.build_jumble): 1.0,
         layout.make_placer(structures.build_bulk): 0.4,
-        partial(crowds.place_seats, layout): 0.4,
-        partial(crowds.place_two_wheelers, layout): 0.4,
-        partial(crowds.place_group, layout): people * layout.crowd,
-        partial(crowds.place_crowd, layout): 0.02 * people * layout.crowd,
+        partial(traffic.place_seats, layout): 0.4,
+        partial(traffic.place_two_wheelers, layout): 0.4,
+        partial(traffic.place_group, layout): people * layout.crowd,
+        partial(traffic.place_crowd, layout): 0.02 * people * layout.crowd,
     }
     layout.scatter(weights, _ALONG, y, density, None)

@@ -10,6 +10,7 @@ import numpy as np
 from numba import float32, float64, int64
 from numpy.typing import NDArray
 
+from transfusion_py.geometry.boxes import Values
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
 from transfusion_py.offline.simulation import shapes as col
 from transfusion_py.offline.simulation.terrain import (
@@ -26,7 +27,6 @@ _MISS = (np.inf, -np.inf)
 # Quantiles of an exponential distribution. A look-up is faster than a logarithm.
 _DEPTHS = -0.5 * np.log((np.arange(1024) + 0.5) / 1024)
 
-Table = NDArray[np.float64]
 Vector = tuple[Any, Any, Any]
 
 
@@ -51,9 +51,9 @@ def _hash_uniform(seed: int, a: int, b: int) -> Any:
 )
 def cast_ground(
     terrain: Terrain,
-    origins: Table,
-    azimuths: Table,
-    rises: Table,
+    origins: Values,
+    azimuths: Values,
+    rises: Values,
     reach: float,
     seed: int,
     ranges: NDArray[np.float32],
@@ -152,7 +152,7 @@ def _bound_bearings(x: Any, y: Any, hx: Any, hy: Any) -> tuple[Any, Any]:
 
 
 @helper
-def _bound_times(times: Table, bearing: Any, radius: Any, distance: Any) -> tuple[Any, Any]:
+def _bound_times(times: Values, bearing: Any, radius: Any, distance: Any) -> tuple[Any, Any]:
     """Return the middle and half the length of the time in which the lidar passes over a circle."""
     turn = len(times)
     if radius < 0.7 * distance:
@@ -181,12 +181,12 @@ def _bound_times(times: Table, bearing: Any, radius: Any, distance: Any) -> tupl
 )
 def cast_solids(
     order: NDArray[np.int64],
-    solids: Table,
+    solids: Values,
     owners: NDArray[np.int64],
-    objects: Table,
-    azimuths: Table,
-    times: Table,
-    rises: Table,
+    objects: Values,
+    azimuths: Values,
+    times: Values,
+    rises: Values,
     rays: NDArray[np.float32],
     divergence: float,
     seed: int,

@@ -11,9 +11,8 @@ from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.offline.simulation import roadside, shapes, traffic
-from transfusion_py.offline.simulation.drive_traffic import DriveTraffic
-from transfusion_py.offline.simulation.motion.collisions import drop_overlapping
-from transfusion_py.offline.simulation.motion.state import EGO, Motion, SteadyMotion
+from transfusion_py.offline.simulation.motion import EGO, Motion, SteadyMotion, drop_overlapping
+from transfusion_py.offline.simulation.planned_traffic import DriveTraffic
 from transfusion_py.offline.simulation.shapes import Shape
 from transfusion_py.offline.simulation.street_layout import (
     EGO_SHAPE,

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from random import Random
 
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.simulation import crowds, traffic
-from transfusion_py.offline.simulation.objects import decoys, shops, vehicles
+from transfusion_py.offline.simulation import traffic
+from transfusion_py.offline.simulation.objects import decoys, structures, vehicles
 from transfusion_py.offline.simulation.objects.figures import Pose, build_figure, build_rider
-from transfusion_py.offline.simulation.objects.two_wheelers import build_two_wheeler
+from transfusion_py.offline.simulation.objects.people import build_two_wheeler
 from transfusion_py.offline.simulation.shapes import Shape, Span
 from transfusion_py.offline.simulation.street_layout import (
     QUARTER_TURN,
@@ -135,7 +135,7 @@ class Surroundings:
         kind, speed = rng.random(), self._choose_speed()
         build: Callable[[Random], Shape] = rng.choice([decoys.build_fitting, decoys.build_plant])
         if kind < 0.2:
-            thing = shops.build_trolley(rng)
+            thing = structures.build_trolley(rng)
             place = _step(x, y, yaw, thing.length / 2 + u(0.3, 0.5))
         elif kind < 0.35:
             thing = build_two_wheeler(rng, False, "bicycle")
@@ -155,7 +155,7 @@ class Surroundings:
         self._layout.place_if_free(build_rider(rng), x, y, heading, speed)
 
     def _place_parked_two_wheeler(self, x: float, y: float, yaw: float) -> None:
-        crowds.place_two_wheelers(self._layout, x, y, yaw)
+        traffic.place_two_wheelers(self._layout, x, y, yaw)
 
 
 def _step(x: float, y: float, yaw: float, ahead: float, left: float = 0.0) -> tuple[float, float]:

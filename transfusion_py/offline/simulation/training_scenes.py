@@ -11,8 +11,8 @@ import numpy as np
 
 from transfusion_py.offline.simulation import indoors, lidar, roadside, terrain, traffic
 from transfusion_py.offline.simulation.objects import decoys, furniture, structures, vehicles
+from transfusion_py.offline.simulation.roadside import fill_shopping_street
 from transfusion_py.offline.simulation.shapes import Shape, Span
-from transfusion_py.offline.simulation.shopping_street import fill_shopping_street
 from transfusion_py.offline.simulation.street import Street, remove_overlaps
 from transfusion_py.offline.simulation.street_layout import (
     EGO_SHAPE,

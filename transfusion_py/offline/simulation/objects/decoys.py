@@ -6,7 +6,7 @@ Training scenes put them near the sensors, among the road users that they resemb
 import math
 from random import Random
 
-from transfusion_py.offline.simulation.objects import furniture, plants, shops, structures
+from transfusion_py.offline.simulation.objects import furniture, plants, structures
 from transfusion_py.offline.simulation.objects.furniture import choose_finish
 from transfusion_py.offline.simulation.objects.plants import choose_foliage
 from transfusion_py.offline.simulation.shapes import Shape, Surface, make_span
@@ -173,7 +173,7 @@ _FITTINGS = {
     furniture.build_furniture: 4.0,
     furniture.build_pole: 1.5,
     furniture.build_jumble: 1.0,
-    shops.build_goods: 1.0,
+    structures.build_goods: 1.0,
 }
 
 

@@ -8,9 +8,10 @@ from random import Random
 from typing import Literal, NamedTuple
 
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.offline.simulation.objects.people import add_belongings, choose_cloth
-from transfusion_py.offline.simulation.objects.two_wheelers import (
+from transfusion_py.offline.simulation.objects.people import (
+    add_belongings,
     build_two_wheeler,
+    choose_cloth,
     choose_two_wheeler,
 )
 from transfusion_py.offline.simulation.shapes import Point, Shape, Surface, make_span
