@@ -11,7 +11,7 @@ from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.postprocess.postprocessor import Postprocessor
 from transfusion_py.preprocessor import Preprocessor
-from transfusion_py.sensor.sensor import Stream
+from transfusion_py.sensor.streams import Stream
 
 
 def load_two_sweeps(bag: Path) -> list[tuple[Any, transforms.Transform]]:

@@ -14,7 +14,7 @@ from transfusion_py.geometry.transforms import StampedTransform
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.results import Output
 from transfusion_py.offline.replay.job import ReplayJob, run
-from transfusion_py.sensor.sensor import Stream
+from transfusion_py.sensor.streams import Stream
 
 _DETECT = "-m", "transfusion_py", "detect", "--force"
 

@@ -17,7 +17,7 @@ from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.reports.tables import format_number
 from transfusion_py.preprocess.frame_stats import FrameStats
 from transfusion_py.preprocessor import Preprocessor
-from transfusion_py.sensor.sensor import Stream
+from transfusion_py.sensor.streams import Stream
 
 
 def print_shuffle_cost(bags: list[Path], folder: Path) -> None:

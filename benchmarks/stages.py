@@ -15,7 +15,7 @@ from transfusion_py.config import Config
 from transfusion_py.network.spec import MAX_PILLARS, POINT_COLUMNS, POINTS_PER_PILLAR
 from transfusion_py.postprocess.postprocessor import Postprocessor
 from transfusion_py.preprocessor import Preprocessor
-from transfusion_py.sensor.sensor import Stream
+from transfusion_py.sensor.streams import Stream
 
 
 def list_recordings(simulated: Path) -> list[Path]:

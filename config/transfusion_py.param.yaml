@@ -9,6 +9,8 @@
     optimize_graph: true
     preprocess_device: cpu
     message_package: auto
+    auto_setup: true
+    deskew: true
     model_frame_id: ""
     # mount: [0.0, 0.0, 1.9, 0.0, 0.0, 0.0]
     # ego_crop: [-1.2, -1.1, 0.0, 3.9, 1.1, 2.5]

@@ -18,6 +18,7 @@
 
   <arg name="transfusion_py_param_path" default="$(find-pkg-share transfusion_py)/config/transfusion_py.param.yaml"/>
   <arg name="message_package" default="autoware_perception_msgs"/>
+  <arg name="auto_setup" default="false"/>
   <arg name="tracking" default="false"/>
   <arg name="output/tracks" default="tracks"/>
 
@@ -41,6 +42,7 @@
       <param from="$(var transfusion_py_param_path)"/>
       <param name="message_package" value="$(var message_package)"/>
       <param name="build_only" value="$(var build_only)"/>
+      <param name="auto_setup" value="$(var auto_setup)"/>
       <param name="tracking" value="$(var tracking)"/>
     </node>
   </group>

@@ -76,6 +76,8 @@ PARAMETERS = (
     "optimize_graph",
     "preprocess_device",
     "message_package",
+    "auto_setup",
+    "deskew",
     "model_frame_id",
     "mount",
     "ego_crop",

@@ -28,5 +28,5 @@ def test_a_bare_lidars_bag_without_truth(bench, cli, tmp_path):
     demo = bench.run(sys.executable, DEMO, "out", bags.write(tmp_path / "bag", messages))
     assert demo.popen.wait(300) == 0
     assert [line["status"] for line in scenes.read(tmp_path / "out/detections.jsonl")] == ["ok"] * 2
-    assert "mount:=0,0,1.8,0,0,0" in demo.log
+    assert "mount 0,0,1.8,0,0,0" in demo.log
     assert (tmp_path / "out/report.png").exists()

@@ -17,6 +17,7 @@ from transfusion_py.offline.replay.frames import Replay
 from transfusion_py.offline.replay.options import TimeWindow
 from transfusion_py.offline.replay.perturb import Perturbation
 
+EXACT = "-p", "auto_setup:=false"
 LEVEL = from_euler(0, 0, 1.9)
 
 
@@ -48,8 +49,8 @@ def test_the_api_gives_the_boxes_of_the_replay_with_the_stamp_and_the_poses(prob
     assert pipeline(*arguments).stats["sweeps_used"] == 1
 
 
-def test_the_api_goes_without_poses_only_if_it_never_had_one(probe, caplog):
-    pipeline = Pipeline.load(probe)
+def test_without_auto_setup_the_api_goes_without_poses_only_if_it_never_had_one(probe, caplog):
+    pipeline = Pipeline.load(probe, auto_setup=False)
     assert [pipeline(scatter(), i).stats["sweeps_used"] for i in range(2)] == [1, 1]
     assert caplog.text.count("each cloud is used alone") == 1
     assert [pipeline(scatter(), i, np.eye(4)).stats["sweeps_used"] for i in (2, 3)] == [1, 2]
@@ -61,10 +62,10 @@ def test_the_api_goes_without_poses_only_if_it_never_had_one(probe, caplog):
 def test_the_printed_mount_gives_the_boxes_of_auto(cli, detect, probe, tmp_path, tf):
     bag = bags.write(tmp_path / "bag", ride(TURNED, tf=tf))
     said = cli("detect", bag, "--model", probe, "--mount", "auto", "-o", "auto.jsonl").err
-    mount = re.search(r"--mount (\S+)\)", said)[1]
+    mount = re.search(r"--mount (\S+)\. ", said)[1]
     again = cli("detect", bag, "--model", probe, "--mount", mount, "-o", "again.jsonl").err
     assert (tmp_path / "again.jsonl").read_text() == (tmp_path / "auto.jsonl").read_text()
-    assert ("each cloud is used alone" in again) == (tf == "none")
+    assert ("single sweeps" in again) == (tf == "none")
 
 
 @pytest.mark.parametrize("mount", ["auto", "0,0,1.9,0,0,0", "1,0,1.9,0,0,90"])
@@ -118,18 +119,18 @@ def test_no_frame_id_is_published_with_a_leading_slash(detect, tmp_path):
 def test_tf_with_odom_and_no_map_is_named(cli, probe, tmp_path, mount):
     pose = "/tf", bags.cdr.TF_TYPE, 0, link("odom", "base_link", np.eye(4))
     bag = bags.write(tmp_path / "bag", [pose, ("/points", bags.cdr.CLOUD_TYPE, 1, cloud_bytes(0))])
-    command = "detect", bag, "--model", probe, *mount, "-o", "a.jsonl", "--force"
+    command = "detect", bag, "--model", probe, *mount, "-o", "a.jsonl", "--force", *EXACT
     cure = re.search(r"-p (densification_world_frame_id:=\w+)", cli(*command, check=False).err)[1]
     assert "pose" not in cli(*command, "-p", cure).err
 
 
 def test_a_calibration_alone_is_not_advised_as_the_world(refusal, probe, tmp_path):
     bag = bags.write(tmp_path / "bag", [bags.mounting(), *bags.drive(2, "lidar", poses=False)])
-    assert "world_frame_id" not in refusal("detect", bag, "--model", probe, "-o", "a.jsonl")
+    assert "world_frame_id" not in refusal("detect", bag, "--model", probe, "-o", "a.jsonl", *EXACT)
 
 
 @pytest.mark.parametrize("offset_s", [37, -37, 18, 0])
-def test_a_recording_with_leap_seconds_between_its_clocks_is_refused(
+def test_a_recording_with_leap_seconds_between_its_clocks_gets_no_poses(
     cli, probe, tmp_path, offset_s
 ):
     """The bag is long enough to hold a pose for each cloud's stamp, but of another moment."""
@@ -142,9 +143,12 @@ def test_a_recording_with_leap_seconds_between_its_clocks_is_refused(
         for at in times[50:52]
     ]
     bag = bags.write(tmp_path / "bag", sorted(messages, key=lambda message: message[2]))
-    run = cli("detect", bag, "--model", probe, "-o", "a.jsonl", check=False)
-    assert run.status == (2 if offset_s else 0)
-    assert (f"{abs(offset_s)} s ahead of UTC" in " ".join(run.err.split())) == bool(offset_s)
+    for options, status in ((EXACT, 2 if offset_s else 0), ((), 0)):
+        run = cli(
+            "detect", bag, "--model", probe, "-o", f"{len(options)}.jsonl", *options, check=False
+        )
+        assert run.status == status
+        assert (f"{abs(offset_s)} s ahead of UTC" in " ".join(run.err.split())) == bool(offset_s)
 
 
 def test_an_unreadable_intensity_can_be_left_out(probe):
@@ -154,7 +158,7 @@ def test_an_unreadable_intensity_can_be_left_out(probe):
 
 
 def test_a_new_scene_may_have_no_poses(probe):
-    pipeline = Pipeline.load(probe)
+    pipeline = Pipeline.load(probe, auto_setup=False)
     pipeline(scatter(), 0, np.eye(4))
     pipeline.reset()
     assert pipeline(scatter(), 1).stats["sweeps_used"] == 1

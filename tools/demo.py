@@ -9,11 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from transfusion_py.errors import TransfusionError
 from transfusion_py.messages.families import FAMILIES
-from transfusion_py.offline.checks.check import OK
-from transfusion_py.offline.checks.detect_command import DetectCommand
-from transfusion_py.offline.checks.input_checks import InputChecker
 from transfusion_py.offline.recordings.results import CLOUD_TOPIC, OBJECTS_TOPIC
 from transfusion_py.ros import installed
 
@@ -31,21 +27,7 @@ def run(command: list[str]) -> None:
         sys.exit(status)
 
 
-def find_options(bag: Path) -> tuple[list[str], list[str]]:
-    """Return the topic and the parameters that `doctor` finds for this input, as options."""
-    command = DetectCommand(bag)
-    try:
-        for level, subject, text in InputChecker(command).run():
-            if level != OK:
-                print(f"{subject}: {text}")
-    except TransfusionError as error:
-        sys.exit(f"Error: {error}")
-    parameters = [word for item in command.parameters.items() for word in ("-p", ":=".join(item))]
-    topic = command.reading.topic
-    return ["--topic", topic] if topic else [], parameters
-
-
-def detect_live(bag: Path, detections: Path, topic: list[str], parameters: list[str]) -> None:
+def detect_live(bag: Path, detections: Path) -> None:
     """Start the node, feed it the bag with `drive`, and stop it."""
     print("\nStarting the node lidar_transfusion.", flush=True)
     remaps = [
@@ -54,9 +36,9 @@ def detect_live(bag: Path, detections: Path, topic: list[str], parameters: list[
         "-r",
         f"~/output/objects:={OBJECTS_TOPIC}",
     ]
-    arguments = ["--ros-args", *remaps, "-p", "input_reliability:=reliable", *parameters]
+    arguments = ["--ros-args", *remaps, "-p", "input_reliability:=reliable"]
     with subprocess.Popen([sys.executable, "-m", "transfusion_py.cli.node", *arguments]) as node:
-        command = show_command("drive", bag, "-o", detections, "--force", "--wait", "600", *topic)
+        command = show_command("drive", bag, "-o", detections, "--force", "--wait", "600")
         with subprocess.Popen(command) as driver:
             try:
                 while driver.poll() is None and node.poll() is None:
@@ -74,16 +56,13 @@ def main() -> None:
     detections, truth = out / "detections.jsonl", Path(f"{bag}.truth.jsonl")
     if not sys.argv[2:]:
         run(show_command("simulate", "-o", bag, "--force"))
-    topic, parameters = find_options(bag)
-    if parameters:
-        print(f"This input needs: {shlex.join(parameters)}")
     if all(map(installed.import_optional, ("rclpy", "tf2_msgs"))) and any(
         map(installed.import_optional, FAMILIES)
     ):
-        detect_live(bag, detections, topic, parameters)
+        detect_live(bag, detections)
     else:
         print("\nROS 2 could not be set up here, so the drive is replayed without the node.")
-        run(show_command("detect", bag, "-o", detections, "--force", *topic, *parameters))
+        run(show_command("detect", bag, "-o", detections, "--force"))
     if truth.is_file():
         report = out / "report.html"
         limits = "--max-range", "50", "--min-points", "5"
@@ -91,9 +70,7 @@ def main() -> None:
     else:
         print(f"\nThere is no {truth}, so there are no scores.")
         report = out / "report.png"
-        run(
-            show_command("view", bag, "--detections", detections, "-o", report, *topic, *parameters)
-        )
+        run(show_command("view", bag, "--detections", detections, "-o", report))
     print(f"\nDetections: {detections}\nReport: {report}")
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from transfusion_py.pipeline import Pipeline
     from transfusion_py.preprocess.densify import Sweep
     from transfusion_py.preprocessor import Preprocessor
-    from transfusion_py.sensor.sensor import Stream
+    from transfusion_py.sensor.streams import Stream
 
 __version__ = "0.1.0"
 __all__ = ["Config", "Detector", "Pipeline", "Preprocessor", "Stream", "Sweep", "detect_recording"]
@@ -24,7 +24,7 @@ _MODULES = {
     "Detector": "detector",
     "Pipeline": "pipeline",
     "Preprocessor": "preprocessor",
-    "Stream": "sensor.sensor",
+    "Stream": "sensor.streams",
     "Sweep": "preprocess.densify",
     "detect_recording": "offline.replay.job",
 }

@@ -31,7 +31,8 @@ from transfusion_py.preprocess.pillar_builder import PillarBuilder, select_voxel
 from transfusion_py.preprocess.pillars import Pillars
 from transfusion_py.preprocessor import ModelInputs
 from transfusion_py.sensor.frames import CloudFrames
-from transfusion_py.sensor.sensor import PreparedCloud, SensorsByStream, Stream
+from transfusion_py.sensor.sensor import PreparedCloud
+from transfusion_py.sensor.streams import SensorsByStream, Stream
 
 if TYPE_CHECKING:
     from transfusion_py.geometry.ground_map import GroundMap

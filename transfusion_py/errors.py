@@ -1,8 +1,16 @@
-"""The exceptions of this package. Each message says what is wrong and what to do about it."""
+"""The exceptions of this package, and the wording of messages: what is wrong, and what to do."""
 
-from collections.abc import Iterable
+import logging
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import Literal
 
 MAX_MESSAGE_LENGTH = 1500
+
+Interface = Literal["python", "command", "node"]
+_interfaces: list[Interface] = ["python"]
 
 
 class TransfusionError(Exception):
@@ -95,3 +103,37 @@ def join_some(names: Iterable[object], most: int = 12) -> str:
     texts = [str(name) for name in names]
     more = f" and {len(texts) - most} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + more
+
+
+class Throttle:
+    """Logs each kind of warning once, or again whenever `repeat_after_s` has passed."""
+
+    def __init__(self, repeat_after_s: float = math.inf) -> None:
+        self._repeat_after_s = repeat_after_s
+        self._last_s: dict[str, float] = {}
+
+    def warn(self, kind: str, text: str, *, with_traceback: bool = False) -> None:
+        """Log the text, unless its kind has been logged already."""
+        if kind not in self._last_s or monotonic() - self._last_s[kind] >= self._repeat_after_s:
+            self._last_s[kind] = monotonic()
+            logging.getLogger("transfusion_py").warning("%s", text, exc_info=with_traceback)
+
+
+@contextmanager
+def advising_for(interface: Interface) -> Iterator[None]:
+    """Within the block, and in every thread, let `format_option` write for this interface."""
+    _interfaces.append(interface)
+    try:
+        yield
+    finally:
+        _interfaces.pop()
+
+
+def format_option(name: str, value: str | float) -> str:
+    """Return what the user must write to set a parameter, in the interface that is in use."""
+    if _interfaces[-1] == "python":
+        return f"{name}={value!r}".replace("'", '"')
+    text = str(value).lower() if isinstance(value, bool) else value
+    if _interfaces[-1] == "node":
+        return f"{name}:={text}"
+    return f"--mount {text}" if name == "mount" else f"-p {name}:={text}"

@@ -1,6 +1,5 @@
 """The pipeline: one sensor's clouds go through its `Sensor`, the detector and the tracker."""
 
-import logging
 from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -9,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from transfusion_py.config import Config
 from transfusion_py.detector import DetectionResult, Detector
-from transfusion_py.errors import CloudError
+from transfusion_py.errors import CloudError, Throttle
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes, TrackedBoxes, VelocityReference
 from transfusion_py.geometry.transforms import Transform
@@ -20,8 +19,6 @@ from transfusion_py.sensor.sensor import PreparedCloud, Sensor
 
 if TYPE_CHECKING:
     from transfusion_py.tracking.tracker import Tracker
-
-log = logging.getLogger(__name__)
 
 RELATIVE_VELOCITIES = (
     "There is no pose for the sensor, so the tracks' velocities are relative to it."
@@ -75,7 +72,7 @@ class Pipeline:
         )
         self._tracker = _build_tracker(detector.config) if tracking else None
         self.velocity_relative_to: VelocityReference | None = None  # set with each frame's tracks
-        self._has_warned_of_relative_velocities = False
+        self._once = Throttle()
 
     @classmethod
     def load(
@@ -130,8 +127,8 @@ class Pipeline:
             points: The cloud, in any form that `Detector` takes.
             stamp_ns: The cloud's time in nanoseconds. If it goes back, the pipeline starts again.
                 None takes a message's own stamp.
-            world_from_cloud: The cloud's 4 x 4 pose in a fixed frame, in metres. If no cloud has
-                one, each is used without past sweeps, and velocities are relative to the sensor.
+            world_from_cloud: The cloud's 4 x 4 pose in a fixed frame, in metres. Without one,
+                the cloud is used without past sweeps, and velocities are relative to the sensor.
             model_from_cloud: The 4 x 4 transform from the cloud's frame into `model_frame_id`.
 
         Returns:
@@ -172,12 +169,13 @@ class Pipeline:
         started_s, frames, config = perf_counter(), result.frames, self.config
         pose = frames.world_from_network
         tracker.set_thresholds(config)
-        tracked = tracker.update(result.candidates, result.stamp_ns, pose, frames.network_frame_id)
+        place = f"{frames.network_frame_id} in {frames.world_frame_id}"  # a new one ends all tracks
+        tracked = tracker.update(result.candidates, result.stamp_ns, pose, place)
         tracks = frames.to_output_frame(tracked.boxes).rounded()
         if pose is None:
             published = replace(tracked, frame_id=result.frame_id, boxes=tracks)
         else:
-            world = config.densification_world_frame_id
+            world = frames.world_frame_id
             published = replace(tracked, frame_id=world, boxes=tracked.boxes.transformed(pose))
         timings = result.timings.copy()
         timings["tracking_ms"] = 1e3 * (perf_counter() - started_s)
@@ -194,12 +192,11 @@ class Pipeline:
     def _update_velocity_reference(self, *, has_pose: bool) -> VelocityReference:
         """Store and return what the velocities are relative to. Warn once if it is the sensor."""
         self.velocity_relative_to = "ground" if has_pose else "sensor"
-        if not (has_pose or self._has_warned_of_relative_velocities):
-            self._has_warned_of_relative_velocities = True
-            log.warning(
-                "%s For velocities over the ground, give its poses in '%s' (densification_world_frame_id).",
-                RELATIVE_VELOCITIES,
-                self.config.densification_world_frame_id,
+        if not has_pose and self.sensor.poses.is_strict:  # else the line on the set-up says it
+            world = self.config.densification_world_frame_id
+            cure = f"For velocities over the ground, give its poses in '{world}'"
+            self._once.warn(
+                "relative", f"{RELATIVE_VELOCITIES} {cure} (densification_world_frame_id)."
             )
         return self.velocity_relative_to
 

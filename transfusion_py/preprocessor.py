@@ -22,7 +22,8 @@ from transfusion_py.preprocess.frame_stats import (
 from transfusion_py.preprocess.pillar_builder import PillarBuilder, select_voxelizer
 from transfusion_py.preprocess.pillars import Pillars
 from transfusion_py.sensor.frames import CloudFrames
-from transfusion_py.sensor.sensor import PreparedCloud, SensorsByStream, Stream
+from transfusion_py.sensor.sensor import PreparedCloud
+from transfusion_py.sensor.streams import SensorsByStream, Stream
 
 if TYPE_CHECKING:
     from transfusion_py.geometry.ground_map import GroundMap
@@ -157,7 +158,9 @@ class Preprocessor:
 
     def __init__(self, config: Config | None = None, *, reuse_buffers: bool = False) -> None:
         self.config = config or Config()
-        self._sensors = SensorsByStream(self.config, reuse_buffers=reuse_buffers, clouds_to_check=0)
+        self._sensors = SensorsByStream(
+            self.config.replace(auto_setup=False), reuse_buffers=reuse_buffers, clouds_to_check=0
+        )
         self._build_pillars = PillarBuilder(
             self.config, select_voxelizer(self.config, reuse_buffers)
         )

@@ -43,7 +43,7 @@ def test_a_hanging_sensor_is_known_by_the_cars_or_the_vault(place, mount):
     for seed in range(2):
         ground = find_ground(rooms.scan(place(seed), *mount, rays=WIDE))
         assert_mount(ground, *mount)
-        assert ground.is_upside_down
+        assert ground.tilt > 160
 
 
 def test_what_may_be_either_way_up_is_refused(probe):
@@ -58,13 +58,13 @@ def test_what_may_be_either_way_up_is_refused(probe):
 
 
 @pytest.mark.parametrize(
-    ("roll", "words"), [(0, "taken to be upright, 1.9 m"), (180, "hang upside down, 1.9 m")]
+    ("roll", "words"), [(0, "taken to be upright, 1.9 m"), (180, "be upside down, 1.9 m")]
 )
 def test_detect_says_which_way_up_the_sensor_is(cli, probe, tmp_path, roll, words):
     np.save(tmp_path / "garage.npy", rooms.scan(rooms.garage(0), 1.9, roll))
     said = cli("detect", "garage.npy", "--model", probe, "-o", "a.jsonl", "--mount", "auto").err
     assert words in said
-    _, _, z, found_roll, *_ = map(float, re.search(r"mount:=(\S+)", said)[1].split(","))
+    _, _, z, found_roll, *_ = map(float, re.search(r"--mount (\S+)\. ", said)[1].split(","))
     assert (z, abs(found_roll)) == pytest.approx((1.9, roll), abs=0.1)
 
 
@@ -77,8 +77,10 @@ def test_no_height_is_negative(probe, caplog):
     with pytest.raises(GroundError, match=r"1\.0 m above the origin"):
         Detector.load(probe, mount="auto")(sunken)
     Detector.load(probe)(sunken)
+    assert "1.0 m above the origin" in caplog.text
+    Detector.load(probe, auto_setup=False)(sunken)
     assert "lies at z = 1.0 m" in caplog.text
-    assert "--mount" not in caplog.text
+    assert "0,0," not in caplog.text
 
 
 @pytest.mark.parametrize("angles", [(-90, 0, -90), (-105, 0, -90), (90, 0, 90)])

@@ -71,12 +71,13 @@ def test_a_tilted_cloud_scores_as_the_level_one_and_the_mount_can_be_reused(cli,
     level_ap, _, _ = run("level.npy")
     ap, said, lines = run("tilted.npy", "--mount", "auto")
     assert ap > level_ap - 0.05 > 0.5
-    mount = re.search(r"mount:=(\S+)", said)[1]
+    mount = re.search(r"--mount (\S+)\. ", said)[1]
     stored = json.loads((tmp_path / "x.jsonl.run.json").read_text())["parameters"]["mount"]
     assert stored == list(map(float, mount.split(",")))
     assert run("tilted.npy", "--mount", mount)[2] == lines
-    assert f"--mount {mount}" in run("tilted.npy")[1]
-    assert f"--mount {mount}" in cli("doctor", "tilted.npy", "--model", "builtin").out
+    assert f"--mount {mount}" in run("tilted.npy", "-p", "auto_setup:=false")[1]
+    assert run("tilted.npy")[2][0]["objects"] == lines[0]["objects"]
+    assert f"mount {mount} from the ground" in cli("doctor", "tilted.npy", "--model", "builtin").out
 
 
 def test_truth_without_a_frame_draws_a_warning_beside_a_mount(cli, detect, tmp_path):

@@ -12,8 +12,11 @@ from transfusion_py import Config, Pipeline
 from transfusion_py.errors import FrameError
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.sensor.frames import CloudFrames
-from transfusion_py.sensor.monitor import SensorMonitor, sample_cloud
+from transfusion_py.offline.replay.frames import Replay
+from transfusion_py.offline.replay.options import TimeWindow
+from transfusion_py.sensor.frames import StampedCloud
+from transfusion_py.sensor.monitor import sample_cloud
+from transfusion_py.sensor.sensor import Sensor
 
 SINGLE = "-p", "densification_num_past_frames:=0"
 MOUNT = (0, 0, 1.9, 0, 0, 0)
@@ -21,15 +24,13 @@ MOUNT = (0, 0, 1.9, 0, 0, 0)
 
 def watch(clouds, stamps=None, **parameters):
     """The subjects of the warnings that hold after each cloud."""
-    config = Config(**parameters)
-    monitor, frames, held = SensorMonitor(config), CloudFrames.from_config(config), []
+    sensor, held = (
+        Sensor(Config(**{"auto_setup": False, **parameters}, densification_num_past_frames=0)),
+        [],
+    )
     for i, cloud in enumerate(clouds):
-        sample = sample_cloud(cloud)
-        monitor.check_header(stamps[i] if stamps else i, "lidar")
-        monitor.check_points(sample)
-        monitor.check_ego_crop(sample, frames)
-        monitor.check_ground(sample, frames)
-        held.append(set(monitor.warnings))
+        sensor.process(StampedCloud(cloud, stamps[i] if stamps else i, "lidar"))
+        held.append(set(sensor.monitor.warnings))
     return held
 
 
@@ -45,7 +46,7 @@ FAULTS = {
     "two frames": (lambda: stream(frame=lambda i: ["front", "rear"][i % 2]), "'front' and 'rear'.*Concat"),
     "shared frame id": (lambda: stream(lambda p, i: p * (0.5, 0.5, 1, 1) if i % 2 else p), "two views"),
     "half turns": (lambda: stream(lambda p, i: sector(p, 180 * i, 180)), "changing sectors"),
-    "optical frame": (lambda: stream(lambda p, i: in_optical_frame(p)), "--mount 0,0,1.9,-90,0,-90"),
+    "optical frame": (lambda: stream(lambda p, i: in_optical_frame(p)), "mount.+0,0,1.9,-90,0,-90"),
     "frozen stamps": (lambda: stream(stamp=lambda i: 0), "stamps do not advance"),
     "centimetres": (lambda: stream(lambda p, i: p * (100, 100, 100, 1)), "not in metres.*in centimetres"),
     "millimetres": (lambda: stream(lambda p, i: p * (1e3, 1e3, 1e3, 1)), "not in metres.*in millimetres"),
@@ -66,7 +67,7 @@ def write_bag(path, clouds):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_is_named_by_the_api_by_detect_and_by_doctor(fault, cli, probe, tmp_path, caplog):
     make, words = FAULTS[fault]
-    pipeline = Pipeline.load(probe, densification_num_past_frames=0)
+    pipeline = Pipeline.load(probe, auto_setup=False, densification_num_past_frames=0)
     for stamp_ns, points, frame_id in make():
         pipeline(message(points, stamp_ns=stamp_ns, frame_id=frame_id), stamp_ns)
     (warning,) = pipeline.sensor.monitor.warnings.values()
@@ -74,17 +75,28 @@ def test_a_fault_is_named_by_the_api_by_detect_and_by_doctor(fault, cli, probe, 
     assert caplog.text.count(warning) == 1
 
     write_bag(tmp_path / "bag", make())
-    assert (
-        warning in cli("detect", "bag", "--model", probe, "-o", "a.jsonl", *SINGLE, check=False).err
-    )
-    assert re.search(words, cli("doctor", "bag", "--model", probe, check=False).out)
+    command = "detect", "bag", "--model", probe, "-o", "a.jsonl", *SINGLE, "-p", "auto_setup:=false"
+    assert re.search(words, cli(*command, check=False).err)
+    if fault not in ("optical frame", "half turns", "two frames"):  # auto_setup mends these
+        assert re.search(words, cli("doctor", "bag", "--model", probe, check=False).out)
 
 
 @pytest.mark.parametrize("mount", ["auto", "0,0,0,0,0,0"])
 def test_one_mount_for_two_frames_is_refused(mount, refusal, probe, tmp_path):
     clouds = FAULTS["two frames"][0]()
     write_bag(tmp_path / "bag", clouds)
-    error = refusal("detect", "bag", "--model", probe, "-o", "a.jsonl", "--mount", mount)
+    error = refusal(
+        "detect",
+        "bag",
+        "--model",
+        probe,
+        "-o",
+        "a.jsonl",
+        "--mount",
+        mount,
+        "-p",
+        "auto_setup:=false",
+    )
     assert "'front' and 'rear', but a mount describes one sensor" in error
     assert not (tmp_path / "a.jsonl").exists()
 
@@ -112,7 +124,7 @@ def test_wrong_units_are_named_even_if_mount_auto_refuses_the_cloud(probe, caplo
 def test_an_optical_frame_without_ground_gets_the_angles(probe, caplog):
     points = level_drive(0)[0]
     Pipeline.load(probe)(in_optical_frame(points[points[:, 2] > 0.5]), 0)
-    assert "--mount 0,0,HEIGHT,-90,0,-90" in caplog.text
+    assert 'mount="0,0,HEIGHT,-90,0,-90"' in caplog.text
 
 
 def test_a_crop_that_removes_every_point_is_named(cli, probe, tmp_path):
@@ -176,7 +188,7 @@ def test_a_mount_from_an_empty_hall_is_questioned_in_the_street(probe):
     for i, points in enumerate([hall] * 6 + [street] * 12):
         pipeline(points, i)
     advised = re.search(
-        r"hang upside down.* use --mount (\S+)", pipeline.sensor.monitor.warnings["ground"]
+        r'upside down.* use mount="(\S+)"', pipeline.sensor.monitor.warnings["ground"]
     )
     _, _, z, roll, pitch, _ = map(float, advised[1].split(","))
     assert (z, abs(roll), pitch) == pytest.approx((1.9, 180, 0), abs=0.3)
@@ -205,11 +217,21 @@ def test_a_healthy_lidar_draws_no_warning_wherever_it_drives(lidar, height):
 
 @pytest.mark.parametrize(
     "name",
-    ["streets/kitti", "streets/lyft", "streets/pandaset", "drives/argoverse", "drives/kitti"],
+    [
+        *(
+            f"streets/{name}"
+            for name in ("kitti", "kitti_objects", "lyft", "pandaset", "yard", "aachen")
+        ),
+        *(f"drives/{name}" for name in ("argoverse", "kitti", "kitti_0001")),
+        "bags/street_av2",
+        "bags/street_pandaset",
+    ],
 )
-def test_the_real_streets_draw_no_warning(shared, name):
+def test_real_level_clouds_draw_no_warning_and_are_left_alone(shared, name, caplog):
     with open_source([shared / name]) as source:
-        assert not any(watch((cloud.load() for cloud in source.clouds()), mount=(0,) * 6))
+        steps = Replay(Sensor(Config(), wants_pose=True), source).run(TimeWindow())
+        assert {step.prepared.frames.mount for step in steps} == {()}
+    assert not caplog.text
 
 
 def test_the_sample_holds_points_of_any_layout():

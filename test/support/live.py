@@ -93,6 +93,7 @@ class Bench:
             "model": self._probe,
             "message_package": "autoware_perception_msgs",
             "input_reliability": "reliable",
+            "auto_setup": "false",  # as under Autoware's launch file
         }
         words = [
             w

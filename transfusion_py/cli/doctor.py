@@ -1,21 +1,25 @@
 """The command `transfusion doctor`."""
 
-from collections.abc import Iterable
 from itertools import tee
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from transfusion_py.cli import options, terminal
-from transfusion_py.offline.checks.check import WARN, Check
+from transfusion_py.errors import InputError
+from transfusion_py.offline.checks.check import FAIL, WARN, Check
+
+if TYPE_CHECKING:
+    from transfusion_py.offline.checks.input_checks import DetectCommand
 
 
 @options.takes_input(without=[*options.PARAMETERS, *options.WINDOW, *options.PERTURBATIONS])
 def doctor(
     *,
-    path: Annotated[
-        Path | None, typer.Argument(metavar="[INPUT]", help="A bag, cloud files or a data set.")
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[INPUT]...", help="Bags, cloud files or data sets."),
     ] = None,
     parse_options: options.OptionParser,
     model: options.Model = None,
@@ -24,33 +28,38 @@ def doctor(
     from transfusion_py.offline.checks.machine import check_machine
 
     print("Machine")
-    machine_checks = _show_or_exit(check_machine(model))
+    if not terminal.show_checks(check_machine(model)):
+        raise typer.Exit(terminal.CHECK_FAILED)
     # These need libraries that the machine's checks have only now shown to be there.
-    from transfusion_py.offline.checks.detect_command import DetectCommand, find_unused_name
-    from transfusion_py.offline.checks.input_checks import InputChecker
-    from transfusion_py.offline.checks.trial_run import collect_warnings
+    from transfusion_py.offline.checks.input_checks import DetectCommand, find_unused_name
+    from transfusion_py.offline.recordings.inputs import is_one_input
 
-    if path is None:
-        command = DetectCommand(Path(find_unused_name("drive")), model=model)
-        command.name_provider(machine_checks)
-        print(f"\nTry:\n  transfusion simulate -o {command.path} && {command.format()}")
+    reading = parse_options().reading
+    if not paths:
+        command = DetectCommand([Path(find_unused_name("drive"))], reading, model)
+        print(f"\nTry:\n  transfusion simulate -o {command.paths[0]} && {command.format()}")
         return
+    inputs = [paths] if is_one_input(paths) else [[path] for path in paths]
+    passed = [_examine(DetectCommand(one, reading, model), len(inputs) > 1) for one in inputs]
+    if not all(passed):
+        raise typer.Exit(terminal.CHECK_FAILED)
 
-    print(f"\n{path}")
-    command = DetectCommand(path, parse_options().reading, model)
-    with collect_warnings():  # the trial run repeats each warning, and reports it as a check
-        input_checks = _show_or_exit(InputChecker(command).run())
-    command.name_provider(machine_checks)
-    if any(check.level == WARN for check in input_checks):
+
+def _examine(command: "DetectCommand", is_one_of_many: bool) -> bool:
+    """Print one input's checks and its command. Return whether none has failed."""
+    from transfusion_py.offline.checks.input_checks import check_input
+
+    print(f"\n{command.paths[0]}")
+    to_show, to_keep = tee(check_input(command))
+    try:
+        if not terminal.show_checks(to_show):
+            return False
+    except InputError as error:
+        if not is_one_of_many:
+            raise
+        return terminal.show_checks([Check(FAIL, "input", str(error))])
+    if any(check.level == WARN for check in to_keep):
         print("\nNo option cures what is marked `warn`. Mend that, and run the doctor again.")
-        print(f"Until then, these are the best options for `detect`: {command.format_options()}")
     else:
         print(f"\nRun:\n  {command.format()}")
-
-
-def _show_or_exit(checks: Iterable[Check]) -> list[Check]:
-    """Print each check as it is done, and return them all. Exit if one has failed."""
-    to_show, to_keep = tee(checks)
-    if not terminal.show_checks(to_show):
-        raise typer.Exit(terminal.CHECK_FAILED)
-    return list(to_keep)
+    return True

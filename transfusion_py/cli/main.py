@@ -23,7 +23,7 @@ from transfusion_py.cli import (
     view,
 )
 from transfusion_py.cli.terminal import BAD_INPUT, LogHandler
-from transfusion_py.errors import TransfusionError
+from transfusion_py.errors import TransfusionError, advising_for
 
 app = typer.Typer(
     add_completion=False,
@@ -79,7 +79,8 @@ def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):  # a file's name may hold non-ASCII characters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="transfusion")
+        with advising_for("command"):
+            app(prog_name="transfusion")
     except (TransfusionError, OSError, MemoryError) as error:
         cause = str(error) or "There is not enough memory. Use a smaller input."
         print(f"Error: {' '.join(cause.splitlines())}", file=sys.stderr)

@@ -6,12 +6,13 @@ import signal
 import sys
 import threading
 
-from transfusion_py.errors import TransfusionError
+from transfusion_py.errors import TransfusionError, advising_for
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _FAILED_TO_START = 2
 
 
+@advising_for("node")
 def main() -> None:
     """Run the node until a signal comes, and then end with status 0."""
     for number in _SIGNALS:  # exit at once during the slow start, when there is nothing to save

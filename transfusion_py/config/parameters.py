@@ -198,6 +198,14 @@ class Config(BaseModel):
         "The package of the output messages. `auto` takes the first that is installed, of "
         "autoware_auto_perception_msgs, autoware_perception_msgs and vision_msgs.",
     )
+    auto_setup: bool = _declare(
+        True,
+        "Find the mount, the poses and the intensity's scale where none are given. With false, "
+        "clouds are taken as the C++ node takes them. See [sensors](sensors.md).",
+    )
+    deskew: bool = _declare(
+        True, "With `auto_setup`, correct a raw sweep for the sensor's motion by its points' times."
+    )
     model_frame_id: str = _declare(
         "", "Move clouds into this frame, by tf or `mount`, and publish in it. Empty: their own."
     )
@@ -301,6 +309,11 @@ class Config(BaseModel):
     def autoware_compat(self) -> bool:
         """Whether the C++ node's defects are copied."""
         return self.sampling_mode == "autoware_compat"
+
+    @property
+    def sets_itself_up(self) -> bool:
+        """Whether `auto_setup` is in force, which `autoware_compat` rules out."""
+        return self.auto_setup and not self.autoware_compat
 
     @property
     def grid_size(self) -> tuple[int, int]:

@@ -33,6 +33,8 @@ def normalise_value(name: str, value: Any) -> Any:
         except ValueError as error:
             rule = MOUNT_RULE if name == "mount" else "it needs six numbers between commas"
             raise build_parameter_error(name, value, rule) from error
+    if name.endswith("_frame_id") and isinstance(value, str):
+        return value.lstrip("/")  # as tf2 compares frame ids
     if hasattr(value, "tolist"):
         value = value.tolist()
     if hasattr(value, "__fspath__"):

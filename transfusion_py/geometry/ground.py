@@ -1,6 +1,11 @@
-"""Finds the ground in a cloud, and with it the sensor's height, roll and pitch."""
+"""Finds the ground in a cloud of any orientation, and with it the sensor's height, roll and pitch.
 
-from contextlib import suppress
+The ground is a wide, bare plane with next to nothing under it. So are walls and ceilings. A wall is
+known by the depth of the scene before it, since scenes are wider than they are high, and a ceiling
+by the objects that stand on the plane opposite.
+"""
+
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,40 +14,48 @@ from numpy.typing import NDArray
 from transfusion_py.errors import AmbiguousGroundError, GroundError
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.ceiling import choose_floor, may_be_ceiling
+from transfusion_py.geometry.ground_map import CELL_M, estimate_ground
 from transfusion_py.geometry.planes import (
-    MAX_TILT_DEG,
     OFF_PLANE_M,
     ON_PLANE_M,
     Plane,
     Points,
     refine_plane,
-    search_plane,
+    search_planes,
 )
-
-# Roll, pitch and yaw of a level camera's optical frame: z forward, x right, y down.
-OPTICAL_ANGLES = (-90.0, 0.0, -90.0)
 
 _MAX_RANGE_M = 45.0
 _MAX_POINTS = 60_000
 _VOXEL_M = 0.2
 _OPTICAL_CONE_DEG = 75.0  # a depth camera's points all lie within this angle of its z axis
-_FAR_ALONG_Z_M = 8.0
+_BANDS_M = 0.3, 0.2  # for each refinement, how far a ground point may be from the plane
+_SCALES_M = 0.1, 0.05, 0.03, 0.02, 0.015, 0.015
 
-_CELL_M = 0.5
 # A grid cell is "bare" if nothing stands on its ground up to this height. Ceilings are higher.
 _HEADROOM_M = 1.6
-_MIN_BARE_CELLS = 60
+_MIN_BARE_CELLS = 40
 _MIN_BARE_SHARE = 0.5  # at least this share of the cells with points on the plane is bare
-_MAX_BELOW_SHARE = 0.25  # at most this share of the nearby points lies under the ground
+_MAX_BELOW_SHARE = 0.25  # at most this share of the points lies under the ground
 _MIN_SPREAD_M = 0.6
 # At least this share of the points near a ceiling lies right on it. In tree crowns, a third does.
 _MIN_FLAT_SHARE = 0.42
+# A surface holds so many times more points than the layer over it, unlike a slice through objects.
+_MIN_CONTRAST, _MIN_UPRIGHT_CONTRAST = 2.5, 1.5
+
+_UPRIGHT_DEG = 47.0  # a roll and a pitch of 30° together make 41°
+_UPRIGHT_BONUS = 0.3  # most sensors are upright, so any other plane must score better by this
+_LOW_M = 2.5  # most of a scene is no higher than this
+_WALL_LOW_SHARE, _WALL_SPREAD_M = 0.5, 1.8  # a plane with less of both is a wall
+_RAMP_DEG = 4.0, 16.0  # a plane with such a tilt may be a ramp before a level sensor
+_SECTORS = 36
+
+_NEAR_M, _MIN_NEAR_CELLS = 24.0, 20
 
 
 class Ground(NamedTuple):
     """The pose of a cloud's frame over the ground, in metres and degrees.
 
-    The ground does not show a yaw. It is 0, or ±90 for a frame whose z axis looks ahead.
+    The ground does not show a yaw. It is 0 for an upright sensor, and else turns the view ahead.
     """
 
     height: float
@@ -55,68 +68,58 @@ class Ground(NamedTuple):
         """The angle between the frame's z axis and the vertical, from 0 to 180."""
         return float(np.degrees(np.arccos(np.cos(np.radians([self.roll, self.pitch])).prod())))
 
-    @property
-    def is_optical(self) -> bool:
-        """Whether the frame has a camera's axes: z forward, x right, y down."""
-        return self.yaw == OPTICAL_ANGLES[2]
 
-    @property
-    def is_upside_down(self) -> bool:
-        """Whether the sensor hangs with its z axis pointing at the ground."""
-        return self.tilt > 90 and not self.yaw
+class _Candidate(NamedTuple):
+    """A plane that may be the ground, and how much it looks like it."""
+
+    plane: Plane
+    score: float
 
 
-class _FitSettings(NamedTuple):
-    """The settings of a ground fit, which trade time against accuracy.
-
-    Attributes:
-        trials: The number of planes that RANSAC tries.
-        scoring_points: The number of points on which each of these planes is scored.
-        bands_m: For each refinement pass, the maximum distance of a ground point from the plane.
-        scales_m: The scales that `refine_plane` uses in every pass.
-    """
-
-    trials: int
-    scoring_points: int
-    bands_m: tuple[float, ...]
-    scales_m: tuple[float, ...]
-
-
-_THOROUGH = _FitSettings(3000, 1000, (0.3, 0.2), (0.1, 0.05, 0.03, 0.02, 0.015, 0.015))
-_QUICK = _FitSettings(150, 200, (0.25,), (0.1, 0.05, 0.03))
-
-
-def find_ground(rows: NDArray[Any], *, quick: bool = False) -> Ground:
-    """Return the pose of the cloud's frame over the ground.
-
-    The ground is a wide, bare plane with many points on it and next to none under it. Between a
-    floor and a ceiling, the sensor is taken to be upright unless objects stand on the other plane.
-
-    Args:
-        rows: N points whose first three columns are x, y and z in metres.
-        quick: Fit roughly, to check a known mount. It is meant for a sample of 1,000 points.
+def find_ground(rows: NDArray[Any]) -> Ground:
+    """Return the pose of the cloud's frame over the ground, from rows that begin with x, y and z.
 
     Raises:
         GroundError: No plane can be trusted, or the floor cannot be told from the ceiling. The
             text is a clause in lower case, for use inside a message.
     """
-    points, settings = _thin_points(rows), _QUICK if quick else _THOROUGH
+    points = _thin_points(rows)
     if len(points) < _MIN_BARE_CELLS:
         raise GroundError(f"there are too few points within {_MAX_RANGE_M:.0f} m")
-    if has_optical_axes(points):
-        return _fit_ground_along_y(points, settings)
-    try:
-        plane = _fit_bare_plane(points, settings)
-    except GroundError:
-        if not _reaches_far_along_z(points):
-            raise
-        with suppress(GroundError):
-            return _fit_ground_along_y(points, settings)
-        raise
+    candidates = sorted(_find_candidates(points), key=lambda candidate: -candidate.score)
+    if not candidates:
+        raise GroundError("no surface is bare and wide enough: is the ground removed or hidden?")
+    plane, *others = (candidate.plane for candidate in candidates)
+    if not _lies_at_origin(plane) and 0.08 < _find_flat_bottom(points) < 1:
+        raise GroundError("the points end just above z = 0, as if the ground had been removed")
     # A frame whose origin lies on an upright plane is a vehicle's, and that plane is its road.
-    if plane.is_inverted or (plane.origin_height > ON_PLANE_M and not quick):
-        plane = _rule_out_ceiling(points, plane, settings)
-    return _to_ground(plane)
+    if not _lies_at_origin(plane):
+        plane = _rule_out_ceiling(points, plane, others)
+    return _to_ground(points, _rule_out_ramp(points, plane))
+
+
+def measure_near_ground(points: NDArray[np.float32]) -> Ground | None:
+    """Return the origin's pose over the ground of a cloud that is nearly level, or else None.
+
+    It takes a hundredth of the time of `find_ground`, and so serves to check a mount.
+    """
+    ground = estimate_ground(points, _NEAR_M)
+    rows, columns = np.nonzero(ground.is_seen)
+    if len(rows) < _MIN_NEAR_CELLS:
+        return None
+    near = points[::7][(abs(points[::7, :2]) < _NEAR_M).all(axis=1)]
+    heights = near[:, 2] - ground.height_at(near)
+    on, over, under = (abs(heights) < 0.15).sum(), (heights > 0.5).sum(), (heights < -0.5).sum()
+    if on < 0.05 * len(near) or under > min(0.15 * on, 0.25 * over):
+        return None  # that is a roof, or the cloud is upside down
+    x, y = ((cells + 0.5) * CELL_M - ground.reach_m for cells in (columns, rows))
+    order = np.argsort(x * x + y * y)[:400]
+    cells = np.column_stack([x, y, ground.heights[rows, columns]])[order]
+    nearest_z = float(np.median(cells[:_MIN_NEAR_CELLS, 2]))
+    slope_x, slope_y, z = np.linalg.lstsq(cells * (1, 1, 0) + (0, 0, 1), cells[:, 2], rcond=None)[0]
+    # Seen from afar, a gentle slope would put the ground under the origin too high or too low.
+    z = nearest_z if abs(nearest_z) < abs(z) < 1 else z
+    return Ground(-float(z), *np.degrees(np.arctan([-slope_y, slope_x])).tolist())
 
 
 def has_optical_axes(points: NDArray[Any]) -> bool:
@@ -124,18 +127,6 @@ def has_optical_axes(points: NDArray[Any]) -> bool:
     x, y, z = points[:, :3].T
     in_cone = np.hypot(x, y) < z * np.tan(np.radians(_OPTICAL_CONE_DEG))
     return len(points) >= _MIN_BARE_CELLS and bool(in_cone.mean() > 0.98)
-
-
-def _reaches_far_along_z(points: Points) -> bool:
-    """Return whether points lie far along both +z and -z, as in a 360° scan in a camera's axes."""
-    z = points[:, 2]
-    return bool(min((z < -_FAR_ALONG_Z_M).mean(), (z > _FAR_ALONG_Z_M).mean()) > 0.05)
-
-
-def _to_ground(plane: Plane, yaw: float = 0.0) -> Ground:
-    x, y, z = plane.up
-    roll, pitch = np.degrees([np.arctan2(y, z), -np.arcsin(x)]).tolist()
-    return Ground(plane.origin_height, roll, pitch, yaw)
 
 
 def _thin_points(rows: NDArray[Any]) -> Points:
@@ -148,78 +139,157 @@ def _thin_points(rows: NDArray[Any]) -> Points:
     return points[np.unique(keys, return_index=True)[1]]
 
 
-def _fit_ground_along_y(points: Points, settings: _FitSettings) -> Ground:
-    """Find the ground in a frame whose z axis looks ahead, and whose y axis points down or up."""
-    rotation = transforms.from_euler(0, 0, 0, *OPTICAL_ANGLES)[:3, :3]
-    points = points @ rotation.T
-    plane = _fit_bare_plane(points, settings)
-    if plane.is_inverted:
-        plane = _rule_out_ceiling(points, plane, settings)
-    yaw = -OPTICAL_ANGLES[2] if plane.is_inverted else OPTICAL_ANGLES[2]
-    return _to_ground(Plane(plane.up @ rotation, plane.origin_height), yaw)
+def _is_upright(plane: Plane) -> bool:
+    return bool(plane.up[2] > np.cos(np.radians(_UPRIGHT_DEG)))
 
 
-def _fit_bare_plane(points: Points, settings: _FitSettings, facing: Plane | None = None) -> Plane:
-    """Find the best plane, perhaps one `facing` another, and check that it can be a ground."""
-    candidates = points if facing is None else points[points @ facing.up > 0]
-    plane = search_plane(candidates, settings.trials, settings.scoring_points, facing)
-    if plane is None:
-        raise GroundError(f"no surface lies within {MAX_TILT_DEG:.0f}° of level, as at a wall")
-    for band_m in settings.bands_m:
-        plane = refine_plane(plane, _select_bare_points(points, plane, band_m), settings.scales_m)
-    return plane
+def _lies_at_origin(plane: Plane) -> bool:
+    return _is_upright(plane) and plane.origin_height <= ON_PLANE_M
 
 
-def _select_bare_points(points: Points, plane: Plane, band_m: float) -> Points:
-    """Return the points near the plane that have nothing standing on them.
+def _is_sideways(plane: Plane) -> bool:
+    return bool(abs(plane.up[2]) < np.cos(np.radians(_UPRIGHT_DEG)))
 
-    Raises GroundError if they are too few or too narrow a strip, or if much lies under them.
-    """
+
+def _find_candidates(points: Points) -> Iterator[_Candidate]:
+    for plane in search_planes(points):
+        for band_m in _BANDS_M:
+            if (bare := _select_bare_points(points, plane, band_m)) is None:
+                break
+            plane = refine_plane(plane, bare, _SCALES_M)
+        if bare is not None and (score := _score_plane(points, plane, bare)) is not None:
+            yield _Candidate(plane, score)
+
+
+def _select_bare_points(points: Points, plane: Plane, band_m: float) -> Points | None:
+    """Return the points near the plane that have nothing standing on them, or None if too few."""
     levelled = plane.level_points(points)
     xy, heights = levelled[:, :2], levelled[:, 2]
-    _, cells = np.unique(np.floor(xy / _CELL_M) @ (1, 2**12), return_inverse=True)
+    _, cells = np.unique(np.floor(xy / CELL_M) @ (1, 2**12), return_inverse=True)
     on_plane = abs(heights) < band_m
     is_crossed = np.bincount(cells, on_plane) > 0
     is_covered = np.bincount(cells, ~on_plane & (abs(heights) < _HEADROOM_M)) > 0
-    bare = on_plane & ~is_covered[cells]
-
     if (is_crossed & ~is_covered).sum() < max(_MIN_BARE_CELLS, _MIN_BARE_SHARE * is_crossed.sum()):
-        raise GroundError(
-            "no level surface is bare and wide enough: is the ground removed or hidden?"
-        )
-    ground = points[bare]
-    centred = ground - ground.mean(axis=0)
-    if np.linalg.eigvalsh(centred.T @ centred / len(ground))[1] < _MIN_SPREAD_M**2:
-        raise GroundError("the only level surface is a narrow strip")
-    distances = np.hypot(*xy.T)
-    nearby = distances <= np.median(distances[bare])
-    if (below := (heights[nearby] < -2 * OFF_PLANE_M).mean()) > _MAX_BELOW_SHARE:
-        raise GroundError(f"{below:.0%} of the points nearby lie under the best plane")
-    return ground
+        return None
+    return points[on_plane & ~is_covered[cells]]
 
 
-def _rule_out_ceiling(points: Points, plane: Plane, settings: _FitSettings) -> Plane:
+def _score_plane(points: Points, plane: Plane, bare: Points) -> float | None:
+    """Return how much a plane looks like the ground, or None if it cannot be."""
+    x, y, heights = plane.level_points(points).T
+    distances = np.hypot(x, y)
+    _, narrow, wide = _measure_spreads(bare)
+    low_share = (abs(heights) < _LOW_M).mean()
+    # The vehicle's own roof has the road under it. The ground may fall away in the distance.
+    is_below = heights < -2 * OFF_PLANE_M
+    nearby = distances <= np.median(np.hypot(*plane.level_points(bare)[:, :2].T))
+    below_share = max(is_below[nearby].mean(), (heights < -2 * OFF_PLANE_M - distances / 10).mean())
+    if narrow < _MIN_SPREAD_M or below_share > _MAX_BELOW_SHARE:
+        return None
+    on_plane, over_it = abs(heights) < ON_PLANE_M, abs(heights - 2 * ON_PLANE_M) < ON_PLANE_M
+    contrast = on_plane.sum() / max(over_it.sum(), 1)
+    if contrast < (_MIN_UPRIGHT_CONTRAST if _is_upright(plane) else _MIN_CONTRAST):
+        return None
+    if low_share < _WALL_LOW_SHARE and narrow < _WALL_SPREAD_M:
+        return None
+    if not _is_upright(plane) and plane.origin_height < -OFF_PLANE_M:
+        return None
+    if _is_sideways(plane):
+        # A level lidar that is far from a wall sees it as a strip, or else sees the floor too.
+        is_strip = narrow < min(_WALL_SPREAD_M, wide / 3)
+        is_empty = (heights > OFF_PLANE_M).mean() < 0.01 and plane.origin_height < _LOW_M
+        if is_strip or is_empty or low_share < _WALL_LOW_SHARE or _find_flat_bottom(points) > -3.5:
+            return None
+    # Of a road and a ramp, the sensor stands on the one that lies near it and all around it.
+    nearness = 1 / (distances + 3) ** 2
+    sectors = ((np.arctan2(y, x) / (2 * np.pi) + 0.5) * _SECTORS).astype(int)
+    around = len(np.unique(sectors[on_plane])) / len(np.unique(sectors))
+    near_share = nearness[on_plane].sum() / nearness.sum()
+    width = np.log2(min(narrow, 4.0)) / 4
+    is_over_it = plane.origin_height > -OFF_PLANE_M
+    bonus = _UPRIGHT_BONUS * (_is_upright(plane) if is_over_it else -1)
+    under_share = (heights < -OFF_PLANE_M - distances / 10).mean()
+    return float(low_share + 1.5 * near_share + around / 2 + width + bonus - 3 * under_share)
+
+
+def _measure_spreads(points: Points) -> Points:
+    """Return the standard deviations along the principal axes, the least first."""
+    return np.sqrt(np.linalg.eigvalsh(np.cov(points.T, bias=True)).clip(0))
+
+
+def _find_flat_bottom(points: Points) -> float:
+    """Return the z at which the points end in a wide, level cut, or -inf if they do not."""
+    bottom_m = float(np.quantile(points[:, 2], 0.005))
+    lowest = points[points[:, 2] < bottom_m + 0.5]
+    return bottom_m if _measure_spreads(lowest)[1] > _WALL_SPREAD_M else -np.inf
+
+
+def _rule_out_ceiling(points: Points, plane: Plane, others: list[Plane]) -> Plane:
     """Return the floor, which is `plane` or one opposite it. Raises GroundError if in doubt."""
-    opposite = _find_opposite_plane(points, plane, settings)
+    opposite = next((other for other in others if _is_opposite(points, other, plane)), None)
     if opposite is not None:
-        upright, inverted = (opposite, plane) if plane.is_inverted else (plane, opposite)
-        return choose_floor(points, upright, inverted)
-    if plane.is_inverted and may_be_ceiling(points, plane):
+        # Of a sensor on its side, the plane that scores better is preferred.
+        is_second = _is_upright(opposite) and not _is_upright(plane)
+        return choose_floor(points, *((opposite, plane) if is_second else (plane, opposite)))
+    if not _is_upright(plane) and may_be_ceiling(points, plane):
         raise AmbiguousGroundError(
-            f"the only level surface lies {abs(plane.origin_height):.1f} m from the sensor towards "
-            "+z, so it is either a ceiling, or the ground under a sensor that hangs upside down"
+            f"the only wide surface lies {abs(plane.origin_height):.1f} m from the sensor, and is "
+            "either a ceiling, or the ground under a sensor that is not upright"
         )
     return plane
 
 
-def _find_opposite_plane(points: Points, plane: Plane, settings: _FitSettings) -> Plane | None:
-    """Return a plane on the sensor's other side that faces this one, as a ceiling faces a floor."""
-    if (points @ plane.up > 0).sum() < _MIN_BARE_CELLS:
-        return None
-    try:
-        opposite = _fit_bare_plane(points, settings, facing=plane)
-    except GroundError:
-        return None
-    distances = abs(opposite.measure_heights(points))
-    is_flat = (distances < ON_PLANE_M / 2).sum() > _MIN_FLAT_SHARE * (distances < OFF_PLANE_M).sum()
-    return opposite if is_flat and opposite.is_inverted != plane.is_inverted else None
+def _is_opposite(points: Points, other: Plane, plane: Plane) -> bool:
+    """Tell whether a flat plane faces another across the sensor, as a ceiling faces a floor."""
+    if other.up @ plane.up > -np.cos(np.radians(_UPRIGHT_DEG)) or other.origin_height < -ON_PLANE_M:
+        return False
+    distances = abs(other.measure_heights(points))
+    flat, near = (distances < ON_PLANE_M / 2).sum(), (distances < OFF_PLANE_M).sum()
+    return bool(flat > _MIN_FLAT_SHARE * near)
+
+
+def _rule_out_ramp(points: Points, plane: Plane) -> Plane:
+    """Return the road that a vehicle's frame stands on, if the plane is a ramp before it.
+
+    A sensor at that origin would see the ground nearer by, and walls and posts would lean.
+    """
+    if not _RAMP_DEG[0] < np.degrees(np.arccos(plane.up[2].clip(-1, 1))) < _RAMP_DEG[1]:
+        return plane
+    heights = plane.measure_heights(points)
+    standing, ground = points[heights > OFF_PLANE_M], points[abs(heights) < ON_PLANE_M]
+    nearest = ground[np.argsort(np.hypot(*ground[:, :2].T))[:20]]
+    distance, z = np.median(np.hypot(*nearest[:, :2].T)), float(np.median(nearest[:, 2]))
+    if abs(z) > 2 * OFF_PLANE_M or distance < 3.5 * max(plane.origin_height, 0.8):
+        return plane
+    # Hardly a sensor is as near to the ground as a vehicle's frame, so that needs less proof.
+    share = 0.85 if plane.origin_height < OFF_PLANE_M else 1.0
+    if _count_stacked(standing) <= share * _count_stacked(plane.level_points(standing)):
+        return plane
+    return Plane(np.array([0.0, 0.0, 1.0]), max(-z, 0.0))
+
+
+def _count_stacked(points: Points) -> int:
+    """Count the pairs of points that lie one above the other."""
+    counts = np.unique(np.floor(points[:, :2] / _VOXEL_M) @ (1, 2**12), return_counts=True)[1]
+    return int((counts * (counts - 1)).sum())
+
+
+def _to_ground(points: Points, plane: Plane) -> Ground:
+    x, y, z = plane.up
+    roll, pitch = np.degrees([np.arctan2(y, z), -np.arcsin(x.clip(-1, 1))]).tolist()
+    roll = 0.0 if abs(pitch) > 89.8 else roll  # there, a roll is the same as a yaw
+    if _is_upright(plane):
+        return Ground(plane.origin_height, roll, pitch)
+    # The ground's x axis is the sensor's horizontal axis that points most nearly into its view.
+    # With a view all around it is z for a camera's axes, -x if a pitch has turned it over, or x.
+    rotation = transforms.from_euler(0, 0, 0, roll, pitch)[:3, :3]
+    view = (points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-6)).mean(axis=0)
+    view -= plane.up * (view @ plane.up)
+    if np.linalg.norm(view) < 0.4:
+        is_pitched_over = abs(x) > max(0.1, 2 * abs(y))
+        view = np.eye(3)[2] if _is_sideways(plane) else np.eye(3)[0] * (1 - 2 * is_pitched_over)
+    axis = abs(view).argmax()
+    ahead = rotation[:, axis] * np.sign(view[axis])
+    return Ground(
+        plane.origin_height, roll, pitch, -float(np.degrees(np.arctan2(ahead[1], ahead[0])))
+    )

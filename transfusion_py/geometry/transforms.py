@@ -14,6 +14,13 @@ Transform = NDArray[Any]  # 4 x 4, float64
 BASE_FRAME = "base_link"
 NS_PER_S = 1_000_000_000
 
+_MAX_SCALE_ERROR = 0.002  # a rotation that is rounded to three decimals passes
+
+
+def strip_slash(frame_id: str | None) -> str:
+    """Return a frame id without the leading slash of ROS 1, as tf2 compares it."""
+    return (frame_id or "").lstrip("/")
+
 
 class StampedTransform(NamedTuple):
     """A frame's pose in its parent at one time. `pose` is x, y, z and a quaternion x, y, z, w."""
@@ -66,6 +73,18 @@ def rotation_to_euler(rotations: NDArray[Any]) -> NDArray[np.float64]:
     return np.stack([roll, pitch, yaw], axis=-1) + 0.0  # adding 0.0 turns -0.0 into 0.0
 
 
+def to_euler(transform: Transform) -> tuple[float, ...]:
+    """Return the arguments of `from_euler` that give a transform, with the smallest angles."""
+    rotation = transform[:3, :3]
+    if math.hypot(*rotation[:2, 0]) < 1e-6:  # at a pitch of ±90°, a roll is the same as a yaw
+        yaw = math.degrees(math.atan2(-rotation[0, 1], rotation[1, 1]))
+        return *transform[:3, 3].tolist(), 0.0, math.copysign(90, -rotation[2, 0]), yaw
+    angles = np.degrees(rotation_to_euler(rotation))
+    others = (angles * (1, -1, 1)) % 360 - 180
+    is_smaller = abs(others).sum() < abs(angles).sum() - 90
+    return *transform[:3, 3].tolist(), *(others if is_smaller else angles).tolist()
+
+
 def euler_to_quaternion(roll: float, pitch: float, yaw: float) -> tuple[float, float, float, float]:
     """Convert angles in radians to a quaternion x, y, z, w."""
     # This uses `math`, because numpy's sine differs in the last bit between processors.
@@ -103,7 +122,7 @@ def read_pose(transform: Any) -> tuple[float, ...]:
 def check_transform(value: ArrayLike, name: str) -> Transform:
     """Validate a user's transform, and return a float64 copy. `name` names it in errors.
 
-    Raises PoseError unless it is a finite, invertible 4 x 4 matrix with a last row of 0, 0, 0, 1.
+    Raises PoseError unless it is a finite 4 x 4 matrix that only rotates and translates.
     """
     try:
         matrix = np.array(value, np.float64)
@@ -117,6 +136,17 @@ def check_transform(value: ArrayLike, name: str) -> Transform:
         raise PoseError(
             f"{name} is not a transform: {matrix.round(3).tolist()}. Pass a matrix with a rotation "
             "in its upper left 3 x 3 block, and a last row of 0, 0, 0, 1."
+        )
+    scales = np.linalg.svd(matrix[:3, :3], compute_uv=False)
+    if np.linalg.det(matrix[:3, :3]) < 0:
+        raise PoseError(
+            f"{name} mirrors, as a pose from a left-handed frame does. Convert it: negate y in the "
+            "points, and in both the rows and the columns of the matrix."
+        )
+    if abs(scales - 1).max() > _MAX_SCALE_ERROR:
+        raise PoseError(
+            f"{name} scales lengths by {scales[abs(scales - 1).argmax()]:.4g}. Pass a rotation and "
+            "a translation in metres, without a scale."
         )
     return matrix
 

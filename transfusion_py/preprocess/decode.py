@@ -1,10 +1,10 @@
 """Decodes a cloud's bytes into float32 rows of x, y, z, intensity and time lag."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import boolean, float32, int64, uint8
+from numba import boolean, float32, float64, int64, uint8
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
@@ -13,7 +13,6 @@ from transfusion_py.kernels import simd
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
 from transfusion_py.kernels.simd import load
 from transfusion_py.preprocess import layout as point_field
-from transfusion_py.preprocess.column_checks import ColumnChecks
 from transfusion_py.preprocess.layout import (
     DATATYPE,
     INTENSITY,
@@ -58,64 +57,59 @@ class DecodedCloud:
         return cls(rows, rows, len(rows), 0, has_lag=True, frame_id=None)
 
 
-class CloudDecoder:
-    """Decodes clouds, and warns of intensities or time lags that look wrong."""
+class PointTimes(NamedTuple):
+    """A field of point times. A value less `origin`, times `unit_s`, is the time after the stamp."""
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
-        self._checks = ColumnChecks(config)
+    offset: int
+    datatype: int
+    origin: float
+    unit_s: float
 
-    def __call__(self, points: Any, room: int = 0, spare: Rows | None = None) -> DecodedCloud:
-        """Decode a cloud into a buffer with `room` extra rows, reusing `spare` if that fits."""
-        layout = read_layout(points, self._config.intensity_field)
-        self._checks.check(layout, lambda: read_raw_points(points, self._config))
-        storage = spare
-        if storage is None or len(storage) < layout.size + room:
-            storage = np.empty(
-                (int(layout.size * _SLACK) + room, len(point_field.COLUMNS)), np.float32
-            )
-        count, changed, bad_lags = _decode_points(
-            layout, self._config, self._config.intensity_scale, storage
-        )
-        if bad_lags:
-            raise CloudError("The time_lag column holds NaN or infinity. Give seconds, 0 for now.")
-        return DecodedCloud(
-            storage[:count], storage, layout.size, changed, layout.has("time_lag"), layout.frame_id
-        )
 
-    def restore_fillers(self, points: Any, decoded: DecodedCloud) -> DecodedCloud:
-        """Return a cloud's rows with the non-finite and all-zero ones, as the C++ node reads them.
+def decode_cloud(
+    layout: PointLayout,
+    scale: float,
+    *,
+    drop_zero: bool,
+    keep_fillers: bool = False,
+    times: PointTimes | None = None,
+    storage: Rows | None = None,
+    room: int = 0,
+) -> DecodedCloud:
+    """Decode a cloud. Raises CloudError if a time lag is not finite.
 
-        `decoded` is the same cloud without these filler rows.
-        """
-        if len(decoded.rows) == decoded.given:
-            return decoded
-        layout = read_layout(points, self._config.intensity_field)
-        rows = np.empty((layout.size, len(point_field.COLUMNS)), np.float32)
-        _decode_points(layout, self._config, self._config.intensity_scale, rows, keep_fillers=True)
-        return replace(decoded, rows=rows, storage=rows, has_fillers=True)
+    Args:
+        layout: The cloud.
+        scale: The factor for the intensity. With 0 it is neither scaled nor clipped.
+        drop_zero: Drop the points whose x, y and z are 0.
+        keep_fillers: Keep those and the non-finite ones, as the C++ node does.
+        times: Write these in place of the time lag, for de-skewing.
+        storage: A buffer to reuse, if it is large enough.
+        room: The number of spare rows that the buffer must have.
+    """
+    if storage is None or len(storage) < layout.size + room:
+        storage = np.empty((int(layout.size * _SLACK) + room, len(point_field.COLUMNS)), np.float32)
+    data, columns, clock = layout.data, layout.columns, (0.0, 1.0)
+    if times:
+        columns, clock = np.vstack([columns[:TIME_LAG], times[:2]]), times[2:]
+    options = drop_zero, np.float32(scale), *clock, storage
+    if scale and layout.is_usual and not keep_fillers:
+        counts = _read_usual_rows(data, layout.size, layout.point_step, columns, *options)
+    else:
+        shape = np.array([layout.height, layout.width, layout.row_step, layout.point_step])
+        counts = _read_rows(data, shape, columns, layout.big_endian, keep_fillers, *options)
+    count, changed, bad_lags = counts
+    if bad_lags and scale and not (times or keep_fillers):
+        raise CloudError("The time_lag column holds NaN or infinity. Give seconds, 0 for now.")
+    has_lag, frame_id = layout.has("time_lag"), layout.frame_id
+    return DecodedCloud(storage[:count], storage, layout.size, changed, has_lag, frame_id)
 
 
 def read_raw_points(points: Any, config: Config) -> Rows:
     """Read the valid points, with only the columns that the cloud has, and unscaled intensity."""
     layout = read_layout(points, config.intensity_field)
-    columns = max(
-        (i + 1 for i, name in enumerate(point_field.COLUMNS) if layout.has(name)), default=3
-    )
-    rows = np.empty((layout.size, len(point_field.COLUMNS)), np.float32)
-    count, _, _ = _decode_points(layout, config, 0, rows)
-    return np.ascontiguousarray(rows[:count, :columns])
-
-
-def _decode_points(
-    layout: PointLayout, config: Config, scale: float, rows: Rows, keep_fillers: bool = False
-) -> tuple[int, int, int]:
-    data, columns = layout.data, layout.columns
-    options = config.drop_zero_points, np.float32(scale)
-    if scale and layout.is_usual and not keep_fillers:
-        return _read_usual_rows(data, layout.size, layout.point_step, columns, *options, rows)
-    shape = np.array([layout.height, layout.width, layout.row_step, layout.point_step])
-    return _read_rows(data, shape, columns, layout.big_endian, keep_fillers, *options, rows)
+    rows = decode_cloud(layout, 0, drop_zero=config.drop_zero_points).rows
+    return np.ascontiguousarray(rows[:, : layout.column_count])
 
 
 @helper
@@ -154,6 +148,22 @@ def _read_big_endian_value(
 
 
 @helper
+def _read_time(data: NDArray[np.uint8], at: int, datatype: int, origin: float, unit: float) -> Any:
+    """Read a time. float32 cannot hold a date, so the origin is taken off first."""
+    if datatype == point_field.FLOAT32:
+        value = np.float64(load(data, at, np.float32))
+    elif datatype == point_field.UINT32:
+        value = np.float64(load(data, at, np.uint32))
+    elif datatype == point_field.FLOAT64:
+        value = load(data, at, np.float64)
+    elif datatype in (point_field.INT64, point_field.UINT64):
+        value = np.float64(load(data, at, np.int64))
+    else:
+        value = np.float64(_read_value(data, at, datatype))
+    return np.float32((value - origin) * unit)
+
+
+@helper
 def _clip_intensity(value: Any) -> Any:
     """Make an intensity a whole number from 0 to 255, as in training. NaN becomes 0."""
     value = value if value > 0 else np.float32(0)
@@ -168,6 +178,8 @@ def _clip_intensity(value: Any) -> Any:
     boolean,
     boolean,
     float32,
+    float64,
+    float64,
     writes(float32, 2),
 )
 def _read_rows(
@@ -178,6 +190,8 @@ def _read_rows(
     keep_fillers: bool,
     drop_zero: bool,
     scale: np.float32,
+    time_origin: float,
+    time_unit: float,
     rows: Rows,
 ) -> tuple[int, int, int]:
     """Read any layout. With a scale of 0, intensity stays as it is.
@@ -200,6 +214,8 @@ def _read_rows(
                     if big_endian
                     else _read_value(data, at, datatype)
                 )
+            if not big_endian:  # `at` and `datatype` are those of the last column
+                rows[count, TIME_LAG] = _read_time(data, at, datatype, time_origin, time_unit)
             finite, zero = simd.finite_and_zero(rows, count * ROW_BYTES)
             if keep_fillers or (finite and not (zero and drop_zero)):
                 if scale:
@@ -211,7 +227,17 @@ def _read_rows(
     return count, changed, bad_lags
 
 
-@kernel(reads(uint8), int64, int64, reads(int64, 2), boolean, float32, writes(float32, 2))
+@kernel(
+    reads(uint8),
+    int64,
+    int64,
+    reads(int64, 2),
+    boolean,
+    float32,
+    float64,
+    float64,
+    writes(float32, 2),
+)
 def _read_usual_rows(
     data: NDArray[np.uint8],
     size: int,
@@ -219,12 +245,13 @@ def _read_usual_rows(
     columns: NDArray[np.int64],
     drop_zero: bool,
     scale: np.float32,
+    time_origin: float,
+    time_unit: float,
     rows: Rows,
 ) -> tuple[int, int, int]:
     """Do what `_read_rows` does, several times faster, for a layout that `is_usual`."""
     intensity_at, lag_at = columns[INTENSITY, OFFSET], columns[TIME_LAG, OFFSET]
-    is_byte = columns[INTENSITY, DATATYPE] == point_field.UINT8
-    has_lag = columns[TIME_LAG, DATATYPE] != point_field.ABSENT
+    intensity_type, lag_type = columns[INTENSITY, DATATYPE], columns[TIME_LAG, DATATYPE]
     count, changed, bad_lags = np.uint64(0), 0, 0
     for at in range(0, size * point_step, point_step):
         simd.prefetch(data, at + simd.AHEAD_BYTES)
@@ -233,11 +260,15 @@ def _read_usual_rows(
         if not finite or (zero and drop_zero):
             continue
         simd.copy16(rows, np.int64(count) * ROW_BYTES, data, at)
-        if is_byte:
+        if intensity_type == point_field.UINT8:
             scaled = np.float32(load(data, at + intensity_at, np.uint8)) * scale
-        else:
+        elif intensity_type == point_field.FLOAT32:
             scaled = load(data, at + intensity_at, np.float32) * scale
-        lag = load(data, at + lag_at, np.float32) if has_lag else np.float32(0)
+        else:
+            scaled = np.float32(load(data, at + intensity_at, np.uint16)) * scale
+        lag = np.float32(0)
+        if lag_type != point_field.ABSENT:
+            lag = _read_time(data, at + lag_at, lag_type, time_origin, time_unit)
         byte = _clip_intensity(scaled)
         rows[count, INTENSITY], rows[count, TIME_LAG] = byte, lag
         changed += int(byte != scaled)

@@ -16,11 +16,15 @@ CODES = {
     name: code
     for code, name in enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8"), 1)
 }
+_DTYPES = {code: name for name, code in CODES.items()}
 _SIZES = {code: int(name[1]) for name, code in CODES.items()}
 
 COLUMNS = ("x", "y", "z", "intensity", "time_lag")
 INTENSITY, TIME_LAG = 3, 4
+MAX_LAG_S = 10.5  # a hundred sweeps at 10 Hz. A column with more holds something else
 OFFSET, DATATYPE = 0, 1  # the indices within a row of `PointLayout.columns`
+# Random places in the point list, from 0 to 1. A fixed stride could hit one beam every time.
+SAMPLE_PLACES = np.sort(np.random.default_rng(0).random(2048))
 NO_INTENSITY = "none"  # the value of `intensity_field` for a sensor that measures no intensity
 _INTENSITY_NAMES = (
     "intensity",
@@ -58,12 +62,9 @@ class PointLayout:
         return self.height * self.width
 
     @property
-    def intensity_name(self) -> str | None:
-        """The field that is read as intensity."""
-        place = tuple(self.columns[INTENSITY])
-        return next(
-            (field.name for field in self.fields if (field.offset, field.datatype) == place), None
-        )
+    def column_count(self) -> int:
+        """The number of COLUMNS up to the last that the cloud has."""
+        return max((i + 1 for i, name in enumerate(COLUMNS) if self.has(name)), default=3)
 
     @property
     def field_names(self) -> list[str]:
@@ -73,15 +74,41 @@ class PointLayout:
     @property
     def is_usual(self) -> bool:
         """Whether the fast kernel can read it: packed points that start with x, y, z as float32."""
-        x, y, z, (_, intensity), (_, lag) = self.columns.tolist()
+        x, y, z, (_, intensity), _ = self.columns.tolist()
         return (
             [x, y, z] == [[0, FLOAT32], [4, FLOAT32], [8, FLOAT32]]
-            and intensity in (UINT8, FLOAT32)
-            and lag in (ABSENT, FLOAT32)
+            and intensity in (UINT8, UINT16, FLOAT32)
             and self.point_step >= 16
             and (self.height == 1 or self.row_step == self.width * self.point_step)
             and not self.big_endian
         )
+
+    def read_field(self, name: str, places: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Read a field at places from 0 to 1 in the point list, or all of it if it is shorter.
+
+        The result is empty if the cloud has no such field, or if it cannot be read.
+        """
+        field = next((field for field in self.fields if field.name == name), None)
+        if field is None or not self.size or field.datatype not in _SIZES:
+            return np.empty(0)
+        if not 0 <= field.offset <= self.point_step - _SIZES[field.datatype]:
+            return np.empty(0)
+        is_long = self.size > len(places)
+        indices = (places * self.size).astype(np.intp) if is_long else np.arange(self.size)
+        kind = (">" if self.big_endian else "<") + _DTYPES[field.datatype]
+        shape, strides = (self.height, self.width), (self.row_step, self.point_step)
+        if self.height == 1 or self.row_step == self.width * self.point_step:
+            values = np.ndarray(self.size, kind, self.data, field.offset, self.point_step)[indices]
+        else:
+            table = np.ndarray(shape, kind, self.data, field.offset, strides)
+            values = table[np.divmod(indices, self.width)]
+        with np.errstate(invalid="ignore"):
+            return values.astype(np.float64)
+
+    def find_field_name(self, column: int) -> str:
+        """Return the field that is read as this one of COLUMNS, or "" if there is none."""
+        place = tuple(self.columns[column].tolist())
+        return next((f.name for f in self.fields if (f.offset, f.datatype) == place), "")
 
     def has(self, column: str) -> bool:
         """Tell whether the cloud has this one of COLUMNS."""

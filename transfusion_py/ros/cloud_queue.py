@@ -50,7 +50,7 @@ class PoseFilter:
         """Pass on the clouds whose poses have come, and stop waiting for those that are overdue."""
         waiting: list[ReceivedCloud] = []
         for received in self._waiting:
-            if self._sensor.must_wait(received.cloud):
+            if self._sensor.poses.must_wait(received.cloud):
                 waiting.append(received)
                 continue
             while waiting:  # clouds must stay in order, so the earlier ones cannot wait any longer

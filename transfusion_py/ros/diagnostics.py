@@ -4,11 +4,12 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.clock import Clock
 from rclpy.node import Node
 
+from transfusion_py.errors import Throttle
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.pipeline import RELATIVE_VELOCITIES, Pipeline
 from transfusion_py.ros import peers
 from transfusion_py.ros.health import ERROR, OK, WARN, Status
-from transfusion_py.ros.logs import Throttle
+from transfusion_py.ros.logs import REPEAT_AFTER_S
 from transfusion_py.ros.publishers import Publishers
 from transfusion_py.ros.worker import DetectionWorker
 from transfusion_py.sensor.mount import format_mount
@@ -30,7 +31,7 @@ class Diagnostics:
         self._node, self._pipeline, self._worker = node, pipeline, worker
         self._input_topic, self._output_types = input_topic, publishers.output_types
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 1)
-        self._throttle = Throttle()
+        self._throttle = Throttle(REPEAT_AFTER_S)
         self._cloud_age_s: float | None = None
         self._peer_warnings: list[str] = []
         interval_s = pipeline.config.validation_callback_interval_ms / 1e3
@@ -86,6 +87,8 @@ class Diagnostics:
             sentences.append(message)
         values = {"model": detector.model.name, "provider": detector.network.provider}
         values["threads"] = str(detector.network.session.threads)
+        if summary := pipeline.sensor.setup.summary:
+            values["setup"] = summary
         if pipeline.mount:
             values["mount"] = format_mount(pipeline.mount)
         if pipeline.sensor.poses.uses_single_sweeps:

@@ -1,15 +1,9 @@
-"""Forwards Python's log to ROS's, and throttles repeated warnings."""
+"""Forwards Python's log to ROS's."""
 
 import logging
-import math
-from time import monotonic
 from typing import Any
 
-from transfusion_py.errors import shorten
-
 REPEAT_AFTER_S = 5.0
-
-log = logging.getLogger(__name__)
 
 
 class RosLogHandler(logging.Handler):
@@ -27,16 +21,3 @@ class RosLogHandler(logging.Handler):
             self._logger.warning(self.format(record))
         else:
             self._logger.info(self.format(record))
-
-
-class Throttle:
-    """Warns of each kind of trouble at most every five seconds."""
-
-    def __init__(self) -> None:
-        self._last: dict[str, float] = {}
-
-    def warn(self, kind: str, text: str, *, with_traceback: bool = False) -> None:
-        """Log the text, unless its kind was logged just now."""
-        if monotonic() - self._last.get(kind, -math.inf) >= REPEAT_AFTER_S:
-            self._last[kind] = monotonic()
-            log.warning("%s", shorten(text), exc_info=with_traceback)

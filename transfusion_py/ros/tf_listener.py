@@ -199,6 +199,10 @@ class TfListener:
             frame = parent.frame
         return ancestors
 
+    def list_children(self) -> list[str]:
+        """List the frames that have a parent."""
+        return list(self._parents)
+
     def find_root(self, frame: str) -> str:
         """Return the root of a frame's tree, which is the frame itself if it has no parent."""
         ancestors = self.list_ancestors(frame)

@@ -5,11 +5,11 @@ import threading
 from contextlib import suppress
 from time import monotonic
 
-from transfusion_py.errors import FrameError
+from transfusion_py.errors import FrameError, Throttle
 from transfusion_py.pipeline import Pipeline
 from transfusion_py.ros.cloud_queue import LatestCloudQueue, ReceivedCloud
 from transfusion_py.ros.health import HealthMonitor, ProcessingTimeMonitor, describe_overflow
-from transfusion_py.ros.logs import Throttle
+from transfusion_py.ros.logs import REPEAT_AFTER_S
 from transfusion_py.ros.mount_broadcast import SensorMount
 from transfusion_py.ros.publishers import Publishers
 
@@ -29,7 +29,7 @@ class DetectionWorker:
         self.sensor_mount: SensorMount | None = (
             None  # set once the mount is known, for other threads
         )
-        self._throttle = Throttle()
+        self._throttle = Throttle(REPEAT_AFTER_S)
         # The C++ node never sees a cloud that it is too slow for, so none becomes a past sweep.
         kept_sweeps = 0 if config.autoware_compat else config.densification_num_past_frames
         self.queue = LatestCloudQueue(kept_sweeps, self.skip)

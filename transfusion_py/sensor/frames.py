@@ -7,33 +7,68 @@
 | yes   | no             | base_link           | the cloud's frame      |
 | yes   | yes            | that frame          | that frame             |
 
-The mount is the sensor's pose in base_link, for a sensor that has no tf.
+The mount is the sensor's pose in a level frame on the ground, which is called base_link here. One
+that `auto_setup` has found counts as in the third row.
 A transform named `a_from_b` is a 4 x 4 matrix that takes points from the frame b into the frame a.
 """
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes
-from transfusion_py.geometry.transforms import BASE_FRAME, Transform
+from transfusion_py.geometry.transforms import BASE_FRAME, Transform, strip_slash
+from transfusion_py.preprocess.decode import Rows
 from transfusion_py.sensor.mount import Mount
 from transfusion_py.sensor.tf import Tf
-
-Rows = NDArray[np.float32]
 
 SENSOR_FRAME = "lidar"  # the frame of a cloud that has a mount, but no frame id
 
 
+class Pose(NamedTuple):
+    """Where a sensor is in the world at one time.
+
+    If tf does not know the sensor, the vehicle's pose and the mount give it. Both are set for a
+    pose of which it is not known whose it is.
+    """
+
+    stamp_ns: int
+    world_from_cloud: Transform | None
+    world_from_base: Transform | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Location:
+    """The transforms that were looked up for a cloud.
+
+    Attributes:
+        world_frame_id: The frame in which the sensor has poses, even if this cloud has none.
+        source: Where those poses come from, in words.
+        pose: The cloud's pose.
+        missing: Why it has none, if it should have.
+        motion: Two poses near the cloud's time, which give the sensor's velocity.
+        model_from_cloud: The transform into the frame of the parameter `model_frame_id`.
+        calibrations: The transforms into the vehicle's other frames in tf, by their names.
+    """
+
+    world_frame_id: str = ""
+    source: str = ""
+    pose: Pose | None = None
+    missing: str = ""
+    motion: tuple[Pose, Pose] | None = None
+    model_from_cloud: Transform | None = None
+    calibrations: Mapping[str, Transform] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, eq=False)
 class StampedCloud:
-    """One cloud with its stamp, its frame id and the transforms that were looked up for it.
+    """One cloud with its stamp, its frame id and the sources of its transforms.
 
-    It is made once and never changed, so it may be handed to another thread.
+    It is never changed, so it may be handed to another thread.
 
     Attributes:
         points: A PointCloud2 or an array.
@@ -41,13 +76,13 @@ class StampedCloud:
         frame_id: The cloud's frame. None means the message's own, or the default for an array.
         tf: Where its transforms are looked up. None if the caller gives them.
         is_alone: It belongs to no sequence, so it needs no pose.
-        is_located: `Sensor.locate` has dealt with it.
-        model_from_cloud: The transform into the frame of the parameter `model_frame_id`.
-        world_from_cloud: The sensor's pose in the world.
-        world_from_base: The vehicle's pose, if tf does not know the sensor's. Together with the
-            mount, it gives the sensor's pose.
-        pose_correction: A transform that the pose is multiplied with on the right, if the points
-            were moved after they were measured.
+        pose_topic: The poses of a bag's topic of Odometry or PoseStamped.
+        is_pose_topic_given: The user has named that topic, so it wins over tf.
+        world_from_cloud: The pose that the caller gives.
+        model_from_cloud: The transform into `model_frame_id` that the caller gives.
+        perturb: Changes the decoded points, after the set-up has seen them. It returns the new
+            points, and the transform that their pose must be multiplied with on the right.
+        location: What `Sensor.locate` has found.
     """
 
     points: Any
@@ -55,16 +90,12 @@ class StampedCloud:
     frame_id: str | None = None
     tf: Tf | None = None
     is_alone: bool = False
-    is_located: bool = False
-    model_from_cloud: Transform | None = None
+    pose_topic: Tf | None = None
+    is_pose_topic_given: bool = False
     world_from_cloud: Transform | None = None
-    world_from_base: Transform | None = None
-    pose_correction: Transform | None = None
-
-    @property
-    def has_pose(self) -> bool:
-        """Whether the cloud's pose in the world is known."""
-        return self.world_from_cloud is not None or self.world_from_base is not None
+    model_from_cloud: Transform | None = None
+    perturb: Callable[[Rows], tuple[Rows, Transform | None]] | None = None
+    location: Location | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +107,7 @@ class CloudFrames:
     mount: Mount = ()
     network_from_cloud: Transform | None = None  # None if the network runs in the cloud's frame
     world_from_cloud: Transform | None = None  # None if the pose is unknown
+    world_frame_id: str = ""
 
     @classmethod
     def from_config(
@@ -83,23 +115,33 @@ class CloudFrames:
     ) -> "CloudFrames":
         """Work out the frames from the parameters alone, without any transform from tf.
 
-        `mount` is the one that `mount: auto` has found.
+        `mount` is the one that was found.
         """
         if frame_id is None:
             frame_id = SENSOR_FRAME if config.mount else BASE_FRAME
         mount = config.fixed_mount if mount is None else mount
         move = transforms.from_euler(*mount) if mount else None
-        return cls(frame_id.lstrip("/"), config.model_frame_id.lstrip("/"), mount, move)
+        return cls(strip_slash(frame_id), config.model_frame_id, mount, move)
 
-    def add_transforms(self, cloud: StampedCloud) -> "CloudFrames":
+    def add_transforms(self, location: Location) -> "CloudFrames":
         """Return these frames with the transforms that were looked up for a cloud."""
-        pose = cloud.world_from_cloud
-        if cloud.world_from_base is not None and self.network_from_cloud is not None:
-            pose = cloud.world_from_base @ self.network_from_cloud
-        if pose is not None and cloud.pose_correction is not None:
-            pose = pose @ cloud.pose_correction
-        move = self.network_from_cloud if cloud.model_from_cloud is None else cloud.model_from_cloud
-        return replace(self, network_from_cloud=move, world_from_cloud=pose)
+        move = location.model_from_cloud
+        return replace(
+            self,
+            network_from_cloud=self.network_from_cloud if move is None else move,
+            world_from_cloud=self.place(location.pose) if location.pose else None,
+            world_frame_id=location.world_frame_id,
+        )
+
+    def place(self, pose: Pose) -> Transform | None:
+        """Return the sensor's pose in the world, or None if that takes a mount and there is none."""
+        mount = self.network_from_cloud
+        if pose.world_from_base is None or mount is None or not self.mount:
+            return pose.world_from_cloud
+        own = pose.world_from_cloud  # of two, take the one that leaves the ground more level
+        if own is not None and own[2, :3] @ mount[2, :3] >= pose.world_from_base[2, 2]:
+            return own
+        return pose.world_from_base @ mount
 
     @property
     def network_frame_id(self) -> str:

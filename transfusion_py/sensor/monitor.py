@@ -11,20 +11,14 @@ from transfusion_py.config import Config
 from transfusion_py.errors import SharedMountError
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.planes import Points
-from transfusion_py.preprocess.decode import read_raw_points
-from transfusion_py.preprocess.layout import CODES, NO_INTENSITY, read_layout
+from transfusion_py.geometry.transforms import Transform
+from transfusion_py.preprocess.layout import NO_INTENSITY, SAMPLE_PLACES, read_layout
 from transfusion_py.sensor import point_checks
-from transfusion_py.sensor.frames import CloudFrames
-from transfusion_py.sensor.ground_check import GroundCheck
 
 log = logging.getLogger(__name__)
 
 _WINDOW = 20  # the number of recent clouds whose headers are considered
 _MIN_STALLS = 2
-_SAMPLE_SIZE = 2048
-# Random positions in the point list, from 0 to 1. A fixed stride could hit one beam every time.
-_SAMPLE_POSITIONS = np.sort(np.random.default_rng(0).random(_SAMPLE_SIZE))
-_DTYPES = {code: name for name, code in CODES.items()}
 _MAX_COORDINATE = 1e12  # larger values are junk, and would overflow in the checks
 
 
@@ -41,20 +35,12 @@ def sample_cloud(cloud: Any) -> CloudSample:
     layout = read_layout(cloud, NO_INTENSITY)
     if not layout.size:
         return CloudSample(cloud, np.empty((0, 3)), 0)
-    is_large = layout.size > _SAMPLE_SIZE
-    indices = (_SAMPLE_POSITIONS * layout.size).astype(int) if is_large else np.arange(layout.size)
-    pixels = np.divmod(indices, layout.width)
-    shape, strides = (layout.height, layout.width), (layout.row_step, layout.point_step)
-    order = ">" if layout.big_endian else "<"
-    columns = [
-        np.ndarray(shape, order + _DTYPES[datatype], layout.data, offset, strides)[pixels]
-        for offset, datatype in layout.columns[:3].tolist()
-    ]
+    names = map(layout.find_field_name, range(3))
+    xyz = np.array([layout.read_field(name, SAMPLE_PLACES) for name in names])
     with np.errstate(all="ignore"):
-        xyz = np.array(columns, np.float64)
         sizes = abs(xyz).sum(axis=0)
     points = xyz.T[(sizes > 0) & (sizes < _MAX_COORDINATE)]
-    return CloudSample(cloud, points, round(layout.size * len(points) / len(indices)))
+    return CloudSample(cloud, points, round(layout.size * len(points) / len(sizes)))
 
 
 class SensorMonitor:
@@ -67,7 +53,6 @@ class SensorMonitor:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._warnings: dict[str, str] = {}
-        self._ground = GroundCheck()
         self.reset()
 
     def reset(self) -> None:
@@ -88,15 +73,15 @@ class SensorMonitor:
         Raises:
             SharedMountError: There is a mount, and the clouds come in more than one frame.
         """
-        frame_id = (frame_id or "").lstrip("/")
-        self._report("stamps", self._stamps.update(stamp_ns, frame_id))
+        frame_id = transforms.strip_slash(frame_id)
+        self.report("stamps", self._stamps.update(stamp_ns, frame_id))
         names = self._frame_ids.update(frame_id)
         warning = names and (
             f"The clouds come in the frames {names}, as if several lidars shared one topic, so each "
             "result holds only what one of them sees. Concatenate their clouds, or give each lidar "
             "its own topic."
         )
-        self._report("frame ids", warning, is_logged=not self._config.mount)
+        self.report("frame ids", warning, is_logged=not self._config.mount)
         if names and self._config.mount:
             raise SharedMountError(
                 f"The clouds come in the frames {names}, but a mount describes one sensor. "
@@ -105,29 +90,21 @@ class SensorMonitor:
 
     def check_points(self, sample: CloudSample) -> None:
         """Check the next cloud's units, the sectors that it covers, and its number of points."""
-        self._report("units", point_checks.check_units(sample.points))
-        self._report("blockage", self._blockage.update(sample.points, sample.total))
+        self.report("units", point_checks.check_units(sample.points))
+        self.report("blockage", self._blockage.update(sample.points, sample.total))
         # Clouds of two lidars change in both of these ways, and one warning is enough.
         changes = self._sectors.update(sample.points), self._alternation.update(sample.points)
-        self._report("coverage", "" if "frame ids" in self._warnings else changes[0] or changes[1])
+        self.report("coverage", "" if "frame ids" in self._warnings else changes[0] or changes[1])
 
-    def check_ego_crop(self, sample: CloudSample, frames: CloudFrames) -> None:
+    def check_ego_crop(self, sample: CloudSample, crop_from_cloud: Transform | None) -> None:
         """Check that `ego_crop` leaves some of the cloud's points."""
         if box := self._config.ego_crop:
-            move = frames.network_from_cloud
-            moved = sample.points if move is None else transforms.apply(move, sample.points)
-            self._report("ego_crop", point_checks.check_ego_crop(moved, box))
+            move = np.eye(4) if crop_from_cloud is None else crop_from_cloud
+            moved = transforms.apply(move, sample.points)
+            self.report("ego_crop", point_checks.check_ego_crop(moved, box))
 
-    def check_ground(self, sample: CloudSample, frames: CloudFrames) -> None:
-        """Check that the ground is level at z = 0 in the network's frame."""
-        if "units" in self._warnings or len(sample.points) < point_checks.MIN_POINTS:
-            return
-        warning = self._ground.update(
-            sample.points, frames, lambda: read_raw_points(sample.cloud, self._config)
-        )
-        self._report("ground", warning)
-
-    def _report(self, subject: str, warning: str, *, is_logged: bool = True) -> None:
+    def report(self, subject: str, warning: str, *, is_logged: bool = True) -> None:
+        """Begin or end the warning on a subject. It ends with an empty text."""
         if not warning:
             self._warnings.pop(subject, None)
         elif subject not in self._warnings:

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.geometry.planes import Points
-
-MIN_POINTS = 100  # with fewer, a cloud says nothing about its sensor
+from transfusion_py.preprocess.decode import Rows
+from transfusion_py.preprocess.layout import MAX_LAG_S, TIME_LAG
+from transfusion_py.sensor.mount import MIN_POINTS
 
 _MAX_SPREAD_M = 120.0  # half of the points of any lidar lie this near to its middle point
 _MAX_SPREAD_CM = 3000.0
@@ -47,6 +48,14 @@ def check_units(points: Points) -> str:
         f"The cloud is not in metres: its points lie about {spread:.0f} units from its middle, as in "
         f"{likely} (or {other}). Set the driver, or the program that wrote the cloud, to metres."
     )
+
+
+def check_time_lags(rows: Rows) -> str:
+    """Return a warning if a cloud's fifth column cannot be a time lag."""
+    lag_s = abs(rows[::16, TIME_LAG]).max(initial=0)
+    if lag_s <= MAX_LAG_S:
+        return ""
+    return f"The time_lag column reaches {lag_s:.4g} s. If it is a ring or a stamp, leave it out."
 
 
 def check_ego_crop(points: NDArray[np.floating], box: tuple[float, ...]) -> str:

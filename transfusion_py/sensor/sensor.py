@@ -1,23 +1,21 @@
 """The owner of all that outlives a frame, but for the tracks: poses, mount, past sweeps, checks."""
 
 import math
-from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from numbers import Real
 from time import perf_counter
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from transfusion_py.config import Config
 from transfusion_py.errors import CloudError, PoseError
 from transfusion_py.geometry import transforms
+from transfusion_py.geometry.transforms import Transform
 from transfusion_py.preprocess import densify
 from transfusion_py.preprocess.crop import crop_ego_points
-from transfusion_py.preprocess.decode import CloudDecoder, DecodedCloud, Rows
+from transfusion_py.preprocess.decode import DecodedCloud, Rows, decode_cloud
 from transfusion_py.preprocess.densify import DensifiedCloud, PosedSweep, Sweep, SweepHistory
 from transfusion_py.preprocess.frame_stats import (
     FrameStats,
@@ -25,13 +23,18 @@ from transfusion_py.preprocess.frame_stats import (
     count_points_and_sweeps,
     find_skip_reason,
 )
-from transfusion_py.sensor.frames import CloudFrames, StampedCloud
+from transfusion_py.preprocess.layout import PointLayout, read_layout
+from transfusion_py.sensor.deskew import deskew, find_point_times, find_twist
+from transfusion_py.sensor.frames import CloudFrames, Location, StampedCloud
+from transfusion_py.sensor.intensity import IntensityChooser
 from transfusion_py.sensor.monitor import SensorMonitor, sample_cloud
-from transfusion_py.sensor.mount import Mount, MountEstimator
-from transfusion_py.sensor.point_checks import MIN_POINTS
+from transfusion_py.sensor.mount import MIN_POINTS, Mount, MountEstimator
+from transfusion_py.sensor.point_checks import check_time_lags
+from transfusion_py.sensor.pose_check import PoseCheck
 from transfusion_py.sensor.poses import PoseSource
+from transfusion_py.sensor.setup_record import SetupRecord
 
-MAX_STREAMS = 16
+_MAX_LIDARS = 8  # of so many frame ids, each keeps the mount that was found for it
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +64,8 @@ class PreparedCloud:
 class Sensor:
     """Turns one lidar's clouds, in their order, into densified points in the network's frame.
 
-    `process` is the one call that a cloud needs. The node calls `must_wait` and `locate` before
-    it, from a second thread; everything else must stay on one.
+    `process` is the one call that a cloud needs. The node calls `poses.must_wait` and `locate`
+    before it, from a second thread; everything else must stay on one.
 
     Args:
         config: The parameters.
@@ -84,40 +87,36 @@ class Sensor:
         self.poses = PoseSource(config, wants_pose=wants_pose)
         self.mount_estimator = MountEstimator(config)
         self.monitor = SensorMonitor(config)
-        self._decode = CloudDecoder(config)
+        self.setup = SetupRecord(config)
+        self._estimators: dict[str | None, MountEstimator] = {}
+        self._intensity = IntensityChooser(config)
+        self._pose_check = PoseCheck()
         self._history = SweepHistory(config)
         self._reuse_buffers, self._clouds_to_check = reuse_buffers, clouds_to_check
         self._spare_buffer: Rows | None = None
+        self._world_frame_id = ""
 
     @property
     def mount(self) -> Mount:
-        """The mount in use: x, y, z (m), roll, pitch, yaw (degrees). Empty if there is none yet."""
+        """The mount in use: x, y, z (m), roll, pitch, yaw (degrees). Empty if there is none."""
         return self.mount_estimator.mount
 
     def reset(self) -> None:
         """Start a new scene: forget the earlier clouds and their poses, but keep the mount."""
         self._history.clear()
-        self.poses.reset()
-        self.monitor.reset()
-
-    def must_wait(self, cloud: StampedCloud) -> bool:
-        """Tell whether tf lacks a transform for this cloud that may still come."""
-        try:
-            self.poses.locate(cloud, may_wait=True)
-        except PoseError:
-            return True
-        return False
+        for part in (self.poses, self.monitor, self.mount_estimator, self._pose_check):
+            part.reset()
 
     def locate(self, cloud: StampedCloud) -> StampedCloud:
         """Check the next cloud's header, and return it with its transforms. Raises FrameError."""
-        if cloud.is_located:
+        if cloud.location:
             return cloud
         if self._clouds_to_check == math.inf:
             self.monitor.check_header(cloud.stamp_ns, cloud.frame_id)
-        return replace(self.poses.locate(cloud), is_located=True)
+        return replace(cloud, location=self.poses.locate(cloud))
 
     def process(self, cloud: StampedCloud, sweeps: Sequence[Sweep] = ()) -> PreparedCloud:
-        """Decode, level and densify the next cloud. Raises FrameError.
+        """Decode, level, de-skew and densify the next cloud. Raises FrameError.
 
         `sweeps` are the past sweeps of a cloud that is alone.
         """
@@ -129,16 +128,14 @@ class Sensor:
         collected, frames = self._collect_sweeps(cloud, sweeps)
         if sample:
             self._clouds_to_check -= len(sample.points) >= MIN_POINTS
-            self.monitor.check_ego_crop(sample, frames)
-            if not self.mount_estimator.is_searching:
-                self.monitor.check_ground(sample, frames)
+            self.monitor.check_ego_crop(sample, self._find_crop_frame(frames))
 
         recent = densify.drop_old_sweeps(collected, config.densification_max_age_s)
         used = [
             sweep.transformed(frames.network_from_cloud)
             for sweep in densify.limit_to_capacity(recent, config.cloud_capacity)
         ]
-        if self._is_remembered(cloud):  # the history keeps the rows, so they must not change
+        if self._history.clouds:  # the history keeps the rows, so they must not change
             way_in = "stream"
             densified = DensifiedCloud(used, self._reuse_buffers, read_only=self._reuse_buffers)
         else:
@@ -149,127 +146,135 @@ class Sensor:
         return PreparedCloud(densified, frames, skip, stats, started_s)
 
     def pass_over(self, cloud: StampedCloud) -> None:
-        """Use a cloud only as a past sweep, and to find the mount. Raises FrameError."""
+        """Use a cloud only as a past sweep, and for `mount: auto`. Raises FrameError."""
         cloud = self.locate(cloud)
-        if self._is_remembered(cloud) or self.mount_estimator.is_searching:
+        has_pose = cloud.location is not None and cloud.location.pose is not None
+        is_wanted = has_pose and self.config.densification_num_past_frames
+        if is_wanted or self.mount_estimator.is_searching:
             self._collect_sweeps(cloud, ())
-
-    def _is_remembered(self, cloud: StampedCloud) -> bool:
-        return cloud.has_pose and self.config.densification_num_past_frames > 0
 
     def _collect_sweeps(
         self, cloud: StampedCloud, given: Sequence[Sweep]
     ) -> tuple[list[PosedSweep], CloudFrames]:
-        """Decode and remember a cloud. List it and its past sweeps, in its own frame."""
+        """Read and remember a cloud. List it and its past sweeps, in its own frame."""
         remembered = self._history.clouds
         room = len(remembered[0].rows) if remembered and self._reuse_buffers else 0
-        decoded = self._decode(cloud.points, room, self._spare_buffer)
-        if given or self._is_remembered(cloud):
+        decoded, frames = self._read_cloud(cloud, room)
+        pose, is_new_world = frames.world_from_cloud, frames.world_frame_id != self._world_frame_id
+        if given or (pose is not None and self.config.densification_num_past_frames):
             _check_is_one_sweep(decoded)
-        frames = self._find_frames(cloud, decoded)
-        decoded = self._select_rows(cloud.points, decoded, frames)
-        sweeps = self._history.add(decoded, cloud.stamp_ns, frames.world_from_cloud)
-        sweeps += [self._decode_sweep(sweep, frames) for sweep in given]
+        if pose is None or is_new_world:
+            self._history.clear()
+        self._world_frame_id = frames.world_frame_id
+        sweeps = self._history.add(decoded, cloud.stamp_ns, pose)
+        sweeps += [self._read_sweep(sweep, frames) for sweep in given]
         if self._reuse_buffers:
             unused = [old for old in (decoded, *remembered) if old not in self._history.clouds]
             self._spare_buffer = unused[0].storage if unused else None
         return sweeps, frames
 
-    def _find_frames(self, cloud: StampedCloud, decoded: DecodedCloud) -> CloudFrames:
-        config = self.config
-        frame_id = decoded.frame_id if cloud.frame_id is None else cloud.frame_id
-        _check_reaches_model_frame(cloud, (frame_id or "").lstrip("/"), config)
-        if cloud.model_from_cloud is None:
-            self.mount_estimator.add_cloud(decoded.rows)
-        frames = CloudFrames.from_config(config, frame_id, self.mount_estimator.mount)
-        return frames.add_transforms(cloud)
+    def _read_cloud(self, cloud: StampedCloud, room: int) -> tuple[DecodedCloud, CloudFrames]:
+        """Decode a cloud, set the sensor up by it, and de-skew, perturb and crop it."""
+        location = cloud.location or Location()
+        layout = self._intensity.read_layout(cloud.points, is_alone=cloud.is_alone)
+        times = find_point_times(layout, cloud.stamp_ns) if location.motion else None
+        decoded = self._decode(layout, times=times, storage=self._spare_buffer, room=room)
+        frames = self._find_frames(cloud, location, decoded)
+        doubt = ""
+        if self.config.sets_itself_up and frames.world_from_cloud is not None:
+            doubt = self._pose_check.update(decoded.rows, cloud.stamp_ns, frames)
+            frames = replace(frames, world_from_cloud=None) if doubt else frames
+        is_deskewed = False
+        if times:
+            twist = find_twist(None if doubt else location.motion, frames)
+            deskew(decoded.rows, twist)
+            is_deskewed = not doubt
+        self._report(location, frames, decoded, doubt, is_deskewed=is_deskewed)
+        if cloud.perturb:
+            rows, correction = cloud.perturb(decoded.rows[:, : layout.column_count])
+            layout = read_layout(rows)
+            decoded = replace(self._decode(layout, scale=1.0), frame_id=decoded.frame_id)
+            if frames.world_from_cloud is not None and correction is not None:
+                frames = replace(frames, world_from_cloud=frames.world_from_cloud @ correction)
+        return self._select_rows(layout, decoded, frames), frames
 
-    def _select_rows(self, points: Any, cloud: DecodedCloud, frames: CloudFrames) -> DecodedCloud:
-        """Apply `ego_crop`. In `autoware_compat` mode, first bring back the filler rows."""
-        if self.config.autoware_compat:
-            cloud = self._decode.restore_fillers(points, cloud)
-        box = self.config.ego_crop
-        return crop_ego_points(cloud, box, frames.network_from_cloud) if box else cloud
-
-    def _decode_sweep(self, sweep: Sweep, frames: CloudFrames) -> PosedSweep:
+    def _read_sweep(self, sweep: Sweep, frames: CloudFrames) -> PosedSweep:
         lag, transform = sweep.time_lag_s, sweep.current_from_sweep
         if not (isinstance(lag, Real) and math.fabs(lag) <= float(np.finfo(np.float32).max)):
             raise CloudError(f"A sweep's time_lag_s is {lag!r}. Give its age in seconds.")
-        if transform is not None:
-            transform = transforms.check_transform(transform, "current_from_sweep")
-        cloud = self._decode(sweep.points)
-        _check_is_one_sweep(cloud)
-        return PosedSweep(self._select_rows(sweep.points, cloud, frames), float(lag), transform)
+        transform = transforms.check_optional_transform(transform, "current_from_sweep")
+        layout = self._intensity.read_layout(sweep.points, is_alone=False)
+        decoded = self._decode(layout)
+        _check_is_one_sweep(decoded)
+        return PosedSweep(self._select_rows(layout, decoded, frames), float(lag), transform)
 
+    def _decode(self, layout: PointLayout, scale: float = 0.0, **options: Any) -> DecodedCloud:
+        scale = scale or self._intensity.choice.scale
+        return decode_cloud(layout, scale, drop_zero=self.config.drop_zero_points, **options)
 
-@dataclass(frozen=True)
-class Stream:
-    """Marks a cloud as the next of a sequence, whose past sweeps are remembered.
+    def _find_frames(
+        self, cloud: StampedCloud, location: Location, decoded: DecodedCloud
+    ) -> CloudFrames:
+        """Find or check the mount, and return the cloud's frames."""
+        config, move, rows = self.config, location.model_from_cloud, decoded.rows
+        frame_id = decoded.frame_id if cloud.frame_id is None else cloud.frame_id
+        _check_reaches_model_frame(move, transforms.strip_slash(frame_id), config)
+        is_given = bool(config.mount or config.model_frame_id) or move is not None
+        is_in_metres = "units" not in self.monitor.warnings
+        if config.sets_itself_up and not is_given:
+            self.mount_estimator = self._choose_estimator(frame_id)
+            if is_in_metres:
+                self.mount_estimator.adapt(rows, location.calibrations, is_alone=cloud.is_alone)
+        elif move is None:
+            self.mount_estimator.search(rows)
+        mount = self.mount if move is None or config.mount else ()
+        frames = CloudFrames.from_config(config, frame_id, mount).add_transforms(location)
+        if self._clouds_to_check and is_in_metres and (is_given or not config.sets_itself_up):
+            self.mount_estimator.check(rows, frames.network_from_cloud, frames.network_frame_id)
+        return frames
 
-    Attributes:
-        id: The sequence's name. Each has its own past sweeps, and its own mount.
-        stamp_ns: The cloud's time in nanoseconds.
-        world_from_cloud: The cloud's 4 x 4 pose in a fixed frame, in metres.
-        reset: Whether to forget the past sweeps first.
-    """
+    def _choose_estimator(self, frame_id: str | None) -> MountEstimator:
+        name = transforms.strip_slash(frame_id)
+        if name not in self._estimators and len(self._estimators) == _MAX_LIDARS:
+            self._estimators.clear()
+        self._estimators[name] = self._estimators.get(name) or MountEstimator(self.config)
+        return self._estimators[name]
 
-    id: Hashable
-    stamp_ns: int
-    world_from_cloud: ArrayLike | None = None
-    reset: bool = False
+    def _find_crop_frame(self, frames: CloudFrames) -> Transform | None:
+        """Return the transform into the frame of `ego_crop`. A mount that was found is left out."""
+        return None if frames.mount and not self.config.mount else frames.network_from_cloud
 
+    def _select_rows(
+        self, layout: PointLayout, cloud: DecodedCloud, frames: CloudFrames
+    ) -> DecodedCloud:
+        """Apply `ego_crop`. In `autoware_compat` mode, first bring back the filler rows."""
+        if self.config.autoware_compat and len(cloud.rows) < cloud.given:
+            rows = self._decode(layout, keep_fillers=True).rows
+            cloud = replace(cloud, rows=rows, storage=rows, has_fillers=True)
+        box = self.config.ego_crop
+        return crop_ego_points(cloud, box, self._find_crop_frame(frames)) if box else cloud
 
-class SensorsByStream:
-    """The sensors of a `Detector` or a `Preprocessor`: one for each stream, and one for no stream.
-
-    Beyond MAX_STREAMS, the least recently used stream is forgotten.
-    """
-
-    def __init__(self, config: Config, *, reuse_buffers: bool, clouds_to_check: int) -> None:
-        self._build_sensor = partial(
-            Sensor, config, reuse_buffers=reuse_buffers, clouds_to_check=clouds_to_check
-        )
-        self._streams: OrderedDict[Hashable, Sensor] = OrderedDict()
-        self.last = self._unnamed = self._build_sensor()  # the sensor of the last call
-
-    def process(
+    def _report(
         self,
-        points: Any,
-        sweeps: Iterable[Sweep],
-        stream: Stream | None,
-        model_from_cloud: ArrayLike | None,
-    ) -> PreparedCloud:
-        """Hand a cloud to its stream's sensor. The arguments are those of a `Preprocessor`."""
-        past = list(sweeps or ())
-        if past and stream:
-            raise CloudError("Both sweeps and a stream were given. Pass one or the other.")
-        move = transforms.check_optional_transform(model_from_cloud, "model_from_cloud")
-        self.last = sensor = self._open_stream(stream) if stream else self._unnamed
-        if not stream:
-            return sensor.process(StampedCloud(points, is_alone=True, model_from_cloud=move), past)
-        pose = None
-        if sensor.config.densification_num_past_frames:
-            pose = transforms.check_optional_transform(stream.world_from_cloud, "world_from_cloud")
-            if pose is None:
-                raise PoseError(
-                    "The stream has no pose for this cloud. Pass world_from_cloud, "
-                    "or set densification_num_past_frames to 0."
-                )
-        stamp_ns = int(stream.stamp_ns)
-        prepared = sensor.process(
-            StampedCloud(points, stamp_ns, model_from_cloud=move, world_from_cloud=pose)
-        )
-        prepared.stats["way_in"] = "stream"
-        return prepared
-
-    def _open_stream(self, stream: Stream) -> Sensor:
-        sensor = self._streams.pop(stream.id, None) or self._build_sensor()
-        self._streams[stream.id] = sensor
-        if len(self._streams) > MAX_STREAMS:
-            self._streams.popitem(last=False)
-        if stream.reset:
-            sensor.reset()
-        return sensor
+        location: Location,
+        frames: CloudFrames,
+        decoded: DecodedCloud,
+        doubt: str,
+        *,
+        is_deskewed: bool,
+    ) -> None:
+        """Hand the parts' warnings to the monitor, and their choices to the record."""
+        report = self.monitor.report
+        report("intensity", self._intensity.warning)
+        report("ground", self.mount_estimator.warning)
+        report("poses", doubt)
+        report("missing poses", location.missing)
+        if decoded.has_lag:
+            report("time_lag", check_time_lags(decoded.rows))
+        if self.config.sets_itself_up and len(decoded.rows) >= MIN_POINTS:
+            self.setup.update(
+                frames, location, self.mount_estimator.source, self._intensity, is_deskewed
+            )
 
 
 def _check_is_one_sweep(cloud: DecodedCloud) -> None:
@@ -280,15 +285,15 @@ def _check_is_one_sweep(cloud: DecodedCloud) -> None:
         )
 
 
-def _check_reaches_model_frame(cloud: StampedCloud, frame_id: str, config: Config) -> None:
+def _check_reaches_model_frame(move: Transform | None, frame_id: str, config: Config) -> None:
     """Refuse a cloud with no transform into the network's frame, or with two that may disagree."""
-    target = config.model_frame_id.lstrip("/")
-    if cloud.model_from_cloud is not None and config.mount and not target:
+    target = config.model_frame_id
+    if move is not None and config.mount and not target:
         raise PoseError(
             "Both a mount and model_from_cloud were given, but no model_frame_id that says where "
             "the boxes belong. Leave one of the two out, or set model_frame_id."
         )
-    has_transform = cloud.model_from_cloud is not None or config.mount
+    has_transform = move is not None or config.mount
     if target and frame_id not in ("", target) and not has_transform:
         raise PoseError(
             f"The cloud is in '{frame_id}', but model_frame_id is '{target}', and no transform "

@@ -44,6 +44,9 @@ class Tf(Protocol):
     def list_ancestors(self, frame: str, stamp_ns: int) -> list[Link]:
         """List the links from a frame up to the root of its tree."""
 
+    def list_children(self) -> list[str]:
+        """List the frames that have a parent."""
+
 
 def read_transform_message(transform: Any, static: bool) -> StampedTransform:
     """Convert a geometry_msgs/TransformStamped."""
@@ -130,6 +133,11 @@ class TransformBuffer:
                 for child, parent in pairwise(self._list_frames_up(frame, stamp, known_ns))
             ]
 
+    def list_children(self) -> list[str]:
+        """List the frames that have a parent."""
+        with self._lock:
+            return list(self._series)
+
     def as_of(self, known_ns: int | None = None, *, clamp: bool = False) -> Tf:
         """Return tf as it stood for a cloud that was received then. See `lookup`."""
         return _KnownTf(self, known_ns, clamp)
@@ -189,6 +197,9 @@ class _KnownTf(NamedTuple):
 
     def list_ancestors(self, frame: str, stamp_ns: int) -> list[Link]:
         return self.buffer.list_ancestors(frame, stamp_ns, self.known_ns)
+
+    def list_children(self) -> list[str]:
+        return self.buffer.list_children()
 
 
 def _continues_series(series: PoseSeries, transform: StampedTransform) -> bool:

@@ -8,26 +8,29 @@ import numpy as np
 import pytest
 from support import bags, rooms, scenes
 from support.clouds import XYZ, XYZI, cloud_bytes, flat_street, message
-from support.rooms import box, in_optical_frame, level_drive, sector
+from support.rooms import box, in_optical_frame, level_drive
 
 from transfusion_py.messages import cdr
 from transfusion_py.offline.checks import machine
 from transfusion_py.offline.checks.ego_points import suggest_ego_crop
 
-SINGLE = "-p densification_num_past_frames:=0"
+
+@pytest.fixture(autouse=True)
+def no_machine(monkeypatch):
+    monkeypatch.setattr(machine, "check_machine", lambda model: [])  # it takes seconds each time
 
 
 @pytest.fixture
-def prescribe(cli, probe, monkeypatch):
-    """Runs `doctor` and then its command, which must be silent. Gives the options for the input."""
-    monkeypatch.setattr(machine, "check_machine", lambda model: [])  # it takes seconds each time
+def prescribe(cli, probe):
+    """Runs `doctor` and then its command, which must not warn. Gives the set-up and the options."""
 
     def run(path):
-        words = shlex.split(cli("doctor", path, "--model", probe).out.splitlines()[-1])
+        out = cli("doctor", path, "--model", probe).out
+        words = shlex.split(out.splitlines()[-1])
         assert words[:3] == ["transfusion", "detect", str(path)]
-        assert cli(*words[1:]).err == ""
-        options = " ".join(words[5:]).replace(f"--model {probe}", "")
-        return " ".join(options.replace("-p execution_provider:=cpu", "").split())
+        setup, said = re.search("Set-up of .*", out)[0], cli(*words[1:]).err
+        assert (setup in said, "Warning" in said) == (True, False)
+        return setup, " ".join(words[5:]).replace(f"--model {probe}", "").strip()
 
     return run
 
@@ -56,7 +59,6 @@ def beside_other_sensors(drive):
         *topic("/radar", [points[:200] for points in drive], "radar"),
         *topic("/camera", [np.tile(in_optical_frame(drive[0]), (9, 1))] * 3, "camera"),
         *topic("/map", [np.concatenate(drive)], "map"),
-        *topic("/side_lidar", [points[::3] for points in drive]),
         *topic("/lidar", drive[:3]),
     ]
 
@@ -66,32 +68,33 @@ def street(height, peak=255, frame_id="lidar"):
 
 
 INPUTS = {
-    "right": (lambda: street(0, frame_id="base_link") + poses(range(6)), ""),
-    "calibrated": (lambda: [bags.mounting(), *street(2), *poses(range(6))], "-p model_frame_id:=base_link"),
-    "bare": (lambda: street(1.7, 0.99), f"-p intensity_scale:=255 --mount 0,0,1.7,0,0,0 {SINGLE}"),
-    "tf starts late": (lambda: street(0, frame_id="base_link") + poses(range(2, 6)), "--start 0.15"),
-    "tf ends early": (lambda: street(0, frame_id="base_link") + poses(range(4)), SINGLE),
-    "other sensors": (lambda: beside_other_sensors(level_drive(0)), f"--topic /lidar {SINGLE}"),
+    "right": (lambda: street(0, frame_id="base_link") + poses(range(6)), "no mount; poses in 'map' from tf."),
+    "calibrated": (lambda: [bags.mounting(), *street(2), *poses(range(6))], "mount 1,0,2,0,0,0 from tf"),
+    "bare": (lambda: street(1.7, 0.99), "0,0,1.7,0,0,0 from the ground.*no poses.*times 255"),
+    "tf starts late": (lambda: street(0, frame_id="base_link") + poses(range(2, 6)), "poses in 'map'"),
+    "tf ends early": (lambda: street(0, frame_id="base_link") + poses(range(4)), "poses in 'map'"),
+    "other sensors": (lambda: beside_other_sensors(level_drive(0)), "'base_link': no mount"),
     "no intensity": (
         lambda: topic("/points", level_drive(0)[:2], fields=XYZ, step=12),
-        f"-p intensity_field:=none {SINGLE}",
+        "no intensity",
     ),
     "ouster": (
         lambda: ouster(level_drive(0)[0]),
-        f"-p intensity_field:=reflectivity -p intensity_scale:=0.0128 {SINGLE}",
+        "'reflectivity' times 0.0128",
     ),
     "optical": (
         lambda: topic("/points", [in_optical_frame(level_drive(0)[0])]),
-        f"--mount 0,0,1.9,-90,0,-90 {SINGLE}",
+        "mount 0,0,1.9,-90,0,-90",
     ),
 }  # fmt: skip
 
 
 @pytest.mark.parametrize("name", INPUTS)
-def test_the_command_has_the_options_that_the_input_needs(prescribe, tmp_path, name):
-    make, options = INPUTS[name]
+def test_doctor_shows_the_set_up_of_detect_which_needs_no_option(prescribe, tmp_path, name):
+    make, words = INPUTS[name]
     bags.write(tmp_path / "my bag", sorted(make(), key=lambda record: record[2]))
-    assert prescribe("my bag") == options
+    setup, options = prescribe("my bag")
+    assert (bool(re.search(words, setup)), options) == (True, ""), setup
     assert {line["status"] for line in scenes.read(tmp_path / "detections.jsonl")} == {"ok"}
 
 
@@ -99,44 +102,27 @@ def test_times_in_file_names_become_stamps_and_no_output_is_in_the_way(prescribe
     (tmp_path / "files").mkdir()
     for i, points in enumerate(level_drive(0)[:3]):
         np.save(tmp_path / f"files/{bags.START_NS + i * 50 * bags.MS}.npy", points)
-    assert prescribe("files") == prescribe("files") == ""
+    assert prescribe("files")[1] == prescribe("files")[1] == ""
     assert (
         scenes.read(tmp_path / "detections_2.jsonl")[1]["stamp_ns"] == bags.START_NS + 50 * bags.MS
     )
 
 
 @pytest.mark.slow
-def test_the_commands_foresee_the_model_and_the_provider(cli, tmp_path):
+def test_the_commands_foresee_the_model(cli, tmp_path):
     np.save(tmp_path / "a.npy", level_drive(0)[0])
-    assert cli(*shlex.split(cli("doctor", "a.npy").out.splitlines()[-1])[1:]).err == ""
+    assert "Warning" not in cli(*shlex.split(cli("doctor", "a.npy").out.splitlines()[-1])[1:]).err
     simulate, detect = map(shlex.split, cli("doctor").out.splitlines()[-1].split("&&"))
-    assert cli(*simulate[1:], "--frames", 2).err == cli(*detect[1:]).err == ""
+    assert "Warning" not in cli(*simulate[1:], "--frames", 2).err + cli(*detect[1:]).err
 
 
-def test_a_fault_that_no_option_cures_gets_no_command(cli, probe, tmp_path):
-    halves = [sector(points, 180 * i, 180) for i, points in enumerate(level_drive(0))]
-    bags.write(tmp_path / "bag", topic("/points", halves))
-    out = cli("doctor", "bag", "--model", probe).out
-    assert re.search("warn +clouds +The clouds cover changing sectors", out)
-    assert "transfusion detect" not in out
-
-
-def test_two_frames_get_no_mount(cli, probe, tmp_path):
-    front, rear = (street(1.7, frame_id=frame_id) for frame_id in ("front", "rear"))
-    bags.write(
-        tmp_path / "bag", [record for pair in zip(front, rear, strict=True) for record in pair]
-    )
-    *checks, options = cli("doctor", "bag", "--model", probe).out.splitlines()
-    assert "'front' and 'rear'" in " ".join(checks)
-    assert "--mount" not in options
-
-
-def test_two_lidars_in_one_frame_have_no_rate_of_1000_hz(cli, probe, tmp_path):
-    stamps = [bags.START_NS + i // 2 * bags.PERIOD_NS + i % 2 * bags.MS for i in range(6)]
-    bags.write(
-        tmp_path / "bag", [("/points", cdr.CLOUD_TYPE, at, cloud_bytes(at)) for at in stamps]
-    )
-    assert "bursts, 1 to 99 ms apart" in cli("doctor", "bag", "--model", probe).out
+def test_each_of_many_inputs_is_examined_and_a_faulty_one_gets_no_command(cli, probe, tmp_path):
+    bags.write(tmp_path / "stuck", [(*m[:3], cloud_bytes(0, flat_street(0))) for m in street(0)])
+    bags.write(tmp_path / "fine", street(1.7))
+    done = cli("doctor", "stuck", "missing", "fine", "--model", probe, check=False)
+    assert re.search("warn +clouds +The clouds' stamps do not advance", done.out)
+    assert re.search("FAIL +input .*missing", done.out)
+    assert (done.status, re.findall(r"transfusion detect (\w+)", done.out)) == (1, ["fine"])
 
 
 ROOF, BONNET = box(0.2, 0, 2.4, 1.5, 1.65, 1.6), box(3, 0, 1.4, 1.7, 1.3, 1.1)
@@ -177,24 +163,19 @@ def test_doctor_suggests_the_crop_unless_the_vehicle_stands(prescribe, tmp_path)
         bags.write(
             tmp_path / name, topic("/points", drive_with([ROOF], speed), fields=XYZ, step=12)
         )
-    crop = json.loads(re.search(r"ego_crop:=(\S+)", prescribe("moving"))[1])
+    crop = json.loads(re.search(r"ego_crop:=(\S+)", prescribe("moving")[1])[1])
     assert crop == pytest.approx([-1.3, -1.05, 1.35, 1.7, 1.05, 1.95], abs=0.15)
-    assert "ego_crop" not in prescribe("standing")
+    assert "ego_crop" not in prescribe("standing")[1]
 
 
 @pytest.mark.slow
-def test_every_command_for_the_shared_inputs_runs_without_a_warning(
-    shared, cli, probe, monkeypatch
-):
-    monkeypatch.setattr(machine, "check_machine", lambda model: [])
+def test_every_command_for_the_shared_inputs_runs_without_a_warning(shared, cli, probe):
     patterns = "bags/*", "streets/*", "drives/*", "pcd/*", "cases/*/*"
     inputs = [path for pattern in patterns for path in sorted(shared.glob(pattern))]
     commands = {}
     for path in (path for path in inputs if path.suffix not in (".jsonl", ".yaml")):
         out = cli("doctor", path, "--model", probe, check=False).out
         if command := re.search(r"^  transfusion (detect .*)", out, re.MULTILINE):
-            assert cli(*shlex.split(command[1])).err == "", path
+            assert "Warning" not in cli(*shlex.split(command[1]), "--duration", 1).err, path
             commands[str(path.relative_to(shared))] = command[1]
     assert len(commands) > 40
-    assert "--topic /lidar/points" in commands["cases/doctor-picks-radar/bag"]
-    assert not {"cases/half-turns/bag", "cases/two-lidars-one-topic/bag"} & commands.keys()

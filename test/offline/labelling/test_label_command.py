@@ -131,7 +131,9 @@ def test_any_model_gives_a_line_for_each_cloud_that_detect_gives(cli, detect, pr
 
 def test_a_refused_input_leaves_nothing(refusal, probe, tmp_path):
     bags.write(tmp_path / "bag", bags.drive(2, poses=False))
-    assert "Every frame was refused" in refusal("label", "bag", "--model", probe, "-o", "a.jsonl")
+    assert "Every frame was refused" in refusal(
+        "label", "bag", "--model", probe, "-o", "a.jsonl", "-p", "auto_setup:=false"
+    )
     assert "must end in .jsonl" in refusal("label", "bag", "--model", probe, "-o", "a.csv")
     assert [path.name for path in tmp_path.iterdir()] == ["bag"]
 

@@ -99,7 +99,7 @@ def test_several_topics_come_in_the_order_of_recording(opened):
     assert [(c.topic, c.frame_id) for c in source.clouds()] == [("/a", "a"), ("/b", "b")] * 3
 
 
-@pytest.mark.parametrize(("kind", "child"), [("Odometry", "base_link"), ("PoseStamped", "lidar")])
+@pytest.mark.parametrize(("kind", "child"), [("Odometry", "base_link"), ("PoseStamped", "")])
 def test_a_topic_of_poses_is_read(opened, kind, child):
     messages = clouds("/points", "lidar") + pose_topic("/pose", kind)
     source = opened(messages + pose_topic("/goal_pose", "PoseStamped"))

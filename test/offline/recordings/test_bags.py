@@ -266,7 +266,16 @@ def test_static_tf_counts_from_any_split(detect, refusal, probe, tmp_path):
         tmp_path / "bag", [bags.mounting(), *bags.drive(frame_id="lidar")], 2
     )
     assert detect(folder, "--start", 0.4) == detect(folder)[4:]
-    line = refusal("detect", folder / "bag_1.mcap", "--model", probe, "-o", "x.jsonl")
+    line = refusal(
+        "detect",
+        folder / "bag_1.mcap",
+        "--model",
+        probe,
+        "-o",
+        "x.jsonl",
+        "-p",
+        "auto_setup:=false",
+    )
     assert "No transform links 'lidar' to 'map'" in line
 
 

@@ -40,11 +40,17 @@ def test_an_implausible_reading_is_refused_and_the_cure_works(
         np.save(tmp_path / name, table)
     else:
         np.ascontiguousarray(table, "<f4").tofile(tmp_path / name)
-    cure = cure_in(refusal("detect", name, "--model", probe, "-o", "x.jsonl"), option)
+    cure = cure_in(
+        refusal("detect", name, "--model", probe, "-o", "x.jsonl", "-p", "auto_setup:=false"),
+        option,
+    )
     (cured,), (right,) = detect(name, *cure), detect("right.npy")
     assert cured["points"] == len(POINTS)
     assert cured["objects"] == [pytest.approx(right["objects"][0], abs=0.02)]
-    assert shlex.join(cure) in cli("doctor", name, "--model", probe).out.splitlines()[-1]
+    if option == "-p":  # auto_setup finds that scale itself
+        assert detect(name) == [cured]
+    else:
+        assert shlex.join(cure) in cli("doctor", name, "--model", probe).out.splitlines()[-1]
 
 
 def test_columns_may_come_in_any_order(detect, refusal, tmp_path):

@@ -78,8 +78,8 @@ def test_of_two_robots_neither_is_guessed(replay, cli, probe, tmp_path):
     )
     messages = [*in_namespace(bags.drive(), "/robot_1"), other]
     bag = bags.write(tmp_path / "both", messages)
-    refused = cli("detect", bag, "--model", probe, "-o", "x.jsonl", check=False)
-    assert (refused.status, "--tf-topic" in refused.err) == (2, True)
+    said = cli("detect", bag, "--model", probe, "-o", "x.jsonl").err
+    assert ("no poses" in said, "--tf-topic" in said) == (True, True)
     assert replay(messages, "--tf-topic", "/robot_1/tf") == replay(bags.drive())
 
 

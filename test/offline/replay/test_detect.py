@@ -82,7 +82,7 @@ def test_every_cloud_gets_a_line_and_a_bad_one_costs_no_other(detect, tmp_path):
     messages = [
         (*m[:3], bad.get(next(clouds), m[3])) if m[0] == "/points" else m for m in bags.drive(8)
     ]
-    lines = detect(bags.write(tmp_path / "bag", messages))
+    lines = detect(bags.write(tmp_path / "bag", messages), "-p", "auto_setup:=false")
     assert [line["status"] for line in lines] == [
         "ok",
         "bad_cloud",
@@ -103,7 +103,7 @@ def test_every_cloud_gets_a_line_and_a_bad_one_costs_no_other(detect, tmp_path):
 
 def test_a_bag_without_poses(detect, refusal, probe, tmp_path):
     bag = bags.write(tmp_path / "bag", bags.drive(poses=False))
-    line = refusal("detect", bag, "--model", probe, "-o", "x.jsonl")
+    line = refusal("detect", bag, "--model", probe, "-o", "x.jsonl", "-p", "auto_setup:=false")
     assert "'base_link' in 'map'" in line
     assert "-p densification_num_past_frames:=0" in line
     assert not (tmp_path / "x.jsonl").exists()

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from transfusion_py.geometry.transforms import Transform, apply
+
 Points = NDArray[np.float32]
 
 _VOXEL_M = 0.25
@@ -28,9 +30,12 @@ _MAX_OVERHANG_M = 2.7  # a boot begins no further back than this
 _MAX_DECK_HEIGHT_M = 0.5  # a bonnet or a boot is low and flat, where another car shows a whole face
 
 
-def suggest_ego_crop(clouds: Sequence[Points]) -> tuple[float, ...] | None:
+def suggest_ego_crop(
+    clouds: Sequence[Points], level_from_crop: Transform | None = None
+) -> tuple[float, ...] | None:
     """Return an `ego_crop` for a sensor's level clouds, whose ground lies at z = 0.
 
+    `level_from_crop` leads from the frame of `ego_crop` into that of the clouds, if they differ.
     The result is None if the sensor does not see its vehicle, or if the vehicle stands still.
     """
     if len(clouds) < _MIN_CLOUDS:
@@ -44,6 +49,8 @@ def suggest_ego_crop(clouds: Sequence[Points]) -> tuple[float, ...] | None:
     if sum(map(len, parts)) < len(clouds):
         return None
     own = np.concatenate(parts).astype(np.float64)
+    if level_from_crop is not None:
+        own = apply(np.linalg.inv(level_from_crop), own).astype(np.float64)
     corners = np.concatenate([own.min(axis=0) - _MARGIN_M, own.max(axis=0) + _MARGIN_M])
     return tuple((corners.round(1) + 0.0).tolist())
 

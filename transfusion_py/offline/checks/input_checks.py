@@ -1,263 +1,206 @@
-"""Checks an input for `doctor`, and works out the options with which `detect` reads it well."""
+"""`doctor` on an input: runs its first clouds as `detect` would, and reports what was decided."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
-from itertools import islice, product
+import logging
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
 
-from transfusion_py.config import Config
-from transfusion_py.errors import FrameError, GroundError, PoseError, UnlinkedError
-from transfusion_py.geometry import transforms
-from transfusion_py.geometry.ground import Ground, find_ground
-from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S, Transform
-from transfusion_py.offline.checks import cloud_facts
+from transfusion_py.errors import FrameError, InputError
+from transfusion_py.geometry.transforms import NS_PER_S
+from transfusion_py.network import published
+from transfusion_py.network.models import resolve_model
 from transfusion_py.offline.checks.check import FAIL, NOTE, OK, WARN, Check
-from transfusion_py.offline.checks.detect_command import DetectCommand
-from transfusion_py.offline.checks.ego_points import Points, suggest_ego_crop
-from transfusion_py.offline.checks.lidar_topic import pick_lidar_topic
-from transfusion_py.offline.checks.trial_run import CLOUDS_TO_CHECK, run_trial
-from transfusion_py.offline.recordings.bag_source import WORLD_FRAMES
-from transfusion_py.offline.recordings.bags.reader import Bag, is_bag
-from transfusion_py.offline.recordings.cloud_files import (
-    UNDO_KITTI_SCALE,
-    ColumnsError,
-    has_kitti_scale,
-)
+from transfusion_py.offline.checks.ego_points import suggest_ego_crop
+from transfusion_py.offline.recordings.bag_source import BagSource
+from transfusion_py.offline.recordings.cloud_files import ColumnsError
 from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
-from transfusion_py.offline.replay.options import add_elapsed_times
-from transfusion_py.preprocess.column_checks import find_peak, suggest_intensity_option
-from transfusion_py.preprocess.decode import read_raw_points
-from transfusion_py.preprocess.frame_stats import FAR_M, advise_on_far_cloud
-from transfusion_py.preprocess.layout import INTENSITY, NO_INTENSITY, read_layout
-from transfusion_py.sensor import mount
-from transfusion_py.sensor.point_checks import check_units
+from transfusion_py.offline.recordings.source import CloudSource, ReadOptions, RecordedCloud
+from transfusion_py.offline.replay.frames import Replay, ReplayStep, adapt_config
+from transfusion_py.offline.replay.options import TimeWindow
+from transfusion_py.preprocess.layout import read_layout
+from transfusion_py.sensor.mount import format_mount
+from transfusion_py.sensor.pose_series import explain_clock_gap
+from transfusion_py.sensor.sensor import Sensor
+
+CLOUDS_TO_CHECK = 30
+
+_MIN_LIDAR_POINTS = 1000  # a radar gives some hundreds at most
+# Clouds come in a burst if the time between them is less than this share of the usual time.
+_BURST_SHARE = 0.25
 
 
-class InputChecker:
-    """Checks the first clouds of a command's input, and adds to the command the options it needs."""
+@dataclass
+class DetectCommand:
+    """A `detect` command line. The checks add to it what only the user can decide."""
 
-    def __init__(self, command: DetectCommand) -> None:
-        self._command = command
-        self._level_frame: str | None = None  # where the ground is level, if that is known
-        self._mount: Transform | None = None
+    paths: Sequence[Path]
+    reading: ReadOptions
+    model: str | None
+    ego_crop: tuple[float, ...] = ()
 
-    def run(self) -> Iterator[Check]:
-        """Yield each check as soon as it is done. After a failure there are no more."""
-        for check in self._run_all():
-            yield check
-            if check.level == FAIL:
-                return
+    def __post_init__(self) -> None:
+        if self.model is None and published.find_folder_on_disk() is None:
+            self.model = "builtin"  # it is the default anyway, but naming it avoids a warning
 
-    def _run_all(self) -> Iterator[Check]:
-        path = self._command.path
-        if path.exists() and is_bag(path):
-            yield self._check_topics(path)
-        else:
-            yield from self._check_files(path)
-        with open_source([path], self._command.reading) as source:
-            clouds = list(islice(source.clouds(), CLOUDS_TO_CHECK))
-            try:
-                usable = _drop_unusable_start(clouds)
-            except FrameError as error:
-                yield Check(FAIL, "layout", str(error))
-                return
-            first = usable[0]
-            usable = [cloud for cloud in usable if cloud.frame_id == first.frame_id]
-            yield cloud_facts.check_layout(first)
-            yield self._check_intensity(first)
-            has_one_frame = len({cloud.frame_id.lstrip("/") for cloud in clouds} - {""}) < 2
-            yield self._check_ground(usable, source, may_mount=has_one_frame)
-            yield from self._check_ego_points(usable, source)
-            if first.sequence is not None:
-                yield cloud_facts.check_rate(usable)
-                yield self._check_poses(usable, source)
-            if first.record:
-                yield cloud_facts.check_clock(first.stamp_ns, first.record.recorded_ns)
-        yield from self._try_command(clouds)
+    def format(self) -> str:
+        """Return the command, quoted for a shell. Its output is a file that does not exist yet."""
+        reading = self.reading
+        options = [
+            ("-o", f"{find_unused_name('detections')}.jsonl"),
+            *(("--topic", topic) for topic in (reading.topic, *reading.extra_topics)),
+            *(("--tf-topic", topic) for topic in reading.tf_topics),
+            ("--columns", ",".join(reading.columns)),
+            ("--stamps", reading.stamps),
+            ("--poses", reading.poses),
+            ("--model", self.model),
+            ("-p", f"ego_crop:=[{format_mount(self.ego_crop)}]" if self.ego_crop else None),
+        ]
+        words = [word for option, value in options if value for word in (option, value)]
+        return shlex.join(["transfusion", "detect", *map(str, self.paths), *words])
 
-    def _check_topics(self, path: Path) -> Check:
-        command = self._command
-        with Bag(path) as bag:
-            topic = command.reading.topic or pick_lidar_topic(bag)
-            command.reading = replace(command.reading, topic=topic)
-            return cloud_facts.list_topics(bag)
 
-    def _check_files(self, path: Path) -> Iterator[Check]:
-        command = self._command
-        with open_source([path], command.reading) as source:
-            try:
-                for cloud in islice(source.clouds(), 1):
-                    cloud.load()
-            except ColumnsError as error:
-                command.reading = replace(command.reading, columns=tuple(error.columns.split(",")))
-                yield Check(NOTE, "columns", str(error))
-            except FrameError:
-                return  # the check of the layout reports it
+def find_unused_name(stem: str) -> str:
+    """Return `stem`, with a number if need be, so that no output of that name is in the way."""
+    names = (stem if number == 1 else f"{stem}_{number}" for number in count(1))
+    suffixes = "", ".jsonl", ".jsonl.run.json", ".truth.jsonl"
+    return next(name for name in names if not any(Path(name + s).exists() for s in suffixes))
 
-    def _check_intensity(self, cloud: RecordedCloud) -> Check:
-        points, parameters = cloud.load(), self._command.parameters
-        layout = read_layout(points)
-        if layout.intensity_name is None:
-            parameters["intensity_field"] = NO_INTENSITY
-            text = "There is none, so 0 is used. If another field holds it, set intensity_field."
-            return Check(NOTE, "intensity", text)
-        peak = find_peak(read_raw_points(points, Config())[:, INTENSITY])
-        if has_kitti_scale(cloud.file or "") and peak > 2 * 255:
-            parameters["intensity_scale"] = UNDO_KITTI_SCALE
-            text = f"It reaches {peak / 255:.4g}, but a .bin file's is taken to run from 0 to 1."
-            return Check(NOTE, "intensity", text)
-        text = f"The field '{layout.intensity_name}' reaches {peak:.4g}."
-        if not (better := suggest_intensity_option(layout, peak, 1.0)):
-            return Check(OK, "intensity", text)
-        parameters.update([better])
-        if other := parameters.get("intensity_field"):  # it may need a scale of its own
-            values = read_raw_points(points, Config(intensity_field=other))[:, INTENSITY]
-            if scale := suggest_intensity_option(
-                read_layout(points, other), find_peak(values), 1.0
-            ):
-                parameters.update([scale])
-        return Check(NOTE, "intensity", f"{text} Models expect 0 to 255.")
 
-    def _check_ground(
-        self, clouds: list[RecordedCloud], source: CloudSource, *, may_mount: bool
-    ) -> Check:
-        """Check whether the ground is at z = 0 already, or needs tf or a mount to get there."""
-        first, parameters = clouds[0], self._command.parameters
-        points = load_points(first, first.frame_id, source)
-        if wrong_units := check_units(points.astype(np.float64)):
-            return Check(FAIL, "units", wrong_units)
+def check_input(command: DetectCommand) -> Iterator[Check]:
+    """Yield each check of the command's input as soon as it is done. Nothing is logged."""
+    with _collect_warnings():
+        yield from _check_columns(command)
+    with _collect_warnings() as warnings, open_source(command.paths, command.reading) as source:
+        if isinstance(source, BagSource):
+            yield _list_topics(source)
+        config = adapt_config(source, resolve_model(command.model, {})[1])
+        replay = Replay(Sensor(config, wants_pose=True), source)
+        replay.warns, steps = False, list[ReplayStep]()
+        # The error that ends a run whose frames were all refused is reported below.
+        with closing(replay.run(TimeWindow())) as running, suppress(InputError):
+            steps.extend(islice(running, CLOUDS_TO_CHECK))
+        usable = [step for step in steps if step.frame.status == "ok"]
+        if usable:
+            yield from _describe_clouds(usable, source)
+            yield Check(OK, "set-up", replay.sensor.setup.summary or "The clouds have few points.")
+            yield from _check_ego_points(command, usable)
+    for warning in dict.fromkeys(warnings):
+        yield Check(WARN, "clouds", warning)
+    yield from _check_skipped(steps)
+
+
+def _check_columns(command: DetectCommand) -> Iterator[Check]:
+    """Take over the columns that the reader of a .bin or .npy file advises."""
+    with open_source(command.paths, command.reading) as source:
         try:
-            ground = _find_typical_ground(clouds, source)
-            text = mount.describe_ground(ground)
-        except GroundError as error:
-            ground, text = None, f"It cannot be found: {error}."
-        if ground and mount.is_level(ground):
-            self._level_frame = first.frame_id
-            return Check(OK, "ground", text)
-        with suppress(FrameError):
-            if mount.is_level(find_ground(load_points(first, BASE_FRAME, source))):
-                self._level_frame = BASE_FRAME
-                if not source.parameters:
-                    parameters["model_frame_id"] = BASE_FRAME
-                return Check(NOTE, "ground", f"{text} In {BASE_FRAME}, through tf, it is at z = 0.")
-        if (distance := float(np.median(np.linalg.norm(points, axis=1)))) > FAR_M:
-            return Check(FAIL, "ground", advise_on_far_cloud(distance))
-        if ground is None or ground.height < -mount.MAX_DEPTH_M or not may_mount:
-            return Check(NOTE, "ground", text)
-        found = mount.compute_mount(ground)
-        parameters["mount"] = mount.format_mount(found)
-        self._level_frame, self._mount = BASE_FRAME, transforms.from_euler(*found)
-        return Check(NOTE, "ground", f"{text} The cloud needs a mount.")
-
-    def _check_ego_points(
-        self, clouds: list[RecordedCloud], source: CloudSource
-    ) -> Iterator[Check]:
-        if self._level_frame is None:
-            return
-        if box := suggest_ego_crop(_load_readable(clouds, self._level_frame, source, self._mount)):
-            self._command.parameters["ego_crop"] = f"[{mount.format_mount(box)}]"
-            text = "Some points ride along with the sensor. ego_crop keeps boxes off the vehicle."
-            yield Check(NOTE, "ego vehicle", text)
-
-    def _check_poses(self, clouds: list[RecordedCloud], source: CloudSource) -> Check:
-        """Find a world frame with a pose for every cloud. Only the first clouds may lack one."""
-        frames, failure = [clouds[0].frame_id], ""
-        if self._mount is not None:
-            frames.insert(0, BASE_FRAME)
-        for world, frame in product(WORLD_FRAMES, frames):
-            has_pose = []
-            for cloud in clouds:
-                try:
-                    source.get_tf(cloud).lookup(world, frame, cloud.stamp_ns)
-                    has_pose.append(True)
-                except PoseError as error:
-                    has_pose.append(False)
-                    if not (failure and isinstance(error, UnlinkedError)):
-                        failure = str(error)
-            if 2 * (count := sum(has_pose)) >= len(clouds) and all(has_pose[-count:]):
-                if world != "map":
-                    self._command.parameters["densification_world_frame_id"] = world
-                text = f"{count} of the first {len(clouds)} clouds have a pose of '{frame}' in '{world}'."
-                return Check(OK, "tf", text)
-        self._command.parameters["densification_num_past_frames"] = "0"
-        return Check(NOTE, "tf", f"{failure} So each cloud is used alone, without past sweeps.")
-
-    def _try_command(self, clouds: list[RecordedCloud]) -> Iterator[Check]:
-        """Run the command on the first clouds, and report whatever it would still warn of."""
-        command = self._command
-        trial = run_trial(command.path, command.reading, command.build_config(), 0.0)
-        if all(trial.refusals):
-            yield Check(FAIL, "clouds", f"Every cloud would be refused. {trial.refusals[0]}")
-            return
-        first_good = trial.refusals.index(None)
-        if first_good and not any(trial.refusals[first_good:]):
-            times_ns = [elapsed_ns for _, elapsed_ns in add_elapsed_times(iter(clouds))]
-            command.start_s = round(
-                sum(times_ns[first_good - 1 : first_good + 1]) / 2 / NS_PER_S, 3
-            )
-            text = f"{first_good} clouds at the start cannot be used, so --start leaves them out."
-            yield Check(NOTE, "start", f"{text} {trial.refusals[0]}")
-            trial = run_trial(
-                command.path, command.reading, command.build_config(), command.start_s
-            )
-        for warning in trial.warnings:
-            yield Check(WARN, "clouds", warning)
-        if refusals := [text for text in trial.refusals if text]:
-            text = f"{len(refusals)} of the first {len(trial.refusals)} would be skipped."
-            yield Check(WARN, "clouds", f"{text} {refusals[0]}")
+            for cloud in islice(source.clouds(), 1):
+                cloud.load()
+        except ColumnsError as error:
+            command.reading = replace(command.reading, columns=tuple(error.columns.split(",")))
+            yield Check(NOTE, "columns", str(error))
+        except FrameError:
+            return  # the run reports it
 
 
-def _drop_unusable_start(clouds: list[RecordedCloud]) -> list[RecordedCloud]:
-    """Return the clouds from the first that has a usable point. Raises FrameError if none has."""
-    failure = FrameError("There are no clouds. Check the recording.")
-    for number, cloud in enumerate(clouds):
-        try:
-            if len(read_raw_points(cloud.load(), Config())):
-                return clouds[number:]
-            failure = FrameError("The first clouds have no usable point. Check the lidar.")
-        except FrameError as error:
-            failure = error
-    raise failure
+def _list_topics(source: BagSource) -> Check:
+    listing = ", ".join(
+        f"{name} ({t.type.rpartition('/')[2]}, {'?' if t.messages is None else t.messages})"
+        for name, t in source.bag.topics.items()
+    )
+    return Check(OK, "topics", f"{listing}. The clouds are read from {', '.join(source.topics)}.")
 
 
-def _load_readable(
-    clouds: list[RecordedCloud], frame_id: str, source: CloudSource, move: Transform | None = None
-) -> list[Points]:
-    """Return the points, in this frame, of each cloud that can be read and moved there."""
-    readable = []
-    for cloud in clouds:
-        with suppress(FrameError):
-            readable.append(load_points(cloud, frame_id, source, move))
-    return readable
+def _describe_clouds(steps: list[ReplayStep], source: CloudSource) -> Iterator[Check]:
+    first = steps[0].cloud
+    layout = read_layout(first.load())
+    text = (
+        f"{layout.size} points in '{first.frame_id}', each {layout.point_step} bytes: "
+        f"{', '.join(layout.field_names)}"
+    )
+    if layout.size < _MIN_LIDAR_POINTS:
+        yield Check(NOTE, "layout", f"{text}. That is few for a lidar: is this a radar?")
+    else:
+        yield Check(OK, "layout", text)
+    if not source.assumes_period:
+        yield _check_rate([step.cloud for step in steps])
+    if first.record:
+        yield _check_clock(first.stamp_ns, first.record.recorded_ns)
 
 
-def _find_typical_ground(clouds: list[RecordedCloud], source: CloudSource) -> Ground:
-    """Return the ground that `mount: auto` would find. Raises GroundError if no cloud shows one."""
-    fits, failure = [], GroundError("no cloud can be read")
-    for points in _load_readable(clouds[: mount.CLOUDS_TO_FIT], "", source):
-        try:
-            fits.append(find_ground(points))
-        except GroundError as error:
-            failure = error
-    if not fits:
-        raise failure
-    return mount.select_typical_fit(fits)
+def _check_rate(clouds: list[RecordedCloud]) -> Check:
+    """Report the rate and the gaps of the clouds, from their stamps."""
+    steps = np.diff([cloud.stamp_ns for cloud in clouds]) / NS_PER_S
+    if not len(steps):
+        return Check(OK, "rate", "There is one cloud.")
+    if (steps <= 0).any():
+        text = "Stamps repeat or go back. Past sweeps are forgotten when they go back."
+        return Check(NOTE, "rate", text)
+    if (steps < _BURST_SHARE * np.quantile(steps, 0.75)).mean() > 1 / 3:
+        text = f"The clouds come in bursts, {1e3 * steps.min():.0f} to {1e3 * steps.max():.0f} ms apart."
+        return Check(NOTE, "rate", f"{text} Do several lidars share the topic?")
+    period = float(np.median(steps))
+    gaps = (steps > 1.5 * period).sum()
+    text = f"{1 / period:.1f} Hz, with {gaps} gaps in the first {len(clouds)} clouds."
+    return Check(OK, "rate", text)
 
 
-def load_points(
-    cloud: RecordedCloud, frame_id: str, source: CloudSource, mount: Transform | None = None
-) -> Points:
-    """Return a cloud's x, y and z in `frame_id`: moved by the mount if there is one, else by tf.
+def _check_clock(stamp_ns: int, recorded_ns: int) -> Check:
+    """Report how far a cloud's stamp is from the time at which it was recorded."""
+    delay = (recorded_ns - stamp_ns) / NS_PER_S
+    if explain_clock_gap(abs(delay)):
+        text = f"The stamps are {abs(delay):.0f} s from the recorder's clock."
+        return Check(NOTE, "clock", f"{text} That does no harm if tf uses the stamps' clock.")
+    return Check(OK, "clock", f"A cloud was recorded {1e3 * delay:.0f} ms after its stamp.")
 
-    Raises FrameError if the cloud is broken, or tf lacks the transform.
-    """
-    points, move = read_raw_points(cloud.load(), Config())[:, :3], mount
-    if move is None:
-        if frame_id in ("", cloud.frame_id):
-            return points
-        move = source.get_tf(cloud, clamp=True).lookup(frame_id, cloud.frame_id, cloud.stamp_ns)
-    return np.asarray(points @ move[:3, :3].T + move[:3, 3], np.float32)
+
+def _check_ego_points(command: DetectCommand, steps: list[ReplayStep]) -> Iterator[Check]:
+    clouds = [step.prepared.densified.own_rows[:, :3] for step in steps if step.prepared]
+    frames = steps[-1].perturbed.frames
+    command.ego_crop = suggest_ego_crop(clouds, frames.network_from_output) or ()
+    if command.ego_crop:
+        text = "Some points ride along with the sensor. ego_crop keeps boxes off the vehicle."
+        yield Check(NOTE, "ego vehicle", text)
+
+
+def _check_skipped(steps: list[ReplayStep]) -> Iterator[Check]:
+    causes = [
+        step.refusal or step.prepared.skip.advice  # type: ignore[union-attr]
+        for step in steps
+        if step.frame.status != "ok"
+    ]
+    if not steps:
+        yield Check(FAIL, "clouds", "There are no clouds. Check the recording.")
+    elif len(causes) == len(steps):
+        yield Check(FAIL, "clouds", f"Every cloud would be skipped. {causes[0]}")
+    elif causes:
+        level = WARN if any(step.refusal for step in steps) else NOTE
+        text = f"{len(causes)} of the first {len(steps)} would be skipped. {causes[0]}"
+        yield Check(level, "clouds", text)
+
+
+class _WarningList(logging.Handler):
+    """A log handler that keeps the text of each warning."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.texts: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.texts.append(record.getMessage())
+
+
+@contextmanager
+def _collect_warnings() -> Iterator[list[str]]:
+    """Within the block, add the package's warnings to a list in place of showing them."""
+    logger, handler = logging.getLogger("transfusion_py"), _WarningList()
+    handlers, propagates = logger.handlers, logger.propagate
+    logger.handlers, logger.propagate = [handler], False
+    try:
+        yield handler.texts
+    finally:
+        logger.handlers, logger.propagate = handlers, propagates

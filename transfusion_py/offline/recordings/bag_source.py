@@ -71,16 +71,14 @@ class BagSource(CloudSource):
 
     @cached_property
     def topic_poses(self) -> TransformBuffer | None:
-        """The poses of `pose_topic`. One that names no child frame is taken as the lidar's."""
+        """The poses of `pose_topic`. Their child frame is "" if they name none."""
         if self.pose_topic is None:
             return None
         buffer, kind = TransformBuffer(), self.bag.topics[self.pose_topic].type
-        headers = (cdr.read_header(record.data) for record in self._read_clouds([self.topic]))
-        _, lidar = next(filter(None, headers), (0, ""))
         for record in self.bag.read([self.pose_topic]):
             with suppress(InputError):
                 message = cdr.deserialize(record.data, kind)
-                header, child = message.header, getattr(message, "child_frame_id", "") or lidar
+                header, child = message.header, getattr(message, "child_frame_id", "")
                 placed = getattr(message.pose, "pose", message.pose)
                 p, q = placed.position, placed.orientation
                 pose = p.x, p.y, p.z, q.x, q.y, q.z, q.w

@@ -16,8 +16,7 @@ from transfusion_py.config.parameters import MAX_POINTS
 from transfusion_py.errors import CloudError, ConfigError
 from transfusion_py.offline.recordings.files import raise_if_system_error
 from transfusion_py.offline.recordings.pcd import read_pcd
-from transfusion_py.preprocess.column_checks import MAX_LAG_S, find_peak
-from transfusion_py.preprocess.layout import COLUMNS, INTENSITY, TIME_LAG
+from transfusion_py.preprocess.layout import COLUMNS, INTENSITY, MAX_LAG_S, TIME_LAG
 
 SUFFIXES = (".pcd", ".bin", ".npy")
 MAX_FILE_BYTES = 20 * MAX_POINTS
@@ -100,6 +99,11 @@ def _read_bin(path: Path, columns: Sequence[str], usual_width: int) -> NDArray[n
             "has 5). Copy it again, or say what its columns are with --columns."
         )
     return select_columns(numbers.reshape(-1, width), columns or make_default_columns(width))
+
+
+def find_peak(values: NDArray[np.float32]) -> float:
+    """Return the greatest finite value, or 0 if there is no positive one."""
+    return float(values[np.isfinite(values)].max(initial=0))
 
 
 def _scale_intensity(

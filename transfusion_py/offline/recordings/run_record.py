@@ -78,6 +78,7 @@ class RunRecord(TypedDict, total=False):
     model: ModelRecord
     provider: str
     parameters: dict[str, Any]  # `mount` holds the numbers that were used, even with `auto`
+    setup: dict[str, Any]  # what `auto_setup` chose: its `summary`, and the `mount` of most clouds
     settings: dict[str, Any]  # all that decides the output; see `ReplayJob.settings`
     output_topics: list[str]
     by_topic: dict[str, "RunRecord"]
@@ -248,7 +249,7 @@ def read_record(output: Path, topic: str | None = None) -> RunRecord:
         record["skipped_frames"] = [
             (int(at), str(why)) for at, why in record.get("skipped_frames", [])
         ]
-        for part in ("parameters", "input", "model", "settings"):
+        for part in ("parameters", "input", "model", "settings", "setup"):
             record[part] = dict(record.get(part, {}))
         record["timings"] = {
             str(stage): {kind: float(times[kind]) for kind in _SPREAD}

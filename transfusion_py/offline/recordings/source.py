@@ -118,7 +118,7 @@ class CloudSource(ABC):
 
     def adapt_to(self, config: Config) -> None:
         """Take note of the detector's parameters. Call this before reading the first cloud."""
-        self.intensity_scale = config.intensity_scale
+        self.intensity_scale = None if config.sets_itself_up else config.intensity_scale
 
     def get_tf(self, cloud: RecordedCloud, *, clamp: bool = False) -> Tf:
         """Return tf as it was known when this cloud came.

@@ -14,7 +14,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from transfusion_py.errors import InputError, SetupError, TransfusionError, summarize_error
+from transfusion_py.errors import (
+    InputError,
+    SetupError,
+    TransfusionError,
+    advising_for,
+    summarize_error,
+)
 from transfusion_py.network.hardware import count_usable_cores
 from transfusion_py.network.models import Model, resolve_model
 from transfusion_py.offline.outputs import OutputGuard
@@ -133,7 +139,8 @@ def run_in_worker(job: ReplayJob, is_one_of_many: bool = False) -> JobOutcome:
     logger.setLevel(logging.INFO)
     logger.addHandler(collector)
     try:
-        outcome = JobOutcome(job, job.run())
+        with advising_for("command"):
+            outcome = JobOutcome(job, job.run())
     except Exception as error:
         known = isinstance(error, TransfusionError)
         outcome = JobOutcome(job, error=str(error) if known else f"{type(error).__name__}: {error}")

@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,14 +13,12 @@ from transfusion_py.config import Config
 from transfusion_py.errors import FrameError, InputError, SetupError, SharedMountError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.transforms import Transform
-from transfusion_py.messages import cdr
 from transfusion_py.network.session import OutOfMemoryError
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud, read_ahead
 from transfusion_py.offline.replay.options import CloudSelector
 from transfusion_py.offline.replay.perturb import Perturbation
 from transfusion_py.pipeline import Pipeline, PipelineResult
-from transfusion_py.preprocess.decode import read_raw_points
-from transfusion_py.preprocess.layout import INTENSITY
+from transfusion_py.preprocess.decode import Rows
 from transfusion_py.sensor.frames import CloudFrames, StampedCloud
 from transfusion_py.sensor.sensor import PreparedCloud, Sensor
 
@@ -111,6 +110,7 @@ class Replay:
         self._stage, self._perturbation = stage, perturbation
         self._sequence: str | None = None
         self._first_refusal = ""
+        self._perturbed_from_cloud: Transform | None = None  # of the last cloud
         self.warns = source.count != 1  # a lone cloud's error ends the run, and is shown then
         source.adapt_to(self.sensor.config)
         if self._is_tracking and source.assumes_period:
@@ -178,7 +178,7 @@ class Replay:
 
     def _pass_over(self, recorded: RecordedCloud) -> None:
         with suppress(FrameError):
-            self.sensor.pass_over(self._load(recorded)[0])
+            self.sensor.pass_over(self._load(recorded))
 
     def _process(self, number: int, recorded: RecordedCloud) -> ReplayStep:
         frames = CloudFrames.from_config(self.sensor.config, recorded.frame_id)
@@ -192,7 +192,7 @@ class Replay:
             tracks=Boxes.empty() if self._is_tracking else None,
         )
         try:
-            cloud, move = self._load(recorded)
+            cloud = self._load(recorded)
             prepared = self.sensor.process(cloud)
             result = (
                 self.pipeline.detect_prepared(prepared, cloud.stamp_ns) if self.pipeline else None
@@ -206,7 +206,7 @@ class Replay:
                 self.refuse(error.reason, str(error))
             frame = replace(frame, status=error.reason)
             return ReplayStep(number, recorded, frame, PerturbedFrames(frames), refusal=str(error))
-        perturbed = PerturbedFrames(prepared.frames, move)
+        perturbed = PerturbedFrames(prepared.frames, self._perturbed_from_cloud)
         skip = result.prepared.skip if result else prepared.skip
         refusal = skip.advice if skip and skip.is_misuse else None
         if skip and refusal:
@@ -215,29 +215,35 @@ class Replay:
         frame = _add_boxes(frame, result, perturbed) if result else frame
         return ReplayStep(number, recorded, frame, perturbed, prepared, result, refusal)
 
-    def _load(self, recorded: RecordedCloud) -> tuple[StampedCloud, Transform | None]:
-        """Read a cloud and perturb it. Return it with the move of its points. Raises FrameError."""
+    def _load(self, recorded: RecordedCloud) -> StampedCloud:
+        """Read a cloud, and give it the sources of its poses. Raises FrameError."""
         if recorded.sequence != self._sequence:
             self._stage.reset()
             self._sequence = recorded.sequence
-        cloud = StampedCloud(
+        source, perturbation = self.source, self._perturbation
+        topic_poses = source.topic_poses
+        return StampedCloud(
             recorded.load(),
             recorded.stamp_ns,
             recorded.frame_id,
-            self.source.get_tf(recorded),
+            source.get_tf(recorded),
             is_alone=recorded.sequence is None,
+            pose_topic=topic_poses and topic_poses.as_of(recorded.recorded_ns),
+            is_pose_topic_given=source.is_pose_topic_given,
+            perturb=partial(self._perturb, perturbation, recorded.stamp_ns)
+            if perturbation
+            else None,
         )
-        if self._perturbation is None:
-            return cloud, None
-        config = self.sensor.config
-        sweep = self._perturbation(read_raw_points(cloud.points, config), cloud.stamp_ns)
+
+    def _perturb(
+        self, perturbation: Perturbation, stamp_ns: int, rows: Rows
+    ) -> tuple[Rows, Transform]:
+        sweep = perturbation(np.ascontiguousarray(rows), stamp_ns)
         if sweep.dropped:
             raise DroppedError("The perturbation frame-drop has removed this frame.")
-        message = cdr.build_cloud_message(cloud.stamp_ns, cloud.frame_id or "", sweep.points)
-        if config.intensity_field and len(message.fields) > INTENSITY:
-            message.fields[INTENSITY].name = config.intensity_field
-        cloud = replace(cloud, points=message, pose_correction=sweep.pose_correction)
-        return cloud, None if np.array_equal(sweep.transform, np.eye(4)) else sweep.transform
+        has_moved = not np.array_equal(sweep.transform, np.eye(4))
+        self._perturbed_from_cloud = sweep.transform if has_moved else None
+        return sweep.points, sweep.pose_correction
 
 
 def adapt_config(source: CloudSource, config: Config) -> Config:

@@ -119,7 +119,8 @@ def run(job: ReplayJob, progress: Progress | None = None) -> RunRecord:
 
 def describe_pipeline(pipeline: Pipeline) -> RunRecord:
     """Return the part of a run record that names the model and the parameters."""
-    detector = pipeline.detector
+    detector, config, setup = pipeline.detector, pipeline.config, pipeline.sensor.setup
+    given_mount = pipeline.mount if config.mount else ()
     rewrites = list(detector.network.session.graph.rewrites)
     return {
         "model": {
@@ -128,7 +129,8 @@ def describe_pipeline(pipeline: Pipeline) -> RunRecord:
             "rewrites": rewrites,
         },
         "provider": detector.network.provider,
-        "parameters": {**pipeline.config.as_dict(), "mount": pipeline.mount},
+        "parameters": {**config.as_dict(), "mount": given_mount, **setup.parameters},
+        "setup": {"summary": setup.summary, "mount": setup.mount},
     }
 
 

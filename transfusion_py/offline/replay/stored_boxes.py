@@ -27,6 +27,8 @@ from transfusion_py.sensor.tf import TransformBuffer
 
 # The parameters of a run that decide which points the network got, and where.
 _CLOUD_PARAMETERS = (
+    "auto_setup",
+    "deskew",
     "mount",
     "model_frame_id",
     "intensity_field",
