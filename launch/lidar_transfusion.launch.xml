@@ -21,6 +21,7 @@
   <arg name="auto_setup" default="false"/>
   <arg name="tracking" default="false"/>
   <arg name="output/tracks" default="tracks"/>
+  <arg name="output/obstacles" default="obstacles"/>
 
   <log if="$(var use_pointcloud_container)" message="A Python node cannot join a container, so it gets its own process."/>
 
@@ -33,6 +34,7 @@
       <remap from="~/input/pointcloud" to="$(var input/pointcloud)"/>
       <remap from="~/output/objects" to="$(var output/objects)"/>
       <remap from="~/output/tracks" to="$(var output/tracks)"/>
+      <remap from="~/output/obstacles" to="$(var output/obstacles)"/>
       <!-- Gives onnx_path if the files below do not, so that the node never picks another model. -->
       <param from="$(find-pkg-share transfusion_py)/config/launch_defaults.param.yaml" allow_substs="true"/>
       <param from="$(var model_param_path)"/>

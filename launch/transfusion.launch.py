@@ -28,6 +28,7 @@ ARGUMENTS = {
     "input/pointcloud": ("/sensing/lidar/pointcloud", "The PointCloud2 topic."),
     "output/objects": ("objects", "The topic of the objects."),
     "output/tracks": ("tracks", "The topic of the tracks, with tracking:=true."),
+    "output/obstacles": ("obstacles", "The topic of the points that stand above the ground."),
     "model": ("", "autoware, builtin, a folder or an .onnx file. Empty: Autoware's if on disk."),
     "data_path": ("", "The folder with lidar_transfusion/ or ml_models/, such as ~/autoware_data."),
     "model_name": ("transfusion", "The stem of the two parameter files' names."),
@@ -193,7 +194,7 @@ def _make_actions(context: Any) -> list[Any]:
         parameters=parameters,
         remappings=[
             (f"~/{topic}", given[topic])
-            for topic in ("input/pointcloud", "output/objects", "output/tracks")
+            for topic in ("input/pointcloud", "output/objects", "output/tracks", "output/obstacles")
         ],
         ros_arguments=["--log-level", given["log_level"]],
     )

@@ -1,10 +1,12 @@
 """The pipeline: one sensor's clouds go through its `Sensor`, the detector and the tracker."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.detector import DetectionResult, Detector
@@ -54,6 +56,31 @@ class PipelineResult(DetectionResult):
     def model_from_cloud(self) -> Transform | None:
         """The 4 x 4 transform into the network's frame, or None if the cloud was in it already."""
         return self.frames.network_from_cloud
+
+    @cached_property
+    def obstacles(self) -> NDArray[np.void]:
+        """The current sweep's points that stand above the ground, in the frame of `boxes`.
+
+        They have the fields x, y, z, label, id, vx and vy, and are found when first asked for. A
+        skipped frame has none, which does not mean that the way is clear.
+        """
+        return self.find_obstacles()
+
+    def find_obstacles(self, move: Transform | None = None) -> NDArray[np.void]:
+        """Return the obstacles, after `move` has been applied to them in the network's frame."""
+        # Imported late, because a run without obstacles should not wait for these kernels.
+        from transfusion_py.postprocess import obstacles
+
+        if self.skipped:
+            return np.zeros(0, obstacles.OBSTACLE)
+        rows, boxes = self.prepared.cloud.densified.own_rows, self.network_boxes
+        if self.network_tracks:
+            boxes = Boxes.concatenate([self.network_tracks, boxes])
+        move = np.eye(4) if move is None else move
+        if (network_from_output := self.frames.network_from_output) is not None:
+            move = np.linalg.inv(network_from_output) @ move
+        points = obstacles.find_obstacle_points(rows, self.prepared.ground)
+        return obstacles.describe_obstacles(points, boxes, move)
 
 
 class Pipeline:

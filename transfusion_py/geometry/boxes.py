@@ -332,6 +332,7 @@ class BoxesAtStamp:
         labelled_by: Whether a model or a person made the boxes, or None if that was not stored.
         published_tracks: The tracks as the node publishes them, in the world frame.
         world_from_cloud: The cloud's 4 x 4 pose in the world, or None if it had none.
+        obstacles: The points that stand above the ground, or None if they were not looked for.
     """
 
     stamp_ns: int
@@ -346,3 +347,4 @@ class BoxesAtStamp:
     labelled_by: Labeller | None = None
     published_tracks: TrackedBoxes | None = None
     world_from_cloud: Transform | None = field(default=None, compare=False, repr=False)
+    obstacles: NDArray[np.void] | None = field(default=None, compare=False, repr=False)

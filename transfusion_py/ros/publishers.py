@@ -1,7 +1,8 @@
-"""Publishes the node's results: objects, tracks and the debug topics."""
+"""Publishes the node's results: objects, tracks, obstacles and the debug topics."""
 
 import logging
 import time
+from importlib import import_module
 from typing import Any
 
 from rclpy.node import Node
@@ -35,7 +36,7 @@ def _has_subscriber(publisher: Any) -> bool:
 
 
 class Publishers:
-    """The node's output topics. A debug message is built only if someone subscribes to it."""
+    """The node's output topics. Obstacles and debug messages are built only for a subscriber."""
 
     def __init__(self, node: Node, config: Config) -> None:
         self._node = node
@@ -47,6 +48,10 @@ class Publishers:
         self.objects_topic: str = self._objects.topic_name
         self.output_types = {self.objects_topic: self.objects_type}  # by topic
         self._tracks = self._create_tracks_publisher() if config.tracking else None
+        import_module(
+            "transfusion_py.postprocess.obstacles"
+        )  # so that no frame waits for its kernels
+        self._obstacles = node.create_publisher(PointCloud2, "~/output/obstacles", _DEPTH)
         self._densified = node.create_publisher(PointCloud2, "~/debug/densified", _DEPTH)
         (self._markers,) = self._create_if_installed(
             ["visualization_msgs"], "MarkerArray", ["~/debug/markers"]
@@ -77,12 +82,11 @@ class Publishers:
     @property
     def anyone_listens(self) -> bool:
         """Whether a result would reach anybody."""
-        return any(
-            map(_has_subscriber, (self._objects, self._tracks, self._markers, self._densified))
-        )
+        outputs = self._objects, self._tracks, self._obstacles, self._markers, self._densified
+        return any(map(_has_subscriber, outputs))
 
     def publish(self, result: PipelineResult, started_s: float, waited_ms: float) -> float:
-        """Publish one frame's objects, its tracks, then its debug messages. Return its time in ms.
+        """Publish a frame's objects, tracks and obstacles, then its debug messages. Return its time in ms.
 
         As in the C++ node, this time includes the wait for the pose, but not the time in the queue.
         """
@@ -90,6 +94,9 @@ class Publishers:
         self._objects.publish(self._family.encode(stamp_ns, result.frame_id, result.boxes))
         if self._tracks and result.published_tracks:
             self._tracks.publish(self._family.encode_tracks(stamp_ns, result.published_tracks))
+        if _has_subscriber(self._obstacles):
+            cloud = cdr.build_cloud_message(stamp_ns, result.frame_id, result.obstacles)
+            self._obstacles.publish(cdr.serialize(cloud))
         now_s, now = time.monotonic(), self._node.get_clock().now()
         if _has_subscriber(self._published_time):
             message = self._published_time.msg_type()

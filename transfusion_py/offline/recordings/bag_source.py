@@ -103,7 +103,7 @@ class BagSource(CloudSource):
         lidars = [
             topic
             for topic, sample in samples.items()
-            if not (sample.is_radar or _is_world_frame(sample.frame_id, worlds))
+            if not (sample.is_radar or sample.is_ours or _is_world_frame(sample.frame_id, worlds))
         ]
         for is_better in (
             lambda topic: samples[topic].points >= _MIN_LIDAR_POINTS,
@@ -124,8 +124,11 @@ class BagSource(CloudSource):
                 sample, frame_id = sample_cloud(message), message.header.frame_id.lstrip("/")
                 names = " ".join([topic, frame_id, *(field.name for field in message.fields)])
                 is_radar, is_camera = bool(_RADAR.search(names)), has_optical_axes(sample.points)
+                is_ours = names.endswith("label id vx vy")
                 stamp = stamp_ns(message.header.stamp)
-                samples.append(_TopicSample(sample.total, frame_id, stamp, is_radar, is_camera))
+                samples.append(
+                    _TopicSample(sample.total, frame_id, stamp, is_radar, is_camera, is_ours)
+                )
         return max(samples)
 
     def _find_world_frames(self, samples: dict[str, "_TopicSample"]) -> set[str]:
@@ -153,6 +156,7 @@ class _TopicSample(NamedTuple):
     stamp_ns: int = 0
     is_radar: bool = False
     is_camera: bool = False
+    is_ours: bool = False  # it holds this package's obstacles
 
 
 def _is_world_frame(frame_id: str, worlds: set[str]) -> bool:

@@ -23,7 +23,7 @@ from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 
 # The launch files' defaults.
 CLOUD_TOPIC, OBJECTS_TOPIC = "/sensing/lidar/pointcloud", "/objects"
-TRACKS_TOPIC = "/tracks"
+TRACKS_TOPIC, OBSTACLES_TOPIC = "/tracks", "/obstacles"
 MARKERS_TOPIC = "/lidar_transfusion/debug/markers"
 
 # tf is copied from this long before the first cloud until this long after the last.
@@ -98,6 +98,9 @@ class _BagSink:
             self._writer.write(MARKERS_TOPIC, MARKERS_TYPE, now, markers)
         if frame.status == "ok":
             self._writer.write(OBJECTS_TOPIC, family.type, now, family.encode(*header, frame.boxes))
+        if frame.status == "ok" and frame.obstacles is not None:
+            obstacles = cdr.serialize(cdr.build_cloud_message(*header, frame.obstacles))
+            self._writer.write(OBSTACLES_TOPIC, cdr.CLOUD_TYPE, now, obstacles)
         if frame.published_tracks:
             tracks = family.encode_tracks(frame.stamp_ns, frame.published_tracks)
             self._writer.write(TRACKS_TOPIC, family.tracks_type, now, tracks)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.errors import FrameError, InputError, SetupError, SharedMountError
@@ -54,6 +55,11 @@ class PerturbedFrames:
         ):  # they are in the cloud's frame, and may lean
             return boxes.transformed(np.linalg.inv(self.perturbed_from_cloud)).rounded()
         return boxes.transformed(np.linalg.inv(move)).upright().rounded()
+
+    def restore_obstacles(self, result: PipelineResult) -> NDArray[np.void]:
+        """Return a result's obstacles where the unperturbed cloud has them."""
+        move = self._find_network_move()
+        return result.find_obstacles(None if move is None else np.linalg.inv(move))
 
     def restore_pose(self) -> Transform | None:
         """Return the pose of the cloud as it was recorded, if it has one."""
@@ -143,6 +149,16 @@ class Replay:
         if count and self.refusals.total() == count:
             first = self._first_refusal
             raise InputError(first if count == 1 else f"Every frame was refused. {first}")
+
+    def run_with_obstacles(self, selector: CloudSelector) -> Iterator[ReplayStep]:
+        """Do as `run` does, and give each frame its obstacles. One that was not detected in has none."""
+        from transfusion_py.postprocess.obstacles import OBSTACLE
+
+        for step in self.run(selector):
+            obstacles = np.zeros(0, OBSTACLE)
+            if step.result:
+                obstacles = step.perturbed.restore_obstacles(step.result)
+            yield replace(step, frame=replace(step.frame, obstacles=obstacles))
 
     def read_points(self, selector: CloudSelector) -> Iterator[tuple[ReplayStep, PreparedCloud]]:
         """Yield only the steps on whose points a model can run. The others count as refused."""

@@ -101,7 +101,9 @@ def run(job: ReplayJob, progress: Progress | None = None) -> RunRecord:
         settings, counter = job.settings(pipeline.detector.model), FrameCounter()
         total = options.count_frames(source)
         with open_output(job.output, source, pipeline.config.message_package) as write:
-            for step in Replay(pipeline, source, options.perturbation).run(options.selection):
+            replay = Replay(pipeline, source, options.perturbation)
+            read = replay.run_with_obstacles if job.output.with_input else replay.run
+            for step in read(options.selection):
                 write(step.frame, step.cloud)
                 counter.add(step.frame, step.result.timings if step.result else {})
                 if pipeline.mount:
@@ -168,6 +170,7 @@ def detect_recording(
     perturb: str | Sequence[str] = (),
     seed: int = 0,
     track: bool = False,
+    obstacles: bool = True,
 ) -> Iterator[BoxesAtStamp]:
     """Detect in a recording, and yield the frames that `transfusion detect` would write.
 
@@ -186,6 +189,7 @@ def detect_recording(
         perturb: Perturbations such as `"dropout:0.1"`, drawn with `seed`.
         seed: The seed of the perturbations.
         track: Follow objects over time, and give each frame its `tracks`.
+        obstacles: Give each frame its `obstacles`, which take up to about 1 MB.
 
     Yields:
         Each selected cloud's stamp, frame id, status and boxes, and its pose `world_from_cloud`.
@@ -213,7 +217,8 @@ def detect_recording(
         config = adapt_config(source, config)
         own = Detector(loaded.model, config, reuse_buffers=True, network=loaded.network)
         replay = Replay(Pipeline(own, tracking=track), source, options.perturbation)
-        for step in replay.run(options.selection):
+        read = replay.run_with_obstacles if obstacles else replay.run
+        for step in read(options.selection):
             yield step.frame
 
 
