@@ -1,4 +1,4 @@
-"""`make demo`: feeds a drive to the live node, records its answers and scores them.
+"""`make demo`: feeds a drive to the live node, scores its answers, and draws tracks and obstacles.
 
 Usage: tools/isolated python tools/demo.py OUT [BAG]
 """
@@ -63,15 +63,15 @@ def main() -> None:
     else:
         print("\nROS 2 could not be set up here, so the drive is replayed without the node.")
         run(show_command("detect", bag, "-o", detections, "--force"))
+    picture, report = out / "tracks.gif", out / "report.html"
+    run(show_command("view", bag, "--track", "--duration", "5", "-o", picture))
     if truth.is_file():
-        report = out / "report.html"
         limits = "--max-range", "50", "--min-points", "5"
         run(show_command("evaluate", detections, truth, *limits, "--report", report))
+        print(f"\nDetections: {detections}\nReport: {report}")
     else:
-        print(f"\nThere is no {truth}, so there are no scores.")
-        report = out / "report.png"
-        run(show_command("view", bag, "--detections", detections, "-o", report))
-    print(f"\nDetections: {detections}\nReport: {report}")
+        print(f"\nThere is no {truth}, so there are no scores.\nDetections: {detections}")
+    print(f"Open this to see the tracks and the obstacles: {picture}")
 
 
 if __name__ == "__main__":

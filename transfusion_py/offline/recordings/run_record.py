@@ -291,8 +291,10 @@ def _join_distinct(texts: list[str]) -> str:
 
 def _describe_model(record: RunRecord) -> str:
     model = record.get("model", {})
-    if not model.get("sha256"):
-        return "not recorded"
+    if not model.get("sha256"):  # `drive` knows only the path that the node has told it
+        path = str(record.get("parameters", {}).get("onnx_path") or "not recorded")
+        is_builtin = Path(path).match("transfusion_py/network/builtin/*")
+        return "builtin, not for driving" if is_builtin else path
     text = f"{model.get('name')} (SHA-256 {model['sha256']!s:.12})"
     if model.get("name") == "builtin" or model["sha256"] == find_model("builtin").sha256:
         return f"{text}, not for driving"
