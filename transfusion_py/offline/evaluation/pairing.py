@@ -23,12 +23,11 @@ from transfusion_py.offline.recordings.frame_matcher import (
     is_paired_by_name,
 )
 from transfusion_py.offline.recordings.source import RecordedCloud
-from transfusion_py.offline.replay.frames import Replay
 from transfusion_py.offline.replay.stored_boxes import (
     CloudInput,
-    choose_config,
     look_up_transform,
     open_clouds,
+    replay_like,
 )
 
 log = logging.getLogger(__name__)
@@ -229,16 +228,18 @@ def load_pair_points(pairs: Sequence[Pair], clouds: CloudInput) -> dict[int, Poi
     """
     first, second = pairs[0].sets
     owner = first if first.record else second
-    config, points = choose_config(first, {"densification_num_past_frames": 0}), {}
+    mount, points = first.detector_frames.network_from_cloud, {}
     with open_clouds(owner, clouds) as source:
-        replay, selector = Replay.without_model(config, source), _PairedClouds(pairs)
-        replay.warns = False
+        replay = replay_like(first, source, {"densification_num_past_frames": 0})
+        replay.warns, selector = False, _PairedClouds(pairs)
         for step, prepared in replay.read_points(selector):
-            pair, seen_in = pairs[selector.index], prepared.frames.network_frame_id
-            frame_id, move = pair.first.frame_id or pair.second.frame_id or seen_in, np.eye(4)
+            cloud, pair, move = step.cloud, pairs[selector.index], mount
+            frame_id = pair.first.frame_id or pair.second.frame_id or cloud.frame_id
             with suppress(PoseError):
-                if frame_id != seen_in:
-                    tf = source.get_tf(step.cloud, clamp=True)
-                    move = tf.lookup(frame_id, seen_in, step.cloud.stamp_ns)
+                if move is None:
+                    tf = source.get_tf(cloud, clamp=True)
+                    move = tf.lookup(frame_id, cloud.frame_id, cloud.stamp_ns)
+                if (levelled := prepared.frames.network_from_cloud) is not None:
+                    move = move @ np.linalg.inv(levelled)
                 points[selector.index] = transforms.apply(move, prepared.points)
     return points

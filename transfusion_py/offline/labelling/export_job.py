@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
-from transfusion_py.config import Config
-from transfusion_py.errors import InputError, UnlinkedError, join_some
+from transfusion_py.errors import InputError, join_some
 from transfusion_py.geometry.boxes import BoxesAtStamp, Label
+from transfusion_py.geometry.transforms import apply, from_euler
 from transfusion_py.network.files import list_contents, replacing
 from transfusion_py.offline.labelling.csv_table import write_csv, write_track_csv
 from transfusion_py.offline.labelling.track_rows import TrackRow, list_tracks
@@ -31,21 +31,22 @@ from transfusion_py.offline.recordings.label_tools.tool_folder import ExportedFo
 from transfusion_py.offline.recordings.labels import parse_label
 from transfusion_py.offline.recordings.results import TRACKS_TOPIC
 from transfusion_py.offline.recordings.run_record import writing_record
-from transfusion_py.offline.recordings.source import CloudSource
 from transfusion_py.offline.replay.frames import Replay
 from transfusion_py.offline.replay.job import Progress
 from transfusion_py.offline.replay.options import FrameNumbers, InputOptions, TimeWindow
 from transfusion_py.offline.replay.stored_boxes import (
     CloudInput,
     LabelledFrame,
-    choose_config,
     list_clouds,
     open_clouds,
     pair_with_clouds,
     read_labelled,
+    replay_like,
 )
+from transfusion_py.preprocess.decode import Rows
 from transfusion_py.preprocess.layout import TIME_LAG
 from transfusion_py.sensor.frames import CloudFrames
+from transfusion_py.sensor.sensor import Sensor
 
 log = logging.getLogger(__name__)
 
@@ -68,10 +69,10 @@ def write_tool_folder(
     """Write the folder whole or not at all, and return the frames that it holds.
 
     `describe` gives the export's settings for a frame's transforms. Raises InputError if two clouds
-    have the same name, or need different transforms back into the frame of their boxes.
+    have the same name, or their boxes are in different frames.
     """
     written: dict[str, BoxesAtStamp] = {}
-    settings = None
+    first: CloudFrames | None = None
     with replacing(target) as root:
         for folder in (tool.cloud_folder, tool.label_folder):
             (root / folder).mkdir(parents=True)
@@ -83,25 +84,27 @@ def write_tool_folder(
                     f"Two clouds are named {name}, but a labelling tool needs a name for each. "
                     "Detect and export each folder of clouds on its own."
                 )
-            if describe(level.prepared.frames) != (
-                settings := settings or describe(level.prepared.frames)
-            ):
+            own = level.prepared.frames
+            first = first or own
+            if own.output_frame_id != first.output_frame_id:
                 raise InputError(
-                    f"The clouds come in several frames, such as '{level.prepared.frames.cloud_frame_id}'. "
+                    f"The clouds come in several frames, such as '{own.cloud_frame_id}'. "
                     "Bring them into one with -p model_frame_id:=base_link."
                 )
-            written[name] = _write_frame(root, tool, name, level, settings.cloud_frame_id)
-        assert settings is not None
+            settings = describe(first)
+            rows, labels = _move_to_level_frame(level, first)
+            labels = replace(labels, frame_id=settings.cloud_frame_id)
+            written[name] = _write_frame(root, tool, name, rows, labels)
         tool.write_project_files(root, {name: len(frame.boxes) for name, frame in written.items()})
         export_notes.write_notes(root, settings, list(written.values()))
         record_files(root, list_contents(root))
     return list(written.values())
 
 
-def describe_export(transforms: CloudFrames, config: Config) -> ExportSettings:
+def describe_export(transforms: CloudFrames, sensor: Sensor) -> ExportSettings:
     """Return the transform to the detections' frame, and the parameters applied to the clouds."""
     applied: list[export_notes.AppliedParameter] = ["intensity_field"]
-    if config.intensity_scale != 1:
+    if sensor.setup.parameters.get("intensity_scale", sensor.config.intensity_scale) != 1:
         applied.append("intensity_scale")
     if transforms.network_from_cloud is not None:
         applied += ["mount", "model_frame_id"]
@@ -112,10 +115,22 @@ def describe_export(transforms: CloudFrames, config: Config) -> ExportSettings:
     return ExportSettings(LEVEL_FRAME, boxes_frame, pose, applied)
 
 
+def _move_to_level_frame(level: LabelledFrame, first: CloudFrames) -> tuple[Rows, BoxesAtStamp]:
+    """Return a frame's points and labels under the first frame's mount, since an export has one."""
+    rows, own = level.prepared.points, level.prepared.frames
+    labels = replace(level.labels, stamp_ns=level.step.cloud.stamp_ns)
+    if own.mount == first.mount or own.model_frame_id:
+        return rows, labels
+    log.warning("The mount changes on the way, so some exported clouds are not quite level.")
+    move = from_euler(*first.mount) @ np.linalg.inv(from_euler(*own.mount))
+    rows = np.column_stack([apply(move, rows), rows[:, 3:]])
+    return rows, replace(labels, boxes=labels.boxes.transformed(move))
+
+
 def _write_frame(
-    root: Path, tool: LabelTool, name: str, level: LabelledFrame, frame_id: str
+    root: Path, tool: LabelTool, name: str, rows: Rows, labels: BoxesAtStamp
 ) -> BoxesAtStamp:
-    cloud_file, rows = name + tool.cloud_suffix, level.prepared.points
+    cloud_file = name + tool.cloud_suffix
     is_past = rows[:, TIME_LAG] > rows[:, TIME_LAG].min()
     tool.write_cloud(root / tool.cloud_folder / cloud_file, rows[~is_past, :TIME_LAG])
     if is_past.any():
@@ -123,13 +138,7 @@ def _write_frame(
         past_file.parent.mkdir(parents=True, exist_ok=True)
         np.save(past_file, rows[is_past])
     # The notes keep float32, and the labels must equal them to count as untouched.
-    frame = replace(
-        level.labels,
-        stamp_ns=level.step.cloud.stamp_ns,
-        frame_id=frame_id,
-        boxes=level.labels.boxes.rounded(),
-        file=cloud_file,
-    )
+    frame = replace(labels, boxes=labels.boxes.rounded(), file=cloud_file)
     labels_file = root / tool.label_folder / (name + tool.label_suffix)
     tool.write_labels(labels_file, frame.boxes, by_model=frame.labelled_by == "model")
     return frame
@@ -191,7 +200,7 @@ class ExportJob:
         """Write a labelling tool's folder."""
         boxes = self._read_boxes()
         with open_clouds(boxes, CloudInput(self.clouds, self.options.reading)) as source:
-            replay = Replay.without_model(self._choose_config(boxes, source), source)
+            replay = replay_like(boxes, source, self.options.parameters)
             clouds, selected = list_clouds(source, self.options.selection)
             pairs = list(pair_with_clouds(boxes, clouds, selected, "the recording").items())
             if (lost := len(boxes.frames) - len(pairs)) and self.options.selection == TimeWindow():
@@ -208,7 +217,7 @@ class ExportJob:
             # When a levelled export is exported again, keep its transform to the original frame.
             if isinstance(source, ExportedFolder) and "mount" in source.forced_parameters:
                 return write_tool_folder(target, tool, level_frames(), lambda _: source.settings)
-            describe = partial(describe_export, config=replay.sensor.config)
+            describe = partial(describe_export, sensor=replay.sensor)
             return write_tool_folder(target, tool, level_frames(), describe)
 
     def _read_boxes(self) -> DetectionSet:
@@ -229,13 +238,6 @@ class ExportJob:
             return frame
         return replace(frame, boxes=frame.boxes[frame.boxes.scores >= self.min_score])
 
-    def _choose_config(self, boxes: DetectionSet, source: CloudSource) -> Config:
-        config = choose_config(boxes, self.options.parameters)
-        is_chosen = boxes.config or "densification_num_past_frames" in self.options.parameters
-        if is_chosen or config.mount or _has_poses(source, config):
-            return config
-        return config.replace(densification_num_past_frames=0)
-
 
 def _settle_mount(replay: Replay) -> None:
     """Let the search for the mount finish first, so that one transform levels all frames."""
@@ -248,20 +250,6 @@ def _settle_mount(replay: Replay) -> None:
                 "--mount auto finds no ground in the first clouds. Measure the mount, and give "
                 "it as --mount X,Y,Z,ROLL,PITCH,YAW."
             )
-
-
-def _has_poses(source: CloudSource, config: Config) -> bool:
-    """Tell whether past sweeps can be used. A cloud outside any sequence needs no pose for that."""
-    source.adapt_to(config)
-    cloud = next(source.clouds(), None)
-    if cloud is None or cloud.sequence is None:
-        return True
-    try:
-        lookup = source.get_tf(cloud, clamp=True).lookup
-        lookup(config.densification_world_frame_id, cloud.frame_id, cloud.stamp_ns)
-    except UnlinkedError:
-        return False
-    return True
 
 
 def pick_frames(frames: Sequence[BoxesAtStamp], count: int) -> list[int]:

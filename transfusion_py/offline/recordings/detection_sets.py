@@ -28,7 +28,7 @@ from transfusion_py.offline.recordings.run_record import (
     get_recorded_input,
     read_record,
 )
-from transfusion_py.offline.recordings.source import DataSet
+from transfusion_py.offline.recordings.source import CloudSource, DataSet
 from transfusion_py.sensor.frames import CloudFrames
 from transfusion_py.sensor.tf import TransformBuffer
 
@@ -87,11 +87,11 @@ class DetectionSet:
 
     @cached_property
     def config(self) -> Config | None:
-        """The parameters of the run, if its record has them."""
+        """The parameters of the run, if its record has them. Those of 0.1 lack `auto_setup`."""
         stored = self.record.get("parameters", {})
         known = {name: stored[name] for name in Config.names() if name in stored}
         try:
-            return Config(**known) if known else None
+            return Config(**{"auto_setup": False, **known}) if known else None
         except ConfigError as error:
             log.warning(
                 "The grid and the mount of %s are unknown, as its run record is wrong: %s",
@@ -103,7 +103,15 @@ class DetectionSet:
     @cached_property
     def detector_frames(self) -> CloudFrames:
         """The tf frames in which the run detected and published, and its mount."""
-        return CloudFrames.from_config(self.config or Config())
+        config = self.config or Config()
+        if found := self.record.get("setup", {}).get("mount"):  # the parameters may lack it
+            with suppress(ConfigError):
+                config = config.replace(mount=found)
+        return CloudFrames.from_config(config)
+
+    def name_frames(self, source: CloudSource) -> None:
+        """Give cloud files the frame id that they had in the run, whose mount may have been found."""
+        source.given_frame_id = str(self.record.get("input", {}).get("frame_id", ""))
 
     @cached_property
     def tf(self) -> list[TransformBuffer]:
@@ -116,7 +124,8 @@ class DetectionSet:
         paths, reading = get_recorded_input(self.record)
         if paths:
             with suppress(TransfusionError), open_source(paths, reading) as source:
-                source.adapt_to(self.config or Config())  # which names the frames of cloud files
+                self.name_frames(source)
+                source.adapt_to(self.config or Config())
                 buffers.append(source.poses)
         return buffers
 

@@ -182,7 +182,7 @@ class FileSource(CloudSource):
 
     def adapt_to(self, config: Config) -> None:
         super().adapt_to(config)
-        self._frame_id = CloudFrames.from_config(config).cloud_frame_id
+        self._frame_id = self.given_frame_id or CloudFrames.from_config(config).cloud_frame_id
         self._world_frame = config.densification_world_frame_id
         vars(self).pop("poses", None)  # they were cached under the former frame names
         if self._trajectory:

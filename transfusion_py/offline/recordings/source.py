@@ -98,6 +98,7 @@ class CloudSource(ABC):
         forced_parameters: Parameters that override the user's.
         intensity_scale: The scale that the detector will apply, once `adapt_to` has been called.
         assumes_period: Whether the clouds have no stamps, and are assumed to be 0.1 s apart.
+        given_frame_id: The frame of clouds that name none. By default it depends on the mount.
     """
 
     count: int | None = None
@@ -109,6 +110,7 @@ class CloudSource(ABC):
     forced_parameters: Mapping[str, Any] = {}
     intensity_scale: float | None = None
     assumes_period = False
+    given_frame_id = ""
 
     def __enter__(self) -> "CloudSource":
         return self

@@ -21,6 +21,7 @@ from transfusion_py.offline.recordings.run_record import get_recorded_input
 from transfusion_py.offline.recordings.source import CloudSource, ReadOptions
 from transfusion_py.offline.replay.frames import Replay, ReplayStep
 from transfusion_py.offline.replay.options import FrameNumbers, TimeWindow
+from transfusion_py.offline.replay.perturb import Perturbation
 from transfusion_py.sensor.frames import SENSOR_FRAME
 from transfusion_py.sensor.sensor import PreparedCloud
 from transfusion_py.sensor.tf import TransformBuffer
@@ -99,11 +100,19 @@ def _check_unchanged(boxes: DetectionSet, paths: Sequence[Path], *, is_named: bo
         )
 
 
-def choose_config(boxes: DetectionSet, given: Mapping[str, Any]) -> Config:
-    """Return the parameters that prepare clouds as for the run that made the boxes, or as `given`."""
+def replay_like(
+    boxes: DetectionSet,
+    source: CloudSource,
+    given: Mapping[str, Any],
+    perturbation: Perturbation | None = None,
+) -> Replay:
+    """Prepare clouds as the run that made the boxes did, but for the parameters that are `given`."""
     run = boxes.config
-    recorded = {name: getattr(run, name) for name in _CLOUD_PARAMETERS} if run else {}
-    return Config(**{**recorded, **{name: value for name, value in given.items() if name != MODEL}})
+    parameters = {name: getattr(run, name) for name in _CLOUD_PARAMETERS} if run else {}
+    parameters.update({name: value for name, value in given.items() if name != MODEL})
+    if "mount" not in given:
+        boxes.name_frames(source)
+    return Replay.without_model(Config(**parameters), source, perturbation)
 
 
 def list_clouds(source: CloudSource, window: TimeWindow) -> tuple[list[BoxesAtStamp], list[int]]:

@@ -22,7 +22,7 @@ from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 from transfusion_py.offline.replay.frames import Replay, ReplayStep
 from transfusion_py.offline.replay.job import describe_pipeline, load_pipeline
 from transfusion_py.offline.replay.options import InputOptions, TimeWindow
-from transfusion_py.offline.replay.stored_boxes import choose_config, move_to_network_frame
+from transfusion_py.offline.replay.stored_boxes import move_to_network_frame, replay_like
 from transfusion_py.postprocess.obstacles import find_obstacle_points
 from transfusion_py.sensor.sensor import PreparedCloud, Sensor
 
@@ -67,8 +67,9 @@ class SceneReader:
         if detections:
             # A sensor that tracks looks the poses up.
             given = {**options.parameters, "densification_num_past_frames": 0, "tracking": True}
-            config = choose_config(self._sets[detections[0]], given)
-            self._replay = Replay.without_model(config, source, options.perturbation)
+            self._replay = replay_like(
+                self._sets[detections[0]], source, given, options.perturbation
+            )
             source.intensity_scale = None  # intensity is not drawn, so it is not checked
         else:
             pipeline = load_pipeline(source, model, options.parameters)
