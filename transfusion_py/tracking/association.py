@@ -11,7 +11,7 @@ from numba import float64, int64, uint8
 from numpy.typing import NDArray
 
 from transfusion_py.geometry.boxes import LENGTH, WIDTH, Boxes, Indices, Label, X, Y
-from transfusion_py.kernels.jit import helper, kernel, reads
+from transfusion_py.kernels.jit import helper, kernel, reads, writes
 from transfusion_py.tracking.box_filter import Detection, measure_position
 from transfusion_py.tracking.motion_filter import combine_variances, compute_density
 from transfusion_py.tracking.track_table import (
@@ -54,9 +54,14 @@ class Association(NamedTuple):
 def associate(tracks: TrackTable, detections: Boxes) -> Association:
     """Match tracks with detections, one to one. Both are at the same time and in the same frame."""
     by_x = np.argsort(detections.geometry[:, X], kind="stable")
-    starts, nearby, gains = _list_pairs(
-        tracks, detections.geometry, detections.scores, detections.labels, by_x
+    centres = tracks["mean"][:, POSITION].real
+    spans = np.searchsorted(
+        detections.geometry[by_x, X], [centres - _MAX_REACH_M, centres + _MAX_REACH_M]
     )
+    room, starts = (spans[1] - spans[0]).sum(), np.zeros(len(tracks) + 1, np.int64)
+    nearby, gains = np.empty(room, np.int64), np.empty(room)
+    columns = detections.geometry, detections.scores, detections.labels
+    _list_pairs(tracks, *columns, by_x, spans, starts, nearby, gains)
     return Association(starts, nearby, solve_assignment(starts, nearby, gains, len(detections)))
 
 
@@ -82,30 +87,45 @@ def _compute_gain(track: Track, detection: Detection, score: float, label: int) 
     )
 
 
-@kernel(TRACKS_TYPE, reads(float64, 2), reads(float64), reads(uint8), reads(int64))
+@kernel(
+    TRACKS_TYPE,
+    reads(float64, 2),
+    reads(float64),
+    reads(uint8),
+    reads(int64),
+    reads(int64, 2),
+    writes(int64),
+    writes(int64),
+    writes(float64),
+)
 def _list_pairs(
     tracks: TrackTable,
     geometry: NDArray[np.float64],
     scores: NDArray[np.float64],
     labels: NDArray[np.uint8],
     by_x: Indices,
-) -> tuple[Indices, Indices, NDArray[np.float64]]:
-    """Return the detections within each track's reach, and their gains, as a CSR matrix."""
-    xs, ys = geometry[:, X][by_x], geometry[:, Y][by_x]
-    starts, nearby, gains = np.zeros(len(tracks) + 1, np.int64), [], []
-    for i, track in enumerate(tracks):
+    spans: Indices,
+    starts: Indices,
+    nearby: Indices,
+    gains: NDArray[np.float64],
+) -> None:
+    """Write the detections within each track's reach, and their gains, as a CSR matrix.
+
+    `spans` has the part of `by_x` that is searched for each track.
+    """
+    count = 0
+    for i in range(len(tracks)):
+        track = tracks[i]
+        along, across = combine_variances(track, POSITION)
+        reach = min(1 + track.size[0] / 2 + 5 * np.sqrt(max(along, across)), _MAX_REACH_M)
         centre = track.mean[POSITION]
-        spread = np.sqrt(max(combine_variances(track, POSITION)))
-        reach = min(1 + track.size[0] / 2 + 5 * spread, _MAX_REACH_M)
-        for k in range(np.searchsorted(xs, centre.real - reach), len(xs)):
-            if xs[k] > centre.real + reach:
-                break
-            if squared_length(complex(xs[k], ys[k]) - centre) < reach**2:
-                j = by_x[k]
-                nearby.append(j)
-                gains.append(_compute_gain(track, geometry[j], scores[j], labels[j]))
-        starts[i + 1] = len(nearby)
-    return starts, np.array(nearby), np.array(gains)
+        for k in range(spans[0, i], spans[1, i]):
+            j = by_x[k]
+            if squared_length(complex(geometry[j, X], geometry[j, Y]) - centre) < reach**2:
+                nearby[count] = j
+                gains[count] = _compute_gain(track, geometry[j], scores[j], labels[j])
+                count += 1
+        starts[i + 1] = count
 
 
 @kernel(reads(int64), reads(int64), reads(float64), int64)

@@ -12,7 +12,8 @@ import numpy as np
 from numba import float64
 from numpy.typing import NDArray
 
-from transfusion_py.kernels.jit import helper, kernel, reads
+from transfusion_py.geometry.transforms import Transform
+from transfusion_py.kernels.jit import helper, kernel
 from transfusion_py.tracking.track_table import (
     ACCELERATION,
     ACROSS,
@@ -195,24 +196,18 @@ def predict_motion(tracks: TrackTable, dt: float) -> TrackTable:
     return predicted
 
 
-@kernel(TRACKS_TYPE, reads(float64, 2))
-def transform_tracks(tracks: TrackTable, transform: NDArray[np.float64]) -> None:
-    """Transform the tracks in place into another frame that is nearly level, by a 4 x 4 matrix."""
+def transform_tracks(tracks: TrackTable, transform: Transform) -> None:
+    """Transform the tracks in place into another frame that is nearly level."""
     turn = complex(transform[0, 0] + transform[1, 1], transform[1, 0] - transform[0, 1])
     turn /= abs(turn)
-    # No comprehension here: with one in a kernel, numba drops the writes to the records' arrays.
-    x_axis, y_axis, z_axis, origin = transform[0] + 1j * transform[1]
-    for track in tracks:
-        old = track.mean[POSITION]
-        new = old.real * x_axis + old.imag * y_axis + track.z * z_axis + origin
-        rise = transform[2, 0] * old.real + transform[2, 1] * old.imag + transform[2, 3]
-        track.z = transform[2, 2] * track.z + rise
-        track.heading *= turn
-        for model in range(MODELS):
-            track.means[model, POSITION] = new + (track.means[model, POSITION] - old) * turn
-            track.means[model, VELOCITY] *= turn
-            track.means[model, ACCELERATION] *= turn
-        _combine_models(track)
+    old = tracks["mean"][:, POSITION]
+    x, y, z = transform[:3, :3] @ (old.real, old.imag, tracks["z"]) + transform[:3, 3:]
+    shift = x + 1j * y - old * turn
+    for name in ("heading", "means", "mean"):
+        tracks[name] *= turn
+    tracks["means"][:, :, POSITION] += shift[:, None]
+    tracks["mean"][:, POSITION] += shift
+    tracks["z"] = z
 
 
 @helper

@@ -18,7 +18,8 @@ from transfusion_py.kernels.jit import helper, writes
 # The motion models. Each track runs a Kalman filter for each.
 STANDING, CRUISING, MANOEUVRING = range(3)
 MODELS = 3
-POSITION, VELOCITY, ACCELERATION = range(3)
+# numba would compile a helper once for each plain integer that it is called with.
+POSITION, VELOCITY, ACCELERATION = np.arange(3)
 ALONG, ACROSS = range(2)  # a track's own axes
 
 TRACK = np.dtype(
