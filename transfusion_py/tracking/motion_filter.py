@@ -268,7 +268,7 @@ def correct_motion(track: Track, position: complex, noise: Variances) -> None:
 
 
 @helper
-def combine_variances(track: Track, k: int) -> Variances:
+def combine_variances(track: Track, k: np.int64) -> Variances:
     """Return the variances of the POSITION or the VELOCITY over all models."""
     along = across = 0.0
     for model in range(MODELS):
