@@ -57,7 +57,8 @@ setup(
         "pillow>=10.1",
     ],
     extras_require={
-        "train": ["torch>=2.10"],  # in older ones, a weights file can run code
+        # In an older PyTorch, a weights file can run code. Its exporter needs the other two.
+        "train": ["torch>=2.10", "onnxscript", "onnx-ir"],
         "ray": ["ray"],
         "view": ["rerun-sdk>=0.23"],
         "cuda": ["numba-cuda[cu12]", NUMPY_FOR_CUDA],  # pillars on the GPU, and no more

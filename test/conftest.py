@@ -38,6 +38,12 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
+def untraced_pytorch():
+    """pytest listens to each logger that does not propagate, and this one then slows an export."""
+    logging.getLogger("torch.__trace").propagate = True
+
+
+@pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     """No test sees the user's ~/autoware_data."""
     folder = tmp_path_factory.mktemp("home")

@@ -9,11 +9,11 @@ from transfusion_py.network.rewriting.rewrite import fold_constants
 from transfusion_py.network.runtime import onnxruntime
 
 # Those of its table that our graphs use. NonZero is left out, for its shape depends on values.
-OPERATORS = """Abs Add And BatchNormalization Cast Clip Concat ConstantOfShape Conv ConvTranspose Cos
-DequantizeLinear Div Equal Exp Expand Flatten Floor Gather GatherElements Gemm Greater Identity Less
-Log MatMul Max MaxPool Min Mul Neg Not OneHot Or Pad Pow QuantizeLinear Range Reciprocal ReduceMax
-ReduceMean ReduceMin ReduceSum Relu Reshape Resize ScatterElements ScatterND Shape Sigmoid Sin Size
-Slice Softmax Split Sqrt Squeeze Sub Tanh Tile TopK Transpose Unsqueeze Where"""
+OPERATORS = """Abs Add And BatchNormalization Cast Clip Concat ConstantOfShape Conv ConvTranspose
+Cos DequantizeLinear Div Equal Exp Expand Flatten Floor Gather GatherElements Gemm Greater Identity
+Less Log MatMul Max MaxPool Min Mod Mul Neg Not OneHot Or Pad Pow QuantizeLinear Range Reciprocal
+ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize ScatterElements ScatterND Shape Sigmoid
+Sin Size Slice Softmax Split Sqrt Squeeze Sub Tanh Tile TopK Transpose Unsqueeze Where"""
 
 
 def broken_rules(model, inputs):

@@ -113,6 +113,11 @@ def test_a_full_disk_is_one_line_and_keeps_the_checkpoint(refusal, full_disk, tm
     assert [file.read_bytes() for file in path.parent.glob("[!.]*")] == [before]
 
 
+def test_a_missing_exporter_is_said_before_the_training(refusal, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    assert "needs onnxscript" in refusal("train", "-o", "mine")
+
+
 def test_an_old_pytorch_loads_nothing(refusal, monkeypatch):
     monkeypatch.setattr("torch.__version__", "2.9.1+cpu")
     monkeypatch.setattr("torch.load", pytest.fail)

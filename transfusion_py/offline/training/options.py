@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -98,7 +99,7 @@ class TrainOptions:
 
 
 def require_pytorch() -> None:
-    """Raise SetupError if PyTorch is missing, or too old to load weights safely."""
+    """Raise SetupError if PyTorch is missing, too old to load weights safely, or cannot export."""
     try:
         import torch
         from torch.torch_version import TorchVersion
@@ -111,3 +112,5 @@ def require_pytorch() -> None:
             f"PyTorch {torch.__version__} is installed, but training needs {_OLDEST_SAFE_VERSION} "
             f"or later: in older versions, a weights file can run code. Upgrade it with: {_INSTALL}"
         )
+    if not find_spec("onnxscript"):
+        raise SetupError(f"PyTorch needs onnxscript to write a model. Install it with: {_INSTALL}")
