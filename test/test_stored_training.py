@@ -164,6 +164,7 @@ def test_a_checkpoint_of_format_3_keeps_every_value_and_resumes(cli, training_3,
     old, new = torch.load(path, weights_only=True), Checkpoint.load(path)
     assert all(torch.equal(new.weights[name], value) for name, value in old["weights"].items())
     assert new.moments.keys() == old["moments"].keys()
+    assert not new.recipe.auto_setup
     assert "after round 1" in cli("train", "--data", "drive", *labels, "-o", folder).err
     resumed = Checkpoint.load(path)
     assert resumed.rounds_done == 2

@@ -53,14 +53,14 @@ def lines(drive):
 
 @pytest.fixture
 def prepare(drive, tmp_path):
-    def run(truth, source=drive, own_parameters=None, **options):
+    def run(truth, source=drive, own_parameters=None, recipe=None, **options):
         if isinstance(truth, list):
             truth = scenes.write(tmp_path / "truth.jsonl", truth)
         inputs = TrainingInputs(
             assign_truth([source], [str(truth)] if truth else []), DataOptions(**options)
         )
         return inputs.prepare(
-            tmp_path / "examples", own_parameters or {}, Recipe(), lambda *_: None
+            tmp_path / "examples", own_parameters or {}, recipe or Recipe(), lambda *_: None
         )
 
     return run
@@ -90,6 +90,24 @@ def test_examples_have_the_models_past_sweeps_unless_the_user_gives_others(drive
 
     assert [count_past_sweeps(own) for own in (0, 2)] == [0, 2]
     assert count_past_sweeps(0, densification_num_past_frames=1) == 1
+
+
+def test_labels_move_with_a_found_mount_unless_the_run_is_without_auto_setup(
+    drive, lines, prepare, tmp_path
+):
+    level = examples_of(prepare(lines, own_parameters={PAST_SWEEPS: 0}))
+    (tmp_path / "clouds").mkdir()
+    for i, example in enumerate(level):
+        np.save(tmp_path / f"clouds/{i}.npy", example.rows[:, :4] - np.float32([0, 0, 1.9, 0]))
+    lowered = each_object(lines, lambda item: {**item, "z": item["z"] - 1.9})
+    lowered = [
+        {"stamp_ns": i * 10**8, "objects": line["objects"]} for i, line in enumerate(lowered)
+    ]
+    for auto_setup, shift in ((True, 0), (False, -1.9)):
+        data = prepare(lowered, tmp_path / "clouds", recipe=Recipe(auto_setup=auto_setup))
+        for example, right in zip(examples_of(data), level, strict=True):
+            heights = [np.median(each.truth.centres[:, 2]) for each in (example, right)]
+            assert heights[0] - heights[1] == pytest.approx(shift, abs=0.2)
 
 
 @pytest.mark.parametrize("form", ["uncounted", "folder", *FAMILIES, "in map"])

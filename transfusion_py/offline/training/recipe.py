@@ -53,6 +53,7 @@ class Recipe:
         simulated_share: The share of simulated examples in a run that has recorded ones.
         validations: The number of validations, all of them while the learning rate falls.
         own_validation: Whether recorded frames are held out for validation, besides the test frames.
+        auto_setup: The value of that parameter for the recordings, unless the user gives it.
     """
 
     seed: int = 0
@@ -71,6 +72,7 @@ class Recipe:
     simulated_share: float = 0.35
     validations: int = 3
     own_validation: bool = True
+    auto_setup: bool = True
 
 
 # The recipe for a network that is already trained. Its rounds are short, so that the schedule can

@@ -6,7 +6,7 @@ state. It gets the second stage of format 2's built-in model, so that the result
 Format 2 had the dense network, used each example once, and hashed its data in another way.
 
 Format 3 had the small network without some layers. These start with no effect. It did not store the
-starting model's weights, and had other names for some values.
+starting model's weights, had other names for some values, and read clouds without `auto_setup`.
 """
 
 import hashlib
@@ -141,6 +141,7 @@ def _upgrade_from_format_3(old: dict[str, Any]) -> dict[str, Any]:
         for values in (old, old["recipe"])
     )
     recipe["examples_per_round"] = recipe.pop("streets_per_round") * recipe["examples_per_scene"]
+    recipe["auto_setup"] = False
     origin = dict(state.get("origin", {}))
     if origin.get("starting model") in _EARLIER_BUILTINS:
         origin["starting name"] = "builtin"

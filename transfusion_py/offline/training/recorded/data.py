@@ -145,7 +145,7 @@ class TrainingInputs:
 
         Raises InputError, and leaves the folder as it was, if the labels are unusable.
         """
-        config = self.options.configure(own_parameters)
+        config = self.options.configure({**own_parameters, "auto_setup": recipe.auto_setup})
         survey = self._read_survey(folder, config)
         if survey is None:
             if folder.exists() and not is_listed_folder(folder, SURVEY_FILE):
@@ -165,10 +165,8 @@ class TrainingInputs:
     def _read_survey(self, folder: Path, config: Config) -> Survey | None:
         with suppress(OSError, ValidationError):
             survey = _SURVEY.validate_json((folder / SURVEY_FILE).read_bytes())
-            is_same = (survey.key, survey.past_sweeps) == (
-                self.key,
-                config.densification_num_past_frames,
-            )
+            stored = survey.key, survey.past_sweeps, survey.auto_setup
+            is_same = stored == (self.key, config.densification_num_past_frames, config.auto_setup)
             if is_same and ExampleStore(folder).holds(survey.frames):
                 return survey
         return None
@@ -177,7 +175,15 @@ class TrainingInputs:
         self, folder: Path, config: Config, minutes: float | None, progress: Progress
     ) -> Survey:
         store, past_sweeps = ExampleStore(folder), config.densification_num_past_frames
-        survey = Survey(self.key, config.class_names, [], [], config.pillar_sampling, past_sweeps)
+        survey = Survey(
+            self.key,
+            config.class_names,
+            [],
+            [],
+            config.pillar_sampling,
+            past_sweeps,
+            config.auto_setup,
+        )
         limit = _choose_frame_limit(minutes) // len(self.recordings)
         for index, recording in enumerate(self.recordings):
             with open_source([recording.path], self.options.reading) as source:

@@ -48,7 +48,9 @@ class Survey:
     recordings: list[RecordingSurvey]
     frames: list[StoredFrame]
     pillar_sampling: str
+    # These two are not in the key, as they may come from the starting model or the checkpoint.
     past_sweeps: int = 1
+    auto_setup: bool = False
 
     @property
     def is_model_labelled(self) -> bool:
