@@ -11,6 +11,7 @@ pytest.importorskip("launch_ros")
 
 from rcl_interfaces.srv import GetParameters
 from rclpy.parameter import parameter_value_to_python
+from sensor_msgs.msg import PointCloud2
 from support import bags, installs, models, scenes
 from support.clouds import cloud_bytes
 from support.data_sets import tilted_street
@@ -51,7 +52,11 @@ def values(bench, *names, node="/lidar_transfusion"):
 def test_with_no_argument_objects_come_out(bench, launch):
     process = launch("transfusion.launch.py")
     bench.connect(process, AUTO)
+    bench.listen(PointCloud2, "/obstacles")
+    bench.until(lambda: bench.ros.count_publishers("/obstacles"))
+    bench.pass_time(0.4)
     assert bench.ask(0).header.frame_id == "base_link"
+    assert bench.until(lambda: bench.heard["/obstacles"])[0].header.frame_id == "base_link"
     assert "built-in" in process.log
     assert process.end() == 0
     assert "finished cleanly" in process.log
