@@ -315,8 +315,10 @@ def test_a_parameter_file_may_use_the_models_name(bag, detect, tmp_path):
 
 
 @pytest.mark.parametrize("perturb", [(), "rotate:40"])
-def test_detect_recording_gives_each_clouds_pose(tmp_path, probe, perturb):
+@pytest.mark.parametrize("past_frames", [0, 1])
+def test_detect_recording_gives_each_clouds_pose(tmp_path, probe, perturb, past_frames):
+    detector = Detector.load(probe, densification_num_past_frames=past_frames)
     bag = bags.write(tmp_path / "bag", bags.drive(3))
-    for frame in detect_recording(bag, Detector.load(probe), perturb=perturb):
+    for frame in detect_recording(bag, detector, perturb=perturb):
         expected = from_quaternion(bags.ego(frame.stamp_ns).pose)
         assert np.allclose(frame.world_from_cloud, expected, rtol=0, atol=0.01)
