@@ -18,6 +18,7 @@
     intensity_scale: 1.0
     drop_zero_points: true
     densification_max_age_s: 0.0
+    # extra_input_topics: [/rear/points]
     input_reliability: best_effort
     input_depth: 5
     min_points_per_box: 0

@@ -86,6 +86,7 @@ PARAMETERS = (
     "intensity_scale",
     "drop_zero_points",
     "densification_max_age_s",
+    "extra_input_topics",
     "input_reliability",
     "input_depth",
     "min_points_per_box",

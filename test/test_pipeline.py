@@ -167,7 +167,7 @@ def test_a_new_scene_may_have_no_poses(probe):
 def test_a_sensor_with_a_mount_may_be_renamed(probe):
     pipeline = Pipeline.load(probe, mount=[0, 0, 0, 0, 0, 0])
     names = ["velodyne"] * 3 + ["lidar_top"] * 30
-    results = [pipeline(message(scatter(), stamp_ns=i, frame_id=n)) for i, n in enumerate(names)]
+    results = [pipeline(message(scatter(i), stamp_ns=i, frame_id=n)) for i, n in enumerate(names)]
     assert [(r.stamp_ns, r.frame_id) for r in results] == list(enumerate(names))
     assert not pipeline.sensor.monitor.warnings
 

@@ -24,6 +24,7 @@ def test_the_shipped_files_hold_every_default():
     shipped = {
         name: value
         for file in CONFIG.glob("*.param.yaml")
+        if not file.name.startswith("nav2")
         for name, value in read_parameters(file).items()
     }
     assert shipped.pop("model") == "auto"

@@ -50,6 +50,7 @@ FAULTS = {
     "frozen stamps": (lambda: stream(stamp=lambda i: 0), "stamps do not advance"),
     "centimetres": (lambda: stream(lambda p, i: p * (100, 100, 100, 1)), "not in metres.*in centimetres"),
     "millimetres": (lambda: stream(lambda p, i: p * (1e3, 1e3, 1e3, 1)), "not in metres.*in millimetres"),
+    "sector": (lambda: stream(lambda p, i: sector(p, 50, 260) if i > 2 else p), "sector from -50° to 50°"),
     "blocked": (lambda: stream(lambda p, i: p[::10] if i > 2 else p), "seems blocked"),
 }  # fmt: skip
 
@@ -232,6 +233,56 @@ def test_real_level_clouds_draw_no_warning_and_are_left_alone(shared, name, capl
         steps = Replay(Sensor(Config(), wants_pose=True), source).run(TimeWindow())
         assert {step.prepared.frames.mount for step in steps} == {()}
     assert not caplog.text
+
+
+@pytest.mark.parametrize("width", [90, 150, 220])
+@pytest.mark.parametrize("middle", [0, 180, 77])
+def test_a_covered_sector_is_named(width, middle, caplog):
+    drive = level_drive(0)
+    covered = [sector(points, middle + width / 2, 360 - width) for points in drive[4:8]]
+    held = watch([*drive[:4], *covered, drive[8]])
+    assert ["blockage" in subjects for subjects in held] == [False] * 6 + [True] * 2 + [False]
+    start, end = map(int, re.search(r"from (-?\d+)° to (-?\d+)°", caplog.text).groups())
+    errors = np.array([start - middle + width / 2, end - middle - width / 2])
+    assert abs((errors + 180) % 360 - 180).max() <= 10
+
+
+def test_a_lidar_that_fades_slowly_is_named():
+    rng, drive = np.random.default_rng(0), level_drive(0)
+    clouds = [drive[i % 12] for i in range(150)]
+    held = watch([p[rng.random(len(p)) < 0.98**i] for i, p in enumerate(clouds)])
+    assert not any(held[:50])
+    assert all("blockage" in subjects for subjects in held[-20:])
+
+
+def test_a_repeated_cloud_is_named_until_a_new_one_comes():
+    drive = level_drive(0)
+    held = watch([*drive[:3], *[drive[3]] * 12, drive[4]])
+    assert [bool(subjects) for subjects in held] == [False] * 13 + [True] * 2 + [False]
+    assert held[-2] == {"frozen"}
+
+
+BUSES = [rooms.box(0, y, 12, 2.5, 3.2) for y in (-2.6, 2.6)]
+BUSES += [rooms.box(x, 0, 12, 2.5, 3.2) for x in (-8, 8)]
+
+
+@pytest.mark.parametrize("lidar", ["16 beams", "dome"])
+@pytest.mark.parametrize(
+    "place",
+    [
+        rooms.Scene(*[rooms.OPEN] * 3, []),
+        rooms.Scene(2, 1.5, 2.5, []),
+        rooms.Scene(*[rooms.OPEN] * 3, BUSES),
+    ],
+    ids=["field", "room", "buses"],
+)
+def test_a_short_range_lidar_is_not_blocked_by_its_surroundings(lidar, place):
+    scenes = [rooms.street(0)] * 5 + [place] * 6 + [rooms.street(0)] * 4
+    clouds = [rooms.scan(s, 0.6, rays=LIDARS[lidar](0), seed=i) for i, s in enumerate(scenes)]
+    held = watch(
+        [p[np.linalg.norm(p[:, :3], axis=1) < 25] for p in clouds], mount=(0, 0, 0.6, 0, 0, 0)
+    )
+    assert not any("blockage" in subjects for subjects in held)
 
 
 def test_the_sample_holds_points_of_any_layout():

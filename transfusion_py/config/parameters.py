@@ -230,6 +230,9 @@ class Config(BaseModel):
     densification_max_age_s: float = _declare(
         0.0, "Past sweeps older than this (s) are left out. 0: no limit.", ge=0
     )
+    extra_input_topics: tuple[str, ...] = _declare(
+        (), "The topics of further lidars, whose clouds are merged with the first through tf."
+    )
     input_reliability: Literal["best_effort", "reliable"] = _declare(
         "best_effort", "Reliability of the cloud subscription."
     )

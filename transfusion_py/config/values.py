@@ -35,6 +35,8 @@ def normalise_value(name: str, value: Any) -> Any:
             raise build_parameter_error(name, value, rule) from error
     if name.endswith("_frame_id") and isinstance(value, str):
         return value.lstrip("/")  # as tf2 compares frame ids
+    if name == "extra_input_topics" and isinstance(value, str):
+        return tuple(value.replace(",", " ").split())
     if hasattr(value, "tolist"):
         value = value.tolist()
     if hasattr(value, "__fspath__"):

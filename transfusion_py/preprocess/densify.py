@@ -144,7 +144,7 @@ class DensifiedCloud:
             out = np.empty((self.count, len(COLUMNS)), np.float32)
         for sweep in sweeps:
             end = start + len(sweep.cloud.rows)
-            _write_sweep(sweep, out[start:end])
+            write_sweep(sweep, out[start:end])
             start = end
         out.flags.writeable = not self._read_only
         return out
@@ -172,7 +172,8 @@ class DensifiedCloud:
         return len(self.sweeps[0].cloud.storage) >= self.count
 
 
-def _write_sweep(sweep: PosedSweep, out: Rows) -> None:
+def write_sweep(sweep: PosedSweep, out: Rows) -> None:
+    """Write a sweep's rows, transformed and with its lag added."""
     if sweep.transform is None:
         out[:] = sweep.cloud.rows
         if sweep.lag_s:

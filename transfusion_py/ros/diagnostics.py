@@ -25,11 +25,11 @@ class Diagnostics:
         pipeline: Pipeline,
         worker: DetectionWorker,
         publishers: Publishers,
-        input_topic: str,
+        input_topics: list[str],
         clock: Clock,
     ) -> None:
         self._node, self._pipeline, self._worker = node, pipeline, worker
-        self._input_topic, self._output_types = input_topic, publishers.output_types
+        self._input_topics, self._output_types = input_topics, publishers.output_types
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 1)
         self._throttle = Throttle(REPEAT_AFTER_S)
         self._cloud_age_s: float | None = None
@@ -45,7 +45,7 @@ class Diagnostics:
     def _check_peers(self) -> None:
         found = {
             "publishers": peers.check_publishers(
-                self._node, self._input_topic, self._pipeline.config
+                self._node, self._input_topics, self._pipeline.config
             ),
             "subscribers": peers.check_subscribers(self._node, self._output_types),
             "clocks": peers.check_cloud_age(self._cloud_age_s),

@@ -7,7 +7,8 @@ worker runs the pipeline on the newest cloud, and publishes the result.
 import logging
 import threading
 from collections.abc import Sequence
-from time import monotonic
+from functools import partial
+from time import monotonic, monotonic_ns
 
 import rclpy
 from rclpy.clock import Clock, ClockType
@@ -32,6 +33,7 @@ from transfusion_py.ros.publishers import Publishers
 from transfusion_py.ros.tf_listener import TfListener
 from transfusion_py.ros.worker import DetectionWorker
 from transfusion_py.sensor.frames import StampedCloud
+from transfusion_py.sensor.merging import MergedFrame, Merger, join_clouds
 
 log = logging.getLogger(__name__)
 
@@ -58,21 +60,28 @@ class TransfusionNode(Node):
         self._pose_filter = PoseFilter(
             self._pipeline.sensor, self.worker.queue.put, self.worker.skip
         )
-        self._pose_timer = self.create_timer(0.02, self._retry_poses, clock=steady)
+        self._pose_timer = self.create_timer(0.01, self._retry_poses, clock=steady)
         reliability = ReliabilityPolicy[self.config.input_reliability.upper()]
         qos = QoSProfile(depth=self.config.input_depth, reliability=reliability)
         cdr.prepare_cloud_decoder()
-        self._input = self.create_subscription(
-            PointCloud2, "~/input/pointcloud", self._on_cloud, qos, raw=True
-        )
+        topics = [
+            self.resolve_topic_name(topic)
+            for topic in ("~/input/pointcloud", *self.config.extra_input_topics)
+        ]
+        topics = list(dict.fromkeys(topics))
+        for topic in topics:
+            self.create_subscription(
+                PointCloud2, topic, partial(self._on_cloud, topic), qos, raw=True
+            )
+        self._merger = Merger[StampedCloud](topics, mends_topics=self.config.sets_itself_up)
         self._diagnostics = Diagnostics(
-            self, self._pipeline, self.worker, self._output, self._input.topic_name, steady
+            self, self._pipeline, self.worker, self._output, topics, steady
         )
         log.info(
             "Ready: the model %s on %s, from %s to %s (%s).",
             model.name,
             detector.network.provider,
-            self._input.topic_name,
+            " and ".join(topics),
             self._output.objects_topic,
             self._output.objects_type,
         )
@@ -90,39 +99,43 @@ class TransfusionNode(Node):
             )
         return tf
 
-    def _on_cloud(self, data: bytes) -> None:
+    def _on_cloud(self, topic: str, data: bytes) -> None:
         header = cdr.read_header(data)
-        self.worker.health.count_received(header[0] if header else None)
-        if header is None:
-            self.worker.skip(CloudError.reason, f"A message of {len(data)} bytes has no header.")
-        elif self.config.autoware_compat and not self._output.anyone_listens:
-            self.worker.skip("no_subscriber")
-        else:
-            self._add_cloud(data, *header)
-
-    def _add_cloud(self, data: bytes, stamp_ns: int, frame_id: str) -> None:
-        received_s = monotonic()
-        self._diagnostics.add_stamp(stamp_ns)
         try:
-            cloud = StampedCloud(cdr.read_cloud(data), stamp_ns, frame_id, self._tf)
+            if header is None:
+                raise CloudError(f"A message of {len(data)} bytes has no header.")
+            cloud = StampedCloud(cdr.read_cloud(data), *header, self._tf)
         except CloudError as error:
+            self.worker.health.count_received(header[0] if header else None)
             self.worker.skip(error.reason, str(error))
             return
-        if self._tf:
-            self._tf.take_messages()
-        self._pose_filter.add(ReceivedCloud(cloud, received_s))
+        self._diagnostics.add_stamp(cloud.stamp_ns)
+        self._add_frames(self._merger.add(topic, cloud, lambda: cloud.points, monotonic_ns()))
         self._update_waiting()
 
+    def _add_frames(self, frames: list[MergedFrame]) -> None:
+        for frame in frames:
+            received_s = monotonic()
+            cloud = join_clouds(frame.frame_id, frame.clouds, frame.absent)
+            self.worker.health.count_received(cloud.stamp_ns)
+            if self.config.autoware_compat and not self._output.anyone_listens:
+                self.worker.skip("no_subscriber")
+                continue
+            if self._tf:
+                self._tf.take_messages()
+            self._pose_filter.add(ReceivedCloud(cloud, received_s))
+
     def _retry_poses(self) -> None:
+        self._add_frames(self._merger.poll(monotonic_ns()))
         self._pose_filter.retry()
         self._update_waiting()
 
     def _update_waiting(self) -> None:
-        """While a cloud waits for its pose, react to each tf message and run the retry timer."""
+        """Run the retry timer while a frame waits. If it waits for a pose, react to tf at once."""
         is_waiting = len(self._pose_filter) > 0
         if self._tf:
             self._tf.set_urgent(is_waiting)
-        if not is_waiting:
+        if not (is_waiting or self._merger.is_waiting):
             self._pose_timer.cancel()
         elif self._pose_timer.is_canceled():
             self._pose_timer.reset()

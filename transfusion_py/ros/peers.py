@@ -10,9 +10,10 @@ from transfusion_py.messages.cdr import CLOUD_TYPE
 from transfusion_py.sensor.pose_series import explain_clock_gap, name_time_scale
 
 
-def check_publishers(node: Node, topic: str, config: Config) -> Iterator[str]:
+def check_publishers(node: Node, topics: list[str], config: Config) -> Iterator[str]:
     """Yield a message for each publisher whose clouds cannot reach the node."""
-    for peer in node.get_publishers_info_by_topic(topic):
+    found = ((topic, peer) for topic in topics for peer in node.get_publishers_info_by_topic(topic))
+    for topic, peer in found:
         if peer.topic_type != CLOUD_TYPE:
             is_livox = "livox" in peer.topic_type
             advice = "Set its xfer_format to 0" if is_livox else "Name another topic, or convert it"

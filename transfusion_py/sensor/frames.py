@@ -53,6 +53,7 @@ class Location:
         motion: Two poses near the cloud's time, which give the sensor's velocity.
         model_from_cloud: The transform into the frame of the parameter `model_frame_id`.
         calibrations: The transforms into the vehicle's other frames in tf, by their names.
+        others: The further clouds that tf places, each with its transform into this one's frame.
     """
 
     world_frame_id: str = ""
@@ -62,6 +63,7 @@ class Location:
     motion: tuple[Pose, Pose] | None = None
     model_from_cloud: Transform | None = None
     calibrations: Mapping[str, Transform] = field(default_factory=dict)
+    others: tuple[tuple["StampedCloud", Transform], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +73,7 @@ class StampedCloud:
     It is never changed, so it may be handed to another thread.
 
     Attributes:
-        points: A PointCloud2 or an array.
+        points: A PointCloud2 or an array. It is None if only the `others` have come.
         stamp_ns: The cloud's time in nanoseconds.
         frame_id: The cloud's frame. None means the message's own, or the default for an array.
         tf: Where its transforms are looked up. None if the caller gives them.
@@ -82,6 +84,8 @@ class StampedCloud:
         model_from_cloud: The transform into `model_frame_id` that the caller gives.
         perturb: Changes the decoded points, after the set-up has seen them. It returns the new
             points, and the transform that their pose must be multiplied with on the right.
+        others: The further clouds of its frame: other lidars' sweeps, or parts of a turn.
+        absent: The lidars that have been late or silent.
         location: What `Sensor.locate` has found.
     """
 
@@ -95,6 +99,8 @@ class StampedCloud:
     world_from_cloud: Transform | None = None
     model_from_cloud: Transform | None = None
     perturb: Callable[[Rows], tuple[Rows, Transform | None]] | None = None
+    others: tuple["StampedCloud", ...] = ()
+    absent: tuple[str, ...] = ()
     location: Location | None = None
 
 

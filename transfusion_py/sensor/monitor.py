@@ -23,9 +23,8 @@ _MAX_COORDINATE = 1e12  # larger values are junk, and would overflow in the chec
 
 
 class CloudSample(NamedTuple):
-    """A cloud, and a few of its points. The checks read only those, so their cost is fixed."""
+    """A few of a cloud's points. The checks read only those, so their cost is fixed."""
 
-    cloud: Any  # a PointCloud2 or an array
     points: Points  # finite and not zero, in the cloud's frame
     total: int  # an estimate of how many such points the whole cloud has
 
@@ -33,14 +32,12 @@ class CloudSample(NamedTuple):
 def sample_cloud(cloud: Any) -> CloudSample:
     """Read about 2,000 points from all over a cloud. Raises CloudError if it cannot be read."""
     layout = read_layout(cloud, NO_INTENSITY)
-    if not layout.size:
-        return CloudSample(cloud, np.empty((0, 3)), 0)
     names = map(layout.find_field_name, range(3))
     xyz = np.array([layout.read_field(name, SAMPLE_PLACES) for name in names])
     with np.errstate(all="ignore"):
         sizes = abs(xyz).sum(axis=0)
     points = xyz.T[(sizes > 0) & (sizes < _MAX_COORDINATE)]
-    return CloudSample(cloud, points, round(layout.size * len(points) / len(sizes)))
+    return CloudSample(points, round(layout.size * len(points) / max(len(sizes), 1)))
 
 
 class SensorMonitor:
@@ -60,7 +57,7 @@ class SensorMonitor:
         self._stamps, self._frame_ids = StampCheck(), FrameIdCheck()
         self._sectors = point_checks.SectorCheck()
         self._alternation = point_checks.AlternationCheck()
-        self._blockage = point_checks.BlockageCheck()
+        self._blockage, self._frozen = point_checks.BlockageCheck(), point_checks.FrozenCheck()
 
     @property
     def warnings(self) -> dict[str, str]:
@@ -88,10 +85,16 @@ class SensorMonitor:
                 "Concatenate their clouds, or give each lidar its own topic and mount."
             )
 
-    def check_points(self, sample: CloudSample) -> None:
-        """Check the next cloud's units, the sectors that it covers, and its number of points."""
+    def check_units(self, sample: CloudSample) -> None:
+        """Check that the next cloud is in metres."""
         self.report("units", point_checks.check_units(sample.points))
-        self.report("blockage", self._blockage.update(sample.points, sample.total))
+
+    def check_view(self, sample: CloudSample, network_from_cloud: Transform | None) -> None:
+        """Check that the next cloud is new, and covers what the earlier ones have."""
+        points = sample.points
+        *up, height = (np.eye(4) if network_from_cloud is None else network_from_cloud)[2]
+        self.report("blockage", self._blockage.update(points, points @ up + height, sample.total))
+        self.report("frozen", "" if "stamps" in self._warnings else self._frozen.update(points))
         # Clouds of two lidars change in both of these ways, and one warning is enough.
         changes = self._sectors.update(sample.points), self._alternation.update(sample.points)
         self.report("coverage", "" if "frame ids" in self._warnings else changes[0] or changes[1])

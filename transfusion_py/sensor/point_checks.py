@@ -1,8 +1,6 @@
 """Checks of a sample of each cloud's points. Each returns a warning, or ""."""
 
 from collections import deque
-from statistics import median
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +14,7 @@ _MAX_SPREAD_M = 120.0  # half of the points of any lidar lie this near to its mi
 _MAX_SPREAD_CM = 3000.0
 _MAX_CROPPED_SHARE = 0.98
 
-_SECTORS = 36
+SECTORS = 36
 # It counts as a change if this share of a cloud's points lies in sectors that the other lacks.
 _MIN_CHANGED_SHARE = 0.1
 _MIN_CHANGES = 3  # a lidar that is covered and uncovered makes two
@@ -26,11 +24,14 @@ _PROFILE_SECTORS = 12
 _MIN_PROFILE_DIFFERENCE = 0.1  # the mean difference of log ranges; sampling alone makes half of it
 _MIN_ALTERNATIONS = 4
 
-_MIN_USUAL_CLOUDS, _USUAL_CLOUDS = 3, 100
-_MIN_BLOCKED_CLOUDS = 3
-# A lidar seems blocked if the values of `_Coverage` drop below these shares of their usual values.
-_BLOCKED_POINTS_SHARE, _BLOCKED_HORIZON_SHARE, _BLOCKED_AREA_SHARE = 0.35, 0.45, 0.12
-_HORIZON_SLOPE = 0.2  # 11° up or down
+_CLOUDS_TO_CHANGE = 3  # so many clouds in a row make a blockage, or raise what is usual
+_FORGETTING = 0.9995  # what is usual halves in 1,400 healthy clouds
+_LOST_SHARE, _FADED_SHARE = 0.15, 0.25  # of the usual returns: in a sector, and all around
+_MIN_LOST_SECTORS = 6  # or fewer, if they held a third of the returns
+_MIN_USUAL_SAMPLES = 15
+_COVER_M, _COVER_VOXEL_M = 0.5, 0.1  # a cover's own returns are this near, or this close together
+_GROUND_M = 0.4
+_FROZEN_CLOUDS = 10
 
 
 def check_units(points: Points) -> str:
@@ -84,7 +85,7 @@ class SectorCheck:
     def update(self, points: Points) -> str:
         """Take the next cloud's points, and return the warning that now holds."""
         if len(points) >= MIN_POINTS:
-            shares = np.bincount(_find_sectors(points, _SECTORS), minlength=_SECTORS) / len(points)
+            shares = np.bincount(find_sectors(points, SECTORS), minlength=SECTORS) / len(points)
             if self._previous is not None:
                 lost, gained = self._previous[shares == 0].sum(), shares[self._previous == 0].sum()
                 self._changes.append(sum(int(s > _MIN_CHANGED_SHARE) for s in (lost, gained)))
@@ -113,7 +114,7 @@ class AlternationCheck:
     def update(self, points: Points) -> str:
         """Take the next cloud's points, and return the warning that now holds."""
         if len(points) >= MIN_POINTS:
-            sectors = _find_sectors(points, _PROFILE_SECTORS)
+            sectors = find_sectors(points, _PROFILE_SECTORS)
             log_ranges = np.log1p(np.hypot(points[:, 0], points[:, 1]))
             counts = np.bincount(sectors, minlength=_PROFILE_SECTORS)
             profile = np.bincount(sectors, log_ranges, _PROFILE_SECTORS) / np.maximum(counts, 1)
@@ -130,59 +131,86 @@ class AlternationCheck:
         )
 
 
-class _Coverage(NamedTuple):
-    """How much of its surroundings one cloud shows.
-
-    Attributes:
-        points: The number of valid points.
-        horizon_points: The number of points near the horizon. Unlike `points`, it does not drop
-            when the vehicle comes out from under a roof.
-        area_m2: The ground area that the sampled points cover, in cells of 1 m².
-    """
-
-    points: float
-    horizon_points: float
-    area_m2: float
-
-
 class BlockageCheck:
-    """Notices a blocked lidar, by a drop in the number of points or in the area that they cover.
+    """Notices a covered or fading lidar, by its returns in each sector.
 
-    The usual figure is the median of the recent healthy clouds, so it suits any kind of lidar.
+    An open field takes away the returns from walls, but not those from the ground. A room, or a bus
+    alongside, hides the ground but gives returns itself. Only a fault takes away both.
     """
 
     def __init__(self) -> None:
-        self._healthy: deque[_Coverage] = deque(maxlen=_USUAL_CLOUDS)
+        self._usual = np.zeros((2, SECTORS))  # all returns, and those from the ground
+        self._healthy: deque[NDArray[np.float64]] = deque(maxlen=_CLOUDS_TO_CHANGE)
+        self._min_usual = np.inf
         self._blocked_clouds = 0
 
-    def update(self, points: Points, total: int) -> str:
-        """Take a sample of the next cloud's `total` points, and return the current warning."""
-        x, y, z = points.T
-        horizon_share = (abs(z) < _HORIZON_SLOPE * np.hypot(x, y)).sum() / max(len(points), 1)
-        area_m2 = len(np.unique(np.floor(x) + 2**20 * np.floor(y)))
-        coverage = _Coverage(total, total * horizon_share, area_m2)
-        drop = self._describe_drop(coverage)
-        self._blocked_clouds = self._blocked_clouds + 1 if drop else 0
-        if not drop and total >= MIN_POINTS:
-            self._healthy.append(coverage)
-        if self._blocked_clouds < _MIN_BLOCKED_CLOUDS:
+    def update(self, points: Points, heights: NDArray[np.float64], total: int) -> str:
+        """Take a sample of a cloud's `total` points with their heights, and return the warning."""
+        weight = total / max(len(points), 1)
+        voxels = np.floor(points / _COVER_VOXEL_M) @ (1, 2**14, 2**28)
+        kept = np.unique(voxels, return_index=True)[1]
+        kept = kept[np.hypot(*points[kept, :2].T) > _COVER_M]
+        sectors, is_ground = find_sectors(points[kept], SECTORS), heights[kept] < _GROUND_M
+        counts = weight * np.array(
+            [np.bincount(chosen, minlength=SECTORS) for chosen in (sectors, sectors[is_ground])]
+        )
+        loss = self._describe_loss(counts)
+        self._blocked_clouds = self._blocked_clouds + 1 if loss else 0
+        if not loss:
+            self._healthy.append(counts)
+            if len(self._healthy) == _CLOUDS_TO_CHANGE:
+                self._usual = np.maximum(_FORGETTING * self._usual, np.min(self._healthy, axis=0))
+                self._min_usual = _MIN_USUAL_SAMPLES * max(weight, 1)
+        if self._blocked_clouds < _CLOUDS_TO_CHANGE:
             return ""
-        return f"The lidar seems blocked: {drop}. Check it for dirt, ice or a cover."
+        return f"The lidar seems blocked: {loss}. Check it for dirt, ice or a cover."
 
-    def _describe_drop(self, now: _Coverage) -> str:
-        if len(self._healthy) < _MIN_USUAL_CLOUDS:
+    def _describe_loss(self, counts: NDArray[np.float64]) -> str:
+        usual = self._usual
+        if usual[1].sum() < self._min_usual:  # a lidar that sees no ground may see nothing at all
             return ""
-        usual = _Coverage(*map(median, zip(*self._healthy, strict=True)))
-        if (
-            now.points < _BLOCKED_POINTS_SHARE * usual.points
-            and now.horizon_points <= _BLOCKED_HORIZON_SHARE * usual.horizon_points
-        ):
-            return f"it returns about {now.points} points, where {usual.points:.0f} are usual"
-        if now.area_m2 < _BLOCKED_AREA_SHARE * usual.area_m2:
-            return f"its points cover {now.area_m2 / usual.area_m2:.0%} of their usual area"
+        is_lost = (counts <= _LOST_SHARE * usual).all(axis=0)
+        lost = _find_longest_run(is_lost, usual[0])
+        is_wide = (usual[0, lost] > 0).sum() >= _MIN_LOST_SECTORS
+        is_most = usual[0, lost].sum() > usual[0].sum() / 3
+        rest = counts[0].sum() - counts[0, lost].sum()
+        rest_is_healthy = rest > _FADED_SHARE * (usual[0].sum() - usual[0, lost].sum())
+        if (is_wide or is_most) and rest_is_healthy and usual[1, lost].sum() >= self._min_usual:
+            start, end = (at * 360 // SECTORS - 180 for at in (lost[0], lost[-1] + 1))
+            return f"it has lost the sector from {start}° to {end}°, where 0° is +x and 90° is +y"
+        shares = counts.sum(axis=1) / usual.sum(axis=1)
+        if (shares < _FADED_SHARE).all() or shares[0] < _LOST_SHARE / 5:
+            return f"it gives {shares[0]:.0%} of its usual returns, in all sectors"
         return ""
 
 
-def _find_sectors(points: Points, count: int) -> NDArray[np.intp]:
+class FrozenCheck:
+    """Notices a driver that repeats one cloud. A real lidar's noise never repeats."""
+
+    def __init__(self) -> None:
+        self._last, self._repeats = np.empty((0, 3)), 0
+
+    def update(self, points: Points) -> str:
+        """Take a sample of the next cloud, and return the warning that now holds."""
+        is_same = len(points) >= MIN_POINTS and np.array_equal(points, self._last)
+        self._last, self._repeats = points, self._repeats + 1 if is_same else 0
+        if self._repeats < _FROZEN_CLOUDS:
+            return ""
+        return (
+            "The lidar seems frozen in all sectors: its driver repeats one cloud with new stamps. "
+            "Restart it. A simulated lidar needs some noise."
+        )
+
+
+def _find_longest_run(is_lost: NDArray[np.bool_], usual: NDArray[np.float64]) -> NDArray[np.intp]:
+    """Return the adjacent lost sectors that held most returns, without empty ones at their ends."""
+    order = np.roll(np.arange(SECTORS), -int(is_lost.argmin()))
+    runs = np.cumsum(~is_lost[order])
+    best = np.bincount(runs, usual[order] * is_lost[order]).argmax()
+    return np.asarray(order[(runs == best) & is_lost[order] & (usual[order] > 0)])
+
+
+def find_sectors(points: Points, count: int) -> NDArray[np.intp]:
+    """Return each point's sector around z. The first begins behind the origin, at -180°."""
     turns = np.arctan2(points[:, 1], points[:, 0]) / (2 * np.pi) + 0.5
     return (turns * count).astype(np.intp) % count

@@ -75,7 +75,8 @@ class PoseSource:
     @property
     def uses_tf(self) -> bool:
         """Whether `locate` looks anything up."""
-        return self._wants_pose or self._needs_model_transform or self._config.sets_itself_up
+        is_asked_for = self._config.sets_itself_up or bool(self._config.extra_input_topics)
+        return self._wants_pose or self._needs_model_transform or is_asked_for
 
     @property
     def uses_single_sweeps(self) -> bool:
@@ -116,7 +117,8 @@ class PoseSource:
     def locate(self, cloud: StampedCloud) -> Location:
         """Return the next cloud's transforms. Raises PoseError if it cannot do without one."""
         tf, location = cloud.tf, Location()
-        if not cloud.is_alone and (tf is None or self._wants_pose or self._config.sets_itself_up):
+        is_wanted = self._wants_pose or self._config.sets_itself_up or cloud.others
+        if not cloud.is_alone and (tf is None or is_wanted):
             location = self._take_given_pose(cloud) if tf is None else self._look_up_pose(cloud, tf)
             location = self._count_pose(location, cloud)
         if tf is None:
@@ -132,13 +134,13 @@ class PoseSource:
             return Location(self._world, self._last.source, missing=cause)
         pose, last = Pose(cloud.stamp_ns, cloud.world_from_cloud), self._last and self._last.pose
         is_recent = last and 0 < pose.stamp_ns - last.stamp_ns <= _MAX_MOTION_GAP_NS
-        motion = (last, pose) if last and is_recent and self._deskews(cloud) else None
+        motion = (last, pose) if last and is_recent and self._needs_motion(cloud) else None
         return Location(self._world, "the caller", pose, motion=motion)
 
     def _look_up_pose(self, cloud: StampedCloud, tf: Tf) -> Location:
         failed = None
         for route in self._list_routes(cloud, tf):
-            motion = _look_up_motion(route, cloud.stamp_ns) if self._deskews(cloud) else None
+            motion = _look_up_motion(route, cloud.stamp_ns) if self._needs_motion(cloud) else None
             try:
                 pose = route.look_up(cloud.stamp_ns)
             except PoseError as error:
@@ -282,8 +284,10 @@ class PoseSource:
                         calibrations[frame] = move
         return calibrations
 
-    def _deskews(self, cloud: StampedCloud) -> bool:
-        return self._config.sets_itself_up and self._config.deskew and has_point_times(cloud.points)
+    def _needs_motion(self, cloud: StampedCloud) -> bool:
+        """Tell whether some of a frame's points will have to be moved to its stamp."""
+        deskews = self._config.sets_itself_up and self._config.deskew
+        return bool(cloud.others) or (deskews and has_point_times(cloud.points))
 
 
 def turns_otherwise(mount: Mount, calibration: Transform) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from transfusion_py.geometry import transforms
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.preprocess import densify
 from transfusion_py.preprocess.crop import crop_ego_points
-from transfusion_py.preprocess.decode import DecodedCloud, Rows, decode_cloud
+from transfusion_py.preprocess.decode import DecodedCloud, Rows
 from transfusion_py.preprocess.densify import DensifiedCloud, PosedSweep, Sweep, SweepHistory
 from transfusion_py.preprocess.frame_stats import (
     FrameStats,
@@ -24,15 +23,16 @@ from transfusion_py.preprocess.frame_stats import (
     find_skip_reason,
 )
 from transfusion_py.preprocess.layout import PointLayout, read_layout
-from transfusion_py.sensor.deskew import deskew, find_point_times, find_twist
+from transfusion_py.sensor.deskew import deskew, find_twist
 from transfusion_py.sensor.frames import CloudFrames, Location, StampedCloud
-from transfusion_py.sensor.intensity import IntensityChooser
 from transfusion_py.sensor.monitor import SensorMonitor, sample_cloud
 from transfusion_py.sensor.mount import MIN_POINTS, Mount, MountEstimator
 from transfusion_py.sensor.point_checks import check_time_lags
 from transfusion_py.sensor.pose_check import PoseCheck
 from transfusion_py.sensor.poses import PoseSource
+from transfusion_py.sensor.reader import CloudReader
 from transfusion_py.sensor.setup_record import SetupRecord
+from transfusion_py.sensor.tf import TransformBuffer
 
 _MAX_LIDARS = 8  # of so many frame ids, each keeps the mount that was found for it
 
@@ -89,7 +89,7 @@ class Sensor:
         self.monitor = SensorMonitor(config)
         self.setup = SetupRecord(config)
         self._estimators: dict[str | None, MountEstimator] = {}
-        self._intensity = IntensityChooser(config)
+        self._reader = CloudReader(config)
         self._pose_check = PoseCheck()
         self._history = SweepHistory(config)
         self._reuse_buffers, self._clouds_to_check = reuse_buffers, clouds_to_check
@@ -111,9 +111,10 @@ class Sensor:
         """Check the next cloud's header, and return it with its transforms. Raises FrameError."""
         if cloud.location:
             return cloud
+        cloud, others = self._place_others(cloud)
         if self._clouds_to_check == math.inf:
             self.monitor.check_header(cloud.stamp_ns, cloud.frame_id)
-        return replace(cloud, location=self.poses.locate(cloud))
+        return replace(cloud, location=replace(self.poses.locate(cloud), others=others))
 
     def process(self, cloud: StampedCloud, sweeps: Sequence[Sweep] = ()) -> PreparedCloud:
         """Decode, level, de-skew and densify the next cloud. Raises FrameError.
@@ -122,14 +123,9 @@ class Sensor:
         """
         started_s, config = perf_counter(), self.config
         cloud = self.locate(cloud)
-        sample = sample_cloud(cloud.points) if self._clouds_to_check else None
-        if sample:
-            self.monitor.check_points(sample)  # first, because it may explain a refusal
-        collected, frames = self._collect_sweeps(cloud, sweeps)
-        if sample:
-            self._clouds_to_check -= len(sample.points) >= MIN_POINTS
-            self.monitor.check_ego_crop(sample, self._find_crop_frame(frames))
-
+        collected, frames = self._collect_sweeps(
+            cloud, sweeps, is_checked=self._clouds_to_check > 0
+        )
         recent = densify.drop_old_sweeps(collected, config.densification_max_age_s)
         used = [
             sweep.transformed(frames.network_from_cloud)
@@ -151,15 +147,38 @@ class Sensor:
         has_pose = cloud.location is not None and cloud.location.pose is not None
         is_wanted = has_pose and self.config.densification_num_past_frames
         if is_wanted or self.mount_estimator.is_searching:
-            self._collect_sweeps(cloud, ())
+            self._collect_sweeps(cloud, (), is_checked=False)
+
+    def _place_others(
+        self, cloud: StampedCloud
+    ) -> tuple[StampedCloud, tuple[tuple[StampedCloud, Transform], ...]]:
+        """Find the further clouds in tf, and name the lidars that are left out."""
+        placed, unplaced = [], ""
+        for other in cloud.others:
+            try:
+                move = (cloud.tf or TransformBuffer()).lookup(
+                    cloud.frame_id or "", other.frame_id or "", other.stamp_ns
+                )
+            except PoseError as error:
+                unplaced += (
+                    f"The lidar '{other.frame_id}' is left out, as tf does not place it. {error} "
+                )
+            else:
+                placed.append((other, move))
+        self.monitor.report("unplaced lidars", unplaced.strip())
+        absent = f"Late or silent: {', '.join(cloud.absent)}. The frames go on without."
+        self.monitor.report("absent lidars", absent if cloud.absent else "")
+        if cloud.points is None and not placed:  # the first lidar is silent, and of no use to tf
+            return cloud.others[0], ()
+        return cloud, tuple(placed)
 
     def _collect_sweeps(
-        self, cloud: StampedCloud, given: Sequence[Sweep]
+        self, cloud: StampedCloud, given: Sequence[Sweep], *, is_checked: bool
     ) -> tuple[list[PosedSweep], CloudFrames]:
         """Read and remember a cloud. List it and its past sweeps, in its own frame."""
         remembered = self._history.clouds
         room = len(remembered[0].rows) if remembered and self._reuse_buffers else 0
-        decoded, frames = self._read_cloud(cloud, room)
+        decoded, frames = self._read_cloud(cloud, room, is_checked=is_checked)
         pose, is_new_world = frames.world_from_cloud, frames.world_frame_id != self._world_frame_id
         if given or (pose is not None and self.config.densification_num_past_frames):
             _check_is_one_sweep(decoded)
@@ -173,27 +192,31 @@ class Sensor:
             self._spare_buffer = unused[0].storage if unused else None
         return sweeps, frames
 
-    def _read_cloud(self, cloud: StampedCloud, room: int) -> tuple[DecodedCloud, CloudFrames]:
-        """Decode a cloud, set the sensor up by it, and de-skew, perturb and crop it."""
+    def _read_cloud(
+        self, cloud: StampedCloud, room: int, *, is_checked: bool
+    ) -> tuple[DecodedCloud, CloudFrames]:
+        """Decode and merge a cloud, set the sensor up by it, and de-skew, perturb and crop it."""
         location = cloud.location or Location()
-        layout = self._intensity.read_layout(cloud.points, is_alone=cloud.is_alone)
-        times = find_point_times(layout, cloud.stamp_ns) if location.motion else None
-        decoded = self._decode(layout, times=times, storage=self._spare_buffer, room=room)
-        frames = self._find_frames(cloud, location, decoded)
+        decoded, layout, has_times = self._reader.read(cloud, location, self._spare_buffer, room)
+        sample = sample_cloud(decoded.rows) if is_checked else None
+        if sample:
+            self.monitor.check_units(sample)  # first, because it may explain a refusal
+        frames = self._find_frames(cloud, location, decoded, is_checked=is_checked)
+        if sample:
+            self._clouds_to_check -= len(sample.points) >= MIN_POINTS
+            self.monitor.check_view(sample, frames.network_from_cloud)
+            self.monitor.check_ego_crop(sample, self._find_crop_frame(frames))
         doubt = ""
         if self.config.sets_itself_up and frames.world_from_cloud is not None:
             doubt = self._pose_check.update(decoded.rows, cloud.stamp_ns, frames)
             frames = replace(frames, world_from_cloud=None) if doubt else frames
-        is_deskewed = False
-        if times:
-            twist = find_twist(None if doubt else location.motion, frames)
-            deskew(decoded.rows, twist)
-            is_deskewed = not doubt
-        self._report(location, frames, decoded, doubt, is_deskewed=is_deskewed)
+        if has_times or location.others:
+            deskew(decoded.rows, find_twist(None if doubt else location.motion, frames))
+        self._report(location, frames, decoded, doubt, is_deskewed=has_times and not doubt)
         if cloud.perturb:
             rows, correction = cloud.perturb(decoded.rows[:, : layout.column_count])
             layout = read_layout(rows)
-            decoded = replace(self._decode(layout, scale=1.0), frame_id=decoded.frame_id)
+            decoded = replace(self._reader.decode(layout, scale=1.0), frame_id=decoded.frame_id)
             if frames.world_from_cloud is not None and correction is not None:
                 frames = replace(frames, world_from_cloud=frames.world_from_cloud @ correction)
         return self._select_rows(layout, decoded, frames), frames
@@ -203,17 +226,13 @@ class Sensor:
         if not (isinstance(lag, Real) and math.fabs(lag) <= float(np.finfo(np.float32).max)):
             raise CloudError(f"A sweep's time_lag_s is {lag!r}. Give its age in seconds.")
         transform = transforms.check_optional_transform(transform, "current_from_sweep")
-        layout = self._intensity.read_layout(sweep.points, is_alone=False)
-        decoded = self._decode(layout)
+        layout = self._reader.intensity.read_layout(sweep.points, is_alone=False)
+        decoded = self._reader.decode(layout)
         _check_is_one_sweep(decoded)
         return PosedSweep(self._select_rows(layout, decoded, frames), float(lag), transform)
 
-    def _decode(self, layout: PointLayout, scale: float = 0.0, **options: Any) -> DecodedCloud:
-        scale = scale or self._intensity.choice.scale
-        return decode_cloud(layout, scale, drop_zero=self.config.drop_zero_points, **options)
-
     def _find_frames(
-        self, cloud: StampedCloud, location: Location, decoded: DecodedCloud
+        self, cloud: StampedCloud, location: Location, decoded: DecodedCloud, *, is_checked: bool
     ) -> CloudFrames:
         """Find or check the mount, and return the cloud's frames."""
         config, move, rows = self.config, location.model_from_cloud, decoded.rows
@@ -229,7 +248,7 @@ class Sensor:
             self.mount_estimator.search(rows)
         mount = self.mount if move is None or config.mount else ()
         frames = CloudFrames.from_config(config, frame_id, mount).add_transforms(location)
-        if self._clouds_to_check and is_in_metres and (is_given or not config.sets_itself_up):
+        if is_checked and is_in_metres and (is_given or not config.sets_itself_up):
             self.mount_estimator.check(rows, frames.network_from_cloud, frames.network_frame_id)
         return frames
 
@@ -248,8 +267,8 @@ class Sensor:
         self, layout: PointLayout, cloud: DecodedCloud, frames: CloudFrames
     ) -> DecodedCloud:
         """Apply `ego_crop`. In `autoware_compat` mode, first bring back the filler rows."""
-        if self.config.autoware_compat and len(cloud.rows) < cloud.given:
-            rows = self._decode(layout, keep_fillers=True).rows
+        if self.config.autoware_compat and len(cloud.rows) < cloud.given == layout.size:
+            rows = self._reader.decode(layout, keep_fillers=True).rows
             cloud = replace(cloud, rows=rows, storage=rows, has_fillers=True)
         box = self.config.ego_crop
         return crop_ego_points(cloud, box, self._find_crop_frame(frames)) if box else cloud
@@ -265,7 +284,7 @@ class Sensor:
     ) -> None:
         """Hand the parts' warnings to the monitor, and their choices to the record."""
         report = self.monitor.report
-        report("intensity", self._intensity.warning)
+        report("intensity", self._reader.intensity.warning)
         report("ground", self.mount_estimator.warning)
         report("poses", doubt)
         report("missing poses", location.missing)
@@ -273,7 +292,7 @@ class Sensor:
             report("time_lag", check_time_lags(decoded.rows))
         if self.config.sets_itself_up and len(decoded.rows) >= MIN_POINTS:
             self.setup.update(
-                frames, location, self.mount_estimator.source, self._intensity, is_deskewed
+                frames, location, self.mount_estimator.source, self._reader.intensity, is_deskewed
             )
 
 

@@ -8,9 +8,9 @@ from transfusion_py.config import Config
 from transfusion_py.geometry.ground import Ground
 from transfusion_py.geometry.transforms import BASE_FRAME
 from transfusion_py.sensor.frames import CloudFrames, Location
-from transfusion_py.sensor.intensity import Intensity, IntensityChooser
 from transfusion_py.sensor.mount import Mount, describe_way_up, format_mount
 from transfusion_py.sensor.poses import turns_otherwise
+from transfusion_py.sensor.reader import Intensity, IntensityChooser
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +70,8 @@ class SetupRecord:
         has_pose = location.pose is not None and frames.place(location.pose) is not None
         if len(self._worlds) < 2:
             self._worlds.add(location.world_frame_id if has_pose else "")
+        if location.others:  # each lidar has its own choice, which one parameter cannot repeat
+            self._intensities.add(Intensity("", 1.0))
         if len(self._intensities) < 2:
             self._intensities.add(intensity.choice)
 
@@ -77,6 +79,8 @@ class SetupRecord:
         if has_pose or (location.source and location.pose is None):
             poses = f"poses in '{location.world_frame_id}' from {location.source}"
         parts = [self._describe_mount(frames, mount_source), poses, intensity.description]
+        if names := sorted({f"'{other.frame_id}'" for other, _ in location.others}):
+            parts.append(f"merged with further clouds in {', '.join(names)}")
         if is_deskewed:
             parts.append("sweeps corrected for the sensor's motion")
         self.summary = f"Set-up of '{frames.cloud_frame_id}': {'; '.join(filter(None, parts))}."

@@ -93,10 +93,12 @@ def test_a_choice_between_lidars_is_the_users(opened, others):
         opened(clouds("/points", "lidar") + others())
 
 
-def test_several_topics_come_in_the_order_of_recording(opened):
+def test_several_topics_come_as_one_frame(opened):
     source = opened(clouds("/a", "a") + clouds("/b", "b"), topic="b", extra_topics=("/a",))
     assert source.topics == ("/b", "/a")
-    assert [(c.topic, c.frame_id) for c in source.clouds()] == [("/a", "a"), ("/b", "b")] * 3
+    assert [[c.topic for c in cloud.merged.clouds] for cloud in source.clouds()] == [
+        ["/b", "/a"]
+    ] * 3
 
 
 @pytest.mark.parametrize(("kind", "child"), [("Odometry", "base_link"), ("PoseStamped", "")])

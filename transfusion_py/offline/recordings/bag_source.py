@@ -4,12 +4,14 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
+from transfusion_py.config import Config
 from transfusion_py.errors import FrameError, InputError, join_some
 from transfusion_py.geometry.ground import has_optical_axes
 from transfusion_py.geometry.transforms import NS_PER_S, StampedTransform, stamp_ns
@@ -18,6 +20,7 @@ from transfusion_py.offline.recordings.bags import livox
 from transfusion_py.offline.recordings.bags.reader import Bag
 from transfusion_py.offline.recordings.bags.storage import BagMessage
 from transfusion_py.offline.recordings.source import CloudSource, ReadOptions, RecordedCloud
+from transfusion_py.sensor.merging import CLOUDS_TO_LEARN, MergedFrame, Merger
 from transfusion_py.sensor.monitor import sample_cloud
 from transfusion_py.sensor.tf import TransformBuffer, read_transform_message
 
@@ -36,6 +39,7 @@ class BagSource(CloudSource):
     """The clouds of a bag's lidar topics, with the bag's tf and its topic of poses."""
 
     topic: str
+    mends_topics = True  # several lidars on one topic, and parts of a turn, are merged
 
     def __init__(self, bag: Bag, reading: ReadOptions) -> None:
         self.bag, self._tf_topics = bag, reading.tf_topics
@@ -54,7 +58,32 @@ class BagSource(CloudSource):
     def __exit__(self, *_: object) -> None:
         self.bag.__exit__()
 
+    def adapt_to(self, config: Config) -> None:
+        super().adapt_to(config)
+        self.mends_topics = config.sets_itself_up
+        pick = partial(self.bag.pick, CLOUD_TYPES, what="PointCloud2", how="extra_input_topics")
+        self.topics = tuple(dict.fromkeys([*self.topics, *map(pick, config.extra_input_topics)]))
+
     def clouds(self) -> Iterator[RecordedCloud]:
+        """Yield the cloud that gives each frame its stamp, with the frame's others as `merged`."""
+        merger = Merger[RecordedCloud](self.topics, mends_topics=self.mends_topics)
+        messages = self._read_messages()
+        first = list(islice(messages, CLOUDS_TO_LEARN if self.mends_topics else 0))
+        for cloud in first:  # unlike the node, a replay can know its lidars from the start
+            merger.add(cloud.topic or "", cloud, cloud.load, cloud.recorded_ns)
+        merger.restart()
+        if merger.merges and len(self.topics) == 1:
+            self.count = None
+
+        def list_frames() -> Iterator[MergedFrame]:
+            for cloud in chain(first, messages):
+                yield from merger.add(cloud.topic or "", cloud, cloud.load, cloud.recorded_ns)
+            yield from merger.finish()
+
+        for frame in list_frames():
+            yield replace(frame.clouds[0], merged=frame) if merger.merges else frame.clouds[0]
+
+    def _read_messages(self) -> Iterator[RecordedCloud]:
         earlier = dict.fromkeys(self.topics, (0, ""))  # each topic's delay and frame id
         for record in self._read_clouds(self.topics):
             # If a message has no readable header, assume the previous message's.

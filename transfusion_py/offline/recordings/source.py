@@ -17,6 +17,7 @@ from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.offline.recordings.bags.storage import BagMessage
 from transfusion_py.offline.recordings.cloud_files import parse_columns
 from transfusion_py.offline.recordings.stamps import is_stamps_path
+from transfusion_py.sensor.merging import MergedFrame
 from transfusion_py.sensor.tf import Tf, TransformBuffer
 
 
@@ -68,6 +69,7 @@ class RecordedCloud:
     sequence: str | None = None  # its drive or scene. If None, no past sweeps are added
     file: str | None = None
     record: BagMessage | None = None  # its message, if it comes from a bag
+    merged: MergedFrame | None = None  # all clouds of its frame, if the input has several for each
 
     @property
     def topic(self) -> str | None:

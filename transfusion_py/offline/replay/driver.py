@@ -24,6 +24,7 @@ from transfusion_py.geometry.transforms import StampedTransform
 from transfusion_py.messages import cdr
 from transfusion_py.messages.definitions import DEBUG_PACKAGES
 from transfusion_py.messages.families import OBJECT_TYPES
+from transfusion_py.offline.recordings.source import RecordedCloud
 from transfusion_py.ros import installed
 from transfusion_py.ros.publishers import DEBUG_TIMES
 from transfusion_py.ros.tf_listener import TF_QOS, TF_STATIC_QOS
@@ -49,7 +50,7 @@ class Answer(NamedTuple):
 class Driver:
     """The ROS node of `transfusion drive`. It sends tf and clouds, and waits for the detections."""
 
-    def __init__(self, input_topics: Sequence[str]) -> None:
+    def __init__(self, input_topics: Sequence[str], extra_topics: Sequence[str] = ()) -> None:
         self._node = rclpy.create_node(
             f"transfusion_drive_{os.getpid()}", start_parameter_services=False
         )
@@ -58,11 +59,14 @@ class Driver:
         self._clouds = [
             self._node.create_publisher(PointCloud2, topic, _DEPTH) for topic in input_topics
         ]
+        self._extras = {
+            topic: self._node.create_publisher(PointCloud2, topic, _DEPTH) for topic in extra_topics
+        }
         kind = installed.require_message_class("tf2_msgs", "TFMessage")
         self._tf = self._node.create_publisher(kind, cdr.TF_TOPIC, TF_QOS)
         self._tf_static = self._node.create_publisher(kind, cdr.TF_STATIC_TOPIC, TF_STATIC_QOS)
         self._sent_transforms: set[StampedTransform] = set()
-        self._awaited_ns, self._sent_s = 0, 0.0
+        self._awaited_ns, self._sent_s = set[int](), 0.0
         self._answers: dict[str, Answer] = {}
         self.types: dict[str, str] = {}  # the message type of each output topic
 
@@ -92,6 +96,9 @@ class Driver:
                 f"subscribes to {clouds.topic_name}",
                 "--input-topic",
             )
+        for topic, clouds in self._extras.items():
+            cure = "its parameter extra_input_topics"
+            self._wait_for(clouds.get_subscription_count, deadline, f"subscribes to {topic}", cure)
         self.idle(_SETTLE_S / 2)  # wait until the nodes' names are discovered
         for topic in topics:
             self._subscribe_to_timings(topic, on_time)
@@ -146,13 +153,17 @@ class Driver:
             if part := [sample for sample in new if sample.static == static]:
                 publisher.publish(cdr.encode_transforms(part))
 
-    def ask(self, cloud: bytes, stamp_ns: int, timeout_s: float, resends: int) -> dict[str, Answer]:
-        """Send a cloud. Return the answers with its stamp that came in time, by output topic."""
-        self._awaited_ns, self._answers = stamp_ns, {}
+    def ask(
+        self, clouds: Sequence[RecordedCloud], timeout_s: float, resends: int
+    ) -> dict[str, Answer]:
+        """Send a frame's clouds. Return the answers to it that came in time, by output topic."""
+        self._awaited_ns, self._answers = {cloud.stamp_ns for cloud in clouds}, {}
+        messages = [(self._extras.get(cloud.topic or ""), cloud.as_cdr()) for cloud in clouds]
         for _ in range(1 + resends):
             self._sent_s = monotonic()
-            for publisher in self._clouds:
-                publisher.publish(cloud)
+            for extra, data in messages:
+                for publisher in [extra] if extra else self._clouds:
+                    publisher.publish(data)
             if self._spin_until(
                 lambda: len(self._answers) == len(self.types), self._sent_s + timeout_s
             ):
@@ -196,7 +207,7 @@ class Driver:
                     self._node.create_subscription(kind, debug, _make_float_callback(take), _DEPTH)
 
     def _on_objects(self, topic: str, data: bytes) -> None:
-        if (header := cdr.read_header(data)) and header[0] == self._awaited_ns:
+        if (header := cdr.read_header(data)) and header[0] in self._awaited_ns:
             self._answers.setdefault(topic, Answer(data, 1e3 * (monotonic() - self._sent_s)))
 
     def _spin_until(self, condition: Callable[[], Any], deadline: float) -> bool:
@@ -212,12 +223,12 @@ def _make_float_callback(take: Callable[[float], None]) -> Callable[[Any], None]
 
 
 @contextmanager
-def open_driver(input_topics: Sequence[str]) -> Iterator[Driver]:
+def open_driver(input_topics: Sequence[str], extra_topics: Sequence[str] = ()) -> Iterator[Driver]:
     """Initialise ROS and yield a driver. ROS is shut down when the block ends."""
     use_large_cloud_profile()
     rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
     try:
-        yield Driver(input_topics)
+        yield Driver(input_topics, extra_topics)
     except InvalidTopicNameException as error:
         raise SetupError(" ".join(str(error).replace("^", "").split())) from error
     finally:

@@ -21,6 +21,7 @@ from transfusion_py.offline.replay.perturb import Perturbation
 from transfusion_py.pipeline import Pipeline, PipelineResult
 from transfusion_py.preprocess.decode import Rows
 from transfusion_py.sensor.frames import CloudFrames, StampedCloud
+from transfusion_py.sensor.merging import join_clouds
 from transfusion_py.sensor.sensor import PreparedCloud, Sensor
 
 log = logging.getLogger(__name__)
@@ -227,7 +228,8 @@ class Replay:
         refusal = skip.advice if skip and skip.is_misuse else None
         if skip and refusal:
             self.refuse(skip.reason, refusal)
-        frame = replace(frame, status=skip.reason if skip else "ok")
+        status, frame_id = skip.reason if skip else "ok", prepared.frames.output_frame_id
+        frame = replace(frame, status=status, frame_id=frame_id)
         frame = _add_boxes(frame, result, perturbed) if result else frame
         return ReplayStep(number, recorded, frame, perturbed, prepared, result, refusal)
 
@@ -238,7 +240,7 @@ class Replay:
             self._sequence = recorded.sequence
         source, perturbation = self.source, self._perturbation
         topic_poses = source.topic_poses
-        return StampedCloud(
+        cloud = StampedCloud(
             recorded.load(),
             recorded.stamp_ns,
             recorded.frame_id,
@@ -250,6 +252,13 @@ class Replay:
             if perturbation
             else None,
         )
+        if (merged := recorded.merged) is None:
+            return cloud
+        clouds = [cloud]
+        for other in merged.clouds[1:]:
+            with suppress(FrameError):  # one lidar's broken cloud costs the others nothing
+                clouds.append(StampedCloud(other.load(), other.stamp_ns, other.frame_id))
+        return join_clouds(merged.frame_id, clouds, merged.absent)
 
     def _perturb(
         self, perturbation: Perturbation, stamp_ns: int, rows: Rows

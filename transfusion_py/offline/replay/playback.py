@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 from time import monotonic
 
@@ -11,6 +12,7 @@ from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.messages.families import decode_objects
 from transfusion_py.offline.outputs import OutputGuard
+from transfusion_py.offline.recordings.bag_source import BagSource
 from transfusion_py.offline.recordings.bags.writer import writing_bag
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.labels import parse_label
@@ -61,7 +63,7 @@ def drive(plan: DriveOptions, guard: OutputGuard, progress: Progress) -> dict[st
     targets = _assign_outputs(outputs, list(counters))
     with (
         open_source(plan.inputs, plan.options.reading) as source,
-        open_driver(plan.input_topics) as driver,
+        open_driver(plan.input_topics, source.topics[1:]) as driver,
         ExitStack() as files,
     ):
         buffers = [source.poses]
@@ -71,6 +73,12 @@ def drive(plan: DriveOptions, guard: OutputGuard, progress: Progress) -> dict[st
             list(counters), plan.wait_s, lambda t, name, ms: counters[t].add_timings({name: ms})
         )
         parameters = {topic: driver.fetch_parameters(topic) for topic in counters}
+        if isinstance(source, BagSource):  # a frame is what the nodes take for one
+            source.mends_topics = all(
+                own.get("auto_setup") and own.get("sampling_mode") == "clean"
+                for own in parameters.values()
+            )
+        sent: list[RecordedCloud] = []
         records = {out: files.enter_context(writing_record(out.path)) for out in outputs}
         recorders = _open_recorders(targets, driver, source, files)
         last: tuple[float, int] | None = None
@@ -82,7 +90,11 @@ def drive(plan: DriveOptions, guard: OutputGuard, progress: Progress) -> dict[st
             last = monotonic(), cloud.stamp_ns
             moment = cloud.stamp_ns, cloud.recorded_ns
             driver.send_poses([pose for tf in buffers for pose in tf.list_poses_around(*moment)])
-            answers = driver.ask(cloud.as_cdr(), cloud.stamp_ns, plan.timeout_s, plan.resends)
+            clouds = sorted(
+                cloud.merged.clouds if cloud.merged else [cloud], key=attrgetter("recorded_ns")
+            )
+            new, sent = [one for one in clouds if not any(one is old for old in sent)], clouds
+            answers = driver.ask(new, plan.timeout_s, plan.resends)
             for topic, counter in counters.items():
                 frame = BoxesAtStamp(
                     cloud.stamp_ns, cloud.frame_id, Boxes.empty(), "no_answer", file=cloud.file

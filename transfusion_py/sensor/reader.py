@@ -1,11 +1,15 @@
-"""Chooses the field and the scale that bring a sensor's intensity to 0 to 255, as models expect."""
+"""Decodes a sensor's clouds: chooses their intensity, reads point times, and joins several lidars."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from transfusion_py.config import Config
 from transfusion_py.errors import CloudError
+from transfusion_py.geometry.transforms import NS_PER_S
+from transfusion_py.preprocess.decode import DecodedCloud, PointTimes, Rows, decode_cloud
+from transfusion_py.preprocess.densify import PosedSweep, write_sweep
 from transfusion_py.preprocess.layout import (
     DATATYPE,
     FLOAT32,
@@ -16,10 +20,75 @@ from transfusion_py.preprocess.layout import (
     PointLayout,
     read_layout,
 )
+from transfusion_py.sensor.deskew import find_point_times
+from transfusion_py.sensor.frames import Location, StampedCloud
 from transfusion_py.sensor.mount import MIN_POINTS
 
 _REFLECTIVITY = "reflectivity"  # an Ouster's `intensity` counts photons, or is not filled in
 _SATURATED = 8 * 255  # if a tenth of a cloud's values exceed this, the scale is chosen again
+
+
+class CloudReader:
+    """Decodes the clouds of one frame into one array.
+
+    Attributes:
+        intensity: The chooser of the first lidar. Each other lidar has its own.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.intensity = IntensityChooser(config)
+        self._other_intensities: dict[str | None, IntensityChooser] = {}
+        self._other_storage: Rows | None = None
+
+    def read(
+        self, cloud: StampedCloud, location: Location, storage: Rows | None, room: int
+    ) -> tuple[DecodedCloud, PointLayout, bool]:
+        """Return a frame's points in the cloud's frame, its layout, and whether points have times.
+
+        If they have, or if there are further clouds, the last column is each point's time after
+        the stamp, and `deskew` must follow. `storage` and `room` are those of `decode_cloud`.
+        """
+        points = np.empty((0, 4)) if cloud.points is None else cloud.points
+        layout = self.intensity.read_layout(points, is_alone=cloud.is_alone)
+        others = [
+            (other, move, self._choose_intensity(other).read_layout(other.points, is_alone=False))
+            for other, move in location.others
+        ]
+        times = self._find_times(layout, cloud, location)
+        room += sum(own.size for _, _, own in others)
+        decoded = self.decode(layout, times=times, storage=storage, room=room)
+        for other, move, own in others:
+            own_times = self._find_times(own, other, location)
+            scale = self._choose_intensity(other).choice.scale
+            part = self.decode(own, scale, times=own_times, storage=self._other_storage)
+            self._other_storage, times = part.storage, times or own_times
+            start, end = len(decoded.rows), len(decoded.rows) + len(part.rows)
+            later_s = (other.stamp_ns - cloud.stamp_ns) / NS_PER_S
+            write_sweep(PosedSweep(part, later_s, move), decoded.storage[start:end])
+            decoded = replace(
+                decoded,
+                rows=decoded.storage[:end],
+                given=decoded.given + part.given,
+                intensities_changed=decoded.intensities_changed + part.intensities_changed,
+            )
+        return decoded, layout, times is not None
+
+    def decode(self, layout: PointLayout, scale: float = 0.0, **options: Any) -> DecodedCloud:
+        """Decode one cloud, by default with the first lidar's scale. See `decode_cloud`."""
+        scale = scale or self.intensity.choice.scale
+        return decode_cloud(layout, scale, drop_zero=self._config.drop_zero_points, **options)
+
+    def _choose_intensity(self, other: StampedCloud) -> "IntensityChooser":
+        if other.frame_id not in self._other_intensities:
+            self._other_intensities[other.frame_id] = IntensityChooser(self._config)
+        return self._other_intensities[other.frame_id]
+
+    def _find_times(
+        self, layout: PointLayout, cloud: StampedCloud, location: Location
+    ) -> PointTimes | None:
+        is_wanted = location.motion and self._config.sets_itself_up and self._config.deskew
+        return find_point_times(layout, cloud.stamp_ns) if is_wanted else None
 
 
 class Intensity(NamedTuple):
