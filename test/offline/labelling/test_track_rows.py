@@ -10,7 +10,8 @@ import pytest
 from support import bags, rides
 
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp, Label
-from transfusion_py.geometry.transforms import from_euler
+from transfusion_py.geometry.transforms import from_euler, to_quaternion
+from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings import jsonl
 
 MOUNT = (1, 0, 5, 0, 30, 90)
@@ -41,12 +42,21 @@ def build_street(i):
     return boxes[: 3 if i == 4 else 2]
 
 
+def build_pose_message(i):
+    stamp, pose = bags.START_NS + i * bags.PERIOD_NS, to_quaternion(rides.ride_pose(i))
+    parts = cdr.build_header(stamp, "odom"), cdr.build_pose(pose[:3], pose[3:])
+    message = cdr.build_message("geometry_msgs/PoseStamped", *parts)
+    return "/pose", message.__msgtype__, stamp, cdr.serialize(message)
+
+
 @pytest.fixture
 def write_result(cli, probe, tmp_path):
     """Run `detect --track` for its record, and put the known street in place of its boxes."""
 
     def write(tf):
-        bags.write(tmp_path / "bag", rides.ride(from_euler(*MOUNT), tf, FRAMES))
+        messages = rides.ride(from_euler(*MOUNT), "none" if tf == "topic" else tf, FRAMES)
+        messages += [build_pose_message(i) for i in range(FRAMES) if tf == "topic"]
+        bags.write(tmp_path / "bag", sorted(messages, key=lambda message: message[2]))
         options = "--mount", ",".join(map(str, MOUNT)), "-p", "densification_num_past_frames:=0"
         cli("detect", "bag", "--model", probe, "--track", *options, "-o", "a.jsonl")
         with open("a.jsonl", "w") as file:
@@ -61,7 +71,9 @@ def write_result(cli, probe, tmp_path):
     return write
 
 
-@pytest.mark.parametrize(("tf", "frame_id"), [("base", "map"), ("none", "base_link")])
+@pytest.mark.parametrize(
+    ("tf", "frame_id"), [("base", "map"), ("topic", "odom"), ("none", "base_link")]
+)
 def test_places_are_over_the_ground_or_level_though_the_sensor_is_tilted(
     cli, write_result, tf, frame_id
 ):
@@ -76,7 +88,7 @@ def test_places_are_over_the_ground_or_level_though_the_sensor_is_tilted(
     assert places == pytest.approx([5, -3, 5, -1.8, 1.2], abs=0.01)
     assert get_numbers(walker, "median_speed", "last_s") == pytest.approx([2, 0.6], abs=0.01)
     assert get_numbers(bicycle, "first_s", "last_s") == [0.4, 0.4]
-    bases = [rides.ride_pose(i) if tf == "base" else np.eye(4) for i in range(FRAMES)]
+    bases = [rides.ride_pose(i) if tf != "none" else np.eye(4) for i in range(FRAMES)]
     distances = [
         np.linalg.norm((base @ from_euler(*MOUNT))[:2, 3] - build_street(i).centres[1, :2])
         for i, base in enumerate(bases)
