@@ -2,7 +2,7 @@
 
 Usage: python -m benchmarks.quality [MODEL]... [--only PART]...
 
-The default is the built-in model. The name 12215c1 stands for that release's built-in model.
+The default is the built-in model. That of release 0.1 is the folder test/stored/format_3/model.
 BENCH_DATA names a folder with the real recordings. A part whose recordings are not there is skipped.
 """
 
@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import DATA
-from benchmarks.release import RELEASE, extract_release_model, time_frames
+from benchmarks.release import RELEASE_MODEL, time_frames
 from benchmarks.scores import (
     RANGE_M,
     count_backward_cars,
@@ -191,14 +191,13 @@ def main() -> None:
     logging.getLogger("transfusion_py").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        release = {RELEASE: str(path)} if (path := extract_release_model(folder)) else {}
-        models = {name: release.get(name, name) for name in arguments.models}
+        models = {name: name for name in arguments.models}
         for name, model in models.items():
             print(f"\n{name}: AP, with the number of true objects in brackets")
             for part in (part for part in PARTS if part in chosen):
                 PARTS[part](model, folder)
         if "time" in chosen:
-            print_frame_times({**models, **release}, folder)
+            print_frame_times({**models, "release 0.1": str(RELEASE_MODEL)}, folder)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 Usage: tools/isolated python -m benchmarks.speed [PART]...
 
-The parts are stages, builtin, live, replay, scoring, scaling, obstacles and networks.
+The parts are stages, builtin, live, replay, scoring, scaling, obstacles, networks and doors.
 BENCH_DATA names a folder with bags/street_av2 and bags/street_pandaset. Without it a simulated
 drive is used.
 """
@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import live, networks, obstacles, release, replay, scaling, scoring, stages
+from benchmarks import doors, live, networks, obstacles, release, replay, scaling, scoring, stages
 from benchmarks.measure import run_python, start_table
 
 
@@ -25,6 +25,7 @@ def main() -> None:
         "scaling",
         "obstacles",
         "networks",
+        "doors",
     ]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -39,7 +40,7 @@ def main() -> None:
             stages.time_large_clouds()
             stages.time_postprocessing()
         if "builtin" in chosen:
-            release.time_against_release(street, folder)
+            release.time_against_release(street)
         if "live" in chosen:
             live.time_serialization()
             live.time_round_trip(long, folder)
@@ -57,6 +58,9 @@ def main() -> None:
         if "networks" in chosen:
             findings += networks.measure_full_size(street, folder)
         print("", *findings, sep="\n")
+        if "doors" in chosen:
+            doors.time_calls(street)
+            doors.time_commands(folder)
 
 
 if __name__ == "__main__":

@@ -7,8 +7,9 @@ import pytest
 from support import models
 from support.clouds import flat_street, message, scatter
 
-from transfusion_py import Config, Detector
+from transfusion_py import Config, Detector, Pipeline
 from transfusion_py.errors import ConfigError, ModelError
+from transfusion_py.geometry import transforms
 from transfusion_py.network.models import find_model
 
 CONFIG = Path(__file__).parents[2] / "config"
@@ -75,6 +76,17 @@ def test_a_models_own_settings_beat_our_files_but_not_the_user(cli, tmp_path):
         cli("detect", "cloud.npy", "--model", folder, "-o", "out.jsonl", "--force", *options)
         used = json.loads((tmp_path / "out.jsonl.run.json").read_text())["parameters"]
         assert [used[name] for name in own] == expected
+
+
+def test_a_model_without_past_sweeps_still_gets_poses_and_deskewing(tmp_path):
+    folder = models.probe(tmp_path, densification_num_past_frames=0)
+    cloud = np.zeros(2000, [(name, "f4") for name in ("x", "y", "z", "intensity", "time")])
+    cloud["x"], cloud["y"] = np.random.default_rng(0).uniform(-20, 20, (2, 2000))
+    cloud["time"] = np.linspace(0, 0.1, 2000, endpoint=False)
+    pipeline = Pipeline.load(folder, tracking=True)
+    *_, result = [pipeline(cloud, i * 10**8, transforms.from_euler(x=i)) for i in range(1, 4)]
+    assert (result.velocity_relative_to, result.stats["sweeps_used"]) == ("ground", 1)
+    assert result.prepared.points[:, 0] == pytest.approx(cloud["x"] + 10 * cloud["time"], abs=0.02)
 
 
 def test_autowares_files_load_unchanged_and_a_foreign_grid_is_refused(cli, refusal, probe):

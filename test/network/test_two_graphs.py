@@ -11,7 +11,7 @@ from support.stored import SIX_TENSOR_MODEL
 
 from transfusion_py import Config, Detector, Pipeline, Preprocessor
 from transfusion_py.config.files import read_parameters
-from transfusion_py.errors import InferenceError, ModelError
+from transfusion_py.errors import InferenceError, ModelError, Throttle
 from transfusion_py.network.models import BUILTIN_FOLDER, find_model
 from transfusion_py.network.runtime import onnxruntime
 from transfusion_py.network.small import graphs, proposals
@@ -26,9 +26,9 @@ def street():
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(tmp_path, monkeypatch):
     """The files that a robot needs."""
-    graphs._warn_once.cache_clear()
+    monkeypatch.setattr(graphs, "_ONCE", Throttle())
     ignored = shutil.ignore_patterns("*.pt")
     return shutil.copytree(BUILTIN_FOLDER, tmp_path / "model", ignore=ignored)
 

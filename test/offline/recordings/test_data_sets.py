@@ -35,7 +35,8 @@ def test_nuscenes_and_t4(t4, scans, tmp_path, detect, cli):
     root = write_nuscenes(tmp_path / "set", scans, t4)
     for frame, seen in zip(open_data_set(root).truth(LabelTable()), scans[1::2], strict=True):
         assert_same_boxes(frame.boxes, cars_of(seen))
-    lines, sizes = detect(root, model="builtin"), [len(seen.points) for seen in scans]
+    lines = detect(root, "-p", "densification_num_past_frames:=1", model="builtin")
+    sizes = [len(seen.points) for seen in scans]
     assert [line["points"] for line in lines] == [
         sizes[0],
         sum(sizes[:2]),

@@ -1,11 +1,9 @@
 """Opens the small model's two graphs in ONNX Runtime, and checks that they fit this package."""
 
-import logging
 from collections.abc import Sequence
-from functools import cache
 
 from transfusion_py.config import Config
-from transfusion_py.errors import InferenceError, ModelError
+from transfusion_py.errors import InferenceError, ModelError, Throttle
 from transfusion_py.network import spec
 from transfusion_py.network.models import Model
 from transfusion_py.network.providers import Graph, Provider
@@ -15,14 +13,13 @@ from transfusion_py.network.small.cells import PILLAR_M, BackboneInputs
 from transfusion_py.network.small.proposals import Candidates
 from transfusion_py.network.small.sampling import RefinerInputs
 
-log = logging.getLogger(__name__)
-
 WEIGHTS_KEY = "weights_sha256"  # in both graphs' metadata, so that a pair can be recognised
 
 _BACKBONE = Signature(BackboneInputs._fields, Candidates._fields)
 _REFINER = Signature(RefinerInputs._fields, stages.REFINER_OUTPUTS, rows_at_once=48)
 _MAX_REACH_M = 512.0
 _SAME_FOLDER = "Copy both graphs from the same model folder."
+_ONCE = Throttle()  # A command may load its model several times.
 # The parameters that have no effect on the small model, with the reason.
 _IDLE_PARAMETERS = {
     "trt_precision": "it runs in float32",
@@ -41,14 +38,11 @@ def warn_of_idle_parameters(model: Model, config: Config) -> None:
     for name, reason in _IDLE_PARAMETERS.items():
         is_changed = getattr(config, name) not in (getattr(usual, name), getattr(shipped, name))
         if is_changed and not (name == "voxels_num" and config.autoware_compat):
-            _warn_once(f"Parameter {name} has no effect on the small model: {reason}.")
+            _ONCE.warn(name, f"Parameter {name} has no effect on the small model: {reason}.")
     if config.execution_provider == "tensorrt":
-        _warn_once("TensorRT cannot take the small model's free shapes, so it runs on cuda.")
-
-
-@cache
-def _warn_once(message: str) -> None:
-    log.warning(message)
+        _ONCE.warn(
+            "tensorrt", "TensorRT cannot take the small model's free shapes, so it runs on cuda."
+        )
 
 
 def check_grid(config: Config) -> None:

@@ -51,6 +51,8 @@ def write_int8(
     If `frames.check` is not empty, the result is compared with its source on those frames.
     `show` gets that comparison. If they disagree, raise DisagreementError and write nothing.
     """
+    if source.is_small:
+        log.warning("int8 has little effect on the small model: only its backbone is quantized.")
     with replacing(out) as folder:
         folder.mkdir()
         for file in (*source.parameter_files, *source.graph_paths[1:]):
