@@ -4,8 +4,10 @@ import shutil
 
 import numpy as np
 import pytest
-from support.clouds import scatter
+from support import bags
+from support.clouds import cloud_bytes, scatter
 
+from transfusion_py.messages import cdr
 from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, evaluate
 from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.evaluation.pairing import load_pair_points
@@ -87,3 +89,15 @@ def test_view_and_evaluate_see_the_detectors_points(scans, detect):
         "out.jsonl", "out.jsonl", EvaluationOptions(METRICS["nuscenes"], 200)
     ).whole_pairs
     assert len(load_pair_points(pairs, CloudInput())[0]) == seen
+
+
+def test_an_export_has_the_points_of_all_lidars_of_the_run(tmp_path, detect, cli):
+    messages = bags.drive(3)
+    for _, kind, time, data in [m for m in messages if m[0] == "/points"]:
+        stamp_ns, _ = cdr.read_header(data)
+        messages.append(("/rear", kind, time + 1, cloud_bytes(stamp_ns, scatter(1)[:1500])))
+    bag = bags.write(tmp_path / "bag", sorted(messages, key=lambda message: message[2]))
+    assert len(detect(bag, "--topic", "/points", "--topic", "/rear")) == 3
+    cli(*EXPORT)
+    sizes = [len(np.load(file)) for file in (tmp_path / "tool/points").iterdir()]
+    assert sizes == [len(scatter()) + 1500] * 3
