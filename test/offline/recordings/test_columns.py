@@ -49,8 +49,8 @@ def test_an_implausible_reading_is_refused_and_the_cure_works(
     assert cured["objects"] == [pytest.approx(right["objects"][0], abs=0.02)]
     if option == "-p":  # auto_setup finds that scale itself
         assert detect(name) == [cured]
-    else:
-        assert shlex.join(cure) in cli("doctor", name, "--model", probe).out.splitlines()[-1]
+    else:  # these points have no ground, so doctor warns and gives no whole command
+        assert f"{shlex.join(cure)}." in cli("doctor", name, "--model", probe).out
 
 
 def test_columns_may_come_in_any_order(detect, refusal, tmp_path):
