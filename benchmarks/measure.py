@@ -98,3 +98,13 @@ def print_ratio(work: str, ours: float, peer: str, theirs: float, unit: str = "m
 def _print_row(work: str, ours: float, peer: str, theirs: float, unit: str, ratio: str) -> None:
     a, b = (f"{value:.3g}" if value < 1000 else f"{value:.0f}" for value in (ours, theirs))
     print(f"| {work} | {a} {unit} | {peer} | {b} {unit} | {ratio} |", flush=True)
+
+
+def print_heading(*columns: str) -> None:
+    """Begin a Markdown table with these columns."""
+    print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
+
+
+def print_cells(*cells: object) -> None:
+    """Print one row of a Markdown table."""
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)

@@ -26,6 +26,11 @@ class Label(IntEnum):
     PEDESTRIAN = 7
 
 
+# The kind of each label, named by its commonest one: vehicles, two-wheelers and people.
+KINDS = np.array(
+    [Label.UNKNOWN, *[Label.CAR] * 4, *[Label.BICYCLE] * 2, Label.PEDESTRIAN], np.uint8
+)
+
 GEOMETRY = ("x", "y", "z", "length", "width", "height", "yaw")
 X, Y, Z, LENGTH, WIDTH, HEIGHT, YAW = range(len(GEOMETRY))  # column indices, for kernels
 UNCOUNTED = -1  # a box's number of points, if they were not counted

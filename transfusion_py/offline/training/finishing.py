@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
-from transfusion_py.geometry.boxes import Label
+from transfusion_py.geometry.boxes import KINDS, Label
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.training.examples import Example
 from transfusion_py.offline.training.network import TrainableNetwork
@@ -46,24 +46,17 @@ def average_unless_worse(
 
 
 def calibrate(network: TrainableNetwork, examples: Iterable[Example]) -> None:
-    """Fit the network's `calibration` to these examples, by Platt scaling for each class.
+    """Fit the network's `calibration` to these examples, by Platt scaling for each kind of road user.
 
     The logits are then shifted, so that a box at the score threshold is real with the probability
     CHANCE_AT_THRESHOLD.
     """
     network.calibration[:] = torch.from_numpy(_IDENTITY)
-    # Classes are not remapped, because a score is calibrated for the class that the network gave.
-    config = network.config.replace(
-        score_threshold=_MIN_SCORE,
-        allow_remapping_by_area_matrix=[],
-        min_area_matrix=[],
-        max_area_matrix=[],
-    )
-    scorer = detect(network, examples, config)
+    scorer = detect(network, examples, network.config.replace(score_threshold=_MIN_SCORE), KINDS)
     boxes, is_real = scorer.found.boxes, scorer.hits
     shift = logit(network.config.score_threshold) - logit(CHANCE_AT_THRESHOLD)
     for row, name in enumerate(network.config.class_names):
-        own = boxes.labels == Label[name]
+        own = boxes.labels == KINDS[Label[name]]
         slope, offset = _fit_platt_scaling(logit(boxes.scores[own]), is_real[own])
         network.calibration[row] = torch.tensor([slope, offset + shift])
 

@@ -26,6 +26,7 @@ CONTEXT_CHANNELS = _FINE + _MIDDLE
 _FIRST, _SECOND = 64, 128  # the channels of a point, in the refiner's first and second pass
 _CONTEXT_OUTPUTS, _HIDDEN = 32, 256
 _MIN_CHANCE = 1e-4  # keeps a logit finite
+_MIN_QUALITY, _TIE_BREAK = 0.4, 0.01
 
 
 def build_linear_block(inputs: int, outputs: int) -> nn.Sequential:
@@ -262,14 +263,22 @@ class Refiner(nn.Module):
         return features.gather(1, winners.reshape(len(features), 1, -1))[:, 0]
 
 
-def compute_scores(logits: Tensor, values: Tensor, calibration: Tensor) -> Tensor:
-    """Return each box's calibrated score for its likeliest class, and 0 for the others.
+def compute_scores(logits: Tensor, values: Tensor, kinds: Tensor, calibration: Tensor) -> Tensor:
+    """Return each box's score for the likeliest class of its likeliest kind, and 0 for the others.
 
-    `calibration` has a slope and an offset for the logit of each class's score.
+    `kinds` is 1 where two classes are of one kind. Their chances add up, so a doubt between CAR and
+    TRUCK hides no vehicle. Nor does a doubt about the box, as for a lorry of which one end is seen.
     """
-    chances = logits.softmax(1)[:, :-1]
-    is_likeliest = (chances == chances.amax(1, keepdim=True)).float()
-    chances = chances * values[:, QUALITY, None].sigmoid()
+    by_class = logits.softmax(1)[:, :-1]
+    by_kind = by_class @ kinds
+    ranks = by_kind + _TIE_BREAK * by_class
+    is_likeliest = (ranks == ranks.amax(1, keepdim=True)).float()
+    quality = _MIN_QUALITY + (1 - _MIN_QUALITY) * values[:, QUALITY, None].sigmoid()
+    return calibrate_chances(by_kind * quality, calibration) * is_likeliest
+
+
+def calibrate_chances(chances: Tensor, calibration: Tensor) -> Tensor:
+    """Apply each class's slope and offset to the logit of its chance."""
     chances = chances.clamp(_MIN_CHANCE, 1 - 10 * _MIN_CHANCE)
     slope, offset = calibration.unbind(1)
-    return ((chances / (1 - chances)).log() * slope + offset).sigmoid() * is_likeliest
+    return ((chances / (1 - chances)).log() * slope + offset).sigmoid()

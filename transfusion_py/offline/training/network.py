@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from transfusion_py.config import Config
-from transfusion_py.geometry.ground_map import estimate_ground
+from transfusion_py.geometry.boxes import KINDS, Label
 from transfusion_py.network.published import ONNX_FILE, REFINER_FILE
 from transfusion_py.network.small import stages
-from transfusion_py.network.small.cells import BackboneInputs, build_pillars
+from transfusion_py.network.small.cells import BackboneInputs
 from transfusion_py.network.small.proposals import (
     HEADING,
     OFFSET,
@@ -87,6 +87,8 @@ class SmallNetwork(TrainableNetwork):
         self.backbone = layers.Backbone(len(config.class_names))
         self.proposer = layers.Proposer()
         self.refiner = layers.Refiner(len(config.class_names))
+        kinds = torch.from_numpy(KINDS[[Label[name] for name in config.class_names]])
+        self.kinds = nn.Buffer((kinds[:, None] == kinds).float(), persistent=False)
         for module in self.modules():
             if isinstance(module, nn.BatchNorm1d):
                 module.momentum = _BATCH_NORM_MOMENTUM
@@ -98,7 +100,7 @@ class SmallNetwork(TrainableNetwork):
     def refine(self, *proposals: Tensor) -> tuple[Tensor, ...]:
         """The refiner's graph: from the fields of `RefinerInputs` to scores and encoded boxes."""
         logits, values = self.refiner(RefinerInputs(*proposals))
-        return layers.compute_scores(logits, values, self.calibration), values
+        return layers.compute_scores(logits, values, self.kinds, self.calibration), values
 
     def _read_boxes(self, features: BackboneFeatures) -> tuple[Tensor, ...]:
         cells = (features.heat.amax(1) > MIN_HEAT).nonzero()[:, 0]
@@ -113,10 +115,7 @@ class SmallNetwork(TrainableNetwork):
                 return [output.cpu().numpy() for output in graph(*map(self.to_tensor, inputs))]
 
         self.eval()
-        _, _, min_z, reach_m, _, max_z = self.config.point_cloud_range
-        pillars = build_pillars(
-            example.rows, estimate_ground(example.rows, reach_m), (min_z, max_z)
-        )
+        pillars = stages.group_points(example.rows, self.config)
         graphs = partial(run, self.propose), partial(run, self.refine)
         return stages.run_stages(pillars, self.config, *graphs).outputs
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from transfusion_py.config import Config
 from transfusion_py.geometry.boxes import LENGTH, Label
 from transfusion_py.geometry.containment import find_boxes_around
-from transfusion_py.geometry.ground_map import estimate_ground
-from transfusion_py.network.small.cells import Cells, Floats, Pillars, build_cells, build_pillars
+from transfusion_py.network.small.cells import Floats, build_cells
 from transfusion_py.network.small.proposals import encode_boxes
+from transfusion_py.network.small.stages import group_points
 from transfusion_py.offline.training.examples import Example
 
 _OWNER_MARGIN_M = 0.25  # a cell belongs to the object whose box, grown by this, holds its points
@@ -43,12 +43,9 @@ class TrainingFrame:
     """An example's pillars and cells, as the detector builds them, beside its objects."""
 
     def __init__(self, example: Example, config: Config) -> None:
-        _, _, min_z, reach_m, _, max_z = config.point_cloud_range
-        self.pillars: Pillars = build_pillars(
-            example.rows, estimate_ground(example.rows, reach_m), (min_z, max_z)
-        )
-        self.cells: Cells = build_cells(self.pillars)
-        is_on_grid = abs(example.truth.centres[:, :2]).max(axis=1) < reach_m
+        self.pillars = group_points(example.rows, config)
+        self.cells = build_cells(self.pillars)
+        is_on_grid = abs(example.truth.centres[:, :2]).max(axis=1) < self.pillars.ground.reach_m
         truth, beyond_edge = example.truth[is_on_grid], example.truth[~is_on_grid]
         self._labelled, self._boxes = example.labelled, truth.geometry.astype(np.float32)
         self._doubtful = np.vstack(

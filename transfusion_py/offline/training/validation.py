@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.geometry.boxes import Boxes, Label
@@ -119,19 +120,25 @@ class HeldOutExamples:
         return self._loader.load_examples(source, (f"{purpose} {i}" for i in range(scenes)))
 
 
-def detect(network: TrainableNetwork, examples: Iterable[Example], config: Config) -> Scorer:
+def detect(
+    network: TrainableNetwork,
+    examples: Iterable[Example],
+    config: Config,
+    classes: NDArray[np.uint8] = _SCORED_CLASSES,
+) -> Scorer:
     """Return the boxes that a detector with `config` finds, beside the truth, ready to be scored.
 
-    Boxes outside the labelled area, beyond `RANGE_M` or on a doubtful label are left out.
+    Boxes outside the labelled area, beyond `RANGE_M` or on a doubtful label are left out. `classes`
+    has the class as which each label is scored.
     """
     postprocess, found, truth = Postprocessor(config), [], []
     for example in examples:
         outputs = network.detect(example)
         boxes = postprocess(*unpack_outputs(outputs)) if outputs else Boxes.empty()
-        boxes = replace(boxes, labels=_SCORED_CLASSES[boxes.labels])
+        boxes, true = (replace(b, labels=classes[b.labels]) for b in (boxes, example.truth))
         boxes = boxes[~lies_on_doubtful_box(boxes, example.truth, example.doubtful)]
         found.append(_select_scored(boxes, example))
-        truth.append(_select_scored(example.truth, example))
+        truth.append(_select_scored(true, example))
     return Scorer.from_frames(found, truth, METRICS["nuscenes"])
 
 

@@ -11,10 +11,11 @@ from torch.nn import functional
 
 from transfusion_py.config import Config
 from transfusion_py.network.published import ONNX_FILE
+from transfusion_py.network.small.proposals import QUALITY
 from transfusion_py.network.spec import OUTPUT_STRIDE, OUTPUTS, PILLAR_AXIS, Tensors, make_pillars
 from transfusion_py.offline.training.examples import Example, Variation
 from transfusion_py.offline.training.export import export_graph
-from transfusion_py.offline.training.layers import compute_scores, fold_batch_norms
+from transfusion_py.offline.training.layers import calibrate_chances, fold_batch_norms
 from transfusion_py.offline.training.legacy.boxes import Proposals, build_anchors, decode, encode
 from transfusion_py.offline.training.legacy.first_stage import (
     Cells,
@@ -64,7 +65,9 @@ class DenseNetwork(TrainableNetwork):
         logits, values = self.refiner(proposals, points)
 
         has_points = points.is_real.amax(1, keepdim=True)
-        scores = compute_scores(logits, values, self.calibration) * has_points
+        chances, quality = logits.softmax(1)[:, :-1], values[:, QUALITY, None].sigmoid()
+        is_likeliest = (chances == chances.amax(1, keepdim=True)).float()
+        scores = calibrate_chances(chances * quality, self.calibration) * is_likeliest * has_points
         boxes = decode(values, proposals.boxes)
         centre = (boxes.centre - self.grid.edge_m) / (OUTPUT_STRIDE * self.grid.pillar_m)
         velocity = torch.zeros_like(centre)
