@@ -6,6 +6,7 @@
   <arg name="output/objects" default="objects"/>
   <arg name="data_path" default="$(env HOME)/autoware_data"/>
   <arg name="model_name" default="transfusion"/>
+  <let name="named_model_path" value="$(var model_path '')"/>
   <arg name="model_path" default="$(var data_path)/lidar_transfusion"/>
   <arg name="model_param_path" default="$(find-pkg-share transfusion_py)/config/$(var model_name).param.yaml"/>
   <arg name="ml_package_param_path" default="$(var model_path)/$(var model_name)_ml_package.param.yaml"/>

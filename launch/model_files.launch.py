@@ -30,14 +30,16 @@ MODEL_DEFAULT = re.compile(
 
 
 def find_model_folder(data_path: str) -> Path:
-    """Return the model's folder under `data_path`, which newer Autoware keeps in `ml_models`."""
+    """Return the model's folder under `data_path`, in the order of `model check autoware`."""
     root = Path(data_path).expanduser()
     older, newer = root / "lidar_transfusion", root / "ml_models" / "lidar_transfusion"
-    return newer if _holds_model(newer) and not _holds_model(older) else older
+    return newer if _holds_model(newer) else older
 
 
 def expand_substitutions(file: Path, model_folder: Path | None, context: Any) -> str:
     """Write a copy of a parameter file with its substitutions expanded, and return its path."""
+    if not file.is_file():
+        raise RuntimeError(f"There is no parameter file {file}. Check the argument that names it.")
     text = file.read_text("utf-8")
     if _belongs_to_a_model(file, model_folder):
         if re.search(r"^[^#\n]*\$\(", MODEL_VARIABLE.sub("", text), re.MULTILINE):
@@ -71,8 +73,14 @@ def _prepare_autoware_arguments(context: Any) -> None:
     """Resolve the model folder and parameter file arguments of lidar_transfusion.launch.xml."""
     arguments = context.launch_configurations
     named = folder = Path(os.path.expanduser(arguments["model_path"]))
-    if named == Path(arguments["data_path"]).expanduser() / "lidar_transfusion":
+    is_usual = named == Path(arguments["data_path"]).expanduser() / "lidar_transfusion"
+    if is_usual and not (arguments["named_model_path"] and _holds_model(named)):
         folder = find_model_folder(arguments["data_path"])
+    if not _holds_model(folder) and not Path(arguments["ml_package_param_path"]).is_file():
+        raise RuntimeError(
+            f"There is no model at {folder}. Fetch Autoware's with `transfusion model download`, "
+            "or give model_path:=FOLDER."
+        )
     arguments["model_path"] = str(folder)
     for name in ("model_param_path", "ml_package_param_path", "class_remapper_param_path"):
         file = Path(os.path.expanduser(arguments[name]))

@@ -3,6 +3,7 @@
 The detected objects can be recorded. The arguments of transfusion.launch.py are accepted too.
 """
 
+import posixpath
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,9 @@ _OPTIONS = {
 
 
 def _start_player(context: Any) -> list[Any]:
-    given = context.launch_configurations
+    given = dict(context.launch_configurations)
+    for name in ("input/pointcloud", "output/objects"):  # the player is in no namespace
+        given[name] = posixpath.join("/", given["namespace"], given[name])
     command = [
         str(Path(get_package_prefix(PACKAGE), "lib", PACKAGE, "transfusion")),
         "drive",

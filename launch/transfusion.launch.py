@@ -5,22 +5,35 @@
 
 import difflib
 import os
+import re
 import runpy
+import signal
 from pathlib import Path
 from typing import Any
 
-from ament_index_python.packages import get_package_share_directory
-from launch.actions import DeclareLaunchArgument, GroupAction, LogInfo, OpaqueFunction
+from ament_index_python.packages import PackageNotFoundError, get_package_share_directory
+from launch.actions import (
+    DeclareLaunchArgument,
+    EmitEvent,
+    GroupAction,
+    LogInfo,
+    OpaqueFunction,
+    RegisterEventHandler,
+)
+from launch.event_handlers import OnProcessIO
+from launch.events import matches_action
+from launch.events.process import SignalProcess
 from launch.logging import get_logger
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
 from launch import LaunchDescription
 
-PACKAGE = "transfusion_py"
+PACKAGE, NODE_NAME = "transfusion_py", "lidar_transfusion"
 REMAPPER = "detection_class_remapper.param.yaml"
 # If no argument gives the model's path, this stays in the parameter files. The node resolves it.
 UNRESOLVED = "$(var model_path)"
+SETUP_LINE = re.compile(r"Set-up of '([^']+)'.*")  # the node logs it at its first cloud
 MODEL_FILES = runpy.run_path(str(Path(__file__).with_name("model_files.launch.py")))
 
 # name: (default, description). An empty default leaves the choice to the files or to the node.
@@ -29,6 +42,8 @@ ARGUMENTS = {
     "output/objects": ("objects", "The topic of the objects."),
     "output/tracks": ("tracks", "The topic of the tracks, with tracking:=true."),
     "output/obstacles": ("obstacles", "The topic of the points that stand above the ground."),
+    "namespace": ("", "The node's namespace."),
+    "name": (NODE_NAME, "The node's name."),
     "model": ("", "autoware, builtin, a folder or an .onnx file. Empty: Autoware's if on disk."),
     "data_path": ("", "The folder with lidar_transfusion/ or ml_models/, such as ~/autoware_data."),
     "model_name": ("transfusion", "The stem of the two parameter files' names."),
@@ -169,12 +184,39 @@ def _warn_of_misspelt_arguments(names: list[str]) -> None:
             )
 
 
-def _make_rviz_action(given: dict[str, str], config: Path) -> Any:
-    arguments = ["-d", str(config / "transfusion.rviz")]
-    if given["model_frame_id"]:
-        arguments += ["-f", given["model_frame_id"]]
-    clock = [{"use_sim_time": _is_true(given["use_sim_time"])}]
-    return Node(package="rviz2", executable="rviz2", arguments=arguments, parameters=clock)
+def _make_rviz(given: dict[str, str], config: Path, fixed_frame: str) -> Any:
+    shown = {
+        f"/{NODE_NAME}/debug/{t}": f"{given['name']}/debug/{t}" for t in ("densified", "markers")
+    }
+    return Node(
+        package="rviz2",
+        executable="rviz2",
+        namespace=given["namespace"],
+        arguments=["-d", str(config / "transfusion.rviz"), "-f", fixed_frame],
+        parameters=[{"use_sim_time": _is_true(given["use_sim_time"])}],
+        remappings=[*shown.items(), ("/obstacles", given["output/obstacles"])],
+    )
+
+
+def _make_rviz_actions(given: dict[str, str], config: Path, node: Any) -> list[Any]:
+    """Open RViz. If tf cannot lead from the clouds' frame to base_link, open it anew in that frame."""
+    try:
+        get_package_share_directory("rviz2")
+    except PackageNotFoundError:
+        return [LogInfo(msg="RViz is not installed, so the node runs without it.")]
+    waiting = [_make_rviz(given, config, given["model_frame_id"] or "base_link")]
+
+    def on_log(event: Any) -> list[Any]:
+        setup = SETUP_LINE.search(event.text.decode(errors="replace"))
+        if not (setup and waiting):
+            return []
+        first = waiting.pop()
+        if given["model_frame_id"] or setup[1] == "base_link" or "from tf, in 'base_" in setup[0]:
+            return []
+        stop = SignalProcess(signal_number=signal.SIGINT, process_matcher=matches_action(first))
+        return [EmitEvent(event=stop), _make_rviz(given, config, setup[1])]
+
+    return [*waiting, RegisterEventHandler(OnProcessIO(target_action=node, on_stderr=on_log))]
 
 
 def _make_actions(context: Any) -> list[Any]:
@@ -188,9 +230,10 @@ def _make_actions(context: Any) -> list[Any]:
     node = Node(
         package=PACKAGE,
         executable="lidar_transfusion_node",
-        name="lidar_transfusion",
-        # With a namespace, the arguments go under the node's full name, and override every file.
-        namespace="",
+        name=given["name"],
+        # With a namespace, even an empty one, the arguments go under the node's full name, and
+        # override every file.
+        namespace=given["namespace"],
         output="screen",
         parameters=parameters,
         remappings=[
@@ -205,7 +248,7 @@ def _make_actions(context: Any) -> list[Any]:
             LogInfo(msg="A Python node cannot join a container, so it gets its own process.")
         )
     if _is_true(given["rviz"]):
-        actions.append(_make_rviz_action(given, config))
+        actions += _make_rviz_actions(given, config, node)
     return actions
 
 

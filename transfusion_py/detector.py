@@ -5,7 +5,6 @@ A runner leads from a densified cloud to TransFusion's three outputs. TransFusio
 has two graphs. All that comes after a runner serves both.
 """
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -16,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from transfusion_py.config import Config
 from transfusion_py.config.parameters import is_tunable
-from transfusion_py.errors import ConfigError
+from transfusion_py.errors import ConfigError, Throttle
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.containment import count_points
 from transfusion_py.kernels.jit import compile_late_kernels
@@ -37,8 +36,6 @@ from transfusion_py.sensor.streams import SensorsByStream, Stream
 if TYPE_CHECKING:
     from transfusion_py.geometry.ground_map import GroundMap
     from transfusion_py.network.small import cells
-
-log = logging.getLogger(__name__)
 
 
 class _TrackingTime(TypedDict, total=False):
@@ -104,7 +101,7 @@ class Detector:
         self.runner = load_runner(model, config, reuse_buffers=reuse_buffers, network=network)
         self.network = self.runner.network
         self._postprocess = Postprocessor(config)
-        self._has_warned_of_dropping = False
+        self._once = Throttle()
         _compile_point_counting(config)
 
     @classmethod
@@ -224,9 +221,8 @@ class Detector:
         self.config, self._postprocess = config, Postprocessor(config)
 
     def _warn_of_dropping(self, dropped: int) -> None:
-        if dropped and not self._has_warned_of_dropping:
-            self._has_warned_of_dropping = True
-            log.warning(describe_dropped_proposals(dropped))
+        if dropped:
+            self._once.warn("dropped", describe_dropped_proposals(dropped))
 
     def _drop_sparse_boxes(self, boxes: Boxes, prepared: ModelInputs) -> Boxes:
         if not self.config.min_points_per_box:

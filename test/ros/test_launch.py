@@ -17,6 +17,7 @@ from support.clouds import cloud_bytes
 from support.data_sets import tilted_street
 from support.live import CLOUDS, OBJECTS, stamp
 
+from transfusion_py.network import published
 from transfusion_py.ros.installed import require_message_class
 
 XML = "lidar_transfusion.launch.xml"
@@ -188,7 +189,6 @@ def test_one_line_is_enough_for_a_tilted_lidar_without_tf_or_autoware(bench, lau
         "transfusion.launch.py",
         hide=hidden,
         input__pointcloud=CLOUDS,
-        mount="auto",
         input_reliability="reliable",
     )
     bench.connect(process, require_message_class("vision_msgs", "Detection3DArray"))
@@ -283,7 +283,6 @@ def test_one_line_gives_tracks_and_their_markers_without_tf_or_autoware(bench, l
         "transfusion.launch.py",
         hide=hidden,
         input__pointcloud=CLOUDS,
-        mount="auto",
         tracking="true",
     )
     kind, markers = (
@@ -309,3 +308,42 @@ def test_autowares_include_can_track_too(bench, launch, probe):
     bench.connect(process)
     bench.ask(0)
     assert bench.until(lambda: bench.heard["/followed"])[0].header.frame_id == "map"
+
+
+def test_a_namespace_and_a_name_and_no_rviz(bench, launch, probe):
+    process = launch(
+        "transfusion.launch.py", model=probe, namespace="robot", name="people", rviz="true"
+    )
+    bench.connect(process, None)
+    assert values(bench, "auto_setup", node="/robot/people") == [True]
+    assert "to /robot/objects" in process.log
+    assert shutil.which("rviz2") or "RViz is not installed" in process.log
+
+
+def test_rviz_opens_anew_in_the_frame_of_a_lidar_without_tf(
+    bench, launch, probe, tmp_path, monkeypatch
+):
+    for path in ("share/ament_index/resource_index/packages/rviz2", "lib/rviz2/rviz2"):
+        (file := tmp_path / "rviz" / path).parent.mkdir(parents=True)
+        file.write_text('#!/bin/sh\necho "$4" >> ' + f"{tmp_path}/frames; exec sleep 90")
+        file.chmod(0o755)
+    monkeypatch.setenv(
+        "AMENT_PREFIX_PATH", f"{tmp_path / 'rviz'}:{os.environ['AMENT_PREFIX_PATH']}"
+    )
+    bench.connect(launch("transfusion.launch.py", model=probe, rviz="true"), AUTO)
+    bench.ask(0, cloud_bytes(stamp(0), frame_id="os_lidar"), pose=False)
+    bench.until(lambda: (tmp_path / "frames").read_text() == "base_link\nos_lidar\n")
+
+
+def test_autowares_include_is_exact_and_takes_the_model_that_is_checked(bench, launch, probe, home):
+    missing = launch(XML)
+    missing.popen.wait(90)
+    assert "transfusion model download" in missing.log
+    older, _ = (shutil.copytree(probe, folder) for folder in published.list_usual_folders()[::-1])
+    assert older == home / "autoware_data/lidar_transfusion"
+    bench.connect(launch(XML), None)
+    checked = published.find_folder_on_disk() / "transfusion.onnx"
+    assert values(bench, "auto_setup", "onnx_path") == [False, str(checked)]
+    named = launch(XML, model_path=older, build_only="true")
+    named.popen.wait(90)
+    assert f"the model {older}" in named.log

@@ -92,3 +92,10 @@ def test_it_starts_from_a_dump_of_its_own_parameters(bench, tmp_path):
     )
     bench.start("--params-file", tmp_path / "dump.yaml", model=None)
     assert dump() == first
+
+
+def test_an_installed_type_that_differs_is_refused(bench):
+    swap = "import autoware_perception_msgs.msg as m\nm.DetectedObjects = m.TrackedObjects"
+    node = bench.spawn(prelude=swap)
+    assert node.popen.wait(90) == 2
+    assert "differs from the definition that this node writes" in node.log

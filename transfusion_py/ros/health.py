@@ -13,6 +13,7 @@ from transfusion_py.preprocess.frame_stats import FrameStats, describe_dropped_p
 
 OK, WARN, ERROR = range(3)
 WARN_AFTER_S, ERROR_AFTER_S = 1.5, 4.0
+REPEAT_AFTER_S = 5.0  # each kind of warning is logged at most this often
 
 # These reasons to skip a frame do not mean that anything is wrong with the input.
 _HARMLESS = ("no_subscriber", "overloaded")

@@ -14,7 +14,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from transfusion_py.config import Config
 from transfusion_py.errors import PoseError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.transforms import StampedTransform, Transform
+from transfusion_py.geometry.transforms import StampedTransform, Transform, strip_slash
 from transfusion_py.messages import cdr
 from transfusion_py.ros import installed
 from transfusion_py.ros.tf_listener import TfListener
@@ -45,8 +45,8 @@ class MountBroadcaster:
     def __init__(self, node: Node, config: Config, tf: TfListener) -> None:
         message_class = installed.require_message_class("tf2_msgs", "TFMessage")
         self._publisher = node.create_publisher(message_class, cdr.TF_STATIC_TOPIC, _LATEST_ONLY)
-        self._base_frame = config.model_frame_id.lstrip("/")
-        self._world_frame = config.densification_world_frame_id.lstrip("/")
+        self._base_frame = config.model_frame_id
+        self._world_frame = config.densification_world_frame_id
         self._tf = tf
         self._started_s = monotonic()
         self._decided_for: tuple[str, str, str] | None = None  # the sensor, and both trees' roots
@@ -56,7 +56,7 @@ class MountBroadcaster:
         """Publish the link, or change it if tf's trees have changed. Call this regularly."""
         if sensor is None or monotonic() - self._started_s < _LISTEN_FIRST_S:
             return
-        frame = sensor.frame_id.lstrip("/")
+        frame = strip_slash(sensor.frame_id)
         trees = frame, self._tf.find_root(frame), self._tf.find_root(self._base_frame)
         if trees == self._decided_for:
             return

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Sequence
 from functools import partial
 from time import monotonic, monotonic_ns
+from typing import Any
 
 import rclpy
 from rclpy.clock import Clock, ClockType
@@ -27,7 +28,6 @@ from transfusion_py.pipeline import Pipeline
 from transfusion_py.ros import node_parameters
 from transfusion_py.ros.cloud_queue import PoseFilter, ReceivedCloud
 from transfusion_py.ros.diagnostics import Diagnostics
-from transfusion_py.ros.logs import RosLogHandler
 from transfusion_py.ros.mount_broadcast import MountBroadcaster
 from transfusion_py.ros.publishers import Publishers
 from transfusion_py.ros.tf_listener import TfListener
@@ -38,6 +38,23 @@ from transfusion_py.sensor.merging import MergedFrame, Merger, join_clouds
 log = logging.getLogger(__name__)
 
 
+class _RosLogHandler(logging.Handler):
+    """Hands Python's log records to an rclpy logger."""
+
+    def __init__(self, logger: Any) -> None:
+        super().__init__()
+        self._logger = logger
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # rclpy allows only one severity per line of source code, so each has its own call.
+        if record.levelno >= logging.ERROR:
+            self._logger.error(self.format(record))
+        elif record.levelno >= logging.WARNING:
+            self._logger.warning(self.format(record))
+        else:
+            self._logger.info(self.format(record))
+
+
 class TransfusionNode(Node):
     """The ROS node: subscribes to PointCloud2, and publishes the road users in each cloud."""
 
@@ -45,7 +62,7 @@ class TransfusionNode(Node):
         super().__init__(NODE_NAME)
         package_log = logging.getLogger("transfusion_py")
         package_log.setLevel(logging.INFO)
-        package_log.addHandler(RosLogHandler(self.get_logger()))
+        package_log.addHandler(_RosLogHandler(self.get_logger()))
 
         model, self.config = resolve_model(None, node_parameters.read_overrides(self))
         self._output = Publishers(self, self.config)

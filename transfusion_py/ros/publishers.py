@@ -5,12 +5,15 @@ import time
 from importlib import import_module
 from typing import Any
 
+import numpy as np
 from rclpy.node import Node
+from rclpy.serialization import deserialize_message, serialize_message
 from sensor_msgs.msg import PointCloud2
 
 from transfusion_py.config import Config
+from transfusion_py.errors import SetupError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.boxes import Boxes
+from transfusion_py.geometry.boxes import Boxes, TrackedBoxes
 from transfusion_py.messages import cdr
 from transfusion_py.messages.definitions import DEBUG_PACKAGES
 from transfusion_py.messages.families import find_family
@@ -29,6 +32,37 @@ DEBUG_TIMES = (
     "processing_time/postprocess_ms",
 )
 _DEPTH = 1  # reliable and volatile, as in the C++ node
+_PROBES = Boxes.from_arrays(
+    [[1, 2, 3, 4, 5, 6, 0]] * 2, [1, 7], 0.25, ids=[1, 2], velocities=np.ones((2, 3))
+)
+
+
+def _check_type(kind: Any, data: bytes) -> None:
+    """Read `_PROBES` back through the installed type, since boxes are written at fixed offsets.
+
+    That also builds the encoder, so that no frame waits for it.
+    """
+    try:
+        message = deserialize_message(data, kind)
+        if hasattr(message, "detections"):
+            last = message.detections[1]
+            score, pose, size = last.results[0].hypothesis.score, last.bbox.center, last.bbox.size
+        else:
+            last = message.objects[1]
+            score, size = last.existence_probability, last.shape.dimensions
+            pose = last.kinematics.pose_with_covariance.pose
+        values = score, pose.position.x, pose.position.z, pose.orientation.w, size.x, size.z
+        is_same = (
+            values == (0.25, 1, 3, 1, 4, 6) and abs(len(serialize_message(message)) - len(data)) < 4
+        )
+    except Exception:  # what a wrong type raises depends on the middleware
+        is_same = False
+    if not is_same:
+        raise SetupError(
+            f"The installed {kind.__module__.partition('.')[0]}/{kind.__name__} differs from the "
+            "definition that this node writes. Install that package's current release, or choose "
+            "another message_package."
+        )
 
 
 def _has_subscriber(publisher: Any) -> bool:
@@ -41,9 +75,9 @@ class Publishers:
     def __init__(self, node: Node, config: Config) -> None:
         self._node = node
         self._family = find_family(config.message_package, installed.has_family)
-        self._family.encode(0, "", Boxes.empty())  # an encoder may be generated at its first use
         self.objects_type = self._family.type
         kind = installed.require_message_class(self._family.package, self._family.objects_message)
+        _check_type(kind, self._family.encode(0, "probe", _PROBES))
         self._objects = node.create_publisher(kind, "~/output/objects", _DEPTH)
         self.objects_topic: str = self._objects.topic_name
         self.output_types = {self.objects_topic: self.objects_type}  # by topic
@@ -67,6 +101,9 @@ class Publishers:
 
     def _create_tracks_publisher(self) -> Any:
         kind = installed.require_message_class(self._family.package, self._family.tracks_message)
+        spreads, zeros = np.zeros((2, 2, 2)), np.zeros(2)
+        tracks = TrackedBoxes("probe", _PROBES, spreads, spreads, zeros, zeros, zeros > 0)
+        _check_type(kind, self._family.encode_tracks(0, tracks))
         publisher = self._node.create_publisher(kind, "~/output/tracks", _DEPTH)
         self.output_types[publisher.topic_name] = self._family.tracks_type
         log.info("Tracks go to %s (%s).", publisher.topic_name, self._family.tracks_type)

@@ -14,7 +14,7 @@ from rclpy.time import Time
 
 from transfusion_py.errors import PoseError, UnlinkedError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.transforms import NS_PER_S, StampedTransform, Transform
+from transfusion_py.geometry.transforms import NS_PER_S, StampedTransform, Transform, strip_slash
 from transfusion_py.messages.cdr import TF_STATIC_TOPIC, TF_TOPIC
 from transfusion_py.ros import installed
 from transfusion_py.sensor.pose_series import explain_clock_gap
@@ -68,7 +68,7 @@ class _Tf2Buffer:
         self._restarted: set[str] = set()
 
     def add(self, transform: Any, static: bool) -> None:
-        child = transform.child_frame_id.lstrip("/")
+        child = strip_slash(transform.child_frame_id)
         stamp = transforms.stamp_ns(transform.header.stamp)
         recent = self._recent.setdefault(child, deque(maxlen=_MAX_MESSAGES))
         latest = self._latest_ns.pop(child, stamp)
@@ -87,7 +87,7 @@ class _Tf2Buffer:
             self._set_transform(transform, static)
 
     def lookup(self, target: str, source: str, stamp_ns: int) -> Transform:
-        target, source = target.lstrip("/"), source.lstrip("/")
+        target, source = strip_slash(target), strip_slash(source)
         chain = self._find_ancestors(target) ^ self._find_ancestors(source)
         if chain & self._restarted:
             self._rebuild()
@@ -114,7 +114,7 @@ class _Tf2Buffer:
         while frame not in frames:
             frames.add(frame)
             if frame in self._recent:
-                frame = self._recent[frame][-1].transform.header.frame_id.lstrip("/")
+                frame = strip_slash(self._recent[frame][-1].transform.header.frame_id)
         return frames
 
     def _rebuild(self) -> None:
@@ -222,8 +222,8 @@ class TfListener:
 
     def _add_transforms(self, message: Any, static: bool) -> None:
         for transform in message.transforms:
-            header, child = transform.header, transform.child_frame_id.lstrip("/")
-            parent = header.frame_id.lstrip("/")
+            header, child = transform.header, strip_slash(transform.child_frame_id)
+            parent = strip_slash(header.frame_id)
             if static and (parent, child, transforms.stamp_ns(header.stamp)) in self._own_links:
                 continue
             self._parents[child] = Link(parent, static)

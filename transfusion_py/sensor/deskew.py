@@ -18,8 +18,9 @@ from numba import float32
 from numpy.typing import NDArray
 
 from transfusion_py.geometry.transforms import NS_PER_S
+from transfusion_py.kernels import simd
 from transfusion_py.kernels.jit import kernel, reads, writes
-from transfusion_py.preprocess.decode import PointTimes, Rows
+from transfusion_py.preprocess.decode import ROW_BYTES, PointTimes, Rows
 from transfusion_py.preprocess.layout import SAMPLE_PLACES, TIME_LAG, PointLayout
 from transfusion_py.sensor.frames import CloudFrames, Pose
 
@@ -28,6 +29,9 @@ TIME_FIELDS = ("t", "time", "timestamp", "offset_time")
 _UNITS_S = (1.0, 1e-3, 1e-6, 1e-9)
 _MAX_SWEEP_S = 0.3  # only one unit gives a sweep between a thousandth of this and this
 _MAX_OFFSET_S = 0.5  # a time that is further from the stamp is a filler
+_STEPS = 1000  # motions are worked out for so many times on either side of the stamp
+_TIMES_S = np.arange(-_STEPS, _STEPS + 1) * _MAX_OFFSET_S / _STEPS
+_POWERS = np.column_stack([np.ones_like(_TIMES_S), _TIMES_S, _TIMES_S**2 / 2]).astype(np.float32)
 _MAX_SPEED, _MAX_TURN_RATE = 100.0, 8.0  # m/s and rad/s. Anything faster is a jump of the poses
 
 
@@ -77,20 +81,21 @@ def find_twist(motion: tuple[Pose, Pose] | None, frames: CloudFrames) -> NDArray
     return twist.astype(np.float32) if is_possible else np.zeros((2, 3), np.float32)
 
 
-@kernel(writes(float32, 2), reads(float32, 2))
 def deskew(rows: Rows, twist: NDArray[np.float32]) -> None:
     """Move points whose last column holds their time after the stamp, and set that column to 0."""
-    vx, vy, vz = twist[0, 0], twist[0, 1], twist[0, 2]
-    wx, wy, wz = twist[1, 0], twist[1, 1], twist[1, 2]
-    values = rows.reshape(-1)
-    for row in range(len(rows)):
-        i = 5 * row
-        x, y, z, t = values[i], values[i + 1], values[i + 2], values[i + TIME_LAG]
-        t = t if abs(t) < np.float32(_MAX_OFFSET_S) else np.float32(0)
-        # The point's velocity, and to second order its path along the arc.
-        ux, uy, uz = vx + wy * z - wz * y, vy + wz * x - wx * z, vz + wx * y - wy * x
-        half = np.float32(0.5) * t
-        values[i] = x + t * (ux + half * (wy * uz - wz * uy))
-        values[i + 1] = y + t * (uy + half * (wz * ux - wx * uz))
-        values[i + 2] = z + t * (uz + half * (wx * uy - wy * ux))
-        values[i + TIME_LAG] = 0
+    (wx, wy, wz), rate = twist[1].tolist(), np.zeros((4, 4), np.float32)
+    rate[:3, :3], rate[3, :3] = [[0, wz, -wy], [-wz, 0, wx], [wy, -wx, 0]], twist[0]
+    # The exponential of the rate, to second order, gives the transposed motion at each time.
+    terms = np.array([np.eye(4), rate, rate @ rate], np.float32).reshape(3, 16)
+    _move_by_time(rows, (_POWERS @ terms).reshape(-1, 4, 4))
+
+
+@kernel(writes(float32, 2), reads(float32, 3))
+def _move_by_time(rows: Rows, motions: NDArray[np.float32]) -> None:
+    for i in range(len(rows)):
+        simd.prefetch(rows, i * ROW_BYTES + simd.AHEAD_BYTES)
+        time_s = rows[i, TIME_LAG]
+        time_s = time_s if abs(time_s) < np.float32(_MAX_OFFSET_S) else np.float32(0)
+        step = np.uint32(time_s * np.float32(_STEPS / _MAX_OFFSET_S) + np.float32(_STEPS + 0.5))
+        simd.transform(rows, rows, i * ROW_BYTES, motions[step])
+        rows[i, TIME_LAG] = 0

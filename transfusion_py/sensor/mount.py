@@ -36,7 +36,7 @@ _OPTICAL_ANGLES = (-90.0, 0.0, -90.0)  # of a level camera: z forward, x right, 
 _LEVEL_CAMERA_DEG = 1.5  # a camera with less tilt counts as level: the road probably slopes
 
 _CHECKED_POINTS = 12_000
-_CHECK_PERIOD = 3  # while nothing changes, every third cloud is checked
+_CHECK_PERIOD = 5  # while nothing changes, every fifth cloud is checked
 _PATIENCE = 8  # so many clouds in a row must speak against the mount. A ramp is passed in fewer
 _MAX_PATIENCE = 64  # each search that changes nothing doubles the patience, up to this
 
@@ -277,8 +277,10 @@ def _select_typical_fit(fits: list[Ground]) -> Ground:
 def _measure_ground(rows: Rows, move: Transform | None) -> Ground | None:
     step = len(rows) // _CHECKED_POINTS | 1  # an odd step meets every beam
     with np.errstate(all="ignore"):
-        points = rows[::step, :3] if move is None else transforms.apply(move, rows[::step])
-    return measure_near_ground(np.ascontiguousarray(points))
+        points = np.ascontiguousarray(rows[::step, :3])
+        if move is not None:
+            points = points @ move[:3, :3].T.astype(np.float32) + move[:3, 3].astype(np.float32)
+    return measure_near_ground(points)
 
 
 def _move_ground(ground: Ground, move: Transform | None) -> Ground:

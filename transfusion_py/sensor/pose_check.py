@@ -36,6 +36,7 @@ _MIN_CELLS = 15  # so many cells must be found by the other motion alone,
 _MIN_SHARE, _MAJORITY = 0.2, 4  # which is this share of all, and this many times the reverse
 _MIN_SECTORS = 3  # of 16. One lorry that passes is not the scene
 _MAX_SPEED = 70.0  # m/s
+_REST = 4  # so many clouds go unchecked after the scene has borne the poses out
 _DOUBT_LASTS = 5  # for so many comparisons that neither contradict nor confirm the poses
 
 
@@ -57,13 +58,14 @@ class PoseCheck:
     def reset(self) -> None:
         """Forget the earlier cloud, and any doubt."""
         self._earlier: _View | None = None
-        self._doubt, self._doubt_left = "", 0
+        self._doubt, self._doubt_left, self._rest = "", 0, 0
         self._last_pose: Transform | None = None
 
     def update(self, rows: Rows, stamp_ns: int, frames: CloudFrames) -> str:
         """Take the next cloud that has a pose. Return why its pose must be set aside, or ""."""
         pose, earlier = frames.world_from_network, self._earlier
-        if pose is None:
+        if pose is None or self._rest:
+            self._rest = max(self._rest - 1, 0)
             return ""
         is_held, self._last_pose = np.array_equal(pose, self._last_pose), pose  # type: ignore[arg-type]
         if earlier and earlier.world_frame_id != frames.world_frame_id:
@@ -80,7 +82,9 @@ class PoseCheck:
             return self._doubt
         cells, is_near = _find_standing_cells(rows, frames)
         is_contradicted = self._compare(earlier, pose, step, seconds, is_near)
-        if is_due or is_contradicted:
+        if self._rest:
+            self._earlier = None
+        elif is_due or is_contradicted:
             self._earlier = _View(stamp_ns, frames.world_frame_id, pose, cells)
         return self._doubt
 
@@ -95,9 +99,12 @@ class PoseCheck:
         """Raise or lower the doubt, and tell whether the scene contradicts this step."""
         cells = earlier.cells
         is_found = _look_up_cells(cells, step, is_near)
-        if (~is_found).sum() >= max(_MIN_CELLS, _MIN_SHARE * len(cells)):
+        is_borne_out = (~is_found).sum() < max(_MIN_CELLS, _MIN_SHARE * len(cells))
+        if not is_borne_out:
             other = _search_step(cells[~is_found], step, is_near)
-            if _fits_better(cells, _look_up_cells(cells, other, is_near), is_found):
+            by_other = _look_up_cells(cells, other, is_near)
+            is_borne_out = by_other.sum() <= is_found.sum()
+            if _fits_better(cells, by_other, is_found):
                 if cause := _name_cause(step, other, seconds, earlier.world_from_network, pose):
                     self._doubt_left = _DOUBT_LASTS
                     self._doubt = self._doubt or (
@@ -106,6 +113,9 @@ class PoseCheck:
                     )
                     return True
                 return False
+        # A pose that is held looks right until the scene has moved on.
+        if is_borne_out and not self._doubt and (_measure_shift(step) > 0 or seconds >= _STEP_S):
+            self._rest = _REST
         if self._doubt and _measure_shift(step) >= _STEP_M:  # right poses and wrong ones differ now
             self._doubt_left -= 1
             is_confirmed = _fits_better(cells, is_found, _look_up_cells(cells, np.eye(4), is_near))
@@ -202,7 +212,7 @@ def _search_step(cells: Points, step: Transform, is_near: NDArray[np.uint8]) -> 
     for turn_deg in sorted((own_deg, -own_deg, *_TURNS_DEG), key=abs):
         cos, sin = math.cos(math.radians(turn_deg)), math.sin(math.radians(turn_deg))
         turn = np.array([[cos, -sin, 0, 0], [sin, cos, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
-        votes = np.zeros((2 * _SHIFTS + 1,) * 2, np.uint8)
+        votes = np.zeros((2 * _SHIFTS,) * 2, np.uint8)
         _count_votes(_to_indices(voters, turn), is_near, votes)
         if (count := int(votes.max())) > most:
             peak = np.array(np.divmod(votes.argmax(), len(votes)))
@@ -254,7 +264,8 @@ def _count_votes(
     voters: NDArray[np.int64], is_near: NDArray[np.uint8], votes: NDArray[np.uint8]
 ) -> None:
     for i in range(len(voters)):
-        row, column = np.uint32(voters[i, 0] - _SHIFTS), np.uint32(voters[i, 1] - _SHIFTS)
-        for down in range(np.uint32(2 * _SHIFTS + 1)):
-            for across in range(np.uint32(2 * _SHIFTS + 1)):
-                votes[down, across] += is_near[row + down, column + across]
+        row, column = voters[i, 0] - _SHIFTS, voters[i, 1] - _SHIFTS
+        for down in range(len(votes)):
+            counts, marks = votes[down], is_near[row + down, column : column + len(votes)]
+            for across in range(len(marks)):
+                counts[across] += marks[across]

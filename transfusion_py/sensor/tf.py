@@ -22,6 +22,7 @@ from transfusion_py.geometry.transforms import (
     from_quaternion,
     read_pose,
     stamp_ns,
+    strip_slash,
 )
 from transfusion_py.sensor.pose_series import PoseSeries
 
@@ -71,7 +72,7 @@ class TransformBuffer:
 
     def add(self, transform: StampedTransform, received_ns: int = 0) -> None:
         """Add a pose. As in tf2, one with NaN or without a unit quaternion is ignored."""
-        parent, child = sys.intern(transform.parent.lstrip("/")), transform.child.lstrip("/")
+        parent, child = sys.intern(strip_slash(transform.parent)), strip_slash(transform.child)
         position, rotation = transform.pose[:3], transform.pose[3:]
         norm = math.hypot(*rotation)
         if parent == child or not math.isfinite(sum(transform.pose)) or abs(norm - 1) > 0.01:
@@ -108,7 +109,8 @@ class TransformBuffer:
         with self._lock:
             known_ns = self._estimate_receive_time(stamp, known_ns)
             up, down = (
-                self._list_frames_up(name.lstrip("/"), stamp, known_ns) for name in (source, target)
+                self._list_frames_up(strip_slash(name), stamp, known_ns)
+                for name in (source, target)
             )
             common = next((frame for frame in up if frame in down), None)
             if common is None:

@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 
 from transfusion_py.errors import PoseError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp, Indices, Values
-from transfusion_py.geometry.transforms import NS_PER_S
+from transfusion_py.geometry.transforms import NS_PER_S, strip_slash
 from transfusion_py.offline.evaluation.metrics import angle_between
 from transfusion_py.offline.evaluation.mot import assign_sparsely
 from transfusion_py.offline.evaluation.pairing import Pair, align_frames
@@ -64,7 +64,7 @@ class FramePairs:
                 continue
             taken.add(partner)
             frames = first, theirs[partner]
-            id_a, id_b = (frame.frame_id.lstrip("/") for frame in frames)
+            id_a, id_b = (strip_slash(frame.frame_id) for frame in frames)
             if id_a and id_b and id_a != id_b:
                 self.frame_ids = id_a, id_b
             with suppress(PoseError):  # then the numbers are compared as they stand

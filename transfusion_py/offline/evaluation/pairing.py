@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from transfusion_py.errors import InputError, PoseError
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import BoxesAtStamp
-from transfusion_py.geometry.transforms import BASE_FRAME, Transform
+from transfusion_py.geometry.transforms import BASE_FRAME, Transform, strip_slash
 from transfusion_py.offline.recordings.bag_source import WORLD_FRAMES
 from transfusion_py.offline.recordings.detection_sets import DetectionSet
 from transfusion_py.offline.recordings.frame_matcher import (
@@ -168,7 +168,7 @@ def align_frames(
     """
     if sets[1].is_in_cloud_frame:  # the run record names that frame, if the run had a mount
         second = replace(second, frame_id=str(sets[0].record.get("input", {}).get("frame_id", "")))
-    first_id, second_id = (frame.frame_id.lstrip("/") for frame in (first, second))
+    first_id, second_id = (strip_slash(frame.frame_id) for frame in (first, second))
     first_id, second_id = first_id or second_id, second_id or first_id
     worlds = {*WORLD_FRAMES, *(s.config.densification_world_frame_id for s in sets if s.config)}
     target = next((name for name in (first_id, second_id) if name not in worlds), BASE_FRAME)
@@ -190,7 +190,7 @@ def align_frames(
 
 
 def _move_to_frame(target: str, frame: BoxesAtStamp, sets: Sequence[DetectionSet]) -> BoxesAtStamp:
-    source = frame.frame_id.lstrip("/")
+    source = strip_slash(frame.frame_id)
     if source == target:
         return frame
     return _apply_transform(frame, target, look_up_transform(sets, target, source, frame.stamp_ns))

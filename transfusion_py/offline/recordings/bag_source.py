@@ -14,7 +14,7 @@ import numpy as np
 from transfusion_py.config import Config
 from transfusion_py.errors import FrameError, InputError, join_some
 from transfusion_py.geometry.ground import has_optical_axes
-from transfusion_py.geometry.transforms import NS_PER_S, StampedTransform, stamp_ns
+from transfusion_py.geometry.transforms import NS_PER_S, StampedTransform, stamp_ns, strip_slash
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.bags import livox
 from transfusion_py.offline.recordings.bags.reader import Bag
@@ -150,7 +150,7 @@ class BagSource(CloudSource):
         for record in islice(self._read_clouds([topic]), _MESSAGES_TO_SAMPLE):
             with suppress(FrameError):
                 message = cdr.read_cloud(record.data)
-                sample, frame_id = sample_cloud(message), message.header.frame_id.lstrip("/")
+                sample, frame_id = sample_cloud(message), strip_slash(message.header.frame_id)
                 names = " ".join([topic, frame_id, *(field.name for field in message.fields)])
                 is_radar, is_camera = bool(_RADAR.search(names)), has_optical_axes(sample.points)
                 is_ours = names.endswith("label id vx vy")
@@ -165,7 +165,7 @@ class BagSource(CloudSource):
         worlds = set()
         for topic in self.bag.list_topics(POSE_TYPES[:1]):
             headers = (cdr.read_header(record.data) for record in islice(self.bag.read([topic]), 1))
-            worlds |= {frame_id.lstrip("/") for _, frame_id in filter(None, headers)}
+            worlds |= {strip_slash(frame_id) for _, frame_id in filter(None, headers)}
         tf = read_poses(self.bag, find_tf_topics(self.bag, next(iter(samples)), self._tf_topics))
         for sample in samples.values():
             if links := tf.as_of().list_ancestors(sample.frame_id, sample.stamp_ns):
@@ -240,7 +240,7 @@ def read_poses(bag: Bag, groups: Sequence[Sequence[str]]) -> TransformBuffer:
                 continue
             for transform in message.transforms:
                 sample = read_transform_message(transform, cdr.is_static_tf(record.topic))
-                if owners.setdefault(sample.child.lstrip("/"), number) == number:
+                if owners.setdefault(strip_slash(sample.child), number) == number:
                     buffer.add(sample, record.recorded_ns)
     if damaged:
         log.warning("%d tf messages of %s are damaged and left out.", damaged, bag.path)

@@ -1,6 +1,5 @@
 """The options of an input, which every command takes, and the choice of its clouds by them."""
 
-import logging
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,12 +7,10 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, Protocol
 
-from transfusion_py.errors import ConfigError, InputError
+from transfusion_py.errors import ConfigError, InputError, Throttle
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.recordings.source import CloudSource, ReadOptions, RecordedCloud
 from transfusion_py.offline.replay.perturb import Perturbation
-
-log = logging.getLogger(__name__)
 
 
 class CloudSelector(Protocol):
@@ -115,7 +112,7 @@ def add_elapsed_times(clouds: Iterator[RecordedCloud]) -> Iterator[tuple[Recorde
     """
     anchor, anchor_ns = None, 0  # the last cloud whose stamp is trusted
     previous, elapsed_ns, period_ns = None, 0, 0
-    warned: set[str] = set()
+    once = Throttle()
     for number, (cloud, following) in enumerate(pairwise(chain(clouds, [None]))):
         assert cloud is not None
         if anchor is None or previous is None:
@@ -129,9 +126,7 @@ def add_elapsed_times(clouds: Iterator[RecordedCloud]) -> Iterator[tuple[Recorde
         else:
             elapsed_ns += max(cloud.recorded_ns - previous.recorded_ns, 0)
             kind, text = _describe_bad_stamp(number, previous, cloud)
-            if kind not in warned:
-                warned.add(kind)
-                log.warning("%s --start and --duration go by the recorder's clock there.", text)
+            once.warn(kind, f"{text} --start and --duration go by the recorder's clock there.")
             if _is_restart(anchor, cloud, following, period_ns):
                 anchor, anchor_ns = cloud, elapsed_ns
         previous = cloud

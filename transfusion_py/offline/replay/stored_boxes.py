@@ -12,7 +12,7 @@ from transfusion_py.config import Config
 from transfusion_py.config.files import MODEL
 from transfusion_py.errors import InputError, PoseError, UnlinkedError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
-from transfusion_py.geometry.transforms import Transform
+from transfusion_py.geometry.transforms import Transform, strip_slash
 from transfusion_py.offline.recordings.bags.reader import is_bag
 from transfusion_py.offline.recordings.detection_sets import DetectionSet, split_topic
 from transfusion_py.offline.recordings.frame_matcher import FrameMatcher, check_stamps
@@ -174,7 +174,7 @@ def move_to_network_frame(
     Raises PoseError if no transform links the two.
     """
     boxes, cloud, frames = frame.boxes, step.cloud, step.perturbed.frames
-    boxes_id = frame.frame_id.lstrip("/") or frames.output_frame_id
+    boxes_id = strip_slash(frame.frame_id) or frames.output_frame_id
     if owner.is_in_cloud_frame:
         boxes_id = cloud.frame_id
     if (own_mount := owner.detector_frames.network_from_cloud) is not None:
@@ -182,7 +182,7 @@ def move_to_network_frame(
         boxes_id = cloud.frame_id
 
     def look_up(target: str) -> Transform:
-        if target.lstrip("/") == boxes_id.lstrip("/"):
+        if strip_slash(target) == strip_slash(boxes_id):
             return np.eye(4)
         tf = [source.poses]
         return look_up_transform([owner], target, boxes_id, cloud.stamp_ns, clamp=True, more_tf=tf)
@@ -233,7 +233,7 @@ def look_up_transform(
                 side.detector_frames.network_frame_id,
                 side.detector_frames.network_from_cloud,
             )
-            sensor = str(side.record.get("input", {}).get("frame_id", SENSOR_FRAME)).lstrip("/")
+            sensor = strip_slash(str(side.record.get("input", {}).get("frame_id", SENSOR_FRAME)))
             if mount is not None and source == sensor:
                 return look_up_in_tf(target, base) @ mount
             if mount is not None and target == sensor:
