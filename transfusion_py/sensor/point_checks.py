@@ -169,7 +169,7 @@ class BlockageCheck:
         usual = self._usual
         if usual[1].sum() < self._min_usual:  # a lidar that sees no ground may see nothing at all
             return ""
-        is_lost = (counts <= _LOST_SHARE * usual).all(axis=0)
+        is_lost = np.asarray((counts <= _LOST_SHARE * usual).all(axis=0))
         lost = _find_longest_run(is_lost, usual[0])
         is_wide = (usual[0, lost] > 0).sum() >= _MIN_LOST_SECTORS
         is_most = usual[0, lost].sum() > usual[0].sum() / 3
