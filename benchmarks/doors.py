@@ -42,15 +42,15 @@ _COMMANDS = (
 
 def time_calls(bag: Path) -> None:
     """Print a table of the calls that take one cloud. The large one is the bag's, many times over."""
-    rng, limits = np.random.default_rng(0), {"cloud_capacity": 3 * _POINTS[1]}
+    rng, config = np.random.default_rng(0), Config(cloud_capacity=3 * _POINTS[1])
     rows = Preprocessor()(load_two_sweeps(bag)[0][0]).points[:, :4]
     clouds = [
         rng.choice(rows, size) + rng.normal(0, 0.02, (size, 4)).astype("f4") for size in _POINTS
     ]
-    pipeline, stamps = Pipeline.load("builtin", tracking=True, **limits), count(step=10**8)
+    pipeline, stamps = Pipeline.load("builtin", config, tracking=True), count(step=10**8)
     calls: dict[str, Callable[[Any], object]] = {
-        "`Preprocessor`": Preprocessor(Config(**limits)),
-        "`Detector`": Detector.load("builtin", **limits),
+        "`Preprocessor`": Preprocessor(config),
+        "`Detector`": Detector.load("builtin", config),
         "`Pipeline`, with tracking": lambda cloud: pipeline(cloud, next(stamps), np.eye(4)),
         "`Pipeline.pass_over`": lambda cloud: pipeline.pass_over(cloud, next(stamps), np.eye(4)),
     }
