@@ -90,8 +90,10 @@ def find_ground(rows: NDArray[Any]) -> Ground:
     if not candidates:
         raise GroundError("no surface is bare and wide enough: is the ground removed or hidden?")
     plane, *others = (candidate.plane for candidate in candidates)
-    if not _lies_at_origin(plane) and 0.08 < _find_flat_bottom(points) < 1:
-        raise GroundError("the points end just above z = 0, as if the ground had been removed")
+    # A hanging sensor's points may end at the roofs of cars, but no higher.
+    max_bottom_m = max(1.0, (plane.origin_height - _LOW_M) * plane.is_inverted)
+    if not _lies_at_origin(plane) and 0.08 < _find_flat_bottom(points) < max_bottom_m:
+        raise GroundError("the points end above z = 0, as if the ground were removed or unseen")
     # A frame whose origin lies on an upright plane is a vehicle's, and that plane is its road.
     if not _lies_at_origin(plane):
         plane = _rule_out_ceiling(points, plane, others)
@@ -110,7 +112,7 @@ def measure_near_ground(points: NDArray[np.float32]) -> Ground | None:
     near = points[::7][(abs(points[::7, :2]) < _NEAR_M).all(axis=1)]
     heights = near[:, 2] - ground.height_at(near)
     on, over, under = (abs(heights) < 0.15).sum(), (heights > 0.5).sum(), (heights < -0.5).sum()
-    if on < 0.05 * len(near) or under > min(0.15 * on, 0.25 * over):
+    if on < 0.01 * len(near) or under > min(0.15 * on, 0.25 * over):
         return None  # that is a roof, or the cloud is upside down
     x, y = ((cells + 0.5) * CELL_M - ground.reach_m for cells in (columns, rows))
     order = np.argsort(x * x + y * y)[:400]
@@ -227,6 +229,8 @@ def _find_flat_bottom(points: Points) -> float:
 def _rule_out_ceiling(points: Points, plane: Plane, others: list[Plane]) -> Plane:
     """Return the floor, which is `plane` or one opposite it. Raises GroundError if in doubt."""
     opposite = next((other for other in others if _is_opposite(points, other, plane)), None)
+    if opposite is not None and _lies_at_origin(opposite):
+        return opposite
     if opposite is not None:
         # Of a sensor on its side, the plane that scores better is preferred.
         is_second = _is_upright(opposite) and not _is_upright(plane)
@@ -259,7 +263,8 @@ def _rule_out_ramp(points: Points, plane: Plane) -> Plane:
     standing, ground = points[heights > OFF_PLANE_M], points[abs(heights) < ON_PLANE_M]
     nearest = ground[np.argsort(np.hypot(*ground[:, :2].T))[:20]]
     distance, z = np.median(np.hypot(*nearest[:, :2].T)), float(np.median(nearest[:, 2]))
-    if abs(z) > 2 * OFF_PLANE_M or distance < 3.5 * max(plane.origin_height, 0.8):
+    is_near = distance < 3.5 * max(plane.origin_height, 0.8) and ground[:, 2].min() < -ON_PLANE_M
+    if abs(z) > 2 * OFF_PLANE_M or is_near:
         return plane
     # Hardly a sensor is as near to the ground as a vehicle's frame, so that needs less proof.
     share = 0.85 if plane.origin_height < OFF_PLANE_M else 1.0
