@@ -41,11 +41,13 @@ _MIN_SPREAD_M = 0.6
 _MIN_FLAT_SHARE = 0.42
 # A surface holds so many times more points than the layer over it, unlike a slice through objects.
 _MIN_CONTRAST, _MIN_UPRIGHT_CONTRAST = 2.5, 1.5
+_MIN_SMOOTH_SHARE = 0.55  # or, on uneven land, this share of its nearest points lies right on it
 
 _UPRIGHT_DEG = 47.0  # a roll and a pitch of 30° together make 41°
 _UPRIGHT_BONUS = 0.3  # most sensors are upright, so any other plane must score better by this
 _LOW_M = 2.5  # most of a scene is no higher than this
 _WALL_LOW_SHARE, _WALL_SPREAD_M = 0.5, 1.8  # a plane with less of both is a wall
+_PLAIN_LOW_SHARE = 0.7
 _RAMP_DEG = 4.0, 16.0  # a plane with such a tilt may be a ramp before a level sensor
 _SECTORS = 36
 
@@ -190,7 +192,11 @@ def _score_plane(points: Points, plane: Plane, bare: Points) -> float | None:
         return None
     on_plane, over_it = abs(heights) < ON_PLANE_M, abs(heights - 2 * ON_PLANE_M) < ON_PLANE_M
     contrast = on_plane.sum() / max(over_it.sum(), 1)
-    if contrast < (_MIN_UPRIGHT_CONTRAST if _is_upright(plane) else _MIN_CONTRAST):
+    nearest = bare[np.argsort(np.linalg.norm(bare, axis=1))[:200]]
+    is_smooth = (abs(plane.measure_heights(nearest)) < ON_PLANE_M / 3).mean() > _MIN_SMOOTH_SHARE
+    if not is_smooth and contrast < (
+        _MIN_UPRIGHT_CONTRAST if _is_upright(plane) else _MIN_CONTRAST
+    ):
         return None
     if low_share < _WALL_LOW_SHARE and narrow < _WALL_SPREAD_M:
         return None
@@ -200,7 +206,10 @@ def _score_plane(points: Points, plane: Plane, bare: Points) -> float | None:
         # A level lidar that is far from a wall sees it as a strip, or else sees the floor too.
         is_strip = narrow < min(_WALL_SPREAD_M, wide / 3)
         is_empty = (heights > OFF_PLANE_M).mean() < 0.01 and plane.origin_height < _LOW_M
-        if is_strip or is_empty or low_share < _WALL_LOW_SHARE or _find_flat_bottom(points) > -3.5:
+        if is_strip or is_empty or low_share < _WALL_LOW_SHARE:
+            return None
+        is_plain = plane.origin_height < _LOW_M and low_share > _PLAIN_LOW_SHARE
+        if not is_plain and _find_flat_bottom(points) > -3.5:  # upright, with its ground removed
             return None
     # Of a road and a ramp, the sensor stands on the one that lies near it and all around it.
     nearness = 1 / (distances + 3) ** 2
