@@ -1,14 +1,18 @@
 """Measures what `train --data` gains and costs.
 
-Usage: python -m benchmarks.fine_tuning [PART]...
+Usage: python -m benchmarks.fine_tuning [PART]... [--from MODEL] [--rounds N]
 
-The parts are short, long, student, teacher and memory. Together they take two and a half hours.
+The parts are short, long, student, teacher and memory. Together they take two and a half hours. The
+options are for short: on a busy machine, 500 rounds stand for five minutes of two idle cores.
 """
 
+import argparse
 import logging
 import os
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -17,6 +21,7 @@ from benchmarks.scores import count_false_positives, get_ap, score_model, simula
 from transfusion_py.offline.simulation.recorder import get_truth_path
 
 _STREET = DATA / "streets" / "lyft"  # its files count as 0.1 s apart
+_DRIVES = (DATA / "drives" / "kitti", DATA / "drives" / "kitti_0001", _STREET)
 
 
 def _train(*arguments: object) -> float:
@@ -31,22 +36,25 @@ def _simulate_drives(folder: Path, first_seed: int, count: int, frames: int) -> 
     return [simulate_drive(folder / f"drive {seed}", frames, seed) for seed in seeds]
 
 
-def measure_short_run(folder: Path) -> None:
-    """Train for five minutes on a real drive's first 30 frames, and score on the rest."""
-    for street in sorted(
-        path for path in _STREET.parent.glob("*") if len(list(path.glob("*"))) > 35
-    ):
-        model = folder / f"short {street.name}"
-        data = "--data", street, "--truth", get_truth_path(street), "--duration", 2.95
-        took = _train(*data, "--minutes", 5, "-o", model)
-        before, after = (
-            score_model([street], folder, name, start_s=2.95) for name in ("builtin", model)
+def measure_short_run(folder: Path, start: str = "builtin", rounds: int | None = None) -> None:
+    """Train for five minutes on the first 70 % of each real drive, and score on the rest."""
+    limit = ("--rounds", rounds) if rounds else ("--minutes", 5)
+    for drive in filter(Path.exists, _DRIVES):
+        model, truth = folder / f"short {drive.name}", get_truth_path(drive)
+        frames = round(0.7 * len(truth.read_text().splitlines()))
+        seconds = 0.1 * frames - 0.05
+        data = "--data", drive, "--truth", truth, "--duration", seconds
+        took = _train(*data, "--from", start, *limit, "-o", model)
+        before, after = (score_model([drive], folder, m, start_s=seconds) for m in (start, model))
+        aps = (
+            f"{name} AP {get_ap(before, name):.3f} to {get_ap(after, name):.3f}"
+            for name in ("CAR", "PEDESTRIAN")
         )
         print(
-            f"{took:.1f} minutes on 30 frames of {street.name}, scored on its last {len(after.pairs)}: "
-            f"false positives a frame {count_false_positives(before):.1f} to "
-            f"{count_false_positives(after):.1f}, "
-            f"car AP {get_ap(before, 'CAR'):.3f} to {get_ap(after, 'CAR'):.3f}."
+            f"{took:.1f} minutes on {drive.name}, scored on its last {len(after.pairs)} frames: "
+            f"false positives a frame {count_false_positives(before):.2f} to "
+            f"{count_false_positives(after):.2f}, {', '.join(aps)}.",
+            flush=True,
         )
 
 
@@ -111,14 +119,19 @@ def measure_memory(folder: Path) -> None:
 
 def main() -> None:
     logging.getLogger("transfusion_py").setLevel(logging.ERROR)
-    parts = {
-        "short": measure_short_run,
+    parser = argparse.ArgumentParser()
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--from", dest="start", default="builtin")
+    parser.add_argument("--rounds", type=int)
+    given = parser.parse_args()
+    parts: dict[str, Callable[[Path], None]] = {
+        "short": partial(measure_short_run, start=given.start, rounds=given.rounds),
         "long": measure_long_run,
         "student": measure_student,
         "teacher": measure_large_teacher,
         "memory": measure_memory,
     }
-    for name in sys.argv[1:] or parts:
+    for name in given.parts or parts:
         if name in ("short", "long") and not _STREET.exists():
             print(f"The part {name} is left out: BENCH_DATA has no streets/lyft.")
             continue

@@ -23,9 +23,9 @@ _MIN_SCORE = 0.02
 _IDENTITY = np.array([1.0, 0.0])  # slope and offset
 _REGULARISATION = 2.0  # pulls the fit towards _IDENTITY, which matters for a class with few boxes
 
-# For `drop_useless_scores`. A few held-out objects cannot justify a higher threshold than these.
-_STRICTER_THRESHOLDS = (0.3, 0.25, 0.2, 0.15)
-_MIN_OBJECTS = 10
+# For `drop_useless_scores`: each threshold, and the held-out objects that it needs. A few dozen may
+# all be near and score high, and would then hide what a high threshold costs elsewhere.
+_STRICTER_THRESHOLDS = {0.3: 200, 0.25: 100, 0.2: 10, 0.15: 10}
 _MAX_AP_LOST = 0.005
 
 
@@ -74,22 +74,27 @@ def drop_useless_scores(network: TrainableNetwork, now: Scorer, before: Scorer) 
 def _choose_threshold(now: Scorer, before: Scorer, label: Label, usual: float) -> float:
     """Return the threshold with the best balance of true and false boxes.
 
-    A higher threshold costs AP. It is allowed only if the AP stays as high as before the training.
+    A higher threshold costs AP. It is allowed only if the AP stays as high as before the training,
+    and if it loses no person.
     """
-    if now.truth_count(label) < _MIN_OBJECTS or not (ap := now.ap(label)):
+    if not (ap := now.ap(label)):
         return usual
     min_ap = min(ap, before.ap(label) or 0.0) - _MAX_AP_LOST
-    boxes = now.found.boxes
+    is_own, scores = now.found.boxes.labels == label, now.found.boxes.scores
 
-    def keeps_ap(threshold: float) -> bool:
-        kept = now.found.part(boxes.scores >= threshold)
+    def is_allowed(threshold: float) -> bool:
+        if now.truth_count(label) < _STRICTER_THRESHOLDS[threshold]:
+            return False
+        if label == Label.PEDESTRIAN and now.hits[is_own & (scores < threshold)].any():
+            return False
+        kept = now.found.part(scores >= threshold)
         return (Scorer(kept, now.truth, now.metric).ap(label) or 0.0) >= min_ap
 
     def compute_balance(threshold: float) -> float:
-        is_real = now.hits[(boxes.labels == label) & (boxes.scores >= threshold)]
+        is_real = now.hits[is_own & (scores >= threshold)]
         return np.count_nonzero(is_real) - CHANCE_AT_THRESHOLD * len(is_real)
 
-    return max([*filter(keeps_ap, _STRICTER_THRESHOLDS), usual], key=compute_balance)
+    return max([*filter(is_allowed, _STRICTER_THRESHOLDS), usual], key=compute_balance)
 
 
 def _fit_platt_scaling(
