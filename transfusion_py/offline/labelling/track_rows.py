@@ -85,7 +85,7 @@ def list_tracks(name: str, found: DetectionSet, clouds: CloudInput) -> Iterator[
         first_frame, times = frames[track["frame"][0]], seconds[track["frame"]]
         distances = np.hypot(track["level"]["x"] - sensor_x, track["level"]["y"] - sensor_y)
         nearest = np.nan_to_num(distances, nan=np.inf).argmin()
-        if (is_placed := ~np.isnan(track["world"]["x"])).any():
+        if (is_placed := ~np.isnan(track["world"]["x"])).mean() >= 0.5:
             frame_id, motion, motion_times = world_id, track["world"][is_placed], times[is_placed]
         else:
             is_levelled = detector.network_from_output is not None
@@ -153,9 +153,12 @@ def _find_poses(
     poses = [_UNKNOWN] * len(frames)
     if all(frame.velocity_relative_to == "sensor" for frame in frames):
         return poses
-    config = (found.config or Config()).replace(densification_num_past_frames=0)
+    config = (found.config or Config()).replace(
+        densification_num_past_frames=0, mount=found.detector_frames.mount
+    )
     try:
         with open_clouds(found, clouds) as source:
+            found.name_frames(source)
             source.adapt_to(config)
             locate, first = PoseSource(config, wants_pose=True).locate, next(source.clouds(), None)
             unplaced = CloudFrames.from_config(config, first.frame_id if first else None)
