@@ -15,16 +15,17 @@ from transfusion_py.tracking.track_table import VELOCITY, TrackTable
 
 # `python -m benchmarks.track_scores --write` fits these on simulated drives.
 WEIGHTS = {
-    "bias": -1.16,
-    "mean_score": 0.79,
-    "newest_score": 0.1,
-    "best_score": 0.22,
-    "hit_share": -0.07,
-    "class_share": 0.62,
-    "maturity": 0.89,
-    "motion": 1.34,
-    "is_unseen": -0.8,
-    "unseen_s": -1.53,
+    "bias": -1.0,
+    "mean_score": 1.07,
+    "newest_score": 0.13,
+    "score_if_unseen": -0.48,
+    "best_score": 0.13,
+    "hit_share": 0.07,
+    "class_share": 0.68,
+    "maturity": 1.06,
+    "motion": 1.43,
+    "is_unseen": -1.86,
+    "unseen_s": -1.54,
 }
 
 NEAR_M = 20.0  # within this range, the track of every detection is published
@@ -32,7 +33,7 @@ NEAR_M = 20.0  # within this range, the track of every detection is published
 # Any other track must have this many times the odds of its threshold, so that tracking adds no false
 # positives. A missed person does more harm than a missed vehicle. The columns are for a track that
 # has no detection above the threshold in this frame, and for one that has.
-_ODDS_MARGINS = np.array([[10.0, 2.0], [3.0, 1.0]])  # rows: vehicles; people and two-wheelers
+_ODDS_MARGINS = np.array([[15.0, 1.4], [3.0, 1.0]])  # rows: vehicles; people and two-wheelers
 
 _MATURE_S = 0.5  # after this much evidence, `maturity` is a half
 _MOVING_SPEED = 0.5  # m/s; at this speed, if it is certain, `motion` is a half
@@ -53,7 +54,8 @@ def describe_tracks(tracks: TrackTable, speed_variances: Values) -> Values:
         [
             np.ones(len(tracks)),
             mean,
-            np.where(unseen_s > 0, mean, newest),
+            newest * (unseen_s == 0),
+            mean * (unseen_s > 0),  # a sure track that vanishes is hidden, and a faint one missed
             best,
             tracks["hit_sum"] / tracks["score_weight"],
             votes[np.arange(len(tracks)), tracks["label"]] / votes.sum(axis=1),
