@@ -20,6 +20,7 @@ from transfusion_py.geometry.boxes import (
     Z,
 )
 from transfusion_py.geometry.ground_map import CELL_M, GroundMap
+from transfusion_py.geometry.transforms import Points
 from transfusion_py.kernels import simd
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
 
@@ -39,7 +40,6 @@ OBSTACLE = np.dtype(
     align=True,
 )
 
-Points = NDArray[np.float32]
 Obstacles = NDArray[np.void]  # of the type OBSTACLE
 
 _BOX_MARGIN_M = 0.1  # An object's points lie on its box's faces, and half of them just outside.

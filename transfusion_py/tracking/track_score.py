@@ -32,8 +32,9 @@ NEAR_M = 20.0  # within this range, the track of every detection is published
 
 # Any other track must have this many times the odds of its threshold, so that tracking adds no false
 # positives. A missed person does more harm than a missed vehicle. The columns are for a track that
-# has no detection above the threshold in this frame, and for one that has.
+# has just had no detection above the threshold, and for one that has.
 _ODDS_MARGINS = np.array([[15.0, 1.4], [3.0, 1.0]])  # rows: vehicles; people and two-wheelers
+_BLINK_S = 0.15  # a detection counts for this long, so that one miss makes no track flicker
 
 _MATURE_S = 0.5  # after this much evidence, `maturity` is a half
 _MOVING_SPEED = 0.5  # m/s; at this speed, if it is certain, `motion` is a half
@@ -73,13 +74,17 @@ def compute_scores(evidence: Values) -> Values:
 
 
 def choose_published(
-    tracks: Boxes, detections: Boxes, rows: NDArray[np.int64], thresholds: ScoreThresholds
+    tracks: TrackTable, boxes: Boxes, thresholds: ScoreThresholds
 ) -> NDArray[np.bool_]:
-    """Return a mask of the tracks to publish. `rows` has the track of each detection."""
-    is_passing, is_detected = thresholds.find_passing(detections), np.zeros(len(tracks), np.intp)
-    is_detected[rows[is_passing]] = 1
-    margins = _ODDS_MARGINS[(tracks.labels >= Label.MOTORCYCLE).astype(np.intp), is_detected]
-    lowered = tracks.scores / (tracks.scores + margins * (1 - tracks.scores))
-    is_published = thresholds.find_passing(replace(tracks, scores=lowered))
-    is_published[rows[is_passing & (detections.ranges < NEAR_M)]] = True
-    return is_published
+    """Return a mask of the tracks to publish. `boxes` has their boxes and scores."""
+    was_detected = thresholds.find_passing(replace(boxes, scores=tracks["last_score"]))
+    is_detected = was_detected & (tracks["unseen_s"] < _BLINK_S)
+    is_small = boxes.labels >= Label.MOTORCYCLE
+    margins = _ODDS_MARGINS[is_small.astype(np.intp), is_detected.astype(np.intp)]
+    lowered = boxes.scores / (boxes.scores + margins * (1 - boxes.scores))
+    return thresholds.find_passing(replace(boxes, scores=lowered))
+
+
+def find_near(detections: Boxes, thresholds: ScoreThresholds) -> NDArray[np.bool_]:
+    """Return a mask of the detections whose tracks are published, whatever their score."""
+    return thresholds.find_passing(detections) & (detections.ranges < NEAR_M)

@@ -21,7 +21,12 @@ from transfusion_py.postprocess.score_thresholds import ScoreThresholds
 from transfusion_py.tracking.association import UNMATCHED, associate
 from transfusion_py.tracking.motion_filter import predict_motion, transform_tracks
 from transfusion_py.tracking.scene_motion import SceneMotion
-from transfusion_py.tracking.track_score import choose_published, compute_scores, describe_tracks
+from transfusion_py.tracking.track_score import (
+    choose_published,
+    compute_scores,
+    describe_tracks,
+    find_near,
+)
 from transfusion_py.tracking.track_table import POSITION, STANDING, TRACK, VELOCITY, TrackTable
 from transfusion_py.tracking.track_update import (
     correct_tracks,
@@ -190,7 +195,9 @@ class Tracker:
         A track gets its id when it is first published.
         """
         tracks, (boxes, _, variances) = self._tracks, self.read_all()
-        rows = np.flatnonzero(choose_published(boxes, detections, owners, self._thresholds))
+        is_published = choose_published(tracks, boxes, self._thresholds)
+        is_published[owners[find_near(detections, self._thresholds)]] = True
+        rows = np.flatnonzero(is_published)
         rows = rows[np.argsort(-boxes.scores[rows], kind="stable")]
         new = rows[tracks["id"][rows] == NO_ID]
         tracks["id"][new] = np.arange(self._next_id, self._next_id + len(new))

@@ -10,9 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from transfusion_py.geometry.transforms import Transform, apply
-
-Points = NDArray[np.float32]
+from transfusion_py.geometry.transforms import Points, Transform, apply
 
 _VOXEL_M = 0.25
 _MIN_CLOUDS = 5

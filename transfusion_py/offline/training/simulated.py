@@ -11,7 +11,7 @@ from numba import float32, float64
 from numpy.typing import NDArray
 
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.transforms import Transform
+from transfusion_py.geometry.transforms import Points, Transform
 from transfusion_py.kernels.jit import kernel, reads, writes
 from transfusion_py.offline.replay.perturb import Perturbation, PerturbedCloud, stray
 from transfusion_py.offline.simulation import training_scenes
@@ -20,8 +20,6 @@ from transfusion_py.offline.simulation.street_layout import EGO_SHAPE
 from transfusion_py.offline.simulation.terrain import Terrain, sample_ground
 from transfusion_py.offline.simulation.training_scenes import View
 from transfusion_py.offline.training.examples import MIN_POINTS, Example
-
-Points = NDArray[np.float32]  # x, y, z and intensity
 
 _SITE_SHARES = {
     training_scenes.build_street_site: 0.56,
