@@ -47,7 +47,7 @@ def test_faults_of_the_stream_are_named_and_a_forward_lidar_is_none(bench):
     halves = [sector(points, 180 * i, 180) for i, points in enumerate(drive[:4])]
     sender.assert_named(sender.send(halves), "changing sectors")
     sender.assert_named(sender.send(drive[:3], frozen=True), "stamps do not advance")
-    sender.assert_named(sender.send(drive[:2], ("front", "lidar")), "'front' and 'lidar'")
+    sender.assert_named(sender.send(drive[:3], ("front", "lidar")), "'front' and 'lidar'")
     sender.assert_named(sender.send([drive[0] * (1e3, 1e3, 1e3, 1)]), "not in metres")
 
 
@@ -61,9 +61,12 @@ def test_an_optical_frame_and_a_crop_of_everything_are_named(bench):
 def test_mount_auto_is_right_in_a_garage_is_watched_and_serves_one_frame(bench):
     sender = Sender(bench, mount="auto")
     garage = rooms.scan(rooms.garage(0), 1.9)
-    street, knocked = (rooms.scan(rooms.street(0), 1.9, 0, pitch) for pitch in (0, 8))
-    assert sender.send([garage] * 6 + [street] * 12).level[0] == OK
+    street, knocked = (
+        [rooms.scan(rooms.street(0), 1.9, 0, pitch, seed=seed) for seed in range(2)]
+        for pitch in (0, 8)
+    )
+    assert sender.send([garage] * 6 + street * 6).level[0] == OK
     assert "upright, 1.9 m" in sender.node.log
-    sender.assert_named(sender.send([knocked] * 12), "does not agree with the mount 0,0,1.9,")
-    sender.assert_named(sender.send([street] * 4, ("rear", "lidar")), "'lidar' and 'rear'")
-    bench.status(skipped_several_frames=4)
+    sender.assert_named(sender.send(knocked * 7), "does not agree with the mount 0,0,1.9,")
+    sender.assert_named(sender.send(street * 2, ("rear", "lidar")), "'lidar' and 'rear'")
+    bench.status(skipped_several_frames=3)  # the first new name may be a renamed sensor's
