@@ -208,11 +208,12 @@ def test_a_bare_lidar_needs_no_tf_and_rviz_sees_it(bench):
     clear, cube, *_ = markers.markers
     assert (clear.action, cube.header.frame_id, cube.pose.position.z) == (
         clear.DELETEALL,
-        "base_link",
-        0,
+        "lidar",
+        -2,
     )
-    assert cloud.header.frame_id == "base_link"
-    assert np.allclose(np.frombuffer(cloud.data, "f4").reshape(-1, 5)[:, :4], scatter(), atol=1e-6)
+    assert cloud.header.frame_id == "lidar"
+    points = np.frombuffer(cloud.data, "f4").reshape(-1, 5)[:, :4]
+    assert np.allclose(points, scatter() - (0, 0, 2, 0), atol=1e-6)
 
 
 @pytest.mark.parametrize("mode", ["clean", "autoware_compat"])
