@@ -123,7 +123,7 @@ def _add_reflections(points: Points, rng: np.random.Generator) -> Points:
 
 def _add_snow(points: Points, rng: np.random.Generator) -> Points:
     """End 3 % of the rays of a lidar that is 1.8 m high at a flake, 1 to 10 m away."""
-    points, lidar = points.copy(), np.float32([0, 0, 1.8])
+    points, lidar = points.copy(), np.array([0, 0, 1.8])
     hit = np.flatnonzero(rng.random(len(points)) < 0.03)
     rays = points[hit, :3] - lidar
     shares = np.minimum(rng.uniform(1, 10, len(hit)) / np.linalg.norm(rays, axis=1), 1)

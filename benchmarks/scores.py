@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.evaluation.differences import GATE_M, measure_nearest_distances
 from transfusion_py.offline.evaluation.evaluation import Evaluation, EvaluationOptions, evaluate
-from transfusion_py.offline.evaluation.metrics import METRICS, angle_between
+from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.recordings.results import Output
 from transfusion_py.offline.replay.job import ReplayJob, run
 from transfusion_py.offline.replay.options import InputOptions, TimeWindow
@@ -69,12 +68,3 @@ def count_false_positives(result: Evaluation) -> float:
         found = pair.first.boxes[pair.first.boxes.ranges < RANGE_M]
         counts.append((measure_nearest_distances(found, pair.second.boxes) >= GATE_M).sum())
     return float(np.mean(counts))
-
-
-def count_backward_cars(result: Evaluation) -> tuple[int, int]:
-    """Count the cars with 50 points that are matched within 1 m: those facing backwards, and all."""
-    scorer = result.scorer
-    matches = scorer.matches(scorer.headline)[scorer.headline.thresholds.index(1.0)]
-    found, true = scorer.found.boxes[matches >= 0], scorer.truth.boxes[matches[matches >= 0]]
-    plain = (true.labels == Label.CAR) & (true.points >= 50)
-    return int((angle_between(found.yaws, true.yaws)[plain] > np.pi / 2).sum()), int(plain.sum())
