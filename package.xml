@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>transfusion_py</name>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>
     Finds road users in lidar clouds with TransFusion-L. Stands in for autoware_lidar_transfusion.
   </description>

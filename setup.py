@@ -11,7 +11,7 @@ NUMPY_FOR_CUDA = "numpy<2.5"  # the compiler of numba-cuda crashes on 2.5
 
 setup(
     name=NAME,
-    version="0.1.0",
+    version="0.2.0",
     description="Finds road users in lidar clouds with TransFusion-L, in ROS 2 or without it",
     license="Apache-2.0",
     python_requires=">=3.10",

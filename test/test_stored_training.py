@@ -48,7 +48,7 @@ def test_a_checkpoint_of_format_1_keeps_its_first_stage_and_trains_on(cli, tmp_p
 
 @pytest.fixture
 def training(tmp_path, monkeypatch):
-    """Unpacks a drive, its truth, and two folders of `train --data`, all of release 12215c1.
+    """Unpacks a drive, its truth, and two folders of `train --data`, all in format 2.
 
     `stopped` was killed after the first of two rounds, and has lost its examples. `finished` has
     the same weights, and no ONNX file. The weights are rounded and most of the optimisers' state

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from transfusion_py.preprocessor import Preprocessor
     from transfusion_py.sensor.streams import Stream
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Config", "Detector", "Pipeline", "Preprocessor", "Stream", "Sweep", "detect_recording"]
 
 # These are imported on first use, so that `--help` does not wait for numba and ONNX Runtime.

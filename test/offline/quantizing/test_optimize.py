@@ -25,7 +25,7 @@ def drive(tmp_path_factory):
 
 @pytest.fixture
 def trained(tmp_path):
-    """A folder of release 12215c1's dense network, which detects well and has convolutions."""
+    """A folder of the dense network, which detects well and has convolutions."""
     pytest.importorskip("torch")
     from transfusion_py.offline.training.checkpoint import build_network, read_weights
     from transfusion_py.offline.training.model_folder import write_parameters
