@@ -1,6 +1,6 @@
 """A soak test of the live node: clouds at 10 Hz and tf at 200 Hz, with one bad cloud in twenty.
 
-Usage: tools/isolated python -m benchmarks.soak [SECONDS] [--threads N] [--one-core]
+Usage: tools/isolated python -m benchmarks.soak [SECONDS] [--threads N] [--one-core] [--lidars N]
 """
 
 import argparse
@@ -15,11 +15,13 @@ from typing import Any
 import numpy as np
 from autoware_internal_debug_msgs.msg import Float64Stamped
 from autoware_perception_msgs.msg import TrackedObjects
+from sensor_msgs.msg import PointCloud2
 from support import bags, clouds
 from support.live import Bench, stamp
 
 from benchmarks.measure import read_memory_mb
 from transfusion_py.geometry import transforms
+from transfusion_py.geometry.transforms import StampedTransform
 from transfusion_py.messages import cdr
 from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.scan import scan
@@ -32,23 +34,31 @@ _TICKS_PER_CLOUD, _TICK_S = 20, 0.005
 # are timed without ROS.
 _CLOUDS_PER_STRETCH, _FRAMES_ALONE = 300, 20
 _TOTAL_TIME_TOPIC = "/lidar_transfusion/debug/processing_time/total_ms"
+_TICKS_BETWEEN_LIDARS = 3
 _FAULTS = ("empty", "cut", "not finite", "another layout", "late")
 
 
-def _build_cloud(i: int, sweeps: list[Any]) -> bytes:
-    """Return cloud number `i` as a serialized message. Every twentieth has a fault."""
-    points, stamp_ns = sweeps[i % len(sweeps)], stamp(i)
+def _name_frame(lidar: int) -> str:
+    return f"lidar_{lidar}" if lidar else "base_link"
+
+
+def _build_cloud(i: int, sweeps: list[Any], lidar: int, lidars: int) -> bytes:
+    """Return a lidar's share of cloud number `i`, serialized. Every twentieth has a fault."""
+    delay_ns, frame_id = lidar * _TICKS_BETWEEN_LIDARS * 5 * bags.MS, _name_frame(lidar)
+    points, stamp_ns = np.array_split(sweeps[i % len(sweeps)], lidars)[lidar], stamp(i) + delay_ns
     fault = _FAULTS[i // 20 % len(_FAULTS)] if i % 20 == 19 else None
     if fault == "another layout":
         fields = [*clouds.XYZ, ("i", "u2", 17)]
-        return cdr.serialize(clouds.message(points, fields, 26, stamp_ns=stamp_ns))
+        return cdr.serialize(
+            clouds.message(points, fields, 26, stamp_ns=stamp_ns, frame_id=frame_id)
+        )
     if fault == "empty":
         points = points[:0]
     elif fault == "not finite":
         points = points * np.nan
     elif fault == "late":
-        stamp_ns = stamp(i - 5)
-    data = cdr.serialize(cdr.build_cloud_message(stamp_ns, "base_link", points))
+        stamp_ns = stamp(i - 5) + delay_ns
+    data = cdr.serialize(cdr.build_cloud_message(stamp_ns, frame_id, points))
     return data[: len(data) // 2] if fault == "cut" else data
 
 
@@ -60,14 +70,22 @@ def time_frames_alone(pipeline: Pipeline, sweeps: list[Any], first: int) -> list
         pose = transforms.from_quaternion(bags.ego(stamp(i)).pose)
         times.append(pipeline(message, stamp(i), pose).timings["total_ms"])
         sleep(max(0, _TICKS_PER_CLOUD * _TICK_S - times[-1] / 1e3))
-    return times[2:]  # The first has no past sweep, and the caches are cold.
+    return times[2:]  # At first the caches are cold.
 
 
 class Sender:
-    """Plays the rest of the robot, and times each cloud's way to its tracks."""
+    """Plays the rest of the robot, and times the way from a frame's last cloud to its tracks."""
 
-    def __init__(self, bench: Any) -> None:
+    def __init__(self, bench: Any, lidars: int) -> None:
         self._bench = bench
+        self.extra_topics = [f"/{_name_frame(lidar)}" for lidar in range(1, lidars)]
+        extra = [bench.ros.create_publisher(PointCloud2, name, 50) for name in self.extra_topics]
+        self._lidars = [bench.clouds, *extra]
+        mounts = [
+            StampedTransform("base_link", _name_frame(lidar), 0, (0, 0, 0, 0, 0, 0, 1))
+            for lidar in range(1, lidars)
+        ]
+        bench.tf_static.publish(cdr.encode_transforms(mounts))
         self._sent_s: dict[int, float] = {}  # by stamp
         self.latency_ms: list[float] = []
         self.publishing_ms: list[float] = []
@@ -86,15 +104,16 @@ class Sender:
                 bench.take_messages(left_s)
             stamp_ns = stamp(numbers[0]) + tick * 5 * bags.MS
             bench.tf.publish(cdr.encode_transforms([bags.ego(stamp_ns)]))
-            if tick % _TICKS_PER_CLOUD == 0:
+            lidar, ticks_after = divmod(tick % _TICKS_PER_CLOUD, _TICKS_BETWEEN_LIDARS)
+            if lidar < len(self._lidars) and not ticks_after:
                 i = numbers[tick // _TICKS_PER_CLOUD]
-                self._send_cloud(i, _build_cloud(i, sweeps))
+                self._send_cloud(i, lidar, _build_cloud(i, sweeps, lidar, len(self._lidars)))
                 bench.heard["/diagnostics"].clear()
         bench.pass_time(0.3)
 
-    def _send_cloud(self, i: int, data: bytes) -> None:
+    def _send_cloud(self, i: int, lidar: int, data: bytes) -> None:
         self._sent_s[stamp(i)] = started_s = monotonic()
-        self._bench.clouds.publish(data)
+        self._lidars[lidar].publish(data)
         self.publishing_ms.append(1e3 * (monotonic() - started_s))
 
     def _on_tracks(self, data: bytes) -> None:
@@ -102,7 +121,7 @@ class Sender:
             self.latency_ms.append(1e3 * (monotonic() - self._sent_s.pop(header[0])))
 
 
-def run_soak(bench: Any, seconds: float, threads: int, one_core: bool) -> bool:
+def run_soak(bench: Any, seconds: float, threads: int, one_core: bool, lidars: int) -> bool:
     """Print the node's counts, latency and memory, and return whether it passed."""
     street = build_random_street(Random("soak"), moving=True)
     sweeps = [
@@ -110,9 +129,15 @@ def run_soak(bench: Any, seconds: float, threads: int, one_core: bool) -> bool:
         for i in range(30)
     ]
     prelude = f"import os; os.sched_setaffinity(0, [{max(os.sched_getaffinity(0))}])" * one_core
-    sender, frames = Sender(bench), round(seconds * 10)
+    sender, frames = Sender(bench, lidars), round(seconds * 10)
     node = bench.start(
-        model="builtin", tracking=True, num_threads=threads, prelude=prelude, objects=None
+        model="builtin",
+        tracking=True,
+        num_threads=threads,
+        auto_setup=None,
+        extra_input_topics=f"[{','.join(sender.extra_topics)}]" if lidars > 1 else None,
+        prelude=prelude,
+        objects=None,
     )
     threads = int(bench.status()[1]["threads"])
     pipeline = Pipeline.load("builtin", reuse_buffers=True, tracking=True, num_threads=threads)
@@ -148,12 +173,15 @@ def main() -> None:
     parser.add_argument("seconds", nargs="?", type=float, default=600)
     parser.add_argument("--threads", type=int, default=0, help="the parameter num_threads")
     parser.add_argument("--one-core", action="store_true", help="pin the node to one core")
+    parser.add_argument(
+        "--lidars", type=int, default=1, choices=range(1, 4), help="cut each cloud among so many"
+    )
     options = parser.parse_args()
     if options.seconds < 60:
         parser.error("It takes at least 60 seconds to see whether the memory grows.")
     use_large_cloud_profile()
     with tempfile.TemporaryDirectory() as scratch, Bench(Path(scratch), None) as bench:
-        if not run_soak(bench, options.seconds, options.threads, options.one_core):
+        if not run_soak(bench, options.seconds, options.threads, options.one_core, options.lidars):
             sys.exit(
                 "The node lost count of a cloud, grew by 5 % or more, or did not exit cleanly."
             )
