@@ -123,7 +123,7 @@ def test_the_node_publishes_them_to_their_only_subscriber(bench):
 
 
 def test_nav2_marks_from_the_obstacles_and_clears_from_the_lidar():
-    text = (Path(__file__).parents[1] / "config/nav2_costmap.param.yaml").read_text()
+    text = (Path(__file__).parents[1] / "config/nav2/costmap.param.yaml").read_text()
     costmap = yaml.safe_load(text)["local_costmap"]["local_costmap"]["ros__parameters"]
     layer = costmap["obstacle_layer"]
     sources = [layer[name] for name in layer["observation_sources"].split()]

@@ -24,7 +24,6 @@ def test_the_shipped_files_hold_every_default():
     shipped = {
         name: value
         for file in CONFIG.glob("*.param.yaml")
-        if not file.name.startswith("nav2")
         for name, value in read_parameters(file).items()
     }
     assert shipped.pop("model") == "auto"
@@ -34,7 +33,9 @@ def test_the_shipped_files_hold_every_default():
     for name, text in left_to_models:
         assert yaml.safe_load(text) == getattr(Config(), name)
         unset.remove(name)
-    assert unset == {"build_only", "mount", "ego_crop", "detection_score_thresholds"}
+    empty_lists = {"mount", "ego_crop", "extra_input_topics"}  # ROS cannot load one from a file
+    assert unset == {"build_only", "detection_score_thresholds", *empty_lists}
+    assert not any(getattr(Config(), name) for name in empty_lists)
 
 
 def test_keywords_take_ros_names_and_numpy_values():
