@@ -49,7 +49,8 @@ class CloudReader:
         If they have, or if there are further clouds, the last column is each point's time after
         the stamp, and `deskew` must follow. `storage` and `room` are those of `decode_cloud`.
         """
-        points = np.empty((0, 4)) if cloud.points is None else cloud.points
+        is_first_silent = cloud.points is None and bool(location.others)
+        points = np.empty((0, 4)) if is_first_silent else cloud.points
         layout = self.intensity.read_layout(points, is_alone=cloud.is_alone)
         others = [
             (other, move, self._choose_intensity(other).read_layout(other.points, is_alone=False))

@@ -168,7 +168,8 @@ class Sensor:
         self.monitor.report("unplaced lidars", unplaced.strip())
         absent = f"Late or silent: {', '.join(cloud.absent)}. The frames go on without."
         self.monitor.report("absent lidars", absent if cloud.absent else "")
-        if cloud.points is None and not placed:  # the first lidar is silent, and of no use to tf
+        is_first_silent = cloud.points is None and bool(cloud.others)
+        if is_first_silent and not placed:  # its frame is of no use to tf
             return cloud.others[0], ()
         return cloud, tuple(placed)
 
