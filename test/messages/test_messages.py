@@ -65,8 +65,15 @@ def test_our_bytes_are_those_of_rosbags_at_every_alignment(length, count):
 def test_the_reference_messages(shared, kind):
     (frame,) = jsonl.read_frames(shared / "messages/three_objects.jsonl", parse_label)
     data = (shared / "messages" / f"{kind.replace('/msg/', '.')}.cdr").read_bytes()
-    assert list(decode_objects(data, kind, parse_label).boxes.rounded()) == list(frame.boxes)
-    assert "Tracked" in kind or encode_objects(frame.stamp_ns, frame.frame_id, frame.boxes) == data
+    boxes = decode_objects(data, kind, parse_label).boxes.rounded()
+    if "Tracked" in kind:  # the same boxes, each with a UUID and 5 m/s along its heading
+        assert [tuple(box) for box in boxes] == [tuple(box) for box in frame.boxes]
+        assert len({box.id for box in boxes} - {None}) == 3
+        ahead = np.array([(math.cos(box.yaw), math.sin(box.yaw), 0) for box in frame.boxes])
+        assert boxes.velocities == pytest.approx(5 * ahead, abs=1e-5)
+    else:
+        assert list(boxes) == list(frame.boxes)
+        assert encode_objects(frame.stamp_ns, frame.frame_id, frame.boxes) == data
 
 
 def test_cylinders_and_polygons_become_boxes():

@@ -153,11 +153,19 @@ def test_with_a_mount_boxes_come_back_in_the_clouds_frame(probe):
     )
 
 
-def test_a_cloud_in_the_sensors_frame_draws_one_warning(probe, caplog):
+def test_a_cloud_in_the_sensors_frame_is_levelled_without_a_warning(probe, caplog):
+    detector = Detector.load(probe, execution_provider="cpu")
+    for _ in range(2):
+        detector(flat_street(1.8))
+    assert detector.mount == pytest.approx((0, 0, 1.8, 0, 0, 0), abs=0.02)
+    assert not caplog.messages
+
+
+def test_without_auto_setup_a_cloud_in_the_sensors_frame_draws_one_warning(probe, caplog):
     for drop, warnings in ((0, 0), (1.8, 1)):
-        detector = Detector.load(probe, execution_provider="cpu")
+        detector = Detector.load(probe, execution_provider="cpu", auto_setup=False)
         for _ in range(2):
             detector(flat_street(drop))
         assert len(caplog.messages) == warnings
     assert "z = -1.8 m" in caplog.text
-    assert "--mount 0,0,1.8,0,0,0" in caplog.text
+    assert 'mount="0,0,1.8,0,0,0"' in caplog.text

@@ -186,6 +186,7 @@ def test_with_input_adds_all_that_a_viewer_or_a_replay_needs(cli, detect, probe,
         "/tf",
         "/tf_static",
         "/objects",
+        "/obstacles",
         "/lidar_transfusion/debug/markers",
     }
     assert "durability: 1" in (tmp_path / "all/metadata.yaml").read_text()
