@@ -193,6 +193,52 @@ def test_with_input_adds_all_that_a_viewer_or_a_replay_needs(cli, detect, probe,
     assert detect("all") == detect(bag)
 
 
+@pytest.mark.parametrize(
+    ("rear_topic", "delay_ms", "rear_frames", "front_frames", "storage"),
+    [
+        ("/rear", 30, range(6), range(6), "mcap"),
+        ("/rear", -30, range(0, 6, 2), range(6), "sqlite3"),
+        ("/rear", 30, range(6), range(3), "mcap"),
+        ("/points", 30, range(6), range(6), "mcap"),
+    ],
+    ids=["two topics", "a slow lidar", "the first falls silent", "one topic"],
+)
+def test_with_input_holds_each_cloud_of_every_lidar_once(
+    cli, detect, probe, tmp_path, rear_topic, delay_ms, rear_frames, front_frames, storage
+):
+    messages = [m for m in bags.drive(7) if m[0] == "/tf"]
+    messages += [bags.mounting("rear", (-1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0))]
+    for topic, frame_id, delay, frames, points in (
+        ("/points", "base_link", 0, front_frames, scatter()),
+        (rear_topic, "rear", delay_ms * bags.MS, rear_frames, scatter(1)[:1500]),
+    ):
+        for stamp in (START_NS + i * PERIOD_NS + delay for i in frames):
+            data = cloud_bytes(stamp, points, frame_id)
+            messages.append((topic, cdr.CLOUD_TYPE, stamp + 80 * bags.MS, data))
+    bag = bags.write(tmp_path / "bag", sorted(messages, key=lambda message: message[2]))
+    topics = "--topic", "/points", "--topic", rear_topic
+    cli("detect", bag, *topics, "--model", probe, "-o", "all", "--with-input", "--storage", storage)
+    copied = [m for m in bags.messages_of(tmp_path / "all") if m[0] in ("/points", "/rear")]
+    assert copied == [m for m in bags.messages_of(bag) if m[1] == cdr.CLOUD_TYPE]
+    lines = detect(bag, *topics)
+    assert [line["status"] for line in lines] == ["ok"] * 6
+    assert lines[0]["points"] == len(scatter()) + 1500
+    assert detect("all", *topics) == lines
+
+
+def test_with_input_keeps_a_topic_of_poses(cli, detect, probe, tmp_path):
+    messages, store, kind = [], cdr.load_typestore(), "geometry_msgs/msg/PoseStamped"
+    for i, cloud in enumerate(bags.drive(3, poses=False)):
+        header = cdr.build_header(START_NS + i * PERIOD_NS, "odom")
+        pose = store.types[kind](header, cdr.build_pose((i, 0, 0), (0, 0, 0, 1)))
+        messages += [("/pose", kind, cloud[2] - 1, bytes(store.serialize_cdr(pose, kind))), cloud]
+    bag = bags.write(tmp_path / "bag", messages)
+    cli("detect", bag, "--model", probe, "-o", "all", "--with-input")
+    lines = detect(bag)
+    assert lines[-1]["points"] == 2 * len(scatter())  # a past sweep needs the poses
+    assert detect("all") == lines
+
+
 def test_nothing_of_the_users_is_replaced_unasked(bag, cli, refusal, probe, tmp_path):
     (tmp_path / "papers").mkdir()
     (tmp_path / "papers/thesis.txt").write_text("years")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 
 from transfusion_py.errors import CloudError
@@ -26,8 +27,8 @@ CLOUD_TOPIC, OBJECTS_TOPIC = "/sensing/lidar/pointcloud", "/objects"
 TRACKS_TOPIC, OBSTACLES_TOPIC = "/tracks", "/obstacles"
 MARKERS_TOPIC = "/lidar_transfusion/debug/markers"
 
-# tf is copied from this long before the first cloud until this long after the last.
-_TF_MARGIN_NS = 2 * NS_PER_S
+# Poses are copied from this long before the first cloud until this long after the last.
+_POSE_MARGIN_NS = 2 * NS_PER_S
 
 Sink = Callable[[BoxesAtStamp, RecordedCloud], None]
 
@@ -80,10 +81,15 @@ class _BagSink:
     ) -> None:
         self._writer, self._source = writer, source
         self._family = family
-        self._tf: Iterator[BagMessage] = iter(())
+        self._poses: Iterator[BagMessage] = iter(())
+        self._pose_types: dict[str, str] = {}  # by topic
         if isinstance(source, BagSource):
-            self._tf = source.bag.read([name for group in source.tf_groups for name in group])
-        self._next_tf = next(self._tf, None)
+            topics = [name for group in source.tf_groups for name in group]
+            topics += [source.pose_topic] if source.pose_topic else []
+            self._pose_types = {name: source.bag.topics[name].type for name in topics}
+            self._poses = source.bag.read(topics)
+        self._next_pose = next(self._poses, None)
+        self._last_clouds: list[RecordedCloud] = []
         self._first_ns: int | None = None
         self._last_ns = 0
         writer.declare(OBJECTS_TOPIC, self._family.type)
@@ -106,14 +112,13 @@ class _BagSink:
             self._writer.write(TRACKS_TOPIC, family.tracks_type, now, tracks)
 
     def finish(self) -> None:
-        """Copy the last tf messages: the last cloud's pose may have been recorded after it."""
-        self._copy_tf(self._last_ns + _TF_MARGIN_NS)
+        """Copy the last poses: the last cloud's pose may have been recorded after it."""
+        self._copy_poses(self._last_ns + _POSE_MARGIN_NS)
 
     def _write_input(self, source: CloudSource, cloud: RecordedCloud, now: int) -> None:
         self._first_ns = now if self._first_ns is None else self._first_ns
-        self._copy_tf(now)
         if cloud.record:
-            self._writer.write(cloud.record.topic, cdr.CLOUD_TYPE, now, cloud.record.data)
+            self._copy_clouds(cloud.merged.clouds if cloud.merged else [cloud])
             return
         if samples := source.poses.list_poses_around(cloud.stamp_ns):
             stamped = [
@@ -123,11 +128,18 @@ class _BagSink:
         with suppress(CloudError):  # the frame's status already reports this error
             self._writer.write(CLOUD_TOPIC, cdr.CLOUD_TYPE, now, cloud.as_cdr())
 
-    def _copy_tf(self, until_ns: int) -> None:
-        start = (self._first_ns or 0) - _TF_MARGIN_NS
-        while (record := self._next_tf) and record.recorded_ns <= until_ns:
+    def _copy_clouds(self, clouds: list[RecordedCloud]) -> None:
+        """Copy a frame's clouds as they were recorded. A slow lidar's sweep serves several frames."""
+        for cloud in sorted(clouds, key=attrgetter("recorded_ns", "stamp_ns")):
+            if (record := cloud.record) and not any(cloud is old for old in self._last_clouds):
+                self._copy_poses(record.recorded_ns)
+                self._writer.write(record.topic, cdr.CLOUD_TYPE, record.recorded_ns, record.data)
+        self._last_clouds = clouds
+
+    def _copy_poses(self, until_ns: int) -> None:
+        start = (self._first_ns or 0) - _POSE_MARGIN_NS
+        while (record := self._next_pose) and record.recorded_ns <= until_ns:
             if record.recorded_ns >= start or cdr.is_static_tf(record.topic):
-                self._writer.write(
-                    record.topic, cdr.TF_TYPE, max(record.recorded_ns, start), record.data
-                )
-            self._next_tf = next(self._tf, None)
+                kind = self._pose_types[record.topic]
+                self._writer.write(record.topic, kind, max(record.recorded_ns, start), record.data)
+            self._next_pose = next(self._poses, None)
