@@ -229,7 +229,7 @@ def test_a_cloud_that_nobody_listens_for_is_a_past_sweep_in_clean_mode_only(benc
 
 def test_under_overload_the_newest_cloud_is_taken_with_the_one_before_it(bench):
     bench.listen(PointCloud2, f"{DEBUG}/densified")
-    bench.start(model="builtin", input_depth=50)
+    bench.start(model="builtin", input_depth=50, densification_num_past_frames=1)
     clouds = [cloud_bytes(stamp(i)) for i in range(40)]
     bench.tf.publish(cdr.encode_transforms([bags.ego(stamp(i)) for i in range(40)]))
     bench.pass_time(0.2)

@@ -32,6 +32,7 @@ from transfusion_py.network.small.proposals import Proposals
 POINTS = 96  # for each proposal
 POINT_FEATURES, EXTRA_POINT_FEATURES = 11, 4
 BOX_FEATURES = 9  # Each class adds one more.
+DISTANCE, DISTANCE_SCALE = 7, 0.03  # the column of these that has the distance, and its unit
 
 # The map has these bands on each side of the box, which itself is cut into 4 x 2 parts.
 _BANDS_M = (0.3, 0.8, 1.6)
@@ -95,7 +96,7 @@ def _describe_boxes(proposals: Proposals) -> Floats:
     aspect = sin * ray_cos - cos * ray_sin, cos * ray_cos + sin * ray_sin
     log_size, heat = np.log(boxes[:, LENGTH:YAW]), np.maximum(proposals.heat, -8) / 4
     rise = boxes[:, Z] - proposals.ground_z
-    return np.column_stack([log_size, sin, cos, *aspect, distance * 0.03, heat, rise])
+    return np.column_stack([log_size, sin, cos, *aspect, distance * DISTANCE_SCALE, heat, rise])
 
 
 @helper

@@ -3,6 +3,7 @@
 Each of the two becomes one ONNX graph. All geometry around them is in `network/small`.
 """
 
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -10,11 +11,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from transfusion_py.geometry.boxes import KINDS, Label
 from transfusion_py.network.hardware import cpu_has
 from transfusion_py.network.small.cells import PILLAR_FEATURES, BackboneInputs
 from transfusion_py.network.small.proposals import NUM_VALUES, QUALITY
 from transfusion_py.network.small.sampling import (
     BOX_FEATURES,
+    DISTANCE,
+    DISTANCE_SCALE,
     EXTRA_POINT_FEATURES,
     MAP_FEATURES,
     POINT_FEATURES,
@@ -26,7 +30,8 @@ CONTEXT_CHANNELS = _FINE + _MIDDLE
 _FIRST, _SECOND = 64, 128  # the channels of a point, in the refiner's first and second pass
 _CONTEXT_OUTPUTS, _HIDDEN = 32, 256
 _MIN_CHANCE = 1e-4  # keeps a logit finite
-_MIN_QUALITY, _TIE_BREAK = 0.4, 0.01
+_MIN_QUALITY, _TIE_BREAK = 0.2, 0.01
+_NEAR_BENEFIT, _NEAR_M, _FAR_M = 1.0, 10.0, 25.0  # a logit, which fades between these distances
 
 
 def build_linear_block(inputs: int, outputs: int) -> nn.Sequential:
@@ -263,22 +268,35 @@ class Refiner(nn.Module):
         return features.gather(1, winners.reshape(len(features), 1, -1))[:, 0]
 
 
-def compute_scores(logits: Tensor, values: Tensor, kinds: Tensor, calibration: Tensor) -> Tensor:
-    """Return each box's score for the likeliest class of its likeliest kind, and 0 for the others.
+class Scores(nn.Module):
+    """Turns the refiner's outputs into a score for each box's likeliest class, and 0 for the others.
 
-    `kinds` is 1 where two classes are of one kind. Their chances add up, so a doubt between CAR and
-    TRUCK hides no vehicle. Nor does a doubt about the box, as for a lorry of which one end is seen.
+    The chances of the classes of one kind add up, so a doubt between CAR and TRUCK hides no vehicle.
+    Nor does a doubt about the box, as for a lorry of which one end is seen. People and two-wheelers
+    nearby get the benefit of the doubt, since to miss them is the worst mistake.
     """
-    by_class = logits.softmax(1)[:, :-1]
-    by_kind = by_class @ kinds
-    ranks = by_kind + _TIE_BREAK * by_class
-    is_likeliest = (ranks == ranks.amax(1, keepdim=True)).float()
-    quality = _MIN_QUALITY + (1 - _MIN_QUALITY) * values[:, QUALITY, None].sigmoid()
-    return calibrate_chances(by_kind * quality, calibration) * is_likeliest
+
+    def __init__(self, class_names: Sequence[str]) -> None:
+        super().__init__()
+        kinds = torch.from_numpy(KINDS[[Label[name] for name in class_names]])
+        self.is_same_kind = nn.Buffer((kinds[:, None] == kinds).float(), persistent=False)
+        self.is_vulnerable = nn.Buffer((kinds != Label.CAR).float(), persistent=False)
+
+    def forward(self, logits: Tensor, values: Tensor, boxes: Tensor, calibration: Tensor) -> Tensor:
+        """Return the calibrated scores. `boxes` has the features of the proposals."""
+        by_class = logits.softmax(1)[:, :-1]
+        by_kind = by_class @ self.is_same_kind
+        ranks = by_kind + _TIE_BREAK * by_class
+        is_likeliest = (ranks == ranks.amax(1, keepdim=True)).float()
+        quality = _MIN_QUALITY + (1 - _MIN_QUALITY) * values[:, QUALITY, None].sigmoid()
+        distance = boxes[:, DISTANCE, None] / DISTANCE_SCALE
+        nearness = ((_FAR_M - distance) / (_FAR_M - _NEAR_M)).clamp(0, 1)
+        benefit = _NEAR_BENEFIT * nearness * self.is_vulnerable
+        return calibrate_chances(by_kind * quality, calibration, benefit) * is_likeliest
 
 
-def calibrate_chances(chances: Tensor, calibration: Tensor) -> Tensor:
-    """Apply each class's slope and offset to the logit of its chance."""
+def calibrate_chances(chances: Tensor, calibration: Tensor, benefit: Tensor | float = 0) -> Tensor:
+    """Apply each class's slope and offset to the logit of its chance, which `benefit` raises."""
     chances = chances.clamp(_MIN_CHANCE, 1 - 10 * _MIN_CHANCE)
     slope, offset = calibration.unbind(1)
-    return ((chances / (1 - chances)).log() * slope + offset).sigmoid()
+    return (((chances / (1 - chances)).log() + benefit) * slope + offset).sigmoid()

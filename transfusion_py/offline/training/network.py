@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from transfusion_py.config import Config
-from transfusion_py.geometry.boxes import KINDS, Label
 from transfusion_py.network.published import ONNX_FILE, REFINER_FILE
 from transfusion_py.network.small import stages
 from transfusion_py.network.small.cells import BackboneInputs
@@ -87,8 +86,7 @@ class SmallNetwork(TrainableNetwork):
         self.backbone = layers.Backbone(len(config.class_names))
         self.proposer = layers.Proposer()
         self.refiner = layers.Refiner(len(config.class_names))
-        kinds = torch.from_numpy(KINDS[[Label[name] for name in config.class_names]])
-        self.kinds = nn.Buffer((kinds[:, None] == kinds).float(), persistent=False)
+        self.scores = layers.Scores(config.class_names)
         for module in self.modules():
             if isinstance(module, nn.BatchNorm1d):
                 module.momentum = _BATCH_NORM_MOMENTUM
@@ -99,8 +97,9 @@ class SmallNetwork(TrainableNetwork):
 
     def refine(self, *proposals: Tensor) -> tuple[Tensor, ...]:
         """The refiner's graph: from the fields of `RefinerInputs` to scores and encoded boxes."""
-        logits, values = self.refiner(RefinerInputs(*proposals))
-        return layers.compute_scores(logits, values, self.kinds, self.calibration), values
+        inputs = RefinerInputs(*proposals)
+        logits, values = self.refiner(inputs)
+        return self.scores(logits, values, inputs.boxes, self.calibration), values
 
     def _read_boxes(self, features: BackboneFeatures) -> tuple[Tensor, ...]:
         cells = (features.heat.amax(1) > MIN_HEAT).nonzero()[:, 0]
