@@ -15,17 +15,17 @@ from transfusion_py.tracking.track_table import VELOCITY, TrackTable
 
 # `python -m benchmarks.track_scores --write` fits these on simulated drives.
 WEIGHTS = {
-    "bias": -1.0,
-    "mean_score": 1.07,
+    "bias": -3.35,
+    "mean_score": 0.75,
     "newest_score": 0.13,
-    "score_if_unseen": -0.48,
-    "best_score": 0.13,
-    "hit_share": 0.07,
-    "class_share": 0.68,
-    "maturity": 1.06,
-    "motion": 1.43,
-    "is_unseen": -1.86,
-    "unseen_s": -1.54,
+    "score_if_unseen": -0.65,
+    "best_score": 0.26,
+    "hit_share": 0.53,
+    "class_share": 2.06,
+    "maturity": 1.55,
+    "motion": 2.42,
+    "is_unseen": -2.5,
+    "unseen_s": -1.71,
 }
 
 NEAR_M = 20.0  # within this range, the track of every detection is published
