@@ -33,7 +33,7 @@ NEAR_M = 20.0  # within this range, the track of every detection is published
 # Any other track must have this many times the odds of its threshold, so that tracking adds no false
 # positives. A missed person does more harm than a missed vehicle. The columns are for a track that
 # has just had no detection above the threshold, and for one that has.
-_ODDS_MARGINS = np.array([[15.0, 1.4], [3.0, 1.0]])  # rows: vehicles; people and two-wheelers
+_ODDS_MARGINS = np.array([[15.0, 1.4], [2.0, 1.0]])  # rows: vehicles; people and two-wheelers
 _BLINK_S = 0.15  # a detection counts for this long, so that one miss makes no track flicker
 
 _MATURE_S = 0.5  # after this much evidence, `maturity` is a half
