@@ -101,6 +101,8 @@ def _check_providers(name: str | None) -> Iterator[Check]:
         else:
             yield Check(OK, "model", f"{model.name} at {model.onnx_path}")
         for provider in reversed(PROVIDERS):
+            if model.is_small and provider == "tensorrt":
+                continue
             try:
                 Network(model, config.replace(execution_provider=provider))
                 yield Check(OK, provider, "It loads the model, and runs it.")

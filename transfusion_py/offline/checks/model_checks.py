@@ -63,7 +63,12 @@ def check_model(model: Model, config: Config) -> Iterator[Check]:
         return
     yield _check_operators(model)
     config = config.replace(
-        sampling_mode="clean", sampling_offset=0, mount=(), model_frame_id="", ego_crop=()
+        sampling_mode="clean",
+        sampling_offset=0,
+        auto_setup=False,
+        mount=(),
+        model_frame_id="",
+        ego_crop=(),
     )
     try:
         runner = load_runner(model, config.replace(execution_provider="cpu"))

@@ -316,6 +316,8 @@ def _describe_settings(record: RunRecord) -> str:
         **(model_parameters if isinstance(model_parameters, dict) else {}),
     }
     given = {k: v for k, v in record["parameters"].items() if k not in _PATH_PARAMETERS}
+    if record.get("provider") != "tensorrt":
+        given.pop("trt_precision", None)  # It has had no effect, and small models have their own.
     given.update({name: options[name] for name in _DEFAULT_OPTIONS if name in options})
     defaults.update(_DEFAULT_OPTIONS)
     changed = [
