@@ -42,7 +42,13 @@ def print_shuffle_cost(bags: list[Path], folder: Path) -> None:
                 [(s["points_lost_in_shuffle"], s["points_densified"]) for s, _ in frames], axis=0
             )
             figures = score_model(
-                [bag], folder, "builtin", 50, voxels_num=(1, 30_000, 60_000), **parameters
+                [bag],
+                folder,
+                "builtin",
+                50,
+                voxels_num=(1, 30_000, 60_000),
+                densification_num_past_frames=1,
+                **parameters,
             ).figures
             precision = f"{format_number(figures['classes']['CAR']['AP'])} | {format_number(figures['mAP'])}"
             skips = f"{sum(bool(reason) for _, reason in frames)} of {len(frames)}"
