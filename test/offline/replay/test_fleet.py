@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 from support import bags, scenes
+from support.stored import SIX_TENSOR_MODEL
 
 from transfusion_py.offline.replay.fleet import run_in_worker
 from transfusion_py.offline.replay.options import InputOptions
@@ -77,20 +78,21 @@ def when_writing(folder, action):
 
 @pytest.mark.slow
 def test_a_killed_workers_bag_is_tried_again(cli, tmp_path):
-    bag = bags.write(tmp_path / "long", bags.drive(15))
+    bag = bags.write(tmp_path / "long", bags.drive(40))
     killer = when_writing(
         tmp_path / "all", lambda: os.kill(multiprocessing.active_children()[0].pid, signal.SIGKILL)
     )
-    cli("detect", bag, "--model", "builtin", "-o", "all", "--jobs", 1)
+    cli("detect", bag, "--model", SIX_TENSOR_MODEL, "-o", "all", "--jobs", 1)
     killer.join()
     assert not list((tmp_path / "all").glob(".partial*"))  # the second try has removed it
-    cli("detect", bag, "--model", "builtin", "-o", "serial.jsonl")
+    cli("detect", bag, "--model", SIX_TENSOR_MODEL, "-o", "serial.jsonl")
     assert (tmp_path / "all/long.jsonl").read_bytes() == (tmp_path / "serial.jsonl").read_bytes()
 
 
 def test_ray_with_two_nodes_of_which_one_is_killed(private_network, cli, tmp_path, monkeypatch):
+    """The model is a slow one and the bags are long, so that both jobs are at work at once."""
     cluster_utils = pytest.importorskip("ray.cluster_utils")
-    paths = [bags.write(tmp_path / name, bags.drive(25)) for name in "ab"]
+    paths = [bags.write(tmp_path / name, bags.drive(120)) for name in "ab"]
     small = {"num_cpus": 1, "object_store_memory": 100 * 2**20}
     with tempfile.TemporaryDirectory() as short_path:  # Ray's sockets lie in it
         monkeypatch.setenv("RAY_TMPDIR", short_path)
@@ -102,7 +104,7 @@ def test_ray_with_two_nodes_of_which_one_is_killed(private_network, cli, tmp_pat
                 "detect",
                 *paths,
                 "--model",
-                "builtin",
+                SIX_TENSOR_MODEL,
                 "-o",
                 tmp_path / "all",
                 "--ray",
@@ -118,8 +120,8 @@ def test_ray_with_two_nodes_of_which_one_is_killed(private_network, cli, tmp_pat
                 assert client.wait(240) == 0
         finally:
             cluster.shutdown()
-    cli("detect", paths[0], "--model", "builtin", "-o", "serial.jsonl")
-    assert len(scenes.read(tmp_path / "serial.jsonl")) == 25
+    cli("detect", paths[0], "--model", SIX_TENSOR_MODEL, "-o", "serial.jsonl")
+    assert len(scenes.read(tmp_path / "serial.jsonl")) == 120
     for name in "ab":
         assert (tmp_path / f"all/{name}.jsonl").read_bytes() == (
             tmp_path / "serial.jsonl"

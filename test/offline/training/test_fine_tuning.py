@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from support import scenes
 
 pytest.importorskip("torch")
 
@@ -94,8 +95,12 @@ def test_a_model_keeps_its_starts_parameters_and_is_scored_as_the_detector_runs_
 
     for name, model in (("before", "start"), ("after", "mine")):
         cli("detect", "drive", "--start", 0.35, "--model", model, "-o", f"{name}.jsonl")
-    limits = "--max-range", 50, "--min-points", 5, "--against", "before.jsonl", "--json"
-    figures = json.loads(cli("evaluate", "after.jsonl", "drive.truth.jsonl", *limits).out)
+    lines = scenes.read(tmp_path / "drive.truth.jsonl")
+    for item in (item for line in lines for item in line["objects"]):
+        item["doubtful"] = item["points"] < 5  # as `train` takes them
+    scenes.write(tmp_path / "truth.jsonl", lines)
+    limits = "--max-range", 50, "--against", "before.jsonl", "--json"
+    figures = json.loads(cli("evaluate", "after.jsonl", "truth.jsonl", *limits).out)
     ours, theirs = (each["classes"]["CAR"] for each in (card.changes, figures["against"]))
     assert ours["truth"] == theirs["truth"]
     for side in ("value", "other"):
