@@ -42,11 +42,15 @@ def _name_frame(lidar: int) -> str:
     return f"lidar_{lidar}" if lidar else "base_link"
 
 
+def _choose_fault(i: int) -> str | None:
+    return _FAULTS[i // 20 % len(_FAULTS)] if i % 20 == 19 else None
+
+
 def _build_cloud(i: int, sweeps: list[Any], lidar: int, lidars: int) -> bytes:
     """Return a lidar's share of cloud number `i`, serialized. Every twentieth has a fault."""
     delay_ns, frame_id = lidar * _TICKS_BETWEEN_LIDARS * 5 * bags.MS, _name_frame(lidar)
     points, stamp_ns = np.array_split(sweeps[i % len(sweeps)], lidars)[lidar], stamp(i) + delay_ns
-    fault = _FAULTS[i // 20 % len(_FAULTS)] if i % 20 == 19 else None
+    fault = _choose_fault(i)
     if fault == "another layout":
         fields = [*clouds.XYZ, ("i", "u2", 17)]
         return cdr.serialize(
@@ -162,8 +166,12 @@ def run_soak(bench: Any, seconds: float, threads: int, one_core: bool, lidars: i
         f"Memory: {first_mb:.0f} MB after the first stretch, {last_mb:.0f} MB at the end "
         f"({last_mb / first_mb - 1:+.1%})."
     )
+    # A message that is cut short joins no frame, so each lidar's counts by itself.
+    expected = frames + (lidars - 1) * sum(_choose_fault(i) == "cut" for i in range(frames))
     accounted = (
-        frames == counts["frames_received"] == counts["frames_published"] + counts["frames_skipped"]
+        expected
+        == counts["frames_received"]
+        == counts["frames_published"] + counts["frames_skipped"]
     )
     return bool(accounted and last_mb < 1.05 * first_mb and node.end() == 0)
 
