@@ -129,3 +129,14 @@ def test_scores_that_cannot_be_read_are_refused_but_in_truth(cli, refusal, tmp_p
     write_with_scores_under(tmp_path / "a.jsonl", found, key, convert)
     assert f"no 'score', but there is '{key}'" in refusal("evaluate", "a.jsonl", "truth.jsonl")
     cli("evaluate", "truth.jsonl", "a.jsonl")
+
+
+def test_a_detection_without_a_score_does_not_count_as_the_surest(cli, refusal, tmp_path):
+    found, truth = scenes.scene(0, frames=4, objects=20)
+    scenes.write(tmp_path / "truth.jsonl", truth)
+    found[1]["objects"][2]["score"] = None
+    scenes.write(tmp_path / "a.jsonl", found)
+    assert "line 2: its object 3 has no 'score'" in refusal("evaluate", "a.jsonl", "truth.jsonl")
+    cli("evaluate", "truth.jsonl", "a.jsonl")
+    found[1]["labelled_by"] = "person"  # who has added that box
+    cli("evaluate", scenes.write(tmp_path / "a.jsonl", found), "truth.jsonl")

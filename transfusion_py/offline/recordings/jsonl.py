@@ -103,8 +103,8 @@ def read_frames(
     """Yield the frames of a file. A line needs only `stamp_ns` and `objects`.
 
     `label_parser` gives a name's class, or None to leave the object out. With `needs_scores`, a
-    file is refused whose scores may stand under a key that is not read. Raises InputError with the
-    line and the key that is wrong.
+    file is refused if only some of a frame's objects have a score, or if the scores may stand under
+    a key that is not read. Raises InputError with the line and the key that is wrong.
     """
     number = 0
     try:
@@ -188,6 +188,13 @@ def _find_score_key(line: dict[str, Any], unscored: list[Any], needs_scores: boo
         raise ValueError(
             f"its objects have no 'score', but there is {join_some(map(repr, suspects))}. Give each "
             "object its score as a number under 'score', or 1 if all are equally sure"
+        )
+    is_partly_scored = len(unscored) < len(line["objects"])
+    if needs_scores and is_partly_scored and line.get("labelled_by") != "person":
+        number = line["objects"].index(unscored[0]) + 1
+        raise ValueError(
+            f"its object {number} has no 'score', though others have one. Give it its score, or 1 "
+            "if it is sure"
         )
     return "score"
 
