@@ -43,6 +43,7 @@ setup(
         f'onnxruntime>=1.21; {NOT_X86_LINUX} and "tegra" not in platform_release',
         "onnx",
         "pydantic>=2.5",
+        "msgspec>=0.19",
         "PyYAML",
         "rosbags>=0.11",
         "apsw",

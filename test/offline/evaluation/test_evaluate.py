@@ -260,6 +260,23 @@ def test_objects_in_the_map_come_through_the_bags_tf(cli, refusal, tmp_path):
     assert "BAG:/topic: /tracks, /other" in refusal("evaluate", "found.jsonl", "with")
 
 
+def test_ranges_count_from_the_vehicle_also_in_the_users_own_world_frame(cli, probe, tmp_path):
+    stamps = [bags.START_NS + i * bags.PERIOD_NS for i in range(4)]
+    poses = [cdr.encode_transforms([bags.ego(stamp, "site")]) for stamp in stamps]
+    tf = [("/tf", cdr.TF_TYPE, *pair) for pair in zip(stamps, poses, strict=True)]
+    bag = bags.write(tmp_path / "bag", sorted(bags.drive(4, poses=False) + tf, key=lambda m: m[2]))
+    world = "-p", "densification_world_frame_id:=site"
+    cli("detect", bag, "--model", probe, *world, "-o", "found.jsonl")
+    x, y = bags.ego(stamps[0]).pose[:2]
+    for name, score in (("found", {"score": 0.5}), ("truth", {})):
+        objects = [box(x + 10, y, **score), box(x + 60, y, **score)]
+        scenes.write(
+            tmp_path / f"{name}.jsonl", [frame(objects, stamp_ns=stamps[0], frame_id="site")]
+        )
+    figures = cli("evaluate", "found.jsonl", "truth.jsonl", "--max-range", 30, "--json").json
+    assert (figures["truth"], figures["mAP"]) == (1, 1)
+
+
 def test_a_frame_skipped_in_a_written_bag_counts_as_missed(cli, probe, tmp_path):
     bag = bags.write(tmp_path / "bag", bags.drive(8))
     cli("detect", bag, "--model", probe, "-o", "all.jsonl")

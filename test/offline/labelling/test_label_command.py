@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import bags, scenes
+from support.stored import SIX_TENSOR_MODEL
 
 from transfusion_py import Detector
 from transfusion_py.geometry import transforms
@@ -148,3 +149,23 @@ def test_many_bags_are_labelled_once_and_detections_do_not_count_as_labels(cli, 
     assert scenes.read(Path("out/a.jsonl"))[0]["labelled_by"] == "model"
     (tmp_path / "b").rename(tmp_path / "moved")
     assert "finished earlier" in cli(*command[:2], *command[3:]).out
+
+
+def test_files_that_are_far_apart_lose_no_sure_detection(cli, detect, tmp_path):
+    """Each is of another street, as frames that were picked for labelling are."""
+    (tmp_path / "scans").mkdir()
+    for seed in range(3):
+        list(record_drive(tmp_path / f"{seed}", build_standard_rig(32, 1.9), 1, seed, "mcap"))
+        with open_source([tmp_path / f"{seed}"], ReadOptions()) as source:
+            np.save(f"scans/{seed}.npy", Preprocessor()(next(source.clouds()).load()).points[:, :4])
+    options = "scans", "--stamps", 0.6, "-p", "num_threads:=1"
+    cli("label", *options, "--model", SIX_TENSOR_MODEL, "-o", "labels.jsonl")
+    detect(*options, model=SIX_TENSOR_MODEL)
+    gaps = []
+    for found, labels in zip(read("out.jsonl"), read("labels.jsonl"), strict=True):
+        sure = found.boxes[found.boxes.scores > 0.5]
+        gaps += list(
+            np.linalg.norm(sure.centres[:, None] - labels.boxes.centres, axis=2).min(axis=1)
+        )
+    assert len(gaps) > 30
+    assert max(gaps) < 1

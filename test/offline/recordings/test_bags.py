@@ -2,7 +2,9 @@ import hashlib
 import shutil
 import sqlite3
 import struct
+from functools import partial
 
+import lz4.frame
 import numpy as np
 import pytest
 import zstandard
@@ -197,6 +199,67 @@ def test_a_damaged_index_loses_nothing(tmp_path, part):
     with reader.Bag(path) as bag:
         for topic in ("/tf", "/points"):
             assert [m.data for m in bag.read([topic])] == [m[3] for m in messages if m[0] == topic]
+
+
+def change_one_message(path, messages):
+    """Random bytes are stored as they are, also by a compressor."""
+    content = path.read_bytes()
+    overwrite(path, content.index(messages[9][3][-40:-20]), 1, messages[9][3][-40] ^ 1)
+
+
+def random_messages():
+    rng = np.random.default_rng(0)
+    return [
+        (topic, cdr.CLOUD_TYPE, START_NS + i, b"\0\1\0\0" + rng.bytes(9000))
+        for i, topic in enumerate(["/points", "/points", "/rear"] * 10)
+    ]
+
+
+@pytest.fixture
+def checksums(monkeypatch):
+    monkeypatch.setattr(
+        zstandard, "compress", zstandard.ZstdCompressor(write_checksum=True).compress
+    )
+    monkeypatch.setattr(lz4.frame, "compress", partial(lz4.frame.compress, content_checksum=True))
+
+
+@pytest.mark.parametrize("compression", CompressionType)
+def test_damage_inside_a_message_is_found_by_its_chunks_checksum(
+    tmp_path, caplog, checksums, compression
+):
+    messages, has_crcs = random_messages(), compression == CompressionType.NONE
+    path = small_chunks(
+        tmp_path / "bag.mcap", messages, compression=compression, enable_crcs=has_crcs
+    )
+    assert bags.messages_of(path) == messages
+    change_one_message(path, messages)
+    for topic in ("/points", "/rear"):
+        with reader.Bag(path) as bag:
+            left = [m.data for m in bag.read([topic])]
+        assert left == [m[3] for m in messages[:5] + messages[10:] if m[0] == topic]
+    assert "Lost: 3 of the 20 messages of /points" in caplog.text
+
+
+def test_a_packed_message_that_fails_its_checksum_is_empty(tmp_path, checksums):
+    messages = random_messages()
+    packed = [(*m[:3], zstandard.compress(m[3])) for m in messages]
+    path = small_chunks(tmp_path / "bag.mcap", packed, use_chunking=False)
+    change_one_message(path, messages)
+    assert bags.messages_of(path) == [*messages[:9], (*messages[9][:3], b""), *messages[10:]]
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_whole_files_checksum_is_checked(tmp_path, caplog, checksums, is_packed):
+    messages = random_messages()
+    options = {"use_chunking": False, "enable_data_crcs": not is_packed}
+    path = small_chunks(tmp_path / "bag.mcap", messages, **options)
+    if is_packed:
+        path.write_bytes(zstandard.compress(path.read_bytes()))
+    assert bags.messages_of(path) == messages
+    assert not caplog.text
+    change_one_message(path, messages)
+    assert len(bags.messages_of(path)) > 15
+    assert "fails its checksum" in caplog.text
 
 
 def test_a_ros1_bag_is_read_past_damage(tmp_path, caplog):

@@ -140,3 +140,25 @@ def test_a_detection_without_a_score_does_not_count_as_the_surest(cli, refusal, 
     cli("evaluate", "truth.jsonl", "a.jsonl")
     found[1]["labelled_by"] = "person"  # who has added that box
     cli("evaluate", scenes.write(tmp_path / "a.jsonl", found), "truth.jsonl")
+
+
+@pytest.mark.parametrize("is_whole_line", [False, True])
+def test_a_missing_score_is_refused_in_detections_but_not_in_labels(
+    cli, refusal, tmp_path, is_whole_line
+):
+    found, truth = scenes.scene(0, frames=4, objects=20)
+    scenes.write(tmp_path / "truth.jsonl", truth)
+    for item in found[2]["objects"] if is_whole_line else found[2]["objects"][:1]:
+        del item["score"]
+    scenes.write(tmp_path / "a.jsonl", found)
+    for command in ("evaluate", "compare"):
+        assert "line 3: its object 1 has no 'score'" in refusal(command, "a.jsonl", "truth.jsonl")
+    cli("evaluate", "truth.jsonl", "a.jsonl")
+    cli("export", "a.jsonl", "--format", "csv", "-o", "a.csv")
+    found[2]["labelled_by"] = "person"
+    cli("evaluate", scenes.write(tmp_path / "a.jsonl", found), "truth.jsonl")
+
+
+def test_true_is_no_number_in_any_object(tmp_path):
+    with pytest.raises(InputError, match="'x' of its object 2 is True"):
+        read_objects(tmp_path, {}, {"x": True})

@@ -86,6 +86,12 @@ def test_a_model_keeps_its_starts_parameters_and_is_scored_as_the_detector_runs_
     start = shutil.copytree(BUILTIN_FOLDER, tmp_path / "start")
     own = {"densification_num_past_frames": 2, "circle_nms_dist_threshold": 9.0}
     write_parameters({**MODEL_PARAMETERS, **own}, start / "transfusion_ml_package.param.yaml")
+    lines = scenes.read(tmp_path / "drive.truth.jsonl")
+    for line in lines:
+        cars = [item for item in line["objects"] if item["label"] == "CAR" and item["points"] > 30]
+        for few, doubtful in zip(cars[::4], cars[1::4], strict=False):
+            few["points"], doubtful["doubtful"] = 4, True
+    scenes.write(tmp_path / "drive.truth.jsonl", lines)
     data = DataOptions()
     options = TrainOptions(
         Path("mine"), (Path("drive"),), ("drive.truth.jsonl",), None, data, "start", rounds=1
@@ -95,16 +101,13 @@ def test_a_model_keeps_its_starts_parameters_and_is_scored_as_the_detector_runs_
 
     for name, model in (("before", "start"), ("after", "mine")):
         cli("detect", "drive", "--start", 0.35, "--model", model, "-o", f"{name}.jsonl")
-    lines = scenes.read(tmp_path / "drive.truth.jsonl")
-    for item in (item for line in lines for item in line["objects"]):
-        item["doubtful"] = item["points"] < 5  # as `train` takes them
-    scenes.write(tmp_path / "truth.jsonl", lines)
-    limits = "--max-range", 50, "--against", "before.jsonl", "--json"
-    figures = json.loads(cli("evaluate", "after.jsonl", "truth.jsonl", *limits).out)
+    limits = "--max-range", 50, "--min-points", 5, "--against", "before.jsonl", "--json"
+    figures = json.loads(cli("evaluate", "after.jsonl", "drive.truth.jsonl", *limits).out)
     ours, theirs = (each["classes"]["CAR"] for each in (card.changes, figures["against"]))
     assert ours["truth"] == theirs["truth"]
     for side in ("value", "other"):
         assert 0 < ours["recall"][side] == theirs["recall"][side] < 0.7  # the wide NMS costs cars
+        assert ours["precision"][side] == theirs["precision"][side]
 
 
 def test_a_full_disk_is_one_line_and_keeps_the_checkpoint(refusal, full_disk, tmp_path):

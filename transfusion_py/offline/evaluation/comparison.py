@@ -121,7 +121,9 @@ def _read_differences(a: str, b: str, score_threshold: float | None) -> Differen
     frames = FramePairs(missing_recordings=list(recordings.alone))
     thresholds = []
     for first, second in recordings.pairs:
-        sets = read_detection_set(first, parse_label), read_detection_set(second, parse_label)
+        sets = [
+            read_detection_set(text, parse_label, needs_scores=True) for text in (first, second)
+        ]
         frames.add(*sets)
         thresholds += [(side.config or Config()).score_threshold for side in sets]
     if not frames.pairs:

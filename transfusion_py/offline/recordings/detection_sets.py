@@ -165,7 +165,7 @@ def read_detection_set(
             f"{path} is a folder, but no bag, data set or folder of labels. Name one file in it."
         )
     else:
-        frames = list(jsonl.read_frames(path, label_parser, needs_scores=needs_scores))
+        frames = jsonl.read_frames(path, label_parser, needs_scores=needs_scores)
         found = DetectionSet(text, frames, read_record(path))
     found.frames.sort(key=lambda frame: frame.stamp_ns)
     return found

@@ -90,6 +90,8 @@ def _explain_stamps(stamps: list[int], frames: int, others: list[int]) -> str | 
     if _lie_too_close(others):  # if both sides count frames, equal numbers pair
         return None
     reached = _count_matched_stamps(stamps, 1, others)
+    if reached > 1 and not _lie_too_close(stamps):
+        return None
     reached_by_unit = {
         unit: _count_matched_stamps(stamps, ns, others) for unit, ns in _UNITS_NS.items()
     }

@@ -4,26 +4,28 @@ import json
 import math
 import re
 import struct
+from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import starmap
-from operator import itemgetter
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, get_args
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from pydantic_core import from_json
 
 from transfusion_py.config.files import open_text
 from transfusion_py.errors import InputError, join_some
 from transfusion_py.geometry.boxes import (
     GEOMETRY,
+    LENGTH,
     NO_ID,
     UNCOUNTED,
+    YAW,
     Boxes,
     BoxesAtStamp,
     Labeller,
+    Values,
     VelocityReference,
     id_from_token,
     label_name,
@@ -35,17 +37,53 @@ MAX_LINE_LENGTH = 16 * 1024 * 1024
 _MAX_NUMBER = 1e9
 _NUMBERS = (float, int)
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,40}")
-_DEFAULTS = {
-    **dict.fromkeys(GEOMETRY, math.nan),
-    "score": 1.0,
-    "points": float(UNCOUNTED),
-    "roll": 0.0,
-    "pitch": 0.0,
-}
-_SCORE, _POINTS, _ROLL = (list(_DEFAULTS).index(name) for name in ("score", "points", "roll"))
-_OBJECT_KEYS = {*_DEFAULTS, "label", "id", "vx", "vy", "vz", "doubtful"}
 _SCORE_NAME = re.compile(r"score|conf(?!ig)|prob(?!lem)|likelihood", re.IGNORECASE)
-_MIN_VALUES = [0 if name in ("length", "width", "height") else -_MAX_NUMBER for name in _DEFAULTS]
+_NO_SCORE = -_MAX_NUMBER
+# The numbers of an object, in the order in which `_pack_numbers` has them.
+_COLUMNS = (*GEOMETRY, "score", "points", "roll", "pitch", "vx", "vy", "vz", "doubtful")
+_SCORE, _POINTS, _ROLL, _VX, _DOUBTFUL = map(
+    _COLUMNS.index, ("score", "points", "roll", "vx", "doubtful")
+)
+_EXPECTED = {"label": "a text", "id": "a whole number or a text", "doubtful": "true or false"}
+
+
+class _Object(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """The keys of an object, with the values that stand for an absent one."""
+
+    label: str
+    x: float
+    y: float
+    z: float
+    length: float
+    width: float
+    height: float
+    yaw: float
+    score: float = _NO_SCORE
+    points: float = UNCOUNTED
+    roll: float = 0.0
+    pitch: float = 0.0
+    vx: float = math.nan
+    vy: float = math.nan
+    vz: float = 0.0
+    doubtful: bool = False
+    id: int | float | str | None = None
+
+
+class _Line(msgspec.Struct, forbid_unknown_fields=True):
+    """The keys of a line."""
+
+    stamp_ns: Any
+    objects: list[_Object]
+    frame_id: Any = None
+    status: Any = None
+    file: Any = None
+    points: Any = None
+    pillars: Any = None
+    velocity_relative_to: Any = None
+    labelled_by: Any = None
+
+
+_DECODER = msgspec.json.Decoder(_Line)
 
 
 def format_frame(frame: BoxesAtStamp, *, truth: bool = False) -> str:
@@ -99,84 +137,105 @@ def _format_optional_keys(boxes: Boxes) -> list[str]:
 
 def read_frames(
     path: Path, label_parser: LabelParser, *, needs_scores: bool = False
-) -> Iterator[BoxesAtStamp]:
-    """Yield the frames of a file. A line needs only `stamp_ns` and `objects`.
+) -> list[BoxesAtStamp]:
+    """Read the frames of a file. A line needs only `stamp_ns` and `objects`.
 
     `label_parser` gives a name's class, or None to leave the object out. With `needs_scores`, a
-    file is refused if only some of a frame's objects have a score, or if the scores may stand under
-    a key that is not read. Raises InputError with the line and the key that is wrong.
+    file is refused if only some objects have a score, or if the scores may stand under a key that is
+    not read. Raises InputError with the line and the key that is wrong.
     """
+    lines, ends, packed, labels, ids = {}, [0], bytearray(), [], []
+    for number, line in _read_lines(path, needs_scores):
+        packed += _pack_numbers(line.objects)
+        labels += [label_parser(item.label) for item in line.objects]
+        ids += [NO_ID if item.id is None else parse_id(item.id) for item in line.objects]
+        lines[number], line.objects = line, []
+        ends.append(len(labels))
+
+    table = np.frombuffer(packed).reshape(-1, len(_COLUMNS))
+    is_detected = [needs_scores and line.labelled_by != "person" for line in lines.values()]
+    if fault := _find_fault(table, np.repeat(np.array(is_detected, bool), np.diff(ends))):
+        row, cause = fault
+        place = bisect_right(ends, row) - 1
+        raise _describe_fault(path, list(lines)[place], cause.format(row - ends[place] + 1))
+
+    boxes, frames = _build_boxes(table, labels, ids), []
+    for line, (start, end) in zip(lines.values(), pairwise(ends), strict=True):
+        own = boxes[start:end]
+        if None in labels[start:end]:
+            own = own[np.array([label is not None for label in labels[start:end]])]
+        frames.append(_build_frame(line, own))
+    return frames
+
+
+def _read_lines(path: Path, needs_scores: bool) -> Iterator[tuple[int, _Line]]:
+    """Yield each line that is not empty, with its number from 1."""
     number = 0
     try:
         with open_text(path) as file:
-            while line := file.readline(MAX_LINE_LENGTH + 1):
+            while text := file.readline(MAX_LINE_LENGTH + 1):
                 number += 1
-                if len(line) > MAX_LINE_LENGTH:
+                if len(text) > MAX_LINE_LENGTH:
                     raise ValueError(f"it is longer than {MAX_LINE_LENGTH} characters")
-                if line := line.lstrip("\ufeff").strip():  # joined files keep their marks
-                    yield _parse_frame(line, label_parser, needs_scores)
+                if text := text.lstrip("\ufeff").strip():  # joined files keep their marks
+                    yield number, _parse_line(text, needs_scores)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except json.JSONDecodeError as error:
+        raise _describe_fault(path, number, f"it is not JSON ({error.msg})") from error
     except (ValueError, RecursionError) as error:
-        cause = (
-            f"it is not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
-        )
-        raise InputError(
-            f"{path}, line {number}: {cause}. Each line must be one frame, as in "
-            '{"stamp_ns": 0, "objects": []}.'
+        raise _describe_fault(path, number, str(error)) from error
+
+
+def _describe_fault(path: Path, number: int, cause: str) -> InputError:
+    example = '{"stamp_ns": 0, "objects": []}'
+    return InputError(
+        f"{path}, line {number}: {cause}. Each line must be one frame, as in {example}."
+    )
+
+
+def _parse_line(text: str, needs_scores: bool) -> _Line:
+    try:
+        line = _DECODER.decode(text)
+    except msgspec.DecodeError:
+        line = _convert_line(json.loads(text), needs_scores)
+    if type(line.stamp_ns) not in _NUMBERS or not abs(line.stamp_ns) < 2**62:
+        raise ValueError(f"its 'stamp_ns' is {line.stamp_ns!r:.40}, not a number of nanoseconds")
+    for key, choices in (("velocity_relative_to", VelocityReference), ("labelled_by", Labeller)):
+        if (value := getattr(line, key)) not in (None, *get_args(choices)):
+            allowed = " or ".join(map(repr, get_args(choices)))
+            raise ValueError(f"its '{key}' is {value!r:.40}, not {allowed}")
+    return line
+
+
+def _convert_line(line: Any, needs_scores: bool) -> _Line:
+    """Take a line that has keys of its own, null or NaN. Raises ValueError if it is wrong."""
+    objects = line.get("objects") if isinstance(line, dict) else None
+    if not isinstance(objects, list) or not all(isinstance(item, dict) for item in objects):
+        raise ValueError("it has no list of 'objects', each with its keys")
+    score_key, required = _find_score_key(line, needs_scores), dict.fromkeys(("label", *GEOMETRY))
+    keys = {key: key for key in _Object.__struct_fields__} | {score_key: "score"}
+    known = {key: line.get(key) for key in _Line.__struct_fields__}
+    known["objects"] = objects = [
+        required
+        | {keys[key]: value for key, value in item.items() if key in keys and value is not None}
+        for item in objects
+    ]
+    try:
+        return msgspec.convert(known, _Line)
+    except msgspec.ValidationError as error:
+        ((i, key),) = re.findall(r"objects\[(\d+)\]\.(\w+)", str(error))
+        value, expected = objects[int(i)][key], _EXPECTED.get(key, "a number")
+        raise ValueError(
+            f"the '{key}' of its object {int(i) + 1} is {value!r:.40}, not {expected}"
         ) from error
 
 
-def _parse_json(line: str) -> Any:
-    try:
-        return from_json(line)  # several times faster, but with poorer messages
-    except ValueError:
-        return json.loads(line)
-
-
-def _parse_frame(text: str, label_parser: LabelParser, needs_scores: bool) -> BoxesAtStamp:
-    line = _parse_json(text)
-    if not isinstance(line, dict) or not isinstance(objects := line.get("objects"), list):
-        raise ValueError("it has no list of 'objects'")
-    stamp: Any = line.get("stamp_ns")
-    if type(stamp) not in _NUMBERS or not abs(stamp) < 2**62:
-        raise ValueError(f"its 'stamp_ns' is {stamp!r:.40}, not a number of nanoseconds")
-    labels = list(map(label_parser, _read_class_names(objects)))
-    keys, columns = set().union(*objects), list(_DEFAULTS)
-    if unscored := [item for item in objects if item.get("score") is None]:
-        columns[_SCORE] = _find_score_key(line, unscored, needs_scores)
-    table = _read_table(objects, columns, keys)
-    wrong = ~((table >= _MIN_VALUES) & (table <= _MAX_NUMBER))
-    if wrong.any():
-        i, column = np.argwhere(wrong)[0]
-        name = columns[column]
-        raise ValueError(f"the '{name}' of its object {i + 1} is {objects[i].get(name)!r:.40}")
-    boxes = Boxes.from_arrays(
-        table[:, :_SCORE].copy(),
-        np.frombuffer(bytearray(label or 0 for label in labels), np.uint8),
-        table[:, _SCORE],
-        table[:, _POINTS],
-        table[:, _ROLL:],
-        **_read_optional_columns(objects, keys),
-    )
-    if None in labels:
-        boxes = boxes[np.array([label is not None for label in labels])]
-    frame_id, status, file = (line.get(name) for name in ("frame_id", "status", "file"))
-    return BoxesAtStamp(
-        math.floor(stamp),
-        str(frame_id or ""),
-        boxes,
-        str(status or "ok"),
-        file=file and str(file),
-        velocity_relative_to=_read_choice(line, "velocity_relative_to", VelocityReference)
-        or "ground",
-        labelled_by=_read_choice(line, "labelled_by", Labeller),
-    )
-
-
-def _find_score_key(line: dict[str, Any], unscored: list[Any], needs_scores: bool) -> str:
+def _find_score_key(line: dict[str, Any], needs_scores: bool) -> str:
     """Return the key that holds the scores, such as `confidence`, of objects that lack `score`."""
-    unknown = sorted(set().union(*unscored) - _OBJECT_KEYS)
+    if not (unscored := [item for item in line["objects"] if item.get("score") is None]):
+        return "score"
+    unknown = sorted(set().union(*unscored) - set(_Object.__struct_fields__))
     values = {key: [item[key] for item in unscored if key in item] for key in unknown}
     named = [key for key in values if _SCORE_NAME.search(key)]
     is_only_key = len(named) == 1 and len(unscored) == len(line["objects"])
@@ -189,59 +248,61 @@ def _find_score_key(line: dict[str, Any], unscored: list[Any], needs_scores: boo
             f"its objects have no 'score', but there is {join_some(map(repr, suspects))}. Give each "
             "object its score as a number under 'score', or 1 if all are equally sure"
         )
-    is_partly_scored = len(unscored) < len(line["objects"])
-    if needs_scores and is_partly_scored and line.get("labelled_by") != "person":
-        number = line["objects"].index(unscored[0]) + 1
-        raise ValueError(
-            f"its object {number} has no 'score', though others have one. Give it its score, or 1 "
-            "if it is sure"
-        )
     return "score"
 
 
-def _read_choice(line: dict[str, Any], key: str, choices: Any) -> Any:
-    value, allowed = line.get(key), get_args(choices)
-    if value is not None and value not in allowed:
-        raise ValueError(f"its '{key}' is {value!r:.40}, not {' or '.join(map(repr, allowed))}")
-    return value
+def _pack_numbers(objects: list[_Object]) -> bytes:
+    """Return a row of _COLUMNS for each object. This is the quickest way into an array."""
+    pack = struct.Struct(f"{len(_COLUMNS)}d").pack
+    return b"".join([
+        pack(o.x, o.y, o.z, o.length, o.width, o.height, o.yaw,
+             o.score, o.points, o.roll, o.pitch, o.vx, o.vy, o.vz, o.doubtful)
+        for o in objects
+    ])  # fmt: skip
 
 
-def _read_optional_columns(objects: list[dict[str, Any]], keys: set[str]) -> dict[str, Any]:
-    """Read those of the ids, velocities and doubtful marks that any of the objects has."""
-    columns = dict[str, Any]()
-    if "id" in keys:
-        _check_types(objects, "id", (*_NUMBERS, str), "a whole number or a text")
-        columns["ids"] = [parse_id(item.get("id")) for item in objects]
-    if not keys.isdisjoint(("vx", "vy")):
-        columns["velocities"] = _read_velocities(objects)
-    if "doubtful" in keys:
-        _check_types(objects, "doubtful", (bool,), "true or false")
-        columns["doubtful"] = [item.get("doubtful") is True for item in objects]
-    return columns
+def _find_fault(table: Values, is_detected: NDArray[np.bool_]) -> tuple[int, str] | None:
+    """Return the first wrong row, and the cause with a place for the object's number."""
+    is_usable = abs(table) <= _MAX_NUMBER
+    is_usable[:, LENGTH:YAW] &= table[:, LENGTH:YAW] >= 0
+    is_usable[np.isnan(table[:, _VX]) & np.isnan(table[:, _VX + 1]), _VX:_DOUBTFUL] = True
+    if not is_usable.all():
+        row, column = np.argwhere(~is_usable)[0]
+        if column < _VX:
+            return row, f"the '{_COLUMNS[column]}' of its object {{}} is {table[row, column]:g}"
+        return row, "the velocity of its object {} is not two numbers, 'vx' and 'vy'"
+    has_score = table[:, _SCORE] != _NO_SCORE
+    if (is_detected & has_score).any() and (lacks_score := is_detected & ~has_score).any():
+        return int(lacks_score.argmax()), (
+            "its object {} has no 'score', though others have one. Give it a score, or mark a line "
+            'that you have corrected with "labelled_by": "person"'
+        )
+    return None
 
 
-def _read_velocities(objects: list[dict[str, Any]]) -> NDArray[np.float64]:
-    """Read N x 3 velocities. One is unknown if `vx` and `vy` are both absent, null or NaN."""
-    for name in ("vx", "vy", "vz"):
-        _check_types(objects, name, _NUMBERS, "a number of m/s")
-    axes = [_read_column(objects, "vx", math.nan), _read_column(objects, "vy", math.nan)]
-    velocities = np.array([*axes, _read_column(objects, "vz", 0.0)], np.float64).T
-    is_unknown = np.isnan(velocities[:, :2]).all(axis=1)
-    for i in np.flatnonzero(~is_unknown & ~(abs(velocities) <= _MAX_NUMBER).all(axis=1)):
-        found = {name: objects[i].get(name) for name in ("vx", "vy")}
-        raise ValueError(f"the velocity of its object {i + 1} is {found!r:.80}, not two numbers")
-    velocities[is_unknown] = math.nan
-    return velocities
+def _build_boxes(table: Values, labels: list[int | None], ids: list[int]) -> Boxes:
+    return Boxes.from_arrays(
+        table[:, :_SCORE].copy(),
+        np.frombuffer(bytearray([label or 0 for label in labels]), np.uint8),
+        np.where(table[:, _SCORE] == _NO_SCORE, 1, table[:, _SCORE]),
+        table[:, _POINTS],
+        table[:, _ROLL:_VX].copy(),
+        ids=ids,
+        velocities=np.where(np.isnan(table[:, [_VX]]), np.nan, table[:, _VX:_DOUBTFUL]),
+        doubtful=table[:, _DOUBTFUL],
+    )
 
 
-def _check_types(
-    objects: list[dict[str, Any]], name: str, types: tuple[type, ...], expected: str
-) -> None:
-    for number, item in enumerate(objects, 1):
-        if (value := item.get(name)) is not None and type(value) not in types:
-            raise ValueError(
-                f"the '{name}' of its object {number} is {value!r:.40}, not {expected}"
-            )
+def _build_frame(line: _Line, boxes: Boxes) -> BoxesAtStamp:
+    return BoxesAtStamp(
+        math.floor(line.stamp_ns),
+        str(line.frame_id or ""),
+        boxes,
+        str(line.status or "ok"),
+        file=line.file and str(line.file),
+        velocity_relative_to=line.velocity_relative_to or "ground",
+        labelled_by=line.labelled_by,
+    )
 
 
 def parse_id(value: float | str | None) -> int:
@@ -259,39 +320,3 @@ def parse_id(value: float | str | None) -> int:
     if not value or (isinstance(value, float) and math.isnan(value)):
         return NO_ID
     return id_from_token(str(value).encode(errors="backslashreplace"))
-
-
-def _read_class_names(objects: list[Any]) -> list[str]:
-    names: list[Any] = [item.get("label") if type(item) is dict else None for item in objects]
-    if set(map(type, names)) - {str}:
-        i = next(i for i, name in enumerate(names, 1) if not isinstance(name, str))
-        raise ValueError(f"its object {i} has no 'label' in text")
-    return names
-
-
-def _read_table(
-    objects: list[dict[str, Any]], columns: list[str], keys: set[str]
-) -> NDArray[np.float64]:
-    """Read a row of numbers for each object: the default for a missing one, and NaN for a wrong one."""
-    table = np.empty((len(objects), len(columns)))
-    table[:] = list(_DEFAULTS.values())
-    present = [i for i, name in enumerate(columns) if name in keys]
-    if len(present) > 1 and all(type(objects[0].get(columns[i])) in _NUMBERS for i in present):
-        with suppress(KeyError, struct.error):  # packing is fast, but needs a number in every place
-            rows = map(itemgetter(*(columns[i] for i in present)), objects)
-            packed = b"".join(starmap(struct.Struct(f"{len(present)}d").pack, rows))
-            table[:, present] = np.frombuffer(packed).reshape(len(objects), -1)
-            return table
-    for i in present:
-        table[:, i] = _read_column(objects, columns[i], table[0, i])
-    return table
-
-
-def _read_column(objects: list[dict[str, Any]], name: str, default: float) -> list[Any]:
-    """Read one key of every object: the default where it is missing, and NaN for a non-number."""
-    values = (item.get(name) for item in objects)
-    return [default if value is None else _keep_usable_number(value) for value in values]
-
-
-def _keep_usable_number(value: Any) -> Any:
-    return value if type(value) in _NUMBERS and abs(value) <= _MAX_NUMBER else math.nan

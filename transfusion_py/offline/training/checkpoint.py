@@ -91,8 +91,8 @@ class Checkpoint:
             return cls(**{**fields, "recipe": Recipe(**fields["recipe"])})
         except _ERRORS_OF_A_DAMAGED_FILE as error:
             raise InputError(
-                f"{path} is not a checkpoint of this network, or is damaged. Remove it to start "
-                "again, or train into another folder."
+                f"{path} is not a checkpoint of this network, or is damaged. Restore it from a "
+                "copy. To start again, move it away or train into another folder."
             ) from error
 
 

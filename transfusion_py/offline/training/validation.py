@@ -78,17 +78,16 @@ class HeldOutExamples:
     def detect_in_validation(self, network: TrainableNetwork) -> Scorer:
         """Detect in the examples by which a model is chosen and tuned."""
         if self._data:
-            return self._detect(network, self._data.split.validation)
+            frames = self._thin_out(self._data.split.validation)
+            return detect(network, self._data.store.stream(frames), network.config)
         return detect(network, self._simulate("held out", self._scenes), network.config)
 
     def measure_baseline(self, start: TrainableNetwork) -> Baseline:
         """Detect with the starting model in the recorded frames."""
-        assert self._data
-        split, began = self._data.split, time.monotonic()
-        on_test = self._detect(start, split.test)
+        began = time.monotonic()
+        on_test = self._detect_for_table(start)
         seconds = time.monotonic() - began
-        on_validation = self.detect_in_validation(start) if split.has_own_validation else on_test
-        return Baseline(on_validation, on_test, seconds)
+        return Baseline(self.detect_in_validation(start), on_test, seconds)
 
     def compare(self, network: TrainableNetwork, baseline: Baseline) -> ChangeFigures:
         """Compare a network with the starting model, on the test frames."""
@@ -96,7 +95,7 @@ class HeldOutExamples:
         frames = self._thin_out(self._data.split.test)
         stamps = [frame.stamp_ns for frame in frames]
         lengths = [len(part) for part in group_by_recording(frames)]
-        return compare_scorers(self._detect(network, frames), baseline.on_test, stamps, lengths)
+        return compare_scorers(self._detect_for_table(network), baseline.on_test, stamps, lengths)
 
     def simulate_for_calibration(self) -> Iterator[Example]:
         """Yield simulated examples that are neither learnt from nor validated on."""
@@ -108,9 +107,15 @@ class HeldOutExamples:
         scoring_s = _LAST_SCORINGS * baseline.seconds if baseline else simulated_s
         return scoring_s + calibrates * _CALIBRATION_FACTOR * simulated_s
 
-    def _detect(self, network: TrainableNetwork, frames: Sequence[StoredFrame]) -> Scorer:
+    def _detect_for_table(self, network: TrainableNetwork) -> Scorer:
+        """Score the test frames as `evaluate --min-points 5` does: only doubt excuses a detection.
+
+        Validation also excuses those on objects with few points, lest it tune real ones away.
+        """
         assert self._data
-        return detect(network, self._data.store.stream(self._thin_out(frames)), network.config)
+        examples = self._data.store.stream(self._thin_out(self._data.split.test))
+        strict = (replace(e, doubtful=e.doubtful[e.doubtful.doubtful]) for e in examples)
+        return detect(network, strict, network.config)
 
     def _thin_out(self, frames: Sequence[StoredFrame]) -> Sequence[StoredFrame]:
         return frames[:: choose_stride(len(frames), self._max_frames)]

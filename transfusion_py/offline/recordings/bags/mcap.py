@@ -11,7 +11,7 @@ import struct
 import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import lz4.frame
 import zstandard
@@ -20,6 +20,7 @@ from mcap.opcode import Opcode
 from mcap.records import Channel, ChunkIndex, Schema, Statistics
 
 from transfusion_py.offline.recordings.bags.storage import (
+    BLOCK_BYTES,
     MAX_UNPACKED_BYTES,
     BagMessage,
     Data,
@@ -30,6 +31,7 @@ from transfusion_py.offline.recordings.bags.storage import (
     build_size_error,
     convert_ros1_message,
     convert_ros1_type,
+    warn_of_wrong_checksum,
 )
 
 MAGIC = b"\x89MCAP0\r\n"
@@ -38,6 +40,7 @@ _PREFIX = struct.Struct("<BQ")  # a record's opcode and length
 _MESSAGE = struct.Struct("<9xH4xQ8x")  # a message's channel and log time; then come its bytes
 _CHUNK = struct.Struct("<BQ16xQII")  # opcode, length, unpacked size, CRC, length of the compression
 _FOOTER = struct.Struct("<9xQ12x8s")  # the summary's offset, and the file's last bytes
+_DATA_END = struct.Struct("<B8xI")  # its opcode, and the CRC of all before it
 _COMPRESSIONS = (b"", b"zstd", b"lz4")
 _DECLARATIONS: dict[int, Any] = {
     Opcode.SCHEMA: Schema,
@@ -111,6 +114,8 @@ class McapStorage(Storage):
             self._chunks = [record for record in found if isinstance(record, ChunkIndex)]
             if self.is_damaged or not any(isinstance(record, Channel) for record in found):
                 found, self._chunks = self._read_declarations(data, len(MAGIC)), []
+            if not (self.is_damaged or self._has_chunk_crcs(data)):
+                self._check_data_crc(data, summary or len(data) - _FOOTER.size)
         schemas = {record.id: record.name for record in found if isinstance(record, Schema)}
         self._channels = {record.id: record for record in found if isinstance(record, Channel)}
         counts = next((r.channel_message_counts for r in found if isinstance(r, Statistics)), None)
@@ -124,6 +129,20 @@ class McapStorage(Storage):
             self.topics[channel.topic] = Topic(
                 kind, earlier + counts.get(number, 0) if counts else None
             )
+
+    def _has_chunk_crcs(self, data: Data) -> bool:
+        headers = (_read_chunk_header(data, index.chunk_start_offset) for index in self._chunks[:1])
+        return any(header and header.crc for header in headers)
+
+    def _check_data_crc(self, data: Data, end: int) -> None:
+        """Check the one CRC that a file may have over all its messages."""
+        start, found = max(end - _DATA_END.size, 0), 0
+        opcode, crc = _DATA_END.unpack(data[start:end].ljust(_DATA_END.size))
+        if opcode == Opcode.DATA_END and crc:
+            for block in range(0, start, BLOCK_BYTES):
+                found = zlib.crc32(data[block : min(block + BLOCK_BYTES, start)], found)
+            if found != crc:
+                warn_of_wrong_checksum(self.name)
 
     def _read_declarations(self, data: Data, start: int) -> list[Any]:
         found = []
@@ -162,7 +181,7 @@ class McapStorage(Storage):
         chunk = _Chunk(*sizes, header.crc if header else 0)
         if chunk.is_plain:
             return list(self._pick_messages(self._list_records(data, chunk.start, end), wanted))
-        if not chunk.crc:
+        if not (chunk.crc or _has_own_checksum(data, chunk)):
             # A cloud fills its chunk and closes it, so reading tf need not unpack the clouds.
             size, count = _measure_wanted_part(data, index, wanted)
             messages = list(self._pick_messages(self._unpack(data, chunk, size), wanted))
@@ -185,8 +204,7 @@ class McapStorage(Storage):
             raise build_size_error(self.name)
         plain = b""
         with self._stop_at_damage():
-            data.file.seek(chunk.start)
-            plain = _decompress(data.file, chunk.compression, size)
+            plain = _decompress(data, chunk, size)
         if chunk.crc and zlib.crc32(plain) != chunk.crc:
             self.is_damaged = True
         else:
@@ -218,7 +236,18 @@ def _measure_wanted_part(data: Data, index: ChunkIndex, wanted: set[int]) -> tup
     return min([index.uncompressed_size, *later]), len(ours)
 
 
-def _decompress(file: BinaryIO, compression: str, size: int) -> bytes:
-    if compression == "zstd":
-        return zstandard.ZstdDecompressor().stream_reader(file, closefd=False).read(size)
-    return bytes(lz4.frame.LZ4FrameFile(file).read(size) if compression else file.read(size))
+def _has_own_checksum(data: Data, chunk: _Chunk) -> bool:
+    """Tell whether the packed bytes end in a checksum. zstd and lz4 have the same flag for that."""
+    return any(flags & 4 for flags in data[chunk.start + 4 : chunk.start + 5])
+
+
+def _decompress(data: FileBytes, chunk: _Chunk, size: int) -> bytes:
+    """Unpack a chunk's first `size` bytes. Asking a whole one for a byte more checks its checksum."""
+    size += size == chunk.unpacked_size
+    if chunk.compression == "zstd":
+        data.file.seek(chunk.start)
+        return zstandard.ZstdDecompressor().stream_reader(data.file, closefd=False).read(size)
+    packed = data[chunk.start : chunk.end]
+    return (
+        lz4.frame.LZ4FrameDecompressor().decompress(packed, size) if chunk.compression else packed
+    )

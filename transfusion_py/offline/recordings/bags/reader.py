@@ -5,7 +5,6 @@ import re
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate
 from pathlib import Path
 
 import yaml
@@ -18,11 +17,13 @@ from transfusion_py.offline.recordings.bags import ros1
 from transfusion_py.offline.recordings.bags.mcap import McapStorage
 from transfusion_py.offline.recordings.bags.sqlite import SqliteStorage
 from transfusion_py.offline.recordings.bags.storage import (
+    BLOCK_BYTES,
     MAX_UNPACKED_BYTES,
     BagMessage,
     Storage,
     Topic,
     build_size_error,
+    warn_of_wrong_checksum,
 )
 from transfusion_py.offline.recordings.files import list_files, raise_if_system_error
 
@@ -34,7 +35,6 @@ MAX_PACKING_RATIO = 200
 
 _BAG_SUFFIX = re.compile(r"\.((db3|mcap)(\.zstd?)?|bag(\.active)?)$", re.IGNORECASE)
 _ZSTD = b"\x28\xb5\x2f\xfd"
-_BLOCK = 1 << 22
 
 
 def is_bag(path: Path) -> bool:
@@ -169,39 +169,31 @@ class Bag:
 
     def _unpack_file(self, path: Path) -> Path:
         """Unpack a zstd file as far as it is intact. If its end is lost, the storage reports that."""
-        target, limit = (
-            self._make_scratch_path(),
-            MAX_UNPACKED_BYTES + MAX_PACKING_RATIO * path.stat().st_size,
-        )
-        with path.open("rb") as packed, suppress(zstandard.ZstdError):
+        target = self._make_scratch_path()
+        limit = MAX_UNPACKED_BYTES + MAX_PACKING_RATIO * path.stat().st_size
+        with path.open("rb") as packed, target.open("wb") as plain:
             stream = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
-            with target.open("wb") as plain:
-                while block := stream.read1(_BLOCK):
+            try:
+                while block := stream.read1(BLOCK_BYTES):
                     plain.write(block)
                     if plain.tell() > limit:
                         raise InputError(
                             f"{path} unpacks to more than {MAX_PACKING_RATIO} times its size. "
                             "If it is a real recording, unpack it with `zstd -d`."
                         )
+            except zstandard.ZstdError as error:
+                if "checksum" in str(error):
+                    warn_of_wrong_checksum(path)
         return target
 
 
 def _decompress_message(data: cdr.Bytes, name: Path) -> bytes:
-    """Decompress one message, after checking that it stays within the limit on memory."""
-    declared = -1
+    """Decompress one message. A damaged one gives no bytes, which its decoder then reports."""
     with suppress(zstandard.ZstdError):
-        declared = zstandard.frame_content_size(data)
-    sizes = [declared] if declared >= 0 else accumulate(map(len, _decompress_blocks(data)))
-    if any(size > MAX_UNPACKED_BYTES for size in sizes):
-        raise build_size_error(name)
-    return b"".join(_decompress_blocks(data))
-
-
-def _decompress_blocks(data: cdr.Bytes) -> Iterator[bytes]:
-    with suppress(zstandard.ZstdError):  # the message's decoder reports a lost end
-        stream = zstandard.ZstdDecompressor().stream_reader(data)
-        while block := stream.read1(_BLOCK):
-            yield block
+        if zstandard.frame_content_size(data) > MAX_UNPACKED_BYTES:
+            raise build_size_error(name)
+        return zstandard.decompress(data, MAX_UNPACKED_BYTES)
+    return b""
 
 
 def _read_metadata(folder: Path) -> tuple[set[str], dict[str, int]]:

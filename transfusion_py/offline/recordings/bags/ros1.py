@@ -110,5 +110,6 @@ class Ros1Storage(Storage):
         if size > MAX_UNPACKED_BYTES:
             raise build_size_error(self.name)
         with self._stop_at_damage():
-            return bytes(_DECOMPRESSORS[fields[b"compression"]]().decompress(packed, size))
+            # Asking for a byte more makes it go on to its checksum.
+            return bytes(_DECOMPRESSORS[fields[b"compression"]]().decompress(packed, size + 1))
         return b""

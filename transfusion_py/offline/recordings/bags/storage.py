@@ -18,6 +18,7 @@ from transfusion_py.offline.recordings.files import raise_if_system_error
 log = logging.getLogger(__name__)
 
 MAX_UNPACKED_BYTES = 512 * 1024 * 1024  # the size limit for one message or chunk
+BLOCK_BYTES = 1 << 22  # a large file is read in parts of this size
 FILL_BYTES = 8  # so many equal bytes are the header of no record
 
 _SEARCH_BYTES, _SEARCH_OVERLAP = 1 << 20, 64
@@ -156,6 +157,13 @@ def build_size_error(name: Path) -> InputError:
     return InputError(
         f"{name} holds a message or chunk that unpacks to more than {MAX_UNPACKED_BYTES >> 20} MB. "
         "No cloud is so large, so the file is probably damaged. Copy it again."
+    )
+
+
+def warn_of_wrong_checksum(name: Path) -> None:
+    """Warn of damage that only a checksum of the whole file shows, so that it has no known place."""
+    log.warning(
+        "%s is damaged: it fails its checksum, so any message may be wrong. Copy it again.", name
     )
 
 

@@ -47,7 +47,9 @@ class FilteredBoxes(NamedTuple):
     """The boxes of one frame, grouped by their use in training."""
 
     to_learn: Boxes  # with the scores that training aims for
-    ignored: Boxes  # all the others
+    ignored: (
+        Boxes  # all the others; marked `doubtful` unless their class or few points are the reason
+    )
     # The boxes to learn, and those that are ignored only because they have few points. They are
     # used to check that the labels fit the clouds.
     certain: Boxes
@@ -78,6 +80,7 @@ class BoxFilter:
         if is_model_labelled:
             keep_only(boxes.scores >= MIN_MODEL_SCORE, f"with a score below {MIN_MODEL_SCORE}")
         certain = boxes[is_kept]
+        is_in_doubt = ~is_kept & np.isin(boxes.labels, self._classes)
         # The labels' own count may be of other lidars, or of points that were cropped since.
         points = count_points(boxes, sweep)
         points = np.where(boxes.points == UNCOUNTED, points, np.minimum(boxes.points, 2 * points))
@@ -87,7 +90,8 @@ class BoxFilter:
         scores = np.ones(len(to_learn))
         if is_model_labelled:
             scores = _estimate_probabilities(to_learn, points[is_kept])
-        return FilteredBoxes(replace(to_learn, scores=scores), boxes[~is_kept], certain)
+        ignored = replace(boxes, doubtful=is_in_doubt)[~is_kept]
+        return FilteredBoxes(replace(to_learn, scores=scores), ignored, certain)
 
 
 def _estimate_probabilities(boxes: Boxes, points: Indices) -> Values:

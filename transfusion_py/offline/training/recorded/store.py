@@ -56,6 +56,7 @@ class ExampleStore:
             labels=example.truth.labels,
             scores=example.truth.scores,
             doubtful=example.doubtful.geometry,
+            is_marked=example.doubtful.doubtful,
         )
 
     def load(self, frame: StoredFrame) -> Example:
@@ -63,7 +64,8 @@ class ExampleStore:
         with np.load(self._get_path(frame)) as file:
             scores = file.get("scores", 1.0)  # Format 2 stored none.
             truth = Boxes.from_arrays(file["geometry"], file["labels"], scores)
-            doubtful = Boxes.from_arrays(file["doubtful"], np.zeros(len(file["doubtful"])))
+            ignored, is_marked = file["doubtful"], file.get("is_marked", True)
+            doubtful = Boxes.from_arrays(ignored, np.zeros(len(ignored)), doubtful=is_marked)
             area = self.areas[frame.recording]
             return Example(file["rows"], truth, doubtful, area, self.pillar_sampling)
 
