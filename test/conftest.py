@@ -31,6 +31,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--renew-manual", action="store_true", help="rewrite the manual's stale outputs"
+    )
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if {"private_network", "browser"} & set(item.fixturenames):

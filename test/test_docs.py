@@ -1,4 +1,7 @@
-"""The manual's examples. `bash` and `python` blocks are run; `sh` blocks need ROS or a user's files."""
+"""The manual's examples. `bash` and `python` blocks are run; `sh` blocks need ROS or a user's files.
+
+A `text` block shows what the block before it prints. `--renew-manual` rewrites those that are stale.
+"""
 
 import re
 import runpy
@@ -7,22 +10,24 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support import shown_output
 from typer.main import get_command
 
 from transfusion_py.cli.main import app
 from transfusion_py.offline.replay.perturb import OPERATIONS
-from transfusion_py.offline.simulation.lidar import build_standard_rig
-from transfusion_py.offline.simulation.recorder import record_drive
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+SIMULATE = "transfusion simulate -o drive"  # a page that names this command starts with its bag
+
+
+def read(name):
+    return PAGES[name].read_text("utf-8")
 
 
 def blocks(name, *languages):
-    found = re.findall(
-        r"^```(\w+)\n(.*?)^```", PAGES[name].read_text("utf-8"), re.MULTILINE | re.DOTALL
-    )
-    return [(language, code) for language, code in found if language in languages]
+    return [block for block in BLOCK.finditer(read(name)) if block[1] in languages]
 
 
 def commands(code):
@@ -33,44 +38,95 @@ def commands(code):
 @pytest.fixture(scope="module")
 def drive(tmp_path_factory):
     folder = tmp_path_factory.mktemp("docs")
-    assert len(list(record_drive(folder / "drive", build_standard_rig(32), 4, 0, "mcap"))) == 4
+    app([*SIMULATE.split()[1:-1], str(folder / "drive")], standalone_mode=False)
     return folder
 
 
 @pytest.mark.parametrize("name", [name for name in PAGES if blocks(name, "bash", "python")])
 @pytest.mark.slow
-def test_the_examples_run(name, cli, drive, tmp_path):
-    if not any("simulate" in code for _, code in blocks(name, "bash")):
+def test_the_examples_print_what_is_shown(name, cli, capfd, drive, tmp_path, pytestconfig):
+    if f"`{SIMULATE}`" in read(name):
         shutil.copytree(drive, tmp_path, dirs_exist_ok=True)
-    variables = {}
-    for language, code in blocks(name, "bash", "python"):
+    variables, printed, stale = {}, "", []
+    for block in blocks(name, "bash", "python", "text"):
+        language, code = block.groups()
         if language == "python":
+            capfd.readouterr()
             exec(code, variables)
-        for program, *arguments in commands(code) if language == "bash" else ():
-            assert program == "transfusion"
-            cli(*arguments)
+            printed = capfd.readouterr().out
+        elif language == "bash":
+            for program, *arguments in commands(code):
+                assert program == "transfusion"
+                printed = cli(*arguments).out.replace(str(tmp_path), "...")
+        elif not shown_output.agrees(code, printed):
+            stale.append((block, shown_output.renew(code, printed)))
+    for block, renewed in reversed(stale):
+        assert pytestconfig.getoption("renew_manual"), (
+            f"{name} shows\n{block[2]}\nbut the output is\n{renewed}\nIf that is right, give --renew-manual."
+        )
+        text = read(name)
+        PAGES[name].write_text(text[: block.start(2)] + renewed + text[block.end(2) :], "utf-8")
+
+
+SHOWN = """\
+a.jsonl: 20 frames, 0 skipped, 900 objects (800 CAR, 50 BUS, 50 TRUCK)
+...
+Class  Truth     AP
+───────────────────
+CAR      664  0.902
+...
+"""
+REAL = SHOWN.replace("...", "Left out: 7", 1).replace("...", "BUS       20  0.898")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_noise"),
+    [
+        ("800 CAR, 50 BUS, 50 TRUCK", "797 CAR, 51 TRUCK, 49 BUS", True),
+        ("   664  0.902", "664 0.895", True),
+        ("Left out: 7", "Other\nlines", True),
+        ("800 CAR", "780 CAR", False),
+        ("0.902", "0.872", False),
+        ("0.902", "0.90", False),
+        ("0 skipped", "1 skipped", False),
+        ("objects", "boxes", False),
+        ("Truth     AP", "AP     Truth", False),
+        ("0.902", "0.902  0.796", False),
+    ],
+)
+def test_a_changed_output_is_told_from_noise_and_is_renewed(old, new, is_noise):
+    changed = REAL.replace(old, new)
+    assert changed != REAL
+    assert shown_output.agrees(SHOWN, changed) == is_noise
+    assert shown_output.renew(SHOWN, changed) == SHOWN.replace(old, new)
+
+
+def list_anchors(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text("utf-8")), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("name", PAGES)
 def test_the_other_examples_use_real_options_and_links_lead_somewhere(name):
-    for _, code in blocks(name, "sh"):
-        for words in commands(code):
+    for block in blocks(name, "sh"):
+        for words in commands(block[2]):
             if words[0] == "transfusion":
                 command = get_command(app).commands[words[1]]
                 command = command.commands[words[2]] if words[1] == "model" else command
                 assert {w for w in words if w[0] == "-"} <= {
                     o for p in command.params for o in p.opts
                 }
-    for target in re.findall(r"\]\((?!http)([^)#]+)", PAGES[name].read_text("utf-8")):
-        assert (PAGES[name].parent / target).exists()
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", read(name)):
+        target = PAGES[name].parent / (file or name)
+        assert target.exists()
+        assert not anchor or anchor in list_anchors(target), (file, anchor)
 
 
 def test_the_reference_tables_are_complete():
     tool = runpy.run_path(str(ROOT / "tools/parameter_docs.py"))
     assert tool["render_page"]() == tool["PAGE"].read_text("utf-8"), "run tools/parameter_docs.py"
-    replay = PAGES["replay.md"].read_text("utf-8")
     assert [
         name
         for name, operation in OPERATIONS.items()
-        if f"`{name}:{operation.usage}`" not in replay
+        if f"`{name}:{operation.usage}`" not in read("replay.md")
     ] == []
