@@ -1,4 +1,7 @@
-"""Times every command and public call, on a small input and on ten times the usual size."""
+"""Times every command and public call, on a small input and on ten times the usual size.
+
+Only `model download` is left out, since the network sets its time.
+"""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -27,8 +30,10 @@ _COMMANDS = (
     "label BAG --model builtin -o LABELS.jsonl",
     "evaluate TRACKS.jsonl BAG.truth.jsonl",
     "evaluate BOXES.jsonl BAG.truth.jsonl --report REPORT.html",
+    "evaluate TRACKS.jsonl BAG.truth.jsonl --against BOXES.jsonl",
     "compare BOXES.jsonl RESULT",
     "view BOXES.jsonl -o PICTURE.png",
+    "view TRACKS.jsonl -o ANIMATION.gif",
     "export LABELS.jsonl --format sustech -o EXPORT",
     "export TRACKS.jsonl --format tracks -o TABLE.csv",
     "doctor BAG --model builtin",
@@ -48,10 +53,15 @@ def time_calls(bag: Path) -> None:
         rng.choice(rows, size) + rng.normal(0, 0.02, (size, 4)).astype("f4") for size in _POINTS
     ]
     pipeline, stamps = Pipeline.load("builtin", config, tracking=True), count(step=10**8)
+
+    def feed(cloud: Any) -> Any:
+        return pipeline(cloud, next(stamps), np.eye(4))
+
     calls: dict[str, Callable[[Any], object]] = {
         "`Preprocessor`": Preprocessor(config),
         "`Detector`": Detector.load("builtin", config),
-        "`Pipeline`, with tracking": lambda cloud: pipeline(cloud, next(stamps), np.eye(4)),
+        "`Pipeline`, with tracking": feed,
+        "The same, with `obstacles`": lambda cloud: feed(cloud).obstacles,
         "`Pipeline.pass_over`": lambda cloud: pipeline.pass_over(cloud, next(stamps), np.eye(4)),
     }
     _print_heading("Call", "points", _POINTS, "Each further 100,000")
@@ -59,6 +69,8 @@ def time_calls(bag: Path) -> None:
         small, large = (_time_call(call, cloud) for cloud in clouds)
         further = (large - small) * 1e5 / (_POINTS[1] - _POINTS[0])
         print(f"| {name} | {small:.1f} ms | {large:.0f} ms | {further:.1f} ms |", flush=True)
+    load_ms = _time_call(Detector.load, "builtin")
+    print(f"| `Detector.load`, after the first | {load_ms:.0f} ms | | |", flush=True)
 
 
 def time_commands(folder: Path) -> None:
@@ -68,6 +80,10 @@ def time_commands(folder: Path) -> None:
         name = command.replace(" --model builtin", "").format(frames="N")
         if command.startswith("train") and not find_spec("torch"):
             print(f"| `{name}` | not run: it needs PyTorch | | |")
+            continue
+        if "BAG" not in command and ".jsonl" not in command:  # it has no input that could grow
+            best = min(_time_command(command, folder, 0) for _ in range(2))
+            print(f"| `{name}` | {best:.1f} s | | |", flush=True)
             continue
         is_drive = command.startswith("drive")
         with run_in_background(NODE) if is_drive else nullcontext():
