@@ -52,7 +52,7 @@ setup(
         "lz4",
         "python-neo-lzf",
         "huggingface_hub",
-        "typer>=0.16",
+        "typer>=0.19",
         "rich",
         "bokeh>=3.4",
         "jinja2",

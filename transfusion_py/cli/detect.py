@@ -12,7 +12,6 @@ from transfusion_py.errors import OutputError
 from transfusion_py.kernels import pausing_garbage_collection
 
 if TYPE_CHECKING:
-    from transfusion_py.offline.outputs import OutputGuard
     from transfusion_py.offline.replay.job import ReplayJob
 
 Inputs = Annotated[
@@ -53,28 +52,24 @@ def detect(
         from transfusion_py.offline.recordings.results import Output
         from transfusion_py.offline.replay.job import ReplayJob
 
-    output = Output(out, (storage or options.Storage.mcap).value, with_input)
+    output = Output(out, storage or "mcap", with_input)
     job = ReplayJob(tuple(inputs), output, model, parse_options())
     if out.suffix.lower() == ".csv":
         terminal.note(
             f"Warning: {out} will be a folder, not a table. For CSV, detect into X.jsonl and run: "
             "transfusion export X.jsonl --format csv -o X.csv"
         )
-    with _guard_inputs(job, force) as guard:
-        if is_one_input(inputs) and (output.is_jsonl or not (jobs or ray)):
-            _run_one(job, guard, "Detecting")
-        else:
-            _run_many(job, guard, bool(storage or with_input), force, jobs, ray)
+    if is_one_input(inputs) and (output.is_jsonl or not (jobs or ray)):
+        _run_one(job, force, "Detecting")
+    else:
+        _run_many(job, force, bool(storage or with_input), jobs, ray)
 
 
 @options.takes_input(without=["track"])
 def label(
     *,
     inputs: Inputs,
-    out: Annotated[
-        Path,
-        typer.Option("-o", "--output", help="X.jsonl. For many bags, a folder."),
-    ],
+    out: Annotated[Path, typer.Option("-o", "--output", help="X.jsonl. For many bags, a folder.")],
     model: options.Model = None,
     parse_options: options.OptionParser,
     force: options.Force = False,
@@ -91,41 +86,26 @@ def label(
     from transfusion_py.offline.recordings.results import Output
 
     job = LabelJob(tuple(inputs), Output(out), model, parse_options())
-    with _guard_inputs(job, force) as guard:
-        if is_one_input(inputs) and job.output.is_jsonl:
-            _run_one(job, guard, "Labelling")
-            print("These boxes are model-labelled. To correct some, see: transfusion export --help")
-        elif is_one_input(inputs) and not (jobs or ray):
-            raise OutputError(
-                f"Labels are written as JSON Lines, so -o must end in .jsonl, but it is {out}. "
-                "For other formats, run transfusion export on that file."
-            )
-        else:
-            _run_many(job, guard, False, force, jobs, ray)
+    if is_one_input(inputs) and job.output.is_jsonl:
+        _run_one(job, force, "Labelling")
+        print("These boxes are model-labelled. To correct some, see: transfusion export --help")
+    elif is_one_input(inputs) and not (jobs or ray):
+        raise OutputError(
+            f"Labels are written as JSON Lines, so -o must end in .jsonl, but it is {out}. "
+            "For other formats, run transfusion export on that file."
+        )
+    else:
+        _run_many(job, force, False, jobs, ray)
 
 
-def _guard_inputs(job: "ReplayJob", force: bool) -> "OutputGuard":
-    from transfusion_py.network.models import resolve_model
-    from transfusion_py.offline.outputs import OutputGuard
-
-    model_files = resolve_model(job.model, job.options.parameters)[0].files
-    return OutputGuard([*job.inputs, *job.options.files, *model_files], force)
-
-
-def _run_one(job: "ReplayJob", guard: "OutputGuard", title: str) -> None:
-    checked = replace(job, output=guard.check_results(job.output))
-    with terminal.progress_bar(title) as progress:
-        record = checked.run(progress)
+def _run_one(job: "ReplayJob", force: bool, title: str) -> None:
+    with job.guard_inputs(force) as guard, terminal.progress_bar(title) as progress:
+        record = replace(job, output=guard.check_results(job.output)).run(progress)
     terminal.show_run(str(job.output.path), record)
 
 
 def _run_many(
-    job: "ReplayJob",
-    guard: "OutputGuard",
-    as_bags: bool,
-    force: bool,
-    jobs: int | None,
-    ray: str | None,
+    job: "ReplayJob", force: bool, as_bags: bool, jobs: int | None, ray: str | None
 ) -> None:
     """Run the job for each of its inputs, locally or on a Ray cluster. Exit if any has failed."""
     from transfusion_py.offline.replay import fleet
@@ -134,12 +114,12 @@ def _run_many(
         raise OutputError(
             f"These inputs are separate recordings, so -o must be a folder, not {job.output.path}."
         )
-    todo, settled = fleet.plan_jobs(job, as_bags, guard, force)
-    running = (
-        fleet.run_on_ray(todo, ray) if ray and todo else fleet.run_on_processes(todo, jobs or 1)
-    )
-    failures, total = [], len(todo) + len(settled)
-    with terminal.progress_bar("Bags") as progress:
+    with job.guard_inputs(force) as guard, terminal.progress_bar("Bags") as progress:
+        todo, settled = fleet.plan_jobs(job, as_bags, guard, force)
+        failures, total = [], len(todo) + len(settled)
+        running = (
+            fleet.run_on_ray(todo, ray) if ray and todo else fleet.run_on_processes(todo, jobs or 1)
+        )
         for done, outcome in enumerate(chain(settled, running), 1):
             (source,), target = outcome.job.inputs, outcome.job.output.path
             for level, text in outcome.messages:

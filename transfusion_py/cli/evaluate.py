@@ -1,8 +1,7 @@
-"""The command `transfusion evaluate`."""
+"""The commands `transfusion evaluate` and `compare`, which score boxes against other boxes."""
 
-from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -12,12 +11,7 @@ if TYPE_CHECKING:
     from transfusion_py.offline.evaluation.ab_test import AbTestFigures
     from transfusion_py.offline.evaluation.evaluation import Figures
 
-
-class MetricName(str, Enum):
-    """The definitions of AP that `--metric` offers."""
-
-    autoware = "autoware"
-    nuscenes = "nuscenes"
+_STATUS = {"agree": 0, "differ": terminal.CHECK_FAILED, "inconclusive": terminal.BAD_INPUT}
 
 
 @options.takes_input(without=options.ALL_BUT_READING)
@@ -29,14 +23,11 @@ def evaluate(
     truth: Annotated[
         str, typer.Argument(help="Ground truth in one of those forms, or a data set.")
     ],
-    metric: Annotated[MetricName, typer.Option(help="The definition of AP.")] = MetricName.autoware,
+    metric: Annotated[
+        Literal["autoware", "nuscenes"], typer.Option(help="The definition of AP.")
+    ] = "autoware",
     max_range: Annotated[
-        float | None,
-        typer.Option(
-            min=0,
-            callback=options.require_finite,
-            help="In metres. Replaces the metric's own ranges.",
-        ),
+        float | None, typer.Option(min=0, help="In metres. Replaces the metric's own ranges.")
     ] = None,
     min_points: Annotated[
         int, typer.Option(min=0, help="Ignore true boxes with fewer points than this.")
@@ -44,10 +35,7 @@ def evaluate(
     fov: options.Fov = None,
     labels: options.Labels = None,
     min_map: Annotated[
-        float | None,
-        typer.Option(
-            min=0, callback=options.require_finite, help="Exit with 1 if mAP is below this."
-        ),
+        float | None, typer.Option(min=0, help="Exit with 1 if mAP is below this.")
     ] = None,
     min_ap: Annotated[
         list[str] | None,
@@ -60,10 +48,7 @@ def evaluate(
     max_drop: Annotated[
         float | None,
         typer.Option(
-            metavar="AP",
-            min=0,
-            callback=options.require_finite,
-            help="Exit with 1 if a class's AP is this much below OTHER's.",
+            metavar="AP", min=0, help="Exit with 1 if a class's AP is this much below OTHER's."
         ),
     ] = None,
     max_unanswered: Annotated[
@@ -72,7 +57,6 @@ def evaluate(
             metavar="SHARE",
             min=0,
             max=1,
-            callback=options.require_finite,
             help="Exit with 1 if a larger share of the frames lacks a result. "
             "[default: 0.02 with --min-map, --min-ap or --max-drop]",
         ),
@@ -103,7 +87,7 @@ def evaluate(
 
     gates = Gates(min_map, parse_min_ap(min_ap or ()), max_drop, max_unanswered)
     chosen = evaluation.EvaluationOptions(
-        METRICS[metric.value],
+        METRICS[metric],
         max_range,
         min_points,
         labels or (),
@@ -166,3 +150,63 @@ def _print_figures(
         terminal.show(tables if details else tables[:1], lines)
     for warning in warnings:
         terminal.note(f"Warning: {warning}")
+
+
+@options.takes_input(without=options.ALL_BUT_READING)
+def compare(
+    *,
+    a: Annotated[str, typer.Argument(help="JSON Lines, BAG, BAG:/topic, or a folder of them.")],
+    b: Annotated[str, typer.Argument(help="The other detector's boxes, in one of those forms.")],
+    baseline: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A2", help="A second run of A. B may then differ from A as much as A2 does."
+        ),
+    ] = None,
+    tolerance: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CHECK=VALUE", help="Change a tolerance, as in position_m_p95=0.5."),
+    ] = None,
+    score_threshold: Annotated[
+        float | None,
+        typer.Option(
+            min=0, max=1, help="The detectors' threshold. [default: from the run records, else 0.1]"
+        ),
+    ] = None,
+    as_json: options.Json = False,
+    report: options.Report = None,
+    clouds: options.Clouds = None,
+    parse_options: options.OptionParser,
+) -> None:
+    """Tell whether two detectors agree on the same frames. Needs no labels."""
+    options.check_suffix(report, ".html")
+    from transfusion_py.offline.evaluation import tolerances
+    from transfusion_py.offline.evaluation.comparison import compare
+    from transfusion_py.offline.outputs import OutputGuard
+    from transfusion_py.offline.recordings.detection_sets import list_set_files
+    from transfusion_py.offline.replay.stored_boxes import CloudInput
+    from transfusion_py.offline.reports.text import build_comparison_tables, summarize_comparison
+
+    given = CloudInput(clouds, parse_options().reading)
+    read = list_set_files([a, b, baseline, clouds] if report else [])
+    with OutputGuard([*read, *given.reading.files]) as guard:
+        if report:
+            guard.check_sealed(report)
+        result = compare(
+            a, b, baseline, tolerances.parse_tolerances(tolerance or ()), score_threshold
+        )
+        if report:
+            from transfusion_py.offline.reports.comparison_report import write_report
+
+            names = {"A": a, "B": b, "Baseline": baseline}
+            write_report(
+                report, result, {role: name for role, name in names.items() if name}, given
+            )
+    figures = result.figures
+    if as_json:
+        terminal.show_json(figures)
+        if figures["verdict"] == "inconclusive":
+            terminal.note(f"Inconclusive: {figures['reason']}")
+    else:
+        terminal.show(build_comparison_tables(figures), summarize_comparison(figures))
+    raise typer.Exit(_STATUS[figures["verdict"]])

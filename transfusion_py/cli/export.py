@@ -3,9 +3,8 @@
 import shlex
 from collections import Counter
 from dataclasses import replace
-from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -13,16 +12,6 @@ from transfusion_py.cli import options, terminal
 
 if TYPE_CHECKING:
     from transfusion_py.geometry.boxes import BoxesAtStamp
-
-
-class ExportFormat(str, Enum):
-    """The values of `--format`."""
-
-    sustech = "sustech"
-    openpcdet = "openpcdet"
-    labelcloud = "labelcloud"
-    csv = "csv"
-    tracks = "tracks"
 
 
 @options.takes_input(without=["track", *options.PERTURBATIONS])
@@ -34,7 +23,7 @@ def export(
     ],
     out: Annotated[Path, typer.Option("-o", "--output", help="The folder to write, or X.csv.")],
     export_format: Annotated[
-        ExportFormat,
+        Literal["sustech", "openpcdet", "labelcloud", "csv", "tracks"],
         typer.Option(
             "--format", help="A labelling tool's folder, or a table of boxes or of tracks."
         ),
@@ -44,17 +33,9 @@ def export(
         typer.Option(min=1, metavar="N", help="Keep the N frames that are most worth correcting."),
     ] = None,
     min_score: Annotated[
-        float,
-        typer.Option(
-            min=0, max=1, callback=options.require_finite, help="Leave out boxes below this score."
-        ),
+        float, typer.Option(min=0, max=1, help="Leave out boxes below this score.")
     ] = 0.0,
-    clouds: Annotated[
-        str | None,
-        typer.Option(
-            metavar="INPUT[:/topic]", help="The boxes' clouds. [default: the run record's input]"
-        ),
-    ] = None,
+    clouds: options.Clouds = None,
     parse_options: options.OptionParser,
     force: options.Force = False,
 ) -> None:
@@ -70,7 +51,7 @@ def export(
     from transfusion_py.offline.replay.options import InputOptions
 
     job = ExportJob(boxes, pick, min_score, clouds, parse_options())
-    if is_table := export_format == ExportFormat.csv:
+    if is_table := export_format == "csv":
         options.check_suffix(out, ".csv")
         if clouds or job.options != InputOptions():
             raise typer.BadParameter(
@@ -78,7 +59,7 @@ def export(
                 "--mount, -p and the other options for clouds.",
                 param_hint="--format",
             )
-    if export_format == ExportFormat.tracks:
+    if export_format == "tracks":
         options.check_suffix(out, ".csv")
         if pick or replace(job.options, reading=InputOptions().reading) != InputOptions():
             raise typer.BadParameter(
@@ -88,14 +69,14 @@ def export(
             )
     read = [*list_set_files([boxes]), *job.options.files]
     with OutputGuard([*read, split_topic(clouds)[0]] if clouds else read, force) as guard:
-        if export_format == ExportFormat.tracks:
+        if export_format == "tracks":
             labels = Counter(row.label for row in job.write_tracks(guard.check_recorded(out)))
             print(f"{out}: {terminal.format_counts(dict(labels.most_common()), 'road users')}")
             return
         if is_table:
             print(_summarize(out, job.write_table(guard.check_recorded(out))))
             return
-        tool, target = TOOLS[export_format.value], guard.check_folder(out, SETTINGS_FILE)
+        tool, target = TOOLS[export_format], guard.check_folder(out, SETTINGS_FILE)
         with terminal.progress_bar("Exporting") as progress:
             frames = job.write_folder(target, tool, progress)
     print(_summarize(out, frames))

@@ -10,18 +10,7 @@ from typing import Annotated
 import typer
 
 from transfusion_py import __version__
-from transfusion_py.cli import (
-    compare,
-    detect,
-    doctor,
-    drive,
-    evaluate,
-    export,
-    model,
-    simulate,
-    train,
-    view,
-)
+from transfusion_py.cli import detect, doctor, drive, evaluate, export, model, view
 from transfusion_py.cli.terminal import BAD_INPUT, LogHandler
 from transfusion_py.errors import TransfusionError, advising_for
 
@@ -35,14 +24,14 @@ app = typer.Typer(
 for command in (
     detect.detect,
     evaluate.evaluate,
-    compare.compare,
+    evaluate.compare,
     view.view,
     detect.label,
     export.export,
     drive.drive,
     doctor.doctor,
-    simulate.simulate,
-    train.train,
+    drive.simulate,
+    model.train,
 ):
     app.command()(command)
 app.add_typer(model.app, name="model")

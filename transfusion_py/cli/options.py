@@ -1,12 +1,10 @@
 """The options that several commands share."""
 
 import inspect
-import math
-from collections.abc import Callable, Collection, Sequence
-from enum import Enum
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -14,6 +12,7 @@ if TYPE_CHECKING:
     from transfusion_py.offline.replay.options import InputOptions
 
 Command = Callable[..., None]
+Storage = Literal["mcap", "sqlite3"]
 OptionParser = Callable[[], "InputOptions"]
 
 PARAMETERS, WINDOW = ("params", "assignments", "mount", "track"), ("start", "duration", "stride")
@@ -21,18 +20,12 @@ PERTURBATIONS = ("perturb", "seed")
 ALL_BUT_READING = (*PARAMETERS, *WINDOW, *PERTURBATIONS)
 
 
-class Storage(str, Enum):
-    """A bag's file format."""
-
-    mcap = "mcap"
-    sqlite3 = "sqlite3"
-
-
-def require_finite(value: float | None) -> float | None:
-    """Refuse huge values and NaN in a float option. NaN would pass typer's range checks."""
-    if value is not None and not (math.isfinite(value) and abs(value) < 1e12):
-        raise typer.BadParameter(f"{value} is not a usable number. Give a finite one, below 1e12.")
-    return value
+def check_numbers(values: Mapping[str, Any]) -> None:
+    """Refuse huge values and NaN in the options of these names. NaN passes typer's range checks."""
+    for name, value in values.items():
+        if isinstance(value, float) and not abs(value) < 1e12:
+            problem = f"{value} is not a usable number. Give a finite one, below 1e12."
+            raise typer.BadParameter(problem, param_hint=f"'--{name.replace('_', '-')}'")
 
 
 Model = Annotated[
@@ -93,12 +86,8 @@ Poses = Annotated[
         "topic of Odometry or PoseStamped.",
     ),
 ]
-Start = Annotated[
-    float, typer.Option(min=0, callback=require_finite, help="Skip this many seconds at the start.")
-]
-Duration = Annotated[
-    float | None, typer.Option(min=0, callback=require_finite, help="Read only this many seconds.")
-]
+Start = Annotated[float, typer.Option(min=0, help="Skip this many seconds at the start.")]
+Duration = Annotated[float | None, typer.Option(min=0, help="Read only this many seconds.")]
 Stride = Annotated[int, typer.Option(min=1, help="Use every Nth cloud.")]
 Seed = Annotated[int, typer.Option(help="The random seed of --perturb.")]
 Perturb = Annotated[
@@ -116,7 +105,6 @@ Fov = Annotated[
         metavar="DEGREES",
         min=1,
         max=360,
-        callback=require_finite,
         help="The labelled field of view, centred on +x. [default: 360, or the data set's own]",
     ),
 ]
@@ -196,6 +184,7 @@ def takes_input(*, without: Collection[str] = ()) -> Callable[[Command], Command
 
         @wraps(command)
         def run(**arguments: Any) -> None:
+            check_numbers(arguments)
             given = {option.name: arguments.pop(option.name) for option in added}
             command(**arguments, parse_options=partial(_parse_input_options, **given))
 

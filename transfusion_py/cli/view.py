@@ -29,13 +29,7 @@ def view(
         typer.Option(metavar="D", help="Boxes to show. Repeatable. [default: detect on the fly]"),
     ] = None,
     truth: Annotated[str | None, typer.Option(metavar="T", help="True boxes to show.")] = None,
-    clouds: Annotated[
-        str | None,
-        typer.Option(
-            metavar="INPUT[:/topic]",
-            help="The clouds of X.jsonl. [default: its run record's input]",
-        ),
-    ] = None,
+    clouds: options.Clouds = None,
     save: Annotated[
         Path | None,
         typer.Option(metavar="F.rrd", help="Write a Rerun recording. Needs no display."),
@@ -53,17 +47,11 @@ def view(
     reach: Annotated[
         float,
         typer.Option(
-            min=1,
-            max=1000,
-            callback=options.require_finite,
-            help="How many metres ahead and behind the image of -o shows.",
+            min=1, max=1000, help="How many metres ahead and behind the image of -o shows."
         ),
     ] = 55.0,
     min_score: Annotated[
-        float,
-        typer.Option(
-            min=0, max=1, callback=options.require_finite, help="Hide boxes below this score."
-        ),
+        float, typer.Option(min=0, max=1, help="Hide boxes below this score.")
     ] = 0.0,
     parse_options: options.OptionParser,
     model: options.Model = None,
@@ -82,11 +70,7 @@ def view(
     from transfusion_py.offline.recordings.inputs import open_source
     from transfusion_py.offline.recordings.run_record import read_record
     from transfusion_py.offline.replay.stored_boxes import CloudInput, open_clouds
-    from transfusion_py.offline.reports.picture import (
-        format_caption,
-        write_animation,
-        write_picture,
-    )
+    from transfusion_py.offline.reports.picture import write_animation, write_picture
     from transfusion_py.offline.reports.rerun_player import play_in_rerun
     from transfusion_py.offline.reports.scenes import SceneReader
 
@@ -110,7 +94,7 @@ def view(
             "Input": name if is_animation else f"{name}, frame {frame}",
             "Shown": f"scores of {min_score:g} and more" if min_score else "all boxes",
         }
-        return format_caption(facts)
+        return "   ".join(f"{subject}: {text}." for subject, text in facts.items())
 
     def open_input() -> "CloudSource":
         if not is_result:

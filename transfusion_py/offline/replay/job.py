@@ -14,6 +14,7 @@ from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.network.models import Model, resolve_model
 from transfusion_py.network.network import Network
+from transfusion_py.offline.outputs import OutputGuard
 from transfusion_py.offline.recordings.inputs import is_one_input, list_input_files, open_source
 from transfusion_py.offline.recordings.results import Output, open_output
 from transfusion_py.offline.recordings.run_record import (
@@ -46,6 +47,11 @@ class ReplayJob:
     model: str | None = None
     options: InputOptions = field(default_factory=InputOptions)
     threads: int = 0  # the number of threads to use if the parameter num_threads is 0
+
+    def guard_inputs(self, force: bool) -> OutputGuard:
+        """Return a guard that knows all the files which this job reads."""
+        model, _ = resolve_model(self.model, self.options.parameters)
+        return OutputGuard([*self.inputs, *self.options.files, *model.files], force)
 
     def settings(self, model: Model) -> dict[str, Any]:
         """Return all that decides the output's bytes. An output with equal settings is up to date."""

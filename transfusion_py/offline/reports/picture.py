@@ -94,11 +94,6 @@ def draw_scene(
     return canvas.image.reduce(_OVERSAMPLING)
 
 
-def format_caption(facts: Mapping[str, str]) -> str:
-    """Join facts, such as the model and the settings, into one text."""
-    return "   ".join(f"{subject}: {text}." for subject, text in facts.items())
-
-
 def format_id(box: Box) -> str:
     """Return a track's id as text. A long id is cut to its last three digits."""
     digits = str(box.id)
