@@ -13,7 +13,7 @@ from transfusion_py.detector import Detector
 from transfusion_py.geometry.transforms import StampedTransform
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.results import Output
-from transfusion_py.offline.replay.job import ReplayJob, run
+from transfusion_py.offline.replay.job import ReplayJob
 from transfusion_py.sensor.streams import Stream
 
 _DETECT = "-m", "transfusion_py", "detect", "--force"
@@ -45,10 +45,10 @@ def time_against_detector(bag: Path, folder: Path) -> None:
     detector = Detector.load("builtin", reuse_buffers=True)
     clouds = [cloud for cloud, _ in load_two_sweeps(bag)]
     job = ReplayJob((bag,), Output(folder / "replay.jsonl"), "builtin")
-    count, ours, alone = run(job)["frames"], [], []
+    count, ours, alone = job.run()["frames"], [], []
     for _ in range(5):
         start = perf_counter()
-        run(job)
+        job.run()
         middle = perf_counter()
         for i in range(count):
             detector(clouds[i % 2], stream=Stream(0, i * bags.PERIOD_NS, np.eye(4), reset=not i))
@@ -91,8 +91,8 @@ def measure_growth(folder: Path) -> None:
         jobs.append(ReplayJob((bag,), Output(folder / "growth.jsonl"), str(model)))
     # The short bag ten times over, so that both are timed for as long.
     short_ms, long_ms = time_in_turns(
-        lambda _: [run(jobs[0]) for _ in range(10)],
-        lambda _: run(jobs[1]),
+        lambda _: [jobs[0].run() for _ in range(10)],
+        lambda _: jobs[1].run(),
         rounds=3,
         repeats=1,
         warm_ups=0,

@@ -14,7 +14,7 @@ from transfusion_py.offline.evaluation.differences import GATE_M, measure_neares
 from transfusion_py.offline.evaluation.evaluation import Evaluation, EvaluationOptions, evaluate
 from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.recordings.results import Output
-from transfusion_py.offline.replay.job import ReplayJob, run
+from transfusion_py.offline.replay.job import ReplayJob
 from transfusion_py.offline.replay.options import InputOptions, TimeWindow
 from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.recorder import get_truth_path, record_drive
@@ -46,11 +46,8 @@ def score_model(
     found, truth = (Path(tempfile.mkdtemp(dir=folder)) for _ in range(2))
     for path in inputs:
         output = Output(found / f"{path.name}.jsonl")
-        run(
-            ReplayJob(
-                (path,), output, str(model), InputOptions(parameters, selection=TimeWindow(start_s))
-            )
-        )
+        options = InputOptions(parameters, selection=TimeWindow(start_s))
+        ReplayJob((path,), output, str(model), options).run()
         (truth / f"{path.name}.jsonl").symlink_to(get_truth_path(path))
     return evaluate(str(found), str(truth), EvaluationOptions(METRICS["nuscenes"], max_range, 5))
 

@@ -60,7 +60,10 @@ def training(tmp_path, monkeypatch):
 
 def test_the_keys_that_checkpoints_hold_for_their_data_never_change(training):
     pytest.importorskip("torch")
-    from transfusion_py.offline.training.legacy.migration import compute_version_1_key
+    from transfusion_py.offline.training.legacy.migration import (
+        compute_version_1_key,
+        compute_version_2_key,
+    )
 
     plain = [Recording(Path("drive"), "drive.truth.jsonl")], DataOptions()
     every_option = (
@@ -81,9 +84,11 @@ def test_the_keys_that_checkpoints_hold_for_their_data_never_change(training):
     for reading in (ReadOptions("/other"), ReadOptions(stamps="names")):
         other = replace(plain[1], reading=reading)
         assert compute_version_1_key(plain[0], other) != "dc15fe48a598d890"
+    assert compute_version_2_key(*plain) == "2:b050a79c1b1ef234"
+    assert compute_version_2_key(*every_option) == "2:d17f51ce72448abf"
     assert [compute_data_key(*data) for data in (plain, every_option)] == [
-        "2:b050a79c1b1ef234",
-        "2:d17f51ce72448abf",
+        "3:50afd3ade5b9c499",
+        "3:06dbaa4f741b05ba",
     ]
 
 
@@ -216,4 +221,4 @@ def test_training_starts_from_the_weights_of_format_3(cli, training_3):
 
 def test_the_list_of_learnt_frames_opens(training_3):
     (learnt,) = read_learnt_frames(Path("finished"))
-    assert (learnt.path, len(learnt.frames)) == (Path("/data/drive"), 3)
+    assert (learnt.path, len(learnt.frames)) == ("/data/drive", 3)

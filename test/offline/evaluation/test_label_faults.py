@@ -264,7 +264,7 @@ def test_a_model_that_is_scored_on_frames_it_learnt_from_draws_a_warning(
 
     assert warnings(bag) == []
     frames = [(bags.START_NS + i * bags.PERIOD_NS, None) for i in range(3)]
-    write_learnt_frames(model, [LearntRecording(bag, "labels.jsonl", frames)])
+    write_learnt_frames(model, [LearntRecording.describe(bag, "labels.jsonl", frames)])
     assert read_learnt_frames(model)[0].frames == frames
     assert "learnt from 3 of the 4 frames" in warnings(bag.rename(tmp_path / "moved"))[0]
     assert warnings(other) == []  # although it has the same stamps

@@ -101,3 +101,25 @@ def test_an_export_has_the_points_of_all_lidars_of_the_run(tmp_path, detect, cli
     cli(*EXPORT)
     sizes = [len(np.load(file)) for file in (tmp_path / "tool/points").iterdir()]
     assert sizes == [len(scatter()) + 1500] * 3
+
+
+def test_one_fingerprint_tells_each_change_of_an_input_and_no_other(scans, tmp_path):
+    poses = tmp_path / "poses.csv"
+    poses.write_text("1")
+
+    def list_changes():
+        nonlocal before
+        then, before = before, inputs.fingerprint_input([scans, poses])
+        return [name for name in then._fields if getattr(then, name) != getattr(before, name)]
+
+    before = inputs.fingerprint_input([shutil.copytree(scans, tmp_path / "copy"), poses])
+    for name in ("a.jsonl", "a.jsonl.run.json", "a.png"):
+        (scans / name).write_text("a result")
+    assert list_changes() == []
+    np.save(scans / "2.npy", scatter(9))
+    assert list_changes() == ["clouds"]
+    (scans / "3.npy").rename(scans / "4.npy")
+    assert list_changes() == ["names"]
+    for file in (poses, scans / "labels.json"):
+        file.write_text("2")
+        assert list_changes() == ["texts"]

@@ -5,19 +5,19 @@
 
 import json
 import logging
-import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+
+import msgspec
 
 from transfusion_py.errors import ModelError
 from transfusion_py.network.files import replacing
 from transfusion_py.network.models import Model
 from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.recordings.detection_sets import DetectionSet, split_topic
-from transfusion_py.offline.recordings.files import walk_files
 from transfusion_py.offline.recordings.frame_matcher import strip_file_name
+from transfusion_py.offline.recordings.inputs import fingerprint_input
 from transfusion_py.offline.recordings.run_record import get_recorded_input
 
 log = logging.getLogger(__name__)
@@ -26,37 +26,30 @@ LEARNT_FRAMES_FILE = "learnt_frames.json"
 FORMAT_VERSION = 1
 
 _EARLIEST_CLOCK_NS = 10**18  # the year 2001
-_SAMPLE_BYTES = 1 << 16
 
 
-class LearntRecording(NamedTuple):
-    """One recording of a training run, and the frames of it that the model was trained on.
+class LearntRecording(msgspec.Struct):
+    """One recording of a training run, and the frames of it that the model was trained on."""
 
-    Attributes:
-        truth: The path of the ground truth, as the user gave it.
-        frames: Each frame's stamp in nanoseconds, and its file name.
-        checksum: Identifies the recording after it was moved. If None, it is computed on writing.
-    """
+    path: str
+    truth: str  # the path of the ground truth
+    frames: Sequence[tuple[int, str | None]]  # each one's stamp in nanoseconds, and its file name
+    clouds: str = ""  # that part of its `Fingerprint`, by which it is known after it was moved
 
-    path: Path
-    truth: str
-    frames: Sequence[tuple[int, str | None]]
-    checksum: int | None = None
+    @classmethod
+    def describe(
+        cls, path: Path, truth: str, frames: Sequence[tuple[int, str | None]]
+    ) -> "LearntRecording":
+        """Describe a recording and its ground truth, as the user has named them."""
+        truth = str(split_topic(truth)[0].resolve())
+        return cls(str(path.resolve()), truth, frames, fingerprint_input([path]).clouds)
 
 
-def write_learnt_frames(folder: Path, recordings: Iterable[LearntRecording]) -> None:
+def write_learnt_frames(folder: Path, recordings: Sequence[LearntRecording]) -> None:
     """Write the list into a model folder."""
-    stored = [
-        {
-            "path": str(recording.path.resolve()),
-            "truth": str(split_topic(recording.truth)[0].resolve()),
-            "checksum": recording.checksum or _compute_checksum([recording.path]),
-            "frames": [[int(stamp_ns), file] for stamp_ns, file in recording.frames],
-        }
-        for recording in recordings
-    ]
+    content = {"format_version": FORMAT_VERSION, "recordings": msgspec.to_builtins(recordings)}
     with replacing(folder / LEARNT_FRAMES_FILE) as partial:
-        partial.write_text(json.dumps({"format_version": FORMAT_VERSION, "recordings": stored}))
+        partial.write_text(json.dumps(content))
 
 
 def read_learnt_frames(folder: Path) -> list[LearntRecording]:
@@ -65,16 +58,8 @@ def read_learnt_frames(folder: Path) -> list[LearntRecording]:
     if not path.is_file():
         return []
     try:
-        return [
-            LearntRecording(
-                Path(stored["path"]),
-                str(stored["truth"]),
-                [(int(stamp_ns), file and str(file)) for stamp_ns, file in stored["frames"]],
-                int(stored["checksum"]),
-            )
-            for stored in json.loads(path.read_bytes())["recordings"]
-        ]
-    except (OSError, ValueError, LookupError, TypeError, OverflowError):
+        return msgspec.convert(json.loads(path.read_bytes())["recordings"], list[LearntRecording])
+    except (OSError, ValueError, LookupError, TypeError, msgspec.ValidationError):
         log.warning("%s is damaged, so the frames that this model learnt from are unknown.", path)
         return []
 
@@ -90,12 +75,11 @@ def count_learnt_frames(pairs: Sequence[Pair]) -> int:
     if not (recordings := _read_training_recordings(detections)):
         return 0
     inputs, _ = get_recorded_input(detections.record)
-    paths = {path.resolve() for path in (*inputs, split_topic(truth.name)[0])}
-    checksum, keys = _compute_checksum(inputs), set[int | str]()
+    paths = {str(path.resolve()) for path in (*inputs, split_topic(truth.name)[0])}
+    fingerprint, keys = detections.record["input"].get("fingerprint", ""), set[int | str]()
     for recording in recordings:
         is_same = (
-            bool(paths & {recording.path, Path(recording.truth)})
-            or recording.checksum == checksum > 0
+            paths & {recording.path, recording.truth} or f":{recording.clouds}:" in fingerprint
         )
         for stamp_ns, file in recording.frames:
             if is_same:
@@ -116,19 +100,3 @@ def _read_training_recordings(detections: DetectionSet) -> list[LearntRecording]
         if recordings and (not sha256 or sha256 == Model("", onnx_path).sha256):
             return recordings
     return []
-
-
-def _compute_checksum(paths: Iterable[Path]) -> int:
-    """Return a quick checksum of these files and folders, or 0 if they cannot be read.
-
-    It covers their total size, and a sample from the middle of the largest file.
-    """
-    try:
-        files = [file for path in paths for file in (walk_files(path) if path.is_dir() else [path])]
-        sizes = {file: file.stat().st_size for file in sorted(files)}
-        largest = max(sizes, key=sizes.__getitem__)
-        with largest.open("rb") as content:
-            content.seek(sizes[largest] // 2)
-            return zlib.crc32(content.read(_SAMPLE_BYTES) + str(sum(sizes.values())).encode())
-    except (OSError, ValueError):
-        return 0

@@ -5,10 +5,8 @@ it takes the detections from the cache, and needs the clouds only for the points
 The cache is a hidden file beside the output, from which a run that was killed goes on.
 """
 
-import hashlib
 import json
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -31,6 +29,7 @@ from transfusion_py.offline.recordings.run_record import (
     FrameCounter,
     RunRecord,
     describe_input,
+    hash_values,
     writing_record,
 )
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
@@ -61,9 +60,8 @@ class FrameCache:
     """
 
     def __init__(self, output: Path, settings: dict[str, Any]) -> None:
-        self._output, self._prefix = output, f"{PARTIAL_PREFIX}label-{_hash_text(output.name)}-"
-        key = _hash_text(json.dumps([__version__, settings], sort_keys=True))
-        self._path = output.with_name(self._prefix + key)
+        self._output, self._prefix = output, f"{PARTIAL_PREFIX}label-{hash_values(output.name)}-"
+        self._path = output.with_name(self._prefix + hash_values([__version__, settings]))
 
     def resume(self) -> int:
         """Prepare the cache of an earlier run for appending, and return how many frames it keeps.
@@ -114,10 +112,6 @@ def _parse_frames(stored: dict[str, Any]) -> CloudFrames:
     frames = CloudFrames(**stored)
     arrays: dict[str, Any] = {name: np.array(stored[name]) for name in _TRANSFORMS if stored[name]}
     return replace(frames, mount=tuple(frames.mount), **arrays)
-
-
-def _hash_text(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
 
 
 @dataclass(frozen=True)
@@ -187,7 +181,10 @@ class _LabelRun:
         parameters = {**job.options.parameters, "tracking": True}
         self._pipeline = load_pipeline(source, job.model, parameters, job.threads)
         self._settings = job.settings(self._pipeline.detector.model)
-        self._cache = FrameCache(job.output.path, self._settings)
+        self._origin = describe_input(job.inputs, source.topic, job.options.reading)
+        self._cache = FrameCache(
+            job.output.path, {**self._settings, "input": self._origin["fingerprint"]}
+        )
         self._perturbation = job.options.perturbation
         self._selector: CloudSelector = job.options.selection
         self._total = job.options.count_frames(source)
@@ -196,8 +193,7 @@ class _LabelRun:
 
     def run(self) -> RunRecord:
         """Make both passes, and return the run record."""
-        job, counter = self._job, FrameCounter()
-        origin = describe_input(job.inputs, self._source.topic, job.options.reading)
+        job, origin, counter = self._job, self._origin, FrameCounter()
         try:
             frame_id = self._detect_in_views()
         except InputError:  # the same input would be refused again

@@ -6,12 +6,15 @@ import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from transfusion_py.errors import InputError
 from transfusion_py.offline.recordings import kitti, nuscenes
 from transfusion_py.offline.recordings.bag_source import BagSource
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, Bag, get_bag_name, is_bag
+from transfusion_py.offline.recordings.bags.storage import BLOCK_BYTES
 from transfusion_py.offline.recordings.cloud_files import is_cloud_file
 from transfusion_py.offline.recordings.file_source import FileSource
 from transfusion_py.offline.recordings.files import (
@@ -28,16 +31,13 @@ from transfusion_py.offline.recordings.label_tools.tool_folder import (
     open_exported_clouds,
     open_tool_folder,
 )
-from transfusion_py.offline.recordings.source import (
-    CloudSource,
-    DataSet,
-    ReadOptions,
-)
+from transfusion_py.offline.recordings.source import CloudSource, DataSet, ReadOptions
 from transfusion_py.offline.recordings.stamps import KITTI_RAW_STAMPS, find_kitti_raw_clouds
 
 log = logging.getLogger(__name__)
 
 _MAX_BYTES_READ_WHOLE, _SAMPLE_BYTES = 64 << 20, 4096
+_TEXT_NAME = re.compile(r"(?<!\.run)\.(json|txt)$", re.IGNORECASE)
 _SPLIT_NUMBER = re.compile(r"_\d+$")
 
 
@@ -118,22 +118,46 @@ def list_input_files(path: Path) -> Iterator[Path]:
             yield path.parent / KITTI_RAW_STAMPS
 
 
-def fingerprint_input(paths: Sequence[Path]) -> str:
-    """Return "NAMES:CONTENTS", two checksums of an input's bags and cloud files.
+class Fingerprint(NamedTuple):
+    """Checksums of an input, which a copy shares. Stored files hold them, so they must not change."""
 
-    A copy has the same fingerprint, and labels do not count. Of a large input, only each file's
-    size, start, middle and end are read.
+    names: str  # of its bags and cloud files
+    clouds: str  # of the contents of those
+    texts: str  # of its labels, tables, stamps and poses
+
+    def __str__(self) -> str:
+        return ":".join(self)
+
+
+def fingerprint_input(paths: Sequence[Path]) -> Fingerprint:
+    """Return the fingerprint of these files and folders. Results that lie in a folder do not count.
+
+    If the clouds are large, only each file's size, start, middle and end are read.
     """
-    files = [file for path in paths for file in list_input_files(path)]
-    sizes = {f: f.stat().st_size for f in files if f.is_file() and (is_cloud_file(f) or is_bag(f))}
-    is_small, contents = sum(sizes.values()) <= _MAX_BYTES_READ_WHOLE, 0
-    for file, size in sizes.items():
-        with suppress(OSError), file.open("rb") as stream:  # reading its cloud reports the error
-            for start in [0] if is_small else [0, size // 2, max(size - _SAMPLE_BYTES, 0)]:
+    clouds, texts = [], []
+    for file in filter(Path.is_file, chain.from_iterable(map(list_input_files, paths))):
+        if is_cloud_file(file) or is_bag(file):
+            clouds.append(file)
+        elif file in paths or _TEXT_NAME.search(file.name):
+            texts.append(file)
+    names = zlib.crc32(b"/".join(os.fsencode(file.name) for file in clouds))
+    is_large = sum(file.stat().st_size for file in clouds) > _MAX_BYTES_READ_WHOLE
+    return Fingerprint(f"{names:08x}", _add_up(clouds, is_sampled=is_large), _add_up(texts))
+
+
+def _add_up(files: Sequence[Path], *, is_sampled: bool = False) -> str:
+    checksum = 0
+    for file in files:
+        with suppress(OSError), file.open("rb") as stream:  # its reader reports the error
+            size = file.stat().st_size
+            checksum = zlib.crc32(b"%d" % size, checksum)
+            samples = 0, size // 2, max(size - _SAMPLE_BYTES, 0)
+            for start in samples if is_sampled else range(0, size, BLOCK_BYTES):
                 stream.seek(start)
-                contents = zlib.crc32(stream.read(size if is_small else _SAMPLE_BYTES), contents)
-    names = zlib.crc32(b"/".join(os.fsencode(file.name) for file in sizes))
-    return f"{names:08x}:{zlib.crc32(repr(list(sizes.values())).encode(), contents):08x}"
+                checksum = zlib.crc32(
+                    stream.read(_SAMPLE_BYTES if is_sampled else BLOCK_BYTES), checksum
+                )
+    return f"{checksum:08x}"
 
 
 def _find_data(path: Path) -> Path:

@@ -1,5 +1,6 @@
 """Reads and writes the run record: OUT.run.json, which says how the output OUT was made."""
 
+import hashlib
 import json
 import logging
 from array import array
@@ -7,19 +8,21 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import Any, TypedDict
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py import __version__
 from transfusion_py.config import Config
+from transfusion_py.errors import shorten
 from transfusion_py.geometry.boxes import NO_ID, BoxesAtStamp, label_name
 from transfusion_py.network.files import hash_output, replacing, set_aside
 from transfusion_py.network.models import find_model
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, is_bag
 from transfusion_py.offline.recordings.bags.writer import has_bag_writer_layout
-from transfusion_py.offline.recordings.inputs import fingerprint_input
+from transfusion_py.offline.recordings.inputs import fingerprint_input, list_input_files
 from transfusion_py.offline.recordings.source import ReadOptions
 
 log = logging.getLogger(__name__)
@@ -40,7 +43,6 @@ _DEFAULT_OPTIONS: dict[str, Any] = {
     "perturb": [],
     "seed": 0,
 }
-_MAX_LISTED = 4
 _MAX_LETTERS = 80  # longer values are cut off
 
 
@@ -48,7 +50,7 @@ class InputRecord(TypedDict, total=False):
     """Where the clouds are, and how they were read."""
 
     paths: list[str]
-    fingerprint: str  # tells whether the clouds have changed since
+    fingerprint: str  # tells whether the input has changed since
     topic: str | None
     extra_topics: list[str]
     tf_topics: list[str]
@@ -147,39 +149,34 @@ def compute_spread(values: NDArray[np.float64], digits: int = 6) -> Spread:
 
 def describe_input(paths: Sequence[Path], topic: str | None, reading: ReadOptions) -> InputRecord:
     """Return the part of a run record that locates the clouds. `topic` is the one that was read."""
-    record = InputRecord(paths=[str(path.absolute()) for path in paths], topic=topic)
-    record["fingerprint"] = fingerprint_input(paths)
-    if reading.tf_topics:
-        record["tf_topics"] = list(reading.tf_topics)
-    if reading.columns:
-        record["columns"] = list(reading.columns)
-    if reading.stamps:
-        record["stamps"] = reading.stamps
-    if reading.poses:
-        record["poses"] = reading.poses
-    if reading.extra_topics:
-        record["extra_topics"] = list(reading.extra_topics)
-    return record
+    record = {
+        "paths": [str(path.absolute()) for path in paths],
+        "topic": topic,
+        "fingerprint": str(fingerprint_input([*paths, *reading.files])),
+    }
+    given = {name: value for name, value in vars(reading).items() if value and name != "topic"}
+    return msgspec.convert(record | given, InputRecord)
 
 
 def get_recorded_input(record: RunRecord) -> tuple[list[Path], ReadOptions]:
-    """Return the paths and read options of a record's input. Damaged values are left out."""
+    """Return the paths and the read options of a record's input."""
     stored = record.get("input", {})
+    return list(map(Path, stored.get("paths", ()))), msgspec.convert(stored, ReadOptions)
 
-    def read_strings(values: Any) -> tuple[str, ...]:
-        return tuple(map(str, values)) if isinstance(values, list) else ()
 
-    topic = str(stored.get("topic") or "") or None
-    stamps, poses = (str(stored.get(name) or "") for name in ("stamps", "poses"))
-    reading = ReadOptions(
-        topic,
-        read_strings(stored.get("tf_topics")),
-        read_strings(stored.get("columns")),
-        stamps,
-        poses,
-        read_strings(stored.get("extra_topics")),
-    )
-    return list(map(Path, read_strings(stored.get("paths")))), reading
+def is_of_input(record: RunRecord, paths: Sequence[Path]) -> bool:
+    """Tell whether these files and folders are as they were when the record's run read them."""
+    if fingerprint := record.get("input", {}).get("fingerprint"):
+        return fingerprint == str(fingerprint_input(paths))
+    # A record of 0.1 has the time of the input's last change instead.
+    files = (file for path in paths for file in list_input_files(path) if file.exists())
+    times = [f.stat().st_mtime_ns for f in files if not f.name.endswith((".jsonl", SUFFIX))]
+    return bool(max(times, default=0) == record["settings"].get("input_changed_ns"))
+
+
+def hash_values(values: Any) -> str:
+    """Return a short hash of values that JSON can hold, to name a file or to compare them later."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def get_record_path(output: Path) -> Path:
@@ -241,33 +238,21 @@ def read_record(output: Path, topic: str | None = None) -> RunRecord:
     """
     path = _find_record(output)
     try:
-        record = json.loads(path.read_bytes())
-        if record["format_version"] > FORMAT_VERSION:
+        stored = json.loads(path.read_bytes())
+        if stored["format_version"] > FORMAT_VERSION:
             log.warning("%s is from a later release, and is ignored. Update transfusion_py.", path)
             return {}
-        record.update(record.get("by_topic", {}).get(topic, {}))
-        record["skipped_frames"] = [
-            (int(at), str(why)) for at, why in record.get("skipped_frames", [])
-        ]
-        for part in ("parameters", "input", "model", "settings", "setup"):
-            record[part] = dict(record.get(part, {}))
-        record["timings"] = {
-            str(stage): {kind: float(times[kind]) for kind in _SPREAD}
-            for stage, times in dict(record.get("timings", {})).items()
-        }
-        record["frames"] = int(record.get("frames", 0))
-        return cast(RunRecord, record)
+        record = RunRecord(
+            parameters={}, input={}, model={}, settings={}, skipped_frames=[], frames=0
+        )
+        record.update(msgspec.convert(stored, RunRecord))
+        record.update(record.get("by_topic", {}).get(topic or "", {}))
+        timings = record.get("timings", {}).items()
+        record["timings"] = {stage: {kind: ms[kind] for kind in _SPREAD} for stage, ms in timings}
+        return record
     except (FileNotFoundError, NotADirectoryError):
         return {}
-    except (
-        OSError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ):
+    except (OSError, ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError):
         log.warning("%s is damaged, and is ignored.", path)
         return {}
 
@@ -280,13 +265,7 @@ def describe_runs(records: Iterable[RunRecord]) -> dict[str, str]:
         "Input": [name for record in records for name in _list_inputs(record)] or ["not recorded"],
         "Settings": [_describe_settings(record) for record in records],
     }
-    return {subject: _join_distinct(texts) for subject, texts in facts.items()}
-
-
-def _join_distinct(texts: list[str]) -> str:
-    distinct = list(dict.fromkeys(texts))
-    more = len(distinct) - _MAX_LISTED
-    return "; ".join(distinct[:_MAX_LISTED]) + (f"; and {more} more" if more > 0 else "")
+    return {subject: shorten("; ".join(dict.fromkeys(texts))) for subject, texts in facts.items()}
 
 
 def _describe_model(record: RunRecord) -> str:
@@ -321,16 +300,8 @@ def _describe_settings(record: RunRecord) -> str:
     given.update({name: options[name] for name in _DEFAULT_OPTIONS if name in options})
     defaults.update(_DEFAULT_OPTIONS)
     changed = [
-        f"{name} {_format_value(value):.{_MAX_LETTERS}}"
+        f"{name} {value if isinstance(value, str) else json.dumps(value):.{_MAX_LETTERS}}"
         for name, value in given.items()
-        if _to_json_type(value) != _to_json_type(defaults.get(name))
+        if json.loads(json.dumps(value)) != json.loads(json.dumps(defaults.get(name)))
     ]
     return ", ".join(changed) or "the defaults"
-
-
-def _to_json_type(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value
-
-
-def _format_value(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)

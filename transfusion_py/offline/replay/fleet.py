@@ -12,7 +12,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from transfusion_py.errors import (
     InputError,
@@ -22,12 +22,16 @@ from transfusion_py.errors import (
     summarize_error,
 )
 from transfusion_py.network.hardware import count_usable_cores
-from transfusion_py.network.models import Model, resolve_model
+from transfusion_py.network.models import resolve_model
 from transfusion_py.offline.outputs import OutputGuard
-from transfusion_py.offline.recordings.bags.reader import Bag, get_bag_name
-from transfusion_py.offline.recordings.results import OBJECTS_TOPIC, Output
-from transfusion_py.offline.recordings.run_record import RunRecord, is_unchanged, read_record
-from transfusion_py.offline.replay.job import INPUT_STATE, ReplayJob
+from transfusion_py.offline.recordings.bags.reader import get_bag_name
+from transfusion_py.offline.recordings.run_record import (
+    RunRecord,
+    get_recorded_input,
+    is_unchanged,
+    read_record,
+)
+from transfusion_py.offline.replay.job import ReplayJob
 
 RETRIES = 2  # how many times a job is run again after its worker has died
 _DIED = f"Its worker died {RETRIES + 1} times. Is there enough memory for this many jobs?"
@@ -65,37 +69,15 @@ def plan_jobs(
         job = replace(template, inputs=(path,), output=output, model=name, options=options)
         record = read_record(target) if target.exists() and not force else {}
         try:
-            is_own, is_current = _compare_record(record, job, model)
-            if is_current and _is_output_complete(output, record):
+            is_own = get_recorded_input(record)[0] == [path] and job.has_settings_of(record, model)
+            is_old_bag = as_bags and "output_sha256" not in record  # 0.1 stored no hash of a bag
+            if is_own and job.has_input_of(record) and (is_old_bag or is_unchanged(target)):
                 settled.append(JobOutcome(job, record, was_finished=True))
             else:
                 todo.append(replace(job, output=guard.check_results(output, redo=is_own)))
         except TransfusionError as error:
             settled.append(JobOutcome(job, error=str(error)))
     return todo, settled
-
-
-def _compare_record(record: RunRecord, job: ReplayJob, model: Model) -> tuple[bool, bool]:
-    """Return whether the record is of this job, and whether the input is also unchanged since."""
-    if record.get("input", {}).get("paths") != [str(path) for path in job.inputs]:
-        return False, False
-    then, now = record["settings"], job.settings(model)
-
-    def drop_input_state(settings: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in settings.items() if name not in INPUT_STATE}
-
-    return drop_input_state(then) == drop_input_state(now), then == now
-
-
-def _is_output_complete(output: Output, record: RunRecord) -> bool:
-    if output.is_jsonl:
-        return is_unchanged(output.path)
-    try:
-        with Bag(output.path) as bag:
-            messages = bag.topics[OBJECTS_TOPIC].messages
-    except (InputError, KeyError):
-        return False
-    return messages == record["frames"] - len(record["skipped_frames"])
 
 
 def choose_distinct_names(inputs: Sequence[Path]) -> list[str]:

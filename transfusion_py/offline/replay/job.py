@@ -15,12 +15,13 @@ from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.network.models import Model, resolve_model
 from transfusion_py.network.network import Network
 from transfusion_py.offline.outputs import OutputGuard
-from transfusion_py.offline.recordings.inputs import is_one_input, list_input_files, open_source
+from transfusion_py.offline.recordings.inputs import is_one_input, open_source
 from transfusion_py.offline.recordings.results import Output, open_output
 from transfusion_py.offline.recordings.run_record import (
     FrameCounter,
     RunRecord,
     describe_input,
+    is_of_input,
     writing_record,
 )
 from transfusion_py.offline.recordings.source import CloudSource, ReadOptions
@@ -31,7 +32,6 @@ from transfusion_py.pipeline import Pipeline
 # A callback that takes the number of frames done, and their total if that is known.
 Progress = Callable[[int, int | None], None]
 
-INPUT_STATE = ("input_bytes", "input_changed_ns")  # the settings that change with the input's files
 PathName = str | os.PathLike[str]
 
 
@@ -54,13 +54,12 @@ class ReplayJob:
         return OutputGuard([*self.inputs, *self.options.files, *model.files], force)
 
     def settings(self, model: Model) -> dict[str, Any]:
-        """Return all that decides the output's bytes. An output with equal settings is up to date."""
+        """Return all that decides the output's bytes, besides the input."""
         options = self.options
         settings = {
-            **measure_inputs((*self.inputs, *options.reading.files), self.output.path.parent),
             **{
                 name: value
-                for name, value in asdict(options.reading).items()
+                for name, value in vars(options.reading).items()
                 if value not in ((), "")
             },
             "model": model.sha256,
@@ -74,55 +73,38 @@ class ReplayJob:
         }
         return dict(json.loads(json.dumps(settings, default=str)))
 
+    def has_settings_of(self, record: RunRecord, model: Model, ignored: Sequence[str] = ()) -> bool:
+        """Tell whether an earlier run had the settings of this job, but for the `ignored` ones."""
+        then, now = record.get("settings", {}), self.settings(model)
+        names = (then.keys() | now.keys()) - {*ignored, "input_bytes", "input_changed_ns"}
+        return all(then.get(name) == now.get(name) for name in names)
+
+    def has_input_of(self, record: RunRecord) -> bool:
+        """Tell whether this job's input is as an earlier run has read it."""
+        return is_of_input(record, [*self.inputs, *self.options.reading.files])
+
     def run(self, progress: Progress | None = None) -> RunRecord:
-        """Do the job, and return its run record. Other kinds of job override this."""
-        return run(self, progress)
-
-
-def measure_inputs(inputs: tuple[Path, ...], results: Path) -> dict[str, int]:
-    """Return the total size and the latest modification time of an input's files.
-
-    If the folder `results` lies in the input, detections and run records are not counted.
-    """
-    files = [file for path in inputs for file in list_input_files(path) if file.exists()]
-    if any(results.is_relative_to(path.resolve()) for path in inputs):
-        files = [file for file in files if not file.name.endswith((".jsonl", ".run.json"))]
-    stats = [file.stat() for file in files]
-    values = (
-        sum(stat.st_size for stat in stats),
-        max((stat.st_mtime_ns for stat in stats), default=0),
-    )
-    return dict(zip(INPUT_STATE, values, strict=True))
-
-
-def run(job: ReplayJob, progress: Progress | None = None) -> RunRecord:
-    """Detect, write the output and its record, and return the record."""
-    options = job.options
-    with (
-        open_source(job.inputs, options.reading) as source,
-        writing_record(job.output.path) as write_record,
-    ):
-        pipeline = load_pipeline(source, job.model, options.parameters, job.threads)
-        record = RunRecord(input=describe_input(job.inputs, source.topic, options.reading))
-        settings, counter = job.settings(pipeline.detector.model), FrameCounter()
-        total = options.count_frames(source)
-        with open_output(job.output, source, pipeline.config.message_package) as write:
-            replay = Replay(pipeline, source, options.perturbation)
-            read = replay.run_with_obstacles if job.output.with_input else replay.run
-            for step in read(options.selection):
-                write(step.frame, step.cloud)
-                counter.add(step.frame, step.result.timings if step.result else {})
-                if pipeline.mount:
-                    record["input"]["frame_id"] = step.cloud.frame_id
-                if progress:
-                    progress(counter.frames, total)
-            record = {
-                **record,
-                **describe_pipeline(pipeline),
-                "settings": settings,
-                **counter.results(),
-            }
-            return write_record(record)
+        """Detect, write the output and its record, and return the record."""
+        options, output, counter = self.options, self.output, FrameCounter()
+        with (
+            open_source(self.inputs, options.reading) as source,
+            writing_record(output.path) as write_record,
+        ):
+            pipeline = load_pipeline(source, self.model, options.parameters, self.threads)
+            origin = describe_input(self.inputs, source.topic, options.reading)
+            record = RunRecord(input=origin, settings=self.settings(pipeline.detector.model))
+            total = options.count_frames(source)
+            with open_output(output, source, pipeline.config.message_package) as write:
+                replay = Replay(pipeline, source, options.perturbation)
+                read = replay.run_with_obstacles if output.with_input else replay.run
+                for step in read(options.selection):
+                    write(step.frame, step.cloud)
+                    counter.add(step.frame, step.result.timings if step.result else {})
+                    if pipeline.mount:
+                        origin["frame_id"] = step.cloud.frame_id
+                    if progress:
+                        progress(counter.frames, total)
+                return write_record({**record, **describe_pipeline(pipeline), **counter.results()})
 
 
 def describe_pipeline(pipeline: Pipeline) -> RunRecord:

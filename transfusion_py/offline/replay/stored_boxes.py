@@ -86,11 +86,11 @@ def open_clouds(boxes: DetectionSet, given: CloudInput) -> CloudSource:
 
 def _check_unchanged(boxes: DetectionSet, paths: Sequence[Path], *, is_named: bool) -> None:
     """Refuse clouds that were rewritten. The user may name other files, such as converted ones."""
-    if not (then := str(boxes.record.get("input", {}).get("fingerprint", ""))):
+    if not (then := boxes.record.get("input", {}).get("fingerprint")):
         return
     now = fingerprint_input(paths)
-    has_same_files = now.partition(":")[0] == then.partition(":")[0]
-    if now != then and (has_same_files or not is_named):
+    has_same_files = then.startswith(now.names)
+    if not then.startswith(f"{now.names}:{now.clouds}") and (has_same_files or not is_named):
         added = (
             "" if has_same_files else " If files were only added or removed, give --clouds INPUT."
         )

@@ -7,19 +7,23 @@ Format 2 had the dense network, used each example once, and hashed its data in a
 
 Format 3 had the small network without some layers. These start with no effect. It did not store the
 starting model's weights, had other names for some values, and read clouds without `auto_setup`.
+It too hashed its data in a way of its own.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
 from transfusion_py.config import Config
+from transfusion_py.errors import InputError
+from transfusion_py.network.files import hash_file
 from transfusion_py.offline.recordings.detection_sets import split_topic
 from transfusion_py.offline.recordings.inputs import list_input_files
 from transfusion_py.offline.recordings.labels import list_label_files
+from transfusion_py.offline.recordings.run_record import SUFFIX, get_record_path, hash_values
 from transfusion_py.offline.training.legacy.dense_network import DenseNetwork
 from transfusion_py.offline.training.network import SmallNetwork, TrainableNetwork
 from transfusion_py.offline.training.optimiser import suits_muon
@@ -29,7 +33,6 @@ from transfusion_py.offline.training.recorded.recordings import (
     KEY_PREFIX,
     Recording,
     find_changed_options,
-    fingerprint_file,
     flatten_options,
 )
 
@@ -50,6 +53,7 @@ _EARLIER_BUILTINS = (
 )
 
 _VERSION_1_TEXT_SUFFIXES = (".jsonl", ".json", ".txt", ".yaml")
+_VERSION_2_SENSOR_SUFFIXES = (".bin", ".npy", ".pcd", ".jpg", ".jpeg", ".png")
 _VERSION_1_OPTIONS = (
     "InputOptions(parameters={{}}, "
     "reading=Reading(topic={topic!r}, tf_topics={tf_topics!r}, columns={columns!r}), "
@@ -153,7 +157,10 @@ def _upgrade_data_key(state: dict[str, Any], inputs: TrainingInputs) -> None:
     key = state["origin"].get("data", KEY_PREFIX)
     if key.startswith(KEY_PREFIX) or not inputs.is_labelled:
         return
-    if key == compute_version_1_key(inputs.recordings, inputs.options):
+    if key.startswith("2:"):
+        if key == compute_version_2_key(inputs.recordings, inputs.options):
+            state["origin"]["data"] = inputs.key
+    elif key == compute_version_1_key(inputs.recordings, inputs.options):
         state["origin"]["data"] = inputs.key
         state["recipe"]["own_validation"] = False  # The run has already learnt from those frames.
 
@@ -169,5 +176,38 @@ def compute_version_1_key(recordings: Sequence[Recording], options: DataOptions)
         digest.update(repr(topic).encode())
         labels = list_label_files(options.labels)
         for file in (*list_input_files(recording.path), *list_input_files(truth), *labels):
-            digest.update(fingerprint_file(file, file.suffix.lower() in _VERSION_1_TEXT_SUFFIXES))
+            digest.update(_sample_file(file, file.suffix.lower() in _VERSION_1_TEXT_SUFFIXES))
     return digest.hexdigest()[:16]
+
+
+def compute_version_2_key(recordings: Sequence[Recording], options: DataOptions) -> str:
+    """Return the data key of format 3."""
+
+    def hash_files(files: Iterable[Path]) -> str:
+        parts = (_sample_file(f, f.suffix.lower() not in _VERSION_2_SENSOR_SUFFIXES) for f in files)
+        return hashlib.sha256(b"".join(parts)).hexdigest()
+
+    def is_input(file: Path) -> bool:
+        return not (file.name.endswith(SUFFIX) or get_record_path(file).exists())
+
+    files, changed = [], find_changed_options(options)
+    for recording in recordings:
+        truth, topic = split_topic(recording.truth)
+        labels = [] if truth == recording.path else list_input_files(truth)
+        inputs = filter(is_input, list_input_files(recording.path))
+        files.append([hash_files(inputs), hash_files(labels), topic])
+    for name, value in changed.items():
+        if isinstance(value, str) and Path(value) in options.reading.files:
+            changed[name] = hash_files([Path(value)])
+    return "2:" + hash_values([changed, hash_files(list_label_files(options.labels)), files])
+
+
+def _sample_file(file: Path, is_read_whole: bool) -> bytes:
+    """Return the hash of a whole file, or else its size and its first bytes."""
+    try:
+        if is_read_whole:
+            return hash_file(file).encode()
+        with file.open("rb") as stream:
+            return b"%d" % file.stat().st_size + stream.read(1 << 16)
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from error

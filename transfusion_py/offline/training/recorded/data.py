@@ -99,7 +99,7 @@ class TrainingData:
         learnt = []
         for index, recording in enumerate(self.recordings):
             frames = [(f.stamp_ns, f.file) for f in self.split.training if f.recording == index]
-            learnt.append(LearntRecording(recording.path, recording.truth, frames))
+            learnt.append(LearntRecording.describe(recording.path, recording.truth, frames))
         return learnt
 
 

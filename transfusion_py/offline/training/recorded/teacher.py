@@ -3,27 +3,26 @@
 The labels are kept in the folder of the model that is being trained.
 """
 
-import hashlib
 import json
 import logging
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from transfusion_py.errors import InputError, OutputError
 from transfusion_py.network.files import PARTIAL_PREFIX, replacing
-from transfusion_py.network.models import BUILTIN_FOLDER, Model, find_model, resolve_model
+from transfusion_py.network.models import BUILTIN_FOLDER, find_model, resolve_model
 from transfusion_py.network.published import ONNX_FILE
 from transfusion_py.offline.labelling.label_job import LabelJob
 from transfusion_py.offline.labelling.views import VIEWS
 from transfusion_py.offline.outputs import OutputGuard
-from transfusion_py.offline.recordings.inputs import open_source
+from transfusion_py.offline.recordings.inputs import fingerprint_input, open_source
 from transfusion_py.offline.recordings.results import Output
-from transfusion_py.offline.recordings.run_record import is_unchanged, read_record
+from transfusion_py.offline.recordings.run_record import hash_values, is_unchanged, read_record
 from transfusion_py.offline.replay.fleet import choose_distinct_names
-from transfusion_py.offline.replay.job import Progress, ReplayJob, load_pipeline
+from transfusion_py.offline.replay.job import Progress, load_pipeline
 from transfusion_py.offline.replay.stored_boxes import list_clouds
 from transfusion_py.offline.training.model_folder import LABELS_FOLDER
 from transfusion_py.offline.training.options import DataOptions
@@ -37,8 +36,6 @@ _SEGMENT_FRAMES = 40
 
 log = logging.getLogger(__name__)
 
-# The entry in a run record's settings that holds the hash of everything that affects the labels.
-_HASH_SETTING = "model_labelled"
 _FRAME_TO_TRIAL_RATIO = 1.5  # the time of a whole frame over that of the network's trial run
 _MIN_FRAME_S = 0.015
 
@@ -69,17 +66,6 @@ def plan_labelling(
 
 
 @dataclass(frozen=True)
-class _TeacherJob(LabelJob):
-    """A labelling job that also stores `key`, the hash of the teacher's settings, in its run record."""
-
-    key: str = ""
-
-    def settings(self, model: Model) -> dict[str, Any]:
-        """Return the settings of `transfusion label`, with `key` added."""
-        return {**super().settings(model), _HASH_SETTING: self.key}
-
-
-@dataclass(frozen=True)
 class Teacher:
     """A model that labels recordings, with the options for reading those recordings."""
 
@@ -102,18 +88,15 @@ class Teacher:
 
     def has_labelled(self, recording: Recording) -> bool:
         """Return whether this teacher has labelled the recording before. Corrected labels count too."""
-        labels = Path(recording.truth)
-        record = read_record(labels) if labels.exists() else {}
-        if not record:
-            return False
         job = self._build_job(recording)
+        if not (job.output.path.exists() and (record := read_record(job.output.path))):
+            return False
         model, _ = resolve_model(job.model, job.options.parameters)
-        settings = job.settings(model)
+        ignored = ["views", "cloud_numbers", "model_labelled"]  # the plan, and a hash of 0.1
         if model.is_builtin and record["model"].get("name") == "builtin":
             # Accept labels from an earlier release's built-in model, so that its runs still resume.
-            for name in ("model", "model_parameters"):
-                settings[name] = record["settings"].get(name)
-        return bool(record["settings"].get(_HASH_SETTING) == _hash_settings(settings))
+            ignored += ["model", "model_parameters"]
+        return job.has_settings_of(record, model, ignored) and job.has_input_of(record)
 
     def label(
         self, recording: Recording, max_frames: int, max_seconds: float, progress: Progress
@@ -131,7 +114,7 @@ class Teacher:
         with open_source([path], job.options.reading) as source:
             detector = load_pipeline(source, job.model, job.options.parameters).detector
             _, selected = list_clouds(source, job.options.selection)
-        key = _hash_settings(job.settings(detector.model))
+        key = hash_values([job.settings(detector.model), fingerprint_input([path])])
         view_s = max(_FRAME_TO_TRIAL_RATIO * detector.network.trial_s, _MIN_FRAME_S)
         # The plan depends on a timing, so it is stored for a run that has to resume.
         plan_file = labels.with_name(f"{PARTIAL_PREFIX}{key}-{labels.stem:.100}.plan")
@@ -142,12 +125,11 @@ class Teacher:
         plan = LabellingPlan(*json.loads(plan_file.read_text()))
         numbers = plan.choose_clouds(selected) if plan.frames < len(selected) else None
         try:
-            _TeacherJob(**vars(job), views=plan.views, cloud_numbers=numbers, key=key).run(progress)
+            replace(job, views=plan.views, cloud_numbers=numbers).run(progress)
         except InputError:  # there is nothing to resume
             plan_file.unlink()
             raise
-        for finished in labels.parent.glob(f"{PARTIAL_PREFIX}{key}-*"):  # also of older releases
-            finished.unlink()
+        plan_file.unlink()
         log.info(
             "%s model-labelled %d of %d frames, in %s each, into %s.",
             detector.model.name,
@@ -157,10 +139,9 @@ class Teacher:
             labels,
         )
 
-    def _build_job(self, recording: Recording) -> ReplayJob:
-        """Build the `detect` job with the same options. The hash of its settings identifies the labels."""
+    def _build_job(self, recording: Recording) -> LabelJob:
         options = replace(self.options, seed=self.options.seed if self.options.perturb else 0)
-        return ReplayJob((recording.path,), Output(Path(recording.truth)), self.model, options)
+        return LabelJob((recording.path,), Output(Path(recording.truth)), self.model, options)
 
 
 def is_self_labelled(labels: Iterable[str], start: Path) -> bool:
@@ -182,11 +163,6 @@ def _assign_label_files(paths: Sequence[Path], folder: Path) -> list[Recording]:
         Recording(path, str(folder.absolute() / LABELS_FOLDER / f"{name}.jsonl"), has_teacher=True)
         for path, name in zip(paths, names, strict=True)
     ]
-
-
-def _hash_settings(settings: dict[str, Any]) -> str:
-    """Hash the settings. Stored labels hold this hash, so it must stay the same in every release."""
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _check_replaceable(labels: Path, guard: OutputGuard, force: bool) -> None:
