@@ -5,7 +5,7 @@ import pytest
 from support.terrain import as_rows, cuboid, place, scan_ground
 
 from transfusion_py.geometry.ground_map import GroundMap, estimate_ground
-from transfusion_py.network.small import cells, proposals, sampling
+from transfusion_py.network.small import cells, outlines, proposals, sampling
 
 CLASSES = "CAR", "PEDESTRIAN"
 FLAT = GroundMap(np.zeros((256, 256), np.float32), np.zeros((256, 256), bool))
@@ -117,6 +117,28 @@ def test_the_map_shows_ground_and_what_stands_and_hangs_beside_a_box():
     assert drawn == {(5, 4, 1): 0.5, (1, 4, 0): 1, (5, 7, 1): 1, (5, 7, 2): 1}
     assert (inputs.shares > 0).sum(axis=1).tolist() == [3, 0]
     assert not inputs.points[1].any()
+
+
+def car_sides(yaw):
+    """The rear and the left side of CAR, turned about its centre."""
+    rear, side = -2.25 + 1j * np.linspace(-0.95, 0.95, 30), np.linspace(-2.25, 2.25, 60) + 0.95j
+    places = np.concatenate([rear, side]) * np.exp(1j * yaw) + complex(*CAR[:2])
+    return as_rows([(place.real, place.imag, 0.8) for place in places])
+
+
+@pytest.mark.parametrize("yaw", [-0.6, -0.2, 0.04, 0.1, 0.3])
+def test_the_best_fit_of_a_rectangle_is_at_the_turn_of_a_cars_sides(yaw):
+    fits = describe(build(car_sides(yaw), FLAT)[0], CAR).outlines[0, -len(outlines._TURNS) :]
+    assert fits.argmax() == abs(outlines._TURNS - yaw).argmin()
+
+
+def test_the_outline_shows_which_faces_of_a_box_were_seen():
+    found = describe(build(car_sides(0), FLAT)[0], CAR, PERSON).outlines
+    lengthwise, crosswise = found[0, :48].reshape(2, 8, 3)
+    # A point on a face is 1 m beyond the line from which the reach counts.
+    np.testing.assert_allclose(lengthwise[1:-1], [(1, 0, 0.4)] * 6, atol=0.01)
+    np.testing.assert_allclose(crosswise[1:6], [(0, 1, 0.4)] * 5, atol=0.01)
+    assert not found[1].any()
 
 
 def test_decoding_undoes_encoding():

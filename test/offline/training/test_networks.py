@@ -114,6 +114,27 @@ def test_a_network_learns_a_frame_and_survives_one_without_objects(streets, kind
     assert all(weight.isfinite().all() for weight in network.parameters())
 
 
+def test_the_faster_maximum_has_the_gradient_of_the_plain_one():
+    from transfusion_py.offline.training.layers import _Maximum
+
+    features = torch.randn(5, 9, 4, dtype=torch.float64, requires_grad=True)
+    assert torch.equal(_Maximum.apply(features), features.amax(1))
+    assert torch.autograd.gradcheck(_Maximum.apply, features)
+
+
+def test_a_box_that_is_known_to_be_a_guess_pulls_less():
+    from transfusion_py.offline.training.network import compute_box_loss
+
+    values = torch.zeros(3, 19)
+    values[:, 0], values[:, 11] = 1.0, torch.tensor([-2.0, 0.0, 2.0])
+    compute_box_loss(values.requires_grad_(), torch.zeros(3, 10)).sum().backward()
+    sure, usual, guessed = values.grad[:, 0].tolist()
+    assert sure > usual == pytest.approx(1)
+    assert guessed < 0.2
+    # The error of 1 m is more than the first two expected, and less than the third did.
+    assert values.grad[:, 11].sign().tolist() == [-1, -1, 1]
+
+
 def test_the_layers_that_earlier_weights_lack_start_with_no_effect(streets):
     from transfusion_py.offline.training.checkpoint import build_network
 

@@ -94,7 +94,9 @@ def encode_boxes(boxes: Floats, anchors: Floats) -> Floats:
 def decode_boxes(values: Floats, anchors: Floats) -> Floats:
     """Return the boxes that a head's values describe, one for each anchor."""
     sin, cos, (ahead, left) = np.sin(anchors[:, YAW]), np.cos(anchors[:, YAW]), values[:, OFFSET].T
-    turn, (front_sin, front_cos) = np.arctan2(*values[:, AXIS].T) / 2, values[:, HEADING].T
+    # On strided columns, the last bit of numpy 1's arctan2 depends on where they lie in memory.
+    turn = np.arctan2(*np.ascontiguousarray(values[:, AXIS].T)) / 2
+    front_sin, front_cos = values[:, HEADING].T
     is_backwards = np.sin(turn) * front_sin + np.cos(turn) * front_cos < 0
     boxes = anchors.copy()
     boxes[:, X] += ahead * cos - left * sin

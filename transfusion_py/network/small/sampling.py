@@ -27,6 +27,13 @@ from transfusion_py.network.small.cells import (
     Indices,
     Pillars,
 )
+from transfusion_py.network.small.outlines import (
+    ABOVE_GROUND,
+    AHEAD,
+    AHEAD_UNIT_M,
+    OUTLINE_FEATURES,
+    describe_outlines,
+)
 from transfusion_py.network.small.proposals import Proposals
 
 POINTS = 96  # for each proposal
@@ -62,6 +69,7 @@ class RefinerInputs(NamedTuple):
         boxes: The features of the box itself.
         surroundings: A map from above: where there is bare ground, how high things stand, and
             whether they go on overhead.
+        outlines: The outline of the points in the box, and how well it fits them when turned.
         context: The backbone's features.
     """
 
@@ -69,6 +77,7 @@ class RefinerInputs(NamedTuple):
     shares: Any
     boxes: Any
     surroundings: Any
+    outlines: Any
     context: Any
 
 
@@ -82,9 +91,11 @@ def describe_proposals(
     surroundings = np.zeros((count, MAP_FEATURES), np.float32)
     frame = pillars.points, pillars.ground.heights, pillars.numbers, pillars.table, pillars.previous
     _sample_points(proposals.boxes, *frame, points, shares, surroundings)
+    outlines = np.zeros((count, OUTLINE_FEATURES), np.float32)
+    describe_outlines(proposals.boxes, points, shares, outlines)
     points.clip(-_FEATURE_LIMIT, _FEATURE_LIMIT, out=points)
     boxes = _describe_boxes(proposals)
-    return RefinerInputs(points, shares, boxes, surroundings, context[proposals.rows])
+    return RefinerInputs(points, shares, boxes, surroundings, outlines, context[proposals.rows])
 
 
 def _describe_boxes(proposals: Proposals) -> Floats:
@@ -259,8 +270,8 @@ def _compute_point_features(box: Floats, gathered: Floats, count: int, out: Floa
         out[slot, 4], out[slot, 5] = dx * ray_cos + dy * ray_sin, dy * ray_cos - dx * ray_sin
         out[slot, 6], out[slot, 7], out[slot, 8] = dz, dz * up, float32(8) * gathered[i, 3]
         out[slot, 9], out[slot, 10] = abs(ahead * along), abs(left * across)  # 1 on the box's faces
-        out[slot, 11], out[slot, 12] = gathered[i, Z] - gathered[i, 4], gathered[i, 5]
-        out[slot, 13], out[slot, 14] = gathered[i, 6], ahead * float32(1 / 3)
+        out[slot, ABOVE_GROUND], out[slot, 12] = gathered[i, Z] - gathered[i, 4], gathered[i, 5]
+        out[slot, 13], out[slot, AHEAD] = gathered[i, 6], ahead * float32(1 / AHEAD_UNIT_M)
 
 
 @kernel(

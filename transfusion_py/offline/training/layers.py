@@ -14,7 +14,8 @@ from torch.nn import functional
 from transfusion_py.geometry.boxes import KINDS, Label
 from transfusion_py.network.hardware import cpu_has
 from transfusion_py.network.small.cells import PILLAR_FEATURES, BackboneInputs
-from transfusion_py.network.small.proposals import NUM_VALUES, QUALITY
+from transfusion_py.network.small.outlines import OUTLINE_FEATURES
+from transfusion_py.network.small.proposals import HEADING, NUM_VALUES, QUALITY
 from transfusion_py.network.small.sampling import (
     BOX_FEATURES,
     DISTANCE,
@@ -190,10 +191,24 @@ class Proposer(nn.Module):
             build_linear_block(128, 128),
             nn.Linear(128, NUM_VALUES),
         )
+        self.spreads = Spreads(128)
 
     def forward(self, context: Tensor) -> Tensor:
         """Return an encoded box for each row of the backbone's features."""
-        return self.head(context)
+        hidden = self.head[1](self.head[0](context))
+        return self.spreads(self.head[2](hidden), hidden)
+
+
+class Spreads(nn.Module):
+    """Predicts how far each value of a box will be off. Only the loss needs that."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.linear = _build_silent_layer(inputs, HEADING.start)
+
+    def forward(self, values: Tensor, hidden: Tensor) -> Tensor:
+        """Return the encoded boxes, followed in training by the logarithms of their spreads."""
+        return torch.cat([values, self.linear(hidden)], 1) if self.training else values
 
 
 class Refiner(nn.Module):
@@ -227,13 +242,16 @@ class Refiner(nn.Module):
         # These start with no effect, so weights that lack them give the same boxes with them.
         self.extra_features = _build_silent_layer(EXTRA_POINT_FEATURES, 32)
         self.surroundings = nn.Sequential(
-            build_linear_block(MAP_FEATURES + box_features, 128),
+            build_linear_block(
+                MAP_FEATURES + box_features + OUTLINE_FEATURES + CONTEXT_CHANNELS, 128
+            ),
             build_linear_block(128, 128),
             _build_silent_layer(128, _HIDDEN),
         )
         self.deeper = nn.Sequential(
             build_linear_block(_HIDDEN, _HIDDEN), _build_silent_layer(_HIDDEN, _HIDDEN)
         )
+        self.spreads = Spreads(_HIDDEN)
 
     def forward(self, inputs: RefinerInputs) -> tuple[Tensor, Tensor]:
         """Return the logits of the classes and then of the background, and the encoded boxes."""
@@ -254,18 +272,32 @@ class Refiner(nn.Module):
             second = self.second(informed.reshape(-1, _FIRST)).reshape(-1, points, _SECOND)
             pooled = self.second_norm(torch.cat([mean, self._pool_maximum(second)], 1))
             hidden = self.head[0](torch.cat([first_peak, pooled, box], 1))
-            hidden = hidden + self.surroundings(torch.cat([inputs.surroundings, box], 1))
+            around = inputs.surroundings, box, inputs.outlines, inputs.context
+            hidden = hidden + self.surroundings(torch.cat(around, 1))
             hidden = self.head[1](hidden + self.deeper(hidden)).float()
-        return self.logits(hidden), self.values(hidden)
+        return self.logits(hidden), self.spreads(self.values(hidden), hidden)
 
     def _pool_maximum(self, features: Tensor) -> Tensor:
         """Return the maximum over each proposal's points."""
-        if not self.training:
-            return features.amax(1)
-        # The same result, with a faster backward pass.
-        as_image = features.detach()[:, None].permute(0, 3, 1, 2)
-        _, winners = functional.max_pool2d(as_image, (1, features.shape[1]), return_indices=True)
-        return features.gather(1, winners.reshape(len(features), 1, -1))[:, 0]
+        return _Maximum.apply(features) if self.training else features.amax(1)  # type: ignore[no-untyped-call, no-any-return]
+
+
+class _Maximum(torch.autograd.Function):
+    """The same as `amax(1)`, with a faster backward pass."""
+
+    @staticmethod
+    def forward(context: Any, features: Tensor) -> Tensor:
+        as_image = features[:, None].permute(0, 3, 1, 2)
+        peaks, winners = functional.max_pool2d(
+            as_image, (1, features.shape[1]), return_indices=True
+        )
+        context.winners, context.shape = winners.flatten(1)[:, None], features.shape
+        return peaks.flatten(1)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Tensor:
+        zeros = gradients[0].new_zeros(context.shape)
+        return zeros.scatter_(1, context.winners, gradients[0][:, None])
 
 
 class Scores(nn.Module):

@@ -18,6 +18,7 @@ from transfusion_py.network.small import stages
 from transfusion_py.network.small.cells import BackboneInputs
 from transfusion_py.network.small.proposals import (
     HEADING,
+    NUM_VALUES,
     OFFSET,
     QUALITY,
     Candidates,
@@ -39,11 +40,12 @@ MIN_HEAT = -1.5  # A box is read at each cell whose heat is above this logit.
 _BATCH_NORM_MOMENTUM = 0.04  # a batch has few frames, and lidars differ much from each other
 _OBJECTS_PER_FRAME = 50.0  # a fixed divisor, so that an empty batch weighs no more than a full one
 _BOX_HEAT = 0.2  # Cells with a higher target are trained to regress their object's box.
-_REFINED_PER_FRAME = 112  # The second stage trains on this many proposals, drawn at random.
+_REFINED_PER_FRAME = 136  # The second stage trains on this many proposals, drawn at random.
 _CAR_SHARE = 0.4  # of a car in that draw, where the rarer and harder classes have 1
 
 _BOX_WEIGHTS = (1.0, 1.0, 0.5, 1.0, 0.7, 0.7, 0.7, 0.7)  # one for each value before HEADING
-_HEADING_WEIGHT, _QUALITY_WEIGHT = 0.5, 0.5
+_HEADING_WEIGHT, _QUALITY_WEIGHT, _SPREAD_WEIGHT = 0.5, 0.5, 0.1
+_USUAL_SPREAD, _MIN_SPREAD = 0.25, 0.07  # An error whose spread is their sum keeps its weight.
 # A box's quality target is the share of these distances that its centre's error is below.
 _QUALITY_DISTANCES_M = (0.5, 1.0, 2.0)
 
@@ -233,8 +235,22 @@ def compute_box_loss(values: Tensor, targets: Tensor) -> Tensor:
     quality = functional.binary_cross_entropy_with_logits(
         values[:, QUALITY], true_quality, reduction="none"
     )
-    l1 = errors.abs() @ values.new_tensor(_BOX_WEIGHTS)
+    l1 = _weigh_errors(errors.abs(), values[:, NUM_VALUES:])
     return l1 + _HEADING_WEIGHT * heading + _QUALITY_WEIGHT * quality
+
+
+def _weigh_errors(errors: Tensor, log_spreads: Tensor) -> Tensor:
+    """Return the L1 loss. With spreads, it is the likelihood of a Laplace distribution.
+
+    Otherwise the many boxes that can only be guessed drown those that could be exact.
+    """
+    weights = errors.new_tensor(_BOX_WEIGHTS)
+    if not log_spreads.shape[1]:
+        return errors @ weights
+    spreads = _MIN_SPREAD + _USUAL_SPREAD * log_spreads.clamp(max=3).exp()
+    relative = spreads / (_MIN_SPREAD + _USUAL_SPREAD)
+    of_spreads = errors.detach() / spreads + relative.log()
+    return (errors / relative.detach()) @ weights + _SPREAD_WEIGHT * of_spreads.sum(1)
 
 
 def _draw_proposals(

@@ -39,7 +39,13 @@ from transfusion_py.offline.training.recorded.recordings import (
 _SECOND_STAGE_FILE = Path(__file__).parent / "second_stage.pt"
 _BATCH_NORM_BUFFERS = ("running_mean", "running_var", "num_batches_tracked")
 _WARM_UP_SHARE = 0.01  # Format 1 warmed up for this share of its rounds.
-_ADDED_IN_FORMAT_4 = ("refiner.extra_features.", "refiner.surroundings.", "refiner.deeper.")
+_ADDED_IN_FORMAT_4 = (
+    "refiner.extra_features.",
+    "refiner.surroundings.",
+    "refiner.deeper.",
+    "refiner.spreads.",
+    "proposer.spreads.",
+)
 _RENAMED_IN_FORMAT_4 = {
     "views_per_street": "examples_per_scene",
     "held_out_streets": "validation_scenes",
