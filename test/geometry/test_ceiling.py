@@ -94,3 +94,24 @@ def test_a_frame_whose_z_axis_looks_ahead_gets_its_mount(probe, angles, view):
 
 def test_the_shared_garage(shared):
     assert_mount(find_ground(np.load(shared / "cases/garage/garage.npy")), 1.9, 0, 0)
+
+
+@pytest.mark.parametrize("height", [1.0, 1.3])
+def test_a_level_cloud_that_shows_mostly_its_ceiling_is_left_alone(height):
+    people = [rooms.box(3 * np.cos(a), 3 * np.sin(a), 0.5, 0.5, 1.8) for a in range(6)]
+    hall = rooms.Scene(18, 14, 3.4, people)
+    points = rooms.scan(hall, height, rays=rooms.fan(-7, 52, 40, step=3))
+    assert find_ground(points + np.array([0, 0, height, 0]))[:3] == pytest.approx([0] * 3, abs=0.1)
+
+
+@pytest.mark.parametrize("slope", [0.13, 0.17])
+@pytest.mark.parametrize("mount", [(0, 0, 0), (1.9, 6, 15)])
+def test_the_walls_show_that_the_ground_ahead_is_a_ramp(mount, slope):
+    street = rooms.street(2)
+    walls = [rooms.box(x, y, 3, 3, 5) for x, y in ((16, 7), (24, -7), (32, 5))]
+    rays = rooms.fan(-20, 15, 64, (-60, 60), 0.4)
+    level = rooms.scan(street._replace(boxes=walls), 1.9, rays=rays) + np.array([0, 0, 1.9, 0])
+    level[:, 2] += slope * (level[:, 0] - 4).clip(0)
+    ground = find_ground(apply(np.linalg.inv(from_euler(0, 0, *mount)), level))
+    assert ground[:3] == pytest.approx(mount, abs=4.5)
+    assert ground.height == pytest.approx(mount[0], abs=0.5)

@@ -74,6 +74,19 @@ def may_be_ceiling(points: Points, plane: Plane) -> bool:
     )
 
 
+def measure_standing_share(points: Points, plane: Plane) -> float:
+    """Return the share of the points over a plane that lie on low things, such as cars and people.
+
+    Near points count most. The result is 1 if the plane is empty.
+    """
+    levelled = plane.level_points(points)
+    heights = levelled[:, 2]
+    _, columns = np.unique(np.floor(levelled[:, :2]) @ (1, 2**12), return_inverse=True)
+    is_low = (np.bincount(columns, heights < 1) > 0) & (np.bincount(columns, heights > 2.3) == 0)
+    weights = (heights > OFF_PLANE_M) / (np.linalg.norm(points, axis=1) + 1) ** 2
+    return float(np.average(is_low[columns], weights=weights)) if weights.any() else 1.0
+
+
 def _is_curved_ceiling(points: Points, plane: Plane) -> bool:
     """Return whether the plane only touches a surface that curves around the sensor."""
     levelled = plane.level_points(points)

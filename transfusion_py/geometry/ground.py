@@ -13,13 +13,15 @@ from numpy.typing import NDArray
 
 from transfusion_py.errors import AmbiguousGroundError, GroundError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.ceiling import choose_floor, may_be_ceiling
+from transfusion_py.geometry.ceiling import choose_floor, may_be_ceiling, measure_standing_share
 from transfusion_py.geometry.ground_map import CELL_M, estimate_ground
 from transfusion_py.geometry.planes import (
     OFF_PLANE_M,
     ON_PLANE_M,
     Plane,
     Points,
+    find_vertical,
+    measure_angle,
     refine_plane,
     search_planes,
 )
@@ -48,10 +50,13 @@ _UPRIGHT_BONUS = 0.3  # most sensors are upright, so any other plane must score 
 _LOW_M = 2.5  # most of a scene is no higher than this
 _WALL_LOW_SHARE, _WALL_SPREAD_M = 0.5, 1.8  # a plane with less of both is a wall
 _PLAIN_LOW_SHARE = 0.7
-_RAMP_DEG = 4.0, 16.0  # a plane with such a tilt may be a ramp before a level sensor
+_MIN_SCORE, _MIN_SIDEWAYS_SCORE = 1.8, 2.1  # with twice the share of what stands on the plane
+_RAMP_DEG = 4.0, 30.0  # a plane with such a tilt may be a ramp or a bank before a level sensor
+_ONE_SIDED = 0.6  # the mean direction to the near ground is this long if it spans half a circle
 _SECTORS = 36
 
 _NEAR_M, _MIN_NEAR_CELLS = 24.0, 20
+_XY_PLANE = Plane(np.array([0.0, 0.0, 1.0]), 0.0)
 
 
 class Ground(NamedTuple):
@@ -89,16 +94,20 @@ def find_ground(rows: NDArray[Any]) -> Ground:
     if len(points) < _MIN_BARE_CELLS:
         raise GroundError(f"there are too few points within {_MAX_RANGE_M:.0f} m")
     candidates = sorted(_find_candidates(points), key=lambda candidate: -candidate.score)
+    # A level cloud may show far more of a wall or a ceiling than of its floor.
+    if not (candidates and _is_upright(candidates[0].plane)) and _has_floor_at_zero(points):
+        return Ground(0.0, 0.0, 0.0)
     if not candidates:
         raise GroundError("no surface is bare and wide enough: is the ground removed or hidden?")
     plane, *others = (candidate.plane for candidate in candidates)
-    # A hanging sensor's points may end at the roofs of cars, but no higher.
-    max_bottom_m = max(1.0, (plane.origin_height - _LOW_M) * plane.is_inverted)
-    if not _lies_at_origin(plane) and 0.08 < _find_flat_bottom(points) < max_bottom_m:
-        raise GroundError("the points end above z = 0, as if the ground were removed or unseen")
     # A frame whose origin lies on an upright plane is a vehicle's, and that plane is its road.
     if not _lies_at_origin(plane):
+        # A hanging sensor's points may end at the roofs of cars, but no higher.
+        max_bottom_m = max(1.0, (plane.origin_height - _LOW_M) * plane.is_inverted)
+        if 0.08 < _find_flat_bottom(points) < max_bottom_m:
+            raise GroundError("the points end above z = 0, as if the ground were removed or unseen")
         plane = _rule_out_ceiling(points, plane, others)
+        _rule_out_bare_wall(points, plane, candidates[0].score)
     return _to_ground(points, _rule_out_ramp(points, plane))
 
 
@@ -235,6 +244,15 @@ def _find_flat_bottom(points: Points) -> float:
     return bottom_m if _measure_spreads(lowest)[1] > _WALL_SPREAD_M else -np.inf
 
 
+def _has_floor_at_zero(points: Points) -> bool:
+    """Tell whether the points end in a surface at z = 0, and not just at the rim of a view."""
+    z = points[:, 2]
+    on, over = ((abs(z - height) < ON_PLANE_M / 2).sum() for height in (0, ON_PLANE_M))
+    return bool(
+        (z < -ON_PLANE_M).mean() < 0.002 and on > max(_MIN_NEAR_CELLS, _MIN_CONTRAST * over)
+    )
+
+
 def _rule_out_ceiling(points: Points, plane: Plane, others: list[Plane]) -> Plane:
     """Return the floor, which is `plane` or one opposite it. Raises GroundError if in doubt."""
     opposite = next((other for other in others if _is_opposite(points, other, plane)), None)
@@ -261,31 +279,39 @@ def _is_opposite(points: Points, other: Plane, plane: Plane) -> bool:
     return bool(flat > _MIN_FLAT_SHARE * near)
 
 
+def _rule_out_bare_wall(points: Points, plane: Plane, score: float) -> None:
+    """Raise GroundError if the plane may be a wall or an awning, as next to nothing stands on it."""
+    share = measure_standing_share(points, plane)
+    if score + 2 * share < (_MIN_SIDEWAYS_SCORE if _is_sideways(plane) else _MIN_SCORE):
+        raise GroundError(
+            f"the widest surface lies {abs(plane.origin_height):.1f} m from the sensor, and so "
+            "little stands on it that it may be a wall or a ceiling"
+        )
+
+
 def _rule_out_ramp(points: Points, plane: Plane) -> Plane:
-    """Return the road that a vehicle's frame stands on, if the plane is a ramp before it.
-
-    A sensor at that origin would see the ground nearer by, and walls and posts would lean.
-    """
-    if not _RAMP_DEG[0] < np.degrees(np.arccos(plane.up[2].clip(-1, 1))) < _RAMP_DEG[1]:
+    """Return the ground under the sensor, if the plane is a ramp or a bank to one side of it."""
+    ground = points[abs(plane.measure_heights(points)) < ON_PLANE_M]
+    xy = plane.level_points(ground)[:, :2]
+    distances = np.hypot(*xy.T)
+    near = np.argsort(distances)[: max(30, len(ground) // 5)]
+    if np.linalg.norm((xy / distances[:, None].clip(0.1))[near].mean(axis=0)) < _ONE_SIDED:
         return plane
-    heights = plane.measure_heights(points)
-    standing, ground = points[heights > OFF_PLANE_M], points[abs(heights) < ON_PLANE_M]
-    nearest = ground[np.argsort(np.hypot(*ground[:, :2].T))[:20]]
-    distance, z = np.median(np.hypot(*nearest[:, :2].T)), float(np.median(nearest[:, 2]))
-    is_near = distance < 3.5 * max(plane.origin_height, 0.8) and ground[:, 2].min() < -ON_PLANE_M
-    if abs(z) > 2 * OFF_PLANE_M or is_near:
+    foot = ground[near[:20]].mean(axis=0)
+    standing = points[plane.measure_heights(points) > OFF_PLANE_M]
+    # A vehicle's frame lies on the road. A sensor in that place would see the ground nearer by.
+    is_far = distances[near[:20]].mean() > 3.5 * max(plane.origin_height, 0.8)
+    is_ramp = _RAMP_DEG[0] < measure_angle(plane.up, _XY_PLANE.up) < _RAMP_DEG[1]
+    may_be_level = is_ramp and is_far and abs(foot[2]) < 1 and plane.origin_height < 1
+    if may_be_level and measure_angle(find_vertical(standing, _XY_PLANE), _XY_PLANE.up) < 4:
+        return _XY_PLANE
+    vertical = find_vertical(standing, plane)
+    if (slope_deg := measure_angle(vertical, plane.up)) < _RAMP_DEG[0]:
         return plane
-    # Hardly a sensor is as near to the ground as a vehicle's frame, so that needs less proof.
-    share = 0.85 if plane.origin_height < OFF_PLANE_M else 1.0
-    if _count_stacked(standing) <= share * _count_stacked(plane.level_points(standing)):
-        return plane
-    return Plane(np.array([0.0, 0.0, 1.0]), max(-z, 0.0))
-
-
-def _count_stacked(points: Points) -> int:
-    """Count the pairs of points that lie one above the other."""
-    counts = np.unique(np.floor(points[:, :2] / _VOXEL_M) @ (1, 2**12), return_counts=True)[1]
-    return int((counts * (counts - 1)).sum())
+    # The sensor stands either before the slope or on it. Halfway, models work well in both cases.
+    up = vertical + (plane.up - vertical) * min(0.5, _RAMP_DEG[0] / slope_deg)
+    up /= np.linalg.norm(up)
+    return Plane(up, float(-up @ foot))
 
 
 def _to_ground(points: Points, plane: Plane) -> Ground:

@@ -15,6 +15,7 @@ _MAX_HEIGHT_M = 12.0
 _MAX_DEPTH_M = 1.5  # a vehicle's frame may lie a little under the road
 _TRIALS, _SCORING_POINTS = 3000, 1000
 _MAX_PLANES, _MIN_SUPPORT = 7, 0.02  # a room has six
+_PATCH_M, _MIN_PATCH_POINTS = (1.2, 1.2, 2.5), 6  # walls and posts are looked for in such boxes
 
 
 class Plane(NamedTuple):
@@ -104,6 +105,37 @@ def refine_plane(plane: Plane, points: Points, scales_m: Sequence[float]) -> Pla
         up = normal if normal @ plane.up > 0 else -normal
         plane = Plane(up, float(-up @ centre))
     return plane
+
+
+def find_vertical(points: Points, plane: Plane) -> Points:
+    """Return the direction that the walls and posts among these points share.
+
+    As far as they leave it open, it keeps to the plane's normal.
+    """
+    levelled = plane.level_points(points)
+    keys = np.floor(levelled / _PATCH_M) @ (1, 2**12, 2**24)
+    _, patches, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    rows, moments = np.column_stack([levelled, np.ones(len(points))]), np.zeros((len(counts), 4, 4))
+    np.add.at(moments, patches, rows[:, :, None] * rows[:, None] / counts[patches, None, None])
+    moments = moments[counts >= _MIN_PATCH_POINTS]
+    variances, axes = np.linalg.eigh(moments[:, :3, :3] - moments[:, :3, 3:] * moments[:, 3:, :3])
+    spreads = np.sqrt(variances.clip(0))
+    is_wall = (spreads[:, 0] < 0.05) & (spreads[:, 1] > 0.2) & (abs(axes[:, 2, 0]) < 0.45)
+    is_post = (
+        (spreads[:, 2] > 0.25) & (spreads[:, 2] > 2.5 * spreads[:, 1]) & (abs(axes[:, 2, 2]) > 0.9)
+    )
+    is_post &= spreads[:, 1] > 0.04  # a thinner line may be one column of the lidar's own pattern
+    normals = np.concatenate([axes[is_wall | is_post, :, 0], axes[is_post, :, 1]])
+    lean = np.zeros(2)
+    for scale in (0.2, 0.1, 0.05, 0.03, 0.02, 0.02):  # least squares, with ever less of outliers
+        weighted = normals[:, :2].T / (1 + ((normals @ (*lean, 1)) / scale) ** 2)
+        lean = np.linalg.solve(weighted @ normals[:, :2] + np.eye(2) / 2, -weighted @ normals[:, 2])
+    return plane.rotation.T @ (*lean, 1) / np.hypot(np.hypot(*lean), 1)
+
+
+def measure_angle(a: Points, b: Points) -> float:
+    """Return the angle between two unit vectors, in degrees."""
+    return float(np.degrees(np.arccos(np.clip(a @ b, -1, 1))))
 
 
 def _choose_upper_sides(planes: Points, above: NDArray[np.intp], below: NDArray[np.intp]) -> Points:
