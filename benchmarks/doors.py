@@ -53,6 +53,7 @@ def time_calls(bag: Path) -> None:
         rng.choice(rows, size) + rng.normal(0, 0.02, (size, 4)).astype("f4") for size in _POINTS
     ]
     pipeline, stamps = Pipeline.load("builtin", config, tracking=True), count(step=10**8)
+    densifying = Pipeline.load("builtin", config, densification_num_past_frames=1)
 
     def feed(cloud: Any) -> Any:
         return pipeline(cloud, next(stamps), np.eye(4))
@@ -62,7 +63,9 @@ def time_calls(bag: Path) -> None:
         "`Detector`": Detector.load("builtin", config),
         "`Pipeline`, with tracking": feed,
         "The same, with `obstacles`": lambda cloud: feed(cloud).obstacles,
-        "`Pipeline.pass_over`": lambda cloud: pipeline.pass_over(cloud, next(stamps), np.eye(4)),
+        "`Pipeline.pass_over`, with a past sweep": lambda cloud: densifying.pass_over(
+            cloud, next(stamps), np.eye(4)
+        ),
     }
     _print_heading("Call", "points", _POINTS, "Each further 100,000")
     for name, call in calls.items():
