@@ -99,18 +99,18 @@ def test_a_network_learns_a_frame_and_survives_one_without_objects(streets, kind
     network = (SmallNetwork if kind == "small" else DenseNetwork)(CONFIG).train()
     optimiser = torch.optim.Adam(network.parameters(), 4e-3)
 
-    def learn(example, tiles):
-        recipe, rng = Recipe(tiles_per_frame=tiles, tiles_per_step=tiles), np.random.default_rng(0)
+    def learn(example):
+        recipe, rng = Recipe(), np.random.default_rng(0)
         (compute_loss,) = network.split_into_batches([Variation(example)], recipe, rng)
         optimiser.zero_grad()
         (losses := compute_loss()).sum().backward()
         optimiser.step()
         return losses.tolist()
 
-    losses = [learn(streets[0], 2) for _ in range(6)]
+    losses = [learn(streets[0]) for _ in range(6)]
     assert losses[-1][0] < 0.9 * losses[0][0]
     bare = Example(as_rows([(5, 5, 0), (9, 5, 0)]), Boxes.empty(), Boxes.empty())
-    assert np.isfinite(learn(bare, 8)).all()
+    assert np.isfinite(learn(bare)).all()
     assert all(weight.isfinite().all() for weight in network.parameters())
 
 

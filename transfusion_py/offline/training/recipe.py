@@ -44,8 +44,6 @@ class Recipe:
         examples_per_scene: How often a simulated scene is scanned, each time from another place.
         uses_per_example: How often an example is used: once as it is, and then augmented anew.
         frames_per_step: The small network's batch size.
-        tiles_per_frame: The number of crops per frame, on which the dense network trains.
-        tiles_per_step: The dense network's batch size.
         learning_rate: The peak learning rate.
         warm_up_rounds: The number of rounds in which the learning rate rises to its peak.
         weight_decay: The weight decay of the Muon optimiser.
@@ -63,8 +61,6 @@ class Recipe:
     examples_per_scene: int = 4
     uses_per_example: int = 2
     frames_per_step: int = 4
-    tiles_per_frame: int = 12
-    tiles_per_step: int = 20
     learning_rate: float = 4e-3
     warm_up_rounds: float = 4.0
     weight_decay: float = 0.03
@@ -83,6 +79,5 @@ FINE_TUNING = Recipe(
     examples_per_round=16,
     examples_per_scene=2,
     uses_per_example=1,
-    tiles_per_frame=10,
     learning_rate=1e-3,
 )

@@ -1,8 +1,9 @@
-"""The dense network as a whole: how it detects, what it loses on a batch of tiles, and its graph."""
+"""The dense network as a whole: how it detects, what it loses on a frame, and its graph."""
 
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,36 +11,42 @@ from torch import Tensor
 from torch.nn import functional
 
 from transfusion_py.config import Config
+from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.network.published import ONNX_FILE
 from transfusion_py.network.small.proposals import QUALITY
 from transfusion_py.network.spec import OUTPUT_STRIDE, OUTPUTS, PILLAR_AXIS, Tensors, make_pillars
 from transfusion_py.offline.training.examples import Example, Variation
 from transfusion_py.offline.training.export import export_graph
 from transfusion_py.offline.training.layers import calibrate_chances, fold_batch_norms
-from transfusion_py.offline.training.legacy.boxes import Proposals, build_anchors, decode, encode
 from transfusion_py.offline.training.legacy.first_stage import (
+    BoxTensors,
     Cells,
     DenseBackbone,
     DenseProposer,
     FeatureMaps,
-    Tiles,
+    Proposals,
+    decode,
+    encode,
 )
-from transfusion_py.offline.training.legacy.pillars import Grid, GroundMap, compute_pillar_features
+from transfusion_py.offline.training.legacy.pillars import Grid, Pillars, compute_pillar_features
 from transfusion_py.offline.training.legacy.second_stage import DenseRefiner, PointSampler
-from transfusion_py.offline.training.legacy.tiles import (
-    MIN_HEAT_FOR_BOX_LOSS,
-    NO_OBJECT,
-    TILE_CELLS,
-    TiledFrames,
-    build_sample,
-    crop_maps,
-)
 from transfusion_py.offline.training.network import Loss, TrainableNetwork, compute_box_loss
 from transfusion_py.offline.training.recipe import Recipe
 
-_PROPOSALS_PER_FRAME, _PROPOSALS_PER_TILE = 224, 20
-_OBJECTS_PER_TILE = 8.0  # a fixed divisor, so that an empty batch weighs no more than a full one
+_OBJECTS_PER_FRAME = 50.0  # a fixed divisor, so that an empty frame weighs no more than a full one
+_BOX_HEAT = 0.3  # Cells with a higher target are trained to regress their object's box.
+_DOUBT_MARGIN_M = 0.6  # The loss is also masked this far around a doubtful box.
+_NOWHERE = Boxes.from_arrays([(1e4, 1e4, 0, 1, 1, 1, 0)], [Label.CAR])
 _MATCH_MARGIN_M = 0.3  # a proposal belongs to the object whose box, grown by this, holds its centre
+
+
+class _Truth(NamedTuple):
+    """A frame's objects. The last lies far from the grid, so that there always is one."""
+
+    boxes: BoxTensors
+    classes: Tensor
+    scores: Tensor
+    loss_mask: Tensor  # for each cell of the heat map, whether a false positive there is penalised
 
 
 class DenseNetwork(TrainableNetwork):
@@ -56,11 +63,8 @@ class DenseNetwork(TrainableNetwork):
     def forward(self, voxels: Tensor, num_points: Tensor, coors: Tensor) -> tuple[Tensor, ...]:
         """Return cls_score0, bbox_pred0 and dir_cls_pred0, padded with zeros to `num_proposals`."""
         pillars = compute_pillar_features(voxels, num_points, coors, self.grid)
-        maps = self.backbone(pillars.features, coors[:, 1:].long(), 1, self.grid.pillars)
-        origin = torch.zeros(1, dtype=torch.long, device=voxels.device)
-        proposals = self.proposer(
-            maps, Tiles(origin, origin, origin), pillars, _PROPOSALS_PER_FRAME
-        )
+        maps = self.backbone(pillars.features, coors, self.grid.pillars)
+        proposals = self.proposer(maps, pillars.ground)
         points = self.sampler(proposals, pillars)
         logits, values = self.refiner(proposals, points)
 
@@ -95,65 +99,106 @@ class DenseNetwork(TrainableNetwork):
     def split_into_batches(
         self, examples: Sequence[Variation], recipe: Recipe, rng: np.random.Generator
     ) -> list[Loss]:
-        """Cut tiles from the examples, and shuffle them into batches."""
-        built = (build_sample(example.build(), self.config) for example in examples)
-        if not (samples := [sample for sample in built if sample is not None]):
-            return []
-        frames = TiledFrames(samples, self.grid, self.calibration.device)
-        tiles = frames.cut_batches(recipe.tiles_per_frame, recipe.tiles_per_step, rng)
-        return [partial(self._compute_loss, frames, batch) for batch in tiles]
+        """Make each example a batch of its own."""
+        built = (examples[i].build() for i in rng.permutation(len(examples)))
+        usable = (example for example in built if not example.preprocess(self.config).skipped)
+        return [partial(self._compute_loss, example) for example in usable]
 
-    def _compute_loss(self, frames: TiledFrames, tiles: Tiles) -> Tensor:
+    def _compute_loss(self, example: Example) -> Tensor:
         """Return the losses of the two stages. The second trains on what the first proposes now."""
-        maps = self.backbone(*frames.crop_pillars(tiles), len(tiles.frame), 2 * TILE_CELLS)
-        first = self._compute_first_stage_loss(frames, tiles, maps)
+        inputs = example.preprocess(self.config).onnx_inputs().values()
+        voxels, num_points, coors = (self.to_tensor(array.copy()) for array in inputs)
+        pillars = compute_pillar_features(voxels, num_points, coors, self.grid)
+        # One frame is too little for new statistics, so the first stage's batch norms keep theirs.
+        maps = self.backbone.eval()(pillars.features, coors, self.grid.pillars)
         with torch.no_grad():
-            proposals = self.proposer.eval()(maps, tiles, frames.pillars, _PROPOSALS_PER_TILE)
-        self.proposer.train(self.training)
-        second = self._compute_second_stage_loss(frames, proposals)
-        return torch.stack([first, second]) / (_OBJECTS_PER_TILE * len(tiles.frame))
+            proposals = self.proposer.eval()(maps, pillars.ground)
+
+        numbers = torch.arange(self.grid.cells, device=voxels.device)
+        cells = Cells(*torch.cartesian_prod(numbers, numbers).unbind(1))
+        anchors = cells.build_anchors(pillars.ground, self.grid)
+        truth = self._build_truth(example, anchors.centre)
+        first = self._compute_first_stage_loss(truth, maps, cells, anchors)
+        second = self._compute_second_stage_loss(truth, proposals, pillars)
+        return torch.stack([first, second]) / _OBJECTS_PER_FRAME
+
+    def _build_truth(self, example: Example, places: Tensor) -> _Truth:
+        is_on_grid = abs(example.truth.centres[:, :2]).max(axis=1) < -self.grid.edge_m
+        truth = Boxes.concatenate([example.truth[is_on_grid], _NOWHERE])
+        ignored = Boxes.concatenate([example.doubtful, example.truth[~is_on_grid], _NOWHERE])
+        _, is_ignored = _find_owners(places, self._convert_boxes(ignored), _DOUBT_MARGIN_M)
+        return _Truth(
+            self._convert_boxes(truth),
+            self.to_tensor(np.array([self.grid.class_names.index(box.label) for box in truth])),
+            self.to_tensor(truth.scores).float(),
+            self.to_tensor(example.labelled(places.cpu().double().numpy())) & ~is_ignored,
+        )
+
+    def _convert_boxes(self, boxes: Boxes) -> BoxTensors:
+        centre, z, size, yaw = self.to_tensor(boxes.geometry).float().split([2, 1, 3, 1], 1)
+        return BoxTensors(
+            centre, z, size.clamp(min=0.1).log(), torch.cat([yaw.sin(), yaw.cos()], 1)
+        )
 
     def _compute_first_stage_loss(
-        self, frames: TiledFrames, tiles: Tiles, maps: FeatureMaps
+        self, truth: _Truth, maps: FeatureMaps, cells: Cells, anchors: BoxTensors
     ) -> Tensor:
-        truth, grid = frames.truth, self.grid
-        heat, owners = crop_maps(frames.heat, tiles), crop_maps(frames.owners, tiles)
-        rows = tiles.frame[:, None, None] * truth.per_frame + owners.clamp(min=0)
-        corners = torch.stack([tiles.left, tiles.top], 1) * grid.cell_m + grid.edge_m
-        places = truth.boxes.centre[rows] - corners[:, None, None]
-        room = torch.minimum(places, TILE_CELLS * grid.cell_m - places).amin(3)
-        is_cut_off = (owners != NO_OBJECT) & (room < 0.3 * truth.boxes.log_size[rows, 0].exp())
+        heat, owners = _draw_heat_map(anchors.centre, truth.boxes)
+        wanted = functional.one_hot(truth.classes[owners], maps.heat.shape[1]) * heat[:, None]
+        by_cell = _compute_focal_loss(maps.heat[0].flatten(1).T, wanted).sum(1)
+        heat_loss = (by_cell * (truth.loss_mask | (heat > _BOX_HEAT))).sum()
 
-        wanted = functional.one_hot(truth.classes[rows], maps.heat.shape[1]) * heat[..., None]
-        loss_mask = crop_maps(truth.loss_mask, tiles) & ~is_cut_off
-        by_cell = _compute_focal_loss(maps.heat.permute(0, 2, 3, 1), wanted).sum(3)
-        heat_loss = (by_cell * loss_mask).sum()
+        (asked,) = (heat > _BOX_HEAT).nonzero().unbind(1)
+        heat, owners = heat[asked], owners[asked]
+        values = self.proposer.predict_values(maps, Cells(cells.row[asked], cells.column[asked]))
+        box_loss = compute_box_loss(values, encode(truth.boxes.take(owners), anchors.take(asked)))
+        return heat_loss + (box_loss * heat / owners.bincount(heat)[owners]).sum()
 
-        cells = Cells(*((heat > MIN_HEAT_FOR_BOX_LOSS) & ~is_cut_off).nonzero().unbind(1))
-        if len(cells.tile) < 2:  # too few for a batch norm
-            return heat_loss
-        anchors = build_anchors(
-            *tiles.locate_in_frames(cells), GroundMap(frames.pillars.ground), grid
-        )
-        targets = encode(truth.boxes.take(rows[cells]), anchors)
-        weights = heat[cells] / frames.heat_sums[rows[cells]]
-        box_loss = compute_box_loss(self.proposer.predict_values(maps, cells), targets)
-        return heat_loss + box_loss @ weights
-
-    def _compute_second_stage_loss(self, frames: TiledFrames, proposals: Proposals) -> Tensor:
-        truth, grid, centres = frames.truth, self.grid, proposals.boxes.centre
-        logits, values = self.refiner(proposals, self.sampler(proposals, frames.pillars))
-        rows, is_object = truth.match(proposals.frame, centres, _MATCH_MARGIN_M)
+    def _compute_second_stage_loss(
+        self, truth: _Truth, proposals: Proposals, pillars: Pillars
+    ) -> Tensor:
+        grid, centres = self.grid, proposals.boxes.centre
+        logits, values = self.refiner(proposals, self.sampler(proposals, pillars))
+        rows, is_object = _find_owners(centres, truth.boxes, _MATCH_MARGIN_M)
         # The last class is the background, which gets the probability that an object does not.
         scores = truth.scores[rows] * is_object
         wanted = functional.one_hot(truth.classes[rows], logits.shape[1]) * scores[:, None]
         wanted[:, -1] = 1 - scores
         column, row = ((centres - grid.edge_m) / grid.cell_m).clamp(0, grid.cells - 1).long().T
-        carries_loss = is_object | truth.loss_mask[proposals.frame, row, column]
+        carries_loss = is_object | truth.loss_mask[row * grid.cells + column]
         class_loss = functional.cross_entropy(logits, wanted, reduction="none")
         targets = encode(truth.boxes.take(rows), proposals.boxes)
         box_loss = compute_box_loss(values, targets * is_object[:, None])
         return (class_loss * carries_loss).sum() + (box_loss * is_object).sum()
+
+
+def _locate(places: Tensor, boxes: BoxTensors) -> tuple[Tensor, Tensor]:
+    """Return how far ahead and left of each box each x, y position lies, as positions x boxes."""
+    sin, cos = boxes.direction.T
+    axes = torch.stack([cos, sin]), torch.stack([-sin, cos])
+    ahead, left = (places @ axis - (boxes.centre.T * axis).sum(0) for axis in axes)
+    return ahead, left
+
+
+def _find_owners(places: Tensor, boxes: BoxTensors, margin_m: float) -> tuple[Tensor, Tensor]:
+    """Return the row of the box nearest to each x, y position, and whether it contains it.
+
+    Boxes are grown by `margin_m`, and distances are measured as shares of a box's size.
+    """
+    (ahead, left), reach = _locate(places, boxes), boxes.log_size.exp() / 2 + margin_m
+    share, nearest = torch.maximum(ahead.abs() / reach[:, 0], left.abs() / reach[:, 1]).min(1)
+    return nearest, share < 1
+
+
+def _draw_heat_map(places: Tensor, boxes: BoxTensors) -> tuple[Tensor, Tensor]:
+    """Return each cell's heat, from a Gaussian bump at each object, and the object that gives it."""
+    (ahead, left), (length, width, _) = _locate(places, boxes), boxes.log_size.exp().T
+    along_m, across_m = (0.15 * length).clamp(min=0.4), (0.25 * width).clamp(min=0.4)
+    squared_sigmas, owners = ((ahead / along_m) ** 2 + (left / across_m) ** 2).min(1)
+    heat = 0.99 * (-squared_sigmas / 2).exp()
+    centres = (ahead**2 + left**2)[:, :-1].argmin(0)
+    heat[centres], owners[centres] = 1, torch.arange(len(centres), device=places.device)
+    return heat, owners
 
 
 def _compute_focal_loss(logits: Tensor, wanted: Tensor) -> Tensor:

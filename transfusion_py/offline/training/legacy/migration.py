@@ -92,6 +92,8 @@ def upgrade(
         state["recipe"] = {**state["recipe"], "uses_per_example": 1}
     if version < 4:
         state = _upgrade_from_format_3(state)
+    # The dense network once trained on tiles of a frame.
+    state["recipe"] = {k: v for k, v in state["recipe"].items() if not k.startswith("tiles_per_")}
     if inputs:
         _upgrade_data_key(state, inputs)
     return Upgraded(_build_network(config, state["weights"]), state)
@@ -111,7 +113,6 @@ def _add_second_stage(old: dict[str, Any]) -> dict[str, Any]:
     second_stage = torch.load(_SECOND_STAGE_FILE, "cpu", weights_only=True)
     recipe, (_, best) = dict(old["recipe"]), old["best"]
     del recipe["threads"], recipe["rounds_per_check"]
-    recipe["tiles_per_frame"] = recipe.pop("tiles_per_street")
     recipe.update(views_per_street=1, warm_up_rounds=_WARM_UP_SHARE * recipe["rounds"])
     return {
         "recipe": recipe,

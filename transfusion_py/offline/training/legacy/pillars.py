@@ -3,7 +3,6 @@
 Nothing here has trained weights.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -53,52 +52,32 @@ class Grid:
         return -self.pillars * self.pillar_m / 2
 
 
-class GroundMap(NamedTuple):
-    """The ground's height on a grid of 2 m squares.
+def _find_ground(lowest: Tensor, row: Tensor, column: Tensor, grid: Grid) -> Tensor:
+    """Return the ground's height on a grid of 2 m squares, from the z of each pillar's lowest point.
 
     A square holds the z of the lowest point in it or in its neighbours, or 0 if there is none.
     """
+    side = grid.pillars
+    depth = zeros_at_run_time(lowest, side**2).scatter(0, row * side + column, _SKY_M - lowest)
+    depth = functional.max_pool2d(depth.reshape(1, 1, side, side), _SQUARE)
+    depth = functional.max_pool2d(depth, 3, 1, 1)
+    return torch.where(depth > 0, _SKY_M - depth, depth).reshape(side // _SQUARE, -1)
 
-    heights: Tensor  # frames x rows x columns
 
-    @classmethod
-    def from_lowest_points(
-        cls, lowest: Tensor, frame: Tensor, row: Tensor, column: Tensor, grid: Grid, frames: int
-    ) -> "GroundMap":
-        """Build the map from the z of each pillar's lowest point."""
-        side = grid.pillars
-        places = (frame * side + row) * side + column
-        depth = zeros_at_run_time(lowest, frames * side**2).scatter(0, places, _SKY_M - lowest)
-        depth = functional.max_pool2d(depth.reshape(frames, 1, side, side), _SQUARE)
-        depth = functional.max_pool2d(depth, 3, 1, 1)
-        heights = torch.where(depth > 0, _SKY_M - depth, depth)
-        return cls(heights.reshape(frames, side // _SQUARE, side // _SQUARE))
-
-    def height_at(self, frame: Tensor, row: Tensor, column: Tensor) -> Tensor:
-        """Return the ground's z under pillars."""
-        side = int(self.heights.shape[1])
-        return look_up(self.heights, (frame * side + row // _SQUARE) * side + column // _SQUARE)
+def look_up_ground(ground: Tensor, row: Tensor, column: Tensor) -> Tensor:
+    """Return the ground's z under these pillars."""
+    return look_up(ground, row // _SQUARE * int(ground.shape[1]) + column // _SQUARE)
 
 
 class Pillars(NamedTuple):
-    """The pillars of one frame or of several. Their numbers start at 1, and 0 stands for none."""
+    """The pillars of a frame. Their numbers start at 1, and 0 stands for none."""
 
     voxels: Tensor  # pillars x POINTS_PER_PILLAR x 5
     num_points: Tensor
     features: Tensor  # pillars x NUM_FEATURES
     standing: Tensor  # 1 for a pillar that holds something above the ground, else 0
-    numbers: Tensor  # each cell's pillar number: frames x rows x columns, padded by MARGIN
-    ground: Tensor  # the heights of a GroundMap
-
-    @classmethod
-    def concatenate(cls, frames: Sequence["Pillars"]) -> "Pillars":
-        """Join the pillars of several frames, and renumber them consecutively."""
-        renumbered, before = [], 0
-        for frame in frames:
-            numbers = torch.where(frame.numbers > 0, frame.numbers + before, 0)
-            renumbered.append(frame._replace(numbers=numbers))
-            before += len(frame.voxels)
-        return cls(*(torch.cat(parts) for parts in zip(*renumbered, strict=True)))
+    numbers: Tensor  # each cell's pillar number, row by row, padded by MARGIN
+    ground: Tensor  # the height of each 2 m square
 
 
 def compute_pillar_features(
@@ -117,9 +96,8 @@ def compute_pillar_features(
     mean_x, mean_y, mean_z = (values.sum(0) / count for values in (x, y, z))
     z = torch.where(used, z, z[:1])
     lowest = z.amin(0)
-    frame = torch.zeros_like(row)
-    ground = GroundMap.from_lowest_points(lowest, frame, row, column, grid, frames=1)
-    base = ground.height_at(frame, row, column)
+    ground = _find_ground(lowest, row, column, grid)
+    base = look_up_ground(ground, row, column)
 
     height = z - base
     bins = (height * _BINS_PER_M).clamp(0, _HEIGHT_BINS - 1).T.long()
@@ -150,7 +128,7 @@ def compute_pillar_features(
     features = torch.cat([occupied, torch.stack(measures).T], 1)
     standing = ((high > _STANDING_M[0]) & (low < _STANDING_M[1])).float()
     return Pillars(
-        voxels, num_points, features, standing, _build_number_map(row, column, grid), ground.heights
+        voxels, num_points, features, standing, _build_number_map(row, column, grid), ground
     )
 
 
@@ -158,9 +136,7 @@ def _build_number_map(row: Tensor, column: Tensor, grid: Grid) -> Tensor:
     side = grid.pillars + 2 * MARGIN
     numbers = torch.arange(1, row.shape[0] + 1, device=row.device).int()
     places = (row + MARGIN) * side + column + MARGIN
-    return (
-        zeros_at_run_time(numbers, side * side).scatter(0, places, numbers).reshape(1, side, side)
-    )
+    return zeros_at_run_time(numbers, side * side).scatter(0, places, numbers)
 
 
 def zeros_at_run_time(values: Tensor, *shape: int) -> Tensor:

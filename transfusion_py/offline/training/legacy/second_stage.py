@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from transfusion_py.network.small.proposals import NUM_VALUES
 from transfusion_py.network.spec import POINTS_PER_PILLAR
 from transfusion_py.offline.training.layers import build_linear_block, training_precision
-from transfusion_py.offline.training.legacy.boxes import BoxTensors, Proposals
+from transfusion_py.offline.training.legacy.first_stage import BoxTensors, Proposals
 from transfusion_py.offline.training.legacy.pillars import (
     MARGIN,
     Grid,
@@ -64,7 +64,7 @@ class PillarWindow(nn.Module):
         place = (boxes.centre - grid.edge_m) / grid.pillar_m
         middle = place.clamp(0, grid.pillars - 1).floor()
         column, row = (middle.long() + MARGIN).unbind(1)
-        start = (proposals.frame * side + row) * side + column
+        start = row * side + column
         is_long = (sizes[:, 0] > _LONG_M).long()
         window = start[:, None] + gather_rows(self.offsets, is_long)
 
