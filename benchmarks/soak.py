@@ -21,7 +21,7 @@ from support.live import Bench, stamp
 
 from benchmarks.measure import read_memory_mb
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.transforms import StampedTransform
+from transfusion_py.geometry.transforms import Points, StampedTransform, Transform
 from transfusion_py.messages import cdr
 from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.scan import scan
@@ -36,6 +36,33 @@ _CLOUDS_PER_STRETCH, _FRAMES_ALONE = 300, 20
 _TOTAL_TIME_TOPIC = "/lidar_transfusion/debug/processing_time/total_ms"
 _TICKS_BETWEEN_LIDARS = 3
 _FAULTS = ("empty", "cut", "not finite", "another layout", "late")
+_SWEEPS = 30
+_MAP_FROM_STREET = transforms.from_euler(8e4, 4e4, 3.0)  # far from the map's origin
+
+
+class Drive:
+    """A short drive that is played forwards and backwards in turn, so that its poses fit its clouds."""
+
+    def __init__(self) -> None:
+        street = build_random_street(Random("soak"), moving=True)
+        self._sweeps = [
+            scan(street, build_standard_rig(), 0.1 * i, np.random.default_rng(i)).points
+            for i in range(_SWEEPS)
+        ]
+        ticks = range((_SWEEPS - 1) * _TICKS_PER_CLOUD + 1)
+        self._poses = [_MAP_FROM_STREET @ street.get_ego_pose(tick * _TICK_S) for tick in ticks]
+
+    def get_sweep(self, i: int) -> Points:
+        """Return the points of cloud number `i`."""
+        return self._sweeps[_fold(i, len(self._sweeps) - 1)]
+
+    def get_pose(self, tick: int) -> Transform:
+        """Return map_from_base, so many ticks after the first cloud."""
+        return self._poses[_fold(tick, len(self._poses) - 1)]
+
+
+def _fold(count: int, last: int) -> int:
+    return last - abs(last - count % (2 * last))
 
 
 def _name_frame(lidar: int) -> str:
@@ -46,10 +73,10 @@ def _choose_fault(i: int) -> str | None:
     return _FAULTS[i // 20 % len(_FAULTS)] if i % 20 == 19 else None
 
 
-def _build_cloud(i: int, sweeps: list[Any], lidar: int, lidars: int) -> bytes:
+def _build_cloud(i: int, drive: Drive, lidar: int, lidars: int) -> bytes:
     """Return a lidar's share of cloud number `i`, serialized. Every twentieth has a fault."""
     delay_ns, frame_id = lidar * _TICKS_BETWEEN_LIDARS * 5 * bags.MS, _name_frame(lidar)
-    points, stamp_ns = np.array_split(sweeps[i % len(sweeps)], lidars)[lidar], stamp(i) + delay_ns
+    points, stamp_ns = np.array_split(drive.get_sweep(i), lidars)[lidar], stamp(i) + delay_ns
     fault = _choose_fault(i)
     if fault == "another layout":
         fields = [*clouds.XYZ, ("i", "u2", 17)]
@@ -66,12 +93,12 @@ def _build_cloud(i: int, sweeps: list[Any], lidar: int, lidars: int) -> bytes:
     return data[: len(data) // 2] if fault == "cut" else data
 
 
-def time_frames_alone(pipeline: Pipeline, sweeps: list[Any], first: int) -> list[float]:
+def time_frames_alone(pipeline: Pipeline, drive: Drive, first: int) -> list[float]:
     """Return the times in ms of a few frames with tracking, at the sensor's rate but without ROS."""
     times = []
     for i in range(first, first + _FRAMES_ALONE):
-        message = cdr.build_cloud_message(stamp(i), "base_link", sweeps[i % len(sweeps)])
-        pose = transforms.from_quaternion(bags.ego(stamp(i)).pose)
+        message = cdr.build_cloud_message(stamp(i), "base_link", drive.get_sweep(i))
+        pose = drive.get_pose(i * _TICKS_PER_CLOUD)
         times.append(pipeline(message, stamp(i), pose).timings["total_ms"])
         sleep(max(0, _TICKS_PER_CLOUD * _TICK_S - times[-1] / 1e3))
     return times[2:]  # At first the caches are cold.
@@ -100,18 +127,21 @@ class Sender:
             Float64Stamped, _TOTAL_TIME_TOPIC, lambda time: self.node_ms.append(time.data), 10
         )
 
-    def send_stretch(self, numbers: range, sweeps: list[Any]) -> None:
+    def send_stretch(self, numbers: range, drive: Drive) -> None:
         """Publish these clouds and their tf in real time, and wait for the last answer."""
         bench, start = self._bench, monotonic()
         for tick in range(len(numbers) * _TICKS_PER_CLOUD):
             while (left_s := start + tick * _TICK_S - monotonic()) > 0:
                 bench.take_messages(left_s)
             stamp_ns = stamp(numbers[0]) + tick * 5 * bags.MS
-            bench.tf.publish(cdr.encode_transforms([bags.ego(stamp_ns)]))
+            pose = transforms.to_quaternion(drive.get_pose(numbers[0] * _TICKS_PER_CLOUD + tick))
+            bench.tf.publish(
+                cdr.encode_transforms([StampedTransform("map", "base_link", stamp_ns, pose)])
+            )
             lidar, ticks_after = divmod(tick % _TICKS_PER_CLOUD, _TICKS_BETWEEN_LIDARS)
             if lidar < len(self._lidars) and not ticks_after:
                 i = numbers[tick // _TICKS_PER_CLOUD]
-                self._send_cloud(i, lidar, _build_cloud(i, sweeps, lidar, len(self._lidars)))
+                self._send_cloud(i, lidar, _build_cloud(i, drive, lidar, len(self._lidars)))
                 bench.heard["/diagnostics"].clear()
         bench.pass_time(0.3)
 
@@ -127,11 +157,7 @@ class Sender:
 
 def run_soak(bench: Any, seconds: float, threads: int, one_core: bool, lidars: int) -> bool:
     """Print the node's counts, latency and memory, and return whether it passed."""
-    street = build_random_street(Random("soak"), moving=True)
-    sweeps = [
-        scan(street, build_standard_rig(), 0.1 * i, np.random.default_rng(i)).points
-        for i in range(30)
-    ]
+    drive = Drive()
     prelude = f"import os; os.sched_setaffinity(0, [{max(os.sched_getaffinity(0))}])" * one_core
     sender, frames = Sender(bench, lidars), round(seconds * 10)
     node = bench.start(
@@ -148,9 +174,9 @@ def run_soak(bench: Any, seconds: float, threads: int, one_core: bool, lidars: i
 
     times_alone, memory = [], []
     for first in range(0, frames, _CLOUDS_PER_STRETCH):
-        sender.send_stretch(range(frames)[first : first + _CLOUDS_PER_STRETCH], sweeps)
+        sender.send_stretch(range(frames)[first : first + _CLOUDS_PER_STRETCH], drive)
         memory.append(read_memory_mb(node.popen.pid, "VmRSS"))
-        times_alone += time_frames_alone(pipeline, sweeps, first)
+        times_alone += time_frames_alone(pipeline, drive, first)
     bench.pass_time(1)
     counts = {key: int(n) for key, n in bench.status(frames_pending=0)[1].items() if n.isdigit()}
 
