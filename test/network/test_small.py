@@ -164,6 +164,19 @@ def test_people_may_stand_in_neighbouring_cells_but_a_car_has_one_peak():
     assert select(row, [(-9, 1), (-9, 3), (-9, 2)], 1.2).rows.tolist() == [1]
 
 
+def test_a_faint_proposal_counts_nearby_but_not_far_away():
+    places, heat = [(10.2, 0.2), (45.2, 0.2), (50.2, 0.2)], [(-9, -1.3), (-9, -1.3), (-9, -0.5)]
+    assert select(places, heat, 0.6).rows.tolist() == [2, 0]
+
+
+def test_a_vehicle_gives_way_to_a_better_one_that_overlaps_it_but_people_stay():
+    cars = [(x, y, 0.8, 4.5, 1.9, 1.6, 0) for x, y in ((10, 0), (13, 0), (16, 0), (10, 2))]
+    people = [(x, 0, 0.9, 0.7, 0.7, 1.8, 0) for x in (10, 10.3)]
+    scores = np.float32([(0.9, 0), (0.8, 0), (0.7, 0), (0.6, 0), (0, 0.95), (0, 0.5)])
+    found = proposals.find_duplicate_vehicles(np.float32(cars + people), scores, CLASSES)
+    assert found.tolist() == [1]
+
+
 def test_beyond_the_limit_the_farthest_proposals_are_dropped():
     places = np.indices((70, 70)).reshape(2, -1).T[:, ::-1] - 34.8
     found = select(places, np.zeros((len(places), 2)), 0.5)

@@ -1,4 +1,4 @@
-"""The first stage's boxes: how a box is encoded, and which cells' boxes become proposals.
+"""The stages' boxes: how a box is encoded, which cells' boxes become proposals, and which are kept.
 
 A box is a row of x, y, z, length, width, height and yaw. A head gives it as eleven values, relative
 to an anchor box: for the first stage a cube of 1 m at a cell, and for the second the proposal.
@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import boolean, float32
+from numba import boolean, float32, float64
 from numpy.typing import NDArray
 
 from transfusion_py.geometry.boxes import GEOMETRY, LENGTH, WIDTH, YAW, X, Y, Z
+from transfusion_py.geometry.overlap import Geometry, iou_2d
 from transfusion_py.kernels.jit import kernel, reads
 from transfusion_py.network.small.cells import Cells, Floats
 
@@ -23,6 +24,7 @@ HEADING = slice(8, 10)  # The sine and cosine of the turn. They only decide whic
 QUALITY = 10  # a logit: how near the centre is to the truth
 NUM_VALUES = 11
 
+MIN_HEAT = -1.5  # The backbone reads a box at each cell whose heat is above this logit.
 MAX_PROPOSALS = 4096  # A full car park has a tenth of this.
 
 _MIN_SIZE_M, _MAX_SIZE_M = 0.05, 33.0
@@ -30,6 +32,10 @@ _MIN_SIZE_M, _MAX_SIZE_M = 0.05, 33.0
 _SMALL_CLASSES = ("BICYCLE", "PEDESTRIAN")
 # A weaker box is a duplicate if its centre lies within this share of the stronger box's width.
 _DUPLICATE_REACH = 0.5
+# The heat that a proposal needs, at two distances. Most faint ones are far away, and come to nothing.
+_DISTANCES_M, _MIN_HEATS = (20.0, 30.0), (MIN_HEAT, -0.9)
+# The boxes of people in a crowd overlap, so the model's NMS is loose. Those of vehicles do not.
+_MAX_VEHICLE_IOU = 0.1
 
 
 class Candidates(NamedTuple):
@@ -118,18 +124,45 @@ def select_proposals(cells: Cells, found: Candidates, class_names: Sequence[str]
     by_number = np.full(len(found.heat) + 1, -np.inf, np.float32)
     by_number[found.cells + 1] = strength
     is_peak = strength >= by_number[cells.inputs.fine_neighbours[found.cells].T].max(axis=0)
-    is_small = np.array([name in _SMALL_CLASSES for name in class_names])[heat.argmax(axis=1)]
-    rows = np.flatnonzero(is_peak | is_small)
+    distances = np.hypot(*cells.anchors[found.cells, :Z].T)
+    is_warm = strength > np.interp(distances, _DISTANCES_M, _MIN_HEATS)
+    rows = np.flatnonzero(is_warm & (is_peak | _find_small(heat, class_names)))
 
     dropped = max(len(rows) - MAX_PROPOSALS, 0)
     if dropped:
-        distances = np.hypot(*cells.anchors[found.cells[rows], :Z].T)
-        rows = rows[np.argsort(distances, kind="stable")[:MAX_PROPOSALS]]
+        rows = rows[np.argsort(distances[rows], kind="stable")[:MAX_PROPOSALS]]
     rows = rows[np.argsort(-strength[rows], kind="stable")]
     places = cells.anchors[found.cells[rows]]
     boxes = decode_boxes(found.values[rows], build_anchor_boxes(places))
     kept = _find_distinct(boxes)
     return Proposals(boxes[kept], rows[kept], heat[rows[kept]], places[kept, Z], dropped)
+
+
+def find_duplicate_vehicles(
+    boxes: Floats, scores: Floats, class_names: Sequence[str]
+) -> NDArray[np.int64]:
+    """Return the indices of the refined vehicles that overlap a better one."""
+    rows = np.flatnonzero(~_find_small(scores, class_names))
+    rows = rows[np.argsort(-scores[rows].max(axis=1), kind="stable")]
+    return rows[_find_overlapping(boxes[rows].astype(np.float64))]
+
+
+def _find_small(by_class: Floats, class_names: Sequence[str]) -> NDArray[np.bool_]:
+    """Return a mask of the rows whose highest value is that of a person or a two-wheeler."""
+    return np.array([name in _SMALL_CLASSES for name in class_names])[by_class.argmax(axis=1)]
+
+
+@kernel(reads(float64, 2))
+def _find_overlapping(boxes: Geometry) -> NDArray[np.bool_]:
+    """Return a mask of the boxes that overlap a kept box before them."""
+    overlaps = np.empty(len(boxes), boolean)
+    for i in range(len(boxes)):
+        overlaps[i] = False
+        for j in range(i):
+            if not overlaps[j] and iou_2d(boxes[i], boxes[j]) > _MAX_VEHICLE_IOU:
+                overlaps[i] = True
+                break
+    return overlaps
 
 
 @kernel(reads(float32, 2))

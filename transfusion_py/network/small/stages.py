@@ -22,6 +22,7 @@ from transfusion_py.network.small.proposals import (
     Proposals,
     build_anchor_boxes,
     decode_boxes,
+    find_duplicate_vehicles,
     select_proposals,
 )
 from transfusion_py.network.small.sampling import RefinerInputs, describe_proposals
@@ -51,9 +52,9 @@ def run_stages(pillars: Pillars, config: Config, backbone: Graph, refiner: Graph
         return nothing
     inputs = describe_proposals(pillars, proposals, candidates.context)
     scores, corrections = refiner(inputs)
-    has_points = inputs.shares[:, :1] > 0
-    boxes = decode_boxes(corrections, proposals.boxes)
-    return Outputs(_pack(boxes, scores * has_points, config), proposals.dropped)
+    boxes, scores = decode_boxes(corrections, proposals.boxes), scores * (inputs.shares[:, :1] > 0)
+    scores[find_duplicate_vehicles(boxes, scores, config.class_names)] = 0
+    return Outputs(_pack(boxes, scores, config), proposals.dropped)
 
 
 def _pack(boxes: Floats, scores: Floats, config: Config) -> Tensors:

@@ -18,6 +18,7 @@ from transfusion_py.network.small import stages
 from transfusion_py.network.small.cells import BackboneInputs
 from transfusion_py.network.small.proposals import (
     HEADING,
+    MIN_HEAT,
     NUM_VALUES,
     OFFSET,
     QUALITY,
@@ -34,8 +35,6 @@ from transfusion_py.offline.training.export import export_graph
 from transfusion_py.offline.training.layers import BackboneFeatures
 from transfusion_py.offline.training.recipe import Recipe
 from transfusion_py.offline.training.targets import NEAR_M, TrainingFrame, join_targets
-
-MIN_HEAT = -1.5  # A box is read at each cell whose heat is above this logit.
 
 _BATCH_NORM_MOMENTUM = 0.04  # a batch has few frames, and lidars differ much from each other
 _OBJECTS_PER_FRAME = 50.0  # a fixed divisor, so that an empty batch weighs no more than a full one
