@@ -44,7 +44,7 @@ def simulate(
     options.check_numbers({"height": height, "pitch": pitch, "speed": speed})
     from transfusion_py.offline.outputs import OutputGuard
     from transfusion_py.offline.recordings.bags.reader import METADATA_FILE
-    from transfusion_py.offline.recordings.results import is_jsonl
+    from transfusion_py.offline.recordings.jsonl import is_jsonl
     from transfusion_py.offline.simulation.lidar import build_standard_rig
     from transfusion_py.offline.simulation.recorder import get_truth_path, record_drive
 

@@ -77,15 +77,17 @@ def evaluate(
     options.check_suffix(report, ".html")
     if max_drop is not None and against is None:
         raise typer.BadParameter("--max-drop needs --against OTHER.")
+    from transfusion_py.geometry.boxes import Label
     from transfusion_py.offline.evaluation import ab_test, evaluation, thresholds
-    from transfusion_py.offline.evaluation.gates import Gates, parse_min_ap
+    from transfusion_py.offline.evaluation.gates import Gates, parse_limits
     from transfusion_py.offline.evaluation.metrics import METRICS
     from transfusion_py.offline.outputs import OutputGuard
     from transfusion_py.offline.recordings.detection_sets import list_set_files
     from transfusion_py.offline.recordings.labels import list_label_files
     from transfusion_py.offline.replay.stored_boxes import CloudInput
 
-    gates = Gates(min_map, parse_min_ap(min_ap or ()), max_drop, max_unanswered)
+    limits = parse_limits("--min-ap", "CLASS=AP", min_ap or (), Label.__members__, 1)
+    gates = Gates(min_map, limits, max_drop, max_unanswered)
     chosen = evaluation.EvaluationOptions(
         METRICS[metric],
         max_range,
@@ -112,10 +114,12 @@ def evaluate(
                 warning for warning in other.figures["warnings"] if warning not in warnings
             ]
         if report:
-            from transfusion_py.offline.reports.evaluation_report import write_report
+            from transfusion_py.offline.reports.html_reports import write_evaluation
 
             names = {"Detections": detections, "Other detections": against, "Ground truth": truth}
-            write_report(report, result, test, {role: name for role, name in names.items() if name})
+            write_evaluation(
+                report, result, test, {role: name for role, name in names.items() if name}
+            )
         changes = test.figures if test else None
         _print_figures(result.figures, changes, as_json, details)
         if write_thresholds:
@@ -182,6 +186,7 @@ def compare(
     options.check_suffix(report, ".html")
     from transfusion_py.offline.evaluation import tolerances
     from transfusion_py.offline.evaluation.comparison import compare
+    from transfusion_py.offline.evaluation.gates import parse_limits
     from transfusion_py.offline.outputs import OutputGuard
     from transfusion_py.offline.recordings.detection_sets import list_set_files
     from transfusion_py.offline.replay.stored_boxes import CloudInput
@@ -192,14 +197,13 @@ def compare(
     with OutputGuard([*read, *given.reading.files]) as guard:
         if report:
             guard.check_sealed(report)
-        result = compare(
-            a, b, baseline, tolerances.parse_tolerances(tolerance or ()), score_threshold
-        )
+        limits = parse_limits("--tolerance", "name=value", tolerance or (), tolerances.DEFAULTS)
+        result = compare(a, b, baseline, limits, score_threshold)
         if report:
-            from transfusion_py.offline.reports.comparison_report import write_report
+            from transfusion_py.offline.reports.html_reports import write_comparison
 
             names = {"A": a, "B": b, "Baseline": baseline}
-            write_report(
+            write_comparison(
                 report, result, {role: name for role, name in names.items() if name}, given
             )
     figures = result.figures

@@ -33,7 +33,8 @@ from transfusion_py.network.files import (
 )
 from transfusion_py.offline.recordings.bags.reader import is_bag
 from transfusion_py.offline.recordings.inputs import list_input_files
-from transfusion_py.offline.recordings.results import Output, is_jsonl
+from transfusion_py.offline.recordings.jsonl import is_jsonl
+from transfusion_py.offline.recordings.results import Output
 from transfusion_py.offline.recordings.run_record import (
     get_record_path,
     is_run_record,

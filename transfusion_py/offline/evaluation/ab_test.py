@@ -7,7 +7,7 @@ explains how both are used.
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict, cast
 
 import numpy as np
 
@@ -131,14 +131,15 @@ def compare_evaluations(ours: Evaluation, other: Evaluation, other_name: str) ->
 
     Raises InputError if they share no frame.
     """
-    options, pairs, other_pairs = ours.options, [], []
+    options, pairs, other_pairs = ours.options, list[Pair](), list[Pair]()
     other_by_frame = {(pair.sets[1].name, pair.number): pair for pair in other.whole_pairs}
     for pair in ours.whole_pairs:
         if (twin := other_by_frame.get((pair.sets[1].name, pair.number))) is not None:
             regions = ours.regions[pair.sets], other.regions[twin.sets]
             inside = regions[0].contains(pair.second.boxes) & regions[1].contains(twin.second.boxes)
-            pairs.append(options.select_boxes(pair, inside, regions))
-            other_pairs.append(options.select_boxes(twin, inside, regions))
+            for one, selected in ((pair, pairs), (twin, other_pairs)):
+                found = regions[0].contains(one.first.boxes) & regions[1].contains(one.first.boxes)
+                selected.append(options.select_boxes(one, found, inside))
     if not pairs:
         raise InputError(f"{other_name} has none of the same frames. Detect in the same input.")
     scorers = options.build_scorer(pairs), options.build_scorer(other_pairs)
@@ -238,17 +239,9 @@ def _combine_verdicts(verdicts: Iterable[str]) -> str:
 
 
 def _describe_class(difference: ClassDifference, verdict: str, truth: int) -> ClassChange:
-    ap, precision, recall, false_positives = (
-        _describe_change(*row) for row in np.transpose([*difference[:3], _LARGEST_CHANGE]).tolist()
-    )
-    return ClassChange(
-        verdict=verdict,
-        truth=truth,
-        AP=ap,
-        precision=precision,
-        recall=recall,
-        false_positives_per_frame=false_positives,
-    )
+    rows = np.transpose([*difference[:3], _LARGEST_CHANGE]).tolist()
+    changes = {measure: _describe_change(*row) for measure, row in zip(MEASURES, rows, strict=True)}
+    return cast(ClassChange, {"verdict": verdict, "truth": truth, **changes})
 
 
 def _describe_change(value: float, other: float, margin: float, largest: float) -> Change:

@@ -108,6 +108,7 @@ class _Evidence:
         sizes = list(map(tuple, self._labels.boxes.sizes.round(3).tolist()))
         frames_with = Counter(size for size, _ in set(zip(sizes, self._labels.frames, strict=True)))
         self._weights = np.array([1 / frames_with[size] for size in sizes])
+        self._fits: dict[bytes, Values] = {}  # by geometry
 
     def find_conventions(self) -> list[str]:
         """Describe each convention that is found. Labels from another tool often have several."""
@@ -174,14 +175,16 @@ class _Evidence:
 
     def _measure_fit(self, geometry: Geometry) -> Values:
         """Return two rows, from 0 to 1: how well each box fits its points, and its detection."""
+        if (key := geometry.tobytes()) in self._fits:
+            return self._fits[key]
         counts, growth = np.zeros((2, len(geometry))), np.array((0, 0, 0, 2, 2, 2, 0))
         for row, margin_m in enumerate((0.15, 0.7)):  # a tight box, and a loose one
             grown = replace(self._labels.boxes, geometry=geometry + margin_m * growth)
             for number, points in enumerate(self._points):
                 own = self._labels.frames == number
-                counts[row, own] = count_points(grown[own], points)
+                counts[row, own] = count_points(grown[own], points) if len(points) else 0
         ious = (self._match(geometry, IOU_3D, _IOUS) != UNMATCHED).mean(axis=0)
-        return np.array([counts[0] / (counts[1] + 2), ious])
+        return self._fits.setdefault(key, np.array([counts[0] / (counts[1] + 2), ious]))
 
     def _match(self, boxes: Geometry, measure: int, limits: tuple[float, ...]) -> Indices:
         found, frames = self._found, self._labels.frames

@@ -16,8 +16,7 @@ from scipy.spatial import KDTree
 from transfusion_py.errors import PoseError
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp, Indices, Values
 from transfusion_py.geometry.transforms import NS_PER_S, strip_slash
-from transfusion_py.offline.evaluation.metrics import angle_between
-from transfusion_py.offline.evaluation.mot import assign_sparsely
+from transfusion_py.offline.evaluation.metrics import angle_between, assign_sparsely
 from transfusion_py.offline.evaluation.pairing import Pair, align_frames
 from transfusion_py.offline.evaluation.scoring import PooledBoxes
 from transfusion_py.offline.recordings.detection_sets import DetectionSet

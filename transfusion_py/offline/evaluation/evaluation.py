@@ -1,7 +1,7 @@
 """Runs one evaluation: reads detections and ground truth, pairs their frames and scores them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TypedDict, cast
@@ -101,28 +101,23 @@ class EvaluationOptions:
         return np.asarray((truth.points >= min_points) | (truth.points == UNCOUNTED))
 
     def select_boxes(
-        self, pair: Pair, keeps_truth: NDArray[np.bool_], regions: Iterable[Region]
+        self, pair: Pair, keeps_found: NDArray[np.bool_], keeps_truth: NDArray[np.bool_]
     ) -> Pair:
-        """Return the pair with only the boxes that count.
-
-        The detections must lie in all `regions`, and `keeps_truth` says which true boxes do.
-        """
+        """Return the pair with only the boxes that count, among those that the masks keep."""
         found, truth = (
-            pair.first.boxes if pair.first.status == "ok" else Boxes.empty(),
+            pair.first.boxes[keeps_found & (pair.first.status == "ok")],
             pair.second.boxes,
         )
-        for region in regions:
-            found = found[region.contains(found)]
         if (limit := self.metric.max_detections) and len(found) > limit:
             found = found[np.sort(np.argsort(-found.scores, kind="stable")[:limit])]
+        is_sure = self.has_enough_points(truth) & ~truth.doubtful
         if truth.doubtful.any():
-            found = found[
-                ~lies_on_doubtful_box(found, truth[~truth.doubtful], truth[truth.doubtful])
-            ]
-        truth = truth[keeps_truth & self.has_enough_points(truth) & ~truth.doubtful]
-        return pair._replace(
-            first=replace(pair.first, boxes=found), second=replace(pair.second, boxes=truth)
+            found = found[~lies_on_doubtful_box(found, truth[is_sure], truth[truth.doubtful])]
+        first, second = (
+            replace(pair.first, boxes=found),
+            replace(pair.second, boxes=truth[keeps_truth & is_sure]),
         )
+        return Pair(first, second, pair.sets, pair.number)
 
     def build_scorer(self, pairs: Sequence[Pair]) -> Scorer:
         """Build a scorer for pairs whose boxes have been selected."""
@@ -157,7 +152,7 @@ def evaluate(detections: str, truth: str, options: EvaluationOptions) -> Evaluat
     tables = {detections: LabelTable(options.labels)}
     tables[truth] = LabelTable(options.labels)
     recordings = pair_recordings(detections, truth, second_is_truth=True)
-    whole_pairs, regions, warnings, counts = [], {}, [], Counter[str]()
+    whole_pairs, pairs, regions, warnings, counts = [], [], {}, [], Counter[str]()
     for found_name, true_name in recordings.pairs:
         sets = (
             read_detection_set(found_name, tables[detections], needs_scores=True),
@@ -166,12 +161,12 @@ def evaluate(detections: str, truth: str, options: EvaluationOptions) -> Evaluat
         regions[sets] = Region.from_sets(*sets, options.metric, options.max_range, options.fov_deg)
         recording = pair_frames(*sets, counts)
         whole_pairs += recording
+        pairs += _select_and_count(recording, regions[sets], options, counts)
         labellers = sets[1].find_labellers()
         counts["model_labelled"] += sum(labellers[pair.number] == "model" for pair in recording)
         warnings += find_warnings(recording, options.min_points, options.clouds)
     warnings += filter(None, (table.describe_unknown_names(name) for name, table in tables.items()))
 
-    pairs = [_select_and_count(pair, regions[pair.sets], options, counts) for pair in whole_pairs]
     scorer, labels = options.build_scorer(pairs), summarize_tables(*tables.values())
     if not len(scorer.truth.boxes):
         raise InputError(
@@ -205,16 +200,18 @@ def evaluate(detections: str, truth: str, options: EvaluationOptions) -> Evaluat
 
 
 def _select_and_count(
-    pair: Pair, region: Region, options: EvaluationOptions, counts: Counter[str]
-) -> Pair:
-    """Return the pair with only the boxes that count, and add the others to `counts` by reason."""
-    truth = pair.second.boxes
+    pairs: list[Pair], region: Region, options: EvaluationOptions, counts: Counter[str]
+) -> list[Pair]:
+    """Return the pairs with only the boxes that count, and add the others to `counts` by reason."""
+    keeps_found = [region.contains(pair.first.boxes) for pair in pairs]
+    truth = Boxes.concatenate(pair.second.boxes for pair in pairs)
     inside, enough = region.contains(truth), options.has_enough_points(truth)
     counts["too_few_points"] += int((~enough).sum())
     counts["truth_outside"] += int((enough & ~inside).sum())
     counts["doubtful"] += int((enough & inside & truth.doubtful).sum())
-    counts["detections_outside"] += int((~region.contains(pair.first.boxes)).sum())
-    return options.select_boxes(pair, inside, [region])
+    counts["detections_outside"] += int((~np.concatenate(keeps_found)).sum())
+    keeps_truth = np.split(inside, np.cumsum([len(pair.second.boxes) for pair in pairs]))
+    return list(map(options.select_boxes, pairs, keeps_found, keeps_truth))
 
 
 def _count_unanswered(counts: Counter[str], alone: dict[str, str]) -> UnansweredFrames:

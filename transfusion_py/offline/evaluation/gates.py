@@ -1,13 +1,13 @@
 """The limits that make `evaluate` exit with status 1, for use in continuous integration."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from transfusion_py.errors import ConfigError
-from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.evaluation.ab_test import AbTestFigures
 from transfusion_py.offline.evaluation.evaluation import Figures, UnansweredFrames
+from transfusion_py.offline.recordings.stamps import parse_number
 
 DEFAULT_MAX_UNANSWERED = 0.02
 MAX_UNKNOWN_LABEL_SHARE = 0.1
@@ -78,18 +78,19 @@ class Gates:
                 yield f"The AP of {name} falls by {drop:.4f}, more than --max-drop {self.max_drop:g}."
 
 
-def parse_min_ap(texts: Iterable[str]) -> dict[str, float]:
-    """Read the values of `--min-ap CLASS=AP`. Raises ConfigError for a wrong one."""
-    limits = {}
+def parse_limits(
+    option: str, form: str, texts: Iterable[str], names: Collection[str], most: float = math.inf
+) -> dict[str, float]:
+    """Read the values of an option such as `--min-ap CAR=0.5`. Raises ConfigError for a wrong one."""
+    limits, by_lower_case = {}, {name.lower(): name for name in names}
     for text in filter(None, ",".join(texts).split(",")):
-        name, _, value = (part.strip() for part in text.upper().partition("="))
-        try:
-            limits[name] = float(value)
-        except ValueError:
-            limits[name] = math.nan
-        if name not in Label.__members__ or not 0 <= limits[name] <= 1:
+        given, _, value = text.lower().replace(":=", "=").partition("=")
+        name, limit = by_lower_case.get(given.strip()), parse_number(value.strip())
+        if name is None or limit is None or not 0 <= limit <= most:
+            span = f"from 0 to {most:g}" if math.isfinite(most) else "of 0 or more"
             raise ConfigError(
-                f"--min-ap {text} is wrong. Write CLASS=AP, with an AP from 0 to 1 and one of "
-                f"these classes: {', '.join(Label.__members__)}."
+                f"{option} {text} is wrong. Write {form}, with a value {span} and one of these "
+                f"names: {', '.join(names)}."
             )
+        limits[name] = float(limit)
     return limits

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 from numba import float64, int64
 from numpy.typing import NDArray
+from scipy.sparse import csr_matrix, hstack, identity
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from transfusion_py.geometry.boxes import (
     HEIGHT,
@@ -302,3 +304,15 @@ def find_best_f1(scores: Values, hits: NDArray[np.bool_], truth: int) -> BestF1 
 def angle_between(first: Values, second: Values) -> Values:
     """Return the angles between headings, in radians from 0 to pi."""
     return abs((first - second + np.pi) % (2 * np.pi) - np.pi)
+
+
+def assign_sparsely(gains: csr_matrix) -> tuple[Indices, Indices]:
+    """Return the rows and columns of the pairs with the greatest sum of gains, one to one."""
+    # The solver matches every row, and reads a weight of 0 as no edge. So all weights are raised by
+    # 1, and each row gets a column of its own, which stands for having no partner.
+    raised = gains.copy()
+    raised.data += 1
+    weights = hstack([raised, identity(gains.shape[0])], format="csr")
+    rows, columns = min_weight_full_bipartite_matching(weights, maximize=True)
+    has_partner = columns < gains.shape[1]
+    return rows[has_partner], columns[has_partner]

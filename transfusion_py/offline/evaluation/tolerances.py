@@ -1,9 +1,7 @@
 """The tolerances of `compare`: how far two detectors may differ and still agree."""
 
 import math
-from collections.abc import Iterable
 
-from transfusion_py.errors import ConfigError
 from transfusion_py.offline.evaluation.differences import Differences
 from transfusion_py.offline.recordings.run_record import compute_spread
 
@@ -97,20 +95,3 @@ def find_noisy_checks(baseline: Differences) -> list[str]:
         name for name, limit in _MAX_USEFUL.items() if (values[name] or 0) * margins[name] >= limit
     ]
     return noisy + baseline.frames.list_mismatches()
-
-
-def parse_tolerances(assignments: Iterable[str]) -> dict[str, float]:
-    """Read the values of `--tolerance name=value`. Raises ConfigError for a wrong one."""
-    chosen = {}
-    for text in assignments:
-        name, _, value = text.replace(":=", "=").partition("=")
-        try:
-            chosen[name] = float(value)
-        except ValueError:
-            chosen[name] = math.nan
-        if name not in DEFAULTS or not 0 <= chosen[name] < math.inf:
-            raise ConfigError(
-                f"--tolerance {text} is wrong. Write name=value, with a value of 0 or more "
-                f"and one of these names: {', '.join(DEFAULTS)}."
-            )
-    return chosen

@@ -15,8 +15,12 @@ from transfusion_py.errors import InputError, join_some
 from transfusion_py.geometry.boxes import BoxesAtStamp, Label
 from transfusion_py.geometry.transforms import apply, from_euler
 from transfusion_py.network.files import list_contents, replacing
-from transfusion_py.offline.labelling.csv_table import write_csv, write_track_csv
-from transfusion_py.offline.labelling.track_rows import TrackRow, list_tracks
+from transfusion_py.offline.labelling.tables import (
+    TrackRow,
+    list_tracks,
+    write_csv,
+    write_track_csv,
+)
 from transfusion_py.offline.outputs import record_files
 from transfusion_py.offline.recordings.detection_sets import (
     DetectionSet,

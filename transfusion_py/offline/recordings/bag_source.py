@@ -16,9 +16,12 @@ from transfusion_py.errors import FrameError, InputError, join_some
 from transfusion_py.geometry.ground import has_optical_axes
 from transfusion_py.geometry.transforms import NS_PER_S, StampedTransform, stamp_ns, strip_slash
 from transfusion_py.messages import cdr
-from transfusion_py.offline.recordings.bags import livox
 from transfusion_py.offline.recordings.bags.reader import Bag
-from transfusion_py.offline.recordings.bags.storage import BagMessage
+from transfusion_py.offline.recordings.bags.storage import (
+    LIVOX_TYPES,
+    BagMessage,
+    convert_livox_message,
+)
 from transfusion_py.offline.recordings.source import CloudSource, ReadOptions, RecordedCloud
 from transfusion_py.sensor.merging import CLOUDS_TO_LEARN, MergedFrame, Merger
 from transfusion_py.sensor.monitor import sample_cloud
@@ -26,7 +29,7 @@ from transfusion_py.sensor.tf import TransformBuffer, read_transform_message
 
 log = logging.getLogger(__name__)
 
-CLOUD_TYPES = (cdr.CLOUD_TYPE, *livox.TYPES)
+CLOUD_TYPES = (cdr.CLOUD_TYPE, *LIVOX_TYPES)
 POSE_TYPES = ("nav_msgs/msg/Odometry", "geometry_msgs/msg/PoseStamped")
 WORLD_FRAMES = ("map", "odom", "world", "camera_init")
 
@@ -119,8 +122,8 @@ class BagSource(CloudSource):
 
     def _read_clouds(self, topics: Sequence[str]) -> Iterator[BagMessage]:
         for record in self.bag.read(topics):
-            is_livox = self.bag.topics[record.topic].type in livox.TYPES
-            yield record._replace(data=livox.convert_message(record.data)) if is_livox else record
+            is_livox = self.bag.topics[record.topic].type in LIVOX_TYPES
+            yield record._replace(data=convert_livox_message(record.data)) if is_livox else record
 
     def _find_lidar_topic(self) -> str | None:
         """Return the one lidar among several topics of clouds. None leaves the choice to the user."""

@@ -22,6 +22,7 @@ from transfusion_py.offline.recordings.bag_source import find_tf_topics, read_po
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, Bag, get_bag_name, is_bag
 from transfusion_py.offline.recordings.files import list_entries
 from transfusion_py.offline.recordings.inputs import is_data_set, open_data_set, open_source
+from transfusion_py.offline.recordings.jsonl import is_jsonl
 from transfusion_py.offline.recordings.run_record import (
     RunRecord,
     get_record_path,
@@ -250,21 +251,13 @@ def pair_recordings(first: str, second: str, *, second_is_truth: bool) -> Paired
     return PairedRecordings(pairs, alone)
 
 
-def list_result_paths(text: str) -> list[Path]:
-    """Return the files and bags that reading this input may open."""
-    path, _ = split_topic(text)
-    if not is_folder_of_results(text):
-        return [path]
-    return [entry for entry in list_entries(path) if _is_jsonl(entry) or is_bag(entry)]
-
-
 def list_results(text: str, usual_topic: str) -> dict[str, str]:
     """Return one result, or those of a folder, by name. Raises InputError if a folder has none.
 
     A bag is read at `usual_topic` if it has that, and `text` names no other.
     """
     path, topic = split_topic(text)
-    single = {path.stem if _is_jsonl(path) else get_bag_name(path): text}
+    single = {path.stem if is_jsonl(path) else get_bag_name(path): text}
     results = _index_entries(text, as_truth=False) if is_folder_of_results(text) else single
     for name, entry in list(results.items()):
         if not topic and is_bag(Path(entry)):
@@ -298,10 +291,6 @@ def is_folder_of_results(text: str) -> bool:
     return path.is_dir() and not is_bag(path) and not is_data_set(path)
 
 
-def _is_jsonl(path: Path) -> bool:
-    return path.suffix.lower() == ".jsonl"
-
-
 def _resolve_name(text: str) -> tuple[Path, str | None]:
     path, topic = split_topic(text)
     return path.resolve(), topic
@@ -314,7 +303,7 @@ def _index_entries(text: str, as_truth: bool) -> dict[str, str]:
     for path in list_entries(folder):
         if path.name.lower().endswith(_TRUTH_SUFFIX):
             truth[path.name[: -len(_TRUTH_SUFFIX)]] = str(path)
-        elif _is_jsonl(path):
+        elif is_jsonl(path):
             lines[path.stem] = str(path)
         elif is_bag(path) or (as_truth and is_data_set(path)):
             bags[get_bag_name(path)] = f"{path}:{topic}" if topic else str(path)
@@ -327,7 +316,10 @@ def list_set_files(names: Iterable[str | None]) -> list[Path]:
     """Return the files of these detections or ground truth, with their run records and inputs."""
     paths = []
     for name in filter(None, names):
-        for path in list_result_paths(name):
-            inputs, _ = get_recorded_input(read_record(path, split_topic(name)[1]))
-            paths += [path, get_record_path(path), *inputs]
+        named, topic = split_topic(name)
+        results = [named]
+        if is_folder_of_results(name):
+            results = [entry for entry in list_entries(named) if is_jsonl(entry) or is_bag(entry)]
+        for path in results:
+            paths += [path, get_record_path(path), *get_recorded_input(read_record(path, topic))[0]]
     return paths

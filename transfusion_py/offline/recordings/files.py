@@ -1,11 +1,13 @@
 """Lists folders, reads small text files, and tells a damaged input from a fault of the machine."""
 
 import errno
+import json
 import re
 import sqlite3
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from transfusion_py.config.files import open_text
 from transfusion_py.errors import InputError, SetupError, summarize_error
@@ -55,6 +57,16 @@ def walk_files(folder: Path) -> Iterator[Path]:
                     yield entry
 
 
+@contextmanager
+def reading_text(path: Path) -> Iterator[TextIO]:
+    """Open a user's text file. Raises InputError if it cannot be read."""
+    try:
+        with open_text(path) as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
 class TextRow(NamedTuple):
     """The words of one line, and where that line stands."""
 
@@ -75,11 +87,8 @@ def read_rows(path: Path) -> Iterator[TextRow]:
 
     Raises InputError, before the first row, if the file cannot be read or is beyond the limits.
     """
-    try:
-        with open_text(path) as file:
-            text = file.read(MAX_TABLE_CHARACTERS + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    with reading_text(path) as file:
+        text = file.read(MAX_TABLE_CHARACTERS + 1)
     if len(text) > MAX_TABLE_CHARACTERS or text.count("\n") > MAX_TABLE_LINES:
         raise InputError(
             f"{path} is beyond the limits of {MAX_TABLE_LINES:,} lines and "
@@ -108,3 +117,12 @@ def raise_if_system_error(error: BaseException, reading: Path) -> None:
             "Check its permissions and its disk, and that TMPDIR names a folder with room to "
             "unpack it in."
         ) from error
+
+
+def read_json(path: Path, cure: str) -> Any:
+    """Read a JSON file. Raises InputError, which ends in `cure` if the file is not JSON."""
+    try:
+        with reading_text(path) as file:
+            return json.load(file)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON ({error}). {cure}") from error

@@ -11,11 +11,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from transfusion_py.errors import InputError
-from transfusion_py.offline.recordings import kitti, nuscenes
 from transfusion_py.offline.recordings.bag_source import BagSource
 from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, Bag, get_bag_name, is_bag
 from transfusion_py.offline.recordings.bags.storage import BLOCK_BYTES
 from transfusion_py.offline.recordings.cloud_files import is_cloud_file
+from transfusion_py.offline.recordings.data_sets import (
+    Kitti,
+    NuScenes,
+    find_kitti_split,
+    find_nuscenes_tables,
+)
 from transfusion_py.offline.recordings.file_source import FileSource
 from transfusion_py.offline.recordings.files import (
     list_entries,
@@ -44,16 +49,16 @@ _SPLIT_NUMBER = re.compile(r"_\d+$")
 def is_data_set(path: Path) -> bool:
     """Tell whether a path has labels: it is a data set, a part of one, or a tool's label folder."""
     path = _find_data(path)
-    return bool(nuscenes.find_tables(path) or kitti.find_split(path) or find_layout(path))
+    return bool(find_nuscenes_tables(path) or find_kitti_split(path) or find_layout(path))
 
 
 def open_data_set(path: Path, reading: ReadOptions | None = None) -> DataSet | None:
     """Open the data set at this path. Return None if it is not a data set."""
     path, reading = _find_data(path), reading or ReadOptions()
-    if tables := nuscenes.find_tables(path):
-        return nuscenes.NuScenes(tables, reading.columns)
-    if split := kitti.find_split(path):
-        return kitti.Kitti(split, reading.columns)
+    if tables := find_nuscenes_tables(path):
+        return NuScenes(tables, reading.columns)
+    if split := find_kitti_split(path):
+        return Kitti(split, reading.columns)
     if layout := find_layout(path):
         return open_tool_folder(layout, reading)
     return None
@@ -108,7 +113,7 @@ def list_input_files(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
     elif is_data_set(path):
-        tables = nuscenes.find_tables(path)
+        tables = find_nuscenes_tables(path)
         yield from walk_files(tables.resolve().parent if tables else path)
         if (layout := find_layout(path)) and not layout.clouds and (root := layout.export_root):
             yield from export_notes.list_label_notes(root)

@@ -14,7 +14,6 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from transfusion_py.config.files import open_text
 from transfusion_py.errors import InputError, join_some
 from transfusion_py.geometry.boxes import (
     GEOMETRY,
@@ -31,6 +30,7 @@ from transfusion_py.geometry.boxes import (
     label_name,
 )
 from transfusion_py.messages.decoding import LabelParser
+from transfusion_py.offline.recordings.files import reading_text
 
 MAX_LINE_LENGTH = 16 * 1024 * 1024
 
@@ -172,15 +172,13 @@ def _read_lines(path: Path, needs_scores: bool) -> Iterator[tuple[int, _Line]]:
     """Yield each line that is not empty, with its number from 1."""
     number = 0
     try:
-        with open_text(path) as file:
+        with reading_text(path) as file:
             while text := file.readline(MAX_LINE_LENGTH + 1):
                 number += 1
                 if len(text) > MAX_LINE_LENGTH:
                     raise ValueError(f"it is longer than {MAX_LINE_LENGTH} characters")
                 if text := text.lstrip("\ufeff").strip():  # joined files keep their marks
                     yield number, _parse_line(text, needs_scores)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except json.JSONDecodeError as error:
         raise _describe_fault(path, number, f"it is not JSON ({error.msg})") from error
     except (ValueError, RecursionError) as error:
@@ -320,3 +318,8 @@ def parse_id(value: float | str | None) -> int:
     if not value or (isinstance(value, float) and math.isnan(value)):
         return NO_ID
     return id_from_token(str(value).encode(errors="backslashreplace"))
+
+
+def is_jsonl(path: Path) -> bool:
+    """Tell whether a file of this name is JSON Lines."""
+    return path.suffix.lower() == ".jsonl"

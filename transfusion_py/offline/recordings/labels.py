@@ -1,6 +1,5 @@
 """Maps the class names of detectors, data sets and labelling tools to the scored classes."""
 
-import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -10,10 +9,8 @@ from typing import TypedDict
 import yaml
 
 from transfusion_py.config.files import open_text
-from transfusion_py.errors import ConfigError
+from transfusion_py.errors import ConfigError, join_some
 from transfusion_py.geometry.boxes import Label
-
-log = logging.getLogger(__name__)
 
 LEFT_OUT = "none"
 
@@ -45,7 +42,6 @@ _SEPARATORS = re.compile(r"[-_\s]")
 _CLASS_BY_NAME = {
     _SEPARATORS.sub("", name): label for label, names in _NAMES.items() for name in names.split()
 }
-_MAX_NAMES_SHOWN = 8
 
 
 # The class that a name was mapped to, and the number of objects with that name.
@@ -88,18 +84,12 @@ class LabelTable:
         """Return a warning about the unknown names in the file `where`, if there were any."""
         if not (unknown := self.count_unknown_names()):
             return None
-        names = [f"{name:.40}" for name in unknown][:_MAX_NAMES_SHOWN]
+        names = [f"{name:.40}" for name in unknown]
         return (
             f"{sum(unknown.values())} of the {sum(self._counts.values())} objects in {where} are left "
-            f"out, because their class names are unknown: {', '.join(names)}"
-            f"{', ...' * (len(unknown) > len(names))}. Give each name a class, or none, as in "
-            f"--labels '{names[0]}=CAR'."
+            f"out, because their class names are unknown: {join_some(names, 8)}. Give each name a "
+            f"class, or none, as in --labels '{names[0]}=CAR'."
         )
-
-    def warn_of_unknown_names(self, where: str = "the ground truth") -> None:
-        """Log the warning of `describe_unknown_names`, if there is one."""
-        if warning := self.describe_unknown_names(where):
-            log.warning("%s", warning)
 
 
 def summarize_tables(*tables: LabelTable) -> dict[str, LabelUse]:

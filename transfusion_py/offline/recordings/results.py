@@ -19,7 +19,7 @@ from transfusion_py.offline.recordings.bags.writer import (
     BagWriter,
     writing_bag,
 )
-from transfusion_py.offline.recordings.jsonl import format_frame
+from transfusion_py.offline.recordings.jsonl import format_frame, is_jsonl
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 
 # The launch files' defaults.
@@ -45,11 +45,6 @@ class Output:
     def is_jsonl(self) -> bool:
         """Whether this is JSON Lines; anything else is a bag."""
         return is_jsonl(self.path)
-
-
-def is_jsonl(path: Path) -> bool:
-    """Return whether an output of this name is JSON Lines."""
-    return path.suffix.lower() == ".jsonl"
 
 
 @contextmanager

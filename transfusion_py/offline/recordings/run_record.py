@@ -20,8 +20,7 @@ from transfusion_py.errors import shorten
 from transfusion_py.geometry.boxes import NO_ID, BoxesAtStamp, label_name
 from transfusion_py.network.files import hash_output, replacing, set_aside
 from transfusion_py.network.models import find_model
-from transfusion_py.offline.recordings.bags.reader import METADATA_FILE, is_bag
-from transfusion_py.offline.recordings.bags.writer import has_bag_writer_layout
+from transfusion_py.offline.recordings.bags.reader import METADATA_FILE
 from transfusion_py.offline.recordings.inputs import fingerprint_input, list_input_files
 from transfusion_py.offline.recordings.source import ReadOptions
 
@@ -83,7 +82,7 @@ class RunRecord(TypedDict, total=False):
     setup: dict[str, Any]  # what `auto_setup` chose: its `summary`, and the `mount` of most clouds
     settings: dict[str, Any]  # all that decides the output; see `ReplayJob.settings`
     output_topics: list[str]
-    by_topic: dict[str, "RunRecord"]
+    by_topic: dict[str, Any]  # for each of several output topics, its own values of these keys
     frames: int
     skipped: dict[str, int]  # the number of skipped frames, by reason
     objects: dict[str, int]  # the number of objects, by class
@@ -226,8 +225,9 @@ def is_run_record(path: Path) -> bool:
 def _find_record(output: Path) -> Path:
     """Find an output's record. A bag may be named by its folder, by its file or by a link."""
     names = [output, output.resolve()]
-    if output.is_file() and (is_bag(output) or output.name == METADATA_FILE):
-        names += filter(has_bag_writer_layout, [output.resolve().parent])
+    folder = output.resolve().parent
+    if output.resolve().name in (METADATA_FILE, f"{folder.name}.mcap", f"{folder.name}.db3"):
+        names.append(folder)
     return next(filter(Path.is_file, map(get_record_path, names)), get_record_path(output))
 
 
@@ -245,8 +245,8 @@ def read_record(output: Path, topic: str | None = None) -> RunRecord:
         record = RunRecord(
             parameters={}, input={}, model={}, settings={}, skipped_frames=[], frames=0
         )
-        record.update(msgspec.convert(stored, RunRecord))
-        record.update(record.get("by_topic", {}).get(topic or "", {}))
+        own = dict(stored.get("by_topic", {})).get(topic, {})
+        record.update(msgspec.convert(stored | own, RunRecord))
         timings = record.get("timings", {}).items()
         record["timings"] = {stage: {kind: ms[kind] for kind in _SPREAD} for stage, ms in timings}
         return record

@@ -8,10 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import ArrayLike
-
 from transfusion_py.config import Config
-from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
+from transfusion_py.geometry.boxes import BoxesAtStamp
 from transfusion_py.messages import cdr
 from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.offline.recordings.bags.storage import BagMessage
@@ -153,14 +151,6 @@ def read_ahead(clouds: Iterator[RecordedCloud]) -> Generator[RecordedCloud, None
         while (cloud := coming.result()) is not None:
             coming = thread.submit(next, clouds, None)
             yield cloud
-
-
-def build_truth_boxes(geometry: ArrayLike, labels: ArrayLike, **columns: Any) -> Boxes:
-    """Build a data set's boxes. Raises ValueError for a value that is not finite."""
-    boxes = Boxes.from_arrays(geometry, labels, **columns)
-    if not (abs(boxes.geometry) < 1e9).all() or len(boxes.geometry) != len(boxes):
-        raise ValueError("a box has a value that is not a number")
-    return boxes
 
 
 class DataSet(CloudSource):

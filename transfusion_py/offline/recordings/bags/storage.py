@@ -1,8 +1,9 @@
-"""What the readers of MCAP, sqlite3 and ROS 1 files share, above all the way past damage."""
+"""What the readers of MCAP, sqlite3 and ROS 1 files share: the way past damage, and conversions."""
 
 import logging
 import os
 import re
+import struct
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
@@ -10,9 +11,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+import numpy as np
+
 from transfusion_py.errors import InputError, TransfusionError, join_some
+from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.messages import cdr
-from transfusion_py.offline.recordings.bags import livox
 from transfusion_py.offline.recordings.files import raise_if_system_error
 
 log = logging.getLogger(__name__)
@@ -22,6 +25,19 @@ BLOCK_BYTES = 1 << 22  # a large file is read in parts of this size
 FILL_BYTES = 8  # so many equal bytes are the header of no record
 
 _SEARCH_BYTES, _SEARCH_OVERLAP = 1 << 20, 64
+
+LIVOX_PACKAGES = ("livox_ros_driver", "livox_ros_driver2", "livox_ros2_driver", "livox_interfaces")
+LIVOX_TYPES = tuple(f"{package}/msg/CustomMsg" for package in LIVOX_PACKAGES)
+
+_SHARED = [(name, "<f4") for name in "xyz"]
+_CUSTOM_POINT = np.dtype(
+    [("offset_time", "<u4"), *_SHARED, ("intensity", "u1"), ("tag", "u1"), ("line", "u1")]
+)
+_CLOUD_POINT = np.dtype(
+    [*_SHARED, ("intensity", "<f4"), ("tag", "u1"), ("line", "u1"), ("timestamp", "<f8")]
+)
+_LIVOX_HEADER = struct.Struct("<4xiII")  # the stamp, and the length of the frame id
+_LIVOX_COUNT = struct.Struct("<16xI")  # the points' count, after the time base and the lidar's id
 
 
 class Topic(NamedTuple):
@@ -175,7 +191,7 @@ def convert_ros1_type(ros1_type: str) -> str:
 
 def convert_ros1_message(data: bytes, message_type: str) -> cdr.Bytes:
     """Convert a ROS 1 message to CDR. A damaged one gives no bytes, which its decoder then reports."""
-    if message_type in livox.TYPES:  # its converter reads either form
+    if message_type in LIVOX_TYPES:  # its converter reads either form
         return data
     try:
         return cdr.find_typestore(message_type).ros1_to_cdr(data, message_type)
@@ -183,3 +199,29 @@ def convert_ros1_message(data: bytes, message_type: str) -> cdr.Bytes:
         raise
     except Exception:
         return b""
+
+
+def convert_livox_message(data: cdr.Bytes) -> bytes:
+    """Convert Livox's CustomMsg to the PointCloud2 that its driver would have published instead.
+
+    It may be of ROS 1 or ROS 2. A damaged one gives no bytes, which the decoder reports. Its points
+    are read as one array: rosbags would build an object for each of them.
+    """
+    seconds, nanoseconds, letters = _LIVOX_HEADER.unpack(bytes(data[:16]).ljust(16, b"\0"))
+    end = _LIVOX_HEADER.size + letters
+    # ROS 1 packs the values, and CDR aligns them, counted from its fifth byte.
+    for start, step in ((end, _CUSTOM_POINT.itemsize), (end + (4 - end) % 8, 20)):
+        first = start + _LIVOX_COUNT.size
+        count = _LIVOX_COUNT.unpack_from(data, start)[0] if first <= len(data) else -1
+        # In CDR the last point's byte of padding is optional.
+        if count >= 0 and first + count * step - len(data) in {0, step - _CUSTOM_POINT.itemsize}:
+            custom = np.ndarray(count, _CUSTOM_POINT, data, first, (step,))
+            break
+    else:
+        return b""
+    stamp_ns, points = seconds * NS_PER_S + nanoseconds, np.empty(count, _CLOUD_POINT)
+    for name in ("x", "y", "z", "intensity", "tag", "line"):
+        points[name] = custom[name]
+    points["timestamp"] = custom["offset_time"] + np.float64(stamp_ns)
+    frame_id = bytes(data[_LIVOX_HEADER.size : end]).rstrip(b"\0").decode(errors="replace")
+    return cdr.serialize(cdr.build_cloud_message(stamp_ns, frame_id, points))

@@ -11,7 +11,6 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 
 from transfusion_py.messages import cdr
 from transfusion_py.network.files import replacing
-from transfusion_py.offline.recordings.bags.reader import METADATA_FILE
 
 STORAGES = {"mcap": StoragePlugin.MCAP, "sqlite3": StoragePlugin.SQLITE3}
 
@@ -65,11 +64,3 @@ def writing_bag(path: Path, storage: str = "mcap") -> Iterator[BagWriter]:
                 yield BagWriter(writer)
         except apsw.Error as error:
             raise OSError(str(error)) from error
-
-
-def has_bag_writer_layout(path: Path) -> bool:
-    """Tell whether a folder holds exactly the files that `writing_bag` writes."""
-    if not path.is_dir():
-        return False
-    names = {entry.name for entry in path.iterdir()}
-    return any(names <= {METADATA_FILE, f"{path.name}.{suffix}"} for suffix in ("mcap", "db3"))

@@ -11,11 +11,10 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
-from transfusion_py.config.files import open_text
 from transfusion_py.errors import InputError
 from transfusion_py.geometry.boxes import GEOMETRY, LENGTH, NO_ID, YAW, Box, Boxes, Label
 from transfusion_py.geometry.transforms import from_euler, rotation_to_euler
-from transfusion_py.offline.recordings.files import TextRow, list_files, read_rows
+from transfusion_py.offline.recordings.files import TextRow, list_files, read_json, read_rows
 from transfusion_py.offline.recordings.jsonl import parse_id
 from transfusion_py.offline.recordings.pcd import write_pcd
 
@@ -92,20 +91,13 @@ def parse_class_name(value: Any) -> str:
     return str(value)
 
 
-def read_json(path: Path) -> Any:
-    """Read a JSON file. Raises InputError."""
-    try:
-        if path.stat().st_size > MAX_JSON_BYTES:
-            raise InputError(
-                f"{path} is beyond the limit of {MAX_JSON_BYTES >> 20} MiB. It must hold the boxes "
-                "of one frame."
-            )
-        with open_text(path) as file:
-            return json.load(file)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not JSON ({error}). Save it again in its tool.") from error
+def read_label_file(path: Path) -> Any:
+    """Read a tool's JSON file. Raises InputError."""
+    if path.stat().st_size > MAX_JSON_BYTES:
+        raise InputError(
+            f"{path} is beyond the limit of {MAX_JSON_BYTES >> 20} MiB. It must hold the boxes of one frame."
+        )
+    return read_json(path, "Save it again in its tool.")
 
 
 def parse_objects(
@@ -143,7 +135,8 @@ class SustechPoints(LabelTool):
 
     def read_labels(self, files: Sequence[Path]) -> list[list[ToolBox]]:
         return [
-            parse_objects(file, read_json(file), _parse_sustech_box, _SUSTECH_BOX) for file in files
+            parse_objects(file, read_label_file(file), _parse_sustech_box, _SUSTECH_BOX)
+            for file in files
         ]
 
     def write_labels(self, path: Path, boxes: Boxes, *, by_model: bool) -> None:

@@ -8,13 +8,14 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from transfusion_py.errors import InputError
-from transfusion_py.geometry.boxes import COLOURS, YAW, Box, Boxes, Label
+from transfusion_py.geometry.boxes import COLOURS, Box, Boxes, Label
 from transfusion_py.geometry.transforms import rotation_to_euler
 from transfusion_py.offline.recordings.files import TextRow, list_files, read_rows
 from transfusion_py.offline.recordings.label_tools.formats import (
@@ -24,7 +25,7 @@ from transfusion_py.offline.recordings.label_tools.formats import (
     format_class_name,
     parse_class_name,
     parse_objects,
-    read_json,
+    read_label_file,
 )
 
 CLASSES_FILE = "_classes.json"
@@ -59,10 +60,13 @@ class LabelCloud(LabelTool):
         if not files or (form := _read_form(files[0].parent)) == _LINES:
             return [[_parse_line(row) for row in read_rows(file)] for file in files]
         objects = [_read_objects(file) for file in files]
-        frames = [
-            parse_objects(file, items, _parse_box, _EXPECTED)
-            for file, items in zip(files, objects, strict=True)
-        ]
+
+        def parse(*, has_degrees: bool) -> list[list[ToolBox]]:
+            parse_box = partial(_parse_box, has_degrees=has_degrees)
+            both = zip(files, objects, strict=True)
+            return [parse_objects(file, items, parse_box, _EXPECTED) for file, items in both]
+
+        frames = parse(has_degrees=False)
         angles = [
             float(item["rotations"][axis])
             for items in objects
@@ -70,15 +74,7 @@ class LabelCloud(LabelTool):
             if "centroid" in item
             for axis in "xyz"
         ]
-        if not _has_degrees(files[0].parent, form, angles):
-            return frames
-        return [
-            [
-                _convert_degrees(box) if "centroid" in item else box
-                for box, item in zip(*both, strict=True)
-            ]
-            for both in zip(frames, objects, strict=True)
-        ]
+        return parse(has_degrees=True) if _has_degrees(files[0].parent, form, angles) else frames
 
     def write_labels(self, path: Path, boxes: Boxes, *, by_model: bool) -> None:
         cloud = path.stem + self.cloud_suffix
@@ -109,12 +105,12 @@ class LabelCloud(LabelTool):
 
 
 def _read_form(folder: Path) -> Any:
-    settings = read_json(folder / CLASSES_FILE) if (folder / CLASSES_FILE).is_file() else None
+    settings = read_label_file(folder / CLASSES_FILE) if (folder / CLASSES_FILE).is_file() else None
     return settings.get("format") if isinstance(settings, dict) else None
 
 
 def _read_objects(file: Path) -> Any:
-    content = read_json(file)
+    content = read_label_file(file)
     return content.get("objects") if isinstance(content, dict) else None
 
 
@@ -138,8 +134,7 @@ def _has_degrees(folder: Path, form: Any, angles: list[float]) -> bool:
     )
 
 
-def _parse_box(item: Any) -> ToolBox:
-    """Parse an object. The angles of a centroid are left in the file's unit."""
+def _parse_box(item: Any, *, has_degrees: bool) -> ToolBox:
     if "centroid" not in item:
         corners = np.array(item["vertices"], float).reshape(8, 3)
         edges = corners[[3, 1, 4]] - corners[0]  # along the length, the width and the height
@@ -152,15 +147,11 @@ def _parse_box(item: Any) -> ToolBox:
         )
     centre = [float(item["centroid"][axis]) for axis in "xyz"]
     sizes = [float(item["dimensions"][name]) for name in _SIZES]
-    roll, pitch, yaw = (float(item["rotations"][axis]) for axis in "xyz")
-    return ToolBox(parse_class_name(item["name"]), [*centre, *sizes, yaw], (roll, pitch))
-
-
-def _convert_degrees(box: ToolBox) -> ToolBox:
+    angles = [float(item["rotations"][axis]) for axis in "xyz"]
     roll, pitch, yaw = (
-        math.radians(math.remainder(a, 360)) for a in (*box.tilt, box.geometry[YAW])
+        [math.radians(math.remainder(a, 360)) for a in angles] if has_degrees else angles
     )
-    return box._replace(geometry=[*box.geometry[:YAW], yaw], tilt=(roll, pitch))
+    return ToolBox(parse_class_name(item["name"]), [*centre, *sizes, yaw], (roll, pitch))
 
 
 def _parse_line(row: TextRow) -> ToolBox:

@@ -32,9 +32,9 @@ from transfusion_py.offline.training.examples import Example
 from transfusion_py.offline.training.model_folder import SURVEY_FILE
 from transfusion_py.offline.training.options import DataOptions, TrainOptions
 from transfusion_py.offline.training.recipe import Recipe
-from transfusion_py.offline.training.recorded.label_check import LabelCheck
 from transfusion_py.offline.training.recorded.labels import (
     BoxFilter,
+    LabelCheck,
     LabelledAreaFinder,
     read_truth,
 )

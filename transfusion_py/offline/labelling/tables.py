@@ -1,22 +1,43 @@
-"""Sums up each track of a recording in one row: when and where it was, and how it moved."""
+"""Writes CSV: a row for each box, or a row that says when, where and how each track moved."""
 
+import csv
 import logging
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.errors import InputError, PoseError
-from transfusion_py.geometry.boxes import NO_ID, Boxes, BoxesAtStamp, Values, label_name
+from transfusion_py.geometry.boxes import (
+    GEOMETRY,
+    NO_ID,
+    UNCOUNTED,
+    Boxes,
+    BoxesAtStamp,
+    Values,
+    label_name,
+)
 from transfusion_py.geometry.transforms import NS_PER_S, Transform, strip_slash
+from transfusion_py.network.files import replacing
 from transfusion_py.offline.recordings.detection_sets import DetectionSet
 from transfusion_py.offline.replay.stored_boxes import CloudInput, open_clouds
 from transfusion_py.sensor.frames import CloudFrames, StampedCloud
 from transfusion_py.sensor.poses import PoseSource
+
+COLUMNS = (
+    *("stamp_ns", "frame_id", "file", "labelled_by", "id", "label", "score", *GEOMETRY),
+    *("roll", "pitch", "vx", "vy", "velocity_relative_to", "points", "doubtful", "vz"),
+)
+
+# A spreadsheet runs a cell that starts with one of these signs. Depending on its language, it
+# also starts a cell after a semicolon or a tab, even inside quotes.
+_FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])")
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +53,65 @@ _SAMPLE = np.dtype(
     [(name, np.int64) for name in ("id", "label", "frame")]
     + [("score", np.float64), ("world", _MOTION), ("level", _MOTION)]
 )
+
+
+def write_csv(path: Path, frames: Iterable[BoxesAtStamp]) -> None:
+    """Write the frames' boxes in their own frame of reference. Missing values stay empty."""
+    _write_rows(path, COLUMNS, (row for frame in frames for row in _format_rows(frame)))
+
+
+def write_track_csv(path: Path, tracks: Iterable["TrackRow"]) -> None:
+    """Write a row for each track, to the millimetre and the millisecond."""
+    _write_rows(path, TrackRow._fields, (map(_format_cell, track) for track in tracks))
+
+
+def _write_rows(path: Path, columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
+    with (
+        replacing(path) as partial,
+        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(columns)
+        writer.writerows(rows)
+
+
+def _format_rows(frame: BoxesAtStamp) -> Iterator[list[Any]]:
+    boxes = frame.boxes
+    head = [
+        frame.stamp_ns,
+        _escape_formulas(frame.frame_id),
+        _escape_formulas(frame.file or ""),
+        frame.labelled_by,
+    ]
+    for box, tilt, points, is_doubtful, vz in zip(
+        boxes, boxes.tilts, boxes.points, boxes.doubtful, boxes.velocities[:, 2], strict=True
+    ):
+        motion = [_format_number(box.vx), _format_number(box.vy), frame.velocity_relative_to]
+        yield [
+            *head,
+            box.id,
+            box.label,
+            *map(_format_number, (*box[1:], *tilt)),
+            *(motion if box.vx is not None else [None] * len(motion)),
+            None if points == UNCOUNTED else points,
+            str(is_doubtful).lower(),
+            None if box.vx is None else _format_number(vz),
+        ]
+
+
+def _format_cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return "" if np.isnan(value) else f"{value:.3f}"
+    return _escape_formulas(value) if isinstance(value, str) else value
+
+
+def _format_number(value: Any) -> str:
+    return "" if value is None else np.format_float_positional(value, 6, trim="0")
+
+
+def _escape_formulas(text: str) -> str:
+    """Put an apostrophe wherever a spreadsheet could take text for a formula."""
+    return _FORMULA_START.sub(r"\1'", text.replace("\0", ""))
 
 
 class TrackRow(NamedTuple):

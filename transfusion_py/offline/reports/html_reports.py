@@ -1,4 +1,4 @@
-"""The HTML report of `transfusion evaluate`.
+"""The HTML reports of `transfusion evaluate` and `compare`.
 
 With `--against`, a frame or an object is "mended" if our detector does better on it than the other
 detector, and "broken" if it does worse.
@@ -11,14 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from transfusion_py.geometry.boxes import Label, Values, label_name
+from transfusion_py.geometry.boxes import Boxes, Label, Values, label_name
 from transfusion_py.offline.evaluation import metrics
 from transfusion_py.offline.evaluation.ab_test import AbTest
+from transfusion_py.offline.evaluation.comparison import Comparison
+from transfusion_py.offline.evaluation.differences import Differences
 from transfusion_py.offline.evaluation.evaluation import Evaluation, EvaluationOptions
 from transfusion_py.offline.evaluation.metrics import CENTRE_BEV, UNMATCHED, match
 from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.recordings.run_record import describe_runs
+from transfusion_py.offline.replay.stored_boxes import CloudInput
 from transfusion_py.offline.reports.box_layers import TOP_LEVEL, Layer, convert_to_levels
 from transfusion_py.offline.reports.page import (
     Page,
@@ -30,8 +33,11 @@ from transfusion_py.offline.reports.page import (
 )
 from transfusion_py.offline.reports.tables import Table
 from transfusion_py.offline.reports.text import (
+    QUANTITIES,
     build_against_table,
+    build_comparison_tables,
     build_tables,
+    summarize_comparison,
     write_summary,
     write_verdict,
 )
@@ -44,10 +50,10 @@ _CYAN, _MAGENTA, _BROWN = "#4fe3ff", "#ff4fe1", "#b07d4f"
 _ROWS = 5
 
 
-def write_report(
+def write_evaluation(
     path: Path, result: Evaluation, test: AbTest | None, names: Mapping[str, str]
 ) -> None:
-    """Write the report. `test` is the result of `--against`; `names` has the files by role."""
+    """Write the report of `evaluate`. `test` is of `--against`; `names` has the files by role."""
     figures, facts = result.figures, _describe_detections(result.pairs)
     lines, top_tables = write_summary(figures), []
     if test:
@@ -55,12 +61,12 @@ def write_report(
         facts.update({f"{subject} of the other": text for subject, text in other_facts.items()})
         lines = [
             *write_verdict(test.figures),
-            describe_changed_frames(test),
+            _describe_changed_frames(test),
             *lines,
         ]
         top_tables = [
             build_against_table(test.figures),
-            build_frames_table(test),
+            _build_frames_table(test),
         ]
     facts.update(Region=figures["region"]["description"], Filters=_describe_filters(result.options))
 
@@ -141,8 +147,8 @@ def _count_confusions(scorer: Scorer) -> Counter[tuple[str, str]]:
 
 def _build_viewer(result: Evaluation, test: AbTest | None) -> Viewer:
     if test:
-        pairs, layers = test.pairs, build_change_layers(test) + _build_layers(test.scorer)
-        ranking, word = abs(measure_frame_gains(test)), "most changed"
+        pairs, layers = test.pairs, _build_change_layers(test) + _build_layers(test.scorer)
+        ranking, word = abs(_measure_frame_gains(test)), "most changed"
     else:
         pairs, layers = result.pairs, _build_layers(result.scorer)
         ranking, word = result.scorer.count_errors(len(pairs)).sum(axis=0), "worst"
@@ -170,7 +176,7 @@ def _build_layers(scorer: Scorer) -> list[Layer]:
     ]
 
 
-def measure_frame_gains(test: AbTest) -> Values:
+def _measure_frame_gains(test: AbTest) -> Values:
     """Return a number for each frame that is above 0 if it is mended, and below 0 if it is broken.
 
     Misses decide, and false positives only break a tie, so that a blind detector mends nothing.
@@ -180,18 +186,18 @@ def measure_frame_gains(test: AbTest) -> Values:
     return np.asarray(misses + false_positives / (abs(false_positives).max() + 1))
 
 
-def describe_changed_frames(test: AbTest) -> str:
+def _describe_changed_frames(test: AbTest) -> str:
     """Return a sentence with the numbers of mended and broken frames."""
-    gains = measure_frame_gains(test)
+    gains = _measure_frame_gains(test)
     return (
         f"Frames mended: {(gains > 0).sum()}. Frames broken: {(gains < 0).sum()}. A mended frame has fewer "
         "misses than on the other side, or as many and fewer false positives."
     )
 
 
-def build_frames_table(test: AbTest) -> Table:
+def _build_frames_table(test: AbTest) -> Table:
     """Return the table of the frames that were mended most, and broken most."""
-    frame_gains = measure_frame_gains(test)
+    frame_gains = _measure_frame_gains(test)
     ours, other = (
         scorer.count_errors(len(test.pairs)) for scorer in (test.scorer, test.other_scorer)
     )
@@ -207,7 +213,7 @@ def build_frames_table(test: AbTest) -> Table:
     )
 
 
-def build_change_layers(test: AbTest) -> list[Layer]:
+def _build_change_layers(test: AbTest) -> list[Layer]:
     """Return viewer layers of objects that only one detector finds, and the other's false ones."""
     ours, other, truth = test.scorer, test.other_scorer, test.scorer.truth
     layers = [
@@ -224,3 +230,80 @@ def build_change_layers(test: AbTest) -> list[Layer]:
         )
     ]
     return [layer._replace(has_scores=False) for layer in layers]
+
+
+def write_comparison(
+    path: Path, result: Comparison, names: Mapping[str, str], clouds: CloudInput
+) -> None:
+    """Write the report of `compare`. `names` has the input files by role, and `clouds` is `--clouds`."""
+    figures, differences = result.figures, result.differences
+    drawn = [
+        draw_histogram(f"Difference: {words}", differences.gaps[key])
+        for key, words in QUANTITIES.items()
+    ]
+    drawn.append(draw_confusion("Labels", ("A", "B"), _count_label_pairs(differences)))
+    drawn += [
+        draw_time_by_stage(f"Time of {side.upper()}", times)
+        for side, times in figures["latency"].items()
+        if times
+    ]
+    facts = {}
+    by_side = zip(*dict.fromkeys(pair.sets for pair in differences.frames.pairs), strict=True)
+    for side, sets in zip("AB", by_side, strict=True):
+        for subject, text in describe_runs(boxes.record for boxes in sets).items():
+            facts[f"{subject} of {side}"] = text
+    facts["Region"] = "everywhere, with no filter"
+    lines, tables = summarize_comparison(figures), build_comparison_tables(figures)
+    Page(
+        "Comparison",
+        names,
+        facts,
+        lines,
+        _build_comparison_viewer(differences, clouds),
+        tables,
+        drawn,
+    ).write(path)
+
+
+def _count_label_pairs(differences: Differences) -> Counter[tuple[str, str]]:
+    def list_names(boxes: Boxes) -> list[str]:
+        return list(map(label_name, boxes.labels.tolist()))
+
+    counts = Counter(
+        zip(list_names(differences.paired[0]), list_names(differences.paired[1]), strict=True)
+    )
+    counts.update(
+        (name, "none")
+        for name in list_names(differences.a.boxes[differences.find_unpaired("a")[0]])
+    )
+    counts.update(
+        ("none", name)
+        for name in list_names(differences.b.boxes[differences.find_unpaired("b")[0]])
+    )
+    return counts
+
+
+def _build_comparison_viewer(differences: Differences, clouds: CloudInput) -> Viewer:
+    a, b, pairs, gaps = differences.a, differences.b, differences.frames.pairs, differences.gaps
+    paired = a.part(differences.in_a)
+    only_a, only_b = (
+        a.part(differences.find_unpaired("a")[0]),
+        b.part(differences.find_unpaired("b")[0]),
+    )
+    layers = [
+        Layer.from_detections("A", "#3caaff", 3, paired),
+        Layer.from_detections("B", "#f2f2f2", 1, b.part(differences.in_b))._replace(
+            has_scores=False
+        ),
+        Layer.from_detections("only A", _RED, 2, only_a),
+        Layer.from_detections("only B", _YELLOW, 2, only_b),
+    ]
+    # To rank the frames, an unpaired or relabelled object weighs as much as a metre or a quarter
+    # turn.
+    weights = np.minimum(gaps["position_m"] + gaps["size_m"] + gaps["heading_deg"] / 90, 1)
+    weights[differences.relabelled] = 1
+    alone = np.bincount(np.concatenate([only_a.frames, only_b.frames]), minlength=len(pairs))
+    badness = np.bincount(paired.frames, weights, len(pairs)) + alone
+    viewer = build_viewer(pairs, badness, "worst", layers, clouds)
+    viewer.notes.append("Unmatched objects that barely passed the score threshold are not drawn.")
+    return viewer

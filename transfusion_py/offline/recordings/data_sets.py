@@ -1,26 +1,29 @@
-"""Reads data sets in the layout of nuScenes, or of T4, which is TIER IV's variant of it."""
+"""Reads data sets in the layout of nuScenes, of TIER IV's variant T4, or of KITTI's object set."""
 
-import json
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from transfusion_py.config.files import open_text
 from transfusion_py.errors import CloudError, InputError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.boxes import UNCOUNTED, BoxesAtStamp, id_from_token
-from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S, StampedTransform
+from transfusion_py.geometry.boxes import UNCOUNTED, Boxes, BoxesAtStamp, id_from_token
+from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S, StampedTransform, Transform
 from transfusion_py.messages.decoding import LabelParser
-from transfusion_py.offline.recordings.cloud_files import make_default_columns, read_cloud_file
-from transfusion_py.offline.recordings.files import list_entries
-from transfusion_py.offline.recordings.source import DataSet, RecordedCloud, build_truth_boxes
+from transfusion_py.offline.recordings.cloud_files import (
+    is_cloud_file,
+    make_default_columns,
+    read_cloud_file,
+)
+from transfusion_py.offline.recordings.files import list_entries, list_files, read_json, read_rows
+from transfusion_py.offline.recordings.source import DataSet, RecordedCloud
+from transfusion_py.offline.recordings.stamps import DEFAULT_PERIOD_NS
 from transfusion_py.sensor.tf import TransformBuffer
 
 log = logging.getLogger(__name__)
@@ -33,8 +36,11 @@ _CHANNELS = ("LIDAR_CONCAT", "LIDAR_TOP")
 
 Row = dict[str, Any]
 
+_KITTI_LIDAR = "velodyne"
+_KITTI_MOUNT = (0.0, 0.0, 1.73, 0.0, 0.0, 0.0, 1.0)
 
-def find_tables(path: Path) -> Path | None:
+
+def find_nuscenes_tables(path: Path) -> Path | None:
     """Find the folder of JSON tables, if `path` is that folder or a data set's root."""
     if not path.is_dir():
         return None
@@ -115,7 +121,7 @@ class NuScenes(DataSet):
                     )
                     labelled = by_sample[sweep["sample_token"]]
                     velocities = [_estimate_velocity(row, by_token, samples) for _, row in labelled]
-                    boxes = build_truth_boxes(
+                    boxes = _build_truth_boxes(
                         [_read_box(row, base_from_world) for _, row in labelled],
                         [label for label, _ in labelled],
                         points=[row.get("num_lidar_pts", UNCOUNTED) for _, row in labelled],
@@ -161,9 +167,8 @@ class NuScenes(DataSet):
         columns, info = self._columns, self._root / str(info_name)
         if info_name and not columns and info.is_file():
             try:
-                with open_text(info) as text:
-                    width = json.load(text).get("num_pts_feats", _USUAL_WIDTH)
-            except (ValueError, AttributeError, RecursionError):
+                width = read_json(info, "").get("num_pts_feats", _USUAL_WIDTH)
+            except (InputError, AttributeError):
                 width = None
             if not (isinstance(width, int) and 3 <= width <= _MAX_WIDTH):
                 raise CloudError(f"{info} gives no usable num_pts_feats. Copy it again.")
@@ -171,15 +176,7 @@ class NuScenes(DataSet):
         return read_cloud_file(file, columns)
 
     def _read_table(self, name: str) -> list[Row]:
-        path = self._tables / f"{name}.json"
-        try:
-            with open_text(path) as file:
-                return list(json.load(file))
-        except (OSError, ValueError, RecursionError) as error:
-            cause = getattr(error, "strerror", error)
-            raise InputError(
-                f"Cannot read {path}: {cause}. Copy the data set's tables again."
-            ) from error
+        return list(read_json(self._tables / f"{name}.json", "Copy the data set's tables again."))
 
     @contextmanager
     def _explain_table_errors(self) -> Iterator[None]:
@@ -220,3 +217,93 @@ def _estimate_velocity(
         if 0 < (seconds := (end_ns - start_ns) / NS_PER_S) <= steps * _MAX_VELOCITY_GAP_S:
             return np.subtract(last["translation"], first["translation"], dtype=float) / seconds
     return np.full(3, np.nan)
+
+
+def _build_truth_boxes(geometry: ArrayLike, labels: ArrayLike, **columns: Any) -> Boxes:
+    """Build a data set's boxes. Raises ValueError for a value that is not finite."""
+    boxes = Boxes.from_arrays(geometry, labels, **columns)
+    if not (abs(boxes.geometry) < 1e9).all() or len(boxes.geometry) != len(boxes):
+        raise ValueError("a box has a value that is not a number")
+    return boxes
+
+
+def find_kitti_split(path: Path) -> Path | None:
+    """Find the folder that holds `velodyne/`: `path`, or its `training` or `testing` folder."""
+    return next(
+        (p for p in (path, path / "training", path / "testing") if (p / _KITTI_LIDAR).is_dir()),
+        None,
+    )
+
+
+class Kitti(DataSet):
+    """One split of KITTI. Its frames are unrelated and have no stamps, so they have no past sweeps."""
+
+    half_view_deg = 41.0  # only the camera's field of view is labelled
+
+    def __init__(self, split: Path, columns: Sequence[str] = ()) -> None:
+        self._split, self._columns = split, columns
+        self._files = [file for file in list_files(split / _KITTI_LIDAR) if is_cloud_file(file)]
+        self.count = len(self._files)
+        if not self._files and (
+            drives := [p for p in list_entries(split / _KITTI_LIDAR) if p.is_dir()]
+        ):
+            raise InputError(
+                f"{split} has a folder of clouds for each drive, as KITTI's tracking set does. Name "
+                f"one, such as {drives[0]}, with --mount 0,0,{_KITTI_MOUNT[2]},0,0,0."
+            )
+
+    def clouds(self) -> Iterator[RecordedCloud]:
+        for i, file in enumerate(self._files):
+            load = partial(read_cloud_file, file, self._columns, self.intensity_scale)
+            yield RecordedCloud(i * DEFAULT_PERIOD_NS, _KITTI_LIDAR, load, file=file.name)
+
+    @cached_property
+    def poses(self) -> TransformBuffer:
+        history = TransformBuffer()
+        history.add(StampedTransform(BASE_FRAME, _KITTI_LIDAR, 0, _KITTI_MOUNT, static=True))
+        return history
+
+    def truth(self, label_parser: LabelParser) -> Iterator[BoxesAtStamp]:
+        for i, file in enumerate(self._files):
+            labels, calibration = (
+                self._split / part / f"{file.stem}.txt" for part in ("label_2", "calib")
+            )
+            try:
+                boxes = _read_kitti_boxes(
+                    labels, _read_kitti_calibration(calibration), label_parser
+                )
+            except InputError as error:
+                raise InputError(
+                    f"{error} KITTI's truth needs "
+                    "label_2/ and calib/, which only its training split has. If your boxes are in "
+                    "the lidar's frame, use OpenPCDet's layout instead: the clouds in points/, and "
+                    "lines of 'x y z length width height yaw class' in labels/, with z at the centre."
+                ) from error
+            except (ValueError, LookupError) as error:
+                raise InputError(
+                    f"{labels} or {calibration} is not in KITTI's format ({error}). Copy them again."
+                ) from error
+            yield BoxesAtStamp(i * DEFAULT_PERIOD_NS, BASE_FRAME, boxes, file=file.name)
+
+
+def _read_kitti_calibration(path: Path) -> Transform:
+    """Return the transform from the rectified camera's frame into base_link."""
+    values = {name.rstrip(":"): numbers for _, _, (name, *numbers) in read_rows(path)}
+    rectified, camera = np.eye(4), np.eye(4)
+    rectified[:3, :3] = np.array(values["R0_rect"], float).reshape(3, 3)
+    camera[:3] = np.array(values["Tr_velo_to_cam"], float).reshape(3, 4)
+    return transforms.from_quaternion(_KITTI_MOUNT) @ np.linalg.inv(rectified @ camera)
+
+
+def _read_kitti_boxes(path: Path, base_from_camera: Transform, label_parser: LabelParser) -> Boxes:
+    geometry, labels = [], []
+    for _, _, (name, *numbers) in read_rows(path):
+        if name != "DontCare" and (label := label_parser(name)) is not None:
+            height, width, length, x, y, z, turn = map(float, numbers[7:14])
+            centre = base_from_camera @ (x, y - height / 2, z, 1)  # y points down, from the bottom
+            heading = base_from_camera @ (np.cos(turn), 0, -np.sin(turn), 0)
+            geometry.append(
+                [*centre[:3], length, width, height, np.arctan2(heading[1], heading[0])]
+            )
+            labels.append(label)
+    return _build_truth_boxes(geometry, labels)
