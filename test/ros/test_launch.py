@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -330,9 +331,12 @@ def test_rviz_opens_anew_in_the_frame_of_a_lidar_without_tf(
     monkeypatch.setenv(
         "AMENT_PREFIX_PATH", f"{tmp_path / 'rviz'}:{os.environ['AMENT_PREFIX_PATH']}"
     )
-    bench.connect(launch("transfusion.launch.py", model=probe, rviz="true"), AUTO)
+    process = launch("transfusion.launch.py", model=probe, rviz="true")
+    bench.connect(process, AUTO)
     bench.ask(0, cloud_bytes(stamp(0), frame_id="os_lidar"), pose=False)
     bench.until(lambda: (tmp_path / "frames").read_text() == "base_link\nos_lidar\n")
+    os.killpg(process.popen.pid, signal.SIGINT)  # as Ctrl-C does
+    assert process.popen.wait(20) == 0
 
 
 def test_autowares_include_is_exact_and_takes_the_model_that_is_checked(bench, launch, probe, home):
