@@ -69,6 +69,7 @@ def drive(
         typer.Option(
             "-o",
             "--output",
+            metavar="PATH",
             help="X.jsonl or a bag: one for each output topic, or one bag for all.",
         ),
     ] = None,
@@ -76,13 +77,15 @@ def drive(
     input_topic: Annotated[
         list[str] | None,
         typer.Option(
-            help="The node's cloud topic. Repeatable. [default: /sensing/lidar/pointcloud]"
+            metavar="TOPIC",
+            help="The node's cloud topic. Repeatable. [default: /sensing/lidar/pointcloud]",
         ),
     ] = None,
     output_topic: Annotated[
         list[str] | None,
         typer.Option(
-            help="A node's objects topic. Repeat it to record two nodes. [default: /objects]"
+            metavar="TOPIC",
+            help="A node's objects topic. Repeat it to record two nodes. [default: /objects]",
         ),
     ] = None,
     timeout: Annotated[float, typer.Option(min=0, help="Seconds to wait for each answer.")] = 10.0,

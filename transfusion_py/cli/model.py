@@ -137,7 +137,9 @@ def train(
     ] = None,
     truth: Annotated[
         list[str] | None,
-        typer.Option(help="The boxes of each --data, in any form that evaluate takes."),
+        typer.Option(
+            metavar="BOXES", help="The boxes of each --data, in any form that evaluate takes."
+        ),
     ] = None,
     teacher: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Let this model label all --data.")

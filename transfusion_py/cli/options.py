@@ -31,8 +31,10 @@ def check_numbers(values: Mapping[str, Any]) -> None:
 Model = Annotated[
     str | None,
     typer.Option(
+        "--model",
+        metavar="MODEL",
         help="autoware, builtin, a model folder or an .onnx file. "
-        "[default: autoware if it is on disk, else builtin]"
+        "[default: autoware if it is on disk, else builtin]",
     ),
 ]
 ParamFiles = Annotated[
@@ -56,13 +58,16 @@ Mount = Annotated[
 Topics = Annotated[
     list[str] | None,
     typer.Option(
-        "--topic", help="The bag's cloud topic. Repeat it to merge lidars. [default: its one lidar]"
+        "--topic",
+        metavar="TOPIC",
+        help="The bag's cloud topic. Repeat it to merge lidars. [default: its one lidar]",
     ),
 ]
 TfTopics = Annotated[
     list[str] | None,
     typer.Option(
         "--tf-topic",
+        metavar="TOPIC",
         help="A tf topic of the bag. Repeatable. [default: found by the clouds' namespace]",
     ),
 ]
@@ -86,9 +91,13 @@ Poses = Annotated[
         "topic of Odometry or PoseStamped.",
     ),
 ]
-Start = Annotated[float, typer.Option(min=0, help="Skip this many seconds at the start.")]
-Duration = Annotated[float | None, typer.Option(min=0, help="Read only this many seconds.")]
-Stride = Annotated[int, typer.Option(min=1, help="Use every Nth cloud.")]
+Start = Annotated[
+    float, typer.Option(min=0, metavar="SECONDS", help="Skip this many seconds at the start.")
+]
+Duration = Annotated[
+    float | None, typer.Option(min=0, metavar="SECONDS", help="Read only this many seconds.")
+]
+Stride = Annotated[int, typer.Option(min=1, metavar="N", help="Use every Nth cloud.")]
 Seed = Annotated[int, typer.Option(help="The random seed of --perturb.")]
 Perturb = Annotated[
     list[str] | None,

@@ -32,7 +32,7 @@ Colour = tuple[int, int, int]
 
 BACKGROUND, RING, TEXT, WHITE = (13, 17, 23), (38, 45, 56), (170, 178, 190), (255, 255, 255)
 
-OBSTACLE_COLOUR = (255, 95, 75)
+OBSTACLE_COLOUR = (145, 110, 225)  # a violet, which is far from the colour of every detected class
 
 _OVERSAMPLING = 2  # lines are drawn larger and then shrunk, which smooths their edges
 _RING_SPACING_M = 20
@@ -129,8 +129,8 @@ class _Canvas:
         points = scene.points[
             np.argsort(scene.points[:, 2], kind="stable")
         ]  # the highest come last
-        red = np.full((len(scene.obstacles), 3), OBSTACLE_COLOUR)
-        for layer, colours in ((points, colour_by_height(points[:, 2])), (scene.obstacles, red)):
+        tint = np.full((len(scene.obstacles), 3), OBSTACLE_COLOUR)
+        for layer, colours in ((points, colour_by_height(points[:, 2])), (scene.obstacles, tint)):
             positions = self._convert_to_pixels(layer[:, :2])
             is_inside = ((positions >= 0) & (positions < size)).all(axis=1)
             column, row = positions[is_inside].astype(int).T

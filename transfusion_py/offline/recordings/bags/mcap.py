@@ -216,9 +216,10 @@ class McapStorage(Storage):
                 continue
             number, log_time = _MESSAGE.unpack(data[start : start + _MESSAGE.size])
             if number in wanted:
-                channel, body = self._channels[number], data[start + _MESSAGE.size : end]
+                source = memoryview(data) if isinstance(data, bytes) else data  # so none is copied
+                channel, body = self._channels[number], source[start + _MESSAGE.size : end]
                 if channel.message_encoding == "ros1":
-                    body = bytes(convert_ros1_message(body, self.topics[channel.topic].type))
+                    body = bytes(convert_ros1_message(bytes(body), self.topics[channel.topic].type))
                 yield BagMessage(channel.topic, log_time, body)
 
 
