@@ -28,7 +28,7 @@ setup(
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),
-        (f"share/{NAME}/launch", glob("launch/*.launch.*")),
+        (f"share/{NAME}/launch", glob("launch/*.*")),
         (f"share/{NAME}/config", glob("config/*.*")),
         (f"share/{NAME}/config/nav2", glob("config/nav2/*")),
     ],

@@ -4,6 +4,7 @@
 """
 
 import difflib
+import json
 import os
 import re
 import runpy
@@ -59,63 +60,8 @@ ARGUMENTS = {
     "use_pointcloud_container": ("false", "Accepted, but the node always has its own process."),
     "pointcloud_container_name": ("pointcloud_container", "Accepted, and not used."),
 }
-# Every parameter of the node is an argument too. A test checks this list against `Config`.
-PARAMETERS = (
-    "trt_precision",
-    "cloud_capacity",
-    "onnx_path",
-    "engine_path",
-    "densification_num_past_frames",
-    "densification_world_frame_id",
-    "circle_nms_dist_threshold",
-    "iou_nms_search_distance_2d",
-    "iou_nms_threshold",
-    "yaw_norm_thresholds",
-    "score_threshold",
-    "class_names",
-    "voxels_num",
-    "point_cloud_range",
-    "voxel_size",
-    "num_proposals",
-    "allow_remapping_by_area_matrix",
-    "min_area_matrix",
-    "max_area_matrix",
-    "diagnostics.max_allowed_processing_time_ms",
-    "diagnostics.max_acceptable_consecutive_delay_ms",
-    "diagnostics.validation_callback_interval_ms",
-    "build_only",
-    "sampling_mode",
-    "sampling_offset",
-    "pillar_sampling",
-    "execution_provider",
-    "num_threads",
-    "optimize_graph",
-    "preprocess_device",
-    "message_package",
-    "auto_setup",
-    "deskew",
-    "model_frame_id",
-    "mount",
-    "ego_crop",
-    "intensity_field",
-    "intensity_scale",
-    "drop_zero_points",
-    "densification_max_age_s",
-    "extra_input_topics",
-    "input_reliability",
-    "input_depth",
-    "min_points_per_box",
-    "tracking",
-    "detection_score_thresholds.distance_bin_upper_limits",
-    "detection_score_thresholds.min_confidence_scores.UNKNOWN",
-    "detection_score_thresholds.min_confidence_scores.CAR",
-    "detection_score_thresholds.min_confidence_scores.TRUCK",
-    "detection_score_thresholds.min_confidence_scores.BUS",
-    "detection_score_thresholds.min_confidence_scores.TRAILER",
-    "detection_score_thresholds.min_confidence_scores.MOTORCYCLE",
-    "detection_score_thresholds.min_confidence_scores.BICYCLE",
-    "detection_score_thresholds.min_confidence_scores.PEDESTRIAN",
-)
+# Every parameter of the node is an argument too. This has their names and descriptions.
+PARAMETERS = json.loads(Path(__file__).with_name("parameters.json").read_text("utf-8"))
 
 
 def _is_true(text: str) -> bool:
@@ -204,6 +150,9 @@ def _make_rviz_actions(given: dict[str, str], config: Path, node: Any) -> list[A
         get_package_share_directory("rviz2")
     except PackageNotFoundError:
         return [LogInfo(msg="RViz is not installed, so the node runs without it.")]
+    # launch hears of Ctrl-C through a socket. Python's own KeyboardInterrupt would break the task
+    # that starts RViz anew, and launch would then wait for that task for ever.
+    signal.signal(signal.SIGINT, lambda *_: None)
     waiting = [_make_rviz(given, config, given["model_frame_id"] or "base_link")]
 
     def on_log(event: Any) -> list[Any]:
@@ -253,7 +202,7 @@ def _make_actions(context: Any) -> list[Any]:
 
 
 def generate_launch_description() -> Any:
-    parameter_arguments = dict.fromkeys(PARAMETERS, ("", "The parameter of this name."))
+    parameter_arguments = {name: ("", description) for name, description in PARAMETERS.items()}
     declared = [
         DeclareLaunchArgument(name, default_value=default, description=description)
         for name, (default, description) in {**ARGUMENTS, **parameter_arguments}.items()

@@ -123,8 +123,10 @@ def test_the_other_examples_use_real_options_and_links_lead_somewhere(name):
 
 
 def test_the_reference_tables_are_complete():
-    tool = runpy.run_path(str(ROOT / "tools/parameter_docs.py"))
-    assert tool["render_page"]() == tool["PAGE"].read_text("utf-8"), "run tools/parameter_docs.py"
+    for path, text in runpy.run_path(str(ROOT / "tools/write_parameters.py"))[
+        "render_files"
+    ]().items():
+        assert path.read_text("utf-8") == text, "run tools/write_parameters.py"
     assert [
         name
         for name, operation in OPERATIONS.items()

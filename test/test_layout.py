@@ -86,16 +86,6 @@ def test_the_manifest_agrees_with_the_code():
     }
 
 
-def test_every_parameter_is_a_launch_argument():
-    tree = ast.parse((ROOT / "launch/transfusion.launch.py").read_text())
-    (listed,) = [
-        ast.literal_eval(node.value)
-        for node in tree.body
-        if isinstance(node, ast.Assign) and ast.unparse(node.targets) == "PARAMETERS"
-    ]
-    assert listed == tuple(transfusion_py.Config.names())
-
-
 def test_the_public_names():
     assert [getattr(transfusion_py, name).__name__ for name in transfusion_py.__all__] == [
         "Config",
