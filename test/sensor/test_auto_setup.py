@@ -157,13 +157,13 @@ def odometry(topic, i, child):
     return topic, kind, stamp(i), bytes(store.serialize_cdr(store.types[kind](*values), kind))
 
 
-def record(path, source):
+def record(path, source, mounts=(TILTED,) * 3):
     messages = []
     if "calibration" in source:
         messages.append(
             ("/tf_static", cdr.TF_TYPE, 0, link("base_link", "lidar", from_euler(*TILTED)))
         )
-    for i in range(3):
+    for i, mount in enumerate(mounts):
         if "odom in tf" in source:
             messages.append(
                 ("/tf", cdr.TF_TYPE, stamp(i), link("odom", "base_link", from_euler(i), stamp(i)))
@@ -171,7 +171,12 @@ def record(path, source):
         if "Odometry" in source or "PoseStamped" in source:
             messages.append(odometry("/odom", i, "base_link" * ("Odometry" in source)))
         messages.append(
-            ("/points", cdr.CLOUD_TYPE, stamp(i) + 1, cloud_bytes(stamp(i), seen(i), "lidar"))
+            (
+                "/points",
+                cdr.CLOUD_TYPE,
+                stamp(i) + 1,
+                cloud_bytes(stamp(i), seen(i, mount), "lidar"),
+            )
         )
     return bags.write(path, messages)
 
@@ -236,3 +241,17 @@ def test_a_matrix_that_scales_or_mirrors_is_refused(probe, matrix):
         Detector.load(probe)(level(0), model_from_cloud=matrix)
     rounded = from_euler(9, 8, 7, 10, 20, 30).round(3)
     assert Detector.load(probe)(level(0), stream=Stream(0, 0, rounded)).skipped is None
+
+
+@pytest.mark.parametrize("source", ["odom in tf", "Odometry", "odom in tf, calibration"])
+@pytest.mark.parametrize("case", ["ego_crop", "knocked"])
+def test_the_record_repeats_a_run_whose_mount_no_parameter_can_state(
+    cli, probe, tmp_path, source, case
+):
+    mounts = [TILTED] * 3 + [(0, 0, 1.9, 5, 32, 0)] * 13 * (case == "knocked")
+    command = "detect", record(tmp_path / "bag", source, mounts), "--model", probe, "--track"
+    cli(*command, "-o", "a.jsonl", *["-p", "ego_crop:=-9,-9,-9,9,9,0"] * (case == "ego_crop"))
+    chosen = json.loads((tmp_path / "a.jsonl.run.json").read_text())["parameters"]
+    (tmp_path / "again.yaml").write_text(json.dumps({"/**": {"ros__parameters": chosen}}))
+    cli(*command, "-o", "b.jsonl", "--params", "again.yaml")
+    assert (tmp_path / "b.jsonl").read_text() == (tmp_path / "a.jsonl").read_text()

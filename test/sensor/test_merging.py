@@ -11,13 +11,15 @@ from support.rides import STREET, link, measure_street, ride_pose
 from support.rooms import level_drive, sector
 
 from transfusion_py import Config
-from transfusion_py.geometry.transforms import apply, from_euler
+from transfusion_py.geometry.transforms import StampedTransform, apply, from_euler
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.replay.frames import Replay
 from transfusion_py.offline.replay.options import TimeWindow
-from transfusion_py.sensor.merging import Merger
+from transfusion_py.sensor.frames import StampedCloud
+from transfusion_py.sensor.merging import Merger, join_clouds
 from transfusion_py.sensor.sensor import Sensor
+from transfusion_py.sensor.tf import TransformBuffer
 
 MS = bags.MS
 
@@ -142,3 +144,17 @@ def test_two_lidars_with_one_frame_id_are_joined_by_their_stamps(tmp_path):
         for i, at in enumerate(stamps)
     ]
     assert [len(f.points) for f in replay(tmp_path / "bag", messages)] == list(map(len, drive[:4]))
+
+
+@pytest.mark.parametrize("frozen", ["front", "rear", "neither"])
+def test_a_frozen_lidar_is_named_among_healthy_ones(frozen):
+    tf, sensor = TransformBuffer(), Sensor(Config(densification_num_past_frames=0))
+    tf.add(StampedTransform("front", "rear", 0, (0, 0, 0, 0, 0, 0, 1), static=True))
+    for i in range(12):
+        front, rear = (
+            StampedCloud(level_drive(0)[i * (name != frozen)][half::2], i * 10**8, name, tf)
+            for half, name in enumerate(("front", "rear"))
+        )
+        sensor.process(join_clouds("front", [front, rear], ()))
+    said = sensor.monitor.warnings.get("frozen", "The lidar 'neither' seems frozen")
+    assert said.startswith(f"The lidar '{frozen}' seems frozen")

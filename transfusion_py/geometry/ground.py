@@ -98,7 +98,7 @@ def find_ground(rows: NDArray[Any]) -> Ground:
     if not (candidates and _is_upright(candidates[0].plane)) and _has_floor_at_zero(points):
         return Ground(0.0, 0.0, 0.0)
     if not candidates:
-        raise GroundError("no surface is bare and wide enough: is the ground removed or hidden?")
+        raise GroundError("no surface is bare and wide enough, as if the ground were hidden")
     plane, *others = (candidate.plane for candidate in candidates)
     # A frame whose origin lies on an upright plane is a vehicle's, and that plane is its road.
     if not _lies_at_origin(plane):

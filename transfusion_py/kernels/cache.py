@@ -55,7 +55,7 @@ class KernelCache(FunctionCache):
 @cache
 def _announce_compiling() -> None:
     logging.getLogger(__name__).info(
-        "Compiling kernels for this machine. That takes up to half a minute, but only once."
+        "Compiling kernels that this machine has not run before. That takes some seconds."
     )
 
 

@@ -2,18 +2,20 @@
 
 import logging
 from collections import deque
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from transfusion_py.config import Config
-from transfusion_py.errors import SharedMountError
+from transfusion_py.errors import CloudError, SharedMountError
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.planes import Points
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.preprocess.layout import NO_INTENSITY, SAMPLE_PLACES, read_layout
 from transfusion_py.sensor import point_checks
+from transfusion_py.sensor.frames import StampedCloud
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +59,8 @@ class SensorMonitor:
         self._stamps, self._frame_ids = StampCheck(), FrameIdCheck()
         self._sectors = point_checks.SectorCheck()
         self._alternation = point_checks.AlternationCheck()
-        self._blockage, self._frozen = point_checks.BlockageCheck(), point_checks.FrozenCheck()
+        self._blockage = point_checks.BlockageCheck()
+        self._frozen: dict[str, point_checks.FrozenCheck] = {}  # by frame id
 
     @property
     def warnings(self) -> dict[str, str]:
@@ -90,14 +93,28 @@ class SensorMonitor:
         self.report("units", point_checks.check_units(sample.points))
 
     def check_view(self, sample: CloudSample, network_from_cloud: Transform | None) -> None:
-        """Check that the next cloud is new, and covers what the earlier ones have."""
+        """Check that the next cloud covers what the earlier ones have."""
         points = sample.points
         *up, height = (np.eye(4) if network_from_cloud is None else network_from_cloud)[2]
         self.report("blockage", self._blockage.update(points, points @ up + height, sample.total))
-        self.report("frozen", "" if "stamps" in self._warnings else self._frozen.update(points))
         # Clouds of two lidars change in both of these ways, and one warning is enough.
         changes = self._sectors.update(sample.points), self._alternation.update(sample.points)
         self.report("coverage", "" if "frame ids" in self._warnings else changes[0] or changes[1])
+
+    def check_frozen(self, cloud: StampedCloud, sample: CloudSample) -> None:
+        """Check that each lidar of the next frame has sent new points. `sample` is of them all."""
+        parts = [part for part in (cloud, *cloud.others) if part.points is not None]
+        frozen = []
+        for name, part in {part.frame_id or "": part for part in parts}.items():
+            with suppress(CloudError):  # the broken cloud of a lidar that is left out
+                points = (sample_cloud(part.points) if cloud.others else sample).points
+                if self._frozen.setdefault(name, point_checks.FrozenCheck()).update(points):
+                    frozen.append(f"'{name}' " if name else "")
+        warning = frozen and (
+            f"The lidar {'and '.join(frozen)}seems frozen in all sectors: its driver repeats one "
+            "cloud with new stamps. Restart it. A simulated lidar needs some noise."
+        )
+        self.report("frozen", "" if "stamps" in self._warnings else warning or "")
 
     def check_ego_crop(self, sample: CloudSample, crop_from_cloud: Transform | None) -> None:
         """Check that `ego_crop` leaves some of the cloud's points."""

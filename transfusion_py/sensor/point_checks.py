@@ -190,16 +190,11 @@ class FrozenCheck:
     def __init__(self) -> None:
         self._last, self._repeats = np.empty((0, 3)), 0
 
-    def update(self, points: Points) -> str:
-        """Take a sample of the next cloud, and return the warning that now holds."""
+    def update(self, points: Points) -> bool:
+        """Take a sample of the next cloud, and tell whether the lidar is frozen."""
         is_same = len(points) >= MIN_POINTS and np.array_equal(points, self._last)
         self._last, self._repeats = points, self._repeats + 1 if is_same else 0
-        if self._repeats < _FROZEN_CLOUDS:
-            return ""
-        return (
-            "The lidar seems frozen in all sectors: its driver repeats one cloud with new stamps. "
-            "Restart it. A simulated lidar needs some noise."
-        )
+        return self._repeats >= _FROZEN_CLOUDS
 
 
 def _find_longest_run(is_lost: NDArray[np.bool_], usual: NDArray[np.float64]) -> NDArray[np.intp]:

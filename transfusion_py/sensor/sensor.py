@@ -206,6 +206,7 @@ class Sensor:
         if sample:
             self._clouds_to_check -= len(sample.points) >= MIN_POINTS
             self.monitor.check_view(sample, frames.network_from_cloud)
+            self.monitor.check_frozen(cloud, sample)
             self.monitor.check_ego_crop(sample, self._find_crop_frame(frames))
         doubt = ""
         if self.config.sets_itself_up and frames.world_from_cloud is not None:

@@ -42,12 +42,15 @@ class SetupRecord:
     def parameters(self) -> dict[str, Any]:
         """The choices as parameters that give the same boxes again.
 
-        A choice that has changed on the way is left out, because only `auto_setup` repeats that.
+        A choice that no parameter can state is left to `auto_setup`, which makes it again: one that
+        has changed on the way, and a mount that would move `ego_crop` if it were given.
         """
         chosen: dict[str, Any] = {}
         if len(self._mounts) == 1 and self.mount and self._is_mount_portable:
             chosen["mount"] = self.mount
-        if len(self._worlds) == 1 and "" not in self._worlds:
+        # A named world needs the sensor itself in tf, unless the mount is given with it.
+        is_mount_settled = "mount" in chosen or not any(self._mounts)
+        if len(self._worlds) == 1 and "" not in self._worlds and is_mount_settled:
             (chosen["densification_world_frame_id"],) = self._worlds
         if len(self._intensities) == 1:
             ((chosen["intensity_field"], chosen["intensity_scale"]),) = self._intensities
