@@ -21,6 +21,7 @@ setup(
             "py.typed",
             "network/builtin/*",
             "offline/training/legacy/*.pt",
+            "offline/recordings/label_tools/*.yaml",
             "offline/reports/*.j*",
             "ros/*.xml",
         ]

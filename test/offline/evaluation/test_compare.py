@@ -123,11 +123,10 @@ def test_the_assignment_is_optimal_and_blind_to_class(compare):
         )
     ]
     figures = compare(a, b)
-    assert (figures["objects"]["paired"], figures["label_changes"]) == (3, {"CAR to TRUCK": 1})
-    assert figures["differences"]["all"]["position_m"] == {"median": 1, "p95": 1, "max": 1}
-    assert figures["differences"]["ranges"]["25-50 m"]["heading_deg"]["max"] == pytest.approx(
-        2, abs=0.02
-    )
+    assert (figures["objects"]["paired"], figures["objects"]["relabelled"]) == (3, 1)
+    values = {name: check["value"] for name, check in figures["checks"].items()}
+    assert (values["position_m_median"], values["position_m_p95"]) == (1, 1)
+    assert values["heading_deg_p95"] == pytest.approx(0.9 * 2, abs=0.02)  # of 0, 0 and 2 degrees
 
 
 def test_objects_that_barely_passed_are_counted_apart(compare):

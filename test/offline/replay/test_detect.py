@@ -173,7 +173,7 @@ def test_a_written_bag_holds_the_same_objects(bag, cli, detect, probe, tmp_path,
     )
     figures = cli("compare", "out.jsonl", "objects", "--json").json
     assert figures["objects"]["paired"] == 8
-    assert figures["differences"]["all"]["position_m"]["max"] < 1e-5
+    assert figures["checks"]["position_m_p95"]["value"] < 1e-5
 
 
 def test_with_input_adds_all_that_a_viewer_or_a_replay_needs(cli, detect, probe, tmp_path):

@@ -28,7 +28,7 @@ def test_what_each_operation_does():
     assert 0.3 <= after("ground:0.3").points[:, 2].min() < 0.35
     assert np.array_equal(after("flip").points, POINTS * (1, -1, 1, 1))
     shaken = [after("pose-noise:0.1,0.5", stamp=i) for i in range(300)]
-    assert np.std([sweep.pose(np.eye(4))[0, 3] for sweep in shaken]) == pytest.approx(0.1, abs=0.02)
+    assert np.std([sweep.pose_correction[0, 3] for sweep in shaken]) == pytest.approx(0.1, abs=0.02)
     assert np.array_equal(shaken[0].points, POINTS)
     assert np.mean(
         [after("frame-drop:0.25", stamp=i).dropped for i in range(400)]

@@ -126,7 +126,7 @@ def test_the_counts_follow_the_score_and_the_head_says_how_it_was_made(cli, open
 
 @pytest.mark.slow
 def test_against_shows_both_sides_and_steps_through_time(cli, open_page, tmp_path):
-    """Frame 30 is broken and frame 44 mended. The other 43 are unchanged."""
+    """Frame 30 is worse and frame 44 better. The other 43 are unchanged."""
     cars = [box(-20 * k, score=0.9, id=k) for k in range(3)]
     for name, misses in (("truth", {}), ("ours", {30: 2}), ("other", {44: 1})):
         scenes.write(
@@ -135,7 +135,7 @@ def test_against_shows_both_sides_and_steps_through_time(cli, open_page, tmp_pat
     cli("evaluate", "ours.jsonl", "truth.jsonl", "--against", "other.jsonl", "--report", "r.html")
     page = open_page(tmp_path / "r.html")
     assert page.inner_text(".headline").startswith("Against other.jsonl: too few")
-    for words in ("Model of the other", "Frames mended: 1. Frames broken: 1.", "0 → 2", "IDF1"):
+    for words in ("Model of the other", "Better frames: 1. Worse frames: 1.", "0 → 2", "IDF1"):
         assert words in page.inner_text("body")
     dashed = (
         "[...Bokeh.documents[0].all_models].filter(m => m.type == 'Plot' || m.type == 'Figure')"

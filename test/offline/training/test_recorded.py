@@ -25,14 +25,13 @@ from transfusion_py.offline.simulation.street import build_random_street
 from transfusion_py.offline.training.options import DataOptions
 from transfusion_py.offline.training.recipe import PAST_SWEEPS, Recipe, build_model_config
 from transfusion_py.offline.training.recorded.data import TrainingInputs
-from transfusion_py.offline.training.recorded.recordings import assign_truth
+from transfusion_py.offline.training.recorded.recordings import Teacher, assign_truth
 from transfusion_py.offline.training.recorded.store import StoredFrame, split_frames
 from transfusion_py.offline.training.recorded.survey import (
     RecordingSurvey,
     Survey,
     describe_recordings,
 )
-from transfusion_py.offline.training.recorded.teacher import Teacher
 from transfusion_py.offline.training.targets import TrainingFrame
 from transfusion_py.pipeline import Pipeline
 

@@ -6,7 +6,7 @@ import numpy as np
 from support import bags
 
 from transfusion_py.network.models import BUILTIN_FOLDER, find_model
-from transfusion_py.offline.training.recorded.teacher import is_self_labelled, plan_labelling
+from transfusion_py.offline.training.recorded.recordings import is_self_labelled, plan_labelling
 
 
 def test_train_stops_without_labels_and_names_the_way_that_works(spared, tmp_path):

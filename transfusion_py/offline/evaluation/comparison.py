@@ -1,9 +1,8 @@
 """Decides whether two detectors agree on the same frames, and names typical faults of a port."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from transfusion_py.config import Config
 from transfusion_py.errors import InputError
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.boxes import Boxes, label_name
+from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.offline.evaluation import tolerances
 from transfusion_py.offline.evaluation.differences import (
     GATE_M,
@@ -19,11 +18,10 @@ from transfusion_py.offline.evaluation.differences import (
     FramePairs,
     measure_nearest_distances,
 )
-from transfusion_py.offline.evaluation.figures import list_range_bands
 from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.recordings.detection_sets import pair_recordings, read_detection_set
 from transfusion_py.offline.recordings.labels import parse_label
-from transfusion_py.offline.recordings.run_record import Spread, compute_spread
+from transfusion_py.offline.recordings.run_record import Spread
 
 _BASELINE_ADVICE = (
     "Check that the baseline is a second run of A, on the same input. "
@@ -55,8 +53,6 @@ class ComparisonFigures(TypedDict):
     frames: dict[str, int]
     missing_recordings: list[str]
     objects: dict[str, int]
-    label_changes: dict[str, int]
-    differences: dict[str, Any]
     latency: dict[str, dict[str, Spread]]
 
 
@@ -109,8 +105,6 @@ def compare(
         frames={"paired": len(frames.pairs), "only_a": frames.only_a, "only_b": frames.only_b},
         missing_recordings=frames.missing_recordings,
         objects=_count_objects(differences),
-        label_changes=_count_label_changes(differences),
-        differences=_summarize_gaps(differences),
         latency={"a": set_a.record.get("timings", {}), "b": set_b.record.get("timings", {})},
     )
     return Comparison(figures, differences)
@@ -157,12 +151,6 @@ def _count_objects(differences: Differences) -> dict[str, int]:
     }
 
 
-def _count_label_changes(differences: Differences) -> dict[str, int]:
-    in_a, in_b = (boxes.labels[differences.relabelled].tolist() for boxes in differences.paired)
-    changes = (f"{label_name(a)} to {label_name(b)}" for a, b in zip(in_a, in_b, strict=True))
-    return dict(Counter(changes).most_common())
-
-
 def _decide_verdict(failed: list[str], too_noisy: list[str], has_baseline: bool) -> tuple[str, str]:
     if too_noisy:
         return "inconclusive", (
@@ -175,30 +163,6 @@ def _decide_verdict(failed: list[str], too_noisy: list[str], has_baseline: bool)
     if has_baseline:
         return "agree", "B differs from A no more than A does."
     return "agree", "B equals A within the tolerances."
-
-
-def _summarize_gaps(differences: Differences) -> dict[str, Any]:
-    """Summarize how far the paired objects differ: overall, by A's class and by A's range."""
-    a = differences.paired[0]
-
-    def summarize(which: NDArray[np.bool_]) -> dict[str, Any]:
-        return {
-            "objects": int(which.sum()),
-            **{n: compute_spread(gaps[which]) for n, gaps in differences.gaps.items()},
-        }
-
-    in_band = {
-        name: (a.ranges >= near) & (a.ranges < far)
-        for name, (near, far) in list_range_bands().items()
-    }
-    return {
-        "all": summarize(np.ones(len(a), np.bool_)),
-        "classes": {
-            label_name(label): summarize(a.labels == label)
-            for label in np.unique(a.labels).tolist()
-        },
-        "ranges": {name: summarize(which) for name, which in in_band.items() if which.any()},
-    }
 
 
 def recognise_faults(differences: Differences) -> dict[str, str]:

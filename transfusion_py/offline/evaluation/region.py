@@ -12,7 +12,6 @@ from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.offline.evaluation.metrics import Metric
 from transfusion_py.offline.recordings.detection_sets import DetectionSet
 
-_MAX_DRAWN_RANGE_M = 1000.0
 # This margin allows for a camera that is ahead of the lidar, or is turned a little.
 _VIEW_MARGIN_DEG = 4.0
 _MAX_SHARE_OUT_OF_VIEW = 0.02
@@ -96,23 +95,6 @@ class Region:
         """The distance beyond which nothing is scored."""
         corner = np.hypot(*np.abs(self.grid).reshape(2, 2).max(axis=0)) if self.grid else np.inf
         return float(min(self.ranges.max(), corner))
-
-    def trace_borders(self) -> list[NDArray[np.float64]]:
-        """Return a closed line of x and y around the region, for each range that a class has."""
-        if not self.describe_limits():
-            return []
-        half_view = 180.0 if self.half_view_deg is None else self.half_view_deg
-        bearings = np.radians(np.linspace(-half_view, half_view, 361))
-        rays = np.column_stack([np.cos(bearings), np.sin(bearings)])
-        borders = []
-        for reach in np.unique(np.minimum(self.ranges, _MAX_DRAWN_RANGE_M)):
-            line = rays * reach
-            if self.half_view_deg is not None:
-                line = np.vstack([(0, 0), line, (0, 0)])
-            if self.grid:
-                line = np.clip(line, self.grid[:2], self.grid[2:])
-            borders.append(line)
-        return borders
 
     def describe_limits(self) -> dict[str, str]:
         """Return each limit in words, keyed by where it comes from."""

@@ -47,7 +47,7 @@ ReadPoints = Callable[[DetectedFrame], Rows]
 _DetectionKey = tuple[int, int]  # a frame's number, and a row of its boxes
 
 
-class LabelledFrame(NamedTuple):
+class FrameLabels(NamedTuple):
     """One frame's labels, in the network's frame.
 
     If `has_pose` is False, their velocities are relative to the sensor.
@@ -78,7 +78,7 @@ class Labeller:
         self._new_ids = count(1)
         self._earlier_tracks: dict[_DetectionKey, _EarlierTrack] = {}
 
-    def label(self, frames: Iterable[DetectedFrame]) -> Iterator[LabelledFrame]:
+    def label(self, frames: Iterable[DetectedFrame]) -> Iterator[FrameLabels]:
         """Yield the labels of each frame, in order."""
         unread, window, done = iter(frames), list[DetectedFrame](), 0
         while True:
@@ -95,7 +95,7 @@ class Labeller:
             done = min(OVERLAP_FRAMES, end)
             del window[: end - done]
 
-    def _label_scene(self, scene: Scene, part: range) -> Iterator[LabelledFrame]:
+    def _label_scene(self, scene: Scene, part: range) -> Iterator[FrameLabels]:
         """Yield the labels of the frames in `part`. The scene's other frames give only context."""
         tracks, scores, ids = self._find_tracks(scene, part)
         # A track that has an id has been written already, and must keep its box.
@@ -122,7 +122,7 @@ class Labeller:
                 new = boxes.ids[ids[boxes.ids] == NO_ID]
                 ids[new] = list(islice(self._new_ids, len(new)))
                 boxes = replace(boxes, ids=ids[boxes.ids])
-                yield LabelledFrame(scene.frames[frame].number, boxes, scene.has_poses)
+                yield FrameLabels(scene.frames[frame].number, boxes, scene.has_poses)
         self._remember_tracks(scene, part[-1], tracks, ids)
 
     def _find_tracks(

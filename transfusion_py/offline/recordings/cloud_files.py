@@ -46,11 +46,6 @@ def is_cloud_file(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.is_dir()
 
 
-def has_kitti_scale(name: str) -> bool:
-    """Tell whether a file of this name holds intensities from 0 to 1, which we multiply by 255."""
-    return name.lower().endswith(".bin") and not name.lower().endswith(".pcd.bin")
-
-
 def read_cloud_file(
     path: Path, columns: Sequence[str] = (), intensity_scale: float | None = None
 ) -> NDArray[Any]:
@@ -69,9 +64,9 @@ def read_cloud_file(
             return read_pcd(path)
         if path.suffix.lower() == ".npy":
             return _read_npy(path, columns)
-        if has_kitti_scale(path.name):
-            return _scale_intensity(path, _read_bin(path, columns, _KITTI_WIDTH), intensity_scale)
-        return _read_bin(path, columns, _NUSCENES_WIDTH)
+        if path.name.lower().endswith(".pcd.bin"):
+            return _read_bin(path, columns, _NUSCENES_WIDTH)
+        return _scale_intensity(path, _read_bin(path, columns, _KITTI_WIDTH), intensity_scale)
     except CloudError:
         raise
     except (OSError, MemoryError) as error:
@@ -101,16 +96,11 @@ def _read_bin(path: Path, columns: Sequence[str], usual_width: int) -> NDArray[n
     return select_columns(numbers.reshape(-1, width), columns or make_default_columns(width))
 
 
-def find_peak(values: NDArray[np.float32]) -> float:
-    """Return the greatest finite value, or 0 if there is no positive one."""
-    return float(values[np.isfinite(values)].max(initial=0))
-
-
 def _scale_intensity(
     path: Path, points: NDArray[np.float32], scale: float | None
 ) -> NDArray[np.float32]:
     if points.shape[1] > INTENSITY:
-        peak = find_peak(points[:, INTENSITY])
+        peak = points[:, INTENSITY].max(initial=0, where=np.isfinite(points[:, INTENSITY]))
         if scale == 1 and peak > _MAX_REFLECTANCE:
             raise CloudError(
                 f"The intensity of {path} reaches {peak:.4g}, but a .bin file's is taken to run from 0 "

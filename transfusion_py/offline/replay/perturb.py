@@ -42,10 +42,6 @@ class PerturbedCloud:
         """The transform T for which `original_pose @ T` is the pose of these points."""
         return self.pose_error @ np.linalg.inv(self.transform)
 
-    def pose(self, world_from_original: Transform) -> Transform:
-        """Return the pose of these points."""
-        return world_from_original @ self.pose_correction
-
 
 def dropout(sweep: PerturbedCloud, rng: Generator, share: float) -> PerturbedCloud:
     """Drop each point with the probability `share`."""

@@ -1,4 +1,4 @@
-"""Turns boxes, points and borders into the columns of numbers that the frame viewer draws."""
+"""Turns boxes and points into the columns of numbers that the frame viewer draws."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.errors import TransfusionError
-from transfusion_py.geometry.boxes import NO_ID, Boxes, label_name
+from transfusion_py.geometry.boxes import NO_ID, Boxes, Indices, label_name
 from transfusion_py.geometry.transforms import Points
 from transfusion_py.offline.evaluation.pairing import Pair, load_pair_points
-from transfusion_py.offline.evaluation.region import Region
 from transfusion_py.offline.evaluation.scoring import PooledBoxes
 from transfusion_py.offline.replay.stored_boxes import CloudInput
 from transfusion_py.offline.reports.picture import estimate_ground_level
@@ -22,14 +21,13 @@ MAX_BOXES = 500
 MAX_SHADED_HEIGHT_M = 5.0
 
 Columns = dict[str, Any]
-Levels = NDArray[np.int64]
 
 # This limit is for all frames together. A point takes 12 bytes in the file.
 MAX_POINTS = 900_000
 MAX_POINTS_PER_FRAME = 60_000
 
 
-def convert_to_levels(scores: NDArray[np.float64]) -> Levels:
+def convert_to_levels(scores: NDArray[np.float64]) -> Indices:
     """Return the highest level of the score slider at which each score is still shown."""
     return np.clip(np.floor(scores * TOP_LEVEL + 1e-4), 0, TOP_LEVEL).astype(np.int64)
 
@@ -50,8 +48,8 @@ class Layer(NamedTuple):
     colour: str
     line_width: float
     pool: PooledBoxes
-    first_levels: Levels
-    last_levels: Levels
+    first_levels: Indices
+    last_levels: Indices
     has_scores: bool = False
 
     @classmethod
@@ -96,14 +94,6 @@ def build_point_columns(points: Points) -> Columns:
     x, y, z = points.T
     shades = np.clip((z - estimate_ground_level(z)) / MAX_SHADED_HEIGHT_M, 0, 1) * 255
     return {"x": x.copy(), "y": y.copy(), "z": shades.astype(np.uint8)}
-
-
-def build_border_columns(region: Region | None) -> Columns:
-    """Return the region's borders as one line, with NaN between those of different ranges."""
-    borders: Sequence[NDArray[np.float64]] = region.trace_borders() if region else ()
-    gap = np.full((1, 2), np.nan)
-    x, y = np.concatenate([gap, *(np.vstack([border, gap]) for border in borders)]).T
-    return {"x": x.astype(np.float32), "y": y.astype(np.float32)}
 
 
 def load_backdrops(pairs: Sequence[Pair], clouds: CloudInput) -> tuple[list[Points], list[str]]:

@@ -1,8 +1,4 @@
-"""The HTML reports of `transfusion evaluate` and `compare`.
-
-With `--against`, a frame or an object is "mended" if our detector does better on it than the other
-detector, and "broken" if it does worse.
-"""
+"""The HTML reports of `transfusion evaluate` and `compare`."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -33,7 +29,6 @@ from transfusion_py.offline.reports.page import (
 )
 from transfusion_py.offline.reports.tables import Table
 from transfusion_py.offline.reports.text import (
-    QUANTITIES,
     build_against_table,
     build_comparison_tables,
     build_tables,
@@ -46,8 +41,14 @@ from transfusion_py.offline.reports.viewer import Viewer, build_viewer, describe
 _GREY, _GREEN, _RED, _YELLOW = "#9aa4b2", "#35d07f", "#ff5252", "#ffc233"
 
 _CYAN, _MAGENTA, _BROWN = "#4fe3ff", "#ff4fe1", "#b07d4f"
-# The table shows this many mended frames, and as many broken ones.
+# The table shows this many frames that got better, and as many that got worse.
 _ROWS = 5
+_QUANTITIES = {
+    "position_m": "Position (m)",
+    "size_m": "Size (m)",
+    "heading_deg": "Heading (°)",
+    "score": "Score",
+}
 
 
 def write_evaluation(
@@ -152,8 +153,7 @@ def _build_viewer(result: Evaluation, test: AbTest | None) -> Viewer:
     else:
         pairs, layers = result.pairs, _build_layers(result.scorer)
         ranking, word = result.scorer.count_errors(len(pairs)).sum(axis=0), "worst"
-    regions = [result.regions[pair.sets] for pair in pairs]
-    viewer = build_viewer(pairs, ranking, word, layers, result.options.clouds, regions)
+    viewer = build_viewer(pairs, ranking, word, layers, result.options.clouds)
     viewer.notes.append(
         "A true positive has the right class and lies within 2 m. The counts follow the score slider."
     )
@@ -177,9 +177,9 @@ def _build_layers(scorer: Scorer) -> list[Layer]:
 
 
 def _measure_frame_gains(test: AbTest) -> Values:
-    """Return a number for each frame that is above 0 if it is mended, and below 0 if it is broken.
+    """Return a number for each frame that is above 0 if we do better on it than the other.
 
-    Misses decide, and false positives only break a tie, so that a blind detector mends nothing.
+    Misses decide, and false positives only break a tie, so that a blind detector never wins.
     """
     ours, other = (side.count_errors(len(test.pairs)) for side in (test.scorer, test.other_scorer))
     misses, false_positives = other - ours
@@ -187,22 +187,22 @@ def _measure_frame_gains(test: AbTest) -> Values:
 
 
 def _describe_changed_frames(test: AbTest) -> str:
-    """Return a sentence with the numbers of mended and broken frames."""
+    """Return a sentence with the numbers of frames that got better and worse."""
     gains = _measure_frame_gains(test)
     return (
-        f"Frames mended: {(gains > 0).sum()}. Frames broken: {(gains < 0).sum()}. A mended frame has fewer "
+        f"Better frames: {(gains > 0).sum()}. Worse frames: {(gains < 0).sum()}. A better frame has fewer "
         "misses than on the other side, or as many and fewer false positives."
     )
 
 
 def _build_frames_table(test: AbTest) -> Table:
-    """Return the table of the frames that were mended most, and broken most."""
+    """Return the table of the frames that have gained most, and lost most."""
     frame_gains = _measure_frame_gains(test)
     ours, other = (
         scorer.count_errors(len(test.pairs)) for scorer in (test.scorer, test.other_scorer)
     )
     rows = []
-    for word, gains in (("mended", frame_gains), ("broken", -frame_gains)):
+    for word, gains in (("better", frame_gains), ("worse", -frame_gains)):
         for i in np.argsort(-gains, kind="stable")[: min(_ROWS, (gains > 0).sum())]:
             counts = (
                 f"{before} → {after}" for before, after in zip(other[:, i], ours[:, i], strict=True)
@@ -219,9 +219,9 @@ def _build_change_layers(test: AbTest) -> list[Layer]:
     layers = [
         Layer.from_detections(name, colour, width, pool)
         for name, colour, width, pool in (
-            ("mended (the other misses it)", _CYAN, 6, truth.part(ours.is_found & ~other.is_found)),
+            ("only this finds it", _CYAN, 6, truth.part(ours.is_found & ~other.is_found)),
             (
-                "broken (the other finds it)",
+                "only the other finds it",
                 _MAGENTA,
                 6,
                 truth.part(other.is_found & ~ours.is_found),
@@ -239,7 +239,7 @@ def write_comparison(
     figures, differences = result.figures, result.differences
     drawn = [
         draw_histogram(f"Difference: {words}", differences.gaps[key])
-        for key, words in QUANTITIES.items()
+        for key, words in _QUANTITIES.items()
     ]
     drawn.append(draw_confusion("Labels", ("A", "B"), _count_label_pairs(differences)))
     drawn += [

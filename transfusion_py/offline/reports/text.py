@@ -27,13 +27,6 @@ _MODE_WORDS = {
 }
 MEASURE_WORDS = ("AP", "Precision", "Recall", "False positives a frame")
 
-QUANTITIES = {
-    "position_m": "Position (m)",
-    "size_m": "Size (m)",
-    "heading_deg": "Heading (°)",
-    "score": "Score",
-}
-
 
 def describe_lost_frames(figures: Figures) -> list[str]:
     """Return a sentence for each kind of frame that was skipped or found no partner."""
@@ -236,15 +229,12 @@ def summarize_comparison(figures: ComparisonFigures) -> list[str]:
 
 
 def build_comparison_tables(figures: ComparisonFigures) -> list[Table]:
-    """Build the tables of a comparison, leaving out the empty ones."""
-    changes = [[change, str(count)] for change, count in figures["label_changes"].items()]
-    tables = [
+    """Build the tables of a comparison, leaving out an empty one."""
+    tables = (
         _build_counts_table(figures),
         _build_checks_table(figures),
-        Table("Label changes", ["A to B", "Objects"], changes),
-        _build_differences_table(figures),
         _build_latency_table(figures),
-    ]
+    )
     return [table for table in tables if table.rows]
 
 
@@ -265,14 +255,6 @@ def _build_checks_table(figures: ComparisonFigures) -> Table:
         mark = "" if check["passed"] else "FAILS"
         rows.append([name, format_number(check["value"]), format_number(check["tolerance"]), mark])
     return Table("Checks", ["Check", "Value", "Tolerance", ""], rows)
-
-
-def _build_differences_table(figures: ComparisonFigures) -> Table:
-    parts, rows = figures["differences"], []
-    for name, part in {"All": parts["all"], **parts["classes"], **parts["ranges"]}.items():
-        cells = [format_spread(part[key], 1 if key == "heading_deg" else 2) for key in QUANTITIES]
-        rows.append([name, str(part["objects"]), *cells])
-    return Table("Differences: median / 95 % / most", ["", "Objects", *QUANTITIES.values()], rows)
 
 
 def _build_latency_table(figures: ComparisonFigures) -> Table:

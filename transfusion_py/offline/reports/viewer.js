@@ -24,7 +24,7 @@ function show([all, shown, starts], isShown) {
 }
 
 if (cb_obj !== score) {
-  backdrops.forEach(sources => show(sources, () => true))
+  show(points, () => true)
 }
 const tally = layers.map(([name, sources, counts]) => {
   show(sources, (data, row) => data.first_level[row] <= level && level <= data.last_level[row])

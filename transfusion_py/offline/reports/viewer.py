@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.evaluation.pairing import Pair
-from transfusion_py.offline.evaluation.region import Region
 from transfusion_py.offline.replay.stored_boxes import CloudInput
 from transfusion_py.offline.reports.box_layers import (
     MAX_BOXES,
@@ -22,7 +21,6 @@ from transfusion_py.offline.reports.box_layers import (
     TOP_LEVEL,
     Columns,
     Layer,
-    build_border_columns,
     build_point_columns,
     load_backdrops,
 )
@@ -64,12 +62,11 @@ def build_viewer(
     rank_word: str,
     layers: Sequence[Layer],
     clouds: CloudInput,
-    regions: Sequence[Region] | None = None,
 ) -> Viewer:
     """Build a viewer of the pairs that have the highest `ranking`, and of those around the first.
 
     `rank_word` says what a high rank means, such as "worst". `clouds` names the input, if the run
-    record does not. `regions` has the border to draw for each pair.
+    record does not.
     """
     ranked = np.argsort(-ranking, kind="stable")[:MAX_RANKED_FRAMES].tolist()
     frames = ranked + _choose_neighbours(ranked, len(pairs), layers)
@@ -83,10 +80,7 @@ def build_viewer(
         Boxes.concatenate(side.boxes for pair in shown for side in (pair.first, pair.second))
     )
     points = _build_sources(list(map(build_point_columns, backdrops)))
-    borders = _build_sources(
-        [build_border_columns(regions[i] if regions else None) for i in frames]
-    )
-    _draw_backdrop(plot, points.shown, borders.shown)
+    _draw_backdrop(plot, points.shown)
     drawn = []
     for layer in layers:
         sources = _build_sources([layer.build_columns(i) for i in frames])
@@ -105,7 +99,7 @@ def build_viewer(
     caption = models.Div(
         name="caption", text=f"{captions[0]} {tally}.", render_as_text=True, width=1080
     )
-    content = {"backdrops": [list(points), list(borders)], "layers": drawn, "captions": captions}
+    content = {"points": list(points), "layers": drawn, "captions": captions}
     orders = {
         f"{rank_word.capitalize()} first": list(range(len(ranked))),
         "In time order": np.argsort(frames).tolist(),
@@ -184,14 +178,12 @@ def _create_plot(boxes: Boxes) -> Any:
     return plot
 
 
-def _draw_backdrop(plot: Any, points: Any, border: Any) -> None:
+def _draw_backdrop(plot: Any, points: Any) -> None:
     shades = colour_by_height(np.linspace(0, MAX_SHADED_HEIGHT_M, 32), 0.0)
     fill = linear_cmap("z", [f"#{r:02x}{g:02x}{b:02x}" for r, g, b in shades], 0, 255)
     plot.scatter(
         "x", "y", source=points, size=1.5, marker="square", line_color=None, fill_color=fill
     )
-    legend = {"legend_label": "scored region"} if len(border.data["x"]) > 1 else {}
-    plot.line("x", "y", source=border, color="#7aa2f7", line_dash="dashed", **legend)
 
 
 def _draw_boxes(plot: Any, source: Any, layer: Layer) -> None:

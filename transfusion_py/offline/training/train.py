@@ -35,8 +35,8 @@ from transfusion_py.offline.training.network import TrainableNetwork
 from transfusion_py.offline.training.options import TrainOptions
 from transfusion_py.offline.training.recipe import MODEL_PARAMETERS, Recipe, build_model_config
 from transfusion_py.offline.training.recorded.data import TrainingData, TrainingInputs
+from transfusion_py.offline.training.recorded.recordings import is_self_labelled
 from transfusion_py.offline.training.recorded.store import RecordedExamples
-from transfusion_py.offline.training.recorded.teacher import is_self_labelled
 from transfusion_py.offline.training.simulated import SimulatedStreets
 from transfusion_py.offline.training.start import (
     StartingModel,

@@ -2,17 +2,17 @@
 
 import json
 import math
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import yaml
 from numpy.typing import NDArray
 
 from transfusion_py.errors import InputError
-from transfusion_py.geometry.boxes import GEOMETRY, LENGTH, NO_ID, YAW, Box, Boxes, Label
+from transfusion_py.geometry.boxes import GEOMETRY, LENGTH, NO_ID, YAW, Box, Boxes
 from transfusion_py.geometry.transforms import from_euler, rotation_to_euler
 from transfusion_py.offline.recordings.files import TextRow, list_files, read_json, read_rows
 from transfusion_py.offline.recordings.jsonl import parse_id
@@ -216,8 +216,7 @@ class OpenPcDet(LabelTool):
         for split, part in (("train", names[:cut]), ("val", names[cut:])):
             text = "".join(f"{name}\n" for name in part)
             (root / _SPLITS_FOLDER / f"{split}.txt").write_text(text, "utf-8")
-        config = yaml.safe_dump(_build_config(), sort_keys=False, default_flow_style=None)
-        (root / _CONFIG_FILE).write_text(config)
+        shutil.copyfile(Path(__file__).with_name(_CONFIG_FILE), root / _CONFIG_FILE)
 
 
 def _parse_openpcdet_box(row: TextRow) -> ToolBox:
@@ -236,38 +235,3 @@ def _parse_openpcdet_box(row: TextRow) -> ToolBox:
     if not name or has_more_numbers or not box.is_valid:
         raise row.error(_OPENPCDET_BOX)
     return box
-
-
-def _build_config() -> dict[str, Any]:
-    """Build the settings that `CustomDataset` reads. The grid is one that its voxel models accept."""
-    classes = [format_class_name(label.name) for label in Label if label != Label.UNKNOWN]
-    in_kitti = {"Pedestrian": "Pedestrian", "Bicycle": "Cyclist", "Motorcycle": "Cyclist"}
-    features = ["x", "y", "z", "intensity"]
-    return {
-        "DATASET": "CustomDataset",
-        "DATA_PATH": "../data/custom",
-        "CLASS_NAMES": classes,
-        "MAP_CLASS_TO_KITTI": {name: in_kitti.get(name, "Car") for name in [*classes, "Unknown"]},
-        "POINT_CLOUD_RANGE": [-76.8, -76.8, -2.0, 76.8, 76.8, 4.0],
-        "DATA_SPLIT": {"train": "train", "test": "val"},
-        "INFO_PATH": {"train": ["custom_infos_train.pkl"], "test": ["custom_infos_val.pkl"]},
-        "POINT_FEATURE_ENCODING": {
-            "encoding_type": "absolute_coordinates_encoding",
-            "used_feature_list": features,
-            "src_feature_list": list(features),
-        },
-        "DATA_AUGMENTOR": {
-            "DISABLE_AUG_LIST": [],
-            "AUG_CONFIG_LIST": [{"NAME": "random_world_flip", "ALONG_AXIS_LIST": ["x", "y"]}],
-        },
-        "DATA_PROCESSOR": [
-            {"NAME": "mask_points_and_boxes_outside_range", "REMOVE_OUTSIDE_BOXES": True},
-            {"NAME": "shuffle_points", "SHUFFLE_ENABLED": {"train": True, "test": False}},
-            {
-                "NAME": "transform_points_to_voxels",
-                "VOXEL_SIZE": [0.1, 0.1, 0.15],
-                "MAX_POINTS_PER_VOXEL": 5,
-                "MAX_NUMBER_OF_VOXELS": {"train": 150_000, "test": 150_000},
-            },
-        ],
-    }

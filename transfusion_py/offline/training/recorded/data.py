@@ -40,6 +40,7 @@ from transfusion_py.offline.training.recorded.labels import (
 )
 from transfusion_py.offline.training.recorded.recordings import (
     Recording,
+    Teacher,
     assign_truth,
     choose_stride,
     compute_data_key,
@@ -57,7 +58,6 @@ from transfusion_py.offline.training.recorded.survey import (
     describe_split,
     tabulate_objects,
 )
-from transfusion_py.offline.training.recorded.teacher import Teacher
 from transfusion_py.preprocess.layout import TIME_LAG
 
 log = logging.getLogger(__name__)
