@@ -8,7 +8,7 @@ SCRIPT = """
 import logging, sys
 logging.basicConfig(stream=sys.stdout, level="INFO", format="%(message).9s")
 import numpy as np
-from transfusion_py.postprocess.nms import iou_nms
+from transfusion_py.postprocess.postprocessor import iou_nms
 twice = np.array([[0, 0, 0, 4, 2, 1, 0]] * 2, float)
 print(iou_nms(twice, np.ones(2, np.uint8), 10, 0.1).sum(), sum(iou_nms.stats.cache_hits.values()))
 """
@@ -47,7 +47,7 @@ print("numba.np.arraymath" in sys.modules, any(late))
 
 
 def test_vector_operations_count_as_a_source():
-    from transfusion_py.kernels.cache import _find_imported_files
+    from transfusion_py.kernels.jit import _find_imported_files
 
     package = installs.ROOT / "transfusion_py"
     assert package / "kernels/simd.py" in _find_imported_files(package / "preprocess/pillars.py")

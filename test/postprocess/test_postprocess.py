@@ -8,9 +8,8 @@ from support import twins
 
 from transfusion_py import Config
 from transfusion_py.geometry.overlap import iou_2d
-from transfusion_py.postprocess.nms import circle_nms, iou_nms
-from transfusion_py.postprocess.postprocessor import Postprocessor
-from transfusion_py.postprocess.remap import build_remapping_rules, remap
+from transfusion_py.postprocess.postprocessor import Postprocessor, circle_nms, iou_nms
+from transfusion_py.postprocess.score_thresholds import build_remapping_rules, remap
 
 V1 = Config(
     point_cloud_range=[-76.8, -76.8, -3, 76.8, 76.8, 5],

@@ -1,11 +1,12 @@
-"""The user's thresholds on scores, by class and by distance."""
+"""The user's thresholds on scores, by class and distance, and the remapping of labels by size."""
+
+import math
 
 import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
-from transfusion_py.geometry.boxes import Boxes, Label
-from transfusion_py.postprocess.remap import build_remapping_rules
+from transfusion_py.geometry.boxes import LENGTH, WIDTH, Boxes, Label, Values
 
 _FALLBACK_SCORE = 0.2  # what the C++ node uses when `score_threshold` is 0
 
@@ -41,3 +42,24 @@ class ScoreThresholds:
         """Return the threshold of each box, by its class and distance."""
         bands = np.searchsorted(self.distances, boxes.ranges, "right")
         return np.asarray(self.table[boxes.labels, bands])
+
+
+def build_remapping_rules(config: Config) -> NDArray[np.float64]:
+    """Return the three remapping matrices as one array: allowed, minimum area and maximum area.
+
+    In each matrix, the row is the old label and the column is the new one.
+    """
+    side = math.isqrt(len(config.allow_remapping_by_area_matrix))
+    matrices = config.allow_remapping_by_area_matrix, config.min_area_matrix, config.max_area_matrix
+    rules = np.array(matrices, np.float64).reshape(3, side, side)
+    return np.where(np.isfinite(rules), rules, np.finfo(np.float64).max)
+
+
+def remap(geometry: Values, labels: NDArray[np.uint8], rules: Values) -> NDArray[np.uint8]:
+    """Return each box's new label: the first that a rule allows for its area, or else its own."""
+    areas = (geometry[:, LENGTH] * geometry[:, WIDTH]).astype(np.float32).astype(np.float64)
+    remapped = labels.copy()
+    for old, new in np.argwhere(rules[0])[::-1].tolist():
+        _, min_area, max_area = rules[:, old, new]
+        remapped[(labels == old) & (min_area <= areas) & (areas <= max_area)] = new
+    return remapped

@@ -9,7 +9,7 @@ from numba import float32, int32, int64
 from numpy.typing import NDArray
 
 from transfusion_py.geometry.transforms import Transform
-from transfusion_py.kernels.jit import kernel, reads, writes
+from transfusion_py.kernels.jit import compile_late_kernels, late_kernel, reads, writes
 from transfusion_py.network.spec import POINTS_PER_PILLAR
 from transfusion_py.preprocess.decode import Rows
 
@@ -51,6 +51,7 @@ def make_shuffle_table(capacity: int) -> NDArray[np.int32]:
     The C++ node has another random permutation, so the two keep the same share of the points, but
     not the same points.
     """
+    compile_late_kernels(__name__)
     return np.random.default_rng(0).permutation(capacity).astype(np.int32)
 
 
@@ -66,7 +67,7 @@ def shuffle(rows: Rows, capacity: int, offset: int) -> tuple[Rows, int]:
     return out[: real + min(zeros + untouched, POINTS_PER_PILLAR)], real
 
 
-@kernel(reads(float32, 2), reads(int32), int64, writes(float32, 2))
+@late_kernel(reads(float32, 2), reads(int32), int64, writes(float32, 2))
 def _draw_rows(rows: Rows, table: NDArray[np.int32], offset: int, out: Rows) -> tuple[int, int]:
     """Copy the drawn rows to `out`. Return how many were real, and how many were unused ones."""
     real = zeros = 0

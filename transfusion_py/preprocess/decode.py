@@ -1,6 +1,6 @@
-"""Decodes a cloud's bytes into float32 rows of x, y, z, intensity and time lag."""
+"""Decodes a cloud's bytes into float32 rows of x, y, z, intensity and time lag, and crops them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.errors import CloudError
+from transfusion_py.geometry.boxes import Indices
+from transfusion_py.geometry.transforms import Transform
 from transfusion_py.kernels import simd
-from transfusion_py.kernels.jit import helper, kernel, reads, writes
+from transfusion_py.kernels.jit import helper, kernel, late_kernel, reads, writes
 from transfusion_py.kernels.simd import load
 from transfusion_py.preprocess import layout as point_field
 from transfusion_py.preprocess.layout import (
@@ -26,6 +28,11 @@ Rows = NDArray[np.float32]
 ROW_BYTES = 20
 
 _SLACK = 1.05  # the next cloud may be a little larger, and should fit the same storage
+_USUAL_TIME_TYPES = (
+    point_field.ABSENT,
+    *(point_field.CODES[t] for t in ("f4", "f8", "u4", "i8", "u8")),
+)
+_GATHERED_COLUMNS = np.array([(4 * i, point_field.FLOAT32) for i in range(TIME_LAG + 1)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,16 +96,16 @@ def decode_cloud(
     """
     if storage is None or len(storage) < layout.size + room:
         storage = np.empty((int(layout.size * _SLACK) + room, len(point_field.COLUMNS)), np.float32)
-    data, columns, clock = layout.data, layout.columns, (0.0, 1.0)
+    columns, clock = layout.columns, (0.0, 1.0)
     if times:
         columns, clock = np.vstack([columns[:TIME_LAG], times[:2]]), times[2:]
-    options = drop_zero, np.float32(scale), *clock, storage
-    if scale and layout.is_usual and not keep_fillers:
-        counts = _read_usual_rows(data, layout.size, layout.point_step, columns, *options)
-    else:
-        shape = np.array([layout.height, layout.width, layout.row_step, layout.point_step])
-        counts = _read_rows(data, shape, columns, layout.big_endian, keep_fillers, *options)
-    count, changed, bad_lags = counts
+    data, point_step = layout.data, layout.point_step
+    if not (layout.is_usual and columns[TIME_LAG, DATATYPE] in _USUAL_TIME_TYPES):
+        _gather_columns(layout, columns, *clock, storage[: layout.size])
+        data, point_step = storage.reshape(-1).view(np.uint8), ROW_BYTES
+        columns, clock = _GATHERED_COLUMNS, (0.0, 1.0)
+    options = keep_fillers, drop_zero, np.float32(scale), *clock
+    count, changed, bad_lags = _read_rows(data, layout.size, point_step, columns, *options, storage)
     if bad_lags and scale and not (times or keep_fillers):
         raise CloudError("The time_lag column holds NaN or infinity. Give seconds, 0 for now.")
     has_lag, frame_id = layout.has("time_lag"), layout.frame_id
@@ -112,39 +119,17 @@ def read_raw_points(points: Any, config: Config) -> Rows:
     return np.ascontiguousarray(rows[:, : layout.column_count])
 
 
-@helper
-def _read_value(data: NDArray[np.uint8], at: int, datatype: int) -> Any:
-    if datatype == point_field.FLOAT32:
-        return load(data, at, np.float32)
-    if datatype == point_field.UINT8:
-        return np.float32(load(data, at, np.uint8))
-    if datatype == point_field.UINT16:
-        return np.float32(load(data, at, np.uint16))
-    if datatype == point_field.FLOAT64:
-        return np.float32(load(data, at, np.float64))
-    if datatype == point_field.INT8:
-        return np.float32(load(data, at, np.int8))
-    if datatype == point_field.INT16:
-        return np.float32(load(data, at, np.int16))
-    if datatype == point_field.INT32:
-        return np.float32(load(data, at, np.int32))
-    if datatype == point_field.UINT32:
-        return np.float32(load(data, at, np.uint32))
-    if datatype == point_field.INT64:
-        return np.float32(load(data, at, np.int64))
-    if datatype == point_field.UINT64:
-        return np.float32(load(data, at, np.uint64))
-    return np.float32(0)
-
-
-@helper
-def _read_big_endian_value(
-    data: NDArray[np.uint8], at: int, datatype: int, scratch: NDArray[np.uint8]
-) -> Any:
-    size = (0, 1, 1, 2, 2, 4, 4, 4, 8, 8, 8)[datatype]
-    for i in range(size):
-        scratch[i] = data[at + size - 1 - i]
-    return _read_value(scratch, 0, datatype)
+def _gather_columns(
+    layout: PointLayout, columns: Indices, time_origin: float, time_unit: float, rows: Rows
+) -> None:
+    """Copy the five columns of a cloud in an unusual layout into rows, which the kernel can read."""
+    table = rows.reshape(layout.height, layout.width, len(columns))
+    with np.errstate(all="ignore"):
+        for column, (offset, datatype) in enumerate(columns.tolist()):
+            values = layout.view_field(offset, datatype) if datatype and layout.size else 0
+            if column == TIME_LAG and datatype:  # float32 cannot hold a date
+                values = (np.asarray(values, np.float64) - time_origin) * time_unit
+            table[..., column] = values
 
 
 @helper
@@ -156,25 +141,16 @@ def _read_time(data: NDArray[np.uint8], at: int, datatype: int, origin: float, u
         value = np.float64(load(data, at, np.uint32))
     elif datatype == point_field.FLOAT64:
         value = load(data, at, np.float64)
-    elif datatype in (point_field.INT64, point_field.UINT64):
-        value = np.float64(load(data, at, np.int64))
     else:
-        value = np.float64(_read_value(data, at, datatype))
+        value = np.float64(load(data, at, np.int64))
     return np.float32((value - origin) * unit)
-
-
-@helper
-def _clip_intensity(value: Any) -> Any:
-    """Make an intensity a whole number from 0 to 255, as in training. NaN becomes 0."""
-    value = value if value > 0 else np.float32(0)
-    return np.trunc(value if value < 255 else np.float32(255))
 
 
 @kernel(
     reads(uint8),
-    reads(int64),
+    int64,
+    int64,
     reads(int64, 2),
-    boolean,
     boolean,
     boolean,
     float32,
@@ -184,9 +160,9 @@ def _clip_intensity(value: Any) -> Any:
 )
 def _read_rows(
     data: NDArray[np.uint8],
-    shape: NDArray[np.int64],
-    columns: NDArray[np.int64],
-    big_endian: bool,
+    size: int,
+    point_step: int,
+    columns: Indices,
     keep_fillers: bool,
     drop_zero: bool,
     scale: np.float32,
@@ -194,62 +170,10 @@ def _read_rows(
     time_unit: float,
     rows: Rows,
 ) -> tuple[int, int, int]:
-    """Read any layout. With a scale of 0, intensity stays as it is.
+    """Read the valid points of a layout that `is_usual`. `data` may be the bytes of `rows`.
 
-    Each point is written to the next free row, which is kept only if the point is valid. Return
-    the numbers of kept rows, of changed intensities, and of time lags that are not finite.
+    Return the numbers of rows, of changed intensities, and of time lags that are not finite.
     """
-    height, width, row_step, point_step = shape
-    scratch = np.empty(8, np.uint8)
-    count = changed = bad_lags = 0
-    for line in range(height):
-        for i in range(width):
-            for c in range(5):
-                at, datatype = (
-                    line * row_step + i * point_step + columns[c, OFFSET],
-                    columns[c, DATATYPE],
-                )
-                rows[count, c] = (
-                    _read_big_endian_value(data, at, datatype, scratch)
-                    if big_endian
-                    else _read_value(data, at, datatype)
-                )
-            if not big_endian:  # `at` and `datatype` are those of the last column
-                rows[count, TIME_LAG] = _read_time(data, at, datatype, time_origin, time_unit)
-            finite, zero = simd.finite_and_zero(rows, count * ROW_BYTES)
-            if keep_fillers or (finite and not (zero and drop_zero)):
-                if scale:
-                    scaled = rows[count, INTENSITY] * scale
-                    rows[count, INTENSITY] = _clip_intensity(scaled)
-                    changed += int(rows[count, INTENSITY] != scaled)
-                bad_lags += int(not np.isfinite(rows[count, TIME_LAG]))
-                count += 1
-    return count, changed, bad_lags
-
-
-@kernel(
-    reads(uint8),
-    int64,
-    int64,
-    reads(int64, 2),
-    boolean,
-    float32,
-    float64,
-    float64,
-    writes(float32, 2),
-)
-def _read_usual_rows(
-    data: NDArray[np.uint8],
-    size: int,
-    point_step: int,
-    columns: NDArray[np.int64],
-    drop_zero: bool,
-    scale: np.float32,
-    time_origin: float,
-    time_unit: float,
-    rows: Rows,
-) -> tuple[int, int, int]:
-    """Do what `_read_rows` does, several times faster, for a layout that `is_usual`."""
     intensity_at, lag_at = columns[INTENSITY, OFFSET], columns[TIME_LAG, OFFSET]
     intensity_type, lag_type = columns[INTENSITY, DATATYPE], columns[TIME_LAG, DATATYPE]
     count, changed, bad_lags = np.uint64(0), 0, 0
@@ -257,21 +181,49 @@ def _read_usual_rows(
         simd.prefetch(data, at + simd.AHEAD_BYTES)
         simd.prefetch(rows, np.int64(count) * ROW_BYTES + simd.AHEAD_BYTES)
         finite, zero = simd.finite_and_zero(data, at)
-        if not finite or (zero and drop_zero):
+        if (not finite or (zero and drop_zero)) and not keep_fillers:
             continue
         simd.copy16(rows, np.int64(count) * ROW_BYTES, data, at)
         if intensity_type == point_field.UINT8:
-            scaled = np.float32(load(data, at + intensity_at, np.uint8)) * scale
+            intensity = np.float32(load(data, at + intensity_at, np.uint8))
         elif intensity_type == point_field.FLOAT32:
-            scaled = load(data, at + intensity_at, np.float32) * scale
+            intensity = load(data, at + intensity_at, np.float32)
         else:
-            scaled = np.float32(load(data, at + intensity_at, np.uint16)) * scale
+            intensity = np.float32(load(data, at + intensity_at, np.uint16))
+        if scale:  # It becomes a whole number from 0 to 255, as in training. NaN becomes 0.
+            scaled = intensity * scale
+            intensity = scaled if scaled > 0 else np.float32(0)
+            intensity = np.trunc(intensity if intensity < 255 else np.float32(255))
+            changed += intensity != scaled
         lag = np.float32(0)
         if lag_type != point_field.ABSENT:
             lag = _read_time(data, at + lag_at, lag_type, time_origin, time_unit)
-        byte = _clip_intensity(scaled)
-        rows[count, INTENSITY], rows[count, TIME_LAG] = byte, lag
-        changed += int(byte != scaled)
-        bad_lags += int(not np.isfinite(lag))
+        rows[count, INTENSITY], rows[count, TIME_LAG] = intensity, lag
+        bad_lags += not np.isfinite(lag)
         count += np.uint64(1)
     return int(count), changed, bad_lags
+
+
+def crop_ego_points(
+    cloud: DecodedCloud, box: tuple[float, ...], network_from_cloud: Transform | None
+) -> DecodedCloud:
+    """Remove the points inside a box of the network's frame. The rows are changed in place."""
+    move = np.eye(4) if network_from_cloud is None else network_from_cloud
+    count = _keep_points_outside(cloud.rows, np.ascontiguousarray(move), np.reshape(box, (2, 3)))
+    return replace(cloud, rows=cloud.rows[:count])
+
+
+@late_kernel(writes(float32, 2), reads(float64, 2), reads(float64, 2))
+def _keep_points_outside(rows: Rows, move: Transform, corners: NDArray[np.float64]) -> int:
+    count = 0
+    for i in range(len(rows)):
+        x, y, z = rows[i, 0], rows[i, 1], rows[i, 2]
+        inside = True
+        for axis in range(3):
+            value = move[axis, 0] * x + move[axis, 1] * y + move[axis, 2] * z + move[axis, 3]
+            inside &= corners[0, axis] <= value <= corners[1, axis]
+        if not inside:
+            for column in range(rows.shape[1]):
+                rows[count, column] = rows[i, column]
+            count += 1
+    return count

@@ -6,8 +6,8 @@ import numpy as np
 
 from transfusion_py.config import Config
 from transfusion_py.network.spec import Tensors
+from transfusion_py.preprocess.decode import Rows
 from transfusion_py.preprocess.densify import DensifiedCloud, PosedSweep
-from transfusion_py.preprocess.pillars import any_in_range
 
 if TYPE_CHECKING:
     from transfusion_py.geometry.ground_map import GroundMap
@@ -98,7 +98,7 @@ def find_skip_reason(
     """
     if not densified.sweeps:
         return SkipReason("over_capacity", "The cloud alone reaches cloud_capacity. Raise it.")
-    if (pillars and not pillars.found) or not any_in_range(densified.own_rows, config):
+    if (pillars and not pillars.found) or not _any_in_range(densified.own_rows, config):
         return _explain_missing_points(densified)
     if (
         pillars
@@ -108,6 +108,13 @@ def find_skip_reason(
         advice = f"It has {pillars.found} pillars, outside voxels_num. Try sampling_mode clean."
         return SkipReason(reason, advice)
     return None
+
+
+def _any_in_range(rows: Rows, config: Config) -> bool:
+    """Tell whether any point lies on the grid. A few of them nearly always show that."""
+    low, high = np.array(config.point_cloud_range, np.float32).reshape(2, 3)
+    samples = rows[:: len(rows) // 16 + 1, :3], rows[:, :3]
+    return any(((xyz > low) & (xyz < high)).all(axis=1).any() for xyz in samples)
 
 
 def _explain_missing_points(densified: DensifiedCloud) -> SkipReason:

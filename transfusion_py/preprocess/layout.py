@@ -73,7 +73,7 @@ class PointLayout:
 
     @property
     def is_usual(self) -> bool:
-        """Whether the fast kernel can read it: packed points that start with x, y, z as float32."""
+        """Whether the kernel can read it in place: packed points that start with x, y, z as float32."""
         x, y, z, (_, intensity), _ = self.columns.tolist()
         return (
             [x, y, z] == [[0, FLOAT32], [4, FLOAT32], [8, FLOAT32]]
@@ -95,15 +95,16 @@ class PointLayout:
             return np.empty(0)
         is_long = self.size > len(places)
         indices = (places * self.size).astype(np.intp) if is_long else np.arange(self.size)
-        kind = (">" if self.big_endian else "<") + _DTYPES[field.datatype]
-        shape, strides = (self.height, self.width), (self.row_step, self.point_step)
-        if self.height == 1 or self.row_step == self.width * self.point_step:
-            values = np.ndarray(self.size, kind, self.data, field.offset, self.point_step)[indices]
-        else:
-            table = np.ndarray(shape, kind, self.data, field.offset, strides)
-            values = table[np.divmod(indices, self.width)]
+        table = self.view_field(field.offset, field.datatype)
+        values = table[0, indices] if self.height == 1 else table[np.divmod(indices, self.width)]
         with np.errstate(invalid="ignore"):
             return values.astype(np.float64)
+
+    def view_field(self, offset: int, datatype: int) -> NDArray[Any]:
+        """Return a field of all points as height x width, without a copy."""
+        kind = (">" if self.big_endian else "<") + _DTYPES[datatype]
+        shape, strides = (self.height, self.width), (self.row_step, self.point_step)
+        return np.ndarray(shape, kind, self.data, offset, strides)
 
     def find_field_name(self, column: int) -> str:
         """Return the field that is read as this one of COLUMNS, or "" if there is none."""

@@ -18,7 +18,6 @@ from transfusion_py.kernels import simd
 from transfusion_py.kernels.jit import (
     compile_late_kernels,
     helper,
-    kernel,
     late_kernel,
     reads,
     writes,
@@ -94,11 +93,6 @@ def build_grid_table(config: Config) -> NDArray[np.float32]:
     )
 
 
-def any_in_range(rows: Rows, config: Config) -> bool:
-    """Tell whether any point lies on the grid."""
-    return _any_inside(rows, build_grid_table(config), config.grid_size[0] * config.grid_size[1])
-
-
 class Voxelizer:
     """Builds pillars on one grid. With `reuse`, each result's voxels replace the last one's."""
 
@@ -146,9 +140,9 @@ def _allocate_voxels(count: int) -> NDArray[np.float32]:
 
 @helper
 def _find_cells(
-    rows: Rows, start: int, grid: Rows, outside_cell: int, cells: NDArray[np.uint32]
+    rows: Rows, start: int, grid: Rows, outside_cell: int, cells: NDArray[np.uint32], spare: Rows
 ) -> int:
-    """Fill `cells` for the rows from `start` on, and return how many that is."""
+    """Fill `cells` for the rows from `start` on, and count them. `spare` has room for eight rows."""
     count = min(len(cells), len(rows) - start)
     whole = count - count % 8
     for i in range(0, whole, 8):
@@ -157,21 +151,10 @@ def _find_cells(
             simd.prefetch(rows, at + 64 * line + simd.AHEAD_BYTES)
         simd.locate8(cells, 4 * i, rows, at, grid, outside_cell)
     if whole < count:
-        last = np.zeros((8, POINT_COLUMNS), np.float32)
         for i in range(whole, count):
-            simd.copy16(last, (i - whole) * ROW_BYTES, rows, (start + i) * ROW_BYTES)
-        simd.locate8(cells, 4 * whole, last, 0, grid, outside_cell)
+            simd.copy16(spare, (i - whole) * ROW_BYTES, rows, (start + i) * ROW_BYTES)
+        simd.locate8(cells, 4 * whole, spare, 0, grid, outside_cell)
     return count
-
-
-@kernel(reads(float32, 2), reads(float32, 2), uint32)
-def _any_inside(rows: Rows, grid: NDArray[np.float32], outside_cell: int) -> bool:
-    cells = np.empty(_BLOCK, np.uint32)
-    for start in range(0, len(rows), _BLOCK):
-        for i in range(_find_cells(rows, start, grid, outside_cell, cells)):
-            if cells[i] != outside_cell:
-                return True
-    return False
 
 
 @late_kernel(reads(float32, 2), reads(float32, 2), uint32, writes(uint8), writes(uint32))
@@ -190,8 +173,9 @@ def _count_points(
     """
     counts[outside_cell] = POINTS_PER_PILLAR
     entry, outside, cells = np.uint64(0), 0, np.empty(_BLOCK, np.uint32)
+    spare = np.zeros((8, POINT_COLUMNS), np.float32)
     for start in range(0, len(rows), _BLOCK):
-        for i in range(_find_cells(rows, start, grid, outside_cell, cells)):
+        for i in range(_find_cells(rows, start, grid, outside_cell, cells, spare)):
             cell = cells[i]
             slot = counts[cell]
             room = np.uint8(slot < POINTS_PER_PILLAR)
@@ -307,8 +291,9 @@ def _resample_full_pillars(
     """Refill the full pillars evenly: of a pillar's n points, slot k gets number k * n // 20."""
     pillars, totals = np.full(len(rows), -1, np.int32), np.zeros(len(voxels), np.int64)
     cells = np.empty(_BLOCK, np.uint32)
+    spare = np.zeros((8, POINT_COLUMNS), np.float32)
     for start in range(0, len(rows), _BLOCK):
-        for i in range(_find_cells(rows, start, grid, outside_cell, cells)):
+        for i in range(_find_cells(rows, start, grid, outside_cell, cells, spare)):
             if counts[cells[i]] == POINTS_PER_PILLAR:
                 pillar = _find_pillar(np.uint64(cells[i]), occupied)
                 if pillar < len(voxels):

@@ -12,9 +12,9 @@ from transfusion_py.config import Config
 from transfusion_py.errors import CloudError, PoseError
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.transforms import Transform
+from transfusion_py.kernels.jit import compile_late_kernels
 from transfusion_py.preprocess import densify
-from transfusion_py.preprocess.crop import crop_ego_points
-from transfusion_py.preprocess.decode import DecodedCloud, Rows
+from transfusion_py.preprocess.decode import DecodedCloud, Rows, crop_ego_points
 from transfusion_py.preprocess.densify import DensifiedCloud, PosedSweep, Sweep, SweepHistory
 from transfusion_py.preprocess.frame_stats import (
     FrameStats,
@@ -95,6 +95,8 @@ class Sensor:
         self._reuse_buffers, self._clouds_to_check = reuse_buffers, clouds_to_check
         self._spare_buffer: Rows | None = None
         self._world_frame_id = ""
+        if config.ego_crop:
+            compile_late_kernels(crop_ego_points.__module__)
 
     @property
     def mount(self) -> Mount:

@@ -70,10 +70,10 @@ def _check_libraries() -> Iterator[Check]:
 
 
 def _check_kernel_cache() -> Check:
+    from transfusion_py.geometry.overlap import iou_2d
     from transfusion_py.kernels.jit import get_kernel_cache_folder
-    from transfusion_py.postprocess.remap import remap
 
-    if folder := get_kernel_cache_folder(remap):
+    if folder := get_kernel_cache_folder(iou_2d):
         return Check(OK, "kernel cache", folder)
     return Check(
         NOTE,

@@ -21,7 +21,7 @@ from transfusion_py.offline.evaluation.scoring import (
     number_true_objects,
 )
 from transfusion_py.offline.outputs import write_sealed
-from transfusion_py.postprocess.remap import build_remapping_rules, remap
+from transfusion_py.postprocess.score_thresholds import build_remapping_rules, remap
 
 # A threshold is fitted only from this many sightings. A sighting is one object for one second.
 MIN_SIGHTINGS = 30

@@ -14,7 +14,7 @@ from transfusion_py.geometry.boxes import LENGTH, YAW, Boxes, Indices, Values, Z
 from transfusion_py.geometry.containment import count_points
 from transfusion_py.offline.labelling.scene import SURE_SCORE, Scene
 from transfusion_py.offline.labelling.track_fitting import Track, smooth_values
-from transfusion_py.postprocess.nms import iou_nms
+from transfusion_py.postprocess.postprocessor import iou_nms
 from transfusion_py.postprocess.score_thresholds import ScoreThresholds
 from transfusion_py.preprocess.decode import Rows
 

@@ -96,7 +96,7 @@ def get_height(terrain: Terrain, x: float, y: float) -> Any:
     return terrain[_ALONG, i] + terrain[_ACROSS, j] + terrain[_BLOCK, i] * terrain[_VERGE, j]
 
 
-@helper
+@kernel(reads(float64, 2))
 def bound_height(terrain: Terrain) -> Any:
     """Return a height that the ground exceeds nowhere."""
     return terrain[_ALONG].max() + terrain[_ACROSS].max() + max(terrain[_VERGE].max(), 0.0)
