@@ -130,6 +130,8 @@ def measure_steadiness(pairs: Sequence[Pair]) -> Steadiness | None:
     ids, but the detections do not. A heading flips if it turns by over 90° more than the object
     does.
     """
+    if not any(pair.second.boxes.has_ids for pair in pairs):
+        return None
     found = PooledBoxes.from_frames([pair.first.boxes for pair in pairs])
     truth = PooledBoxes.from_frames([pair.second.boxes for pair in pairs])
     points = truth.boxes.points

@@ -23,6 +23,7 @@ from transfusion_py.geometry.boxes import (
     YAW,
     Boxes,
     BoxesAtStamp,
+    Indices,
     Labeller,
     Values,
     VelocityReference,
@@ -31,6 +32,7 @@ from transfusion_py.geometry.boxes import (
 )
 from transfusion_py.messages.decoding import LabelParser
 from transfusion_py.offline.recordings.files import reading_text
+from transfusion_py.offline.recordings.labels import parse_labels
 
 MAX_LINE_LENGTH = 16 * 1024 * 1024
 
@@ -144,13 +146,13 @@ def read_frames(
     file is refused if only some objects have a score, or if the scores may stand under a key that is
     not read. Raises InputError with the line and the key that is wrong.
     """
-    lines, ends, packed, labels, ids = {}, [0], bytearray(), [], []
+    lines, ends, packed, names, ids = {}, [0], bytearray(), [], []
     for number, line in _read_lines(path, needs_scores):
         packed += _pack_numbers(line.objects)
-        labels += [label_parser(item.label) for item in line.objects]
-        ids += [NO_ID if item.id is None else parse_id(item.id) for item in line.objects]
+        names += [item.label for item in line.objects]
+        ids += [item.id for item in line.objects]
         lines[number], line.objects = line, []
-        ends.append(len(labels))
+        ends.append(len(names))
 
     table = np.frombuffer(packed).reshape(-1, len(_COLUMNS))
     is_detected = [needs_scores and line.labelled_by != "person" for line in lines.values()]
@@ -159,12 +161,11 @@ def read_frames(
         place = bisect_right(ends, row) - 1
         raise _describe_fault(path, list(lines)[place], cause.format(row - ends[place] + 1))
 
-    boxes, frames = _build_boxes(table, labels, ids), []
+    labels = parse_labels(names, label_parser)
+    boxes, frames, is_kept = _build_boxes(table, labels, ids), [], labels >= 0
     for line, (start, end) in zip(lines.values(), pairwise(ends), strict=True):
-        own = boxes[start:end]
-        if None in labels[start:end]:
-            own = own[np.array([label is not None for label in labels[start:end]])]
-        frames.append(_build_frame(line, own))
+        own, kept = boxes[start:end], is_kept[start:end]
+        frames.append(_build_frame(line, own if kept.all() else own[kept]))
     return frames
 
 
@@ -278,14 +279,14 @@ def _find_fault(table: Values, is_detected: NDArray[np.bool_]) -> tuple[int, str
     return None
 
 
-def _build_boxes(table: Values, labels: list[int | None], ids: list[int]) -> Boxes:
+def _build_boxes(table: Values, labels: Indices, ids: list[Any]) -> Boxes:
     return Boxes.from_arrays(
         table[:, :_SCORE].copy(),
-        np.frombuffer(bytearray([label or 0 for label in labels]), np.uint8),
+        labels.clip(0),
         np.where(table[:, _SCORE] == _NO_SCORE, 1, table[:, _SCORE]),
         table[:, _POINTS],
         table[:, _ROLL:_VX].copy(),
-        ids=ids,
+        ids=NO_ID if ids.count(None) == len(ids) else list(map(parse_id, ids)),
         velocities=np.where(np.isnan(table[:, [_VX]]), np.nan, table[:, _VX:_DOUBTFUL]),
         doubtful=table[:, _DOUBTFUL],
     )

@@ -1,16 +1,18 @@
 """Maps the class names of detectors, data sets and labelling tools to the scored classes."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypedDict
 
+import numpy as np
 import yaml
 
 from transfusion_py.config.files import open_text
 from transfusion_py.errors import ConfigError, join_some
-from transfusion_py.geometry.boxes import Label
+from transfusion_py.geometry.boxes import Indices, Label
+from transfusion_py.messages.decoding import LabelParser
 
 LEFT_OUT = "none"
 
@@ -59,10 +61,10 @@ class LabelTable:
             for name, target in _parse_overrides(text)
         }
         self._classes: dict[str, Label | None] = {}
-        self._counts: dict[str, int] = defaultdict(int)  # twice as fast as a Counter
+        self._counts = Counter[str]()
 
-    def __call__(self, name: str) -> Label | None:
-        self._counts[name] += 1
+    def __call__(self, name: str, count: int = 1) -> Label | None:
+        self._counts[name] += count
         if name not in self._classes:
             usual = _CLASS_BY_NAME.get(_find_listed_name(name))
             self._classes[name] = self._overrides.get(name.strip().lower(), usual)
@@ -72,7 +74,7 @@ class LabelTable:
         """Return how often each name came up that neither the table nor `--labels` knows."""
         return {
             name: count
-            for name, count in Counter(self._counts).most_common()
+            for name, count in self._counts.most_common()
             if not _find_listed_name(name) and name.strip().lower() not in self._overrides
         }
 
@@ -94,7 +96,7 @@ class LabelTable:
 
 def summarize_tables(*tables: LabelTable) -> dict[str, LabelUse]:
     """Return the class and count of each name that was looked up, the most frequent first."""
-    counts = sum((Counter(table._counts) for table in tables), Counter[str]())
+    counts = sum((table._counts for table in tables), Counter[str]())
     classes = {
         name: None if label is None else label.name
         for table in tables
@@ -107,6 +109,15 @@ def parse_label(name: str) -> Label:
     """Return a name's class. Autoware's own labels are not merged: TRAILER stays TRAILER."""
     own = Label.__members__.get(name.strip().upper())
     return own or _CLASS_BY_NAME.get(_find_listed_name(name)) or Label.UNKNOWN
+
+
+def parse_labels(names: Sequence[str], parser: LabelParser) -> Indices:
+    """Return each name's class, or -1 to leave it out. Each distinct name is looked up once."""
+    codes = {}
+    for name, count in Counter(names).items():
+        label = parser(name, count) if isinstance(parser, LabelTable) else parser(name)
+        codes[name] = -1 if label is None else int(label)
+    return np.fromiter(map(codes.__getitem__, names), np.int64, len(names))
 
 
 def list_label_files(overrides: Iterable[str]) -> list[Path]:
