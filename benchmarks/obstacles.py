@@ -10,15 +10,16 @@ from scipy.spatial import KDTree
 
 from benchmarks.measure import DATA, print_ratio, time_in_turns
 from transfusion_py import Config
+from transfusion_py.geometry import Points
 from transfusion_py.geometry.boxes import Boxes
-from transfusion_py.geometry.containment import count_points
 from transfusion_py.geometry.ground_map import GroundMap, estimate_ground
+from transfusion_py.geometry.overlap import count_points
 from transfusion_py.offline.recordings.detection_sets import read_detection_set
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.labels import parse_label
 from transfusion_py.offline.simulation.recorder import get_truth_path
 from transfusion_py.postprocess.obstacles import SPACING_M, describe_obstacles, find_obstacle_points
-from transfusion_py.preprocess.decode import Rows, read_raw_points
+from transfusion_py.preprocess.decode import read_raw_points
 
 _PEER = "Patchwork++"
 _SENSOR_HEIGHT_M = (
@@ -51,17 +52,17 @@ def measure_obstacles(recording: Path) -> list[str]:
     ]
 
 
-def _read_clouds(path: Path) -> list[Rows]:
+def _read_clouds(path: Path) -> list[Points]:
     with open_source([path]) as source:
         return [read_raw_points(cloud.load(), Config()).copy() for cloud in source.clouds()]
 
 
-def _run_peer(peer: Any, lowered: Rows) -> Any:
+def _run_peer(peer: Any, lowered: Points) -> Any:
     peer.estimateGround(lowered)
     return peer.getNongroundIndices()
 
 
-def _lower(rows: Rows) -> Rows:
+def _lower(rows: Points) -> Points:
     return rows[:, :4] - np.array([0, 0, _SENSOR_HEIGHT_M, 0], np.float32)
 
 

@@ -20,7 +20,7 @@ from scipy.spatial.distance import cdist
 from benchmarks.measure import DATA, print_cells, print_heading
 from transfusion_py.detector import Detector
 from transfusion_py.geometry.boxes import KINDS, Boxes, Label
-from transfusion_py.geometry.containment import count_points
+from transfusion_py.geometry.overlap import count_points
 from transfusion_py.offline.evaluation.metrics import METRICS, angle_between
 from transfusion_py.offline.evaluation.scoring import Scorer
 from transfusion_py.offline.recordings.detection_sets import read_detection_set

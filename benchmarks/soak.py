@@ -20,14 +20,14 @@ from support import bags, clouds
 from support.live import Bench, stamp
 
 from benchmarks.measure import read_memory_mb
-from transfusion_py.geometry import transforms
-from transfusion_py.geometry.transforms import Points, StampedTransform, Transform
+from transfusion_py.geometry import Points, transforms
+from transfusion_py.geometry.transforms import StampedTransform, Transform
 from transfusion_py.messages import cdr
 from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.scan import scan
 from transfusion_py.offline.simulation.street import build_random_street
 from transfusion_py.pipeline import Pipeline
-from transfusion_py.ros.transport import use_large_cloud_profile
+from transfusion_py.ros.installed import use_large_cloud_profile
 
 _TICKS_PER_CLOUD, _TICK_S = 20, 0.005
 # A shared machine's speed drifts. So the sender pauses after each stretch of clouds, and some frames

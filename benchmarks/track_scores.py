@@ -18,7 +18,8 @@ from scipy.special import expit, logit
 from benchmarks.drives import Drive, detect_in_simulation
 from transfusion_py.config import Config
 from transfusion_py.detector import Detector
-from transfusion_py.geometry.boxes import Boxes, Label, Values
+from transfusion_py.geometry import Values
+from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.tracking import track_score
 from transfusion_py.tracking.tracker import Tracker
 

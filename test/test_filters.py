@@ -8,7 +8,7 @@ from support.clouds import scatter
 from transfusion_py import Config, Detector, Preprocessor, Stream
 from transfusion_py.errors import ConfigError
 from transfusion_py.geometry.boxes import Boxes
-from transfusion_py.geometry.containment import count_points
+from transfusion_py.geometry.overlap import count_points
 from transfusion_py.geometry.transforms import from_euler
 from transfusion_py.postprocess.postprocessor import Postprocessor
 

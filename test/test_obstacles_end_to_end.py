@@ -11,7 +11,7 @@ from support.terrain import place, scan_ground
 from transfusion_py import Detector, Pipeline, detect_recording
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.geometry.containment import count_points
+from transfusion_py.geometry.overlap import count_points
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.bags.reader import Bag
 from transfusion_py.offline.recordings.results import OBSTACLES_TOPIC

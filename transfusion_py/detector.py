@@ -17,7 +17,7 @@ from transfusion_py.config import Config
 from transfusion_py.config.parameters import is_tunable
 from transfusion_py.errors import ConfigError, Throttle
 from transfusion_py.geometry.boxes import Boxes
-from transfusion_py.geometry.containment import count_points
+from transfusion_py.geometry.overlap import count_points
 from transfusion_py.kernels.jit import compile_late_kernels
 from transfusion_py.network.models import Model, ModelName, resolve_model
 from transfusion_py.network.network import Network
@@ -26,9 +26,8 @@ from transfusion_py.postprocess.postprocessor import Postprocessor
 from transfusion_py.preprocess.cuda.start import check_binding
 from transfusion_py.preprocess.densify import DensifiedCloud, Sweep
 from transfusion_py.preprocess.frame_stats import FrameStats, describe_dropped_proposals
-from transfusion_py.preprocess.pillar_builder import PillarBuilder, select_voxelizer
 from transfusion_py.preprocess.pillars import Pillars
-from transfusion_py.preprocessor import ModelInputs
+from transfusion_py.preprocessor import ModelInputs, PillarBuilder, select_voxelizer
 from transfusion_py.sensor.frames import CloudFrames
 from transfusion_py.sensor.sensor import PreparedCloud
 from transfusion_py.sensor.streams import SensorsByStream, Stream

@@ -1,17 +1,22 @@
-"""Pre-processing: from a cloud to the pillars that a model takes."""
+"""Pre-processing: from a cloud to the pillars that a model takes, on the CPU or the GPU."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
+from numba import float32, int32
 from numpy.typing import ArrayLike, NDArray
 
 from transfusion_py.config import Config
-from transfusion_py.preprocess.decode import Rows
-from transfusion_py.preprocess.densify import Sweep
-from transfusion_py.preprocess.features import canvas_index, compute_slot_features
+from transfusion_py.geometry import Points
+from transfusion_py.kernels.jit import late_kernel, reads, writes
+from transfusion_py.network.spec import COLUMN, COORS, INPUTS, MAX_PILLARS, POINTS_PER_PILLAR, ROW
+from transfusion_py.preprocess import autoware_compat
+from transfusion_py.preprocess.cuda.start import start_voxelizer
+from transfusion_py.preprocess.decode import DecodedCloud
+from transfusion_py.preprocess.densify import DensifiedCloud, PosedSweep, Sweep
 from transfusion_py.preprocess.frame_stats import (
     AnyPillars,
     FrameStats,
@@ -19,8 +24,8 @@ from transfusion_py.preprocess.frame_stats import (
     find_autoware_skip_reason,
     find_skip_reason,
 )
-from transfusion_py.preprocess.pillar_builder import PillarBuilder, select_voxelizer
-from transfusion_py.preprocess.pillars import Pillars
+from transfusion_py.preprocess.layout import INTENSITY, TIME_LAG
+from transfusion_py.preprocess.pillars import Pillars, Voxelizer
 from transfusion_py.sensor.frames import CloudFrames
 from transfusion_py.sensor.sensor import PreparedCloud
 from transfusion_py.sensor.streams import SensorsByStream, Stream
@@ -31,6 +36,38 @@ if TYPE_CHECKING:
 T = TypeVar("T", bound="ModelInputs")
 
 _MAX_GROUND_REACH_M = 128.0
+
+_FROM_MEAN, _FROM_CENTRE_AGAIN, _FEATURES = 5, 8, 11
+
+P = TypeVar("P", bound=AnyPillars)
+
+
+class PillarBuilder(Generic[P]):
+    """Turns a densified cloud into pillars, after the shuffle if `sampling_mode` asks for it."""
+
+    def __init__(self, config: Config, voxelize: Callable[[DensifiedCloud], P]) -> None:
+        self._config, self._voxelize = config, voxelize
+        if config.autoware_compat:
+            # The table is cached. Build it now, so that no frame waits for it.
+            autoware_compat.make_shuffle_table(config.cloud_capacity)
+
+    def __call__(self, densified: DensifiedCloud, sampling_offset: int) -> P:
+        """Return the pillars. `sampling_offset` is the start index in the shuffle table."""
+        if not (self._config.autoware_compat and densified.count):
+            return self._voxelize(densified)
+        capacity = self._config.cloud_capacity
+        drawn, real = autoware_compat.shuffle(densified.rows, capacity, sampling_offset)
+        shuffled = PosedSweep(DecodedCloud.from_rows(drawn), 0.0, None)
+        pillars = self._voxelize(DensifiedCloud([shuffled], in_place=True))
+        pillars.lost_in_shuffle = densified.count - real
+        return pillars
+
+
+def select_voxelizer(config: Config, reuse_buffers: bool) -> Callable[[DensifiedCloud], Pillars]:
+    """Return what builds TransFusion's pillars on the `preprocess_device`."""
+    if config.preprocess_device == "cuda":
+        return start_voxelizer(config, reuse_buffers)
+    return Voxelizer(config, reuse_buffers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +125,7 @@ class ModelInputs:
         return find_autoware_skip_reason(self.pillars, self._config)
 
     @property
-    def points(self) -> Rows:
+    def points(self) -> Points:
         """The points of the current and the past sweeps, as rows of x, y, z, intensity and time lag."""
         return self.cloud.points
 
@@ -195,3 +232,56 @@ class Preprocessor:
         """
         cloud = self._sensors.process(points, sweeps, stream, model_from_cloud)
         return PreprocessResult.build(cloud, self._build_pillars, self.config, sampling_offset)
+
+
+def compute_slot_features(pillars: Pillars, config: Config) -> NDArray[np.float32]:
+    """Compute 11 features for each point of each pillar.
+
+    They are the offset from the pillar's centre (3), the intensity, the time lag, the offset from
+    the mean of its points (3), and the offset from the centre once more (3).
+    """
+    size = np.array(config.voxel_size)
+    first_centre = np.array(config.point_cloud_range[:3]) + size / 2
+    features = np.zeros((MAX_PILLARS, POINTS_PER_PILLAR, _FEATURES), np.float32)
+    grid = np.array([size, first_centre], np.float32)
+    voxels, num_points, coors = (pillars.tensors[name] for name in INPUTS)
+    _compute_features(voxels, num_points, coors, grid, features)
+    return features
+
+
+def canvas_index(pillars: Pillars, config: Config) -> NDArray[np.uint32]:
+    """Return each grid cell's pillar index in row-major order, or MAX_PILLARS for an empty cell."""
+    width, height = config.grid_size
+    index = np.full(width * height, MAX_PILLARS, np.uint32)
+    coors = pillars.tensors[COORS]
+    index[coors[:, ROW] * width + coors[:, COLUMN]] = np.arange(len(coors))
+    return index
+
+
+@late_kernel(
+    reads(float32, 3), reads(int32), reads(int32, 2), reads(float32, 2), writes(float32, 3)
+)
+def _compute_features(
+    voxels: NDArray[np.float32],
+    num_points: NDArray[np.int32],
+    coors: NDArray[np.int32],
+    grid: NDArray[np.float32],
+    features: NDArray[np.float32],
+) -> None:
+    for p in range(len(voxels)):
+        count = min(num_points[p], POINTS_PER_PILLAR)
+        for axis in range(3):
+            centre = np.float32(coors[p, COLUMN - axis]) * grid[0, axis] + grid[1, axis]
+            total = np.float32(0)
+            for slot in range(count):
+                total += voxels[p, slot, axis]
+            mean = total / np.float32(count)
+            for slot in range(count):
+                value = voxels[p, slot, axis]
+                features[p, slot, axis] = features[p, slot, _FROM_CENTRE_AGAIN + axis] = (
+                    value - centre
+                )
+                features[p, slot, _FROM_MEAN + axis] = value - mean
+        for slot in range(count):
+            for column in (INTENSITY, TIME_LAG):
+                features[p, slot, column] = voxels[p, slot, column]

@@ -6,8 +6,8 @@ from support.terrain import as_rows, cuboid, place, scan_ground
 
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.boxes import Boxes, Label
-from transfusion_py.geometry.containment import count_points
 from transfusion_py.geometry.ground_map import estimate_ground
+from transfusion_py.geometry.overlap import count_points
 from transfusion_py.postprocess.obstacles import describe_obstacles, find_obstacle_points
 
 

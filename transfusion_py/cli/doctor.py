@@ -8,7 +8,7 @@ import typer
 
 from transfusion_py.cli import options, terminal
 from transfusion_py.errors import InputError
-from transfusion_py.offline.checks.check import FAIL, WARN, Check
+from transfusion_py.offline.checks import FAIL, WARN, Check
 
 if TYPE_CHECKING:
     from transfusion_py.offline.checks.input_checks import DetectCommand

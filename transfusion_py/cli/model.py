@@ -98,13 +98,14 @@ def optimize(
     from transfusion_py.network.models import resolve_model
     from transfusion_py.offline.outputs import OutputGuard
     from transfusion_py.offline.quantizing import optimize
-    from transfusion_py.offline.quantizing.calibration_tensors import load_calibration_tensors
 
     given = parse_options()
     source, config = resolve_model(name, given.parameters)
     with OutputGuard([calibrate, *given.files, *source.files], force) as guard:
         target = guard.check_folder(out, optimize.NOTE_FILE)
-        frames = load_calibration_tensors([calibrate], given, source, config, checks=not no_verify)
+        frames = optimize.load_calibration_tensors(
+            [calibrate], given, source, config, checks=not no_verify
+        )
         terminal.note(f"Calibrating {precision} on {len(frames.calibration)} frames.")
         try:
             optimize.write_int8(

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from transfusion_py.errors import shorten
-from transfusion_py.offline.checks.check import FAIL, Check
+from transfusion_py.offline.checks import FAIL, Check
 from transfusion_py.offline.reports.tables import Table, build_timing_table
 
 CHECK_FAILED, BAD_INPUT = 1, 2

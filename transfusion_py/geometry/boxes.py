@@ -35,8 +35,6 @@ GEOMETRY = ("x", "y", "z", "length", "width", "height", "yaw")
 X, Y, Z, LENGTH, WIDTH, HEIGHT, YAW = range(len(GEOMETRY))  # column indices, for kernels
 UNCOUNTED = -1  # a box's number of points, if they were not counted
 NO_ID = -1
-Values = NDArray[np.float64]
-Indices = NDArray[np.int64]
 VelocityReference = Literal["ground", "sensor"]
 Labeller = Literal["model", "person"]
 # Red, green and blue of each label, wherever boxes are drawn.

@@ -12,16 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.errors import AmbiguousGroundError, GroundError
-from transfusion_py.geometry import transforms
-from transfusion_py.geometry.ceiling import choose_floor, may_be_ceiling, measure_standing_share
+from transfusion_py.geometry import Points, transforms
 from transfusion_py.geometry.ground_map import CELL_M, estimate_ground
 from transfusion_py.geometry.planes import (
     OFF_PLANE_M,
     ON_PLANE_M,
     Plane,
-    Points,
+    choose_floor,
     find_vertical,
+    may_be_ceiling,
     measure_angle,
+    measure_standing_share,
     refine_plane,
     search_planes,
 )

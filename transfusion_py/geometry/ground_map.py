@@ -18,11 +18,11 @@ import numpy as np
 from numba import float32, int64, uint8, uint32, uint64
 from numpy.typing import NDArray
 
+from transfusion_py.geometry import Floats
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
 
 CELL_M = 0.5
 
-Heights = NDArray[np.float32]
 
 _TILE = 4  # cells along a tile's side
 _MAX_SLOPE = 0.18
@@ -50,7 +50,7 @@ class GroundMap(NamedTuple):
         is_seen: Whether bare ground was seen in each cell.
     """
 
-    heights: Heights
+    heights: Floats
     is_seen: NDArray[np.bool_]
 
     @property
@@ -58,7 +58,7 @@ class GroundMap(NamedTuple):
         """The distance from the origin to the grid's edges."""
         return len(self.heights) * CELL_M / 2
 
-    def height_at(self, points: NDArray[Any]) -> Heights:
+    def height_at(self, points: NDArray[Any]) -> Floats:
         """Return the ground's z under rows of x and y. Beyond the grid, it is that of the edge."""
         cells = ((points[:, :2] + self.reach_m) / CELL_M).clip(0, len(self.heights) - 1)
         column, row = cells.astype(np.intp).T
@@ -77,7 +77,7 @@ def estimate_ground(rows: NDArray[np.float32], reach_m: float = 64.0) -> GroundM
     # Both have a border of one tile, which is never visited.
     rough, gaps = np.zeros((tiles + 2,) * 2, np.float32), np.full((tiles + 2,) * 2, -1, np.float32)
     _follow_ground(lowest, layers, seeds, _order_tiles(tiles), _find_start(seeds), rough, gaps)
-    _fill_gaps(rough, gaps)
+    _fill_gaps(rough, gaps, _SMOOTHING_PASSES)
 
     ground = GroundMap(np.empty(shape, np.float32), np.zeros(shape, np.bool_))
     _add_detail(rough, seeds, lowest, ground.heights, ground.is_seen.view(np.uint8))
@@ -91,7 +91,7 @@ def _order_tiles(side: int) -> NDArray[np.int64]:
     return places[np.argsort(((places - (side - 1) / 2) ** 2).sum(1), kind="stable")]
 
 
-def _find_start(seeds: Heights) -> np.float32:
+def _find_start(seeds: Floats) -> np.float32:
     """Return the ground's height near the origin. Roofs and ceilings are seeds too, so aim low."""
     first = max(len(seeds) // 2 - _START_CELLS, 0)
     near = seeds[first : len(seeds) - first, first : len(seeds) - first]
@@ -105,7 +105,7 @@ def _find_layer(z: np.float32) -> np.uint64:
 
 
 @kernel(reads(float32, 2), writes(float32, 2), writes(uint64, 2))
-def _mark_cells(rows: NDArray[np.float32], lowest: Heights, layers: NDArray[np.uint64]) -> None:
+def _mark_cells(rows: NDArray[np.float32], lowest: Floats, layers: NDArray[np.uint64]) -> None:
     side = np.float32(len(lowest))
     for i in range(len(rows)):
         x = rows[i, 0] * np.float32(1 / CELL_M) + side / np.float32(2)
@@ -126,7 +126,7 @@ def _get_layers_above(layers: np.uint64, lowest: np.float32) -> np.uint64:
 
 
 @kernel(reads(float32, 2), reads(uint64, 2), writes(float32, 2))
-def _find_seeds(lowest: Heights, layers: NDArray[np.uint64], seeds: Heights) -> None:
+def _find_seeds(lowest: Floats, layers: NDArray[np.uint64], seeds: Floats) -> None:
     must_be_clear = np.uint64((1 << _CLEAR_LAYERS) - 1)
     side = len(lowest)
     columns = np.empty(side, np.int64)  # a row's cells that have points
@@ -149,7 +149,7 @@ def _find_seeds(lowest: Heights, layers: NDArray[np.uint64], seeds: Heights) -> 
 
 
 @helper
-def _predict_tile(rough: Heights, gaps: Heights, row: int, column: int) -> tuple[float, float]:
+def _predict_tile(rough: Floats, gaps: Floats, row: int, column: int) -> tuple[float, float]:
     """Return the mean height of a tile's visited neighbours, and how far the nearest ground is."""
     total = weights = 0.0
     gap = np.inf
@@ -172,7 +172,7 @@ def _has_points(layers: NDArray[np.uint64], row: int, column: int) -> bool:
 
 
 @helper
-def _is_roof(lowest: Heights, row: int, column: int, z: float, ground_z: float) -> bool:
+def _is_roof(lowest: Floats, row: int, column: int, z: float, ground_z: float) -> bool:
     """Tell whether a tile or its neighbours have points between the ground and a surface at `z`."""
     for r in range(max(row - 1, 0) * _TILE, min((row + 2) * _TILE, len(lowest))):
         for c in range(max(column - 1, 0) * _TILE, min((column + 2) * _TILE, len(lowest))):
@@ -191,13 +191,13 @@ def _is_roof(lowest: Heights, row: int, column: int, z: float, ground_z: float) 
     writes(float32, 2),
 )
 def _follow_ground(
-    lowest: Heights,
+    lowest: Floats,
     layers: NDArray[np.uint64],
-    seeds: Heights,
+    seeds: Floats,
     order: NDArray[np.int64],
     start_z: np.float32,
-    rough: Heights,
-    gaps: Heights,
+    rough: Floats,
+    gaps: Floats,
 ) -> None:
     """Write each tile's height, and its distance from the nearest tile in which ground was seen."""
     found = np.empty(_TILE * _TILE, np.float32)  # a tile's acceptable seeds, the lowest first
@@ -233,16 +233,16 @@ def _follow_ground(
         rough[row + 1, column + 1], gaps[row + 1, column + 1] = z, gap
 
 
-@kernel(writes(float32, 2), reads(float32, 2))
-def _fill_gaps(rough: Heights, gaps: Heights) -> None:
+@kernel(writes(float32, 2), reads(float32, 2), int64)
+def _fill_gaps(rough: Floats, gaps: Floats, passes: int) -> None:
     """Bring each tile without ground nearer to its neighbours' mean, and fill the border."""
     last = len(rough) - 1
-    for turn in range(_SMOOTHING_PASSES + 1):
+    for turn in range(passes + 1):
         for i in range(last + 1):
             rough[0, i], rough[last, i] = rough[1, i], rough[last - 1, i]
         for i in range(last + 1):
             rough[i, 0], rough[i, last] = rough[i, 1], rough[i, last - 1]
-        for row in range(1, last if turn < _SMOOTHING_PASSES else 0):
+        for row in range(1, last if turn < passes else 0):
             for column in range(1, last):
                 if gaps[row, column] > 0:
                     along_y = rough[row - 1, column] + rough[row + 1, column]
@@ -263,7 +263,7 @@ def _find_tile_before(cell: int) -> tuple[np.uint32, np.float32]:
     reads(float32, 2), reads(float32, 2), reads(float32, 2), writes(float32, 2), writes(uint8, 2)
 )
 def _add_detail(
-    rough: Heights, seeds: Heights, lowest: Heights, heights: Heights, is_seen: NDArray[np.uint8]
+    rough: Floats, seeds: Floats, lowest: Floats, heights: Floats, is_seen: NDArray[np.uint8]
 ) -> None:
     """Interpolate between the tiles' centres. A cell with points then takes the seeds around it."""
     side = len(heights)

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 from transfusion_py.errors import PoseError
 
 Transform = NDArray[Any]  # 4 x 4, float64
-Points = NDArray[np.float32]  # a row for each point, which begins with x, y and z
 
 BASE_FRAME = "base_link"
 NS_PER_S = 1_000_000_000

@@ -21,7 +21,6 @@ from transfusion_py.geometry.boxes import (
     label_name,
 )
 from transfusion_py.messages import cdr
-from transfusion_py.messages.covariances import build_pose_covariances, build_twist_covariances
 from transfusion_py.messages.decoding import (
     UNKNOWN_VELOCITY,
     DecodedObject,
@@ -51,6 +50,10 @@ _FIELD_TYPES = {
     "is_stationary": "u1",
     "dimensions": "(3,)<f8",
 }
+
+# The variance of the values that the tracker does not filter, such as height and roll. Autoware's
+# tracker writes the same number, and it keeps the matrices invertible.
+_UNFILTERED_VARIANCE = 0.1**2
 
 
 def _define_layout(start: int, **offsets: int) -> np.dtype[Any]:
@@ -181,3 +184,23 @@ def _decode_velocity(kinematics: Any) -> Triple:
         return UNKNOWN_VELOCITY
     linear = kinematics.twist_with_covariance.twist.linear
     return linear.x, linear.y, linear.z
+
+
+def build_pose_covariances(tracks: TrackedBoxes) -> NDArray[np.float64]:
+    """Return the N covariances of the poses, along the axes of the tracks' frame."""
+    covariances = _expand_to_6x6(tracks.position_covariances)
+    covariances[:, 5, 5] = tracks.yaw_variances
+    rotations = np.zeros_like(covariances)
+    rotations[:, :3, :3] = rotations[:, 3:, 3:] = tracks.boxes.rotations()
+    return rotations @ covariances @ rotations.transpose(0, 2, 1)
+
+
+def build_twist_covariances(tracks: TrackedBoxes) -> NDArray[np.float64]:
+    """Return the N covariances of the twists, along each object's own axes."""
+    return _expand_to_6x6(tracks.velocity_covariances)
+
+
+def _expand_to_6x6(in_plane: NDArray[np.float64]) -> NDArray[np.float64]:
+    covariances = np.tile(_UNFILTERED_VARIANCE * np.eye(6), (len(in_plane), 1, 1))
+    covariances[:, :2, :2] = in_plane
+    return covariances

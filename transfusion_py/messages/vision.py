@@ -15,8 +15,8 @@ from transfusion_py.geometry.boxes import (
     id_from_token,
 )
 from transfusion_py.messages import cdr
+from transfusion_py.messages.autoware import build_pose_covariances
 from transfusion_py.messages.cdr import build_message
-from transfusion_py.messages.covariances import build_pose_covariances
 from transfusion_py.messages.decoding import (
     DecodedObject,
     LabelParser,

@@ -6,21 +6,9 @@ import numpy as np
 from numba import boolean, float32, float64, from_dtype, int32, int64, uint8, uint32, uint64
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import (
-    HEIGHT,
-    LENGTH,
-    NO_ID,
-    WIDTH,
-    YAW,
-    Boxes,
-    Indices,
-    Values,
-    X,
-    Y,
-    Z,
-)
+from transfusion_py.geometry import Indices, Points, Values
+from transfusion_py.geometry.boxes import HEIGHT, LENGTH, NO_ID, WIDTH, YAW, Boxes, X, Y, Z
 from transfusion_py.geometry.ground_map import CELL_M, GroundMap
-from transfusion_py.geometry.transforms import Points
 from transfusion_py.kernels import simd
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
 

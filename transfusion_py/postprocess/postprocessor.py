@@ -11,8 +11,9 @@ from numba import float32, float64, int64, uint8
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
+from transfusion_py.geometry import Floats, Values
 from transfusion_py.geometry.boxes import GEOMETRY, LENGTH, YAW, Boxes, Label, X, Y
-from transfusion_py.geometry.overlap import Geometry, iou_2d
+from transfusion_py.geometry.overlap import iou_2d
 from transfusion_py.kernels.jit import kernel, reads, writes
 from transfusion_py.kernels.simd import fma
 from transfusion_py.network.spec import BOX_VALUES, DIRECTION_VALUES, OUTPUT_STRIDE
@@ -31,7 +32,6 @@ _FALLBACK_CIRCLE_M = 0.5  # what the C++ node uses when `circle_nms_dist_thresho
 MAX_SIZE_M = 100.0
 MAX_DISTANCE_M = 10_000.0
 
-Tensor = NDArray[np.float32]
 
 _PEDESTRIAN = int(Label.PEDESTRIAN)
 
@@ -52,7 +52,7 @@ class Postprocessor:
         self._class_thresholds = self._thresholds.table[self._labels]
         self._rules = build_remapping_rules(config)
 
-    def __call__(self, class_scores: Tensor, regressions: Tensor, directions: Tensor, /) -> Boxes:
+    def __call__(self, class_scores: Floats, regressions: Floats, directions: Floats, /) -> Boxes:
         """Return the detections in the network's frame, with the highest score first.
 
         The arguments are the network's outputs, as `spec.unpack_outputs` gives them.
@@ -61,7 +61,7 @@ class Postprocessor:
         return self._suppress_and_remap(boxes, np.argsort(-boxes.scores, kind="stable"))
 
     def find_candidates(
-        self, class_scores: Tensor, regressions: Tensor, directions: Tensor, /
+        self, class_scores: Floats, regressions: Floats, directions: Floats, /
     ) -> Boxes:
         """Return what a tracker gets: the detections, followed by the weak boxes.
 
@@ -73,7 +73,7 @@ class Postprocessor:
         is_weak = ~self._thresholds.find_passing(boxes)
         return self._suppress_and_remap(boxes, np.lexsort((-boxes.scores, is_weak)))
 
-    def _decode(self, score_thresholds: Tensor, *outputs: Tensor) -> Boxes:
+    def _decode(self, score_thresholds: Floats, *outputs: Floats) -> Boxes:
         """Return the proposals that pass these thresholds, which have a row for each class."""
         class_scores, regressions, directions = (
             np.ascontiguousarray(tensor[0], np.float32) for tensor in outputs
@@ -122,13 +122,13 @@ def _list_class_labels(config: Config) -> list[Label]:
     writes(float64),
 )
 def decode_proposals(
-    class_scores: Tensor,
-    regressions: Tensor,
-    directions: Tensor,
-    grid: Tensor,
-    yaw_norm_thresholds: Tensor,
+    class_scores: Floats,
+    regressions: Floats,
+    directions: Floats,
+    grid: Floats,
+    yaw_norm_thresholds: Floats,
     distances: NDArray[np.float64],
-    score_thresholds: Tensor,
+    score_thresholds: Floats,
     geometry: NDArray[np.float64],
     classes: NDArray[np.int64],
     scores: NDArray[np.float64],
@@ -169,7 +169,7 @@ def decode_proposals(
 
 
 @kernel(reads(float64, 2), float32)
-def circle_nms(geometry: Geometry, distance: np.float32) -> NDArray[np.bool_]:
+def circle_nms(geometry: Values, distance: np.float32) -> NDArray[np.bool_]:
     """Return a mask of the boxes that have no better, kept box of any class within the distance."""
     keep = np.ones(len(geometry), np.bool_)
     x, y = geometry[:, X].astype(np.float32), geometry[:, Y].astype(np.float32)
@@ -184,7 +184,7 @@ def circle_nms(geometry: Geometry, distance: np.float32) -> NDArray[np.bool_]:
 
 @kernel(reads(float64, 2), reads(uint8), float64, float64)
 def iou_nms(
-    geometry: Geometry, labels: NDArray[np.uint8], search_distance: float, threshold: float
+    geometry: Values, labels: NDArray[np.uint8], search_distance: float, threshold: float
 ) -> NDArray[np.bool_]:
     """Return a mask of the boxes that overlap no better box by more than the threshold.
 

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
-from transfusion_py.geometry.boxes import LENGTH, WIDTH, Boxes, Label, Values
+from transfusion_py.geometry import Values
+from transfusion_py.geometry.boxes import LENGTH, WIDTH, Boxes, Label
 
 _FALLBACK_SCORE = 0.2  # what the C++ node uses when `score_threshold` is 0
 

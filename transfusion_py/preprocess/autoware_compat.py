@@ -8,10 +8,10 @@ import numpy as np
 from numba import float32, int32, int64
 from numpy.typing import NDArray
 
+from transfusion_py.geometry import Points
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.kernels.jit import compile_late_kernels, late_kernel, reads, writes
 from transfusion_py.network.spec import POINTS_PER_PILLAR
-from transfusion_py.preprocess.decode import Rows
 
 _CUDA_BLOCK = 256
 _NEXT, _AFTER_NEXT = [1, 2, 0], [2, 0, 1]
@@ -55,7 +55,7 @@ def make_shuffle_table(capacity: int) -> NDArray[np.int32]:
     return np.random.default_rng(0).permutation(capacity).astype(np.int32)
 
 
-def shuffle(rows: Rows, capacity: int, offset: int) -> tuple[Rows, int]:
+def shuffle(rows: Points, capacity: int, offset: int) -> tuple[Points, int]:
     """Return the rows that the C++ node would voxelize, and how many of them come from `rows`.
 
     That node draws len(rows) entries from a table that spans the whole capacity, so most draws hit
@@ -68,7 +68,7 @@ def shuffle(rows: Rows, capacity: int, offset: int) -> tuple[Rows, int]:
 
 
 @late_kernel(reads(float32, 2), reads(int32), int64, writes(float32, 2))
-def _draw_rows(rows: Rows, table: NDArray[np.int32], offset: int, out: Rows) -> tuple[int, int]:
+def _draw_rows(rows: Points, table: NDArray[np.int32], offset: int, out: Points) -> tuple[int, int]:
     """Copy the drawn rows to `out`. Return how many were real, and how many were unused ones."""
     real = zeros = 0
     for j in range(offset, offset + len(rows)):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.errors import CloudError
-from transfusion_py.geometry.boxes import Indices
+from transfusion_py.geometry import Indices, Points
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.kernels import simd
 from transfusion_py.kernels.jit import helper, kernel, late_kernel, reads, writes
@@ -24,7 +24,6 @@ from transfusion_py.preprocess.layout import (
     read_layout,
 )
 
-Rows = NDArray[np.float32]
 ROW_BYTES = 20
 
 _SLACK = 1.05  # the next cloud may be a little larger, and should fit the same storage
@@ -50,8 +49,8 @@ class DecodedCloud:
             points that drivers send for beams without a return.
     """
 
-    rows: Rows
-    storage: Rows
+    rows: Points
+    storage: Points
     given: int
     intensities_changed: int
     has_lag: bool
@@ -59,7 +58,7 @@ class DecodedCloud:
     has_fillers: bool = False
 
     @classmethod
-    def from_rows(cls, rows: Rows) -> "DecodedCloud":
+    def from_rows(cls, rows: Points) -> "DecodedCloud":
         """Wrap points that need no decoding."""
         return cls(rows, rows, len(rows), 0, has_lag=True, frame_id=None)
 
@@ -80,7 +79,7 @@ def decode_cloud(
     drop_zero: bool,
     keep_fillers: bool = False,
     times: PointTimes | None = None,
-    storage: Rows | None = None,
+    storage: Points | None = None,
     room: int = 0,
 ) -> DecodedCloud:
     """Decode a cloud. Raises CloudError if a time lag is not finite.
@@ -112,7 +111,7 @@ def decode_cloud(
     return DecodedCloud(storage[:count], storage, layout.size, changed, has_lag, frame_id)
 
 
-def read_raw_points(points: Any, config: Config) -> Rows:
+def read_raw_points(points: Any, config: Config) -> Points:
     """Read the valid points, with only the columns that the cloud has, and unscaled intensity."""
     layout = read_layout(points, config.intensity_field)
     rows = decode_cloud(layout, 0, drop_zero=config.drop_zero_points).rows
@@ -120,7 +119,7 @@ def read_raw_points(points: Any, config: Config) -> Rows:
 
 
 def _gather_columns(
-    layout: PointLayout, columns: Indices, time_origin: float, time_unit: float, rows: Rows
+    layout: PointLayout, columns: Indices, time_origin: float, time_unit: float, rows: Points
 ) -> None:
     """Copy the five columns of a cloud in an unusual layout into rows, which the kernel can read."""
     table = rows.reshape(layout.height, layout.width, len(columns))
@@ -168,7 +167,7 @@ def _read_rows(
     scale: np.float32,
     time_origin: float,
     time_unit: float,
-    rows: Rows,
+    rows: Points,
 ) -> tuple[int, int, int]:
     """Read the valid points of a layout that `is_usual`. `data` may be the bytes of `rows`.
 
@@ -214,7 +213,7 @@ def crop_ego_points(
 
 
 @late_kernel(writes(float32, 2), reads(float64, 2), reads(float64, 2))
-def _keep_points_outside(rows: Rows, move: Transform, corners: NDArray[np.float64]) -> int:
+def _keep_points_outside(rows: Points, move: Transform, corners: NDArray[np.float64]) -> int:
     count = 0
     for i in range(len(rows)):
         x, y, z = rows[i, 0], rows[i, 1], rows[i, 2]

@@ -13,11 +13,12 @@ from numba import float32
 from numpy.typing import ArrayLike, NDArray
 
 from transfusion_py.config import Config
+from transfusion_py.geometry import Points
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.kernels import simd
 from transfusion_py.kernels.jit import kernel, reads, writes
 from transfusion_py.preprocess import autoware_compat
-from transfusion_py.preprocess.decode import ROW_BYTES, DecodedCloud, Rows
+from transfusion_py.preprocess.decode import ROW_BYTES, DecodedCloud
 from transfusion_py.preprocess.layout import COLUMNS, TIME_LAG
 
 
@@ -134,7 +135,7 @@ class DensifiedCloud:
         self._in_place, self._read_only = in_place, read_only
 
     @cached_property
-    def rows(self) -> Rows:
+    def rows(self) -> Points:
         """All points in the network's frame: x, y, z, intensity and time lag."""
         sweeps, start = self.sweeps, 0
         if self._in_place and self._fits_first_sweep():
@@ -150,7 +151,7 @@ class DensifiedCloud:
         return out
 
     @cached_property
-    def own_rows(self) -> Rows:
+    def own_rows(self) -> Points:
         """The current sweep's points in the network's frame, without filler rows."""
         own = self.sweeps[0]
         rows = own.cloud.rows if own.transform is None else self.rows[: len(own.cloud.rows)]
@@ -160,7 +161,7 @@ class DensifiedCloud:
         return rows
 
     @cached_property
-    def finite_rows(self) -> Rows:
+    def finite_rows(self) -> Points:
         """`rows`, without the non-finite filler rows that `autoware_compat` counts."""
         if any(sweep.cloud.has_fillers for sweep in self.sweeps):
             return self.rows[np.isfinite(self.rows).all(axis=1)]
@@ -172,7 +173,7 @@ class DensifiedCloud:
         return len(self.sweeps[0].cloud.storage) >= self.count
 
 
-def write_sweep(sweep: PosedSweep, out: Rows) -> None:
+def write_sweep(sweep: PosedSweep, out: Points) -> None:
     """Write a sweep's rows, transformed and with its lag added."""
     if sweep.transform is None:
         out[:] = sweep.cloud.rows
@@ -185,7 +186,9 @@ def write_sweep(sweep: PosedSweep, out: Rows) -> None:
 
 
 @kernel(reads(float32, 2), reads(float32, 2), float32, writes(float32, 2))
-def _transform_rows(rows: Rows, columns: NDArray[np.float32], lag: np.float32, out: Rows) -> None:
+def _transform_rows(
+    rows: Points, columns: NDArray[np.float32], lag: np.float32, out: Points
+) -> None:
     """Transform points and add the lag. Products are fused as in the C++ node's CUDA kernel."""
     for i in range(len(rows)):
         simd.prefetch(rows, i * ROW_BYTES + simd.AHEAD_BYTES)

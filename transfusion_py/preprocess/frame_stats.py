@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypedDict
 import numpy as np
 
 from transfusion_py.config import Config
+from transfusion_py.geometry import Points
 from transfusion_py.network.spec import Tensors
-from transfusion_py.preprocess.decode import Rows
 from transfusion_py.preprocess.densify import DensifiedCloud, PosedSweep
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ def find_skip_reason(
     return None
 
 
-def _any_in_range(rows: Rows, config: Config) -> bool:
+def _any_in_range(rows: Points, config: Config) -> bool:
     """Tell whether any point lies on the grid. A few of them nearly always show that."""
     low, high = np.array(config.point_cloud_range, np.float32).reshape(2, 3)
     samples = rows[:: len(rows) // 16 + 1, :3], rows[:, :3]

@@ -14,6 +14,7 @@ from numba import float32, int32, int64, uint8, uint32, uint64
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
+from transfusion_py.geometry import Points
 from transfusion_py.kernels import simd
 from transfusion_py.kernels.jit import (
     compile_late_kernels,
@@ -34,7 +35,7 @@ from transfusion_py.network.spec import (
     VOXELS,
     Tensors,
 )
-from transfusion_py.preprocess.decode import ROW_BYTES, Rows
+from transfusion_py.preprocess.decode import ROW_BYTES
 from transfusion_py.preprocess.densify import DensifiedCloud
 
 if TYPE_CHECKING:
@@ -140,7 +141,12 @@ def _allocate_voxels(count: int) -> NDArray[np.float32]:
 
 @helper
 def _find_cells(
-    rows: Rows, start: int, grid: Rows, outside_cell: int, cells: NDArray[np.uint32], spare: Rows
+    rows: Points,
+    start: int,
+    grid: Points,
+    outside_cell: int,
+    cells: NDArray[np.uint32],
+    spare: Points,
 ) -> int:
     """Fill `cells` for the rows from `start` on, and count them. `spare` has room for eight rows."""
     count = min(len(cells), len(rows) - start)
@@ -159,7 +165,7 @@ def _find_cells(
 
 @late_kernel(reads(float32, 2), reads(float32, 2), uint32, writes(uint8), writes(uint32))
 def _count_points(
-    rows: Rows,
+    rows: Points,
     grid: NDArray[np.float32],
     outside_cell: int,
     counts: NDArray[np.uint8],
@@ -252,7 +258,7 @@ def _find_pillar(cell: Any, occupied: NDArray[np.uint64]) -> Any:
 
 @late_kernel(reads(float32, 2), writes(uint32), int64, reads(uint64, 2), writes(float32, 3))
 def _copy_points(
-    rows: Rows,
+    rows: Points,
     kept: NDArray[np.uint32],
     stored: int,
     occupied: NDArray[np.uint64],
@@ -281,7 +287,7 @@ def _copy_points(
     reads(float32, 2), reads(float32, 2), uint32, reads(uint8), reads(uint64, 2), writes(float32, 3)
 )
 def _resample_full_pillars(
-    rows: Rows,
+    rows: Points,
     grid: NDArray[np.float32],
     outside_cell: int,
     counts: NDArray[np.uint8],

@@ -1,14 +1,20 @@
-"""Finds the ROS packages that may or may not be installed. Importing this needs none of them."""
+"""Finds the ROS packages that are installed, and sets up Fast DDS. Importing this needs no ROS."""
 
+import os
 import sys
 from collections.abc import Iterable
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from transfusion_py.errors import SetupError
 
 if TYPE_CHECKING:  # it needs numpy, which may be the very thing that is missing
     from transfusion_py.messages.families import MessageFamily
+
+FAST_DDS_PROFILE = Path(__file__).with_name("large_clouds.xml")
+_OLD_VARIABLE, _NEW_VARIABLE = "FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE"
+_DISTROS_WITH_OLD_VARIABLE = ("humble", "iron", "jazzy")
 
 
 def import_optional(module: str) -> Any:
@@ -47,3 +53,14 @@ def require_message_class(package: str, name: str) -> Any:
 def has_family(family: "MessageFamily") -> bool:
     """Tell whether the ROS package of these object messages is installed."""
     return find_message_class([family.package], family.objects_message) is not None
+
+
+def use_large_cloud_profile() -> None:
+    """Let Fast DDS carry whole clouds, unless the user has set it up. Call it before ROS starts."""
+    has_profile = os.environ.get(_OLD_VARIABLE) or os.environ.get(_NEW_VARIABLE)
+    if has_profile or os.environ.get("ROS_LOCALHOST_ONLY") == "1":
+        return
+    if os.environ.get("ROS_DISTRO") in _DISTROS_WITH_OLD_VARIABLE:
+        os.environ[_OLD_VARIABLE] = str(FAST_DDS_PROFILE)
+    else:
+        os.environ[_NEW_VARIABLE] = str(FAST_DDS_PROFILE)

@@ -4,6 +4,7 @@ It has two threads. The executor receives clouds, tf and parameter changes, and 
 worker runs the pipeline on the newest cloud, and publishes the result.
 """
 
+import difflib
 import logging
 import threading
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from time import monotonic, monotonic_ns
 from typing import Any
 
 import rclpy
+from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
@@ -19,13 +21,14 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import PointCloud2
 
-from transfusion_py.config.files import NODE_NAME
+from transfusion_py.config import Config
+from transfusion_py.config.files import MODEL, NODE_NAME, parse_value, takes_text
+from transfusion_py.config.parameters import is_tunable
 from transfusion_py.detector import Detector
-from transfusion_py.errors import CloudError
+from transfusion_py.errors import CloudError, ConfigError
 from transfusion_py.messages import cdr
 from transfusion_py.network.models import resolve_model
 from transfusion_py.pipeline import Pipeline
-from transfusion_py.ros import node_parameters
 from transfusion_py.ros.cloud_queue import PoseFilter, ReceivedCloud
 from transfusion_py.ros.diagnostics import Diagnostics
 from transfusion_py.ros.mount_broadcast import MountBroadcaster
@@ -36,6 +39,9 @@ from transfusion_py.sensor.frames import StampedCloud
 from transfusion_py.sensor.merging import MergedFrame, Merger, join_clouds
 
 log = logging.getLogger(__name__)
+
+
+_MODEL_DESCRIPTION = "autoware, builtin, a folder or an .onnx file. auto: Autoware's if on disk."
 
 
 class _RosLogHandler(logging.Handler):
@@ -64,11 +70,11 @@ class TransfusionNode(Node):
         package_log.setLevel(logging.INFO)
         package_log.addHandler(_RosLogHandler(self.get_logger()))
 
-        model, self.config = resolve_model(None, node_parameters.read_overrides(self))
+        model, self.config = resolve_model(None, _read_parameters(self))
         self._output = Publishers(self, self.config)
         detector = Detector(model, self.config, reuse_buffers=True)
         self._pipeline = Pipeline(detector)
-        node_parameters.declare(self, detector)
+        _declare_parameters(self, detector)
 
         self.worker = DetectionWorker(self._pipeline, self._output)
         # Timers on the steady clock keep running when simulated time stops.
@@ -183,3 +189,59 @@ def serve(node: TransfusionNode, stopping: threading.Event) -> bool:
     node.destroy_node()
     rclpy.shutdown()
     return True
+
+
+def _read_parameters(node: Node) -> dict[str, Any]:
+    """Read the parameters that the node was started with.
+
+    They are read where rclpy keeps them: letting it declare them fails on the empty lists that
+    `ros2 param dump` writes.
+    """
+    given = {}
+    for name, parameter in node._parameter_overrides.items():
+        if name == MODEL or Config.knows(name):
+            if parameter.value is not None:
+                given[name] = _parse_if_text(name, parameter.value)
+        elif near := difflib.get_close_matches(name, Config.names(), n=1, cutoff=0.85):
+            # This is not an error, because Autoware passes the vehicle's parameters to every node.
+            log.warning(
+                "There is no parameter %s, so it is ignored. Did you mean %s?", name, near[0]
+            )
+    if not given.get(MODEL) and "$(" in str(given.get("onnx_path")):
+        raise ConfigError(
+            f"Parameter onnx_path is '{given['onnx_path']}': that substitution is unresolved, since "
+            "only a launch file expands it. Use transfusion.launch.py, or add -p model:=FOLDER."
+        )
+    return given
+
+
+def _parse_if_text(name: str, value: Any) -> Any:
+    """Parse a value that a launch file has passed as text, as `-p name:=value` would."""
+    if isinstance(value, str) and not takes_text(name):
+        return parse_value(name, value)
+    return value
+
+
+def _declare_parameters(node: Node, detector: Detector) -> None:
+    """Declare every parameter with the value in use, and let the thresholds be tuned."""
+    descriptions = {
+        name: Config.model_fields[field].description for name, field in Config.names().items()
+    }
+    descriptions[MODEL] = _MODEL_DESCRIPTION
+    for name, value in {MODEL: detector.model.name, **detector.config.as_dict()}.items():
+        tunable = is_tunable(name)
+        # Dynamic typing lets `ros2 param set` give 1 for 1.0.
+        descriptor = ParameterDescriptor(
+            description=descriptions[name], read_only=not tunable, dynamic_typing=tunable
+        )
+        plain = list(value) if isinstance(value, tuple) else value
+        node.declare_parameter(name, plain, descriptor, ignore_override=True)
+
+    def on_set(parameters: list[Any]) -> Any:
+        try:
+            detector.tune(**{p.name: p.value for p in parameters if is_tunable(p.name)})
+        except ConfigError as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        return SetParametersResult(successful=True)
+
+    node.add_on_set_parameters_callback(on_set)

@@ -17,10 +17,11 @@ import numpy as np
 from numba import float32
 from numpy.typing import NDArray
 
+from transfusion_py.geometry import Points
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.kernels import simd
 from transfusion_py.kernels.jit import kernel, reads, writes
-from transfusion_py.preprocess.decode import ROW_BYTES, PointTimes, Rows
+from transfusion_py.preprocess.decode import ROW_BYTES, PointTimes
 from transfusion_py.preprocess.layout import SAMPLE_PLACES, TIME_LAG, PointLayout
 from transfusion_py.sensor.frames import CloudFrames, Pose
 
@@ -81,7 +82,7 @@ def find_twist(motion: tuple[Pose, Pose] | None, frames: CloudFrames) -> NDArray
     return twist.astype(np.float32) if is_possible else np.zeros((2, 3), np.float32)
 
 
-def deskew(rows: Rows, twist: NDArray[np.float32]) -> None:
+def deskew(rows: Points, twist: NDArray[np.float32]) -> None:
     """Move points whose last column holds their time after the stamp, and set that column to 0."""
     (wx, wy, wz), rate = twist[1].tolist(), np.zeros((4, 4), np.float32)
     rate[:3, :3], rate[3, :3] = [[0, wz, -wy], [-wz, 0, wx], [wy, -wx, 0]], twist[0]
@@ -91,7 +92,7 @@ def deskew(rows: Rows, twist: NDArray[np.float32]) -> None:
 
 
 @kernel(writes(float32, 2), reads(float32, 3))
-def _move_by_time(rows: Rows, motions: NDArray[np.float32]) -> None:
+def _move_by_time(rows: Points, motions: NDArray[np.float32]) -> None:
     for i in range(len(rows)):
         simd.prefetch(rows, i * ROW_BYTES + simd.AHEAD_BYTES)
         time_s = rows[i, TIME_LAG]

@@ -19,10 +19,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from transfusion_py.config import Config
-from transfusion_py.geometry import transforms
+from transfusion_py.geometry import Points, transforms
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.transforms import BASE_FRAME, Transform, strip_slash
-from transfusion_py.preprocess.decode import Rows
 from transfusion_py.sensor.mount import Mount
 from transfusion_py.sensor.tf import Tf
 
@@ -98,7 +97,7 @@ class StampedCloud:
     is_pose_topic_given: bool = False
     world_from_cloud: Transform | None = None
     model_from_cloud: Transform | None = None
-    perturb: Callable[[Rows], tuple[Rows, Transform | None]] | None = None
+    perturb: Callable[[Points], tuple[Points, Transform | None]] | None = None
     others: tuple["StampedCloud", ...] = ()
     absent: tuple[str, ...] = ()
     location: Location | None = None
@@ -179,7 +178,7 @@ class CloudFrames:
             return boxes
         return boxes.transformed(np.linalg.inv(move)).rounded()
 
-    def move_points_to_output_frame(self, rows: Rows) -> Rows:
+    def move_points_to_output_frame(self, rows: Points) -> Points:
         """Move points from the network's frame into that of the boxes. Other columns stay."""
         if (move := self.network_from_output) is None:
             return rows

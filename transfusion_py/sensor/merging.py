@@ -18,7 +18,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from transfusion_py.errors import CloudError
-from transfusion_py.geometry.planes import Points
+from transfusion_py.geometry import Points
 from transfusion_py.geometry.transforms import NS_PER_S, strip_slash
 from transfusion_py.sensor.frames import StampedCloud
 from transfusion_py.sensor.monitor import sample_cloud

@@ -10,8 +10,7 @@ import numpy as np
 
 from transfusion_py.config import Config
 from transfusion_py.errors import CloudError, SharedMountError
-from transfusion_py.geometry import transforms
-from transfusion_py.geometry.planes import Points
+from transfusion_py.geometry import Points, transforms
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.preprocess.layout import NO_INTENSITY, SAMPLE_PLACES, read_layout
 from transfusion_py.sensor import point_checks

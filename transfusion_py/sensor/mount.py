@@ -10,7 +10,7 @@ import numpy as np
 
 from transfusion_py.config import Config
 from transfusion_py.errors import GroundError, format_option
-from transfusion_py.geometry import transforms
+from transfusion_py.geometry import Points, transforms
 from transfusion_py.geometry.ground import (
     Ground,
     find_ground,
@@ -18,7 +18,6 @@ from transfusion_py.geometry.ground import (
     measure_near_ground,
 )
 from transfusion_py.geometry.transforms import Transform
-from transfusion_py.preprocess.decode import Rows
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +65,7 @@ class MountEstimator:
         self._clouds = self._contrary_clouds = 0
         self._patience = 1
 
-    def search(self, rows: Rows) -> None:
+    def search(self, rows: Points) -> None:
         """For `mount: auto`: fit the ground in each of the first clouds, and keep the typical fit.
 
         Raises GroundError if neither this cloud nor an earlier one shows the ground.
@@ -95,7 +94,7 @@ class MountEstimator:
                 format_option("mount", format_mount(self.mount)),
             )
 
-    def adapt(self, rows: Rows, calibrations: Mapping[str, Transform], *, is_alone: bool) -> None:
+    def adapt(self, rows: Points, calibrations: Mapping[str, Transform], *, is_alone: bool) -> None:
         """For `auto_setup`: find the mount, or find it again if the ground goes on contradicting it.
 
         `calibrations` are the transforms from the cloud's frame into the vehicle's frames in tf.
@@ -116,7 +115,7 @@ class MountEstimator:
             self._decide(rows, calibrations)
             self._set_patience(has_changed=before != (self.mount, bool(self.warning)))
 
-    def check(self, rows: Rows, move: Transform | None, frame_id: str) -> None:
+    def check(self, rows: Points, move: Transform | None, frame_id: str) -> None:
         """Warn while the ground is not level at z = 0 in the frame into which `move` leads."""
         if self.is_searching or len(rows) < MIN_POINTS or not self._is_contradicted(rows, move):
             return
@@ -139,7 +138,7 @@ class MountEstimator:
                 )
         self._set_patience(has_changed=was_warned != bool(self.warning))
 
-    def _is_contradicted(self, rows: Rows, move: Transform | None) -> bool:
+    def _is_contradicted(self, rows: Points, move: Transform | None) -> bool:
         """Check the ground quickly if that is due, and tell whether it is time for a search."""
         is_due = self._clouds % _CHECK_PERIOD == 0 or self._contrary_clouds or self.warning
         self._clouds += 1
@@ -166,7 +165,7 @@ class MountEstimator:
         max_shift_m = _MAX_SHIFT_M + _SHIFT_PER_HEIGHT * abs(self.mount[2])
         return abs(ground.height) <= max_shift_m and ground.tilt <= _MAX_DRIFT_DEG
 
-    def _decide(self, rows: Rows, calibrations: Mapping[str, Transform]) -> None:
+    def _decide(self, rows: Points, calibrations: Mapping[str, Transform]) -> None:
         """Leave a level cloud alone. Level any other by tf if that can, and else by the ground."""
         fit, doubt = None, ""
         try:
@@ -192,7 +191,7 @@ class MountEstimator:
                 f"{_advise_on_measuring(rows)}"
             )
 
-    def _has_doubted_shape(self, rows: Rows) -> bool:
+    def _has_doubted_shape(self, rows: Points) -> bool:
         offsets = abs(np.median(rows[::16, :3], axis=0) - self._doubted_shape)
         return bool((offsets < (5.0, 5.0, 0.3)).all())
 
@@ -255,7 +254,7 @@ def advise_on_ground(ground: Ground, mount_in_use: Mount = ()) -> str:
     return f"{found}. Use {cure}, or set model_frame_id to base_link if tf knows the sensor."
 
 
-def _advise_on_measuring(rows: Rows) -> str:
+def _advise_on_measuring(rows: Points) -> str:
     if has_optical_axes(rows):
         cure = format_option("mount", f"0,0,HEIGHT,{format_mount(_OPTICAL_ANGLES)}")
         return f"The cloud seems to be in a camera's optical frame, for which use {cure}."
@@ -274,7 +273,7 @@ def _select_typical_fit(fits: list[Ground]) -> Ground:
     return fits[np.linalg.norm(planes[:, None] - planes, axis=2).sum(axis=1).argmin()]
 
 
-def _measure_ground(rows: Rows, move: Transform | None) -> Ground | None:
+def _measure_ground(rows: Points, move: Transform | None) -> Ground | None:
     step = len(rows) // _CHECKED_POINTS | 1  # an odd step meets every beam
     with np.errstate(all="ignore"):
         points = np.ascontiguousarray(rows[::step, :3])
@@ -292,7 +291,7 @@ def _move_ground(ground: Ground, move: Transform | None) -> Ground:
     return Ground(float(height), roll, pitch)
 
 
-def _find_ground_under_sensor(rows: Rows) -> Ground:
+def _find_ground_under_sensor(rows: Points) -> Ground:
     ground = find_ground(rows)
     if ground.height < -_MAX_DEPTH_M:
         raise GroundError(

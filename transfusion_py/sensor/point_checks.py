@@ -5,8 +5,7 @@ from collections import deque
 import numpy as np
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.planes import Points
-from transfusion_py.preprocess.decode import Rows
+from transfusion_py.geometry import Points
 from transfusion_py.preprocess.layout import MAX_LAG_S, TIME_LAG
 from transfusion_py.sensor.mount import MIN_POINTS
 
@@ -51,7 +50,7 @@ def check_units(points: Points) -> str:
     )
 
 
-def check_time_lags(rows: Rows) -> str:
+def check_time_lags(rows: Points) -> str:
     """Return a warning if a cloud's fifth column cannot be a time lag."""
     lag_s = abs(rows[::16, TIME_LAG]).max(initial=0)
     if lag_s <= MAX_LAG_S:

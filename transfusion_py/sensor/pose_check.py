@@ -14,11 +14,9 @@ import numpy as np
 from numba import float32, float64, int64, uint8
 from numpy.typing import NDArray
 
-from transfusion_py.geometry import transforms
-from transfusion_py.geometry.planes import Points
+from transfusion_py.geometry import Points, transforms
 from transfusion_py.geometry.transforms import NS_PER_S, Transform
 from transfusion_py.kernels.jit import kernel, reads, writes
-from transfusion_py.preprocess.decode import Rows
 from transfusion_py.sensor.frames import CloudFrames
 
 _CELL_M, _SIDE = 0.25, 256
@@ -61,7 +59,7 @@ class PoseCheck:
         self._doubt, self._doubt_left, self._rest = "", 0, 0
         self._last_pose: Transform | None = None
 
-    def update(self, rows: Rows, stamp_ns: int, frames: CloudFrames) -> str:
+    def update(self, rows: Points, stamp_ns: int, frames: CloudFrames) -> str:
         """Take the next cloud that has a pose. Return why its pose must be set aside, or ""."""
         pose, earlier = frames.world_from_network, self._earlier
         if pose is None or self._rest:
@@ -184,7 +182,7 @@ def _move_w_last(pose: Transform) -> Transform:
     return transforms.from_quaternion((x, y, z, *rest, first))
 
 
-def _find_standing_cells(rows: Rows, frames: CloudFrames) -> tuple[Points, NDArray[np.uint8]]:
+def _find_standing_cells(rows: Points, frames: CloudFrames) -> tuple[Points, NDArray[np.uint8]]:
     """Return the centres of the standing cells, and a grid that marks them and their neighbours."""
     move = np.eye(4) if frames.network_from_cloud is None else frames.network_from_cloud
     is_near, cells = np.zeros((_SIDE + 4 * _SHIFTS,) * 2, np.uint8), np.empty((_POINTS, 3))
@@ -225,7 +223,7 @@ def _search_step(cells: Points, step: Transform, is_near: NDArray[np.uint8]) -> 
 
 @kernel(reads(float32, 2), int64, reads(float64, 2), writes(float64, 2), writes(uint8, 2))
 def _mark_cells(
-    rows: Rows, step: int, move: Transform, cells: Points, is_near: NDArray[np.uint8]
+    rows: Points, step: int, move: Transform, cells: Points, is_near: NDArray[np.uint8]
 ) -> int:
     """List the cells whose points span a height, mark the area around them, and count them."""
     spans = np.zeros(

@@ -7,8 +7,9 @@ import numpy as np
 
 from transfusion_py.config import Config
 from transfusion_py.errors import CloudError
+from transfusion_py.geometry import Points
 from transfusion_py.geometry.transforms import NS_PER_S
-from transfusion_py.preprocess.decode import DecodedCloud, PointTimes, Rows, decode_cloud
+from transfusion_py.preprocess.decode import DecodedCloud, PointTimes, decode_cloud
 from transfusion_py.preprocess.densify import PosedSweep, write_sweep
 from transfusion_py.preprocess.layout import (
     DATATYPE,
@@ -39,10 +40,10 @@ class CloudReader:
         self._config = config
         self.intensity = IntensityChooser(config)
         self._other_intensities: dict[str | None, IntensityChooser] = {}
-        self._other_storage: Rows | None = None
+        self._other_storage: Points | None = None
 
     def read(
-        self, cloud: StampedCloud, location: Location, storage: Rows | None, room: int
+        self, cloud: StampedCloud, location: Location, storage: Points | None, room: int
     ) -> tuple[DecodedCloud, PointLayout, bool]:
         """Return a frame's points in the cloud's frame, its layout, and whether points have times.
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from transfusion_py.config import Config
 from transfusion_py.errors import CloudError, PoseError
-from transfusion_py.geometry import transforms
+from transfusion_py.geometry import Points, transforms
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.kernels.jit import compile_late_kernels
 from transfusion_py.preprocess import densify
-from transfusion_py.preprocess.decode import DecodedCloud, Rows, crop_ego_points
+from transfusion_py.preprocess.decode import DecodedCloud, crop_ego_points
 from transfusion_py.preprocess.densify import DensifiedCloud, PosedSweep, Sweep, SweepHistory
 from transfusion_py.preprocess.frame_stats import (
     FrameStats,
@@ -56,7 +56,7 @@ class PreparedCloud:
     started_s: float
 
     @property
-    def points(self) -> Rows:
+    def points(self) -> Points:
         """The points of all sweeps, the current one first: x, y, z, intensity and time lag."""
         return self.densified.finite_rows
 
@@ -93,7 +93,7 @@ class Sensor:
         self._pose_check = PoseCheck()
         self._history = SweepHistory(config)
         self._reuse_buffers, self._clouds_to_check = reuse_buffers, clouds_to_check
-        self._spare_buffer: Rows | None = None
+        self._spare_buffer: Points | None = None
         self._world_frame_id = ""
         if config.ego_crop:
             compile_late_kernels(crop_ego_points.__module__)

@@ -10,9 +10,10 @@ import numpy as np
 from numba import float64, int64, uint8
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import LENGTH, WIDTH, Boxes, Indices, Label, X, Y
+from transfusion_py.geometry import Indices, Values
+from transfusion_py.geometry.boxes import LENGTH, WIDTH, Boxes, Label, X, Y
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
-from transfusion_py.tracking.box_filter import Detection, measure_position
+from transfusion_py.tracking.box_filter import measure_position
 from transfusion_py.tracking.motion_filter import combine_variances, compute_density
 from transfusion_py.tracking.track_table import (
     POSITION,
@@ -75,7 +76,7 @@ def _compute_class_cost(first: int, second: int) -> float:
 
 
 @helper
-def _compute_gain(track: Track, detection: Detection, score: float, label: int) -> float:
+def _compute_gain(track: Track, detection: Values, score: float, label: int) -> float:
     position, noise = measure_position(track, detection, score)
     gain = np.log(compute_density(track, position, noise) / _CLUTTER_PER_M2)
     growth = detection[LENGTH] * detection[WIDTH] / (track.size[0] * track.size[1])

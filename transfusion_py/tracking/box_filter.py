@@ -1,8 +1,8 @@
 """Estimates a track's heading, size and z, and turns a detection into a position measurement."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from transfusion_py.geometry import Values
 from transfusion_py.geometry.boxes import LENGTH, WIDTH, YAW, X, Y, Z
 from transfusion_py.kernels.jit import helper
 from transfusion_py.tracking.motion_filter import (
@@ -18,8 +18,6 @@ from transfusion_py.tracking.track_table import (
     is_pedestrian,
     squared_length,
 )
-
-Detection = NDArray[np.float64]  # a row of `Boxes.geometry`
 
 # The standard deviation of a confident detection's centre is a constant plus a share of its size.
 _CENTRE_ERROR_M = 0.04
@@ -53,7 +51,7 @@ _Z_MEMORY_S = 0.15
 
 
 @helper
-def start_box(track: Track, detection: Detection, score: float) -> None:
+def start_box(track: Track, detection: Values, score: float) -> None:
     """Give a new track its first detection's box."""
     track.heading = np.exp(1j * detection[YAW])
     track.yaw_variance = _find_yaw_noise(track, score)
@@ -79,7 +77,7 @@ def _find_centre_shift(track: Track, longer: float, wider: float) -> complex:
 
 
 @helper
-def measure_position(track: Track, detection: Detection, score: float) -> tuple[complex, Variances]:
+def measure_position(track: Track, detection: Values, score: float) -> tuple[complex, Variances]:
     """Return where a detection puts the track's centre, and that measurement's variances.
 
     A lidar sees an object's near faces, and the detector guesses the rest. So a box that is too long
@@ -130,7 +128,7 @@ def _correct_yaw_axis(track: Track, direction: complex, noise: float) -> float:
 
 @helper
 def correct_heading(
-    track: Track, detection: Detection, score: float, frames: float, is_over_ground: bool
+    track: Track, detection: Values, score: float, frames: float, is_over_ground: bool
 ) -> None:
     """Update the heading with a detection, and with the direction of travel.
 
@@ -154,7 +152,7 @@ def correct_heading(
 
 
 @helper
-def correct_size(track: Track, detection: Detection, score: float, dt: float) -> None:
+def correct_size(track: Track, detection: Values, score: float, dt: float) -> None:
     """Update the track's size and z. Detections with higher scores count for more."""
     track.size_weight = track.size_weight / (1 + dt / _SIZE_MEMORY_S) + score
     gain = score / track.size_weight

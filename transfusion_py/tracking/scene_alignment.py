@@ -10,7 +10,8 @@ import numpy as np
 from numba import float64, int64, uint8
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import Boxes, Indices, Values, X, Y
+from transfusion_py.geometry import Indices, Values
+from transfusion_py.geometry.boxes import Boxes, X, Y
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
 from transfusion_py.tracking.box_filter import measure_position
 from transfusion_py.tracking.track_table import (

@@ -15,7 +15,8 @@ import numpy as np
 from numba import float64
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import Boxes, Values
+from transfusion_py.geometry import Values
+from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.kernels.jit import kernel, reads, writes
 from transfusion_py.tracking.scene_alignment import ANGLE, Alignment, SceneAligner

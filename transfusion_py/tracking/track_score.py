@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import Boxes, Label, Values
+from transfusion_py.geometry import Values
+from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.postprocess.score_thresholds import ScoreThresholds
 from transfusion_py.tracking.track_table import VELOCITY, TrackTable
 

@@ -12,6 +12,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from transfusion_py.geometry import Values
 from transfusion_py.geometry.boxes import Label
 from transfusion_py.kernels.jit import helper, writes
 
@@ -65,7 +66,6 @@ TRACKS_TYPE = writes(numba.from_dtype(TRACK))
 
 Track = Any  # one record
 TrackTable = NDArray[Any]
-Covariance = NDArray[np.float64]  # 3 x 3
 
 _PEDESTRIAN = int(Label.PEDESTRIAN)
 
@@ -83,7 +83,7 @@ def squared_length(vector: complex) -> float:
 
 
 @helper
-def predict_covariance(covariance: Covariance, dt: float, fading: float) -> None:
+def predict_covariance(covariance: Values, dt: float, fading: float) -> None:
     """Predict a covariance `dt` seconds ahead. The acceleration is multiplied by `fading`."""
     for k in range(3):
         covariance[POSITION, k] += dt * (covariance[VELOCITY, k] + dt / 2 * covariance[2, k])
@@ -96,7 +96,7 @@ def predict_covariance(covariance: Covariance, dt: float, fading: float) -> None
 
 
 @helper
-def add_process_noise(covariance: Covariance, dt: float, acceleration: float, jerk: float) -> None:
+def add_process_noise(covariance: Values, dt: float, acceleration: float, jerk: float) -> None:
     """Add `dt` seconds of white noise in acceleration and in jerk.
 
     Each is given as the standard deviation that it adds in one second: in m/s, and in m/s².
@@ -111,7 +111,7 @@ def add_process_noise(covariance: Covariance, dt: float, acceleration: float, je
 
 
 @helper
-def correct_covariance(covariance: Covariance, innovation_variance: float) -> None:
+def correct_covariance(covariance: Values, innovation_variance: float) -> None:
     """Shrink a covariance for one measurement of the position."""
     column = covariance[0, 0], covariance[1, 0], covariance[2, 0]
     for i in range(3):

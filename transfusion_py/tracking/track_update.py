@@ -4,7 +4,8 @@ import numpy as np
 from numba import boolean, float64, int64, uint8
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import GEOMETRY, LENGTH, NO_ID, YAW, Indices, Values, X, Y, Z
+from transfusion_py.geometry import Indices, Values
+from transfusion_py.geometry.boxes import GEOMETRY, LENGTH, NO_ID, YAW, X, Y, Z
 from transfusion_py.geometry.overlap import iou_2d
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
 from transfusion_py.tracking.association import UNMATCHED

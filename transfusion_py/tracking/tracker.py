@@ -7,15 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
-from transfusion_py.geometry.boxes import (
-    GEOMETRY,
-    NO_ID,
-    Boxes,
-    Indices,
-    Label,
-    TrackedBoxes,
-    Values,
-)
+from transfusion_py.geometry import Indices, Values
+from transfusion_py.geometry.boxes import GEOMETRY, NO_ID, Boxes, Label, TrackedBoxes
 from transfusion_py.geometry.transforms import NS_PER_S, Transform
 from transfusion_py.postprocess.score_thresholds import ScoreThresholds
 from transfusion_py.tracking.association import UNMATCHED, associate

@@ -12,7 +12,7 @@ from support.rooms import box, in_optical_frame, level_drive
 
 from transfusion_py.messages import cdr
 from transfusion_py.offline.checks import machine
-from transfusion_py.offline.checks.ego_points import suggest_ego_crop
+from transfusion_py.sensor.ego_points import suggest_ego_crop
 
 
 @pytest.fixture(autouse=True)

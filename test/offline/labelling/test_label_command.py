@@ -12,7 +12,7 @@ from support.stored import SIX_TENSOR_MODEL
 
 from transfusion_py import Detector
 from transfusion_py.geometry import transforms
-from transfusion_py.geometry.containment import count_points
+from transfusion_py.geometry.overlap import count_points
 from transfusion_py.offline.labelling.views import VIEWS, ViewDetector
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.jsonl import read_frames

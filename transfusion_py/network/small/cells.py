@@ -13,11 +13,9 @@ import numpy as np
 from numba import boolean, float32, int32
 from numpy.typing import NDArray
 
+from transfusion_py.geometry import Floats, Indices
 from transfusion_py.geometry.ground_map import CELL_M, GroundMap
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
-
-Floats = NDArray[np.float32]
-Indices = NDArray[np.int32]
 
 PILLAR_M = CELL_M / 2
 PAST_LAG_S = 0.01  # a point with a longer time lag is from a past sweep

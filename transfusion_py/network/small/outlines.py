@@ -6,9 +6,9 @@ A PointNet is slow to learn this geometry, and it decides where a box lies and w
 import numpy as np
 from numba import float32, int32, uint32
 
+from transfusion_py.geometry import Floats
 from transfusion_py.geometry.boxes import LENGTH, WIDTH
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
-from transfusion_py.network.small.cells import Floats
 
 # The columns of the points' features that are read here. AHEAD is in units of AHEAD_UNIT_M.
 LEFT, ABOVE_GROUND, AHEAD, AHEAD_UNIT_M = 1, 11, 14, 3.0

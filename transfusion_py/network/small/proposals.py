@@ -11,10 +11,11 @@ import numpy as np
 from numba import boolean, float32, float64
 from numpy.typing import NDArray
 
+from transfusion_py.geometry import Floats, Values
 from transfusion_py.geometry.boxes import GEOMETRY, LENGTH, WIDTH, YAW, X, Y, Z
-from transfusion_py.geometry.overlap import Geometry, iou_2d
+from transfusion_py.geometry.overlap import iou_2d
 from transfusion_py.kernels.jit import kernel, reads
-from transfusion_py.network.small.cells import Cells, Floats
+from transfusion_py.network.small.cells import Cells
 
 OFFSET = slice(0, 2)  # ahead and left of the anchor
 RISE = 2
@@ -153,7 +154,7 @@ def _find_small(by_class: Floats, class_names: Sequence[str]) -> NDArray[np.bool
 
 
 @kernel(reads(float64, 2))
-def _find_overlapping(boxes: Geometry) -> NDArray[np.bool_]:
+def _find_overlapping(boxes: Values) -> NDArray[np.bool_]:
     """Return a mask of the boxes that overlap a kept box before them."""
     overlaps = np.empty(len(boxes), boolean)
     for i in range(len(boxes)):

@@ -11,6 +11,7 @@ import numpy as np
 from numba import float32, int32, int64, uint32
 from numpy.typing import NDArray
 
+from transfusion_py.geometry import Floats, Indices
 from transfusion_py.geometry.boxes import HEIGHT, LENGTH, WIDTH, YAW, X, Y, Z
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
 from transfusion_py.network.small.cells import (
@@ -23,8 +24,6 @@ from transfusion_py.network.small.cells import (
     PAST_LAG_S,
     PILLAR_M,
     STANDING_BINS,
-    Floats,
-    Indices,
     Pillars,
 )
 from transfusion_py.network.small.outlines import (

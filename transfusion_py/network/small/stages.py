@@ -7,16 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
+from transfusion_py.geometry import Floats
 from transfusion_py.geometry.boxes import GEOMETRY, LENGTH, YAW, Z
 from transfusion_py.geometry.ground_map import estimate_ground
 from transfusion_py.network import spec
-from transfusion_py.network.small.cells import (
-    BackboneInputs,
-    Floats,
-    Pillars,
-    build_cells,
-    build_pillars,
-)
+from transfusion_py.network.small.cells import BackboneInputs, Pillars, build_cells, build_pillars
 from transfusion_py.network.small.proposals import (
     Candidates,
     Proposals,

@@ -14,8 +14,7 @@ from transfusion_py.errors import FrameError, InputError
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.network import published
 from transfusion_py.network.models import resolve_model
-from transfusion_py.offline.checks.check import FAIL, NOTE, OK, WARN, Check
-from transfusion_py.offline.checks.ego_points import suggest_ego_crop
+from transfusion_py.offline.checks import FAIL, NOTE, OK, WARN, Check
 from transfusion_py.offline.recordings.bag_source import BagSource
 from transfusion_py.offline.recordings.cloud_files import ColumnsError
 from transfusion_py.offline.recordings.inputs import open_source
@@ -23,6 +22,7 @@ from transfusion_py.offline.recordings.source import CloudSource, ReadOptions, R
 from transfusion_py.offline.replay.frames import Replay, ReplayStep, adapt_config
 from transfusion_py.offline.replay.options import TimeWindow
 from transfusion_py.preprocess.layout import read_layout
+from transfusion_py.sensor.ego_points import suggest_ego_crop
 from transfusion_py.sensor.mount import format_mount
 from transfusion_py.sensor.pose_series import explain_clock_gap
 from transfusion_py.sensor.sensor import Sensor

@@ -13,7 +13,7 @@ from pathlib import Path
 from transfusion_py.errors import TransfusionError
 from transfusion_py.messages.definitions import DEBUG_PACKAGES
 from transfusion_py.messages.families import FAMILIES
-from transfusion_py.offline.checks.check import FAIL, NOTE, OK, Check
+from transfusion_py.offline.checks import FAIL, NOTE, OK, Check
 from transfusion_py.ros import installed
 
 _LIBRARIES = ("numpy", "numba", "onnxruntime", "pydantic", "rosbags", "mcap", "scipy", "bokeh")

@@ -12,7 +12,8 @@ from typing import NamedTuple, TypedDict, cast
 import numpy as np
 
 from transfusion_py.errors import InputError
-from transfusion_py.geometry.boxes import Label, Values
+from transfusion_py.geometry import Values
+from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.evaluation.evaluation import Evaluation, UnansweredFrames
 from transfusion_py.offline.evaluation.intervals import (
     MEASURES,

@@ -13,23 +13,11 @@ from itertools import product
 import numpy as np
 from scipy.ndimage import minimum_filter
 
-from transfusion_py.geometry.boxes import (
-    HEIGHT,
-    LENGTH,
-    WIDTH,
-    YAW,
-    Boxes,
-    BoxesAtStamp,
-    Indices,
-    Label,
-    Values,
-    Z,
-)
-from transfusion_py.geometry.containment import count_points
-from transfusion_py.geometry.overlap import Geometry
+from transfusion_py.geometry import Indices, Points, Values
+from transfusion_py.geometry.boxes import HEIGHT, LENGTH, WIDTH, YAW, Boxes, BoxesAtStamp, Label, Z
+from transfusion_py.geometry.overlap import count_points
 from transfusion_py.offline.evaluation.metrics import CENTRE_BEV, IOU_3D, UNMATCHED, match
 from transfusion_py.offline.evaluation.scoring import PooledBoxes
-from transfusion_py.preprocess.decode import Rows
 
 MAX_FRAMES = 16  # so many frames are kept as evidence, evenly spread over all that are added
 
@@ -75,10 +63,10 @@ class ConventionCheck:
         self._unit_faults = [_DEGREES] if has_degrees else []
         if (scale := _measure_scale(boxes)) > 1.7:
             self._unit_faults += [f"their sizes are {scale:.0f} times the usual (write metres)"]
-        self._frames: list[tuple[Boxes, Rows, Boxes]] = []
+        self._frames: list[tuple[Boxes, Points, Boxes]] = []
         self._added, self._stride = 0, 1
 
-    def add(self, boxes: Boxes, points: Rows | None = None, found: Boxes | None = None) -> None:
+    def add(self, boxes: Boxes, points: Points | None = None, found: Boxes | None = None) -> None:
         """Add one frame's labels with its sweep, its detections, or both, in one level frame."""
         if self._added % self._stride == 0:
             boxes = boxes[(boxes.ranges < _REACH_M) & (boxes.points != 0) & ~boxes.doubtful]
@@ -101,7 +89,7 @@ class ConventionCheck:
 class _Evidence:
     """The labels of some frames, with the points and the detections to try corrections on."""
 
-    def __init__(self, frames: list[tuple[Boxes, Rows, Boxes]]) -> None:
+    def __init__(self, frames: list[tuple[Boxes, Points, Boxes]]) -> None:
         labels, self._points, found = zip(*frames, strict=True)
         self._labels, self._found = map(PooledBoxes.from_frames, (labels, found))
         # An object counts once over all frames. It is known by its size, which stays the same.
@@ -131,7 +119,7 @@ class _Evidence:
             words, gain = self._choose_yaw_correction(geometry, turned)
         return [*faults, words] if gain >= _MIN_EVIDENCE else faults
 
-    def _is_z_at_bottom(self, geometry: Geometry) -> bool:
+    def _is_z_at_bottom(self, geometry: Values) -> bool:
         """Tell whether half a height up fits, and better than a wrong height of the sensor does."""
         lifted = _lift(geometry, geometry[:, HEIGHT] / 2)
         # A box that is also turned fits after neither correction alone.
@@ -140,7 +128,7 @@ class _Evidence:
         rivals.append(_map_yaw(geometry, 1, np.pi / 2))
         return gain >= _MIN_EVIDENCE and all(gain >= self._weigh(geometry, r) for r in rivals)
 
-    def _choose_yaw_correction(self, geometry: Geometry, on_objects: Geometry) -> tuple[str, float]:
+    def _choose_yaw_correction(self, geometry: Values, on_objects: Values) -> tuple[str, float]:
         """Return the best correction and its evidence. Headings are measured within `on_objects`."""
         is_oblong = geometry[:, LENGTH] > np.maximum(1.5 * geometry[:, WIDTH], 1.4)
         (nearest,) = self._match(geometry, CENTRE_BEV, (1.0,))
@@ -166,14 +154,14 @@ class _Evidence:
         densities = (1 - _OUTLIER_SHARE) * np.exp(-abs(errors) / _SPREADS) / (2 * _SPREADS)
         return float((np.log(densities + _OUTLIER_SHARE / period) @ self._weights[is_known]).max())
 
-    def _weigh(self, given: Geometry, corrected: Geometry) -> float:
+    def _weigh(self, given: Values, corrected: Values) -> float:
         """Return the evidence for a correction, from the boxes whose fit it improves or spoils."""
         before, after = self._measure_fit(given), self._measure_fit(corrected)
         is_fixed = ((after >= _GOOD_FITS) & (after - before >= _CLEAR_GAIN)).any(axis=0)
         is_broken = ((before >= _GOOD_FITS) & (before - after >= _CLEAR_GAIN)).any(axis=0)
         return float(self._weights @ (is_fixed * _IF_FIXED + is_broken * _IF_BROKEN))
 
-    def _measure_fit(self, geometry: Geometry) -> Values:
+    def _measure_fit(self, geometry: Values) -> Values:
         """Return two rows, from 0 to 1: how well each box fits its points, and its detection."""
         if (key := geometry.tobytes()) in self._fits:
             return self._fits[key]
@@ -186,16 +174,16 @@ class _Evidence:
         ious = (self._match(geometry, IOU_3D, _IOUS) != UNMATCHED).mean(axis=0)
         return self._fits.setdefault(key, np.array([counts[0] / (counts[1] + 2), ious]))
 
-    def _match(self, boxes: Geometry, measure: int, limits: tuple[float, ...]) -> Indices:
+    def _match(self, boxes: Values, measure: int, limits: tuple[float, ...]) -> Indices:
         found, frames = self._found, self._labels.frames
         return match(boxes, frames, found.boxes.geometry, found.frames, measure, limits)
 
 
-def _lift(geometry: Geometry, metres: Values | float) -> Geometry:
+def _lift(geometry: Values, metres: Values | float) -> Values:
     return geometry + np.outer(metres, np.eye(7)[Z])
 
 
-def _map_yaw(geometry: Geometry, factor: float, offset: float) -> Geometry:
+def _map_yaw(geometry: Values, factor: float, offset: float) -> Values:
     return np.column_stack([geometry[:, :YAW], factor * geometry[:, YAW] + offset])
 
 
@@ -208,7 +196,7 @@ def _measure_scale(boxes: Boxes) -> float:
     return float(np.median(ratios)) if len(ratios) > len(boxes) / 4 else 1.0
 
 
-def _remove_ground(points: Rows) -> Rows:
+def _remove_ground(points: Points) -> Points:
     """Return the x, y and z of the nearby points that are well above the lowest around them."""
     points = points[(abs(points[:, :2]) < _REACH_M + 5).all(axis=1) & np.isfinite(points[:, Z]), :3]
     cells = tuple((points[:, :2] + _REACH_M + 5).astype(np.int64).T)  # of 1 m
@@ -218,7 +206,7 @@ def _remove_ground(points: Rows) -> Rows:
     return np.ascontiguousarray(points[:: len(points) // _MAX_POINTS + 1], np.float32)
 
 
-def _find_side_angle(box: Geometry, points: Rows) -> float:
+def _find_side_angle(box: Values, points: Points) -> float:
     """Return the angle, within a quarter turn, at which a vehicle's points line up best, or NaN."""
     offsets = points[abs(points[:, 0] - box[0]) < box[LENGTH]] - box[:LENGTH]
     places = offsets[:, 0] + 1j * offsets[:, 1]

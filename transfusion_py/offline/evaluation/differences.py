@@ -14,7 +14,8 @@ from scipy.sparse import csr_matrix
 from scipy.spatial import KDTree
 
 from transfusion_py.errors import PoseError
-from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp, Indices, Values
+from transfusion_py.geometry import Indices, Values
+from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.transforms import NS_PER_S, strip_slash
 from transfusion_py.offline.evaluation.metrics import angle_between, assign_sparsely
 from transfusion_py.offline.evaluation.pairing import Pair, align_frames

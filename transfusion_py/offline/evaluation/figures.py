@@ -10,7 +10,8 @@ from typing import TypedDict
 
 import numpy as np
 
-from transfusion_py.geometry.boxes import Label, Values
+from transfusion_py.geometry import Values
+from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.evaluation import metrics
 from transfusion_py.offline.evaluation.metrics import BestF1, Mode
 from transfusion_py.offline.evaluation.scoring import Scorer

@@ -19,7 +19,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
-from transfusion_py.geometry.boxes import Boxes, Indices, Values
+from transfusion_py.geometry import Indices, Values
+from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.evaluation.metrics import (
     CENTRE_BEV,

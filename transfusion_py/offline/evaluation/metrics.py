@@ -9,19 +9,9 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix, hstack, identity
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
-from transfusion_py.geometry.boxes import (
-    HEIGHT,
-    LENGTH,
-    WIDTH,
-    YAW,
-    Indices,
-    Label,
-    Values,
-    X,
-    Y,
-    Z,
-)
-from transfusion_py.geometry.overlap import Geometry, compute_intersection_area
+from transfusion_py.geometry import Indices, Values
+from transfusion_py.geometry.boxes import HEIGHT, LENGTH, WIDTH, YAW, Label, X, Y, Z
+from transfusion_py.geometry.overlap import compute_intersection_area
 from transfusion_py.kernels.jit import helper, kernel, reads
 
 CENTRE_BEV, CENTRE_3D, PLANE, IOU_2D, IOU_3D = range(5)
@@ -39,9 +29,9 @@ _DISTANCES_M = (0.5, 1.0, 2.0, 4.0)
 
 
 def match(
-    found: Geometry,
+    found: Values,
     found_groups: Indices,
-    truth: Geometry,
+    truth: Values,
     truth_groups: Indices,
     measure: int,
     thresholds: tuple[float, ...],
@@ -71,7 +61,7 @@ def match(
 
 
 @helper
-def _find_corner(box: Geometry, i: int) -> tuple[Any, Any]:
+def _find_corner(box: Values, i: int) -> tuple[Any, Any]:
     """Return the x and y of corner `i`, counted anticlockwise from the front left."""
     forwards, leftwards = _CORNERS[i % 4]
     ahead, left = forwards * box[LENGTH], leftwards * box[WIDTH]
@@ -79,8 +69,8 @@ def _find_corner(box: Geometry, i: int) -> tuple[Any, Any]:
     return box[X] + ahead * cos - left * sin, box[Y] + ahead * sin + left * cos
 
 
-@helper
-def _measure_plane_distance(found: Geometry, truth: Geometry) -> Any:
+@kernel(reads(float64), reads(float64))
+def _measure_plane_distance(found: Values, truth: Values) -> Any:
     """Return the RMS error at the two corners of the true box that are nearest the origin.
 
     The corners of the two boxes are paired in the rotation that fits best.
@@ -99,7 +89,7 @@ def _measure_plane_distance(found: Geometry, truth: Geometry) -> Any:
 
 
 @helper
-def _compute_shape_cost(a: Geometry, b: Geometry, measure: int) -> Any:
+def _compute_shape_cost(a: Values, b: Values, measure: int) -> Any:
     """Return the plane distance, or the negative IoU, so that less is always better."""
     if measure == PLANE:
         return _measure_plane_distance(a, b)
@@ -118,9 +108,9 @@ def _compute_shape_cost(a: Geometry, b: Geometry, measure: int) -> Any:
 
 @kernel(reads(float64, 2), reads(int64), reads(float64, 2), reads(int64), int64, reads(float64))
 def _match_greedily(
-    found: Geometry,
+    found: Values,
     found_groups: Indices,
-    truth: Geometry,
+    truth: Values,
     truth_groups: Indices,
     measure: int,
     limits: NDArray[np.float64],

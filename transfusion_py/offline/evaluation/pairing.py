@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from transfusion_py.errors import InputError, PoseError
-from transfusion_py.geometry import transforms
+from transfusion_py.geometry import Points, transforms
 from transfusion_py.geometry.boxes import BoxesAtStamp
-from transfusion_py.geometry.transforms import BASE_FRAME, Points, Transform, strip_slash
+from transfusion_py.geometry.transforms import BASE_FRAME, Transform, strip_slash
 from transfusion_py.offline.recordings.bag_source import WORLD_FRAMES
 from transfusion_py.offline.recordings.detection_sets import DetectionSet
 from transfusion_py.offline.recordings.frame_matcher import (

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from transfusion_py.geometry.boxes import NO_ID, Boxes, Indices, Values
+from transfusion_py.geometry import Indices, Values
+from transfusion_py.geometry.boxes import NO_ID, Boxes
 from transfusion_py.geometry.transforms import NS_PER_S
 from transfusion_py.offline.evaluation import metrics
 from transfusion_py.offline.evaluation.metrics import CENTRE_BEV, UNMATCHED, Metric, Mode, match

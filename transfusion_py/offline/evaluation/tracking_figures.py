@@ -13,7 +13,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_matrix
 from scipy.spatial import KDTree
 
-from transfusion_py.geometry.boxes import NO_ID, UNCOUNTED, Indices, Label, Values, label_name
+from transfusion_py.geometry import Indices, Values
+from transfusion_py.geometry.boxes import NO_ID, UNCOUNTED, Label, label_name
 from transfusion_py.offline.evaluation.metrics import (
     ERROR_DISTANCE_M,
     angle_between,

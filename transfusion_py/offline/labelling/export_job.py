@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from transfusion_py.errors import InputError, join_some
+from transfusion_py.geometry import Points
 from transfusion_py.geometry.boxes import BoxesAtStamp, Label
 from transfusion_py.geometry.transforms import apply, from_euler
 from transfusion_py.network.files import list_contents, replacing
@@ -47,7 +48,6 @@ from transfusion_py.offline.replay.stored_boxes import (
     read_labelled,
     replay_like,
 )
-from transfusion_py.preprocess.decode import Rows
 from transfusion_py.preprocess.layout import TIME_LAG
 from transfusion_py.sensor.frames import CloudFrames
 from transfusion_py.sensor.sensor import Sensor
@@ -119,7 +119,7 @@ def describe_export(transforms: CloudFrames, sensor: Sensor) -> ExportSettings:
     return ExportSettings(LEVEL_FRAME, boxes_frame, pose, applied)
 
 
-def _move_to_level_frame(level: LabelledFrame, first: CloudFrames) -> tuple[Rows, BoxesAtStamp]:
+def _move_to_level_frame(level: LabelledFrame, first: CloudFrames) -> tuple[Points, BoxesAtStamp]:
     """Return a frame's points and labels under the first frame's mount, since an export has one."""
     rows, own = level.prepared.points, level.prepared.frames
     labels = replace(level.labels, stamp_ns=level.step.cloud.stamp_ns)
@@ -132,7 +132,7 @@ def _move_to_level_frame(level: LabelledFrame, first: CloudFrames) -> tuple[Rows
 
 
 def _write_frame(
-    root: Path, tool: LabelTool, name: str, rows: Rows, labels: BoxesAtStamp
+    root: Path, tool: LabelTool, name: str, rows: Points, labels: BoxesAtStamp
 ) -> BoxesAtStamp:
     cloud_file = name + tool.cloud_suffix
     is_past = rows[:, TIME_LAG] > rows[:, TIME_LAG].min()

@@ -17,6 +17,7 @@ import numpy as np
 
 from transfusion_py import __version__
 from transfusion_py.errors import InputError
+from transfusion_py.geometry import Points
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.network.files import PARTIAL_PREFIX, describe_write_error, replacing
 from transfusion_py.network.models import Model
@@ -36,7 +37,6 @@ from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
 from transfusion_py.offline.replay.frames import PerturbedFrames, Replay, ReplayStep
 from transfusion_py.offline.replay.job import Progress, ReplayJob, describe_pipeline, load_pipeline
 from transfusion_py.offline.replay.options import CloudSelector, FrameNumbers
-from transfusion_py.preprocess.decode import Rows
 from transfusion_py.sensor.frames import CloudFrames
 
 log = logging.getLogger(__name__)
@@ -156,7 +156,7 @@ class _PointReader:
         self._steps = enumerate(steps)
         self._unwritten: dict[int, PerturbedFrames] = {}
 
-    def read(self, frame: DetectedFrame) -> Rows:
+    def read(self, frame: DetectedFrame) -> Points:
         """Return a frame's points in the network's frame. Frames must be asked for in order."""
         step = next((step for number, step in self._steps if number == frame.number), None)
         if step is None or step.prepared is None or step.cloud.stamp_ns != frame.stamp_ns:

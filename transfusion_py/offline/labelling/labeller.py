@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from transfusion_py.config import Config
-from transfusion_py.geometry.boxes import LENGTH, NO_ID, YAW, Boxes, Values
+from transfusion_py.geometry import Points, Values
+from transfusion_py.geometry.boxes import LENGTH, NO_ID, YAW, Boxes
 from transfusion_py.offline.labelling.parked import MARGIN_M, ParkedVehicle
 from transfusion_py.offline.labelling.scene import (
     SURE_SCORE,
@@ -37,13 +38,12 @@ from transfusion_py.offline.labelling.track_scores import (
     score_frames,
     score_track,
 )
-from transfusion_py.preprocess.decode import Rows
 
 WINDOW_FRAMES = 400
 OVERLAP_FRAMES = 100
 
 # Returns a frame's own points in the network's frame. It is called once for each frame, in order.
-ReadPoints = Callable[[DetectedFrame], Rows]
+ReadPoints = Callable[[DetectedFrame], Points]
 _DetectionKey = tuple[int, int]  # a frame's number, and a row of its boxes
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from numba import float32, float64
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import HEIGHT, LENGTH, WIDTH, YAW, Values, X, Y, Z
+from transfusion_py.geometry import Values
+from transfusion_py.geometry.boxes import HEIGHT, LENGTH, WIDTH, YAW, X, Y, Z
 from transfusion_py.kernels.jit import kernel, reads, writes
 from transfusion_py.offline.labelling.track_fitting import Track
 

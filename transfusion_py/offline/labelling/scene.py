@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
-from transfusion_py.geometry.boxes import LENGTH, Boxes, Indices, Label, Values
+from transfusion_py.geometry import Indices, Values
+from transfusion_py.geometry.boxes import LENGTH, Boxes, Label
 from transfusion_py.geometry.transforms import NS_PER_S, Transform
 from transfusion_py.tracking.tracker import Tracker
 

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.errors import InputError, PoseError
+from transfusion_py.geometry import Values
 from transfusion_py.geometry.boxes import (
     GEOMETRY,
     NO_ID,
     UNCOUNTED,
     Boxes,
     BoxesAtStamp,
-    Values,
     label_name,
 )
 from transfusion_py.geometry.transforms import NS_PER_S, Transform, strip_slash

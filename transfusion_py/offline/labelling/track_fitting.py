@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solveh_banded
 
-from transfusion_py.geometry.boxes import Boxes, Indices, Label, Values
+from transfusion_py.geometry import Indices, Values
+from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.offline.labelling.scene import SURE_SCORE, Scene
 
 _EXTENSION_S = 1.0  # a track goes on for this long before its first detection and after its last

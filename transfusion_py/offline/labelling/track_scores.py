@@ -10,13 +10,13 @@ from dataclasses import replace
 import numpy as np
 
 from transfusion_py.config import Config
-from transfusion_py.geometry.boxes import LENGTH, YAW, Boxes, Indices, Values, Z
-from transfusion_py.geometry.containment import count_points
+from transfusion_py.geometry import Indices, Points, Values
+from transfusion_py.geometry.boxes import LENGTH, YAW, Boxes, Z
+from transfusion_py.geometry.overlap import count_points
 from transfusion_py.offline.labelling.scene import SURE_SCORE, Scene
 from transfusion_py.offline.labelling.track_fitting import Track, smooth_values
 from transfusion_py.postprocess.postprocessor import iou_nms
 from transfusion_py.postprocess.score_thresholds import ScoreThresholds
-from transfusion_py.preprocess.decode import Rows
 
 # A track's score comes from its best detections: as many as there are frames in this time.
 _BEST_S = 1.0
@@ -100,7 +100,7 @@ class BoxSelector:
         """Tell whether a track as a whole passes its class's threshold."""
         return bool(track_score > self._min_track_scores[label])
 
-    def select(self, boxes: Boxes, points: Rows) -> Boxes:
+    def select(self, boxes: Boxes, points: Points) -> Boxes:
         """Return a frame's labels, best first, each with its number of points.
 
         `boxes` and `points` must be in the same coordinate frame.
@@ -126,7 +126,7 @@ class BoxSelector:
         return boxes[iou_nms(boxes.geometry, boxes.labels, *limits)]
 
 
-def crop_points(points: Rows, boxes: Boxes, margin_m: float) -> Rows:
+def crop_points(points: Points, boxes: Boxes, margin_m: float) -> Points:
     """Return x, y and z of the points near the boxes: all within the margin, and some more."""
     is_near = np.zeros((_CROP_CELLS, _CROP_CELLS), np.bool_)
     reaches = abs(boxes.rotations()[:, :2, :2]) @ (boxes.sizes[:, :2, None] / 2 + 2 * margin_m)

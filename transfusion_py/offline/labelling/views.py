@@ -11,15 +11,15 @@ from numba import boolean, float64, int64
 from numpy.typing import NDArray
 
 from transfusion_py.detector import Detector, load_runner
-from transfusion_py.geometry import transforms
-from transfusion_py.geometry.boxes import LENGTH, YAW, Boxes, Indices, Label, Values, X, Y
+from transfusion_py.geometry import Indices, Points, Values, transforms
+from transfusion_py.geometry.boxes import LENGTH, YAW, Boxes, Label, X, Y
 from transfusion_py.geometry.overlap import iou_2d
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.kernels.jit import kernel, reads
 from transfusion_py.network.spec import unpack_outputs
 from transfusion_py.offline.labelling.scene import is_small_class
 from transfusion_py.postprocess.postprocessor import WEAK_SCORE, Postprocessor
-from transfusion_py.preprocess.decode import DecodedCloud, Rows
+from transfusion_py.preprocess.decode import DecodedCloud
 from transfusion_py.preprocess.densify import DensifiedCloud, PosedSweep
 from transfusion_py.preprocess.frame_stats import find_skip_reason
 
@@ -65,7 +65,7 @@ class ViewDetector:
         )
         self._postprocess = Postprocessor(self._config)
 
-    def detect(self, points: Rows, first_view: Boxes) -> Boxes:
+    def detect(self, points: Points, first_view: Boxes) -> Boxes:
         """Return the fused boxes of all views, the weak ones included, in the network's frame.
 
         `points` are the frame's densified rows, so every view has the past sweeps too.
@@ -79,7 +79,7 @@ class ViewDetector:
             list(found.values()), lambda centres: self._count_views(centres, [*found])
         )
 
-    def _detect_in_view(self, points: Rows, view: View) -> Boxes | None:
+    def _detect_in_view(self, points: Points, view: View) -> Boxes | None:
         """Return one view's boxes in the frame of `points`, or None if it must be skipped."""
         move = view.view_from_network
         cloud = DensifiedCloud([PosedSweep(DecodedCloud.from_rows(points), 0.0, move)], True)

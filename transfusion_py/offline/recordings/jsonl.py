@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.errors import InputError, join_some
+from transfusion_py.geometry import Values
 from transfusion_py.geometry.boxes import (
     GEOMETRY,
     LENGTH,
@@ -25,7 +26,6 @@ from transfusion_py.geometry.boxes import (
     BoxesAtStamp,
     Indices,
     Labeller,
-    Values,
     VelocityReference,
     id_from_token,
     label_name,

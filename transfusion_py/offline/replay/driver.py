@@ -26,9 +26,9 @@ from transfusion_py.messages.definitions import DEBUG_PACKAGES
 from transfusion_py.messages.families import OBJECT_TYPES
 from transfusion_py.offline.recordings.source import RecordedCloud
 from transfusion_py.ros import installed
+from transfusion_py.ros.installed import use_large_cloud_profile
 from transfusion_py.ros.publishers import DEBUG_TIMES
 from transfusion_py.ros.tf_listener import TF_QOS, TF_STATIC_QOS
-from transfusion_py.ros.transport import use_large_cloud_profile
 
 log = logging.getLogger(__name__)
 

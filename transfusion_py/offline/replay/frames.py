@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from transfusion_py.config import Config
 from transfusion_py.errors import FrameError, InputError, SetupError, SharedMountError
+from transfusion_py.geometry import Points
 from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.network.session import OutOfMemoryError
@@ -19,7 +20,6 @@ from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud,
 from transfusion_py.offline.replay.options import CloudSelector
 from transfusion_py.offline.replay.perturb import Perturbation
 from transfusion_py.pipeline import Pipeline, PipelineResult
-from transfusion_py.preprocess.decode import Rows
 from transfusion_py.sensor.frames import CloudFrames, StampedCloud
 from transfusion_py.sensor.merging import join_clouds
 from transfusion_py.sensor.sensor import PreparedCloud, Sensor
@@ -261,8 +261,8 @@ class Replay:
         return join_clouds(merged.frame_id, clouds, merged.absent)
 
     def _perturb(
-        self, perturbation: Perturbation, stamp_ns: int, rows: Rows
-    ) -> tuple[Rows, Transform]:
+        self, perturbation: Perturbation, stamp_ns: int, rows: Points
+    ) -> tuple[Points, Transform]:
         sweep = perturbation(np.ascontiguousarray(rows), stamp_ns)
         if sweep.dropped:
             raise DroppedError("The perturbation frame-drop has removed this frame.")

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.errors import TransfusionError
-from transfusion_py.geometry.boxes import NO_ID, Boxes, Indices, label_name
-from transfusion_py.geometry.transforms import Points
+from transfusion_py.geometry import Indices, Points
+from transfusion_py.geometry.boxes import NO_ID, Boxes, label_name
 from transfusion_py.offline.evaluation.pairing import Pair, load_pair_points
 from transfusion_py.offline.evaluation.scoring import PooledBoxes
 from transfusion_py.offline.replay.stored_boxes import CloudInput

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from transfusion_py.geometry.boxes import Boxes, Label, Values, label_name
+from transfusion_py.geometry import Values
+from transfusion_py.geometry.boxes import Boxes, Label, label_name
 from transfusion_py.offline.evaluation import metrics
 from transfusion_py.offline.evaluation.ab_test import AbTest
 from transfusion_py.offline.evaluation.comparison import Comparison

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.errors import InputError, PoseError
+from transfusion_py.geometry import Points
 from transfusion_py.geometry.boxes import NO_ID, Boxes, BoxesAtStamp
 from transfusion_py.geometry.ground_map import estimate_ground
-from transfusion_py.geometry.transforms import NS_PER_S, Points, Transform
+from transfusion_py.geometry.transforms import NS_PER_S, Transform
 from transfusion_py.offline.recordings.detection_sets import DetectionSet, read_detection_set
 from transfusion_py.offline.recordings.frame_matcher import FrameMatcher
 from transfusion_py.offline.recordings.labels import LabelTable, parse_label

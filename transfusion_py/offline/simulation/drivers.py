@@ -13,7 +13,7 @@ import numpy as np
 from numba import float64
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import Values
+from transfusion_py.geometry import Values
 from transfusion_py.kernels.jit import kernel, writes
 from transfusion_py.offline.simulation.motion import (
     PLAN_STEPS,

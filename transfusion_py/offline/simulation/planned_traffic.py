@@ -10,7 +10,8 @@ from random import Random
 
 import numpy as np
 
-from transfusion_py.geometry.boxes import Label, Values
+from transfusion_py.geometry import Values
+from transfusion_py.geometry.boxes import Label
 from transfusion_py.offline.simulation.drivers import (
     MAIN_GREEN_S,
     ConstantSpeedDriver,

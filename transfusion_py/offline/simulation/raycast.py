@@ -10,7 +10,7 @@ import numpy as np
 from numba import float32, float64, int64
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import Values
+from transfusion_py.geometry import Values
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
 from transfusion_py.offline.simulation import shapes as col
 from transfusion_py.offline.simulation.terrain import (

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from transfusion_py.geometry.boxes import Boxes, Label, Values
+from transfusion_py.geometry import Values
+from transfusion_py.geometry.boxes import Boxes, Label
 from transfusion_py.geometry.transforms import Transform, from_euler
 from transfusion_py.offline.simulation import raycast
 from transfusion_py.offline.simulation.lidar import Lidar, PointOrder

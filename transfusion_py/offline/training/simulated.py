@@ -10,8 +10,8 @@ import numpy as np
 from numba import float32, float64
 from numpy.typing import NDArray
 
-from transfusion_py.geometry import transforms
-from transfusion_py.geometry.transforms import Points, Transform
+from transfusion_py.geometry import Points, transforms
+from transfusion_py.geometry.transforms import Transform
 from transfusion_py.kernels.jit import kernel, reads, writes
 from transfusion_py.offline.replay.perturb import Perturbation, PerturbedCloud, stray
 from transfusion_py.offline.simulation import training_scenes

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.config import Config
+from transfusion_py.geometry import Floats
 from transfusion_py.geometry.boxes import LENGTH, Label
-from transfusion_py.geometry.containment import find_boxes_around
-from transfusion_py.network.small.cells import Floats, build_cells
+from transfusion_py.geometry.overlap import find_boxes_around
+from transfusion_py.network.small.cells import build_cells
 from transfusion_py.network.small.proposals import encode_boxes
 from transfusion_py.network.small.stages import group_points
 from transfusion_py.offline.training.examples import Example

@@ -12,19 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.errors import GroundError, InputError
-from transfusion_py.geometry.boxes import (
-    HEIGHT,
-    LENGTH,
-    UNCOUNTED,
-    WIDTH,
-    Boxes,
-    Indices,
-    Label,
-    Values,
-    Z,
-)
-from transfusion_py.geometry.containment import count_points
+from transfusion_py.geometry import Indices, Points, Values
+from transfusion_py.geometry.boxes import HEIGHT, LENGTH, UNCOUNTED, WIDTH, Boxes, Label, Z
 from transfusion_py.geometry.ground import find_ground
+from transfusion_py.geometry.overlap import count_points
 from transfusion_py.offline.evaluation.conventions import ConventionCheck
 from transfusion_py.offline.evaluation.region import find_half_view
 from transfusion_py.offline.labelling.track_scores import discount_sparse_and_far
@@ -32,7 +23,6 @@ from transfusion_py.offline.recordings.detection_sets import DetectionSet, read_
 from transfusion_py.offline.recordings.labels import LabelTable
 from transfusion_py.offline.training.examples import MIN_POINTS
 from transfusion_py.offline.training.recorded.recordings import Recording
-from transfusion_py.preprocess.decode import Rows
 from transfusion_py.sensor.mount import Mount, advise_on_ground, is_level
 
 MIN_MODEL_SCORE = 0.35  # a model's box that scores less carries no loss
@@ -97,7 +87,7 @@ class BoxFilter:
         self._classes = [Label[name] for name in class_names]
         self.objects, self.ignored = Counter[str](), Counter[str]()
 
-    def __call__(self, boxes: Boxes, sweep: Rows, is_model_labelled: bool) -> FilteredBoxes:
+    def __call__(self, boxes: Boxes, sweep: Points, is_model_labelled: bool) -> FilteredBoxes:
         """Filter one frame's boxes. Scores count only if no person has checked the frame."""
         is_kept = np.ones(len(boxes), np.bool_)
 
@@ -223,7 +213,7 @@ class LabelCheck:
         self._ground_advice: str | None = None
         self._has_frame = False
 
-    def add(self, boxes: Boxes, sweep: Rows, mount: Mount, is_model_labelled: bool) -> None:
+    def add(self, boxes: Boxes, sweep: Points, mount: Mount, is_model_labelled: bool) -> None:
         """Collect evidence from one sweep and its boxes, both in the network's frame."""
         if not self._has_frame:
             with suppress(GroundError):
@@ -265,7 +255,7 @@ class _PointFit:
     fitting: int = 0
     _needed: float = 0.0
 
-    def add(self, boxes: Boxes, sweep: Rows, min_share: float) -> None:
+    def add(self, boxes: Boxes, sweep: Points, min_share: float) -> None:
         boxes = boxes[boxes.ranges < _MAX_RANGE_M]
         inner = _grow(boxes, _INNER_MARGIN_M)
         ring_m = np.clip(_RING_PER_WIDTH * boxes.geometry[:, WIDTH], _MIN_RING_M, _MAX_RING_M)
@@ -297,7 +287,7 @@ def _grow(boxes: Boxes, margin_m: float | NDArray[np.float64]) -> Boxes:
     return replace(boxes, geometry=geometry)
 
 
-def _remove_points_in(boxes: Boxes, sweep: Rows) -> Rows:
+def _remove_points_in(boxes: Boxes, sweep: Points) -> Points:
     is_outside, xs = np.ones(len(sweep), np.bool_), np.ascontiguousarray(sweep[:, 0])
     for x, y, z, length, width, height, yaw in boxes.geometry.tolist():
         near = np.flatnonzero(abs(xs - x) < (length + width) / 2)

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from transfusion_py.geometry.transforms import Points, Transform, apply
+from transfusion_py.geometry import Points
+from transfusion_py.geometry.transforms import Transform, apply
 
 _VOXEL_M = 0.25
 _MIN_CLOUDS = 5
