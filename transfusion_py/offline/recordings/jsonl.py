@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transfusion_py.errors import InputError, join_some
-from transfusion_py.geometry import Values
+from transfusion_py.geometry import Indices, Values
 from transfusion_py.geometry.boxes import (
     GEOMETRY,
     LENGTH,
@@ -24,7 +24,6 @@ from transfusion_py.geometry.boxes import (
     YAW,
     Boxes,
     BoxesAtStamp,
-    Indices,
     Labeller,
     VelocityReference,
     id_from_token,

@@ -11,7 +11,8 @@ import yaml
 
 from transfusion_py.config.files import open_text
 from transfusion_py.errors import ConfigError, join_some
-from transfusion_py.geometry.boxes import Indices, Label
+from transfusion_py.geometry import Indices
+from transfusion_py.geometry.boxes import Label
 from transfusion_py.messages.decoding import LabelParser
 
 LEFT_OUT = "none"
