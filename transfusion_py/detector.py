@@ -6,8 +6,8 @@ has two graphs. All that comes after a runner serves both.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -25,9 +25,9 @@ from transfusion_py.network.spec import Outputs, Tensors, unpack_outputs
 from transfusion_py.postprocess.postprocessor import Postprocessor
 from transfusion_py.preprocess.cuda.start import check_binding
 from transfusion_py.preprocess.densify import DensifiedCloud, Sweep
-from transfusion_py.preprocess.frame_stats import FrameStats, describe_dropped_proposals
-from transfusion_py.preprocess.pillars import Pillars
-from transfusion_py.preprocessor import ModelInputs, PillarBuilder, select_voxelizer
+from transfusion_py.preprocess.frame_stats import AnyPillars, FrameStats, describe_overflow
+from transfusion_py.preprocess.pillars import Pillars, drop_farthest_cells
+from transfusion_py.preprocessor import ModelInputs, select_voxelizer
 from transfusion_py.sensor.frames import CloudFrames
 from transfusion_py.sensor.sensor import PreparedCloud
 from transfusion_py.sensor.streams import SensorsByStream, Stream
@@ -169,7 +169,8 @@ class Detector:
         if not prepared.skipped:
             tensors, dropped = self.runner.run(prepared.pillars)
             outputs, inferred_s = unpack_outputs(tensors), perf_counter()
-            self._warn_of_dropping(dropped)
+            if overflow := describe_overflow(prepared.stats(), dropped):
+                self._once.warn("overflow", overflow)
             boxes = self._drop_sparse_boxes(self._postprocess(*outputs), prepared)
             if with_candidates:
                 candidates = self._drop_sparse_boxes(
@@ -219,10 +220,6 @@ class Detector:
         _compile_point_counting(config)
         self.config, self._postprocess = config, Postprocessor(config)
 
-    def _warn_of_dropping(self, dropped: int) -> None:
-        if dropped:
-            self._once.warn("dropped", describe_dropped_proposals(dropped))
-
     def _drop_sparse_boxes(self, boxes: Boxes, prepared: ModelInputs) -> Boxes:
         if not self.config.min_points_per_box:
             return boxes
@@ -235,18 +232,18 @@ def _compile_point_counting(config: Config) -> None:
 
 
 class Runner(ABC):
-    """A network with the steps around it. Each thread needs its own, but they may share a network.
+    """A network with the steps around it. Each thread needs its own, but they may share a network."""
 
-    Attributes:
-        build_pillars: Builds from a densified cloud what `run` takes.
-    """
-
-    def __init__(self, network: Network, config: Config, build_pillars: PillarBuilder[Any]) -> None:
-        self.network, self.config, self.build_pillars = network, config, build_pillars
+    def __init__(self, network: Network, config: Config) -> None:
+        self.network, self.config = network, config
 
     def prepare(self, cloud: PreparedCloud, sampling_offset: int | None = None) -> ModelInputs:
         """Build a frame's pillars, count them, and decide whether the frame is skipped."""
-        return ModelInputs.build(cloud, self.build_pillars, self.config, sampling_offset)
+        return ModelInputs.build(cloud, self.voxelize, self.config, sampling_offset)
+
+    @abstractmethod
+    def voxelize(self, cloud: DensifiedCloud) -> AnyPillars:
+        """Build what `run` takes."""
 
     @abstractmethod
     def run(self, pillars: Any) -> Outputs:
@@ -259,16 +256,29 @@ def load_runner(
     """Return the runner for a model's kind. Its network is loaded, unless it is given."""
     if model.is_small:
         return _SmallRunner(network or Network(model, config), config)
-    build_pillars = PillarBuilder(config, select_voxelizer(config, reuse_buffers))
-    return _TransFusionRunner(network or Network(model, config), config, build_pillars)
+    voxelize = select_voxelizer(config, reuse_buffers)
+    return _TransFusionRunner(network or Network(model, config), config, voxelize)
 
 
 class _TransFusionRunner(Runner):
-    def __init__(self, network: Network, config: Config, build_pillars: PillarBuilder[Any]) -> None:
-        super().__init__(network, config, build_pillars)
+    def __init__(
+        self, network: Network, config: Config, voxelize: Callable[[DensifiedCloud], Pillars]
+    ) -> None:
+        super().__init__(network, config)
+        self._voxelize = voxelize
         self._keeps_inputs_on_gpu = config.preprocess_device == "cuda" and network.provider != "cpu"
         if self._keeps_inputs_on_gpu:
             check_binding(network, config)
+
+    def voxelize(self, cloud: DensifiedCloud) -> Pillars:
+        """If the pillars do not all fit, keep the nearest ones, and not the grid's first rows."""
+        every = self._voxelize(cloud)
+        if every.found == every.kept or self.config.autoware_compat:
+            return every
+        near = self._voxelize(
+            DensifiedCloud.from_rows(drop_farthest_cells(cloud.rows, self.config))
+        )
+        return replace(near, found=every.found, out_of_range=every.out_of_range)
 
     def run(self, pillars: Pillars) -> Outputs:
         if self._keeps_inputs_on_gpu and pillars.device_tensors:
@@ -300,10 +310,10 @@ class _SmallRunner(Runner):
         # Imported late, because TransFusion should not wait for these kernels.
         from transfusion_py.network.small import stages
 
-        super().__init__(network, config, PillarBuilder(config, self._group_points))
+        super().__init__(network, config)
         self._stages = stages
 
-    def _group_points(self, cloud: DensifiedCloud) -> _SmallPillars:
+    def voxelize(self, cloud: DensifiedCloud) -> _SmallPillars:
         grouped = self._stages.group_points(cloud.finite_rows, self.config)
         count, out_of_range = grouped.count, grouped.out_of_range
         not_finite = cloud.count - len(grouped.points)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numba import float32, int32
@@ -15,8 +15,7 @@ from transfusion_py.kernels.jit import late_kernel, reads, writes
 from transfusion_py.network.spec import COLUMN, COORS, INPUTS, MAX_PILLARS, POINTS_PER_PILLAR, ROW
 from transfusion_py.preprocess import autoware_compat
 from transfusion_py.preprocess.cuda.start import start_voxelizer
-from transfusion_py.preprocess.decode import DecodedCloud
-from transfusion_py.preprocess.densify import DensifiedCloud, PosedSweep, Sweep
+from transfusion_py.preprocess.densify import DensifiedCloud, Sweep
 from transfusion_py.preprocess.frame_stats import (
     AnyPillars,
     FrameStats,
@@ -39,28 +38,19 @@ _MAX_GROUND_REACH_M = 128.0
 
 _FROM_MEAN, _FROM_CENTRE_AGAIN, _FEATURES = 5, 8, 11
 
-P = TypeVar("P", bound=AnyPillars)
+Voxelize = Callable[[DensifiedCloud], Any]  # gives the pillars of either kind of model
 
 
-class PillarBuilder(Generic[P]):
-    """Turns a densified cloud into pillars, after the shuffle if `sampling_mode` asks for it."""
-
-    def __init__(self, config: Config, voxelize: Callable[[DensifiedCloud], P]) -> None:
-        self._config, self._voxelize = config, voxelize
-        if config.autoware_compat:
-            # The table is cached. Build it now, so that no frame waits for it.
-            autoware_compat.make_shuffle_table(config.cloud_capacity)
-
-    def __call__(self, densified: DensifiedCloud, sampling_offset: int) -> P:
-        """Return the pillars. `sampling_offset` is the start index in the shuffle table."""
-        if not (self._config.autoware_compat and densified.count):
-            return self._voxelize(densified)
-        capacity = self._config.cloud_capacity
-        drawn, real = autoware_compat.shuffle(densified.rows, capacity, sampling_offset)
-        shuffled = PosedSweep(DecodedCloud.from_rows(drawn), 0.0, None)
-        pillars = self._voxelize(DensifiedCloud([shuffled], in_place=True))
-        pillars.lost_in_shuffle = densified.count - real
-        return pillars
+def build_pillars(
+    voxelize: Voxelize, densified: DensifiedCloud, config: Config, sampling_offset: int
+) -> Any:
+    """Return a cloud's pillars. `autoware_compat` first shuffles it, from `sampling_offset` on."""
+    if not (config.autoware_compat and densified.count):
+        return voxelize(densified)
+    drawn, real = autoware_compat.shuffle(densified.rows, config.cloud_capacity, sampling_offset)
+    pillars = voxelize(DensifiedCloud.from_rows(drawn))
+    pillars.lost_in_shuffle = densified.count - real
+    return pillars
 
 
 def select_voxelizer(config: Config, reuse_buffers: bool) -> Callable[[DensifiedCloud], Pillars]:
@@ -84,14 +74,14 @@ class ModelInputs:
     def build(
         cls: type[T],
         cloud: PreparedCloud,
-        build_pillars: PillarBuilder[Any],
+        voxelize: Voxelize,
         config: Config,
         sampling_offset: int | None = None,
     ) -> T:
         """Build the pillars of a cloud that a `Sensor` has prepared."""
         offset = config.sampling_offset if sampling_offset is None else sampling_offset
         config.check_sampling_offset(offset)
-        pillars = build_pillars(cloud.densified, offset)
+        pillars = build_pillars(voxelize, cloud.densified, config, offset)
         skip = cloud.skip or find_skip_reason(cloud.densified, pillars, config)
         stats: FrameStats = {
             **cloud.stats,
@@ -153,11 +143,6 @@ class PreprocessResult(ModelInputs):
 
     pillars: Pillars
 
-    @property
-    def device_inputs(self) -> dict[str, Any] | None:
-        """The three input tensors on the GPU, or None unless `preprocess_device` is `cuda`."""
-        return self.pillars.device_tensors
-
     def onnx_inputs(self) -> dict[str, NDArray[Any]]:
         """Return the network's three input tensors by name."""
         return dict(self.pillars.tensors)
@@ -170,7 +155,13 @@ class PreprocessResult(ModelInputs):
         offset from the mean of the pillar's points (3), and the offset from the centre again (3).
         Unused points and pillars are 0.
         """
-        return compute_slot_features(self.pillars, self._config)
+        size = np.array(self._config.voxel_size)
+        first_centre = np.array(self._config.point_cloud_range[:3]) + size / 2
+        features = np.zeros((MAX_PILLARS, POINTS_PER_PILLAR, _FEATURES), np.float32)
+        voxels, num_points, coors = (self.pillars.tensors[name] for name in INPUTS)
+        grid = np.array([size, first_centre], np.float32)
+        _compute_features(voxels, num_points, coors, grid, features)
+        return features
 
     @cached_property
     def canvas_index(self) -> NDArray[np.uint32]:
@@ -178,7 +169,10 @@ class PreprocessResult(ModelInputs):
 
         The array is flat: the cell in column x and row y is at `y * width + x`.
         """
-        return canvas_index(self.pillars, self._config)
+        (width, height), coors = self._config.grid_size, self.pillars.tensors[COORS]
+        index = np.full(width * height, MAX_PILLARS, np.uint32)
+        index[coors[:, ROW] * width + coors[:, COLUMN]] = np.arange(len(coors))
+        return index
 
 
 class Preprocessor:
@@ -198,9 +192,7 @@ class Preprocessor:
         self._sensors = SensorsByStream(
             self.config.replace(auto_setup=False), reuse_buffers=reuse_buffers, clouds_to_check=0
         )
-        self._build_pillars = PillarBuilder(
-            self.config, select_voxelizer(self.config, reuse_buffers)
-        )
+        self._voxelize = select_voxelizer(self.config, reuse_buffers)
 
     def __call__(
         self,
@@ -231,31 +223,7 @@ class Preprocessor:
             PoseError: A transform that the frame needs is missing or unusable.
         """
         cloud = self._sensors.process(points, sweeps, stream, model_from_cloud)
-        return PreprocessResult.build(cloud, self._build_pillars, self.config, sampling_offset)
-
-
-def compute_slot_features(pillars: Pillars, config: Config) -> NDArray[np.float32]:
-    """Compute 11 features for each point of each pillar.
-
-    They are the offset from the pillar's centre (3), the intensity, the time lag, the offset from
-    the mean of its points (3), and the offset from the centre once more (3).
-    """
-    size = np.array(config.voxel_size)
-    first_centre = np.array(config.point_cloud_range[:3]) + size / 2
-    features = np.zeros((MAX_PILLARS, POINTS_PER_PILLAR, _FEATURES), np.float32)
-    grid = np.array([size, first_centre], np.float32)
-    voxels, num_points, coors = (pillars.tensors[name] for name in INPUTS)
-    _compute_features(voxels, num_points, coors, grid, features)
-    return features
-
-
-def canvas_index(pillars: Pillars, config: Config) -> NDArray[np.uint32]:
-    """Return each grid cell's pillar index in row-major order, or MAX_PILLARS for an empty cell."""
-    width, height = config.grid_size
-    index = np.full(width * height, MAX_PILLARS, np.uint32)
-    coors = pillars.tensors[COORS]
-    index[coors[:, ROW] * width + coors[:, COLUMN]] = np.arange(len(coors))
-    return index
+        return PreprocessResult.build(cloud, self._voxelize, self.config, sampling_offset)
 
 
 @late_kernel(

@@ -15,7 +15,7 @@ from transfusion_py.errors import InferenceError, ModelError, Throttle
 from transfusion_py.network.models import BUILTIN_FOLDER, find_model
 from transfusion_py.network.runtime import onnxruntime
 from transfusion_py.network.small import graphs, proposals
-from transfusion_py.ros.health import describe_overflow
+from transfusion_py.preprocess.frame_stats import describe_overflow
 
 PACKAGE_FILE = "transfusion_ml_package.param.yaml"
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from support import twins
 from support.clouds import scatter
 
-from transfusion_py import Config, Preprocessor, Stream
+from transfusion_py import Config, Detector, Preprocessor, Stream
 from transfusion_py.offline.recordings.inputs import open_source
 
 V1 = Config(
@@ -141,3 +141,14 @@ def test_the_real_street(shared):
             counts.append((len(rows), result.num_pillars))
             before = own, pose, cloud.stamp_ns
     assert counts == [(99_229, 11_725), (198_695, 16_152)]
+
+
+def test_a_detector_drops_the_farthest_pillars_and_says_so_once(probe, caplog):
+    points = np.random.default_rng(0).uniform((-60, -60, 0, 0), (60, 60, 0.05, 255), (150_000, 4))
+    detector = Detector.load(probe)
+    for _ in range(2):
+        result = detector(points)
+    x, y = result.prepared.pillars.tensors["voxels"][:, 0, :2].T
+    assert result.stats["pillars_found"] > result.stats["pillars_kept"] == len(x) == 65_536
+    assert min(x.max(), y.max(), -x.min(), -y.min()) > np.hypot(x, y).max() - 1
+    assert caplog.text.count("Overflow") == 1

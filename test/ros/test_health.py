@@ -1,14 +1,8 @@
 """The diagnostic levels, on a clock that the test turns."""
 
 from transfusion_py import Config
-from transfusion_py.ros.health import (
-    ERROR,
-    OK,
-    WARN,
-    HealthMonitor,
-    ProcessingTimeMonitor,
-    describe_overflow,
-)
+from transfusion_py.preprocess.frame_stats import describe_overflow
+from transfusion_py.ros.health import ERROR, OK, WARN, HealthMonitor, ProcessingTimeMonitor
 
 STATS = {"pillars_found": 9000, "pillars_kept": 9000, "sweeps_over_capacity": 0}
 

@@ -247,10 +247,11 @@ def test_a_covered_sector_is_named(width, middle, caplog):
     assert abs((errors + 180) % 360 - 180).max() <= 10
 
 
-def test_a_lidar_that_fades_slowly_is_named():
+@pytest.mark.parametrize(("kept", "frames"), [(0.98, 150), (0.99, 300)])
+def test_a_lidar_that_fades_slowly_is_named(kept, frames):
     rng, drive = np.random.default_rng(0), level_drive(0)
-    clouds = [drive[i % 12] for i in range(150)]
-    held = watch([p[rng.random(len(p)) < 0.98**i] for i, p in enumerate(clouds)])
+    clouds = [drive[i % 12] for i in range(frames)]
+    held = watch([p[rng.random(len(p)) < kept**i] for i, p in enumerate(clouds)])
     assert not any(held[:50])
     assert all("blockage" in subjects for subjects in held[-20:])
 
@@ -262,6 +263,7 @@ def test_a_repeated_cloud_is_named_until_a_new_one_comes():
     assert held[-2] == {"frozen"}
 
 
+LANE = rooms.Scene(*[rooms.OPEN] * 3, [rooms.box(0, y, 200, 2, 12) for y in (-5, 5)])
 BUSES = [rooms.box(0, y, 12, 2.5, 3.2) for y in (-2.6, 2.6)]
 BUSES += [rooms.box(x, 0, 12, 2.5, 3.2) for x in (-8, 8)]
 
@@ -276,8 +278,9 @@ BUSES += [rooms.box(x, 0, 12, 2.5, 3.2) for x in (-8, 8)]
     ],
     ids=["field", "room", "buses"],
 )
-def test_a_short_range_lidar_is_not_blocked_by_its_surroundings(lidar, place):
-    scenes = [rooms.street(0)] * 5 + [place] * 6 + [rooms.street(0)] * 4
+@pytest.mark.parametrize("street", [rooms.street(0), LANE], ids=["street", "lane"])
+def test_a_short_range_lidar_is_not_blocked_by_its_surroundings(lidar, place, street):
+    scenes = [street] * 10 + [place] * 6 + [street] * 4
     clouds = [rooms.scan(s, 0.6, rays=LIDARS[lidar](0), seed=i) for i, s in enumerate(scenes)]
     held = watch(
         [p[np.linalg.norm(p[:, :3], axis=1) < 25] for p in clouds], mount=(0, 0, 0.6, 0, 0, 0)

@@ -134,6 +134,11 @@ class DensifiedCloud:
         self.count = sum(len(sweep.cloud.rows) for sweep in sweeps)
         self._in_place, self._read_only = in_place, read_only
 
+    @classmethod
+    def from_rows(cls, rows: Points, transform: Transform | None = None) -> "DensifiedCloud":
+        """Wrap points that are densified already, and that may still need a transform."""
+        return cls([PosedSweep(DecodedCloud.from_rows(rows), 0.0, transform)], in_place=True)
+
     @cached_property
     def rows(self) -> Points:
         """All points in the network's frame: x, y, z, intensity and time lag."""

@@ -136,11 +136,17 @@ def advise_on_far_cloud(distance_m: float) -> str:
     )
 
 
-def describe_dropped_proposals(count: int) -> str:
-    """Return the warning for a frame with more proposals than the small model refines."""
-    return (
-        f"Overflow: the {count} farthest proposals are dropped. Crop the cloud, or check its units."
-    )
+def describe_overflow(stats: FrameStats, proposals_dropped: int = 0) -> str:
+    """Return a warning if a frame's pillars, proposals or sweeps did not all fit, else ""."""
+    if proposals_dropped:
+        cure = "Crop the cloud, or check its units."
+        return f"Overflow: the {proposals_dropped} farthest proposals are dropped. {cure}"
+    found, kept = stats["pillars_found"], stats["pillars_kept"]
+    if found > kept:
+        return f"Overflow: {found} pillars, of which {kept} are kept. Crop or thin the cloud."
+    if stats["sweeps_over_capacity"]:
+        return "Overflow: a past sweep is left out. Raise cloud_capacity."
+    return ""
 
 
 def count_points_and_sweeps(

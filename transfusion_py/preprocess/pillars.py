@@ -94,6 +94,17 @@ def build_grid_table(config: Config) -> NDArray[np.float32]:
     )
 
 
+def drop_farthest_cells(rows: Points, config: Config) -> Points:
+    """Return the points of the MAX_PILLARS occupied cells that are nearest to the origin."""
+    low, high, size, last = build_grid_table(config)
+    rows = rows[((rows[:, :3] > low) & (rows[:, :3] < high)).all(axis=1)]
+    places = np.minimum((rows[:, :2] - low[:2]) / size[:2], last[:2]).astype(np.int64)
+    _, firsts, cells = np.unique(places @ (1, 2**32), return_index=True, return_inverse=True)
+    is_kept = np.zeros(len(firsts), np.bool_)
+    is_kept[np.argsort(np.hypot(*rows[firsts, :2].T), kind="stable")[:MAX_PILLARS]] = True
+    return rows[is_kept[cells]]
+
+
 class Voxelizer:
     """Builds pillars on one grid. With `reuse`, each result's voxels replace the last one's."""
 

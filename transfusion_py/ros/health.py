@@ -9,7 +9,6 @@ from time import monotonic
 from typing import NamedTuple
 
 from transfusion_py.config import Config
-from transfusion_py.preprocess.frame_stats import FrameStats, describe_dropped_proposals
 
 OK, WARN, ERROR = range(3)
 WARN_AFTER_S, ERROR_AFTER_S = 1.5, 4.0
@@ -218,15 +217,3 @@ class _SkipHistory:
 
     def _compute_share(self) -> float:
         return sum(is_lost for _, is_lost in self._recent) / len(self._recent)
-
-
-def describe_overflow(stats: FrameStats, proposals_dropped: int = 0) -> str:
-    """Return a warning if a frame's pillars, proposals or sweeps did not all fit, else ""."""
-    if proposals_dropped:
-        return describe_dropped_proposals(proposals_dropped)
-    found, kept = stats["pillars_found"], stats["pillars_kept"]
-    if found > kept:
-        return f"Overflow: {found} pillars, of which {kept} are kept. Crop or thin the cloud."
-    if stats["sweeps_over_capacity"]:
-        return "Overflow: a past sweep is left out. Raise cloud_capacity."
-    return ""

@@ -7,13 +7,9 @@ from time import monotonic
 
 from transfusion_py.errors import FrameError, Throttle
 from transfusion_py.pipeline import Pipeline
+from transfusion_py.preprocess.frame_stats import describe_overflow
 from transfusion_py.ros.cloud_queue import LatestCloudQueue, ReceivedCloud
-from transfusion_py.ros.health import (
-    REPEAT_AFTER_S,
-    HealthMonitor,
-    ProcessingTimeMonitor,
-    describe_overflow,
-)
+from transfusion_py.ros.health import REPEAT_AFTER_S, HealthMonitor, ProcessingTimeMonitor
 from transfusion_py.ros.mount_broadcast import SensorMount
 from transfusion_py.ros.publishers import Publishers
 

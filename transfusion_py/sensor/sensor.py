@@ -14,6 +14,7 @@ from transfusion_py.geometry import Points, transforms
 from transfusion_py.geometry.transforms import Transform
 from transfusion_py.kernels.jit import compile_late_kernels
 from transfusion_py.preprocess import densify
+from transfusion_py.preprocess.autoware_compat import make_shuffle_table
 from transfusion_py.preprocess.decode import DecodedCloud, crop_ego_points
 from transfusion_py.preprocess.densify import DensifiedCloud, PosedSweep, Sweep, SweepHistory
 from transfusion_py.preprocess.frame_stats import (
@@ -95,6 +96,8 @@ class Sensor:
         self._reuse_buffers, self._clouds_to_check = reuse_buffers, clouds_to_check
         self._spare_buffer: Points | None = None
         self._world_frame_id = ""
+        if config.autoware_compat:  # now, so that no frame waits for it
+            make_shuffle_table(config.cloud_capacity)
         if config.ego_crop:
             compile_late_kernels(crop_ego_points.__module__)
 

@@ -7,7 +7,7 @@ it is a new object or clutter. The pairs with the maximum sum of gains are chose
 from typing import NamedTuple
 
 import numpy as np
-from numba import float64, int64, uint8
+from numba import float64, int64
 from numpy.typing import NDArray
 
 from transfusion_py.geometry import Indices, Values
@@ -16,6 +16,7 @@ from transfusion_py.kernels.jit import helper, kernel, reads, writes
 from transfusion_py.tracking.box_filter import measure_position
 from transfusion_py.tracking.motion_filter import combine_variances, compute_density
 from transfusion_py.tracking.track_table import (
+    DETECTION_TYPES,
     POSITION,
     TRACKS_TYPE,
     Track,
@@ -90,9 +91,7 @@ def _compute_gain(track: Track, detection: Values, score: float, label: int) -> 
 
 @kernel(
     TRACKS_TYPE,
-    reads(float64, 2),
-    reads(float64),
-    reads(uint8),
+    *DETECTION_TYPES,
     reads(int64),
     reads(int64, 2),
     writes(int64),

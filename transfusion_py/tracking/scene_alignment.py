@@ -7,7 +7,7 @@ maps a point p to p * exp(i * angle) + x + iy.
 from typing import NamedTuple
 
 import numpy as np
-from numba import float64, int64, uint8
+from numba import float64, int64
 from numpy.typing import NDArray
 
 from transfusion_py.geometry import Indices, Values
@@ -15,6 +15,7 @@ from transfusion_py.geometry.boxes import Boxes, X, Y
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
 from transfusion_py.tracking.box_filter import measure_position
 from transfusion_py.tracking.track_table import (
+    DETECTION_TYPES,
     MODELS,
     POSITION,
     TRACKS_TYPE,
@@ -86,9 +87,7 @@ class SceneAligner:
 @kernel(
     TRACKS_TYPE,
     reads(int64),
-    reads(float64, 2),
-    reads(float64),
-    reads(uint8),
+    *DETECTION_TYPES,
     reads(float64),
     reads(float64),
     writes(float64, 2),

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from transfusion_py.geometry import Values
 from transfusion_py.geometry.boxes import Label
-from transfusion_py.kernels.jit import helper, writes
+from transfusion_py.kernels.jit import helper, reads, writes
 
 # The motion models. Each track runs a Kalman filter for each.
 STANDING, CRUISING, MANOEUVRING = range(3)
@@ -63,6 +63,11 @@ TRACK = np.dtype(
     align=True,
 )
 TRACKS_TYPE = writes(numba.from_dtype(TRACK))
+DETECTION_TYPES = (
+    reads(numba.float64, 2),
+    reads(numba.float64),
+    reads(numba.uint8),
+)  # geometry, scores, labels
 
 Track = Any  # one record
 TrackTable = NDArray[Any]

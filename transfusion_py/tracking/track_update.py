@@ -1,7 +1,7 @@
 """Applies one frame's detections to the tracks: corrects them, ends some and starts new ones."""
 
 import numpy as np
-from numba import boolean, float64, int64, uint8
+from numba import boolean, float64, int64
 from numpy.typing import NDArray
 
 from transfusion_py.geometry import Indices, Values
@@ -22,6 +22,7 @@ from transfusion_py.tracking.motion_filter import (
     start_motion,
 )
 from transfusion_py.tracking.track_table import (
+    DETECTION_TYPES,
     POSITION,
     TRACKS_TYPE,
     VELOCITY,
@@ -129,9 +130,7 @@ def _write_geometry(track: Track, row: Values) -> None:
 @kernel(
     TRACKS_TYPE,
     reads(int64),
-    reads(float64, 2),
-    reads(float64),
-    reads(uint8),
+    *DETECTION_TYPES,
     reads(boolean),
     float64,
     float64,
@@ -199,9 +198,7 @@ def find_survivors(
 @kernel(
     TRACKS_TYPE,
     reads(int64),
-    reads(float64, 2),
-    reads(float64),
-    reads(uint8),
+    *DETECTION_TYPES,
     reads(boolean),
     float64,
 )

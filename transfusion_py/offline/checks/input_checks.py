@@ -30,8 +30,6 @@ from transfusion_py.sensor.sensor import Sensor
 CLOUDS_TO_CHECK = 30
 
 _MIN_LIDAR_POINTS = 1000  # a radar gives some hundreds at most
-# Clouds come in a burst if the time between them is less than this share of the usual time.
-_BURST_SHARE = 0.25
 
 
 @dataclass
@@ -135,14 +133,8 @@ def _describe_clouds(steps: list[ReplayStep], source: CloudSource) -> Iterator[C
 def _check_rate(clouds: list[RecordedCloud]) -> Check:
     """Report the rate and the gaps of the clouds, from their stamps."""
     steps = np.diff([cloud.stamp_ns for cloud in clouds]) / NS_PER_S
-    if not len(steps):
-        return Check(OK, "rate", "There is one cloud.")
-    if (steps <= 0).any():
-        text = "Stamps repeat or go back. Past sweeps are forgotten when they go back."
-        return Check(NOTE, "rate", text)
-    if (steps < _BURST_SHARE * np.quantile(steps, 0.75)).mean() > 1 / 3:
-        text = f"The clouds come in bursts, {1e3 * steps.min():.0f} to {1e3 * steps.max():.0f} ms apart."
-        return Check(NOTE, "rate", f"{text} Do several lidars share the topic?")
+    if not len(steps) or np.median(steps) <= 0:
+        return Check(OK, "rate", f"The first {len(clouds)} clouds have no period.")
     period = float(np.median(steps))
     gaps = (steps > 1.5 * period).sum()
     text = f"{1 / period:.1f} Hz, with {gaps} gaps in the first {len(clouds)} clouds."

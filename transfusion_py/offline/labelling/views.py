@@ -19,9 +19,9 @@ from transfusion_py.kernels.jit import kernel, reads
 from transfusion_py.network.spec import unpack_outputs
 from transfusion_py.offline.labelling.scene import is_small_class
 from transfusion_py.postprocess.postprocessor import WEAK_SCORE, Postprocessor
-from transfusion_py.preprocess.decode import DecodedCloud
-from transfusion_py.preprocess.densify import DensifiedCloud, PosedSweep
+from transfusion_py.preprocess.densify import DensifiedCloud
 from transfusion_py.preprocess.frame_stats import find_skip_reason
+from transfusion_py.preprocessor import build_pillars
 
 # Two views show the same object if the centres are this close, or if the boxes overlap this much.
 _SAME_CENTRE_M = 0.5
@@ -82,8 +82,10 @@ class ViewDetector:
     def _detect_in_view(self, points: Points, view: View) -> Boxes | None:
         """Return one view's boxes in the frame of `points`, or None if it must be skipped."""
         move = view.view_from_network
-        cloud = DensifiedCloud([PosedSweep(DecodedCloud.from_rows(points), 0.0, move)], True)
-        pillars = self._runner.build_pillars(cloud, self._config.sampling_offset)
+        cloud = DensifiedCloud.from_rows(points, move)
+        pillars = build_pillars(
+            self._runner.voxelize, cloud, self._config, self._config.sampling_offset
+        )
         if find_skip_reason(cloud, pillars, self._config):
             return None
         outputs = unpack_outputs(self._runner.run(pillars).outputs)

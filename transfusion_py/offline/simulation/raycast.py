@@ -151,7 +151,7 @@ def _bound_bearings(x: Any, y: Any, hx: Any, hy: Any) -> tuple[Any, Any]:
     return min_bearing, max_bearing if max_bearing >= min_bearing else max_bearing + 2 * np.pi
 
 
-@helper
+@kernel(reads(float64), float64, float64, float64)
 def _bound_times(times: Values, bearing: Any, radius: Any, distance: Any) -> tuple[Any, Any]:
     """Return the middle and half the length of the time in which the lidar passes over a circle."""
     turn = len(times)
