@@ -181,16 +181,17 @@ class Pipeline:
         self.sensor.pass_over(_make_cloud(points, stamp_ns, world_from_cloud, model_from_cloud))
 
     def detect(self, cloud: StampedCloud) -> PipelineResult:
-        """Detect in the sensor's next cloud. Raises FrameError."""
+        """Run the sensor, the detector and the tracker on the next cloud. Raises FrameError."""
         return self.detect_prepared(self.sensor.process(cloud), cloud.stamp_ns)
 
-    def detect_prepared(self, prepared: PreparedCloud, stamp_ns: int) -> PipelineResult:
-        """Detect in what `sensor.process` has made of the next cloud. Raises FrameError."""
-        detections = self.detector.find_boxes(prepared, with_candidates=self.is_tracking)
+    def detect_prepared(self, cloud: PreparedCloud, stamp_ns: int) -> PipelineResult:
+        """Detect and track in what `sensor.process` has made of a cloud. Raises FrameError."""
+        detections = self.detector.find_boxes(cloud, with_candidates=self.is_tracking)
         result = PipelineResult(**vars(detections), stamp_ns=stamp_ns)
         return self._add_tracks(result, self._tracker) if self._tracker else result
 
     def _add_tracks(self, result: PipelineResult, tracker: "Tracker") -> PipelineResult:
+        """Track in the network's frame, and move the tracks into the boxes' frame and the world."""
         if result.candidates is None:  # a skipped frame says nothing of the road
             return replace(result, tracks=Boxes.empty(), network_tracks=Boxes.empty())
         started_s, frames, config = perf_counter(), result.frames, self.config

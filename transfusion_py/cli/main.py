@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from transfusion_py import __version__
-from transfusion_py.cli import detect, doctor, drive, evaluate, export, model, view
+from transfusion_py.cli import detect, doctor, drive, evaluate, export, model, train, view
 from transfusion_py.cli.terminal import BAD_INPUT, LogHandler
 from transfusion_py.errors import TransfusionError, advising_for
 
@@ -31,7 +31,7 @@ for command in (
     drive.drive,
     doctor.doctor,
     drive.simulate,
-    model.train,
+    train.train,
 ):
     app.command()(command)
 app.add_typer(model.app, name="model")

@@ -81,7 +81,7 @@ class TransfusionNode(Node):
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         self._tf = self._listen_to_tf(steady)
         self._pose_filter = PoseFilter(
-            self._pipeline.sensor, self.worker.queue.put, self.worker.skip
+            self._pipeline.sensor, on_ready=self.worker.queue.put, on_skip=self.worker.skip
         )
         self._pose_timer = self.create_timer(0.01, self._retry_poses, clock=steady)
         reliability = ReliabilityPolicy[self.config.input_reliability.upper()]
@@ -123,6 +123,7 @@ class TransfusionNode(Node):
         return tf
 
     def _on_cloud(self, topic: str, data: bytes) -> None:
+        """Hand a serialized cloud to the merger. A single lidar's sweep is a frame at once."""
         header = cdr.read_header(data)
         try:
             if header is None:
@@ -137,6 +138,7 @@ class TransfusionNode(Node):
         self._update_waiting()
 
     def _add_frames(self, frames: list[MergedFrame]) -> None:
+        """Hand whole frames to the pose filter, which puts them into the worker's queue."""
         for frame in frames:
             received_s = monotonic()
             cloud = join_clouds(frame.frame_id, frame.clouds, frame.absent)
@@ -149,6 +151,7 @@ class TransfusionNode(Node):
             self._pose_filter.add(ReceivedCloud(cloud, received_s))
 
     def _retry_poses(self) -> None:
+        """Go on with the frames that have waited for a further lidar, or for a pose."""
         self._add_frames(self._merger.poll(monotonic_ns()))
         self._pose_filter.retry()
         self._update_waiting()

@@ -82,9 +82,8 @@ class Publishers:
         self.objects_topic: str = self._objects.topic_name
         self.output_types = {self.objects_topic: self.objects_type}  # by topic
         self._tracks = self._create_tracks_publisher() if config.tracking else None
-        import_module(
-            "transfusion_py.postprocess.obstacles"
-        )  # so that no frame waits for its kernels
+        # Imported now, so that no frame waits for its kernels.
+        import_module("transfusion_py.postprocess.obstacles")
         self._obstacles = node.create_publisher(PointCloud2, "~/output/obstacles", _DEPTH)
         self._densified = node.create_publisher(PointCloud2, "~/debug/densified", _DEPTH)
         (self._markers,) = self._create_if_installed(
@@ -129,7 +128,7 @@ class Publishers:
         """
         stamp_ns = result.stamp_ns
         self._objects.publish(self._family.encode(stamp_ns, result.frame_id, result.boxes))
-        if self._tracks and result.published_tracks:
+        if self._tracks and result.published_tracks is not None:
             self._tracks.publish(self._family.encode_tracks(stamp_ns, result.published_tracks))
         if _has_subscriber(self._obstacles):
             cloud = cdr.build_cloud_message(stamp_ns, result.frame_id, result.obstacles)

@@ -89,8 +89,9 @@ class Tracker:
         """Take one frame's detections, and return the tracks that are published, best first.
 
         `detections` are upright boxes in the network's frame, the weak ones included. The tracks
-        are in that frame too, which is named `frame_id`. With `world_from_network`, the frame's
-        4 x 4 pose, velocities are over the ground. Without it they are relative to the sensor.
+        are in that frame too. With `world_from_network`, the frame's 4 x 4 pose, velocities are
+        over the ground. Without it they are relative to the sensor. `frame_id` is any name for
+        these two frames: if it changes, all tracks end.
 
         Do not call this for a frame that was skipped: no detections means a clear road.
         """

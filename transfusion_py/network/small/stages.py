@@ -47,7 +47,8 @@ def run_stages(pillars: Pillars, config: Config, backbone: Graph, refiner: Graph
         return nothing
     inputs = describe_proposals(pillars, proposals, candidates.context)
     scores, corrections = refiner(inputs)
-    boxes, scores = decode_boxes(corrections, proposals.boxes), scores * (inputs.shares[:, :1] > 0)
+    has_points = inputs.shares[:, :1] > 0
+    boxes, scores = decode_boxes(corrections, proposals.boxes), scores * has_points
     scores[find_duplicate_vehicles(boxes, scores, config.class_names)] = 0
     return Outputs(_pack(boxes, scores, config), proposals.dropped)
 

@@ -102,7 +102,7 @@ def _prepare_data(
             inputs.label(state.recipe.minutes, progress)
     with display.progress_bar("Preparing") as progress:
         data = inputs.prepare(folder.examples_path, state.parameters, state.recipe, progress)
-    state.origin["data"] = inputs.key
+    state.origin["data"] = inputs.key  # A later run resumes only on the same data.
     display.show([data.build_table()], [*data.describe(), ""])
     return data
 
@@ -128,7 +128,7 @@ def _fit(
             _choose_source(state.recipe, data), state.recipe, state.rounds_done
         )
         results = trainer.run(rounds, held_out.validate, reserve_s + _EXPORT_S)
-        _show_rounds(results, trainer, data, options, display)
+        _run_rounds(results, trainer, data, options, display)
 
         network = trainer.build_best_network()
         if not start_is_mature:
@@ -157,14 +157,14 @@ def _choose_source(recipe: Recipe, data: TrainingData | None) -> ExampleSource:
     )
 
 
-def _show_rounds(
+def _run_rounds(
     results: Iterator[RoundResult],
     trainer: Trainer,
     data: TrainingData | None,
     options: TrainOptions,
     display: Display,
 ) -> None:
-    """Go through the rounds, and report each validation and the loss once a minute."""
+    """Train, since each round runs when its result is read. Report validations and the loss."""
     state, reported = trainer.state, time.monotonic()
     if state.share_done < 1:
         display.note(f"Training on {trainer.device}, after round {state.rounds_done}.")

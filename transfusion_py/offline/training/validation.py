@@ -114,6 +114,7 @@ class HeldOutExamples:
         """
         assert self._data
         examples = self._data.store.stream(self._thin_out(self._data.split.test))
+        # An example's `doubtful` has all ignored boxes. Those that a label doubts have the mark too.
         strict = (replace(e, doubtful=e.doubtful[e.doubtful.doubtful]) for e in examples)
         return detect(network, strict, network.config)
 

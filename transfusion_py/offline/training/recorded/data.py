@@ -174,15 +174,16 @@ class TrainingInputs:
     def _store_examples(
         self, folder: Path, config: Config, minutes: float | None, progress: Progress
     ) -> Survey:
-        store, past_sweeps = ExampleStore(folder), config.densification_num_past_frames
+        """Write every recording's examples into `folder`, and return their list and counts."""
+        store = ExampleStore(folder)
         survey = Survey(
-            self.key,
-            config.class_names,
-            [],
-            [],
-            config.pillar_sampling,
-            past_sweeps,
-            config.auto_setup,
+            key=self.key,
+            class_names=config.class_names,
+            recordings=[],
+            frames=[],
+            pillar_sampling=config.pillar_sampling,
+            past_sweeps=config.densification_num_past_frames,
+            auto_setup=config.auto_setup,
         )
         limit = _choose_frame_limit(minutes) // len(self.recordings)
         for index, recording in enumerate(self.recordings):
@@ -190,13 +191,13 @@ class TrainingInputs:
                 reader = ExampleReader(recording, source, self.options, config)
                 for cloud, example, is_model_labelled in reader.read(limit, progress):
                     frame = StoredFrame(
-                        len(survey.frames),
-                        index,
-                        cloud.sequence,
-                        cloud.stamp_ns,
-                        len(example.truth),
-                        is_model_labelled,
-                        cloud.file,
+                        number=len(survey.frames),
+                        recording=index,
+                        scene=cloud.sequence,
+                        stamp_ns=cloud.stamp_ns,
+                        objects=len(example.truth),
+                        is_model_labelled=is_model_labelled,
+                        file=cloud.file,
                     )
                     store.save(frame, example)
                     survey.frames.append(frame)
