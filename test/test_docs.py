@@ -122,6 +122,15 @@ def test_the_other_examples_use_real_options_and_links_lead_somewhere(name):
         assert not anchor or anchor in list_anchors(target), (file, anchor)
 
 
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_the_modules_that_are_named_exist(page):
+    folders = [ROOT / name for name in ("transfusion_py", "test", "tools")]
+    paths = [f"{path}{'/' * path.is_dir()}" for top in folders for path in [top, *top.rglob("*")]]
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / page).read_text("utf-8"))
+    assert len(named) > 5
+    assert [name for name in named if not any(path.endswith(f"/{name}") for path in paths)] == []
+
+
 def test_the_reference_tables_are_complete():
     for path, text in runpy.run_path(str(ROOT / "tools/write_parameters.py"))[
         "render_files"
