@@ -44,7 +44,7 @@ setup(
         f'onnxruntime>=1.21; {NOT_X86_LINUX} and "tegra" not in platform_release',
         "onnx",
         "pydantic>=2.5",
-        "msgspec>=0.19",
+        "msgspec>=0.22",  # an earlier one crashes on a whole number beyond the range of a float
         "PyYAML",
         "rosbags>=0.11",
         "apsw",
