@@ -115,3 +115,9 @@ def test_the_walls_show_that_the_ground_ahead_is_a_ramp(mount, slope):
     ground = find_ground(apply(np.linalg.inv(from_euler(0, 0, *mount)), level))
     assert ground[:3] == pytest.approx(mount, abs=4.5)
     assert ground.height == pytest.approx(mount[0], abs=0.5)
+
+
+def test_a_low_inverted_lidar_in_an_open_field_is_not_taken_to_be_under_it():
+    field = rooms.Scene(*[rooms.OPEN] * 3, [rooms.box(9, 4, 0.5, 0.5, 1.7)])
+    ground = find_ground(rooms.scan(field, 0.3, 170, 10, rays=rooms.fan(-15, 15, 32)))
+    assert_mount(ground, 0.3, 170, 10)

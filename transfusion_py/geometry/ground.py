@@ -52,7 +52,7 @@ _LOW_M = 2.5  # most of a scene is no higher than this
 _WALL_LOW_SHARE, _WALL_SPREAD_M = 0.5, 1.8  # a plane with less of both is a wall
 _PLAIN_LOW_SHARE = 0.7
 _MIN_SCORE, _MIN_SIDEWAYS_SCORE = 1.8, 2.1  # with twice the share of what stands on the plane
-_RAMP_DEG = 4.0, 30.0  # a plane with such a tilt may be a ramp or a bank before a level sensor
+_RAMP_DEG = 4.0, 16.0  # a plane with such a tilt may be a ramp before a level sensor
 _ONE_SIDED = 0.6  # the mean direction to the near ground is this long if it spans half a circle
 _SECTORS = 36
 
@@ -212,6 +212,11 @@ def _score_plane(points: Points, plane: Plane, bare: Points) -> float | None:
         return None
     if not _is_upright(plane) and plane.origin_height < -OFF_PLANE_M:
         return None
+    if (
+        plane.origin_height < -ON_PLANE_M
+        and (heights < -OFF_PLANE_M).sum() > (heights > OFF_PLANE_M).sum()
+    ):
+        return None  # the sensor and what stands are both on its other side
     if _is_sideways(plane):
         # A level lidar that is far from a wall sees it as a strip, or else sees the floor too.
         is_strip = narrow < min(_WALL_SPREAD_M, wide / 3)
@@ -296,8 +301,6 @@ def _rule_out_ramp(points: Points, plane: Plane) -> Plane:
     xy = plane.level_points(ground)[:, :2]
     distances = np.hypot(*xy.T)
     near = np.argsort(distances)[: max(30, len(ground) // 5)]
-    if np.linalg.norm((xy / distances[:, None].clip(0.1))[near].mean(axis=0)) < _ONE_SIDED:
-        return plane
     foot = ground[near[:20]].mean(axis=0)
     standing = points[plane.measure_heights(points) > OFF_PLANE_M]
     # A vehicle's frame lies on the road. A sensor in that place would see the ground nearer by.
@@ -306,6 +309,8 @@ def _rule_out_ramp(points: Points, plane: Plane) -> Plane:
     may_be_level = is_ramp and is_far and abs(foot[2]) < 1 and plane.origin_height < 1
     if may_be_level and measure_angle(find_vertical(standing, _XY_PLANE), _XY_PLANE.up) < 4:
         return _XY_PLANE
+    if np.linalg.norm((xy / distances[:, None].clip(0.1))[near].mean(axis=0)) < _ONE_SIDED:
+        return plane
     vertical = find_vertical(standing, plane)
     if (slope_deg := measure_angle(vertical, plane.up)) < _RAMP_DEG[0]:
         return plane
