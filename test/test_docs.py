@@ -125,7 +125,8 @@ def test_the_other_examples_use_real_options_and_links_lead_somewhere(name):
 @pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
 def test_the_modules_that_are_named_exist(page):
     folders = [ROOT / name for name in ("transfusion_py", "test", "tools")]
-    paths = [f"{path}{'/' * path.is_dir()}" for top in folders for path in [top, *top.rglob("*")]]
+    paths = [f"{path}{'/' * path.is_dir()}" for top in folders for path in top.rglob("*")]
+    paths += [f"{path}{'/' * path.is_dir()}" for path in ROOT.iterdir()]
     named = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / page).read_text("utf-8"))
     assert len(named) > 5
     assert [name for name in named if not any(path.endswith(f"/{name}") for path in paths)] == []
