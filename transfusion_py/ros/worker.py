@@ -26,9 +26,7 @@ class DetectionWorker:
         self._pipeline, self._publishers = pipeline, publishers
         self.health = HealthMonitor(pipeline.detector.network.trial_s)
         self.processing_time = ProcessingTimeMonitor(config)
-        self.sensor_mount: SensorMount | None = (
-            None  # set once the mount is known, for other threads
-        )
+        self.sensor_mount: SensorMount | None = None  # for other threads, once the mount is known
         self._throttle = Throttle(REPEAT_AFTER_S)
         # The C++ node never sees a cloud that it is too slow for, so none becomes a past sweep.
         kept_sweeps = 0 if config.autoware_compat else config.densification_num_past_frames

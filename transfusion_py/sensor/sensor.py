@@ -117,14 +117,15 @@ class Sensor:
         if cloud.location:
             return cloud
         cloud, others = self._place_others(cloud)
-        if self._clouds_to_check == math.inf:
+        if self._clouds_to_check == math.inf:  # a `Detector`'s clouds need not be a sequence
             self.monitor.check_header(cloud.stamp_ns, cloud.frame_id)
         return replace(cloud, location=replace(self.poses.locate(cloud), others=others))
 
     def process(self, cloud: StampedCloud, sweeps: Sequence[Sweep] = ()) -> PreparedCloud:
         """Decode, level, de-skew and densify the next cloud. Raises FrameError.
 
-        `sweeps` are the past sweeps of a cloud that is alone.
+        All that concerns this cloud alone is done in `_read_cloud`. `sweeps` are the past sweeps
+        that a caller gives for a cloud of no sequence.
         """
         started_s, config = perf_counter(), self.config
         cloud = self.locate(cloud)
@@ -201,7 +202,10 @@ class Sensor:
     def _read_cloud(
         self, cloud: StampedCloud, room: int, *, is_checked: bool
     ) -> tuple[DecodedCloud, CloudFrames]:
-        """Decode and merge a cloud, set the sensor up by it, and de-skew, perturb and crop it."""
+        """Decode and merge a cloud, set the sensor up by it, and de-skew, perturb and crop it.
+
+        `room` is the number of rows to leave free behind its points, for the past sweep.
+        """
         location = cloud.location or Location()
         decoded, layout, has_times = self._reader.read(cloud, location, self._spare_buffer, room)
         sample = sample_cloud(decoded.rows) if is_checked else None
@@ -213,7 +217,7 @@ class Sensor:
             self.monitor.check_view(sample, frames.network_from_cloud)
             self.monitor.check_frozen(cloud, sample)
             self.monitor.check_ego_crop(sample, self._find_crop_frame(frames))
-        doubt = ""
+        doubt = ""  # why the poses are set aside, if the scene contradicts them
         if self.config.sets_itself_up and frames.world_from_cloud is not None:
             doubt = self._pose_check.update(decoded.rows, cloud.stamp_ns, frames)
             frames = replace(frames, world_from_cloud=None) if doubt else frames
