@@ -12,7 +12,7 @@ from support.stored import STORED, unpack, unpack_drive
 from transfusion_py import Config, Detector
 from transfusion_py.cli import options
 from transfusion_py.network.models import BUILTIN_FOLDER
-from transfusion_py.offline.evaluation.learnt_frames import read_learnt_frames
+from transfusion_py.offline.evaluation.learnt_frames import read_learnt_frames, write_learnt_frames
 from transfusion_py.offline.outputs import record_files
 from transfusion_py.offline.recordings.source import ReadOptions
 from transfusion_py.offline.replay.options import TimeWindow
@@ -222,3 +222,12 @@ def test_training_starts_from_the_weights_of_format_3(cli, training_3):
 def test_the_list_of_learnt_frames_opens(training_3):
     (learnt,) = read_learnt_frames(Path("finished"))
     assert (learnt.path, len(learnt.frames)) == ("/data/drive", 3)
+
+
+def test_that_list_knows_its_moved_recording_after_it_was_written_again(
+    training_3, cli, detect, probe
+):
+    model = shutil.copytree(probe, Path("model"))
+    write_learnt_frames(model, read_learnt_frames(Path("finished")))  # as `train --from` does
+    detect("drive", model=model)
+    assert "learnt from 3 of" in cli("evaluate", "out.jsonl", "drive.truth.jsonl").err

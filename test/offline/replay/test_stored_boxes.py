@@ -1,6 +1,7 @@
 """Stored boxes meet the clouds that they were made from, in every command."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,10 +12,13 @@ from transfusion_py.messages import cdr
 from transfusion_py.offline.evaluation.evaluation import EvaluationOptions, evaluate
 from transfusion_py.offline.evaluation.metrics import METRICS
 from transfusion_py.offline.evaluation.pairing import load_pair_points
+from transfusion_py.offline.labelling.label_job import FrameCache
 from transfusion_py.offline.recordings import inputs
 from transfusion_py.offline.replay.options import InputOptions
 from transfusion_py.offline.replay.stored_boxes import CloudInput
 from transfusion_py.offline.reports.scenes import SceneReader
+from transfusion_py.offline.training.options import DataOptions
+from transfusion_py.offline.training.recorded import recordings
 
 EXPORT = "export", "out.jsonl", "--format", "openpcdet", "--force", "-o", "tool"
 
@@ -38,6 +42,69 @@ def test_old_boxes_are_not_exported_on_new_clouds(
         detect("scans")
     np.save(scans / "2.npy", scatter(9))
     assert "have changed since out.jsonl" in spared(*EXPORT, *named)
+
+
+@pytest.fixture(params=["bag", "scans"])
+def large(request, scans, tmp_path, monkeypatch):
+    """An input that counts as large, and a function that moves a point between its samples."""
+    monkeypatch.setattr(inputs, "_MAX_BYTES_READ_WHOLE", 0)
+    bags.write(tmp_path / "bag", bags.drive(4))
+    path = tmp_path / request.param
+
+    def edit():
+        before = inputs.fingerprint_input([path])
+        file = max(path.iterdir(), key=lambda file: file.stat().st_size)
+        content = bytearray(file.read_bytes())
+        content[len(content) // 3] ^= 1
+        file.write_bytes(content)
+        assert inputs.fingerprint_input([path]).clouds == before.clouds
+
+    return path, edit
+
+
+def test_a_large_input_is_refused_after_an_edit_but_not_as_a_copy(large, detect, cli, spared):
+    path, edit = large
+    detect(path)
+    assert "4 frames" in cli(*EXPORT).out
+    copy = shutil.copytree(path, "copy", copy_function=shutil.copy)
+    assert "4 frames" in cli(*EXPORT, "--clouds", copy).out
+    edit()
+    for command in (EXPORT, (*EXPORT, "--clouds", path.name), ("view", "out.jsonl", "-o", "a.png")):
+        assert "have changed since out.jsonl" in spared(*command)
+
+
+def test_a_large_input_is_not_finished_after_an_edit(large, cli, probe):
+    path, edit = large
+    cli("detect", path, "--model", probe, "-o", f"many/{path.name}.jsonl")
+    command = "detect", path, "--model", probe, "--jobs", 1, "-o", "many"
+    assert "finished earlier" in cli(*command).out
+    edit()
+    assert "finished earlier" not in cli(*command).out
+
+
+def test_label_does_not_go_on_after_an_edit_of_a_large_input(large, cli, probe, monkeypatch):
+    monkeypatch.setattr(FrameCache, "remove", lambda self: None)  # as if each run were killed
+    path, edit = large
+    command = "label", path, "--model", probe, "--force", "-o", "labels.jsonl"
+    cli(*command)
+    assert "Going on" in cli(*command).err
+    edit()
+    assert "Going on" not in cli(*command).err
+
+
+@pytest.mark.parametrize("is_huge", [False, True])
+def test_the_data_key_of_a_large_input_tells_an_edit(large, monkeypatch, is_huge):
+    def compute_key(path):
+        return recordings.compute_data_key([recordings.Recording(path, "out.jsonl")], DataOptions())
+
+    path, edit = large
+    if is_huge:
+        monkeypatch.setattr(recordings, "_MAX_BYTES_READ_WHOLE", 1)
+    before = compute_key(path)
+    copy = shutil.copytree(path, Path("copy"), copy_function=shutil.copy)
+    assert (compute_key(copy) == before) == (path.name == "bag" or not is_huge)
+    edit()
+    assert compute_key(path) != before
 
 
 def test_clouds_that_were_copied_or_added_to_are_exported(scans, cli, refusal):

@@ -5,17 +5,19 @@
 
 import json
 import logging
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from transfusion_py.errors import ModelError
+from transfusion_py.errors import InputError, ModelError
 from transfusion_py.network.files import replacing
 from transfusion_py.network.models import Model
 from transfusion_py.offline.evaluation.pairing import Pair
 from transfusion_py.offline.recordings.detection_sets import DetectionSet, split_topic
+from transfusion_py.offline.recordings.files import walk_files
 from transfusion_py.offline.recordings.frame_matcher import strip_file_name
 from transfusion_py.offline.recordings.inputs import fingerprint_input
 from transfusion_py.offline.recordings.run_record import get_recorded_input
@@ -35,6 +37,7 @@ class LearntRecording(msgspec.Struct):
     truth: str  # the path of the ground truth
     frames: Sequence[tuple[int, str | None]]  # each one's stamp in nanoseconds, and its file name
     clouds: str = ""  # that part of its `Fingerprint`, by which it is known after it was moved
+    checksum: int = 0  # a list of 0.1 has this instead
 
     @classmethod
     def describe(
@@ -77,9 +80,12 @@ def count_learnt_frames(pairs: Sequence[Pair]) -> int:
     inputs, _ = get_recorded_input(detections.record)
     paths = {str(path.resolve()) for path in (*inputs, split_topic(truth.name)[0])}
     fingerprint, keys = detections.record["input"].get("fingerprint", ""), set[int | str]()
+    checksum = any(recording.checksum for recording in recordings) and _compute_checksum(inputs)
     for recording in recordings:
         is_same = (
-            paths & {recording.path, recording.truth} or f":{recording.clouds}:" in fingerprint
+            paths & {recording.path, recording.truth}
+            or f":{recording.clouds}:" in fingerprint
+            or recording.checksum == checksum > 0
         )
         for stamp_ns, file in recording.frames:
             if is_same:
@@ -100,3 +106,14 @@ def _read_training_recordings(detections: DetectionSet) -> list[LearntRecording]
         if recordings and (not sha256 or sha256 == Model("", onnx_path).sha256):
             return recordings
     return []
+
+
+def _compute_checksum(paths: Sequence[Path]) -> int:
+    """Return 0.1's checksum: of the largest file's middle, and the total size. 0 if unreadable."""
+    with suppress(OSError, ValueError, InputError):
+        files = [file for path in paths for file in (walk_files(path) if path.is_dir() else [path])]
+        sizes = {file: file.stat().st_size for file in sorted(files)}
+        with (largest := max(sizes, key=sizes.__getitem__)).open("rb") as content:
+            content.seek(sizes[largest] // 2)
+            return zlib.crc32(content.read(1 << 16) + b"%d" % sum(sizes.values()))
+    return 0

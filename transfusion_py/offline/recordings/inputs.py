@@ -124,20 +124,22 @@ def list_input_files(path: Path) -> Iterator[Path]:
 
 
 class Fingerprint(NamedTuple):
-    """Checksums of an input, which a copy shares. Stored files hold them, so they must not change."""
+    """Checksums of an input. Stored files hold them, so they must not change."""
 
     names: str  # of its bags and cloud files
     clouds: str  # of the contents of those
     texts: str  # of its labels, tables, stamps and poses
+    times: str  # of when the clouds were last written, if they were only sampled; else empty
 
     def __str__(self) -> str:
         return ":".join(self)
 
 
-def fingerprint_input(paths: Sequence[Path]) -> Fingerprint:
+def fingerprint_input(paths: Sequence[Path], max_bytes: float | None = None) -> Fingerprint:
     """Return the fingerprint of these files and folders. Results that lie in a folder do not count.
 
-    If the clouds are large, only each file's size, start, middle and end are read.
+    Of clouds beyond `max_bytes`, only each file's size, start, middle and end are read. An edit
+    elsewhere then shows in their `times`, which a copy does not share.
     """
     clouds, texts = [], []
     for file in filter(Path.is_file, chain.from_iterable(map(list_input_files, paths))):
@@ -146,8 +148,10 @@ def fingerprint_input(paths: Sequence[Path]) -> Fingerprint:
         elif file in paths or _TEXT_NAME.search(file.name):
             texts.append(file)
     names = zlib.crc32(b"/".join(os.fsencode(file.name) for file in clouds))
-    is_large = sum(file.stat().st_size for file in clouds) > _MAX_BYTES_READ_WHOLE
-    return Fingerprint(f"{names:08x}", _add_up(clouds, is_sampled=is_large), _add_up(texts))
+    stats = [file.stat() for file in clouds]
+    is_large = sum(stat.st_size for stat in stats) > (max_bytes or _MAX_BYTES_READ_WHOLE)
+    times = f"{zlib.crc32(b'/'.join(b'%d' % s.st_mtime_ns for s in stats)):08x}" if is_large else ""
+    return Fingerprint(f"{names:08x}", _add_up(clouds, is_sampled=is_large), _add_up(texts), times)
 
 
 def _add_up(files: Sequence[Path], *, is_sampled: bool = False) -> str:

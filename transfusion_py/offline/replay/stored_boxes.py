@@ -89,15 +89,22 @@ def _check_unchanged(boxes: DetectionSet, paths: Sequence[Path], *, is_named: bo
     if not (then := boxes.record.get("input", {}).get("fingerprint")):
         return
     now = fingerprint_input(paths)
-    has_same_files = then.startswith(now.names)
-    if not then.startswith(f"{now.names}:{now.clouds}") and (has_same_files or not is_named):
-        added = (
-            "" if has_same_files else " If files were only added or removed, give --clouds INPUT."
-        )
-        raise InputError(
-            f"The clouds of {paths[0]} have changed since {boxes.name} was made, so its boxes may "
-            f"not fit them. Detect or label again.{added}"
-        )
+    recorded, _ = get_recorded_input(boxes.record)
+    is_in_place = list(map(Path.resolve, paths)) == list(map(Path.resolve, recorded))
+    if not then.startswith(now.names):
+        if is_named:
+            return
+        cure = " If files were only added or removed, give --clouds INPUT."
+    elif not then.startswith(f"{now.names}:{now.clouds}"):
+        cure = ""
+    elif is_in_place and not then.endswith(now.times):
+        cure = " If only their files' times have changed, move them and give --clouds INPUT."
+    else:
+        return
+    raise InputError(
+        f"The clouds of {paths[0]} have changed since {boxes.name} was made, so its boxes may "
+        f"not fit them. Detect or label again.{cure}"
+    )
 
 
 def replay_like(

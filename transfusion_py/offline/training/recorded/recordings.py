@@ -21,6 +21,7 @@ from transfusion_py.network.published import ONNX_FILE
 from transfusion_py.offline.labelling.label_job import LabelJob
 from transfusion_py.offline.labelling.views import VIEWS
 from transfusion_py.offline.outputs import OutputGuard
+from transfusion_py.offline.recordings.bags.reader import is_bag
 from transfusion_py.offline.recordings.detection_sets import (
     find_truth,
     is_folder_of_results,
@@ -41,6 +42,8 @@ from transfusion_py.offline.training.model_folder import LABELS_FOLDER
 from transfusion_py.offline.training.options import DataOptions
 
 KEY_PREFIX = "3:"  # the version of the data key
+# A run reads all of a bag anyway, but only some of a huge data set's cloud files.
+_MAX_BYTES_READ_WHOLE = 16 << 30
 
 _MIN_FRAMES = 5
 _ENOUGH_FRAMES = 150  # a teacher that cannot label this many in all views uses one view
@@ -96,8 +99,9 @@ def compute_data_key(recordings: Sequence[Recording], options: DataOptions) -> s
     for recording in recordings:
         truth, topic = split_topic(recording.truth)
         paths = [recording.path, truth, *options.reading.files, *list_label_files(options.labels)]
-        fingerprint = fingerprint_input(paths)
-        contents.append([fingerprint.clouds, fingerprint.texts, topic])
+        max_bytes = math.inf if is_bag(recording.path) else _MAX_BYTES_READ_WHOLE
+        fingerprint = fingerprint_input(paths, max_bytes)
+        contents.append([fingerprint.clouds + fingerprint.times, fingerprint.texts, topic])
     files = list(map(str, options.reading.files))
     changed = {
         name: value for name, value in find_changed_options(options).items() if value not in files
