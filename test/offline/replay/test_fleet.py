@@ -1,3 +1,4 @@
+import json
 import multiprocessing
 import os
 import signal
@@ -146,3 +147,17 @@ def test_force_spares_a_copy_without_a_run_record(fleet, cli, spared, probe, tmp
     cli("label", fleet[0], "--model", probe, "-o", "labels.jsonl")
     (tmp_path / "copy.jsonl").write_bytes((tmp_path / "labels.jsonl").read_bytes())
     assert "Not even" in spared("label", fleet[0], "--model", probe, "-o", "copy.jsonl", "--force")
+
+
+def test_a_bag_of_the_first_release_is_finished_only_while_it_is_whole(fleet, cli, probe, tmp_path):
+    bag, path = fleet[2], tmp_path / "all/other.run.json"
+    cli("detect", bag, "--model", probe, "-o", "all/other")
+    record = json.loads(path.read_text())
+    del record["output_sha256"], record["input"]["fingerprint"]
+    record["settings"]["input_changed_ns"] = max(file.stat().st_mtime_ns for file in bag.iterdir())
+    path.write_text(json.dumps(record))
+    command = "detect", bag, "--model", probe, "--storage", "mcap", "--jobs", 1, "-o", "all"
+    assert "finished earlier" in cli(*command).out
+    os.truncate(tmp_path / "all/other/other.mcap", 100)
+    again = cli(*command, check=False)
+    assert (again.status, again.out) == (2, "")

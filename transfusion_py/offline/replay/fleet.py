@@ -24,7 +24,8 @@ from transfusion_py.errors import (
 from transfusion_py.network.hardware import count_usable_cores
 from transfusion_py.network.models import resolve_model
 from transfusion_py.offline.outputs import OutputGuard
-from transfusion_py.offline.recordings.bags.reader import get_bag_name
+from transfusion_py.offline.recordings.bags.reader import Bag, get_bag_name
+from transfusion_py.offline.recordings.results import OBJECTS_TOPIC, Output
 from transfusion_py.offline.recordings.run_record import (
     RunRecord,
     get_recorded_input,
@@ -70,14 +71,24 @@ def plan_jobs(
         record = read_record(target) if target.exists() and not force else {}
         try:
             is_own = get_recorded_input(record)[0] == [path] and job.has_settings_of(record, model)
-            is_old_bag = as_bags and "output_sha256" not in record  # 0.1 stored no hash of a bag
-            if is_own and job.has_input_of(record) and (is_old_bag or is_unchanged(target)):
+            if is_own and job.has_input_of(record) and _is_whole(output, record):
                 settled.append(JobOutcome(job, record, was_finished=True))
             else:
                 todo.append(replace(job, output=guard.check_results(output, redo=is_own)))
         except TransfusionError as error:
             settled.append(JobOutcome(job, error=str(error)))
     return todo, settled
+
+
+def _is_whole(output: Output, record: RunRecord) -> bool:
+    """Check an output by its hash. 0.1 stored none for a bag, so its messages are counted."""
+    if output.is_jsonl or "output_sha256" in record:
+        return is_unchanged(output.path)
+    with suppress(InputError, KeyError), Bag(output.path) as bag:
+        return bag.topics[OBJECTS_TOPIC].messages == record["frames"] - len(
+            record["skipped_frames"]
+        )
+    return False
 
 
 def choose_distinct_names(inputs: Sequence[Path]) -> list[str]:
