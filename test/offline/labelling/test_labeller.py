@@ -89,19 +89,15 @@ def test_a_track_that_the_online_tracker_loses_is_joined():
     assert not np.ptp(stack(matched, "ids"), axis=0).any()
 
 
-def test_a_parked_car_is_held_still_and_fitted_to_its_points():
-    def alter(found, t):  # a detector that is wrong in the same way each time
-        found.geometry[:] += 0.15, 0.15, 0, 0.3, 0.1, 0, 0.06
-        return found
-
-    _, labels = label(lambda t: build_boxes((18, 5, 0, 0, 0.0)), alter=alter)
+def test_a_parked_car_is_held_still():
+    _, labels = label(lambda t: build_boxes((18, 5, 0, 0, 0.0)))
     in_world = [
         boxes.transformed(drive_straight(t)) for boxes, t in zip(labels, TIMES, strict=True)
     ]
     geometry = stack(in_world, "geometry")[:, 0]
     assert np.ptp(geometry, axis=0).max() < 1e-9
     assert not stack(labels, "velocities").any()
-    assert (abs(geometry[0, [0, 1, 3]] - (18, 5, 4.4)) < np.array([0.15, 0.15, 0.3]) * 0.7).all()
+    assert geometry[0, [0, 1, 3]] == pytest.approx((18, 5, 4.4), abs=0.1)
     assert abs(geometry[0, YAW]) < 0.02
 
 

@@ -247,8 +247,7 @@ class _LabelRun:
         replay = Replay.without_model(single, self._source, self._perturbation)
         with closing(replay.run(self._selector)) as steps:
             reader = _PointReader(steps)
-            labeller = Labeller(config, reader.read, self._job.output.path.parent)
-            labelled = labeller.label(detected)
+            labelled = Labeller(config, reader.read).label(detected)
             for line, _, frames in self._cache:
                 if frames:
                     number, boxes, has_pose = next(labelled)

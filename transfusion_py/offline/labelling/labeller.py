@@ -8,8 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count, islice
-from pathlib import Path
-from tempfile import TemporaryFile
 from typing import NamedTuple
 
 import numpy as np
@@ -17,13 +15,11 @@ import numpy as np
 from transfusion_py.config import Config
 from transfusion_py.geometry import Points, Values
 from transfusion_py.geometry.boxes import LENGTH, NO_ID, YAW, Boxes
-from transfusion_py.offline.labelling.parked import MARGIN_M, ParkedVehicle
 from transfusion_py.offline.labelling.scene import (
     SURE_SCORE,
     DetectedFrame,
     Scene,
     build_scenes,
-    is_small_class,
     link_detections,
 )
 from transfusion_py.offline.labelling.track_fitting import (
@@ -32,15 +28,11 @@ from transfusion_py.offline.labelling.track_fitting import (
     fit_track,
     make_lone_track,
 )
-from transfusion_py.offline.labelling.track_scores import (
-    BoxSelector,
-    crop_points,
-    score_frames,
-    score_track,
-)
+from transfusion_py.offline.labelling.track_scores import BoxSelector, score_frames, score_track
 
 WINDOW_FRAMES = 400
 OVERLAP_FRAMES = 100
+_STAYED_M = 0.8  # a parked object keeps its box if the next window finds it this near
 
 # Returns a frame's own points in the network's frame. It is called once for each frame, in order.
 ReadPoints = Callable[[DetectedFrame], Points]
@@ -68,12 +60,10 @@ class _EarlierTrack(NamedTuple):
 
 
 class Labeller:
-    """Labels one recording. Its temporary file goes into `scratch_folder`."""
+    """Labels one recording."""
 
-    def __init__(
-        self, config: Config, read_points: ReadPoints, scratch_folder: Path | None = None
-    ) -> None:
-        self._config, self._read_points, self._scratch_folder = config, read_points, scratch_folder
+    def __init__(self, config: Config, read_points: ReadPoints) -> None:
+        self._config, self._read_points = config, read_points
         self._selector = BoxSelector(config)
         self._new_ids = count(1)
         self._earlier_tracks: dict[_DetectionKey, _EarlierTrack] = {}
@@ -98,31 +88,14 @@ class Labeller:
     def _label_scene(self, scene: Scene, part: range) -> Iterator[FrameLabels]:
         """Yield the labels of the frames in `part`. The scene's other frames give only context."""
         tracks, scores, ids = self._find_tracks(scene, part)
-        # A track that has an id has been written already, and must keep its box.
-        vehicles = {
-            i: ParkedVehicle(track)
-            for i, track in enumerate(tracks)
-            if track.is_parked and ids[i] == NO_ID and not is_small_class(np.array(track.label))
-        }
         table = FrameBoxes(scene, tracks, scores)
-        with TemporaryFile(dir=self._scratch_folder) as stored_points:
-            for frame in part:
-                boxes = table.get_boxes(frame)
-                points = crop_points(self._read_points(scene.frames[frame]), boxes, MARGIN_M)
-                np.save(stored_points, points)
-                for i, box in zip(boxes.ids.tolist(), boxes.geometry, strict=True):
-                    if i in vehicles and tracks[i].detection_scores[frame]:
-                        vehicles[i].add_points(box, points)
-            for vehicle in vehicles.values():
-                vehicle.fit_box()
-
-            stored_points.seek(0)
-            for frame in part:
-                boxes = self._selector.select(table.get_boxes(frame), np.load(stored_points))
-                new = boxes.ids[ids[boxes.ids] == NO_ID]
-                ids[new] = list(islice(self._new_ids, len(new)))
-                boxes = replace(boxes, ids=ids[boxes.ids])
-                yield FrameLabels(scene.frames[frame].number, boxes, scene.has_poses)
+        for frame in part:
+            points = self._read_points(scene.frames[frame])
+            boxes = self._selector.select(table.get_boxes(frame), points)
+            new = boxes.ids[ids[boxes.ids] == NO_ID]
+            ids[new] = list(islice(self._new_ids, len(new)))
+            boxes = replace(boxes, ids=ids[boxes.ids])
+            yield FrameLabels(scene.frames[frame].number, boxes, scene.has_poses)
         self._remember_tracks(scene, part[-1], tracks, ids)
 
     def _find_tracks(
@@ -187,14 +160,14 @@ def _continue_track(scene: Scene, rows: np.ndarray, earlier: _EarlierTrack, fram
     """Fit a track that keeps its class and size and, if it is still parked, its position."""
     box = earlier.box.transformed(scene.scene_from_network[frame])
     track = fit_track(scene, rows, int(box.labels[0]), earlier.box.geometry[0, LENGTH:YAW])
-    has_stayed = np.linalg.norm(box.centres[0] - track.geometry[0, :LENGTH]) < 2 * MARGIN_M
+    has_stayed = np.linalg.norm(box.centres[0] - track.geometry[0, :LENGTH]) < _STAYED_M
     if track.is_parked and earlier.is_parked and has_stayed:
         track.geometry[:] = box.geometry
     return track
 
 
 class FrameBoxes:
-    """Looks up the boxes that the tracks have in a frame. It sees later changes to their geometry.
+    """Looks up the boxes that the tracks have in a frame.
 
     `scores` has an array for each track, with a score for each of its frames.
     """

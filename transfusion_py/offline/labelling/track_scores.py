@@ -41,9 +41,6 @@ _FAR_LOSS, _FAR_M = 0.4, 40.0
 _GROUND_M = 0.2  # points this close to a box's floor may be the road, and show no object
 _SURFACE_M = 0.1  # points lie on an object's surface, so those just outside its box count for it
 _TRACK_ODDS_FACTOR = 2.2  # A whole track must have this many times the odds of the score threshold.
-# `crop_points` uses this many cells of 1 m along x and y. The grid wraps around, so it covers any
-# position.
-_CROP_CELLS = 256
 
 
 def score_track(scene: Scene, track: Track) -> float:
@@ -124,16 +121,3 @@ class BoxSelector:
         boxes = boxes[np.argsort(-boxes.scores, kind="stable")]
         limits = config.iou_nms_search_distance_2d, config.iou_nms_threshold
         return boxes[iou_nms(boxes.geometry, boxes.labels, *limits)]
-
-
-def crop_points(points: Points, boxes: Boxes, margin_m: float) -> Points:
-    """Return x, y and z of the points near the boxes: all within the margin, and some more."""
-    is_near = np.zeros((_CROP_CELLS, _CROP_CELLS), np.bool_)
-    reaches = abs(boxes.rotations()[:, :2, :2]) @ (boxes.sizes[:, :2, None] / 2 + 2 * margin_m)
-    firsts, lasts = (np.floor(boxes.centres[:, :2] + s * reaches[:, :, 0]) for s in (-1, 1))
-    for (x0, y0), (x1, y1) in zip(firsts.astype(int), lasts.astype(int), strict=True):
-        rows, columns = np.arange(x0, x1 + 1) % _CROP_CELLS, np.arange(y0, y1 + 1) % _CROP_CELLS
-        is_near[rows[:, None], columns] = True
-    with np.errstate(invalid="ignore"):  # a point far beyond any range may land in any cell
-        x, y = (np.floor(points[:, axis]).astype(np.int32) & (_CROP_CELLS - 1) for axis in (0, 1))
-    return np.ascontiguousarray(points[np.flatnonzero(is_near.take(x * _CROP_CELLS + y)), :3])
