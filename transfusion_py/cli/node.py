@@ -1,5 +1,6 @@
 """The entry point of `lidar_transfusion_node`."""
 
+import gc
 import logging
 import os
 import signal
@@ -45,6 +46,7 @@ def main() -> None:
         os._exit(0)
     for number in _SIGNALS:  # launch sends a second signal, which must not change the exit status
         signal.signal(number, signal.SIG_IGN)
+    gc.freeze()  # The collections at exit would walk all of numba's objects.
 
 
 if __name__ == "__main__":

@@ -41,19 +41,6 @@ class _ReceivedTransform(NamedTuple):
     static: bool
 
 
-class _OwnBuffer:
-    """A TransformBuffer that takes ROS messages. It handles time that goes back by itself."""
-
-    def __init__(self) -> None:
-        self._history = TransformBuffer(_KEEP_S)
-
-    def add(self, transform: Any, static: bool) -> None:
-        self._history.add(read_transform_message(transform, static))
-
-    def lookup(self, target: str, source: str, stamp_ns: int) -> Transform:
-        return self._history.lookup(target, source, stamp_ns)
-
-
 class _Tf2Buffer:
     """tf2's Buffer, extended so that a single frame's time can start again, as in a looping bag.
 
@@ -154,7 +141,7 @@ class TfListener:
         self._own_links: set[tuple[str, str, int]] = set()  # parent, child and stamp
         if not (tf2_ros := installed.import_optional("tf2_ros")):
             log.info("tf2_ros is not installed, so the node keeps the poses of /tf itself.")
-        self._buffer: _Tf2Buffer | _OwnBuffer = _Tf2Buffer(tf2_ros) if tf2_ros else _OwnBuffer()
+        self._buffer = _Tf2Buffer(tf2_ros) if tf2_ros else TransformBuffer(_KEEP_S)
         self._group = _OnDemandGroup()
         message_class = installed.require_message_class("tf2_msgs", "TFMessage")
         self._subscriptions = {
@@ -227,4 +214,7 @@ class TfListener:
             if static and (parent, child, transforms.stamp_ns(header.stamp)) in self._own_links:
                 continue
             self._parents[child] = Link(parent, static)
-            self._buffer.add(transform, static)
+            if isinstance(self._buffer, _Tf2Buffer):
+                self._buffer.add(transform, static)
+            else:
+                self._buffer.add(read_transform_message(transform, static))
