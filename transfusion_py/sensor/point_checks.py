@@ -105,9 +105,7 @@ class AlternationCheck:
     """
 
     def __init__(self) -> None:
-        self._range_profiles: deque[NDArray[np.float64]] = deque(
-            maxlen=2
-        )  # mean log range by sector
+        self._range_profiles: deque[NDArray[np.float64]] = deque(maxlen=2)  # log range by sector
         self._alternations = 0
 
     def update(self, points: Points) -> str:

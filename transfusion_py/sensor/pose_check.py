@@ -226,9 +226,7 @@ def _mark_cells(
     rows: Points, step: int, move: Transform, cells: Points, is_near: NDArray[np.uint8]
 ) -> int:
     """List the cells whose points span a height, mark the area around them, and count them."""
-    spans = np.zeros(
-        (_SIDE, _SIDE, 2), np.uint8
-    )  # the lowest and the highest point, in steps of 2 cm
+    spans = np.zeros((_SIDE, _SIDE, 2), np.uint8)  # the lowest and highest point, in steps of 2 cm
     count = 0
     for i in range(0, len(rows), step):
         x, y, z = rows[i, 0], rows[i, 1], rows[i, 2]
