@@ -142,5 +142,6 @@ def test_force_replaces_only_what_a_release_stored_with_a_hash(cli, refusal, pro
     for target in (old / "objects.jsonl", old / "vision_msgs", new / "objects"):
         assert "no hash on record" in refusal(*again, target)
     assert "no hash on record" in refusal(*fit, old / "thresholds.yaml")
+    pytest.importorskip("torch")
     train = "train", "--data", "drive", "--teacher", probe, "--force", "-o", old
     assert "your corrections" in refusal(*train)
