@@ -134,7 +134,8 @@ class _Evidence:
         (nearest,) = self._match(geometry, CENTRE_BEV, (1.0,))
         detected = np.where(is_oblong, np.append(self._found.boxes.yaws, np.nan)[nearest], np.nan)
         sides = np.full(len(geometry), np.nan)
-        for row in np.flatnonzero(is_oblong):
+        has_points = np.array([len(points) > 0 for points in self._points])[self._labels.frames]
+        for row in np.flatnonzero(is_oblong & has_points):
             sides[row] = _find_side_angle(on_objects[row], self._points[self._labels.frames[row]])
 
         def score(yaws: Values) -> float:

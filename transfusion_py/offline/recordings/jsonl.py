@@ -5,8 +5,9 @@ import math
 import re
 import struct
 from bisect import bisect_right
-from collections.abc import Iterator
-from itertools import pairwise
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import count, pairwise
 from pathlib import Path
 from typing import Any, get_args
 
@@ -41,9 +42,9 @@ _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,40}")
 _SCORE_NAME = re.compile(r"score|conf(?!ig)|prob(?!lem)|likelihood", re.IGNORECASE)
 _NO_SCORE = -_MAX_NUMBER
 # The numbers of an object, in the order in which `_pack_numbers` has them.
-_COLUMNS = (*GEOMETRY, "score", "points", "roll", "pitch", "vx", "vy", "vz", "doubtful")
-_SCORE, _POINTS, _ROLL, _VX, _DOUBTFUL = map(
-    _COLUMNS.index, ("score", "points", "roll", "vx", "doubtful")
+_COLUMNS = (*GEOMETRY, "score", "points", "roll", "pitch", "vx", "vy", "vz", "doubtful", "label")
+_SCORE, _POINTS, _ROLL, _VX, _DOUBTFUL, _LABEL = map(
+    _COLUMNS.index, ("score", "points", "roll", "vx", "doubtful", "label")
 )
 _EXPECTED = {"label": "a text", "id": "a whole number or a text", "doubtful": "true or false"}
 
@@ -145,13 +146,13 @@ def read_frames(
     file is refused if only some objects have a score, or if the scores may stand under a key that is
     not read. Raises InputError with the line and the key that is wrong.
     """
-    lines, ends, packed, names, ids = {}, [0], bytearray(), [], []
+    lines, ends, packed, ids = {}, [0], bytearray(), []
+    codes = defaultdict[str, int](count().__next__)  # numbers the class names as they come
     for number, line in _read_lines(path, needs_scores):
-        packed += _pack_numbers(line.objects)
-        names += [item.label for item in line.objects]
+        packed += _pack_numbers(line.objects, codes)
         ids += [item.id for item in line.objects]
         lines[number], line.objects = line, []
-        ends.append(len(names))
+        ends.append(len(ids))
 
     table = np.frombuffer(packed).reshape(-1, len(_COLUMNS))
     is_detected = [needs_scores and line.labelled_by != "person" for line in lines.values()]
@@ -160,7 +161,7 @@ def read_frames(
         place = bisect_right(ends, row) - 1
         raise _describe_fault(path, list(lines)[place], cause.format(row - ends[place] + 1))
 
-    labels = parse_labels(names, label_parser)
+    labels = parse_labels(list(codes), table[:, _LABEL].astype(np.int64), label_parser)
     boxes, frames, is_kept = _build_boxes(table, labels, ids), [], labels >= 0
     for line, (start, end) in zip(lines.values(), pairwise(ends), strict=True):
         own, kept = boxes[start:end], is_kept[start:end]
@@ -249,19 +250,19 @@ def _find_score_key(line: dict[str, Any], needs_scores: bool) -> str:
     return "score"
 
 
-def _pack_numbers(objects: list[_Object]) -> bytes:
+def _pack_numbers(objects: list[_Object], codes: Mapping[str, int]) -> bytes:
     """Return a row of _COLUMNS for each object. This is the quickest way into an array."""
     pack = struct.Struct(f"{len(_COLUMNS)}d").pack
     return b"".join([
         pack(o.x, o.y, o.z, o.length, o.width, o.height, o.yaw,
-             o.score, o.points, o.roll, o.pitch, o.vx, o.vy, o.vz, o.doubtful)
+             o.score, o.points, o.roll, o.pitch, o.vx, o.vy, o.vz, o.doubtful, codes[o.label])
         for o in objects
     ])  # fmt: skip
 
 
 def _find_fault(table: Values, is_detected: NDArray[np.bool_]) -> tuple[int, str] | None:
     """Return the first wrong row, and the cause with a place for the object's number."""
-    is_usable = abs(table) <= _MAX_NUMBER
+    is_usable = (table >= -_MAX_NUMBER) & (table <= _MAX_NUMBER)
     is_usable[:, LENGTH:YAW] &= table[:, LENGTH:YAW] >= 0
     is_usable[np.isnan(table[:, _VX]) & np.isnan(table[:, _VX + 1]), _VX:_DOUBTFUL] = True
     if not is_usable.all():

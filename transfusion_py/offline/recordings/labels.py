@@ -112,13 +112,13 @@ def parse_label(name: str) -> Label:
     return own or _CLASS_BY_NAME.get(_find_listed_name(name)) or Label.UNKNOWN
 
 
-def parse_labels(names: Sequence[str], parser: LabelParser) -> Indices:
-    """Return each name's class, or -1 to leave it out. Each distinct name is looked up once."""
-    codes = {}
-    for name, count in Counter(names).items():
+def parse_labels(names: Sequence[str], which: Indices, parser: LabelParser) -> Indices:
+    """Return the class of each of `names[which]`, or -1 to leave it out."""
+    classes = []
+    for name, count in zip(names, np.bincount(which).tolist(), strict=True):
         label = parser(name, count) if isinstance(parser, LabelTable) else parser(name)
-        codes[name] = -1 if label is None else int(label)
-    return np.fromiter(map(codes.__getitem__, names), np.int64, len(names))
+        classes.append(-1 if label is None else label)
+    return np.array(classes, np.int64)[which]
 
 
 def list_label_files(overrides: Iterable[str]) -> list[Path]:
