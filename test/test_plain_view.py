@@ -104,3 +104,10 @@ def test_the_order_of_the_points_changes_no_box(detector):
     boxes = detector(points).boxes
     assert len(boxes) >= 7
     assert detector(np.random.default_rng(0).permutation(points)).boxes == boxes
+
+
+def test_an_articulated_bus_is_no_trailer(detector):
+    bus = vehicles.build_bus(Random(0), 18.0)
+    boxes = detector(look_at([PlacedObject(bus, 3.0, 9.0, 0.0)])[0]).boxes
+    assert boxes.labels.tolist() == [Label.BUS]
+    assert boxes.sizes[0, 0] * boxes.sizes[0, 1] > 36  # from which Autoware's remapping makes one

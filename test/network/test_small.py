@@ -153,7 +153,7 @@ def select(places, heat, width_m):
     _, found = build(posts(places), FLAT)
     values = np.zeros((len(places), proposals.NUM_VALUES), np.float32)
     values[:, proposals.LOG_SIZE] = np.log(width_m)
-    candidates = proposals.Candidates(np.float32(heat), np.arange(len(places)), values, values)
+    candidates = proposals.BackboneOutputs(np.float32(heat), np.arange(len(places)), values, values)
     return proposals.select_proposals(found, candidates, CLASSES)
 
 

@@ -10,12 +10,12 @@ from transfusion_py.network.providers import Graph, Provider
 from transfusion_py.network.session import NotFiniteError, OutOfMemoryError, Session, Signature
 from transfusion_py.network.small import stages
 from transfusion_py.network.small.cells import PILLAR_M, BackboneInputs
-from transfusion_py.network.small.proposals import Candidates
+from transfusion_py.network.small.proposals import BackboneOutputs
 from transfusion_py.network.small.sampling import RefinerInputs
 
 WEIGHTS_KEY = "weights_sha256"  # in both graphs' metadata, so that a pair can be recognised
 
-_BACKBONE = Signature(BackboneInputs._fields, Candidates._fields)
+_BACKBONE = Signature(BackboneInputs._fields, BackboneOutputs._fields)
 _REFINER = Signature(RefinerInputs._fields, stages.REFINER_OUTPUTS, rows_at_once=48)
 _MAX_REACH_M = 512.0
 _SAME_FOLDER = "Copy both graphs from the same model folder."

@@ -39,7 +39,7 @@ _DISTANCES_M, _MIN_HEATS = (20.0, 30.0), (MIN_HEAT, -0.9)
 _MAX_VEHICLE_IOU = 0.1
 
 
-class Candidates(NamedTuple):
+class BackboneOutputs(NamedTuple):
     """The outputs of the backbone's graph. It reads a box at each cell that has some heat.
 
     Attributes:
@@ -59,7 +59,7 @@ class Proposals(NamedTuple):
     """The boxes that the second stage looks at, the strongest first.
 
     Attributes:
-        rows: Each one's row in the candidates.
+        rows: Each one's row in the backbone's boxes.
         heat: The heat of its cell, for each class.
         ground_z: The ground's height at its cell.
         dropped: The number of further proposals, which were beyond MAX_PROPOSALS.
@@ -115,7 +115,7 @@ def decode_boxes(values: Floats, anchors: Floats) -> Floats:
     return boxes
 
 
-def select_proposals(cells: Cells, found: Candidates, class_names: Sequence[str]) -> Proposals:
+def select_proposals(cells: Cells, found: BackboneOutputs, class_names: Sequence[str]) -> Proposals:
     """Return the boxes at the peaks of the heat, without duplicates.
 
     Beyond MAX_PROPOSALS, the farthest are dropped.

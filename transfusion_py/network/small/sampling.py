@@ -83,7 +83,7 @@ class RefinerInputs(NamedTuple):
 def describe_proposals(
     pillars: Pillars, proposals: Proposals, context: NDArray[Any]
 ) -> RefinerInputs:
-    """Return the refiner's inputs. `context` has a row for each of the backbone's candidates."""
+    """Return the refiner's inputs. `context` has a row for each of the backbone's boxes."""
     count = len(proposals.boxes)
     points = np.zeros((count, POINTS, POINT_FEATURES + EXTRA_POINT_FEATURES), np.float32)
     shares = np.zeros((count, POINTS), np.float32)

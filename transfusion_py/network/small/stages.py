@@ -13,7 +13,7 @@ from transfusion_py.geometry.ground_map import estimate_ground
 from transfusion_py.network import spec
 from transfusion_py.network.small.cells import BackboneInputs, Pillars, build_cells, build_pillars
 from transfusion_py.network.small.proposals import (
-    Candidates,
+    BackboneOutputs,
     Proposals,
     build_anchor_boxes,
     decode_boxes,
@@ -41,11 +41,11 @@ def run_stages(pillars: Pillars, config: Config, backbone: Graph, refiner: Graph
     cells = build_cells(pillars)
     if not len(cells.anchors):
         return nothing
-    candidates = Candidates(*backbone(cells.inputs))
-    proposals = select_proposals(cells, candidates, config.class_names)
+    found = BackboneOutputs(*backbone(cells.inputs))
+    proposals = select_proposals(cells, found, config.class_names)
     if not len(proposals.boxes):
         return nothing
-    inputs = describe_proposals(pillars, proposals, candidates.context)
+    inputs = describe_proposals(pillars, proposals, found.context)
     scores, corrections = refiner(inputs)
     has_points = inputs.shares[:, :1] > 0
     boxes, scores = decode_boxes(corrections, proposals.boxes), scores * has_points

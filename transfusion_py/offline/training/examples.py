@@ -42,7 +42,7 @@ class Example:
 
     rows: NDArray[np.float32]  # The points with their past sweeps, in the network's frame.
     truth: Boxes  # A box's score is the probability that training aims for. It is usually 1.
-    doubtful: Boxes  # These boxes are neither objects nor background, and carry no loss.
+    ignored: Boxes  # These boxes are neither objects nor background, and carry no loss.
     labelled: IsLabelled = everywhere
     pillar_sampling: str = "first"
 
@@ -60,7 +60,7 @@ class Example:
             self,
             rows=sweep.points,
             truth=self.truth.transformed(sweep.transform),
-            doubtful=self.doubtful.transformed(sweep.transform),
+            ignored=self.ignored.transformed(sweep.transform),
             labelled=_TransformedArea(self.labelled, np.linalg.inv(sweep.transform)),
         )
 

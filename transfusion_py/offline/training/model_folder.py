@@ -118,16 +118,17 @@ def write_parameters(parameters: Mapping[str, Any], path: Path) -> None:
         partial.write_text(yaml.safe_dump(sections, default_flow_style=None, sort_keys=False))
 
 
-def build_remapping_for_ground_truth() -> dict[str, Any]:
-    """Return Autoware's class remapping, without the rules between the network's own classes.
+def build_remapping(*, has_ground_truth: bool) -> dict[str, Any]:
+    """Return Autoware's class remapping, without the rules for what the network knows better.
 
-    Autoware makes a TRUCK of every CAR over 12.1 m². A network that has learnt from ground truth
-    knows better what its user calls a large van.
+    Autoware makes a TRAILER of every BUS over 36 m², but the network has learnt articulated buses.
+    It makes a TRUCK of every CAR over 12.1 m², but ground truth says what the user calls a large van.
     """
     config = build_model_config()
     allowed = np.reshape(config.allow_remapping_by_area_matrix, (len(Label), len(Label)))
-    own = [Label[name] for name in config.class_names]
-    allowed[np.ix_(own, own)] = 0
+    allowed[Label.BUS, Label.TRAILER] = 0
+    if has_ground_truth:
+        allowed[Label.CAR, Label.TRUCK] = 0
     return {
         "allow_remapping_by_area_matrix": allowed.ravel().tolist(),
         "min_area_matrix": list(config.min_area_matrix),

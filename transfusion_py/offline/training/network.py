@@ -22,7 +22,7 @@ from transfusion_py.network.small.proposals import (
     NUM_VALUES,
     OFFSET,
     QUALITY,
-    Candidates,
+    BackboneOutputs,
     Proposals,
     build_anchor_boxes,
     select_proposals,
@@ -93,7 +93,7 @@ class SmallNetwork(TrainableNetwork):
                 module.momentum = _BATCH_NORM_MOMENTUM
 
     def propose(self, *cells: Tensor) -> tuple[Tensor, ...]:
-        """The backbone's graph: from the fields of `BackboneInputs` to those of `Candidates`."""
+        """The backbone's graph: from the fields of `BackboneInputs` to those of `BackboneOutputs`."""
         return self._read_boxes(self.backbone(BackboneInputs(*cells)))
 
     def refine(self, *proposals: Tensor) -> tuple[Tensor, ...]:
@@ -131,7 +131,7 @@ class SmallNetwork(TrainableNetwork):
             folder / REFINER_FILE,
         )
         export_graph(
-            folded, folded.propose, cells._asdict(), Candidates._fields, folder / ONNX_FILE
+            folded, folded.propose, cells._asdict(), BackboneOutputs._fields, folder / ONNX_FILE
         )
 
     def split_into_batches(
@@ -184,8 +184,8 @@ class SmallNetwork(TrainableNetwork):
         found = list(self._list_proposals(frames, features))
         inputs, parts, boxes = [], [], []
         drawn = _draw_proposals([proposals for proposals, _ in found], self.config, rng)
-        for frame, proposals, (_, candidate_cells) in zip(frames, drawn, found, strict=True):
-            inputs.append(describe_proposals(frame.pillars, proposals, candidate_cells))
+        for frame, proposals, (_, box_cells) in zip(frames, drawn, found, strict=True):
+            inputs.append(describe_proposals(frame.pillars, proposals, box_cells))
             parts.append(part := frame.assign_proposals(proposals.boxes))
             is_object = part.objects >= 0
             boxes.append(frame.encode_objects(part.objects[is_object], proposals.boxes[is_object]))
@@ -209,7 +209,7 @@ class SmallNetwork(TrainableNetwork):
     def _list_proposals(
         self, frames: Sequence[TrainingFrame], features: BackboneFeatures
     ) -> Iterator[tuple[Proposals, NDArray[np.int64]]]:
-        """Yield each frame's proposals, and the batch's cell of each of its candidates."""
+        """Yield each frame's proposals, and the batch's cell of each of the backbone's boxes."""
         self.proposer.eval()
         with torch.no_grad():
             heat, cells, values, context = (
@@ -220,8 +220,10 @@ class SmallNetwork(TrainableNetwork):
         for frame in frames:
             last = first + len(frame.cells.anchors)
             own = slice(*np.searchsorted(cells, [first, last]))
-            candidates = Candidates(heat[first:last], cells[own] - first, values[own], context[own])
-            yield select_proposals(frame.cells, candidates, self.config.class_names), cells[own]
+            own_part = BackboneOutputs(
+                heat[first:last], cells[own] - first, values[own], context[own]
+            )
+            yield select_proposals(frame.cells, own_part, self.config.class_names), cells[own]
             first = last
 
 

@@ -17,7 +17,7 @@ from transfusion_py.offline.training.examples import Example
 
 _OWNER_MARGIN_M = 0.25  # a cell belongs to the object whose box, grown by this, holds its points
 _MATCH_MARGIN_M = 0.3  # a proposal belongs to the object whose box, grown by this, holds its centre
-_DOUBT_MARGIN_M = 0.6  # Nothing this near to a doubtful box counts as background.
+_DOUBT_MARGIN_M = 0.6  # Nothing this near to an ignored box counts as background.
 # An object's heat has a standard deviation of this share of its length, and at least these metres.
 _SPREAD_OF_LENGTH, _MIN_SPREAD_M = 0.16, 0.3
 
@@ -49,8 +49,8 @@ class TrainingFrame:
         is_on_grid = abs(example.truth.centres[:, :2]).max(axis=1) < self.pillars.ground.reach_m
         truth, beyond_edge = example.truth[is_on_grid], example.truth[~is_on_grid]
         self._labelled, self._boxes = example.labelled, truth.geometry.astype(np.float32)
-        self._doubtful = np.vstack(
-            [example.doubtful.geometry, beyond_edge.geometry], dtype=np.float32
+        self._ignored = np.vstack(
+            [example.ignored.geometry, beyond_edge.geometry], dtype=np.float32
         )
 
         # Both have one more row, which the index -1 reads, for the background.
@@ -85,7 +85,7 @@ class TrainingFrame:
         return encode_boxes(self._boxes[objects], anchors)
 
     def _weigh(self, places: Floats, objects: NDArray[np.int64]) -> Floats:
-        is_certain = find_boxes_around(places, self._doubtful, _DOUBT_MARGIN_M) < 0
+        is_certain = find_boxes_around(places, self._ignored, _DOUBT_MARGIN_M) < 0
         is_known = (objects >= 0) | (is_certain & self._labelled(places.astype(np.float64)))
         return self._weights[objects] * is_known
 

@@ -28,7 +28,7 @@ from transfusion_py.offline.training.finishing import (
 )
 from transfusion_py.offline.training.model_folder import (
     ModelFolder,
-    build_remapping_for_ground_truth,
+    build_remapping,
     write_parameters,
 )
 from transfusion_py.offline.training.network import TrainableNetwork
@@ -78,9 +78,9 @@ def train(options: TrainOptions, display: Display) -> ModelCard:
         users_remapping = folder.read_users_remapping()
 
         data = _prepare_data(inputs, state, folder, display) if inputs else None
-        # A teacher's classes were remapped by Autoware's rules, so its student keeps those.
-        has_ground_truth = data and not data.survey.is_model_labelled
-        remapping = build_remapping_for_ground_truth() if has_ground_truth else {}
+        remapping = build_remapping(
+            has_ground_truth=bool(data and not data.survey.is_model_labelled)
+        )
         config = build_model_config(**{**state.parameters, **(users_remapping or remapping)})
 
         trainer = Trainer(config, state, folder.checkpoint_path, options.began)
@@ -196,8 +196,7 @@ def _write_model(
         save_weights(network, staging)
         network.cpu().export(staging)
         write_parameters({**MODEL_PARAMETERS, **card.state.parameters}, staging / ML_PACKAGE_FILE)
-        if remapping:
-            write_parameters(remapping, staging / REMAPPER_FILE)
+        write_parameters(remapping, staging / REMAPPER_FILE)
         if learnt:
             write_learnt_frames(staging, learnt)
         card.write(staging)

@@ -114,8 +114,7 @@ class HeldOutExamples:
         """
         assert self._data
         examples = self._data.store.stream(self._thin_out(self._data.split.test))
-        # An example's `doubtful` has all ignored boxes. Those that a label doubts have the mark too.
-        strict = (replace(e, doubtful=e.doubtful[e.doubtful.doubtful]) for e in examples)
+        strict = (replace(e, ignored=e.ignored[e.ignored.doubtful]) for e in examples)
         return detect(network, strict, network.config)
 
     def _thin_out(self, frames: Sequence[StoredFrame]) -> Sequence[StoredFrame]:
@@ -142,7 +141,7 @@ def detect(
         outputs = network.detect(example)
         boxes = postprocess(*unpack_outputs(outputs)) if outputs else Boxes.empty()
         boxes, true = (replace(b, labels=classes[b.labels]) for b in (boxes, example.truth))
-        boxes = boxes[~lies_on_doubtful_box(boxes, example.truth, example.doubtful)]
+        boxes = boxes[~lies_on_doubtful_box(boxes, example.truth, example.ignored)]
         found.append(_select_scored(boxes, example))
         truth.append(_select_scored(true, example))
     return Scorer.from_frames(found, truth, METRICS["nuscenes"])

@@ -35,7 +35,7 @@ from transfusion_py.offline.training.recipe import Recipe
 
 _OBJECTS_PER_FRAME = 50.0  # a fixed divisor, so that an empty frame weighs no more than a full one
 _BOX_HEAT = 0.3  # Cells with a higher target are trained to regress their object's box.
-_DOUBT_MARGIN_M = 0.6  # The loss is also masked this far around a doubtful box.
+_DOUBT_MARGIN_M = 0.6  # The loss is also masked this far around an ignored box.
 _NOWHERE = Boxes.from_arrays([(1e4, 1e4, 0, 1, 1, 1, 0)], [Label.CAR])
 _MATCH_MARGIN_M = 0.3  # a proposal belongs to the object whose box, grown by this, holds its centre
 
@@ -125,7 +125,7 @@ class DenseNetwork(TrainableNetwork):
     def _build_truth(self, example: Example, places: Tensor) -> _Truth:
         is_on_grid = abs(example.truth.centres[:, :2]).max(axis=1) < -self.grid.edge_m
         truth = Boxes.concatenate([example.truth[is_on_grid], _NOWHERE])
-        ignored = Boxes.concatenate([example.doubtful, example.truth[~is_on_grid], _NOWHERE])
+        ignored = Boxes.concatenate([example.ignored, example.truth[~is_on_grid], _NOWHERE])
         _, is_ignored = _find_owners(places, self._convert_boxes(ignored), _DOUBT_MARGIN_M)
         return _Truth(
             self._convert_boxes(truth),

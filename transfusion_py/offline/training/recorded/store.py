@@ -55,8 +55,8 @@ class ExampleStore:
             geometry=example.truth.geometry,
             labels=example.truth.labels,
             scores=example.truth.scores,
-            doubtful=example.doubtful.geometry,
-            is_marked=example.doubtful.doubtful,
+            doubtful=example.ignored.geometry,
+            is_marked=example.ignored.doubtful,
         )
 
     def load(self, frame: StoredFrame) -> Example:
@@ -64,10 +64,10 @@ class ExampleStore:
         with np.load(self._get_path(frame)) as file:
             scores = file.get("scores", 1.0)  # Format 2 stored none.
             truth = Boxes.from_arrays(file["geometry"], file["labels"], scores)
-            ignored, is_marked = file["doubtful"], file.get("is_marked", True)
-            doubtful = Boxes.from_arrays(ignored, np.zeros(len(ignored)), doubtful=is_marked)
+            geometry, is_marked = file["doubtful"], file.get("is_marked", True)
+            ignored = Boxes.from_arrays(geometry, np.zeros(len(geometry)), doubtful=is_marked)
             area = self.areas[frame.recording]
-            return Example(file["rows"], truth, doubtful, area, self.pillar_sampling)
+            return Example(file["rows"], truth, ignored, area, self.pillar_sampling)
 
     def stream(self, frames: Sequence[StoredFrame]) -> Iterator[Example]:
         """Read these examples, one at a time."""
