@@ -18,6 +18,8 @@ from transfusion_py.offline.training.validation import Score, detect
 # The probability that a box is real if it scores Autoware's threshold of 0.1. The F1 score is
 # highest where this probability is half of that F1 score, which is about 0.8 on simulated streets.
 CHANCE_AT_THRESHOLD = 0.4
+# The simulator has far more shrubs and sheds of a car's size than real streets have.
+_VEHICLE_CHANCE_AT_THRESHOLD = 0.3
 
 _MIN_SCORE = 0.02
 _IDENTITY = np.array([1.0, 0.0])  # slope and offset
@@ -49,14 +51,15 @@ def calibrate(network: TrainableNetwork, examples: Iterable[Example]) -> None:
     """Fit the network's `calibration` to these examples, by Platt scaling for each kind of road user.
 
     The logits are then shifted, so that a box at the score threshold is real with the probability
-    CHANCE_AT_THRESHOLD.
+    CHANCE_AT_THRESHOLD, or the vehicles' own.
     """
     network.calibration[:] = torch.from_numpy(_IDENTITY)
     scorer = detect(network, examples, network.config.replace(score_threshold=_MIN_SCORE), KINDS)
     boxes, is_real = scorer.found.boxes, scorer.hits
-    shift = logit(network.config.score_threshold) - logit(CHANCE_AT_THRESHOLD)
     for row, name in enumerate(network.config.class_names):
-        own = boxes.labels == KINDS[Label[name]]
+        kind = KINDS[Label[name]]
+        chance = _VEHICLE_CHANCE_AT_THRESHOLD if kind == Label.CAR else CHANCE_AT_THRESHOLD
+        own, shift = boxes.labels == kind, logit(network.config.score_threshold) - logit(chance)
         slope, offset = _fit_platt_scaling(logit(boxes.scores[own]), is_real[own])
         network.calibration[row] = torch.tensor([slope, offset + shift])
 

@@ -32,7 +32,8 @@ _FIRST, _SECOND = 64, 128  # the channels of a point, in the refiner's first and
 _CONTEXT_OUTPUTS, _HIDDEN = 32, 256
 _MIN_CHANCE = 1e-4  # keeps a logit finite
 _MIN_QUALITY, _TIE_BREAK = 0.2, 0.01
-_NEAR_BENEFIT, _NEAR_M, _FAR_M = 1.0, 10.0, 25.0  # a logit, which fades between these distances
+# A box at the sensor gains these logits, which fade out towards this distance.
+_VEHICLE_BENEFIT, _VULNERABLE_BENEFIT, _BENEFIT_M = 0.8, 1.9, 22.0
 
 
 def build_linear_block(inputs: int, outputs: int) -> nn.Sequential:
@@ -304,15 +305,16 @@ class Scores(nn.Module):
     """Turns the refiner's outputs into a score for each box's likeliest class, and 0 for the others.
 
     The chances of the classes of one kind add up, so a doubt between CAR and TRUCK hides no vehicle.
-    Nor does a doubt about the box, as for a lorry of which one end is seen. People and two-wheelers
-    nearby get the benefit of the doubt, since to miss them is the worst mistake.
+    Nor does a doubt about the box, as for a lorry of which one end is seen. What is near gets
+    the benefit of the doubt, above all people and two-wheelers: to miss them is the worst mistake.
     """
 
     def __init__(self, class_names: Sequence[str]) -> None:
         super().__init__()
         kinds = torch.from_numpy(KINDS[[Label[name] for name in class_names]])
         self.is_same_kind = nn.Buffer((kinds[:, None] == kinds).float(), persistent=False)
-        self.is_vulnerable = nn.Buffer((kinds != Label.CAR).float(), persistent=False)
+        benefits = torch.where(kinds == Label.CAR, _VEHICLE_BENEFIT, _VULNERABLE_BENEFIT)
+        self.benefits = nn.Buffer(benefits, persistent=False)
 
     def forward(self, logits: Tensor, values: Tensor, boxes: Tensor, calibration: Tensor) -> Tensor:
         """Return the calibrated scores. `boxes` has the features of the proposals."""
@@ -322,8 +324,7 @@ class Scores(nn.Module):
         is_likeliest = (ranks == ranks.amax(1, keepdim=True)).float()
         quality = _MIN_QUALITY + (1 - _MIN_QUALITY) * values[:, QUALITY, None].sigmoid()
         distance = boxes[:, DISTANCE, None] / DISTANCE_SCALE
-        nearness = ((_FAR_M - distance) / (_FAR_M - _NEAR_M)).clamp(0, 1)
-        benefit = _NEAR_BENEFIT * nearness * self.is_vulnerable
+        benefit = self.benefits * (1 - distance / _BENEFIT_M).relu()
         return calibrate_chances(by_kind * quality, calibration, benefit) * is_likeliest
 
 
