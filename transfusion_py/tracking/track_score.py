@@ -16,17 +16,17 @@ from transfusion_py.tracking.track_table import VELOCITY, TrackTable
 
 # `python -m benchmarks.track_scores --write` fits these on simulated drives.
 WEIGHTS = {
-    "bias": -3.35,
-    "mean_score": 0.75,
-    "newest_score": 0.13,
-    "score_if_unseen": -0.65,
+    "bias": -3.7,
+    "mean_score": 0.74,
+    "newest_score": 0.15,
+    "score_if_unseen": -0.63,
     "best_score": 0.26,
-    "hit_share": 0.53,
-    "class_share": 2.06,
-    "maturity": 1.55,
-    "motion": 2.42,
-    "is_unseen": -2.5,
-    "unseen_s": -1.71,
+    "hit_share": 0.63,
+    "class_share": 2.33,
+    "maturity": 1.49,
+    "motion": 2.61,
+    "is_unseen": -2.42,
+    "unseen_s": -1.85,
 }
 
 NEAR_M = 20.0  # within this range, the track of every detection is published
