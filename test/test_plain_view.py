@@ -91,9 +91,10 @@ def test_a_car_park_with_more_than_224_cars(detector):
     assert count_found(detector, points, truth) > max(0.95 * len(truth), 224)
 
 
-def test_a_semi_trailer_whose_side_is_seen_gets_its_length(detector):
-    points, truth = look_at([PlacedObject(vehicles.build_semi_trailer(Random(1)), 2, 5, 0)])
-    assert truth[0].length > 14
+@pytest.mark.parametrize("seed", range(6))
+def test_a_semi_trailer_whose_side_is_seen_gets_its_length(detector, seed):
+    points, truth = look_at([PlacedObject(vehicles.build_semi_trailer(Random(seed)), 2, 5, 0)])
+    assert truth[0].length > 12
     assert detector(points).boxes[0].length == pytest.approx(truth[0].length, abs=1)
 
 

@@ -141,6 +141,24 @@ def test_the_outline_shows_which_faces_of_a_box_were_seen():
     assert not found[1].any()
 
 
+@pytest.mark.parametrize(
+    ("side", "sees_ground", "expected"),
+    [
+        ((2, 18), False, (2, 18)),
+        ((6, 14), True, (6, 14)),
+        ((6, 18), False, (4, 18)),  # its near end may be hidden
+        ((-9, 30), True, (4, 16)),  # a wall
+        ((9, 11), True, (4, 16)),  # a fragment
+    ],
+)
+def test_a_long_box_ends_where_its_side_is_seen_to_end(side, sees_ground, expected):
+    rows = [(x, 4.9, 2) for x in np.arange(*side, 0.1) + 0.05]
+    rows += [(x, y, 0) for x in np.arange(0, 20, 0.5) for y in (5.5, 6.5) if sees_ground]
+    box = np.float32([10, 6, 2, 12, 2.5, 4, np.pi])
+    outlines.fit_ends(box, build(as_rows(rows), FLAT)[0])
+    assert (box[0] - box[3] / 2, box[0] + box[3] / 2) == pytest.approx(expected, abs=0.15)
+
+
 def test_decoding_undoes_encoding():
     rng = np.random.default_rng(0)
     boxes, anchors = rng.uniform([-9] * 3 + [0.3] * 3 + [-3], 9, (2, 200, 7)).astype(np.float32)

@@ -20,6 +20,7 @@ from transfusion_py.offline.training import checkpoint
 from transfusion_py.offline.training.checkpoint import Checkpoint
 from transfusion_py.offline.training.examples import ExampleLoader
 from transfusion_py.offline.training.finishing import average_unless_worse
+from transfusion_py.offline.training.model_folder import build_remapping
 from transfusion_py.offline.training.network import SmallNetwork
 from transfusion_py.offline.training.options import TrainOptions
 from transfusion_py.offline.training.recipe import MODEL_PARAMETERS, Recipe
@@ -104,7 +105,8 @@ def create_run(start):
 def test_with_no_option_the_recipe_and_the_parameters_are_the_shipped_ones():
     run, shipped = create_run("none"), find_model("builtin").own_parameters()
     assert run.recipe == Recipe()
-    assert {**MODEL_PARAMETERS, **run.parameters} == shipped
+    remapping = build_remapping(has_ground_truth=False)
+    assert {**MODEL_PARAMETERS, **run.parameters, **remapping} == shipped
 
 
 def test_only_a_mature_model_is_tuned_gently(tmp_path):

@@ -1,14 +1,16 @@
-"""Measures the outline of the points in each proposal, and how well a rectangle fits them.
+"""Measures the outline of the points in a box: for the refiner, and for the ends of a long vehicle.
 
 A PointNet is slow to learn this geometry, and it decides where a box lies and which way it faces.
 """
 
 import numpy as np
 from numba import float32, int32, uint32
+from numpy.typing import NDArray
 
-from transfusion_py.geometry import Floats
-from transfusion_py.geometry.boxes import LENGTH, WIDTH
+from transfusion_py.geometry import Floats, Values
+from transfusion_py.geometry.boxes import HEIGHT, LENGTH, WIDTH, YAW, X, Y
 from transfusion_py.kernels.jit import helper, kernel, reads, writes
+from transfusion_py.network.small.cells import HIGH, LOW, PILLAR_M, Pillars
 
 # The columns of the points' features that are read here. AHEAD is in units of AHEAD_UNIT_M.
 LEFT, ABOVE_GROUND, AHEAD, AHEAD_UNIT_M = 1, 11, 14, 3.0
@@ -24,6 +26,11 @@ _SINES, _COSINES = np.sin(_TURNS).astype(np.float32), np.cos(_TURNS).astype(np.f
 _MIN_LENGTH_M = 1.4  # A shorter box, such as a person's, has no straight side.
 _BINS, _BINS_PER_M = 64, 10  # of the Hough transform, whose distances wrap around
 _FIT_GAIN = 6.0
+
+LONG_M = 8.0  # The refiner samples a longer vehicle too thinly to find its ends.
+_MAX_CORRECTION_M, _MAX_GAP_M = 4.5, 1.0
+_BODY_MM, _BARE_MM = 700, 250  # A pillar that reaches above the first is on the vehicle.
+_BARE_PILLARS, _BARE_WITHIN_M = 4, 2.0  # So much bare ground behind an end shows that it is seen.
 
 _PROFILE_FEATURES = 3 * _SLICES
 OUTLINE_FEATURES = 2 * _PROFILE_FEATURES + len(_TURNS)
@@ -94,3 +101,38 @@ def describe_outlines(boxes: Floats, points: Floats, shares: Floats, outlines: F
             mean += fits[turn] / float32(len(fits))
         for turn in range(len(fits)):
             fits[turn] -= mean
+
+
+def fit_ends(box: Floats, pillars: Pillars) -> None:
+    """Move a long box's ends to those of the unbroken row of pillars that stands in it.
+
+    An end moves inwards only if bare ground lies behind it, since the rest may be hidden. If the
+    row is far longer or shorter than the box, it is a wall or a fragment, and nothing moves.
+    """
+    half, (places, sums) = box[LENGTH] / 2, _list_pillars_in_line(box, pillars)
+    on_body = np.sort(places[(sums[:, HIGH] > _BODY_MM) & (sums[:, LOW] < 800 * box[HEIGHT])])
+    if not len(on_body):
+        return
+    row = max(np.split(on_body, np.flatnonzero(np.diff(on_body) > _MAX_GAP_M) + 1), key=np.ptp)
+    signs, bare = np.array([-1, 1]), places[sums[:, HIGH] < _BARE_MM]
+    reaches = signs * row[[0, -1]]
+    if abs(reaches - half).max() > _MAX_CORRECTION_M:
+        return
+    beyond = signs * bare[:, None] - reaches
+    is_seen = ((beyond > 0) & (beyond < _BARE_WITHIN_M)).sum(axis=0) >= _BARE_PILLARS
+    back, front = np.where(is_seen, reaches, np.maximum(reaches, half))
+    shift = (front - back) / 2 * np.exp(1j * box[YAW])
+    box[X], box[Y], box[LENGTH] = box[X] + shift.real, box[Y] + shift.imag, back + front
+
+
+def _list_pillars_in_line(box: Floats, pillars: Pillars) -> tuple[Values, NDArray[np.int32]]:
+    """Return how far ahead of a box's centre each pillar in line with it is, and its sums."""
+    reach, edge = box[LENGTH] / 2 + _MAX_CORRECTION_M + _MAX_GAP_M, pillars.ground.reach_m
+    corners = ((box[[Y, X]] + edge + np.array([[-reach], [reach]])) / PILLAR_M).astype(int)
+    (top, left), (bottom, right) = corners.clip(0)
+    window = pillars.numbers[top:bottom, left:right]
+    row, column = np.nonzero(window)
+    places = ((column + left + 0.5) + 1j * (row + top + 0.5)) * PILLAR_M - complex(edge, edge)
+    places = (places - complex(box[X], box[Y])) * np.exp(-1j * box[YAW])
+    is_in_line = (abs(places.imag) < box[WIDTH] / 2 + PILLAR_M) & (abs(places.real) < reach)
+    return places.real[is_in_line], pillars.table[window[row, column][is_in_line]]

@@ -12,6 +12,7 @@ from transfusion_py.geometry.boxes import GEOMETRY, LENGTH, YAW, Z
 from transfusion_py.geometry.ground_map import estimate_ground
 from transfusion_py.network import spec
 from transfusion_py.network.small.cells import BackboneInputs, Pillars, build_cells, build_pillars
+from transfusion_py.network.small.outlines import LONG_M, fit_ends
 from transfusion_py.network.small.proposals import (
     BackboneOutputs,
     Proposals,
@@ -50,6 +51,8 @@ def run_stages(pillars: Pillars, config: Config, backbone: Graph, refiner: Graph
     has_points = inputs.shares[:, :1] > 0
     boxes, scores = decode_boxes(corrections, proposals.boxes), scores * has_points
     scores[find_duplicate_vehicles(boxes, scores, config.class_names)] = 0
+    for i in np.flatnonzero((boxes[:, LENGTH] > LONG_M) & scores.any(axis=1)):
+        fit_ends(boxes[i], pillars)
     return Outputs(_pack(boxes, scores, config), proposals.dropped)
 
 
