@@ -21,6 +21,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 with suppress(ImportError):  # it makes every later logger keep its records to itself
     import launch_ros  # noqa: F401
 logging.setLoggerClass(logging.Logger)
+logging.getLogger().setLevel(logging.WARNING)  # which that import lowers too
 settings.register_profile(
     "seeded",
     derandomize=True,

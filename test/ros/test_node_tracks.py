@@ -42,7 +42,10 @@ def test_the_node_the_command_and_the_api_give_the_same_tracks(
     bench, cli, probe, tmp_path, package
 ):
     family, frames = FAMILIES[package], [0, 1, 2, 4, 5]
-    start(bench, package, message_package=package, densification_num_past_frames=0)
+    # The poses of tf2_ros differ from those of a replay in their last bits.
+    start(
+        bench, package, message_package=package, densification_num_past_frames=0, hide=("tf2_ros",)
+    )
     bench.tf.publish(cdr.encode_transforms([bags.ego(stamp(-1))]))
     bench.pass_time(0.3)  # so that the first cloud already waits for its pose
     heard = [ask_for_tracks(bench, i) for i in frames]
