@@ -22,6 +22,7 @@ with suppress(ImportError):  # it makes every later logger keep its records to i
     import launch_ros  # noqa: F401
 logging.setLoggerClass(logging.Logger)
 logging.getLogger().setLevel(logging.WARNING)  # which that import lowers too
+logging.getLogger("transfusion_py.kernels").setLevel(logging.WARNING)  # any test may be the first
 settings.register_profile(
     "seeded",
     derandomize=True,

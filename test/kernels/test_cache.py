@@ -1,6 +1,7 @@
 import shutil
 import sys
 
+import numba
 import pytest
 from support import installs
 
@@ -31,6 +32,22 @@ def test_a_kernel_is_compiled_again_when_any_of_its_sources_changes(tmp_path):
     overlap = package / "geometry/overlap.py"
     overlap.write_text(overlap.read_text().replace("min(1.0, shared / union)", "0.0"))
     assert boxes_and_cache_hits() == ["Compiling", "2", "0"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(numba.config.NUMBA_DEFAULT_NUM_THREADS < 2, reason="needs a second core")
+def test_a_first_start_leaves_the_trackers_kernels_to_a_second_process(tmp_path):
+    script = f"""
+import os
+os.environ["NUMBA_CACHE_DIR"] = {str(tmp_path)!r}
+from transfusion_py.preprocess.decode import _read_rows
+from transfusion_py.tracking.motion_filter import predict_motion
+print(len(_read_rows.stats.cache_hits), len(predict_motion.stats.cache_hits))
+"""
+    assert installs.run(sys.executable, "-c", script, cwd=installs.ROOT).stdout.split() == [
+        "0",
+        "1",
+    ]
 
 
 def test_a_start_loads_neither_numbas_compiler_nor_the_other_models_kernels():

@@ -4,10 +4,14 @@ numba's own cache looks only at the file that defines a kernel. But a kernel's m
 holds the helpers, vector operations and constants of the modules which that file imports.
 """
 
+import atexit
 import hashlib
 import logging
 import re
+import subprocess
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -23,6 +27,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _late_kernels: dict[str, list[Callable[[], Any]]] = {}  # what compiles each, by its module
+
+# Its kernels take a third of the time to compile, and are needed last.
+_TRACKING = "transfusion_py.tracking"
+_compilers: list["subprocess.Popen[bytes]"] = []  # the process that compiles them, if there is one
 
 _INSTALL_FOLDER = Path(__file__).parents[2]
 _OWN_IMPORT = re.compile(r"^from (transfusion_py[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -118,25 +126,40 @@ class KernelCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         stamp = _hash_sources(Path(function.__code__.co_filename))
-        self._cache_file = IndexDataCacheFile(self.cache_path, self._impl.filename_base, stamp)
+        # With the stamp in its name, a file cannot be taken for a new one that is being written.
+        name = f"{self._impl.filename_base}.{stamp[:8]}"
+        self._cache_file = IndexDataCacheFile(self.cache_path, name, stamp)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """Return the cached machine code, or None if the kernel must be compiled."""
         # numba's own method first loads all that its compiler needs, which takes longer than the
         # rest of a start. Machine code needs only the memory allocator.
         rtsys.initialize(target_context)
+        if _compilers and _TRACKING in sys.modules:
+            _compilers.pop().wait()
         with self._guard_against_spurious_io_errors():
             if (code := self._load_overload(sig, target_context)) is not None:
                 return code
-        _announce_compiling()
+        _begin_compiling()
         return None
 
 
 @cache
-def _announce_compiling() -> None:
+def _begin_compiling() -> None:
+    """Say that kernels are compiled, and have a second core compile the tracker's meanwhile."""
     logging.getLogger(__name__).info(
         "Compiling kernels that this machine has not run before. That takes some seconds."
     )
+    has_second_core = numba.config.NUMBA_DEFAULT_NUM_THREADS > 1
+    if has_second_core and _TRACKING not in sys.modules:
+        program = f"import sys; sys.path[:] = sys.argv[1:]; import {_TRACKING}.tracker"
+        quiet = subprocess.DEVNULL  # What fails there is compiled here, where the error shows.
+        with suppress(OSError):
+            process = subprocess.Popen(
+                [sys.executable, "-c", program, *sys.path], stdout=quiet, stderr=quiet
+            )
+            _compilers.append(process)
+            atexit.register(process.wait)
 
 
 @cache

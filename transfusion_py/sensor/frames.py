@@ -22,10 +22,14 @@ from transfusion_py.config import Config
 from transfusion_py.geometry import Points, transforms
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.geometry.transforms import BASE_FRAME, Transform, strip_slash
+from transfusion_py.preprocess.densify import DensifiedCloud
 from transfusion_py.sensor.mount import Mount
 from transfusion_py.sensor.tf import Tf
 
 SENSOR_FRAME = "lidar"  # the frame of a cloud that has a mount, but no frame id
+
+# Returns new points, and the transform that their pose must be multiplied with on the right.
+Perturbation = Callable[[Points], tuple[Points, Transform | None]]
 
 
 class Pose(NamedTuple):
@@ -81,8 +85,7 @@ class StampedCloud:
         is_pose_topic_given: The user has named that topic, so it wins over tf.
         world_from_cloud: The pose that the caller gives.
         model_from_cloud: The transform into `model_frame_id` that the caller gives.
-        perturb: Changes the decoded points, after the set-up has seen them. It returns the new
-            points, and the transform that their pose must be multiplied with on the right.
+        perturb: Changes the decoded points, after the set-up has seen them.
         others: The further clouds of its frame: other lidars' sweeps, or parts of a turn.
         absent: The lidars that have been late or silent.
         location: What `Sensor.locate` has found.
@@ -97,7 +100,7 @@ class StampedCloud:
     is_pose_topic_given: bool = False
     world_from_cloud: Transform | None = None
     model_from_cloud: Transform | None = None
-    perturb: Callable[[Points], tuple[Points, Transform | None]] | None = None
+    perturb: Perturbation | None = None
     others: tuple["StampedCloud", ...] = ()
     absent: tuple[str, ...] = ()
     location: Location | None = None
@@ -182,7 +185,8 @@ class CloudFrames:
         """Move points from the network's frame into that of the boxes. Other columns stay."""
         if (move := self.network_from_output) is None:
             return rows
-        return np.column_stack([transforms.apply(np.linalg.inv(move), rows), rows[:, 3:]])
+        # A matrix product of this size would keep BLAS's threads spinning until the next frame.
+        return DensifiedCloud.from_rows(rows, np.linalg.inv(move)).rows
 
     def to_network_frame(self, boxes: Boxes) -> Boxes:
         """Move published boxes into the network's frame."""

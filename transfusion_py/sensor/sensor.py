@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Real
 from time import perf_counter
 
@@ -25,8 +26,8 @@ from transfusion_py.preprocess.frame_stats import (
 )
 from transfusion_py.preprocess.layout import PointLayout, read_layout
 from transfusion_py.sensor.deskew import deskew, find_twist
-from transfusion_py.sensor.frames import CloudFrames, Location, StampedCloud
-from transfusion_py.sensor.monitor import SensorMonitor, sample_cloud
+from transfusion_py.sensor.frames import CloudFrames, Location, Perturbation, StampedCloud
+from transfusion_py.sensor.monitor import CloudSample, SensorMonitor, sample_cloud
 from transfusion_py.sensor.mount import MIN_POINTS, Mount, MountEstimator
 from transfusion_py.sensor.point_checks import check_time_lags
 from transfusion_py.sensor.pose_check import PoseCheck
@@ -45,16 +46,21 @@ class PreparedCloud:
     Attributes:
         densified: The points, by sweep.
         frames: The frames of the cloud, the network and the boxes.
-        skip: The reason not to run a network on it, if there is one.
         stats: The counts of points and sweeps. Those of pillars are 0, and left to the model.
         started_s: When the work on this frame began, by `perf_counter`.
+        config: The sensor's parameters.
     """
 
     densified: DensifiedCloud
     frames: CloudFrames
-    skip: SkipReason | None
     stats: FrameStats
     started_s: float
+    config: Config
+
+    @cached_property
+    def skip(self) -> SkipReason | None:
+        """The reason not to run a network on it, if there is one."""
+        return find_skip_reason(self.densified, None, self.config)
 
     @property
     def points(self) -> Points:
@@ -121,31 +127,39 @@ class Sensor:
             self.monitor.check_header(cloud.stamp_ns, cloud.frame_id)
         return replace(cloud, location=replace(self.poses.locate(cloud), others=others))
 
-    def process(self, cloud: StampedCloud, sweeps: Sequence[Sweep] = ()) -> PreparedCloud:
-        """Decode, level, de-skew and densify the next cloud. Raises FrameError.
+    def process(
+        self, cloud: StampedCloud, sweeps: Sequence[Sweep] = (), *, is_checked: bool = True
+    ) -> PreparedCloud:
+        """Decode, level, de-skew, crop and densify the next cloud. Raises FrameError.
 
-        All that concerns this cloud alone is done in `_read_cloud`. `sweeps` are the past sweeps
-        that a caller gives for a cloud of no sequence.
+        `sweeps` are the past sweeps that a caller gives for a cloud of no sequence. A cloud that
+        `is_checked` is shown to the monitor.
         """
-        started_s, config = perf_counter(), self.config
+        started_s, is_checked = perf_counter(), is_checked and self._clouds_to_check > 0
         cloud = self.locate(cloud)
-        collected, frames = self._collect_sweeps(
-            cloud, sweeps, is_checked=self._clouds_to_check > 0
-        )
-        recent = densify.drop_old_sweeps(collected, config.densification_max_age_s)
-        used = [
-            sweep.transformed(frames.network_from_cloud)
-            for sweep in densify.limit_to_capacity(recent, config.cloud_capacity)
-        ]
-        if self._history.clouds:  # the history keeps the rows, so they must not change
-            way_in = "stream"
-            densified = DensifiedCloud(used, self._reuse_buffers, read_only=self._reuse_buffers)
-        else:
-            way_in = "sweeps" if sweeps else "densified" if collected[0].cloud.has_lag else "single"
-            densified = DensifiedCloud(used, in_place=True)
-        stats = count_points_and_sweeps(way_in, collected, len(recent), densified, config)
-        skip = find_skip_reason(densified, None, config)
-        return PreparedCloud(densified, frames, skip, stats, started_s)
+        location = cloud.location or Location()
+        decoded, layout, has_times = self._reader.read(cloud, location, *self._offer_buffer())
+
+        sample = sample_cloud(decoded.rows) if is_checked else None
+        if sample:
+            self.monitor.check_units(sample)  # first, because it may explain a refusal
+        frames = self._find_frames(cloud, location, decoded, is_checked=is_checked)
+        if sample:
+            self._check_sample(cloud, sample, frames)
+
+        doubt = self._find_doubt_about_pose(decoded, cloud.stamp_ns, frames)
+        if doubt:
+            frames = replace(frames, world_from_cloud=None)
+        if has_times or location.others:
+            deskew(decoded.rows, find_twist(None if doubt else location.motion, frames))
+        self._report(location, frames, decoded, doubt, is_deskewed=has_times and not doubt)
+
+        if cloud.perturb:
+            layout, decoded, frames = self._perturb(cloud.perturb, layout, decoded, frames)
+        decoded = self._select_rows(layout, decoded, frames)
+        collected = self._add_past_sweeps(decoded, cloud.stamp_ns, frames, sweeps)
+        densified, stats = self._densify(collected, frames, has_given_sweeps=bool(sweeps))
+        return PreparedCloud(densified, frames, stats, started_s, self.config)
 
     def pass_over(self, cloud: StampedCloud) -> None:
         """Use a cloud only as a past sweep, and for `mount: auto`. Raises FrameError."""
@@ -153,7 +167,7 @@ class Sensor:
         has_pose = cloud.location is not None and cloud.location.pose is not None
         is_wanted = has_pose and self.config.densification_num_past_frames
         if is_wanted or self.mount_estimator.is_searching:
-            self._collect_sweeps(cloud, (), is_checked=False)
+            self.process(cloud, is_checked=False)
 
     def _place_others(
         self, cloud: StampedCloud
@@ -179,68 +193,11 @@ class Sensor:
             return cloud.others[0], ()
         return cloud, tuple(placed)
 
-    def _collect_sweeps(
-        self, cloud: StampedCloud, given: Sequence[Sweep], *, is_checked: bool
-    ) -> tuple[list[PosedSweep], CloudFrames]:
-        """Read and remember a cloud. List it and its past sweeps, in its own frame."""
+    def _offer_buffer(self) -> tuple[Points | None, int]:
+        """Return memory for the next cloud, and the number of rows to leave free for the past sweep."""
         remembered = self._history.clouds
         room = len(remembered[0].rows) if remembered and self._reuse_buffers else 0
-        decoded, frames = self._read_cloud(cloud, room, is_checked=is_checked)
-        pose, is_new_world = frames.world_from_cloud, frames.world_frame_id != self._world_frame_id
-        if given or (pose is not None and self.config.densification_num_past_frames):
-            _check_is_one_sweep(decoded)
-        if pose is None or is_new_world:
-            self._history.clear()
-        self._world_frame_id = frames.world_frame_id
-        sweeps = self._history.add(decoded, cloud.stamp_ns, pose)
-        sweeps += [self._read_sweep(sweep, frames) for sweep in given]
-        if self._reuse_buffers:
-            unused = [old for old in (decoded, *remembered) if old not in self._history.clouds]
-            self._spare_buffer = unused[0].storage if unused else None
-        return sweeps, frames
-
-    def _read_cloud(
-        self, cloud: StampedCloud, room: int, *, is_checked: bool
-    ) -> tuple[DecodedCloud, CloudFrames]:
-        """Decode and merge a cloud, set the sensor up by it, and de-skew, perturb and crop it.
-
-        `room` is the number of rows to leave free behind its points, for the past sweep.
-        """
-        location = cloud.location or Location()
-        decoded, layout, has_times = self._reader.read(cloud, location, self._spare_buffer, room)
-        sample = sample_cloud(decoded.rows) if is_checked else None
-        if sample:
-            self.monitor.check_units(sample)  # first, because it may explain a refusal
-        frames = self._find_frames(cloud, location, decoded, is_checked=is_checked)
-        if sample:
-            self._clouds_to_check -= len(sample.points) >= MIN_POINTS
-            self.monitor.check_view(sample, frames.network_from_cloud)
-            self.monitor.check_frozen(cloud, sample)
-            self.monitor.check_ego_crop(sample, self._find_crop_frame(frames))
-        doubt = ""  # why the poses are set aside, if the scene contradicts them
-        if self.config.sets_itself_up and frames.world_from_cloud is not None:
-            doubt = self._pose_check.update(decoded.rows, cloud.stamp_ns, frames)
-            frames = replace(frames, world_from_cloud=None) if doubt else frames
-        if has_times or location.others:
-            deskew(decoded.rows, find_twist(None if doubt else location.motion, frames))
-        self._report(location, frames, decoded, doubt, is_deskewed=has_times and not doubt)
-        if cloud.perturb:
-            rows, correction = cloud.perturb(decoded.rows[:, : layout.column_count])
-            layout = read_layout(rows)
-            decoded = replace(self._reader.decode(layout, scale=1.0), frame_id=decoded.frame_id)
-            if frames.world_from_cloud is not None and correction is not None:
-                frames = replace(frames, world_from_cloud=frames.world_from_cloud @ correction)
-        return self._select_rows(layout, decoded, frames), frames
-
-    def _read_sweep(self, sweep: Sweep, frames: CloudFrames) -> PosedSweep:
-        lag, transform = sweep.time_lag_s, sweep.current_from_sweep
-        if not (isinstance(lag, Real) and math.fabs(lag) <= float(np.finfo(np.float32).max)):
-            raise CloudError(f"A sweep's time_lag_s is {lag!r}. Give its age in seconds.")
-        transform = transforms.check_optional_transform(transform, "current_from_sweep")
-        layout = self._reader.intensity.read_layout(sweep.points, is_alone=False)
-        decoded = self._reader.decode(layout)
-        _check_is_one_sweep(decoded)
-        return PosedSweep(self._select_rows(layout, decoded, frames), float(lag), transform)
+        return self._spare_buffer, room
 
     def _find_frames(
         self, cloud: StampedCloud, location: Location, decoded: DecodedCloud, *, is_checked: bool
@@ -270,19 +227,19 @@ class Sensor:
         self._estimators[name] = self._estimators.get(name) or MountEstimator(self.config)
         return self._estimators[name]
 
-    def _find_crop_frame(self, frames: CloudFrames) -> Transform | None:
-        """Return the transform into the frame of `ego_crop`. A mount that was found is left out."""
-        return None if frames.mount and not self.config.mount else frames.network_from_cloud
+    def _check_sample(self, cloud: StampedCloud, sample: CloudSample, frames: CloudFrames) -> None:
+        self._clouds_to_check -= len(sample.points) >= MIN_POINTS
+        self.monitor.check_view(sample, frames.network_from_cloud)
+        self.monitor.check_frozen(cloud, sample)
+        self.monitor.check_ego_crop(sample, self._find_crop_frame(frames))
 
-    def _select_rows(
-        self, layout: PointLayout, cloud: DecodedCloud, frames: CloudFrames
-    ) -> DecodedCloud:
-        """Apply `ego_crop`. In `autoware_compat` mode, first bring back the filler rows."""
-        if self.config.autoware_compat and len(cloud.rows) < cloud.given == layout.size:
-            rows = self._reader.decode(layout, keep_fillers=True).rows
-            cloud = replace(cloud, rows=rows, storage=rows, has_fillers=True)
-        box = self.config.ego_crop
-        return crop_ego_points(cloud, box, self._find_crop_frame(frames)) if box else cloud
+    def _find_doubt_about_pose(
+        self, cloud: DecodedCloud, stamp_ns: int, frames: CloudFrames
+    ) -> str:
+        """Return why the pose must be set aside, or "" if the scene does not contradict it."""
+        if not self.config.sets_itself_up or frames.world_from_cloud is None:
+            return ""
+        return self._pose_check.update(cloud.rows, stamp_ns, frames)
 
     def _report(
         self,
@@ -305,6 +262,76 @@ class Sensor:
             self.setup.update(
                 frames, location, self.mount_estimator.source, self._reader.intensity, is_deskewed
             )
+
+    def _perturb(
+        self, perturb: Perturbation, layout: PointLayout, cloud: DecodedCloud, frames: CloudFrames
+    ) -> tuple[PointLayout, DecodedCloud, CloudFrames]:
+        rows, correction = perturb(cloud.rows[:, : layout.column_count])
+        if frames.world_from_cloud is not None and correction is not None:
+            frames = replace(frames, world_from_cloud=frames.world_from_cloud @ correction)
+        layout = read_layout(rows)
+        decoded = self._reader.decode(layout, scale=1.0)
+        return layout, replace(decoded, frame_id=cloud.frame_id), frames
+
+    def _find_crop_frame(self, frames: CloudFrames) -> Transform | None:
+        """Return the transform into the frame of `ego_crop`. A mount that was found is left out."""
+        return None if frames.mount and not self.config.mount else frames.network_from_cloud
+
+    def _select_rows(
+        self, layout: PointLayout, cloud: DecodedCloud, frames: CloudFrames
+    ) -> DecodedCloud:
+        """Apply `ego_crop`. In `autoware_compat` mode, first bring back the filler rows."""
+        if self.config.autoware_compat and len(cloud.rows) < cloud.given == layout.size:
+            rows = self._reader.decode(layout, keep_fillers=True).rows
+            cloud = replace(cloud, rows=rows, storage=rows, has_fillers=True)
+        box = self.config.ego_crop
+        return crop_ego_points(cloud, box, self._find_crop_frame(frames)) if box else cloud
+
+    def _add_past_sweeps(
+        self, cloud: DecodedCloud, stamp_ns: int, frames: CloudFrames, given: Sequence[Sweep]
+    ) -> list[PosedSweep]:
+        """Remember a cloud. List it and its past sweeps, in its own frame."""
+        remembered, pose = self._history.clouds, frames.world_from_cloud
+        if given or (pose is not None and self.config.densification_num_past_frames):
+            _check_is_one_sweep(cloud)
+        if pose is None or frames.world_frame_id != self._world_frame_id:
+            self._history.clear()
+        self._world_frame_id = frames.world_frame_id
+        sweeps = self._history.add(cloud, stamp_ns, pose)
+        sweeps += [self._read_sweep(sweep, frames) for sweep in given]
+        if self._reuse_buffers:
+            unused = [old for old in (cloud, *remembered) if old not in self._history.clouds]
+            self._spare_buffer = unused[0].storage if unused else None
+        return sweeps
+
+    def _read_sweep(self, sweep: Sweep, frames: CloudFrames) -> PosedSweep:
+        lag, transform = sweep.time_lag_s, sweep.current_from_sweep
+        if not (isinstance(lag, Real) and math.fabs(lag) <= float(np.finfo(np.float32).max)):
+            raise CloudError(f"A sweep's time_lag_s is {lag!r}. Give its age in seconds.")
+        transform = transforms.check_optional_transform(transform, "current_from_sweep")
+        layout = self._reader.intensity.read_layout(sweep.points, is_alone=False)
+        decoded = self._reader.decode(layout)
+        _check_is_one_sweep(decoded)
+        return PosedSweep(self._select_rows(layout, decoded, frames), float(lag), transform)
+
+    def _densify(
+        self, sweeps: list[PosedSweep], frames: CloudFrames, *, has_given_sweeps: bool
+    ) -> tuple[DensifiedCloud, FrameStats]:
+        """Join the sweeps that are recent enough and that fit, in the network's frame."""
+        config = self.config
+        recent = densify.drop_old_sweeps(sweeps, config.densification_max_age_s)
+        used = [
+            sweep.transformed(frames.network_from_cloud)
+            for sweep in densify.limit_to_capacity(recent, config.cloud_capacity)
+        ]
+        if self._history.clouds:  # the history keeps the rows, so they must not change
+            way_in = "stream"
+            densified = DensifiedCloud(used, self._reuse_buffers, read_only=self._reuse_buffers)
+        else:
+            way_in = "densified" if sweeps[0].cloud.has_lag else "single"
+            way_in = "sweeps" if has_given_sweeps else way_in
+            densified = DensifiedCloud(used, in_place=True)
+        return densified, count_points_and_sweeps(way_in, sweeps, len(recent), densified, config)
 
 
 def _check_is_one_sweep(cloud: DecodedCloud) -> None:

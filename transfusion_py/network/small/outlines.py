@@ -30,6 +30,7 @@ _FIT_GAIN = 6.0
 LONG_M = 8.0  # The refiner samples a longer vehicle too thinly to find its ends.
 _MAX_CORRECTION_M, _MAX_GAP_M = 4.5, 1.0
 _BODY_MM, _BARE_MM = 700, 250  # A pillar that reaches above the first is on the vehicle.
+_OVERHEAD_SHARE = 0.8  # What begins above this share of its height hangs over it, as a tree does.
 _BARE_PILLARS, _BARE_WITHIN_M = 4, 2.0  # So much bare ground behind an end shows that it is seen.
 
 _PROFILE_FEATURES = 3 * _SLICES
@@ -110,7 +111,8 @@ def fit_ends(box: Floats, pillars: Pillars) -> None:
     row is far longer or shorter than the box, it is a wall or a fragment, and nothing moves.
     """
     half, (places, sums) = box[LENGTH] / 2, _list_pillars_in_line(box, pillars)
-    on_body = np.sort(places[(sums[:, HIGH] > _BODY_MM) & (sums[:, LOW] < 800 * box[HEIGHT])])
+    overhead_mm = 1000 * _OVERHEAD_SHARE * box[HEIGHT]
+    on_body = np.sort(places[(sums[:, HIGH] > _BODY_MM) & (sums[:, LOW] < overhead_mm)])
     if not len(on_body):
         return
     row = max(np.split(on_body, np.flatnonzero(np.diff(on_body) > _MAX_GAP_M) + 1), key=np.ptp)

@@ -118,7 +118,6 @@ class ExampleLoader:
 
     def __init__(self, workers: int) -> None:
         self._workers = workers
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers fill the cores already
         spawn = multiprocessing.get_context("spawn")
         self._pool = ProcessPoolExecutor(workers, spawn, _initialize_worker)
 
