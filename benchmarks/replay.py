@@ -1,5 +1,6 @@
 """Measures the replay of a bag: against the detector alone, at start-up, and as the bag grows."""
 
+import compileall
 from pathlib import Path
 from time import perf_counter
 
@@ -7,6 +8,7 @@ import numpy as np
 from support import bags, models
 from support.clouds import cloud_bytes
 
+import transfusion_py
 from benchmarks.frames import load_two_sweeps
 from benchmarks.measure import measure_peak_mb, print_ratio, run_python, time_in_turns
 from transfusion_py.detector import Detector
@@ -64,6 +66,7 @@ def time_against_detector(bag: Path, folder: Path) -> None:
 
 def time_start(bag: Path, folder: Path) -> None:
     """Time `detect` from the start of its process to its exit after one cloud."""
+    compileall.compile_dir(transfusion_py.__path__[0], quiet=1)  # as pip has done for the peer
     detect = *_DETECT, bag, "--model", "builtin", "--duration", "0.05"
     imports = "from transfusion_py.network import runtime; import numba"
     ours, theirs = time_in_turns(

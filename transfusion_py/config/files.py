@@ -4,6 +4,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -115,7 +116,9 @@ def parse_value(name: str, text: str) -> Any:
     return _parse_yaml(text, f"Parameter {name}")
 
 
+@lru_cache(maxsize=8)
 def _parse_yaml(text: str, source: str) -> Any:
+    """Parse YAML. A start reads a model's files several times, so the result is shared."""
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from transfusion_py.errors import CloudError
 from transfusion_py.geometry.boxes import BoxesAtStamp
@@ -15,12 +16,11 @@ from transfusion_py.messages.markers import MARKERS_TYPE, encode_markers
 from transfusion_py.network.files import replacing
 from transfusion_py.offline.recordings.bag_source import BagSource
 from transfusion_py.offline.recordings.bags.storage import BagMessage
-from transfusion_py.offline.recordings.bags.writer import (
-    BagWriter,
-    writing_bag,
-)
 from transfusion_py.offline.recordings.jsonl import format_frame, is_jsonl
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
+
+if TYPE_CHECKING:
+    from transfusion_py.offline.recordings.bags.writer import BagWriter
 
 # The launch files' defaults.
 CLOUD_TOPIC, OBJECTS_TOPIC = "/sensing/lidar/pointcloud", "/objects"
@@ -60,6 +60,8 @@ def open_output(
 
             yield write_line
     else:
+        from transfusion_py.offline.recordings.bags.writer import writing_bag  # slow to import
+
         with writing_bag(output.path, output.storage) as writer:
             sink = _BagSink(
                 writer, find_family(message_package), source if output.with_input else None
@@ -72,7 +74,7 @@ class _BagSink:
     """Writes frames to a bag. Objects get their cloud's recording time, so the two play together."""
 
     def __init__(
-        self, writer: BagWriter, family: MessageFamily, source: CloudSource | None
+        self, writer: "BagWriter", family: MessageFamily, source: CloudSource | None
     ) -> None:
         self._writer, self._source = writer, source
         self._family = family
