@@ -37,11 +37,11 @@ from transfusion_py.sensor.tf import TransformBuffer
 
 _OUTDOORS = [sites.build_street_site] * 4 + [sites.build_shopping_site, sites.build_open_site]
 _INDOORS = [sites.build_garage_site, sites.build_tunnel_site, sites.build_hall_site]
-_FIRST_SEED = 20_000  # The estimator was developed on lower seeds.
+_FIRST_SEED = 50_000  # The estimator was developed on lower seeds.
 _FRONT, _REAR = from_euler(1.2, 0, 1.9, 4, 18, 0), from_euler(-1, 0, 1.7, 0, 8, 180)
 
 
-def list_scenes(count: int = 1000) -> Iterator[tuple[str, Any, Any]]:
+def list_scenes(count: int = 2000) -> Iterator[tuple[str, Any, Any]]:
     """Yield level clouds, each with its kind of place and its lidar's position."""
     kinds = [*_OUTDOORS, *_INDOORS, None]
     for seed in range(_FIRST_SEED, _FIRST_SEED + count // 2):

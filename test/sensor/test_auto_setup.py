@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from random import Random
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from transfusion_py.errors import PoseError
 from transfusion_py.geometry import transforms
 from transfusion_py.geometry.transforms import StampedTransform, apply, from_euler
 from transfusion_py.messages import cdr
+from transfusion_py.offline.simulation import training_scenes as sites
+from transfusion_py.offline.simulation.scan import scan
 from transfusion_py.sensor.frames import StampedCloud
 from transfusion_py.sensor.sensor import Sensor
 from transfusion_py.sensor.tf import TransformBuffer
@@ -73,6 +76,41 @@ def test_an_unusual_mount_is_found(probe, mount, rays):
     detector = Detector.load(probe)
     detector(rooms.scan(rooms.street(1), *mount[2:], rays=rays))
     assert_mount(detector.mount, mount)
+
+
+def set_up_simulated(build, seed, view, roll, pitch):
+    """Return a sensor that has seen a simulated site from a tilted lidar, and the true mount."""
+    chosen = sites.build_views(build(Random(seed)), 2)[view]
+    points = scan(chosen.street, chosen.rig, 0.0, np.random.default_rng(seed)).points[:, :3]
+    position, sensor = chosen.rig[0].position, Sensor(Config())
+    sensor.process(StampedCloud((points - position) @ from_euler(0, 0, 0, roll, pitch)[:3, :3]))
+    return sensor, (0, 0, position[2], roll, pitch, 0)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        (sites.build_open_site, 30145, 1, -15.3, -0.9),
+        (sites.build_street_site, 31113, 0, 0.4, 14.6),
+    ],
+    ids=["that looks like a ramp ahead", "that the quick check underrates"],
+)
+def test_a_low_lidars_tilt_is_found(case):
+    sensor, mount = set_up_simulated(*case)
+    assert_mount(sensor.mount, mount)
+
+
+def test_a_level_cloud_is_left_alone_if_its_walls_show_that_the_ground_slopes():
+    seed = 20_410
+    view = sites.build_views(sites.build_street_site(Random(seed)), 2)[0]
+    points = scan(view.street, view.rig, 0.0, np.random.default_rng(seed)).points[:, :3]
+    assert Sensor(Config()).process(StampedCloud(points)).frames.mount == ()
+
+
+def test_a_bare_ceiling_does_not_turn_a_lidar_over():
+    sensor, _ = set_up_simulated(sites.build_hall_site, 30208, 0, -24.9, -0.6)
+    assert sensor.mount == ()
+    assert "either a ceiling, or" in sensor.mount_estimator.warning
 
 
 def test_the_vehicles_roof_is_not_the_ground(probe):

@@ -19,6 +19,7 @@ from transfusion_py.geometry.planes import (
     ON_PLANE_M,
     Plane,
     choose_floor,
+    count_square_walls,
     find_vertical,
     may_be_ceiling,
     measure_angle,
@@ -53,6 +54,8 @@ _WALL_LOW_SHARE, _WALL_SPREAD_M = 0.5, 1.8  # a plane with less of both is a wal
 _PLAIN_LOW_SHARE = 0.7
 _MIN_SCORE, _MIN_SIDEWAYS_SCORE = 1.8, 2.1  # with twice the share of what stands on the plane
 _RAMP_DEG = 4.0, 16.0  # a plane with such a tilt may be a ramp before a level sensor
+_FAR_RATIO, _LOW_SENSOR_M = 3.5, 0.8  # a sensor sees the ground within so many times its height
+_MIN_WALLS = 4  # fewer patches of walls and posts prove nothing
 _ONE_SIDED = 0.6  # the mean direction to the near ground is this long if it spans half a circle
 _SECTORS = 36
 
@@ -303,11 +306,9 @@ def _rule_out_ramp(points: Points, plane: Plane) -> Plane:
     near = np.argsort(distances)[: max(30, len(ground) // 5)]
     foot = ground[near[:20]].mean(axis=0)
     standing = points[plane.measure_heights(points) > OFF_PLANE_M]
-    # A vehicle's frame lies on the road. A sensor in that place would see the ground nearer by.
-    is_far = distances[near[:20]].mean() > 3.5 * max(plane.origin_height, 0.8)
     is_ramp = _RAMP_DEG[0] < measure_angle(plane.up, _XY_PLANE.up) < _RAMP_DEG[1]
-    may_be_level = is_ramp and is_far and abs(foot[2]) < 1 and plane.origin_height < 1
-    if may_be_level and measure_angle(find_vertical(standing, _XY_PLANE), _XY_PLANE.up) < 4:
+    foot_m = distances[near[:20]].mean()
+    if is_ramp and abs(foot[2]) < 1 and _is_road_frame(standing, plane, foot_m):
         return _XY_PLANE
     if np.linalg.norm((xy / distances[:, None].clip(0.1))[near].mean(axis=0)) < _ONE_SIDED:
         return plane
@@ -318,6 +319,20 @@ def _rule_out_ramp(points: Points, plane: Plane) -> Plane:
     up = vertical + (plane.up - vertical) * min(0.5, _RAMP_DEG[0] / slope_deg)
     up /= np.linalg.norm(up)
     return Plane(up, float(-up @ foot))
+
+
+def _is_road_frame(standing: Points, ramp: Plane, distance_m: float) -> bool:
+    """Tell whether the cloud's frame lies level on the road, with a ramp that begins so far away.
+
+    A tilted sensor in that place would see the ground nearer by, and the walls aslant.
+    """
+    lean_deg = measure_angle(find_vertical(standing, _XY_PLANE), _XY_PLANE.up)
+    own, rival = (count_square_walls(standing, plane) for plane in (_XY_PLANE, ramp))
+    if ramp.origin_height < 1 and distance_m > _FAR_RATIO * max(ramp.origin_height, _LOW_SENSOR_M):
+        return lean_deg < _RAMP_DEG[0] and rival < own + _MIN_WALLS
+    # A sensor could be there too, unless the walls speak clearly and the ramp is not very near.
+    is_clear = lean_deg < _RAMP_DEG[0] / 2 and own >= max(rival, _MIN_WALLS)
+    return is_clear and distance_m > _FAR_RATIO * max(ramp.origin_height / 2, _LOW_SENSOR_M)
 
 
 def _to_ground(points: Points, plane: Plane) -> Ground:

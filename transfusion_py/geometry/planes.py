@@ -21,9 +21,10 @@ _MAX_DEPTH_M = 1.5  # a vehicle's frame may lie a little under the road
 _TRIALS, _SCORING_POINTS = 3000, 1000
 _MAX_PLANES, _MIN_SUPPORT = 7, 0.02  # a room has six
 _PATCH_M, _MIN_PATCH_POINTS = (1.2, 1.2, 2.5), 6  # walls and posts are looked for in such boxes
+_SQUARE_SINE = 0.04  # a wall that leans by less stands at right angles
 
 _STEP_DEG = 2  # the size of a pixel of the range image
-_MIN_OBJECT_POINTS = 20
+_MIN_OBJECT_POINTS, _BARE_SHARE = 20, 0.05
 _GRAZING_RATIO = 1.35  # along a wall, the range may grow by this much within one pixel
 _FIXTURE_DEPTH_M = 1.1  # ducts, lamps and most beams reach no further down from a ceiling
 _MAX_OBJECT_HEIGHT_M = 2.0
@@ -128,6 +129,20 @@ def find_vertical(points: Points, plane: Plane) -> Points:
 
     As far as they leave it open, it keeps to the plane's normal.
     """
+    normals, lean = _find_wall_normals(points, plane), np.zeros(2)
+    for scale in (0.2, 0.1, 0.05, 0.03, 0.02, 0.02):  # least squares, with ever less of outliers
+        weighted = normals[:, :2].T / (1 + ((normals @ (*lean, 1)) / scale) ** 2)
+        lean = np.linalg.solve(weighted @ normals[:, :2] + np.eye(2) / 2, -weighted @ normals[:, 2])
+    return plane.rotation.T @ (*lean, 1) / np.hypot(np.hypot(*lean), 1)
+
+
+def count_square_walls(points: Points, plane: Plane) -> int:
+    """Count the patches of walls and posts that stand at right angles to a plane."""
+    return int((abs(_find_wall_normals(points, plane)[:, 2]) < _SQUARE_SINE).sum())
+
+
+def _find_wall_normals(points: Points, plane: Plane) -> Points:
+    """Return the normals of the patches that are steep to a plane, in the frame that it levels."""
     levelled = plane.level_points(points)
     keys = np.floor(levelled / _PATCH_M) @ (1, 2**12, 2**24)
     _, patches, counts = np.unique(keys, return_inverse=True, return_counts=True)
@@ -141,12 +156,7 @@ def find_vertical(points: Points, plane: Plane) -> Points:
         (spreads[:, 2] > 0.25) & (spreads[:, 2] > 2.5 * spreads[:, 1]) & (abs(axes[:, 2, 2]) > 0.9)
     )
     is_post &= spreads[:, 1] > 0.04  # a thinner line may be one column of the lidar's own pattern
-    normals = np.concatenate([axes[is_wall | is_post, :, 0], axes[is_post, :, 1]])
-    lean = np.zeros(2)
-    for scale in (0.2, 0.1, 0.05, 0.03, 0.02, 0.02):  # least squares, with ever less of outliers
-        weighted = normals[:, :2].T / (1 + ((normals @ (*lean, 1)) / scale) ** 2)
-        lean = np.linalg.solve(weighted @ normals[:, :2] + np.eye(2) / 2, -weighted @ normals[:, 2])
-    return plane.rotation.T @ (*lean, 1) / np.hypot(np.hypot(*lean), 1)
+    return np.concatenate([axes[is_wall | is_post, :, 0], axes[is_post, :, 1]])
 
 
 def measure_angle(a: Points, b: Points) -> float:
@@ -209,16 +219,17 @@ def may_be_ceiling(points: Points, plane: Plane) -> bool:
     if _is_curved_ceiling(points, plane):
         return True
     x, y, heights = plane.level_points(points).T
-    if np.quantile(heights, 0.99) > plane.origin_height + _MAX_HIDDEN_FLOOR_M:
+    behind_m = np.quantile(heights, 0.99) - plane.origin_height
+    if behind_m > _MAX_HIDDEN_FLOOR_M:
         return False
     columns = _to_pixels(np.arctan2(y, x)) // 3
     is_wall = heights > max(0.8 * plane.origin_height, OFF_PLANE_M)
     if len(np.unique(columns[is_wall])) < _INDOOR_WALL_SHARE * len(np.unique(columns)):
         return False
-    return (
-        len(_measure_standing_objects(points, plane, (0.75, _MAX_OBJECT_HEIGHT_M), 1.0))
-        < _MIN_OBJECT_POINTS
-    )
+    standing = _measure_standing_objects(points, plane, (0.75, _MAX_OBJECT_HEIGHT_M), 1.0)
+    has_no_roof = bool(behind_m < _MAX_OBJECT_HEIGHT_M)  # under one, everything would seem tall
+    is_bare = has_no_roof and measure_standing_share(points, plane) < _BARE_SHARE
+    return len(standing) < _MIN_OBJECT_POINTS or is_bare
 
 
 def measure_standing_share(points: Points, plane: Plane) -> float:

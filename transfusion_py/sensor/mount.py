@@ -30,6 +30,9 @@ CLOUDS_TO_FIT = 5  # by `mount: auto`
 _MAX_HEIGHT_M, _MAX_TILT_DEG = 0.7, 6.0
 # The ground contradicts a mount from here on. A high sensor sees only distant ground.
 _MAX_SHIFT_M, _SHIFT_PER_HEIGHT, _MAX_DRIFT_DEG = 0.45, 0.05, 4.0
+# The quick check may underrate a steep tilt, so it is trusted alone only within one of these.
+_SURE_HEIGHT_M, _SURE_TILT_DEG = 0.1, 2.5
+_STEEP_DEG = 9.0  # a search that finds more tilt overrules it
 _MAX_DEPTH_M = 0.35  # a cloud's origin up to this far below the ground counts as on the ground
 _OPTICAL_ANGLES = (-90.0, 0.0, -90.0)  # of a level camera: z forward, x right, y down
 _LEVEL_CAMERA_DEG = 1.5  # a camera with less tilt counts as level: the road probably slopes
@@ -145,7 +148,8 @@ class MountEstimator:
         if not is_due:
             return False
         ground = _measure_ground(rows, move)
-        if ground and self._is_as_expected(ground):
+        needs_search = self._clouds == 1 and not self.mount and not _is_plainly_level(ground)
+        if ground and self._is_as_expected(ground) and not needs_search:
             self.warning, self._contrary_clouds, self._patience = "", 0, _PATIENCE
             return False
         self._contrary_clouds += 1
@@ -173,8 +177,7 @@ class MountEstimator:
         except GroundError as error:
             doubt = str(error)
         for source, move in {"": None, **calibrations}.items():
-            grounds = _measure_ground(rows, move), fit and _move_ground(fit, move)
-            if any(ground and is_level(ground) for ground in grounds):
+            if _is_level_by_either(_measure_ground(rows, move), fit and _move_ground(fit, move)):
                 self.mount = () if move is None else _round_mount(move, 3)
                 self.source, self.warning = source, ""
                 return
@@ -204,6 +207,19 @@ def format_mount(mount: Mount) -> str:
 def is_level(ground: Ground) -> bool:
     """Return whether the ground is level and near z = 0, as models expect."""
     return abs(ground.height) <= _MAX_HEIGHT_M and ground.tilt <= _MAX_TILT_DEG
+
+
+def _is_plainly_level(ground: Ground | None) -> bool:
+    if ground is None or not is_level(ground):
+        return False
+    return abs(ground.height) <= _SURE_HEIGHT_M or ground.tilt <= _SURE_TILT_DEG
+
+
+def _is_level_by_either(near: Ground | None, fit: Ground | None) -> bool:
+    """Tell whether the quick check or the search finds level ground. A road may be seen by one alone."""
+    if fit and fit.tilt > _STEEP_DEG:
+        return _is_plainly_level(near)
+    return any(ground and is_level(ground) for ground in (near, fit))
 
 
 def compute_mount(ground: Ground, mount_in_use: Mount = ()) -> Mount:

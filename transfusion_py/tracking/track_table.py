@@ -63,11 +63,8 @@ TRACK = np.dtype(
     align=True,
 )
 TRACKS_TYPE = writes(numba.from_dtype(TRACK))
-DETECTION_TYPES = (
-    reads(numba.float64, 2),
-    reads(numba.float64),
-    reads(numba.uint8),
-)  # geometry, scores, labels
+# The geometry, the scores and the labels.
+DETECTION_TYPES = reads(numba.float64, 2), reads(numba.float64), reads(numba.uint8)
 
 Track = Any  # one record
 TrackTable = NDArray[Any]

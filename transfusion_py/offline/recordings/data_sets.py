@@ -150,9 +150,8 @@ class NuScenes(DataSet):
         """List the sweeps whose files exist. A download of the key frames lacks the others."""
         clouds, scene = [], next(iter(self._scenes.values()), "")
         for sweep in self._sweeps:
-            scene = self._scenes.get(
-                sweep["sample_token"], scene
-            )  # T4 names no sample between key frames
+            # T4 names no sample between key frames.
+            scene = self._scenes.get(sweep["sample_token"], scene)
             if (file := self._root / sweep["filename"]).is_file():
                 load = partial(self._read_sweep, file, sweep.get("info_filename"))
                 clouds.append(

@@ -91,10 +91,8 @@ class Trajectory:
             self.poses[:-1, 3:6],
             self.poses[:-1, 6:],
         )
-        steps = moves + 2 * np.cross(
-            axes, np.cross(axes, moves) - w * moves
-        )  # in the sensor's frame
-        level_steps = steps @ base_from_sensor[:3, :3].T
+        own_steps = moves + 2 * np.cross(axes, np.cross(axes, moves) - w * moves)
+        level_steps = own_steps @ base_from_sensor[:3, :3].T
         climb, travel = abs(level_steps[:, 2].sum()), np.linalg.norm(level_steps, axis=1).sum()
         if climb > max(_MIN_CLIMB_M, 0.9 * travel):
             raise InputError(

@@ -51,9 +51,7 @@ class PerturbedFrames:
         """Move published boxes back to where the unperturbed ground truth has them."""
         if self.perturbed_from_cloud is None or (move := self._find_network_move()) is None:
             return boxes
-        if (
-            self.frames.network_from_output is not None
-        ):  # they are in the cloud's frame, and may lean
+        if self.frames.network_from_output is not None:  # in the cloud's frame, boxes may lean
             return boxes.transformed(np.linalg.inv(self.perturbed_from_cloud)).rounded()
         return boxes.transformed(np.linalg.inv(move)).upright().rounded()
 

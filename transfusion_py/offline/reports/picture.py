@@ -126,9 +126,7 @@ class _Canvas:
         self._width, self._height = size
         self._pixels_per_m = self._width / (2 * reach_m)
         pixels = np.full((self._height, self._width, 3), BACKGROUND, np.uint8)
-        points = scene.points[
-            np.argsort(scene.points[:, 2], kind="stable")
-        ]  # the highest come last
+        points = scene.points[np.argsort(scene.points[:, 2], kind="stable")]  # the highest on top
         tint = np.full((len(scene.obstacles), 3), OBSTACLE_COLOUR)
         for layer, colours in ((points, colour_by_height(points[:, 2])), (scene.obstacles, tint)):
             positions = self._convert_to_pixels(layer[:, :2])

@@ -57,9 +57,7 @@ def export_graph(
     model = program.model
     _gather_by_int32(model.graph)
     RemoveUnusedNodesPass()(model)
-    ClearMetadataAndDocStringPass()(
-        model
-    )  # The nodes hold stack traces, with this machine's paths.
+    ClearMetadataAndDocStringPass()(model)  # The nodes hold stack traces, with local paths.
     model.metadata_props[WEIGHTS_KEY] = _hash_weights(network)
     with replacing(path) as partial:
         partial.write_bytes(ir.to_proto(model).SerializeToString())
