@@ -6,7 +6,7 @@ from support import bags
 from support.clouds import scatter
 
 from transfusion_py import Config
-from transfusion_py.ros.cloud_queue import PoseFilter, ReceivedCloud
+from transfusion_py.ros.cloud_queue import LatestCloudQueue, PoseFilter, ReceivedCloud
 from transfusion_py.sensor.frames import StampedCloud
 from transfusion_py.sensor.sensor import Sensor
 from transfusion_py.sensor.tf import TransformBuffer
@@ -38,3 +38,13 @@ def test_a_cloud_that_waited_for_its_pose_is_freed_without_the_garbage_collector
     )
     del points
     assert (len(outcomes), alive()) == (1, None)
+
+
+def test_a_cloud_passed_over_during_the_first_frame_is_counted_without_a_warning():
+    skips = []
+    queue = LatestCloudQueue(0, lambda reason, message: skips.append((reason, bool(message))))
+    for frame in range(3):
+        queue.put(f"older {frame}")
+        queue.put(f"newer {frame}")
+        assert queue.take() == [f"newer {frame}"]
+    assert skips == [("overloaded", False), ("overloaded", False), ("overloaded", True)]

@@ -19,6 +19,7 @@ OFF_PLANE_M = 0.35  # further than this, it clearly lies above or below
 _MAX_HEIGHT_M = 12.0
 _MAX_DEPTH_M = 1.5  # a vehicle's frame may lie a little under the road
 _TRIALS, _SCORING_POINTS = 3000, 1000
+_BLOCKS = 50  # the trials are scored in so many parts, which each fit into the cache
 _MAX_PLANES, _MIN_SUPPORT = 7, 0.02  # a room has six
 _PATCH_M, _MIN_PATCH_POINTS = (1.2, 1.2, 2.5), 6  # walls and posts are looked for in such boxes
 _SQUARE_SINE = 0.04  # a wall that leans by less stands at right angles
@@ -86,22 +87,31 @@ def search_planes(points: Points) -> Iterator[Plane]:
     normals /= areas + 1e-12
     planes = np.column_stack([normals, -(normals * a).sum(axis=1)])
     planes = planes[(abs(planes[:, 3]) < _MAX_HEIGHT_M) & (areas[:, 0] > 1e-6)]
-    columns = np.vstack([drawn[:_SCORING_POINTS].T, np.ones(_SCORING_POINTS)])
-    heights = planes.astype(np.float32) @ columns.astype(np.float32)
-    above, below = (heights > OFF_PLANE_M).sum(axis=1), (heights < -OFF_PLANE_M).sum(axis=1)
+    columns = np.vstack([drawn[:_SCORING_POINTS].T, np.ones(_SCORING_POINTS)]).astype(np.float32)
+    blocks = (
+        _sort_by_side(block @ columns) for block in np.array_split(planes.astype("f4"), _BLOCKS)
+    )
+    above, below, is_on = map(np.concatenate, zip(*blocks, strict=True))
     sides = _choose_upper_sides(planes, above, below)
     planes, under = planes * sides[:, None], np.where(sides > 0, below, above)
-    is_on = abs(heights) < ON_PLANE_M
-    on = is_on.sum(axis=1)
+    on = is_on.sum(axis=1, dtype=np.int16)
     for _ in range(_MAX_PLANES):
         scores = np.where(on >= _MIN_SUPPORT * _SCORING_POINTS, on - under, -np.inf)
         if not np.isfinite(scores).any():
             return
         best = scores.argmax()
         yield Plane(planes[best, :3], float(planes[best, 3]))
-        taken = abs(heights[best]) < 2 * ON_PLANE_M
-        on -= is_on[:, taken].sum(axis=1)
-        is_on[:, taken] = False
+        taken = abs(planes[best] @ columns) < 2 * ON_PLANE_M
+        on -= (is_on & taken).sum(axis=1, dtype=np.int16)
+        is_on &= ~taken
+
+
+def _sort_by_side(
+    heights: Points,
+) -> tuple[NDArray[np.int16], NDArray[np.int16], NDArray[np.bool_]]:
+    """Count the points above and below each plane, and mark those on it. A row is one plane."""
+    above, below = (heights > OFF_PLANE_M), (heights < -OFF_PLANE_M)
+    return above.sum(1, np.int16), below.sum(1, np.int16), abs(heights) < ON_PLANE_M
 
 
 def refine_plane(plane: Plane, points: Points, scales_m: Sequence[float]) -> Plane:
@@ -164,7 +174,9 @@ def measure_angle(a: Points, b: Points) -> float:
     return float(np.degrees(np.arccos(np.clip(a @ b, -1, 1))))
 
 
-def _choose_upper_sides(planes: Points, above: NDArray[np.intp], below: NDArray[np.intp]) -> Points:
+def _choose_upper_sides(
+    planes: Points, above: NDArray[np.int16], below: NDArray[np.int16]
+) -> Points:
     """Return +1 for each plane whose normal points to its upper side, and -1 for the others.
 
     The upper side is the sensor's. But a vehicle's frame may lie on or under the road, so near the

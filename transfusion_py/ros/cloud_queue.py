@@ -12,6 +12,7 @@ from transfusion_py.sensor.sensor import Sensor
 
 POSE_TIMEOUT_S = 0.5
 _MAX_WAITING = 64
+_TOO_SLOW = "Detection is slower than the sensor, so clouds are passed over."
 
 # Called with a skipped frame's reason, and with a message for the log.
 SkipCallback = Callable[[str, str], None]
@@ -78,15 +79,14 @@ class LatestCloudQueue:
         self._clouds: deque[ReceivedCloud] = deque(maxlen=past_sweeps + 1)
         self._on_skip = on_skip
         self._changed = threading.Condition()
-        self._closed = False
+        self._closed, self._frames_taken = False, 0
 
     def put(self, received: ReceivedCloud) -> None:
         """Add a cloud. If the one before it has not been taken, that one counts as skipped."""
         with self._changed:
             if self._clouds:
-                self._on_skip(
-                    "overloaded", "Detection is slower than the sensor, so clouds are passed over."
-                )
+                # The first frame also sets the sensor up, so it says nothing of the speed.
+                self._on_skip("overloaded", _TOO_SLOW if self._frames_taken > 1 else "")
             self._clouds.append(received)
             self._changed.notify()
 
@@ -96,6 +96,7 @@ class LatestCloudQueue:
             self._changed.wait_for(lambda: self._clouds or self._closed)
             clouds = [] if self._closed else list(self._clouds)
             self._clouds.clear()
+            self._frames_taken += 1
             return clouds
 
     def close(self) -> None:
