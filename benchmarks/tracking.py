@@ -27,7 +27,7 @@ from transfusion_py.geometry.boxes import Boxes, BoxesAtStamp, Label, VelocityRe
 from transfusion_py.geometry.transforms import BASE_FRAME, NS_PER_S, Transform
 from transfusion_py.offline.evaluation.evaluation import Evaluation, EvaluationOptions, evaluate
 from transfusion_py.offline.evaluation.metrics import METRICS
-from transfusion_py.offline.evaluation.tracking_figures import measure_velocity_errors
+from transfusion_py.offline.evaluation.tracking_figures import TrackScorer
 from transfusion_py.offline.recordings.jsonl import format_frame
 from transfusion_py.tracking.tracker import Tracker
 
@@ -120,7 +120,8 @@ def _summarize(drive: Drive, scorer: DriveScorer, by_frame: Sequence[Boxes]) -> 
     row["Class changes, % of steps"] = 100 * steadiness["class_changes"]
     if steadiness["id_changes"] is not None:
         row[_ID_CHANGES] = 100 * steadiness["id_changes"]
-        if len(errors := measure_velocity_errors(result.pairs)):
+        errors = np.concatenate([[], *TrackScorer(result.pairs).velocity_errors.values()])
+        if len(errors):
             row["Velocity error, median, m/s"] = float(np.median(errors))
             row["Velocity error, 95th percentile, m/s"] = float(np.percentile(errors, 95))
     return row

@@ -88,11 +88,6 @@ class TrackScorer:
         )
 
 
-def measure_velocity_errors(pairs: Sequence[Pair]) -> Values:
-    """Return the velocity error of every matched box of all classes, in m/s."""
-    return np.concatenate([np.zeros(0), *TrackScorer(pairs).velocity_errors.values()])
-
-
 def has_same_reference(pair: Pair) -> bool:
     """Return whether the velocities of both frames are over the ground, or both sensor-relative."""
     return pair.first.velocity_relative_to == pair.second.velocity_relative_to
