@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from random import Random
-from time import process_time, sleep
+from time import process_time
 from typing import Any
 
 import numpy as np
@@ -112,8 +112,6 @@ def measure_time() -> None:
                 started_s = process_time()
                 _ = sensor.process(frame).points
                 times[name][i] = min(times[name][i], process_time() - started_s)
-                if i == 0:  # BLAS's threads spin on after the search for the mount
-                    sleep(0.3)
     for name, seconds in times.items():
         print(f"{name}: {1e3 * seconds[3:].mean():.2f} ms")
 

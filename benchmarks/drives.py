@@ -16,8 +16,8 @@ from transfusion_py.offline.recordings.detection_sets import read_detection_set
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.labels import LabelTable
 from transfusion_py.offline.recordings.source import ReadOptions
-from transfusion_py.offline.replay.frames import Replay
 from transfusion_py.offline.replay.job import load_pipeline
+from transfusion_py.offline.replay.loop import Replay
 from transfusion_py.offline.replay.options import TimeWindow
 from transfusion_py.offline.simulation import lidar, training_scenes
 from transfusion_py.offline.simulation.recorder import get_truth_path

@@ -13,7 +13,7 @@ from transfusion_py.errors import CloudError, PoseError
 from transfusion_py.geometry.transforms import from_euler
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.source import ReadOptions
-from transfusion_py.offline.replay.frames import Replay
+from transfusion_py.offline.replay.loop import Replay
 from transfusion_py.offline.replay.options import TimeWindow
 from transfusion_py.offline.replay.perturb import Perturbation
 

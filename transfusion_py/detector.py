@@ -61,7 +61,7 @@ class DetectionResult:
             which does not mean that the road is clear.
         stats: Counts of the points, pillars and sweeps that were used or dropped.
         timings: The time of each stage, in milliseconds.
-        prepared: The result of pre-processing, with the points, the pillars and the ground.
+        prepared: The model's inputs, with the points, the pillars and the ground.
         network_boxes: The same boxes in the network's frame, where they are upright.
         candidates: `network_boxes` and the boxes with low scores, as input for a tracker. It is
             None without tracking, and for a skipped frame.
@@ -163,20 +163,20 @@ class Detector:
         sampling_offset: int | None = None,
     ) -> DetectionResult:
         """Run the model and the post-processing on a cloud that a `Sensor` has prepared."""
-        started_s, prepared = cloud.started_s, self.runner.prepare(cloud, sampling_offset)
+        started_s, inputs = cloud.started_s, self.runner.prepare(cloud, sampling_offset)
         prepared_s = inferred_s = perf_counter()
         boxes, candidates, dropped = Boxes.empty(), None, 0
-        if not prepared.skipped:
-            tensors, dropped = self.runner.run(prepared.pillars)
+        if not inputs.skipped:
+            tensors, dropped = self.runner.run(inputs.pillars)
             outputs, inferred_s = unpack_outputs(tensors), perf_counter()
-            if overflow := describe_overflow(prepared.stats(), dropped):
+            if overflow := describe_overflow(inputs.stats(), dropped):
                 self._once.warn("overflow", overflow)
-            boxes = self._drop_sparse_boxes(self._postprocess(*outputs), prepared)
+            boxes = self._drop_sparse_boxes(self._postprocess(*outputs), inputs)
             if with_candidates:
                 candidates = self._drop_sparse_boxes(
-                    self._postprocess.find_candidates(*outputs), prepared
+                    self._postprocess.find_candidates(*outputs), inputs
                 )
-        published = prepared.frames.to_output_frame(boxes)
+        published = inputs.frames.to_output_frame(boxes)
         ended_s = perf_counter()
 
         timings = Timings(
@@ -185,14 +185,14 @@ class Detector:
             postprocess_ms=1e3 * (ended_s - inferred_s),
             total_ms=1e3 * (ended_s - started_s),
         )
-        frame_id = prepared.frames.output_frame_id
+        frame_id = inputs.frames.output_frame_id
         return DetectionResult(
             published,
             frame_id,
-            prepared.skipped,
-            prepared.stats(),
+            inputs.skipped,
+            inputs.stats(),
             timings,
-            prepared,
+            inputs,
             boxes,
             candidates,
             dropped,

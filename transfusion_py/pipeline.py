@@ -197,8 +197,8 @@ class Pipeline:
         started_s, frames, config = perf_counter(), result.frames, self.config
         pose = frames.world_from_network
         tracker.set_thresholds(config)
-        place = f"{frames.network_frame_id} in {frames.world_frame_id}"  # a new one ends all tracks
-        tracked = tracker.update(result.candidates, result.stamp_ns, pose, place)
+        scene_key = f"{frames.network_frame_id} in {frames.world_frame_id}"
+        tracked = tracker.update(result.candidates, result.stamp_ns, pose, scene_key)
         tracks = frames.to_output_frame(tracked.boxes).rounded()
         if pose is None:
             published = replace(tracked, frame_id=result.frame_id, boxes=tracks)

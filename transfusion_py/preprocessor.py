@@ -1,4 +1,4 @@
-"""Pre-processing: from a cloud to the pillars that a model takes, on the CPU or the GPU."""
+"""Pre-processing: from a cloud to the pillars that either kind of model takes, on the CPU or the GPU."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -41,7 +41,7 @@ _FROM_MEAN, _FROM_CENTRE_AGAIN, _FEATURES = 5, 8, 11
 Voxelize = Callable[[DensifiedCloud], Any]  # gives the pillars of either kind of model
 
 
-def build_pillars(
+def shuffle_and_voxelize(
     voxelize: Voxelize, densified: DensifiedCloud, config: Config, sampling_offset: int
 ) -> Any:
     """Return a cloud's pillars. `autoware_compat` first shuffles it, from `sampling_offset` on."""
@@ -81,8 +81,8 @@ class ModelInputs:
         """Build the pillars of a cloud that a `Sensor` has prepared."""
         offset = config.sampling_offset if sampling_offset is None else sampling_offset
         config.check_sampling_offset(offset)
-        pillars = build_pillars(voxelize, cloud.densified, config, offset)
-        skip = cloud.skip or find_skip_reason(cloud.densified, pillars, config)
+        pillars = shuffle_and_voxelize(voxelize, cloud.densified, config, offset)
+        skip = find_skip_reason(cloud.densified, pillars, config)
         stats: FrameStats = {
             **cloud.stats,
             "sampling_offset": offset,

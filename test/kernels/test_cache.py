@@ -32,6 +32,7 @@ def test_a_kernel_is_compiled_again_when_any_of_its_sources_changes(tmp_path):
     overlap = package / "geometry/overlap.py"
     overlap.write_text(overlap.read_text().replace("min(1.0, shared / union)", "0.0"))
     assert boxes_and_cache_hits() == ["Compiling", "2", "0"]
+    assert len(list(package.glob("postprocess/__pycache__/*.iou_nms-*.nbc"))) == 1
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from support.rides import link
 from transfusion_py import Config, Detector, Pipeline, Preprocessor, Stream, detect_recording
 from transfusion_py.errors import PoseError
 from transfusion_py.geometry import transforms
+from transfusion_py.geometry.ground import find_ground
 from transfusion_py.geometry.transforms import StampedTransform, apply, from_euler
 from transfusion_py.messages import cdr
 from transfusion_py.offline.simulation import training_scenes as sites
@@ -105,6 +106,17 @@ def test_a_level_cloud_is_left_alone_if_its_walls_show_that_the_ground_slopes():
     view = sites.build_views(sites.build_street_site(Random(seed)), 2)[0]
     points = scan(view.street, view.rig, 0.0, np.random.default_rng(seed)).points[:, :3]
     assert Sensor(Config()).process(StampedCloud(points)).frames.mount == ()
+
+
+def test_lone_clouds_of_a_low_lidar_are_searched_for_their_ground_once(probe, monkeypatch):
+    searches, detector = [], Detector.load(probe)
+    monkeypatch.setattr(
+        "transfusion_py.sensor.mount.find_ground",
+        lambda rows: searches.append(1) or find_ground(rows),
+    )
+    for i in range(3):
+        detector(apply(from_euler(0, 0, -0.3, 0, 3), level(i)))
+    assert (len(searches), detector.mount) == (1, ())
 
 
 def test_a_bare_ceiling_does_not_turn_a_lidar_over():

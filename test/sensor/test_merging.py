@@ -14,7 +14,7 @@ from transfusion_py import Config
 from transfusion_py.geometry.transforms import StampedTransform, apply, from_euler
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.replay.frames import Replay
+from transfusion_py.offline.replay.loop import Replay
 from transfusion_py.offline.replay.options import TimeWindow
 from transfusion_py.sensor.frames import StampedCloud
 from transfusion_py.sensor.merging import Merger, join_clouds
@@ -31,7 +31,7 @@ class Cloud(NamedTuple):
 
 def merge(arrivals, topics=("/a", "/b")):
     """Feed clouds of (arrival, stamp, name), in ms. Give each frame's time, clouds and absent lidars."""
-    merger, frames = Merger(topics, mends_topics=True), []
+    merger, frames = Merger(topics, splits_and_joins=True), []
     for now in range(max(arrivals)[0] + 200):
         ready = merger.poll(now * MS)
         for _, stamp, name in (one for one in arrivals if one[0] == now):

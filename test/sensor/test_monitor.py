@@ -12,7 +12,7 @@ from transfusion_py import Config, Pipeline
 from transfusion_py.errors import FrameError
 from transfusion_py.messages import cdr
 from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.replay.frames import Replay
+from transfusion_py.offline.replay.loop import Replay
 from transfusion_py.offline.replay.options import TimeWindow
 from transfusion_py.sensor.frames import StampedCloud
 from transfusion_py.sensor.monitor import sample_cloud

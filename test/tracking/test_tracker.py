@@ -257,7 +257,7 @@ def test_memory_is_bounded_among_endless_clutter_and_bad_boxes_do_no_harm():
         tracks = tracker.update(clutter, i * 10**8).boxes
         assert np.isfinite(tracks.geometry).all()
         assert np.abs(tracks.velocities).max() < 100
-        counts.append(tracker.track_count)
+        counts.append(len(tracker._tracks))
     assert max(counts[300:]) < 1.5 * max(counts[:100]) < 400
 
 

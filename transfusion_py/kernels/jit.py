@@ -122,12 +122,13 @@ class KernelCache(FunctionCache):
     """numba's cache, stamped with the hash of all the kernel's sources."""
 
     _impl_class = _MachineCode
+    has_been_used = False  # by any kernel of this process
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         stamp = _hash_sources(Path(function.__code__.co_filename))
         # With the stamp in its name, a file cannot be taken for a new one that is being written.
-        name = f"{self._impl.filename_base}.{stamp[:8]}"
+        self._stamp, name = stamp[:8], f"{self._impl.filename_base}.{stamp[:8]}"
         self._cache_file = IndexDataCacheFile(self.cache_path, name, stamp)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
@@ -139,17 +140,32 @@ class KernelCache(FunctionCache):
             _compilers.pop().wait()
         with self._guard_against_spurious_io_errors():
             if (code := self._load_overload(sig, target_context)) is not None:
+                KernelCache.has_been_used = True
                 return code
-        _begin_compiling()
+        _announce_compiling()
+        if not KernelCache.has_been_used:
+            _compile_tracker_meanwhile()
+        KernelCache.has_been_used = True
+        self._remove_stale_files()
         return None
+
+    def _remove_stale_files(self) -> None:
+        kernel_name = self._impl.filename_base.rpartition("-")[0]  # a line's number follows
+        for file in Path(self.cache_path).glob(f"{kernel_name}-*.nb?"):
+            if self._stamp not in file.name:
+                with suppress(OSError):
+                    file.unlink()
 
 
 @cache
-def _begin_compiling() -> None:
-    """Say that kernels are compiled, and have a second core compile the tracker's meanwhile."""
+def _announce_compiling() -> None:
     logging.getLogger(__name__).info(
         "Compiling kernels that this machine has not run before. That takes some seconds."
     )
+
+
+def _compile_tracker_meanwhile() -> None:
+    """Have a second core compile the tracker's kernels into the cache, for as long as this run lasts."""
     has_second_core = numba.config.NUMBA_DEFAULT_NUM_THREADS > 1
     if has_second_core and _TRACKING not in sys.modules:
         program = f"import sys; sys.path[:] = sys.argv[1:]; import {_TRACKING}.tracker"
@@ -160,6 +176,7 @@ def _begin_compiling() -> None:
             )
             _compilers.append(process)
             atexit.register(process.wait)
+            atexit.register(process.kill)  # the last to be registered runs first
 
 
 @cache

@@ -96,7 +96,7 @@ class TransfusionNode(Node):
             self.create_subscription(
                 PointCloud2, topic, partial(self._on_cloud, topic), qos, raw=True
             )
-        self._merger = Merger[StampedCloud](topics, mends_topics=self.config.sets_itself_up)
+        self._merger = Merger[StampedCloud](topics, splits_and_joins=self.config.sets_itself_up)
         self._diagnostics = Diagnostics(
             self, self._pipeline, self.worker, self._output, topics, steady
         )
@@ -134,7 +134,8 @@ class TransfusionNode(Node):
             self.worker.skip(error.reason, str(error))
             return
         self._diagnostics.add_stamp(cloud.stamp_ns)
-        self._add_frames(self._merger.add(topic, cloud, lambda: cloud.points, monotonic_ns()))
+        frames = self._merger.add(topic, cloud, load=lambda: cloud.points, now_ns=monotonic_ns())
+        self._add_frames(frames)
         self._update_waiting()
 
     def _add_frames(self, frames: list[MergedFrame]) -> None:

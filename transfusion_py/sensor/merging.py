@@ -166,11 +166,11 @@ class _Lidar(Generic[Cloud]):
 class Merger(Generic[Cloud]):
     """Turns the clouds of one or more topics into frames. Use it from one thread.
 
-    With `mends_topics`, it also tells lidars on one topic apart, and joins the parts of a turn.
+    With `splits_and_joins`, it also tells lidars on one topic apart, and joins the parts of a turn.
     """
 
-    def __init__(self, topics: Sequence[str], *, mends_topics: bool) -> None:
-        self._mends_topics = mends_topics
+    def __init__(self, topics: Sequence[str], *, splits_and_joins: bool) -> None:
+        self._splits_and_joins = splits_and_joins
         self._lidars = [_Lidar[Cloud](topic, 0) for topic in topics]
         self._former_names: set[tuple[str, str]] = set()  # topic and frame id
         self._heard_ns: int | None = None  # when the last cloud of any lidar came
@@ -204,7 +204,7 @@ class Merger(Generic[Cloud]):
         self._skip_pause(now_ns)
         frames = self.poll(now_ns - 1)
         lidar = self._find_lidar(topic, cloud, now_ns)
-        for sweep in lidar.assembler.add(cloud, load) if self._mends_topics else [[cloud]]:
+        for sweep in lidar.assembler.add(cloud, load) if self._splits_and_joins else [[cloud]]:
             lidar.add_sweep(sweep, now_ns)
             if lidar is self._find_leader(now_ns):
                 frames += self._close_frame()
@@ -259,7 +259,7 @@ class Merger(Generic[Cloud]):
         )
         is_back = (topic, frame_id) in self._former_names
         is_new = is_too_soon or is_back or len(on_topic) > 1
-        if self._mends_topics and lidar.frame_id and is_new and len(self._lidars) < _MAX_LIDARS:
+        if self._splits_and_joins and lidar.frame_id and is_new and len(self._lidars) < _MAX_LIDARS:
             added = _Lidar[Cloud](topic, now_ns)
             self._lidars.insert(self._lidars.index(lidar) if is_back else len(self._lidars), added)
             lidar = added

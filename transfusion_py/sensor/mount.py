@@ -60,7 +60,7 @@ class MountEstimator:
         self._fits: list[Ground] = []
         self._clouds_searched = 0
         self._tried_frames: set[str] = set()
-        self._doubted_shape = np.full(3, np.nan)
+        self._searched_shape = np.full(3, np.nan)
         self.reset()
 
     def reset(self) -> None:
@@ -110,10 +110,10 @@ class MountEstimator:
         has_news = bool(calibrations.keys() - self._tried_frames and (self.mount or self.warning))
         self._tried_frames |= calibrations.keys()
         # A search is slow, so it is not repeated at once for a cloud like the one that failed.
-        if is_alone and not (self.warning and self._has_doubted_shape(rows)):
+        if is_alone and not (self.warning and self._has_searched_shape(rows)):
             self.reset()
         move = transforms.from_euler(*self.mount) if self.mount else None
-        if self._is_contradicted(rows, move) or has_news:
+        if self._is_contradicted(rows, move, may_find_mount=True) or has_news:
             before = self.mount, bool(self.warning)
             self._decide(rows, calibrations)
             self._set_patience(has_changed=before != (self.mount, bool(self.warning)))
@@ -141,14 +141,19 @@ class MountEstimator:
                 )
         self._set_patience(has_changed=was_warned != bool(self.warning))
 
-    def _is_contradicted(self, rows: Points, move: Transform | None) -> bool:
+    def _is_contradicted(
+        self, rows: Points, move: Transform | None, *, may_find_mount: bool = False
+    ) -> bool:
         """Check the ground quickly if that is due, and tell whether it is time for a search."""
         is_due = self._clouds % _CHECK_PERIOD == 0 or self._contrary_clouds or self.warning
         self._clouds += 1
         if not is_due:
             return False
         ground = _measure_ground(rows, move)
-        needs_search = self._clouds == 1 and not self.mount and not _is_plainly_level(ground)
+        is_first = may_find_mount and self._clouds == 1 and not self.mount
+        needs_search = is_first and not (
+            _is_plainly_level(ground) or self._has_searched_shape(rows)
+        )
         if ground and self._is_as_expected(ground) and not needs_search:
             self.warning, self._contrary_clouds, self._patience = "", 0, _PATIENCE
             return False
@@ -171,7 +176,7 @@ class MountEstimator:
 
     def _decide(self, rows: Points, calibrations: Mapping[str, Transform]) -> None:
         """Leave a level cloud alone. Level any other by tf if that can, and else by the ground."""
-        fit, doubt = None, ""
+        fit, doubt, self._searched_shape = None, "", np.median(rows[::16, :3], axis=0)
         try:
             fit = _find_ground_under_sensor(rows)
         except GroundError as error:
@@ -187,15 +192,14 @@ class MountEstimator:
                 self.mount, self.source = compute_mount(fit), "the ground"
             self.warning = ""
         elif self._clouds == 1 or self.warning:  # later, the ground is only hidden for a while
-            self._doubted_shape = np.median(rows[::16, :3], axis=0)
             used = "with the mount as it is" if self.mount else "as they are"
             self.warning = (
                 f"No ground is found: {doubt}. The clouds are used {used} until it is. "
                 f"{_advise_on_measuring(rows)}"
             )
 
-    def _has_doubted_shape(self, rows: Points) -> bool:
-        offsets = abs(np.median(rows[::16, :3], axis=0) - self._doubted_shape)
+    def _has_searched_shape(self, rows: Points) -> bool:
+        offsets = abs(np.median(rows[::16, :3], axis=0) - self._searched_shape)
         return bool((offsets < (5.0, 5.0, 0.3)).all())
 
 

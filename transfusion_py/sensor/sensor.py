@@ -130,20 +130,21 @@ class Sensor:
     def process(
         self, cloud: StampedCloud, sweeps: Sequence[Sweep] = (), *, is_checked: bool = True
     ) -> PreparedCloud:
-        """Decode, level, de-skew, crop and densify the next cloud. Raises FrameError.
+        """Decode, de-skew, crop, densify and level the next cloud. Raises FrameError.
 
         `sweeps` are the past sweeps that a caller gives for a cloud of no sequence. A cloud that
         `is_checked` is shown to the monitor.
         """
         started_s, is_checked = perf_counter(), is_checked and self._clouds_to_check > 0
         cloud = self.locate(cloud)
-        location = cloud.location or Location()
+        location = cloud.location
+        assert location
         decoded, layout, has_times = self._reader.read(cloud, location, *self._offer_buffer())
 
         sample = sample_cloud(decoded.rows) if is_checked else None
         if sample:
             self.monitor.check_units(sample)  # first, because it may explain a refusal
-        frames = self._find_frames(cloud, location, decoded, is_checked=is_checked)
+        frames = self._update_mount_and_frames(cloud, location, decoded, is_checked=is_checked)
         if sample:
             self._check_sample(cloud, sample, frames)
 
@@ -158,6 +159,7 @@ class Sensor:
             layout, decoded, frames = self._perturb(cloud.perturb, layout, decoded, frames)
         decoded = self._select_rows(layout, decoded, frames)
         collected = self._add_past_sweeps(decoded, cloud.stamp_ns, frames, sweeps)
+        # Until here, the points are in the cloud's frame. The mount levels them as they are joined.
         densified, stats = self._densify(collected, frames, has_given_sweeps=bool(sweeps))
         return PreparedCloud(densified, frames, stats, started_s, self.config)
 
@@ -199,7 +201,7 @@ class Sensor:
         room = len(remembered[0].rows) if remembered and self._reuse_buffers else 0
         return self._spare_buffer, room
 
-    def _find_frames(
+    def _update_mount_and_frames(
         self, cloud: StampedCloud, location: Location, decoded: DecodedCloud, *, is_checked: bool
     ) -> CloudFrames:
         """Find or check the mount, and return the cloud's frames."""

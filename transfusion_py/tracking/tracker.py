@@ -69,34 +69,29 @@ class Tracker:
         self.last_step: Transform | None = None
         self._scene = SceneMotion()
         self._stamp_ns: int | None = None
-        self._frame_id = ""
+        self._scene_key = ""
         # The pose of the last frame. It is an estimate if that frame had none.
         self._pose: Transform | None = None
         self._pose_stamp_ns = 0  # The stamp of the last frame that had a pose.
-
-    @property
-    def track_count(self) -> int:
-        """The number of tracks that are kept, the unpublished ones included."""
-        return len(self._tracks)
 
     def update(
         self,
         detections: Boxes,
         stamp_ns: int,
         world_from_network: Transform | None = None,
-        frame_id: str = "",
+        scene_key: str = "",
     ) -> TrackedBoxes:
         """Take one frame's detections, and return the tracks that are published, best first.
 
         `detections` are upright boxes in the network's frame, the weak ones included. The tracks
         are in that frame too. With `world_from_network`, the frame's 4 x 4 pose, velocities are
-        over the ground. Without it they are relative to the sensor. `frame_id` is any name for
+        over the ground. Without it they are relative to the sensor. `scene_key` is any name for
         these two frames: if it changes, all tracks end.
 
         Do not call this for a frame that was skipped: no detections means a clear road.
         """
         has_pose = world_from_network is not None
-        dt = self._advance_time(stamp_ns, frame_id, has_pose=has_pose)
+        dt = self._advance_time(stamp_ns, scene_key, has_pose=has_pose)
         is_usable = _find_usable(detections)
         detections = detections if is_usable.all() else detections[is_usable]
         tracks = predict_motion(self._tracks, dt)
@@ -112,7 +107,7 @@ class Tracker:
             self.last_serials, self._next_serial = serials, self._next_serial + len(serials)
         return self._publish(detections, rows, has_pose=has_pose)
 
-    def _advance_time(self, stamp_ns: int, frame_id: str, *, has_pose: bool) -> float:
+    def _advance_time(self, stamp_ns: int, scene_key: str, *, has_pose: bool) -> float:
         """Return the seconds since the last frame. After a break, reset and return 0."""
         dt = 0.0 if self._stamp_ns is None else (stamp_ns - self._stamp_ns) / NS_PER_S
         if self._stamp_ns is not None:
@@ -121,10 +116,10 @@ class Tracker:
             self._pose = None
         # Velocities that were found without poses need not be over the ground.
         is_first_pose = has_pose and self._pose is None
-        if not 0 < dt <= MAX_GAP_S or frame_id != self._frame_id or is_first_pose:
+        if not 0 < dt <= MAX_GAP_S or scene_key != self._scene_key or is_first_pose:
             self.reset()
             dt = 0.0
-        self._stamp_ns, self._frame_id = stamp_ns, frame_id
+        self._stamp_ns, self._scene_key = stamp_ns, scene_key
         return dt
 
     def _watch_for_breaks(self, dt: float) -> None:
@@ -215,7 +210,7 @@ class Tracker:
         )
         covariances = variances[:, :, :, None] * np.eye(2)
         return TrackedBoxes(
-            self._frame_id,
+            "",  # the caller names the frame
             boxes,
             covariances[:, POSITION],
             covariances[:, VELOCITY],

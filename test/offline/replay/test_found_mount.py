@@ -15,7 +15,7 @@ from transfusion_py.offline.evaluation.pairing import load_pair_points
 from transfusion_py.offline.recordings.detection_sets import read_detection_set
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.labels import parse_label
-from transfusion_py.offline.replay.frames import Replay
+from transfusion_py.offline.replay.loop import Replay
 from transfusion_py.offline.replay.options import InputOptions, TimeWindow
 from transfusion_py.offline.replay.perturb import Perturbation
 from transfusion_py.offline.replay.stored_boxes import (

@@ -106,7 +106,8 @@ def test_the_small_networks_graphs_take_any_number_of_rows(street, tmp_path):
 
 def test_the_dense_networks_graph_suits_tensorrt_and_half_precision(street, tmp_path):
     torch.manual_seed(0)
-    network, inputs = DenseNetwork(CONFIG).eval(), street.preprocess(CONFIG).onnx_inputs()
+    network = DenseNetwork(CONFIG).eval()
+    inputs = network.preprocess(street).onnx_inputs()
     with torch.no_grad():
         network.refiner.values.weight[6:8] = network.refiner.values.bias[6:8] = 0  # no axis at all
     network.export(tmp_path)

@@ -16,7 +16,7 @@ from transfusion_py.offline.outputs import OutputGuard
 from transfusion_py.offline.recordings.detection_sets import read_detection_set
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.labels import parse_label
-from transfusion_py.offline.replay.frames import Replay
+from transfusion_py.offline.replay.loop import Replay
 from transfusion_py.offline.replay.options import TimeWindow
 from transfusion_py.offline.simulation.lidar import build_standard_rig
 from transfusion_py.offline.simulation.recorder import get_truth_path, record_drive

@@ -19,7 +19,7 @@ from transfusion_py.offline.recordings.bag_source import BagSource
 from transfusion_py.offline.recordings.cloud_files import ColumnsError
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.source import CloudSource, ReadOptions, RecordedCloud
-from transfusion_py.offline.replay.frames import Replay, ReplayStep, adapt_config
+from transfusion_py.offline.replay.loop import Replay, ReplayStep, adapt_config
 from transfusion_py.offline.replay.options import TimeWindow
 from transfusion_py.preprocess.layout import read_layout
 from transfusion_py.sensor.ego_points import suggest_ego_crop

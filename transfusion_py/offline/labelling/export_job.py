@@ -36,8 +36,8 @@ from transfusion_py.offline.recordings.label_tools.tool_folder import ExportedFo
 from transfusion_py.offline.recordings.labels import parse_label
 from transfusion_py.offline.recordings.results import TRACKS_TOPIC
 from transfusion_py.offline.recordings.run_record import writing_record
-from transfusion_py.offline.replay.frames import Replay
 from transfusion_py.offline.replay.job import Progress
+from transfusion_py.offline.replay.loop import Replay
 from transfusion_py.offline.replay.options import FrameNumbers, InputOptions, TimeWindow
 from transfusion_py.offline.replay.stored_boxes import (
     CloudInput,

@@ -34,8 +34,8 @@ from transfusion_py.offline.recordings.run_record import (
     writing_record,
 )
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
-from transfusion_py.offline.replay.frames import PerturbedFrames, Replay, ReplayStep
 from transfusion_py.offline.replay.job import Progress, ReplayJob, describe_pipeline, load_pipeline
+from transfusion_py.offline.replay.loop import PerturbedFrames, Replay, ReplayStep
 from transfusion_py.offline.replay.options import CloudSelector, FrameNumbers
 from transfusion_py.sensor.frames import CloudFrames
 

@@ -21,7 +21,7 @@ from transfusion_py.offline.labelling.scene import is_small_class
 from transfusion_py.postprocess.postprocessor import WEAK_SCORE, Postprocessor
 from transfusion_py.preprocess.densify import DensifiedCloud
 from transfusion_py.preprocess.frame_stats import find_skip_reason
-from transfusion_py.preprocessor import build_pillars
+from transfusion_py.preprocessor import shuffle_and_voxelize
 
 # Two views show the same object if the centres are this close, or if the boxes overlap this much.
 _SAME_CENTRE_M = 0.5
@@ -83,7 +83,7 @@ class ViewDetector:
         """Return one view's boxes in the frame of `points`, or None if it must be skipped."""
         move = view.view_from_network
         cloud = DensifiedCloud.from_rows(points, move)
-        pillars = build_pillars(
+        pillars = shuffle_and_voxelize(
             self._runner.voxelize, cloud, self._config, self._config.sampling_offset
         )
         if find_skip_reason(cloud, pillars, self._config):

@@ -26,7 +26,7 @@ from transfusion_py.offline.evaluation.differences import compare_boxes
 from transfusion_py.offline.outputs import record_files
 from transfusion_py.offline.quantizing.int8 import quantize
 from transfusion_py.offline.recordings.inputs import open_source
-from transfusion_py.offline.replay.frames import Replay
+from transfusion_py.offline.replay.loop import Replay
 from transfusion_py.offline.replay.options import FrameNumbers, InputOptions
 from transfusion_py.offline.replay.stored_boxes import list_clouds
 from transfusion_py.offline.reports.tables import Table, escape_markdown, format_number

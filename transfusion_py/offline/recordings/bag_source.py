@@ -42,7 +42,7 @@ class BagSource(CloudSource):
     """The clouds of a bag's lidar topics, with the bag's tf and its topic of poses."""
 
     topic: str
-    mends_topics = True  # several lidars on one topic, and parts of a turn, are merged
+    splits_and_joins = True  # several lidars on one topic, and parts of a turn, are merged
 
     def __init__(self, bag: Bag, reading: ReadOptions) -> None:
         self.bag, self._tf_topics = bag, reading.tf_topics
@@ -63,15 +63,15 @@ class BagSource(CloudSource):
 
     def adapt_to(self, config: Config) -> None:
         super().adapt_to(config)
-        self.mends_topics = config.sets_itself_up
+        self.splits_and_joins = config.sets_itself_up
         pick = partial(self.bag.pick, CLOUD_TYPES, what="PointCloud2", how="extra_input_topics")
         self.topics = tuple(dict.fromkeys([*self.topics, *map(pick, config.extra_input_topics)]))
 
     def clouds(self) -> Iterator[RecordedCloud]:
         """Yield the cloud that gives each frame its stamp, with the frame's others as `merged`."""
-        merger = Merger[RecordedCloud](self.topics, mends_topics=self.mends_topics)
+        merger = Merger[RecordedCloud](self.topics, splits_and_joins=self.splits_and_joins)
         messages = self._read_messages()
-        first = list(islice(messages, CLOUDS_TO_LEARN if self.mends_topics else 0))
+        first = list(islice(messages, CLOUDS_TO_LEARN if self.splits_and_joins else 0))
         for cloud in first:  # unlike the node, a replay can know its lidars from the start
             merger.add(cloud.topic or "", cloud, cloud.load, cloud.recorded_ns)
         merger.restart()

@@ -25,7 +25,7 @@ from transfusion_py.offline.recordings.run_record import (
     writing_record,
 )
 from transfusion_py.offline.recordings.source import CloudSource, ReadOptions
-from transfusion_py.offline.replay.frames import Replay, adapt_config
+from transfusion_py.offline.replay.loop import Replay, adapt_config
 from transfusion_py.offline.replay.options import InputOptions, TimeWindow
 from transfusion_py.pipeline import Pipeline
 

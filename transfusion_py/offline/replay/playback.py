@@ -74,7 +74,7 @@ def drive(plan: DriveOptions, guard: OutputGuard, progress: Progress) -> dict[st
         )
         parameters = {topic: driver.fetch_parameters(topic) for topic in counters}
         if isinstance(source, BagSource):  # a frame is what the nodes take for one
-            source.mends_topics = all(
+            source.splits_and_joins = all(
                 own.get("auto_setup") and own.get("sampling_mode") == "clean"
                 for own in parameters.values()
             )

@@ -19,7 +19,7 @@ from transfusion_py.offline.recordings.frame_matcher import FrameMatcher, check_
 from transfusion_py.offline.recordings.inputs import fingerprint_input, open_source
 from transfusion_py.offline.recordings.run_record import get_recorded_input
 from transfusion_py.offline.recordings.source import CloudSource, ReadOptions
-from transfusion_py.offline.replay.frames import Replay, ReplayStep
+from transfusion_py.offline.replay.loop import Replay, ReplayStep
 from transfusion_py.offline.replay.options import FrameNumbers, TimeWindow
 from transfusion_py.offline.replay.perturb import Perturbation
 from transfusion_py.sensor.frames import SENSOR_FRAME

@@ -19,8 +19,8 @@ from transfusion_py.offline.recordings.frame_matcher import FrameMatcher
 from transfusion_py.offline.recordings.labels import LabelTable, parse_label
 from transfusion_py.offline.recordings.run_record import describe_runs
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
-from transfusion_py.offline.replay.frames import Replay, ReplayStep
 from transfusion_py.offline.replay.job import describe_pipeline, load_pipeline
+from transfusion_py.offline.replay.loop import Replay, ReplayStep
 from transfusion_py.offline.replay.options import InputOptions, TimeWindow
 from transfusion_py.offline.replay.stored_boxes import move_to_network_frame, replay_like
 from transfusion_py.postprocess.obstacles import find_obstacle_points

@@ -8,18 +8,15 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
 from random import Random
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from transfusion_py.config import Config
 from transfusion_py.geometry.boxes import Boxes
 from transfusion_py.offline.replay.perturb import Perturbation, PerturbedCloud
 from transfusion_py.offline.training.recipe import Recipe
-from transfusion_py.preprocessor import Preprocessor, PreprocessResult
 
 MIN_POINTS = 5  # An object with fewer points is ignored: it is neither a target nor background.
 # The probabilities with which a `Variation` does each of these things.
@@ -44,11 +41,7 @@ class Example:
     truth: Boxes  # A box's score is the probability that training aims for. It is usually 1.
     ignored: Boxes  # These boxes are neither objects nor background, and carry no loss.
     labelled: IsLabelled = everywhere
-    pillar_sampling: str = "first"
-
-    def preprocess(self, config: Config) -> PreprocessResult:
-        """Return the inputs of a network of `config`. They are valid until the next call."""
-        return _get_preprocessor(config, self.pillar_sampling)(self.rows)
+    pillar_sampling: str = "first"  # Only the dense network of `legacy/` has full pillars.
 
     def augmented(self, steps: list[str], seed: int) -> "Example":
         """Return the example after these augmentation steps, in the syntax of `--perturb`."""
@@ -85,11 +78,6 @@ class Variation(NamedTuple):
         steps = ["flip:0.5", f"rotate:{yaw},0.3", "scale:0.04", "shift:0.3,0.03"]
         move = Perturbation(steps, rng.getrandbits(64))(rows[:0], 0).transform
         return self.example.perturbed(PerturbedCloud(rows).transformed(move))
-
-
-@cache
-def _get_preprocessor(config: Config, pillar_sampling: str) -> Preprocessor:
-    return Preprocessor(config.replace(pillar_sampling=pillar_sampling), reuse_buffers=True)
 
 
 @dataclass(frozen=True)

@@ -89,6 +89,7 @@ def train(options: TrainOptions, display: Display) -> ModelCard:
         learnt = read_learnt_frames(start.folder) if start.folder else []
         learnt += data.list_learnt_frames() if data else []
         card = ModelCard(options.start_name, state, data, changes)
+        # A user's own remapper file stays in the folder, in place of this one.
         _write_model(folder, network, card, remapping, learnt)
     return card
 
@@ -99,7 +100,7 @@ def _prepare_data(
     """Label the recordings, store them as examples, and show what they hold."""
     if inputs.teacher:
         with display.progress_bar("Labelling") as progress:
-            inputs.label(state.recipe.minutes, progress)
+            inputs.label(inputs.teacher, state.recipe.minutes, progress)
     with display.progress_bar("Preparing") as progress:
         data = inputs.prepare(folder.examples_path, state.parameters, state.recipe, progress)
     state.origin["data"] = inputs.key  # A later run resumes only on the same data.
@@ -127,8 +128,8 @@ def _fit(
         rounds = loader.load_rounds(
             _choose_source(state.recipe, data), state.recipe, state.rounds_done
         )
-        results = trainer.run(rounds, held_out.validate, reserve_s + _EXPORT_S)
-        _run_rounds(results, trainer, data, options, display)
+        pending_rounds = trainer.run(rounds, held_out.validate, reserve_s + _EXPORT_S)
+        _run_rounds(pending_rounds, trainer, data, options, display)
 
         network = trainer.build_best_network()
         if not start_is_mature:

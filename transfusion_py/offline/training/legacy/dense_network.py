@@ -1,7 +1,7 @@
 """The dense network as a whole: how it detects, what it loses on a frame, and its graph."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +32,7 @@ from transfusion_py.offline.training.legacy.pillars import Grid, Pillars, comput
 from transfusion_py.offline.training.legacy.second_stage import DenseRefiner, PointSampler
 from transfusion_py.offline.training.network import Loss, TrainableNetwork, compute_box_loss
 from transfusion_py.offline.training.recipe import Recipe
+from transfusion_py.preprocessor import Preprocessor, PreprocessResult
 
 _OBJECTS_PER_FRAME = 50.0  # a fixed divisor, so that an empty frame weighs no more than a full one
 _BOX_HEAT = 0.3  # Cells with a higher target are trained to regress their object's box.
@@ -81,9 +82,13 @@ class DenseNetwork(TrainableNetwork):
             functional.pad(part.T, padding)[None] for part in (scores, regressions, boxes.direction)
         )
 
+    def preprocess(self, example: Example) -> PreprocessResult:
+        """Return an example's pillars. They are valid until the next call."""
+        return _get_preprocessor(self.config, example.pillar_sampling)(example.rows)
+
     def detect(self, example: Example) -> Tensors | None:
         """Run the network on an example's pillars."""
-        prepared = example.preprocess(self.config)
+        prepared = self.preprocess(example)
         if prepared.skipped:
             return None
         inputs = {name: self.to_tensor(a.copy()) for name, a in prepared.onnx_inputs().items()}
@@ -101,12 +106,12 @@ class DenseNetwork(TrainableNetwork):
     ) -> list[Loss]:
         """Make each example a batch of its own."""
         built = (examples[i].build() for i in rng.permutation(len(examples)))
-        usable = (example for example in built if not example.preprocess(self.config).skipped)
+        usable = (example for example in built if not self.preprocess(example).skipped)
         return [partial(self._compute_loss, example) for example in usable]
 
     def _compute_loss(self, example: Example) -> Tensor:
         """Return the losses of the two stages. The second trains on what the first proposes now."""
-        inputs = example.preprocess(self.config).onnx_inputs().values()
+        inputs = self.preprocess(example).onnx_inputs().values()
         voxels, num_points, coors = (self.to_tensor(array.copy()) for array in inputs)
         pillars = compute_pillar_features(voxels, num_points, coors, self.grid)
         # One frame is too little for new statistics, so the first stage's batch norms keep theirs.
@@ -170,6 +175,11 @@ class DenseNetwork(TrainableNetwork):
         targets = encode(truth.boxes.take(rows), proposals.boxes)
         box_loss = compute_box_loss(values, targets * is_object[:, None])
         return (class_loss * carries_loss).sum() + (box_loss * is_object).sum()
+
+
+@cache
+def _get_preprocessor(config: Config, pillar_sampling: str) -> Preprocessor:
+    return Preprocessor(config.replace(pillar_sampling=pillar_sampling), reuse_buffers=True)
 
 
 def _locate(places: Tensor, boxes: BoxTensors) -> tuple[Tensor, Tensor]:

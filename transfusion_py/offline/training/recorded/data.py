@@ -19,8 +19,8 @@ from transfusion_py.offline.evaluation.learnt_frames import LearntRecording
 from transfusion_py.offline.outputs import OutputGuard, is_listed_folder, record_files
 from transfusion_py.offline.recordings.inputs import open_source
 from transfusion_py.offline.recordings.source import CloudSource, RecordedCloud
-from transfusion_py.offline.replay.frames import Replay
 from transfusion_py.offline.replay.job import Progress
+from transfusion_py.offline.replay.loop import Replay
 from transfusion_py.offline.replay.stored_boxes import (
     LabelledFrame,
     list_clouds,
@@ -130,13 +130,12 @@ class TrainingInputs:
         """A hash of the recordings, their labels and the options. The labels must exist."""
         return compute_data_key(self.recordings, self.options)
 
-    def label(self, minutes: float | None, progress: Progress) -> None:
-        """Let the teacher, if there is one, label what it has not labelled yet."""
-        if self.teacher:
-            frames = _choose_frame_limit(minutes) // len(self.recordings)
-            seconds = _TEACHERS_SHARE * 60 * (minutes or math.inf) / len(self.recordings)
-            for recording in self.recordings:
-                self.teacher.label(recording, frames, seconds, progress)
+    def label(self, teacher: Teacher, minutes: float | None, progress: Progress) -> None:
+        """Let the teacher label what it has not labelled yet."""
+        frames = _choose_frame_limit(minutes) // len(self.recordings)
+        seconds = _TEACHERS_SHARE * 60 * (minutes or math.inf) / len(self.recordings)
+        for recording in self.recordings:
+            teacher.label(recording, frames, seconds, progress)
 
     def prepare(
         self, folder: Path, own_parameters: Mapping[str, Any], recipe: Recipe, progress: Progress
