@@ -72,8 +72,9 @@ def time_start(bag: Path, folder: Path) -> None:
     ours, theirs = time_in_turns(
         lambda _: run_python(*detect, "-o", folder / "first.jsonl"),
         lambda _: run_python("-c", imports),
-        rounds=1,
-        repeats=3,
+        rounds=7,
+        repeats=1,
+        warm_ups=1,
     )
     print_ratio("Start to first result", ours, "importing numba and onnxruntime", theirs)
 
