@@ -79,11 +79,16 @@ def test_an_unusual_mount_is_found(probe, mount, rays):
     assert_mount(detector.mount, mount)
 
 
-def set_up_simulated(build, seed, view, roll, pitch):
-    """Return a sensor that has seen a simulated site from a tilted lidar, and the true mount."""
+def scan_site(build, seed, view):
+    """Return a simulated site's level cloud, and where its lidar is."""
     chosen = sites.build_views(build(Random(seed)), 2)[view]
     points = scan(chosen.street, chosen.rig, 0.0, np.random.default_rng(seed)).points[:, :3]
-    position, sensor = chosen.rig[0].position, Sensor(Config())
+    return points, chosen.rig[0].position
+
+
+def set_up_simulated(build, seed, view, roll, pitch):
+    """Return a sensor that has seen a simulated site from a tilted lidar, and the true mount."""
+    (points, position), sensor = scan_site(build, seed, view), Sensor(Config())
     sensor.process(StampedCloud((points - position) @ from_euler(0, 0, 0, roll, pitch)[:3, :3]))
     return sensor, (0, 0, position[2], roll, pitch, 0)
 
@@ -102,9 +107,7 @@ def test_a_low_lidars_tilt_is_found(case):
 
 
 def test_a_level_cloud_is_left_alone_if_its_walls_show_that_the_ground_slopes():
-    seed = 20_410
-    view = sites.build_views(sites.build_street_site(Random(seed)), 2)[0]
-    points = scan(view.street, view.rig, 0.0, np.random.default_rng(seed)).points[:, :3]
+    points, _ = scan_site(sites.build_street_site, 20410, 0)
     assert Sensor(Config()).process(StampedCloud(points)).frames.mount == ()
 
 

@@ -136,16 +136,15 @@ class KernelCache(FunctionCache):
         # numba's own method first loads all that its compiler needs, which takes longer than the
         # rest of a start. Machine code needs only the memory allocator.
         rtsys.initialize(target_context)
+        is_first, KernelCache.has_been_used = not KernelCache.has_been_used, True
         if _compilers and _TRACKING in sys.modules:
             _compilers.pop().wait()
         with self._guard_against_spurious_io_errors():
             if (code := self._load_overload(sig, target_context)) is not None:
-                KernelCache.has_been_used = True
                 return code
         _announce_compiling()
-        if not KernelCache.has_been_used:
+        if is_first:
             _compile_tracker_meanwhile()
-        KernelCache.has_been_used = True
         self._remove_stale_files()
         return None
 

@@ -29,7 +29,7 @@ from transfusion_py.sensor.tf import Tf
 SENSOR_FRAME = "lidar"  # the frame of a cloud that has a mount, but no frame id
 
 # Returns new points, and the transform that their pose must be multiplied with on the right.
-Perturbation = Callable[[Points], tuple[Points, Transform | None]]
+PerturbPoints = Callable[[Points], tuple[Points, Transform | None]]
 
 
 class Pose(NamedTuple):
@@ -100,7 +100,7 @@ class StampedCloud:
     is_pose_topic_given: bool = False
     world_from_cloud: Transform | None = None
     model_from_cloud: Transform | None = None
-    perturb: Perturbation | None = None
+    perturb: PerturbPoints | None = None
     others: tuple["StampedCloud", ...] = ()
     absent: tuple[str, ...] = ()
     location: Location | None = None

@@ -26,7 +26,7 @@ from transfusion_py.preprocess.frame_stats import (
 )
 from transfusion_py.preprocess.layout import PointLayout, read_layout
 from transfusion_py.sensor.deskew import deskew, find_twist
-from transfusion_py.sensor.frames import CloudFrames, Location, Perturbation, StampedCloud
+from transfusion_py.sensor.frames import CloudFrames, Location, PerturbPoints, StampedCloud
 from transfusion_py.sensor.monitor import CloudSample, SensorMonitor, sample_cloud
 from transfusion_py.sensor.mount import MIN_POINTS, Mount, MountEstimator
 from transfusion_py.sensor.point_checks import check_time_lags
@@ -266,7 +266,7 @@ class Sensor:
             )
 
     def _perturb(
-        self, perturb: Perturbation, layout: PointLayout, cloud: DecodedCloud, frames: CloudFrames
+        self, perturb: PerturbPoints, layout: PointLayout, cloud: DecodedCloud, frames: CloudFrames
     ) -> tuple[PointLayout, DecodedCloud, CloudFrames]:
         rows, correction = perturb(cloud.rows[:, : layout.column_count])
         if frames.world_from_cloud is not None and correction is not None:
